@@ -1,0 +1,90 @@
+// Packing: copies of operands in the order that the micro-kernel reads them.
+#if defined(WEFT_GEMM_PACK_HPP) == defined(HWY_TARGET_TOGGLE)
+#ifdef WEFT_GEMM_PACK_HPP
+#undef WEFT_GEMM_PACK_HPP
+#else
+#define WEFT_GEMM_PACK_HPP
+#endif
+
+#include "exec/cpu/gemm_tile.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace weft::inline v1::detail::HWY_NAMESPACE {
+
+#if HWY_TARGET != HWY_SCALAR
+
+/// Fills block q of a vector with the four floats at `columns[4 * q] + p`. Loads cross blocks for free; shuffles do
+/// not.
+template <class D>
+HWY_INLINE hn::Vec<D> load_blocks(D d, const float* const* columns, Index p) {
+  if constexpr (lanes_of<D> == 4) {
+    return hn::LoadU(d, *columns + p);
+  } else {
+    const hn::Half<D> half;
+    return hn::Combine(d, load_blocks(half, columns + lanes_of<D> / 2, p), load_blocks(half, columns, p));
+  }
+}
+
+/// Packs one vector's width of a b whose columns are contiguous, by 4 x 4 transposes within blocks. Needs depth >= 4.
+HWY_INLINE void pack_transposing(cpu::Matrix<const float> b, Index depth, Index count, float* out) {
+  const float* columns[lanes];
+  WEFT_UNROLL
+  for (Index j = 0; j < lanes; ++j) columns[j] = b.data + HWY_MIN(j, count - 1) * b.column_stride;
+  for (Index next = 0; next < depth; next += 4) {
+    const Index p = HWY_MIN(next, depth - 4);  // The last step overlaps the one before.
+    const Vector c0 = load_blocks(floats, columns, p), c1 = load_blocks(floats, columns + 1, p);
+    const Vector c2 = load_blocks(floats, columns + 2, p), c3 = load_blocks(floats, columns + 3, p);
+    const Vector even01 = hn::InterleaveLower(floats, c0, c2), even23 = hn::InterleaveUpper(floats, c0, c2);
+    const Vector odd01 = hn::InterleaveLower(floats, c1, c3), odd23 = hn::InterleaveUpper(floats, c1, c3);
+    float* rows = out + p * tile_columns;
+    hn::Store(hn::InterleaveLower(floats, even01, odd01), floats, rows);
+    hn::Store(hn::InterleaveUpper(floats, even01, odd01), floats, rows + tile_columns);
+    hn::Store(hn::InterleaveLower(floats, even23, odd23), floats, rows + 2 * tile_columns);
+    hn::Store(hn::InterleaveUpper(floats, even23, odd23), floats, rows + 3 * tile_columns);
+    // Four steps use up a cache line of each column, and fetch one of each column to come.
+    WEFT_UNROLL
+    for (Index j = 0; j < lanes; j += 4) prefetch(b.data, (lanes + j + next / 4 % 4) * b.column_stride + next);
+  }
+}
+
+#endif
+
+/// Copies b[depth, columns] into row-major panels of [depth, tile_columns], the last one padded to whole vectors.
+HWY_INLINE void pack_b(cpu::Matrix<const float> b, Index depth, Index columns, float* out) {
+#if HWY_TARGET != HWY_SCALAR
+  if (b.row_stride == 1 && b.column_stride != 1 && depth >= 4) {
+    for (Index j = 0; j < columns; j += lanes) {
+      pack_transposing(from(b, 0, j), depth, columns - j, out + (j - j % tile_columns) * depth + j % tile_columns);
+    }
+    return;
+  }
+#endif
+  // A few rows at a time, so that both the reads and the writes run through whole cache lines.
+  for (Index top = 0; top < depth; top += 8) {
+    const Index bottom = HWY_MIN(top + 8, depth);
+    for (Index j = 0; j < columns; j += lanes) {
+      const float* source = from(b, 0, j).data;
+      float* target = out + (j - j % tile_columns) * depth + j % tile_columns;
+      for (Index p = top; p < bottom; ++p) {
+        hn::Store(load_strided(floats, source + p * b.row_stride, b.column_stride, columns - j), floats,
+                  target + p * tile_columns);
+      }
+    }
+  }
+}
+
+/// Copies a[rows, depth] column by column, for an `a` that would spend a cache line on each step of k.
+HWY_INLINE cpu::Matrix<const float> pack_a(cpu::Matrix<const float> a, Index rows, Index depth, float* out) {
+  for (Index p = 0; p < depth; ++p) {
+    WEFT_UNROLL
+    for (Index i = 0; i < tile_rows; ++i) {
+      out[p * tile_rows + i] = a.data[HWY_MIN(i, rows - 1) * a.row_stride + p * a.column_stride];
+    }
+  }
+  return {out, 1, tile_rows};
+}
+
+}  // namespace weft::inline v1::detail::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

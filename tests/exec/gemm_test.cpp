@@ -1,0 +1,270 @@
+#include "weft/exec/gemm.hpp"
+
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <cmath>
+#include <cstdint>
+#include <deque>
+#include <limits>
+#include <random>
+#include <string>
+#include <vector>
+
+namespace weft::cpu {
+namespace {
+
+using Index = std::int64_t;
+
+constexpr float poison = std::numeric_limits<float>::quiet_NaN();
+
+/// The layouts before `row` give each element its own cell, and so suit c.
+enum class Layout { row_major, column_major, padded, padded_columns, scattered, reversed, row, column, scalar, absent };
+
+/// A matrix among NaNs, which spoil any result that reads them and reveal stray writes. Without guard cells its
+/// allocation fits exactly, for the address sanitizer to see reads whose values go unused.
+class Operand {
+ public:
+  Operand(Index rows, Index columns, Layout layout, Index guard) : rows_(rows), columns_(columns) {
+    switch (layout) {
+      case Layout::row_major: matrix_ = {nullptr, columns, 1}; break;
+      case Layout::column_major: matrix_ = {nullptr, 1, rows}; break;
+      case Layout::padded: matrix_ = {nullptr, columns + 3, 1}; break;
+      case Layout::padded_columns: matrix_ = {nullptr, 1, rows + 5}; break;
+      case Layout::scattered: matrix_ = {nullptr, 2 * columns + 1, 2}; break;
+      case Layout::reversed: matrix_ = {nullptr, -columns, -1}; break;
+      case Layout::row: matrix_ = {nullptr, 0, 1}; break;
+      case Layout::column: matrix_ = {nullptr, 1, 0}; break;
+      case Layout::scalar: matrix_ = {nullptr, 0, 0}; break;
+      case Layout::absent: rows_ = 0; break;
+    }
+    if (rows_ == 0 || columns_ == 0) return;
+    const Index last = (rows - 1) * matrix_.row_stride + (columns - 1) * matrix_.column_stride;
+    cells_.assign(std::abs(last) + 1 + 2 * guard, poison);
+    matrix_.data = cells_.data() + guard + std::max<Index>(0, -last);
+  }
+
+  float& at(Index i, Index j) const { return matrix_.data[i * matrix_.row_stride + j * matrix_.column_stride]; }
+  Matrix<const float> input() const { return {matrix_.data, matrix_.row_stride, matrix_.column_stride}; }
+  Matrix<float> output() const { return matrix_; }
+  Index written() const {
+    return std::ranges::count_if(cells_, [](float x) { return !std::isnan(x); });
+  }
+  void clear() { std::ranges::fill(cells_, poison); }
+
+  void randomize(std::mt19937& random) {
+    for (Index i = 0; i < rows_; ++i) {
+      for (Index j = 0; j < columns_; ++j) at(i, j) = static_cast<float>(random()) * 0x1p-31F - 1;
+    }
+  }
+
+ private:
+  Index rows_, columns_;
+  Matrix<float> matrix_;
+  std::vector<float> cells_;
+};
+
+struct Spec {
+  Index m, n, k;
+  Layout a = Layout::row_major, b = Layout::column_major, bias = Layout::row, c = Layout::row_major;
+  float alpha = 1, beta = 1;
+};
+
+class GemmTest : public testing::Test {
+ protected:
+  struct Member {
+    Spec spec;
+    Operand a, b, bias, c;
+  };
+
+  Index draw(Index limit) { return static_cast<Index>(random_() % limit); }
+  Layout draw_before(Layout limit) { return static_cast<Layout>(draw(static_cast<Index>(limit))); }
+
+  Member& add(const Spec& s) {
+    const Index guard = draw(2) * (1 + 2 * draw(10));  // Odd, to misalign.
+    Member& member = members_.emplace_back(Member{
+        s, {s.m, s.k, s.a, guard}, {s.k, s.n, s.b, guard}, {s.m, s.n, s.bias, guard}, {s.m, s.n, s.c, 16 + draw(4)}});
+    member.a.randomize(random_);
+    member.b.randomize(random_);
+    if (s.beta != 0) member.bias.randomize(random_);
+    group_.push_back(
+        {s.m, s.n, s.k, member.a.input(), member.b.input(), member.bias.input(), member.c.output(), s.alpha, s.beta});
+    return member;
+  }
+
+  /// The elements of every c, in order.
+  std::vector<float> run(const GemmOptions& options) {
+    for (Member& member : members_) member.c.clear();
+    grouped_gemm(group_, options);
+    std::vector<float> results;
+    for (const auto& [s, a, b, bias, c] : members_) {
+      EXPECT_EQ(c.written(), s.m * s.n) << describe(s);
+      for (Index e = 0; e < s.m * s.n; ++e) results.push_back(c.at(e / s.n, e % s.n));
+    }
+    return results;
+  }
+
+  /// Holds every instruction set to an f64 loop.
+  void check() {
+    std::vector<double> expected;
+    for (const Member& member : members_) {
+      for (Index e = 0; e < member.spec.m * member.spec.n; ++e)
+        expected.push_back(exact(member, e / member.spec.n, e % member.spec.n));
+    }
+    for (const std::string_view set : instruction_sets()) {
+      const std::vector<float> actual = run({.instruction_set = set});
+      std::size_t next = 0;
+      for (const auto& [s, a, b, bias, c] : members_) {
+        const double tolerance = 5e-7 * static_cast<double>(s.k + 2);
+        for (Index e = 0; e < s.m * s.n; ++e, ++next) {
+          if (actual[next] == expected[next]) continue;  // Infinities are not near each other.
+          ASSERT_NEAR(actual[next], expected[next], tolerance) << set << ", element " << e << " of " << describe(s);
+        }
+      }
+    }
+  }
+
+ private:
+  static double exact(const Member& member, Index i, Index j) {
+    const auto& [s, a, b, bias, c] = member;
+    double sum = 0;
+    for (Index p = 0; p < s.k; ++p) sum += static_cast<double>(a.at(i, p)) * b.at(p, j);
+    return s.alpha * sum + (s.bias == Layout::absent || s.beta == 0 ? 0 : static_cast<double>(s.beta) * bias.at(i, j));
+  }
+
+  static std::string describe(const Spec& s) {
+    testing::Message text;
+    text << "m=" << s.m << " n=" << s.n << " k=" << s.k << " layouts";
+    for (const Layout layout : {s.a, s.b, s.bias, s.c}) text << ' ' << static_cast<int>(layout);
+    return text.GetString();
+  }
+
+  std::mt19937 random_{7};
+  std::deque<Member> members_;
+  std::vector<Gemm> group_;
+};
+
+/// Claims any number of threads, and runs the tasks last to first.
+struct FakeParallel final : Parallel {
+  explicit FakeParallel(int claimed) : threads(claimed) {}
+  int concurrency() const override { return threads; }
+  void parallel_for(std::size_t count, FunctionRef<void(std::size_t)> task) override {
+    tasks += count;
+    while (count > 0) task(--count);
+  }
+  int threads;
+  std::size_t tasks = 0;
+};
+
+TEST_F(GemmTest, EveryTileShape) {
+  for (Index m = 1; m <= 14; ++m) {
+    for (Index n = 1; n <= 81; ++n) add({m, n, 1 + draw(35), Layout::row_major, draw_before(Layout::padded)});
+  }
+  check();
+}
+
+TEST_F(GemmTest, EveryDepthOfDotProducts) {
+  for (Index k = 1; k <= 50; ++k) {
+    for (Index few = 1; few <= 4; ++few) {
+      add({few, 1 + draw(40), k});
+      add({1 + draw(40), few, k});
+    }
+  }
+  for (Index n = 1; n <= 17; ++n) add({1, n, 1000 + n});
+  check();
+}
+
+TEST_F(GemmTest, EmptyMembers) {
+  check();
+  for (const Index m : {0, 1, 7}) {
+    for (const Index n : {0, 1, 19}) {
+      for (const Index k : {0, 5}) {
+        add({.m = m, .n = n, .k = k, .beta = 2});
+        add({.m = m, .n = n, .k = k, .bias = Layout::absent});
+      }
+    }
+  }
+  check();
+}
+
+TEST_F(GemmTest, AnyStrides) {
+  for (int i = 0; i < 600; ++i) {
+    add({draw(i % 2 ? 6 : 30), draw(i % 3 ? 70 : 6), draw(40), draw_before(Layout::absent), draw_before(Layout::absent),
+         draw_before(Layout::absent), draw_before(Layout::row), i % 5 ? -0.75F : 1, i % 7 ? 1.5F : 1});
+  }
+  check();
+}
+
+TEST_F(GemmTest, EveryBiasAndZeroBetaOverNaNs) {
+  for (int bias = 0; bias <= static_cast<int>(Layout::absent); ++bias) {
+    for (const float beta : {0.0F, 1.0F, -0.5F}) {
+      for (const Index m : {2, 7})
+        add({.m = m, .n = 67, .k = 17, .bias = static_cast<Layout>(bias), .alpha = 0.5, .beta = beta});
+    }
+  }
+  check();
+}
+
+TEST_F(GemmTest, SeveralCacheBlocks) {
+  add({.m = 13, .n = 390, .k = 700, .alpha = 0.5, .beta = 2});
+  add({.m = 14, .n = 135, .k = 530, .a = Layout::column_major, .b = Layout::row_major, .bias = Layout::column});
+  add({.m = 7, .n = 70, .k = 1030, .b = Layout::scattered, .c = Layout::scattered, .alpha = -1});
+  add({.m = 9, .n = 150, .k = 100});
+  add({.m = 31, .n = 70, .k = 150});
+  for (const Index m : {1, 2, 5}) add({.m = m, .n = 203, .k = 90, .b = Layout::padded, .alpha = 0.25});
+  check();
+}
+
+TEST_F(GemmTest, PaddingDoesNotTurnInfinityIntoNaN) {
+  for (const Index m : {1, 7}) {
+    for (Index p = 0; p < 19; ++p) {
+      add({m, 9, 19}).a.at(0, p) = std::numeric_limits<float>::infinity();
+      add({m, 9, 19}).b.at(p, 8) = std::numeric_limits<float>::infinity();
+    }
+  }
+  check();
+}
+
+TEST_F(GemmTest, ThreadsDoNotChangeABit) {
+  add({110, 300, 20});
+  add({0, 9, 9});
+  add({2, 700, 130});
+  add({500, 3, 64});
+  add({90, 90, 0});
+  add({.m = 50, .n = 131, .k = 40, .b = Layout::row_major, .bias = Layout::row_major, .c = Layout::column_major});
+  for (int i = 0; i < 20; ++i) add({draw(40), draw(80), draw(40)});
+  check();
+  ThreadPool pool(3);
+  for (const std::string_view set : instruction_sets()) {
+    const std::vector<float> alone = run({nullptr, set});
+    EXPECT_TRUE(run({&pool, set}) == alone) << set;
+    for (const int threads : {2, 5, 64}) {
+      FakeParallel parallel(threads);
+      EXPECT_TRUE(run({&parallel, set}) == alone) << set << ", " << threads << " threads";
+      EXPECT_GT(parallel.tasks, 1U);
+    }
+  }
+}
+
+TEST_F(GemmTest, ThreadsShareOneLargeMember) {
+  add({120, 520, 48});
+  FakeParallel parallel(8);
+  EXPECT_TRUE(run({&parallel}) == run({}));
+  EXPECT_GE(parallel.tasks, 8U);
+}
+
+TEST_F(GemmTest, SmallGroupsStayOnTheCaller) {
+  for (int i = 0; i < 8; ++i) add({8, 16, 16});
+  FakeParallel parallel(8);
+  run({&parallel});
+  EXPECT_EQ(parallel.tasks, 0U);
+}
+
+TEST_F(GemmTest, UnknownInstructionSetSelectsTheBest) {
+  ASSERT_FALSE(instruction_sets().empty());
+  add({3, 9, 100});
+  EXPECT_EQ(run({.instruction_set = "abacus"}), run({.instruction_set = instruction_sets().front()}));
+}
+
+}  // namespace
+}  // namespace weft::cpu

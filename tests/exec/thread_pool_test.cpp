@@ -1,0 +1,109 @@
+#include "weft/exec/thread_pool.hpp"
+
+#include <gtest/gtest.h>
+
+#include <atomic>
+#include <chrono>
+#include <latch>
+#include <stdexcept>
+#include <thread>
+#include <vector>
+
+#ifdef __linux__
+#include <sched.h>
+#endif
+
+namespace weft {
+namespace {
+
+/// Longer than threads spin.
+constexpr std::chrono::milliseconds nap(5);
+
+/// The counters are plain, so that the thread sanitizer checks the pool's ordering.
+void expect_each_once(ThreadPool& pool, std::size_t count) {
+  std::vector<int> calls(count);
+  pool.parallel_for(count, [&](std::size_t i) { ++calls[i]; });
+  EXPECT_EQ(calls, std::vector<int>(count, 1));
+}
+
+/// Hangs unless `count` tasks run at once.
+void meet(ThreadPool& pool, int count) {
+  std::latch all(count);
+  pool.parallel_for(count, [&](std::size_t) { all.arrive_and_wait(); });
+}
+
+TEST(ThreadPoolTest, CallsEachIndexOnce) {
+  for (const int threads : {1, 2, 5}) {
+    ThreadPool pool(threads);
+    EXPECT_EQ(pool.concurrency(), threads);
+    for (std::size_t round = 0; round < 1000; ++round) expect_each_once(pool, round % 20);
+    expect_each_once(pool, 10'000);
+  }
+}
+
+#ifdef __linux__
+TEST(ThreadPoolTest, DefaultFollowsTheAffinityMask) {
+  std::thread([] {
+    cpu_set_t one{};
+    CPU_SET(sched_getcpu(), &one);
+    ASSERT_EQ(sched_setaffinity(0, sizeof one, &one), 0);
+    EXPECT_EQ(ThreadPool().concurrency(), 1);
+  }).join();
+}
+#endif
+
+TEST(ThreadPoolTest, WakesSleepingWorkers) {
+  ThreadPool pool(4);
+  for (const int count : {4, 2, 3, 4}) {
+    std::this_thread::sleep_for(nap);
+    meet(pool, count);
+  }
+}
+
+TEST(ThreadPoolTest, WaitsForASlowWorker) {
+  ThreadPool pool(2);
+  const std::thread::id caller = std::this_thread::get_id();
+  std::latch both(2);
+  bool finished = false;
+  pool.parallel_for(2, [&](std::size_t) {
+    both.arrive_and_wait();
+    if (std::this_thread::get_id() == caller) return;
+    std::this_thread::sleep_for(nap);
+    finished = true;
+  });
+  EXPECT_TRUE(finished);
+}
+
+TEST(ThreadPoolTest, NestedCallsRunInline) {
+  ThreadPool pool(3);
+  std::atomic<int> inline_calls = 0;
+  pool.parallel_for(8, [&](std::size_t) {
+    const std::thread::id outer = std::this_thread::get_id();
+    pool.parallel_for(4, [&](std::size_t) { inline_calls += std::this_thread::get_id() == outer; });
+  });
+  EXPECT_EQ(inline_calls, 32);
+}
+
+TEST(ThreadPoolTest, ServesSeveralCallers) {
+  ThreadPool pool(3);
+  std::vector<std::thread> callers(4);
+  for (std::thread& caller : callers) {
+    caller = std::thread([&] {
+      for (int round = 0; round < 500; ++round) expect_each_once(pool, 9);
+    });
+  }
+  for (std::thread& caller : callers) caller.join();
+}
+
+TEST(ThreadPoolTest, RethrowsOnTheCallerAndCarriesOn) {
+  ThreadPool pool(3);
+  EXPECT_THROW(pool.parallel_for(50, [](std::size_t) { throw std::runtime_error("task"); }), std::runtime_error);
+  meet(pool, 3);
+}
+
+TEST(ThreadPoolTest, StopsWithoutHavingWorked) {
+  for (int round = 0; round < 50; ++round) EXPECT_GE(ThreadPool(round % 4).concurrency(), 1);
+}
+
+}  // namespace
+}  // namespace weft
