@@ -1,0 +1,55 @@
+// What must run before what. Any order that respects these edges computes the same.
+#pragma once
+
+#include <cstdint>
+#include <unordered_map>
+#include <utility>
+#include <vector>
+
+#include "weft/analysis/storage.hpp"
+#include "weft/support/dag.hpp"
+
+namespace weft::inline v1 {
+
+/// Vertex i is `nodes[i]`, which are all of a graph's nodes, in order. An edge leads
+/// - from a producer to each user,
+/// - from a write to the reads and the write that follow it on that storage, and from those reads to that write,
+/// - from each ordered node to the next.
+/// There are at most three for each operand, and one more for each node.
+inline Dag dependencies(const std::vector<Node>& nodes, const StorageAnalysis& storage) {
+  using Vertex = Id<Dag>;
+  struct Traffic {
+    Vertex last_write;
+    std::vector<std::uint32_t> reads_since;
+  };
+  SideTable<NodeId, std::uint32_t> vertex_of;
+  std::unordered_map<std::uint32_t, Traffic> traffic;
+  std::vector<Dag::Edge> edges;
+  Vertex last_ordered;
+
+  for (std::uint32_t v = 0; v < nodes.size(); ++v) {
+    const Node node = nodes[v];
+    vertex_of[node] = v;
+    const auto after = [&](Vertex earlier) {
+      if (earlier && earlier.index != v) edges.push_back({earlier.index, v});
+    };
+    if (node.effects().ordered) after(std::exchange(last_ordered, Vertex(v)));
+    for (std::size_t i = 0; i < node.operand_count(); ++i) {
+      const Value operand = node.operand(i);
+      if (operand.producer()) after(Vertex(vertex_of.get(operand.producer())));
+      // Even a look at metadata keeps its place among writes: an unknown op may resize its operand.
+      if (!storage.has_writers() || storage.writers(operand).empty()) continue;
+      Traffic& seen = traffic[storage.storage_of(operand).index];
+      after(seen.last_write);
+      if (node.access(i) == Access::write) {
+        for (const std::uint32_t read : seen.reads_since) after(Vertex(read));
+        seen = {Vertex(v), {}};
+      } else {
+        seen.reads_since.push_back(v);
+      }
+    }
+  }
+  return {nodes.size(), edges};
+}
+
+}  // namespace weft::inline v1

@@ -1,0 +1,184 @@
+// Which values may share memory, and who writes it.
+//
+// Values fall into classes by union-find: a view joins its base, tied weights join each other, and an unknown op
+// joins all that it touches. Two classes never share a byte. Each keeps its writers in graph order, so asking for
+// the next write is a binary search however many there are.
+#pragma once
+
+#include <algorithm>
+#include <vector>
+
+#include "weft/ir/graph.hpp"
+
+namespace weft::inline v1 {
+
+class StorageAnalysis {
+ public:
+  /// What is true of some value of a class.
+  struct Facts {
+    bool external = false;      ///< It is an input, a weight or a constant, so it outlives a call.
+    bool returned = false;      ///< It is an output.
+    bool written_back = false;  ///< It is the target of a mutation output.
+    bool addressed = false;     ///< It is given to an op with `LayoutUse::addresses`.
+    bool inexact = false;       ///< Its offset does not count from the same place as the others'.
+  };
+
+  /// Distinct user inputs are taken not to overlap, unless `inputs_may_overlap`.
+  explicit StorageAnalysis(const Graph& graph, bool inputs_may_overlap = false) {
+    const Values inputs = graph.inputs();
+    for (const Value input : inputs) add_input(input);
+    join_tied_weights(inputs);
+    if (inputs_may_overlap) join_inputs(inputs);
+    // Writers come last, when the classes are final, so that no lists have to be merged.
+    for (Node node = graph.first_node(); node; node = node.next()) join_aliases(node);
+    for (Node node = graph.first_node(); node; node = node.next()) add_writes(node);
+    for (const Output& output : graph.outputs()) {
+      const Value value = output.value.value_or(Value());
+      if (value && output.kind != OutputKind::kept) class_of(value).facts.returned = true;
+      if (output.target) class_of(output.target).facts.written_back = true;
+    }
+  }
+
+  /// One value that stands for the whole class.
+  ValueId storage_of(ValueId value) const {
+    while (const ValueId parent = classes_.get(value).parent) value = parent;
+    return value;
+  }
+
+  bool may_alias(Value a, Value b) const { return storage_of(a) == storage_of(b); }
+  const Facts& facts(Value value) const { return classes_.get(storage_of(value)).facts; }
+
+  /// Whether any node writes anything.
+  bool has_writers() const { return !writers_.empty(); }
+  /// The nodes that may write the value's storage, in order.
+  const std::vector<Node>& writers(Value value) const {
+    static const std::vector<Node> none;
+    const auto list = classes_.get(storage_of(value)).writers;
+    return list ? writers_[list.index] : none;
+  }
+  bool is_written(Value value) const { return facts(value).written_back || !writers(value).empty(); }
+
+  /// The first node that may write the value's storage, from `from` on and before `until`. Null `from` is the end
+  /// of the graph, and so is null `until`.
+  Node first_writer(Value value, Node from, Node until = {}) const {
+    if (!from) return {};
+    const std::vector<Node>& all = writers(value);
+    const auto found = std::ranges::lower_bound(all, from, &Node::is_before);
+    return found != all.end() && (!until || found->is_before(until)) ? *found : Node();
+  }
+
+  /// Whether two tensors have a byte in common, judged by the ranges that they span.
+  Truth overlap(Value a, Value b) const {
+    const TensorMeta &x = a.meta(), &y = b.meta();
+    if (!may_alias(a, b) || detail::is_empty(x) || detail::is_empty(y)) return Truth::no;
+    if (facts(a).inexact || !x.layout || !y.layout) return Truth::unknown;
+    const auto ends_before = [](const TensorMeta& first, const TensorMeta& second) {
+      return less_equal(detail::storage_end(first) * bit_width(first.dtype), second.layout->offset * bit_width(second.dtype));
+    };
+    const Truth below = ends_before(x, y), above = ends_before(y, x);
+    if (surely(below) || surely(above)) return Truth::no;
+    const bool solid = is_static(x) && is_static(y) && is_dense(x) && is_dense(y);
+    return solid && !possibly(below) && !possibly(above) ? Truth::yes : Truth::unknown;
+  }
+
+  // Keeping up with edits. Classes only ever grow, which errs on the safe side.
+
+  void add_input(Value input) { class_of(input).facts.external = true; }
+
+  /// For a node that has just been placed.
+  void add_node(Node node) {
+    join_aliases(node);
+    add_writes(node);
+  }
+
+  /// The views of `replaced` now view `replacement`.
+  void add_replacement(Value replaced, Value replacement) {
+    if (!replaced.type().has_storage()) return;
+    join(replaced, replacement, replaced.aliasing() == Aliasing::fresh);
+  }
+
+ private:
+  struct Class {
+    ValueId parent{};
+    std::uint32_t size = 1;
+    Id<std::vector<Node>> writers{};
+    Facts facts{};
+  };
+
+  Class& class_of(ValueId value) { return classes_[storage_of(value)]; }
+
+  void join(ValueId a, ValueId b, bool exact) {
+    ValueId kept = storage_of(a), absorbed = storage_of(b);
+    if (classes_.get(kept).size < classes_.get(absorbed).size) std::swap(kept, absorbed);
+    classes_[kept].facts.inexact |= !exact;
+    if (kept == absorbed) return;
+    const Class other = classes_.get(absorbed);
+    classes_[absorbed].parent = kept;
+    Class& joined = classes_[kept];
+    joined.size += other.size;
+    for (const auto fact : {&Facts::external, &Facts::returned, &Facts::written_back, &Facts::addressed, &Facts::inexact}) {
+      joined.facts.*fact |= other.facts.*fact;
+    }
+    if (joined.writers && other.writers) {
+      std::vector<Node>& all = writers_[joined.writers.index];
+      const std::vector<Node> more = std::move(writers_[other.writers.index]);
+      std::ranges::inplace_merge(all, all.insert(all.end(), more.begin(), more.end()), &Node::is_before);
+    }
+    if (!joined.writers) joined.writers = other.writers;
+  }
+
+  /// A caller could pass a weight, or a view of one, as an input, so all but constants join.
+  void join_inputs(Values inputs) {
+    std::erase_if(inputs, [](Value v) { return !v.type().has_storage() || v.input()->kind == InputKind::constant; });
+    for (std::size_t i = 1; i < inputs.size(); ++i) join(inputs[0], inputs[i], false);
+  }
+
+  void join_tied_weights(Values inputs) {
+    const auto start = [](Value input) { return reinterpret_cast<std::uintptr_t>(input.input()->data.data()); };
+    std::erase_if(inputs, [](Value input) { return input.input()->data.size() == 0; });
+    std::ranges::sort(inputs, {}, start);
+    std::uintptr_t end = 0;
+    for (std::size_t i = 0; i < inputs.size(); ++i) {
+      if (start(inputs[i]) < end) join(inputs[i - 1], inputs[i], start(inputs[i - 1]) == start(inputs[i]));
+      end = std::max(end, start(inputs[i]) + inputs[i].input()->data.size());
+    }
+  }
+
+  void join_aliases(Node node) {
+    ValueId anything;
+    const auto join_anything = [&](Value value) {
+      if (!anything) anything = value;
+      if (value.type().has_storage()) join(anything, value, false);
+    };
+    for (std::size_t i = 0; i < node.result_count(); ++i) {
+      const Value result = node.result(i);
+      if (result.aliasing() == Aliasing::anything) join_anything(result);
+      const bool exact = result.aliasing() == Aliasing::view && node.layout_use() != LayoutUse::opaque &&
+                         result.meta().layout && result.base().meta().layout;
+      if (result.base()) join(result.base(), result, exact);
+    }
+    for (std::size_t i = 0; i < node.operand_count(); ++i) {
+      if (anything) join_anything(node.operand(i));
+      if (node.layout_use() == LayoutUse::addresses) class_of(node.operand(i)).facts.addressed = true;
+    }
+  }
+
+  void add_writes(Node node) {
+    for (std::size_t i = 0; node.effects().writes && i < node.operand_count(); ++i) {
+      if (node.access(i) != Access::write) continue;
+      auto& list = class_of(node.operand(i)).writers;
+      if (!list) {
+        list = Id<std::vector<Node>>(writers_.size());
+        writers_.emplace_back();
+      }
+      std::vector<Node>& all = writers_[list.index];
+      const auto place = std::ranges::lower_bound(all, node, &Node::is_before);
+      if (place == all.end() || *place != node) all.insert(place, node);
+    }
+  }
+
+  SideTable<ValueId, Class> classes_;
+  std::vector<std::vector<Node>> writers_;
+};
+
+}  // namespace weft::inline v1

@@ -1,0 +1,79 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "weft/ir/op.hpp"
+
+namespace weft::inline v1 {
+
+/// Owns the op table and the other registries. It starts empty and is filled by explicit calls, such as
+/// `register_standard_ops`, because linkers drop self-registering objects. It must outlive its graphs.
+class Context {
+ public:
+  Context() = default;
+  Context(const Context&) = delete;
+  Context& operator=(const Context&) = delete;
+
+  /// Adds an op. The schema gives its name and parameters, and `op` the rest, of which `infer` is mandatory.
+  Status add_op(std::string_view schema, OpDef op) {
+    WEFT_TRY(detail::parse_schema(schema, op));
+    if (!op.infer) return invalid("{} has no inference", op.name);
+    const std::string name = op.name;
+    return add_name(name, std::make_shared<const OpDef>(std::move(op)));
+  }
+
+  /// Makes `name` another spelling of an op, so that passes see only one.
+  Status add_synonym(const std::string& name, std::string_view op_name) {
+    const auto found = ops_.find(op_name);
+    return found == ops_.end() ? invalid("there is no op {}", op_name) : add_name(name, found->second);
+  }
+
+  /// Null if there is none.
+  const OpDef* find_op(std::string_view name) const {
+    const auto found = ops_.find(name);
+    return found == ops_.end() ? nullptr : found->second.get();
+  }
+
+  Result<const OpDef*> op(std::string_view name) const {
+    if (const OpDef* found = find_op(name)) return found;
+    return invalid("there is no op {}{}", detail::quote(name), detail::suggestion(name, op_names()));
+  }
+
+  /// Sorted, synonyms included.
+  std::vector<std::string_view> op_names() const {
+    std::vector<std::string_view> names;
+    names.reserve(ops_.size());
+    for (const auto& [name, op] : ops_) names.emplace_back(name);
+    return names;
+  }
+
+  /// This context's one `Registry`, which is known by its static `registry_name`. Later layers keep theirs here.
+  template <class Registry>
+  Registry& registry() {
+    std::shared_ptr<void>& slot = registries_[Registry::registry_name];
+    if (!slot) slot = std::make_shared<Registry>();
+    return *static_cast<Registry*>(slot.get());
+  }
+
+  template <class Registry>
+  const Registry& registry() const {
+    static const Registry empty;
+    const auto found = registries_.find(Registry::registry_name);
+    return found == registries_.end() ? empty : *static_cast<const Registry*>(found->second.get());
+  }
+
+ private:
+  Status add_name(const std::string& name, std::shared_ptr<const OpDef> op) {
+    if (!ops_.emplace(name, std::move(op)).second) return invalid("the op {} is already registered", name);
+    return {};
+  }
+
+  std::map<std::string, std::shared_ptr<const OpDef>, std::less<>> ops_;
+  std::map<std::string_view, std::shared_ptr<void>> registries_;
+};
+
+}  // namespace weft::inline v1

@@ -1,0 +1,386 @@
+// A graph is a list of nodes in an order in which they can run. Nodes and values are ids into arrays that the graph
+// owns, so a copy is a few array copies, and ids mean the same in both.
+//
+// The editing functions here keep the lists consistent but do not protect the program's meaning. Passes go through
+// `Rewriter`, which does.
+#pragma once
+
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "weft/ir/bind.hpp"
+#include "weft/ir/call.hpp"
+#include "weft/ir/context.hpp"
+#include "weft/ir/graph_data.hpp"
+
+namespace weft::inline v1 {
+
+class Graph {
+ public:
+  /// A subgraph passes the symbols of the graph that will own it.
+  explicit Graph(const Context& context, std::shared_ptr<SymbolTable> symbols = std::make_shared<SymbolTable>())
+      : data_(std::make_unique<detail::GraphData>()) {
+    data_->context = &context;
+    data_->symbols = std::move(symbols);
+    data_->locations.intern({});
+    data_->node_metadata.intern({});
+  }
+
+  Graph(const Graph& other) : data_(std::make_unique<detail::GraphData>(*other.data_)) {}
+  Graph(Graph&&) = default;
+  Graph& operator=(const Graph& other) { return *this = Graph(other); }
+  Graph& operator=(Graph&&) = default;
+
+  const Context& context() const { return *data_->context; }
+  const std::shared_ptr<SymbolTable>& symbols() const { return data_->symbols; }
+
+  Metadata& metadata() { return data_->metadata; }
+  const Metadata& metadata() const { return data_->metadata; }
+  /// Named files that travel with the graph, such as sample inputs.
+  std::map<std::string, Bytes>& attachments() { return data_->attachments; }
+  const std::map<std::string, Bytes>& attachments() const { return data_->attachments; }
+
+  // Reading
+
+  Node operator[](NodeId id) const { return {data_.get(), id}; }
+  Value operator[](ValueId id) const { return {data_.get(), id}; }
+  bool owns(Value value) const { return value.graph_ == data_.get() && value.id().index < data_->values.size(); }
+
+  std::size_t node_count() const { return data_->placed_count; }
+  Node first_node() const { return (*this)[data_->first]; }
+
+  /// A snapshot, in order.
+  std::vector<Node> nodes() const {
+    std::vector<Node> all;
+    all.reserve(node_count());
+    for (Node node = first_node(); node; node = node.next()) all.push_back(node);
+    return all;
+  }
+
+  Values inputs() const {
+    Values all;
+    for (const detail::InputData& input : data_->inputs) {
+      if (input.value) all.push_back((*this)[input.value]);
+    }
+    return all;
+  }
+
+  std::vector<Output> outputs() const {
+    const auto used = [&](detail::UseId use) { return use ? (*this)[(*data_)[use].value] : Value(); };
+    std::vector<Output> all;
+    all.reserve(data_->outputs.size());
+    for (const auto& [literal, use, target, kind, metadata] : data_->outputs) {
+      all.push_back({use ? used(use) : literal, kind, used(target), metadata});
+    }
+    return all;
+  }
+
+  // Building
+
+  Result<Value> add_input(std::string name, Type type, Input input = {}) {
+    WEFT_TRY(check_input(type, input));
+    const ValueId id(data_->values.size());
+    data_->values.push_back({.name = std::move(name),
+                             .type = data_->types.intern(std::move(type)),
+                             .index = static_cast<std::uint32_t>(data_->inputs.size())});
+    data_->inputs.push_back({std::move(input), id});
+    return (*this)[id];
+  }
+
+  Status add_output(Output output) {
+    WEFT_TRY(check_output(output));
+    const auto use = [&](Value value, Access access) {
+      if (!value) return detail::UseId();
+      const detail::UseId id(data_->uses.size());
+      data_->uses.push_back({value, {}, static_cast<std::uint32_t>(data_->outputs.size()), access});
+      data_->link_use(id);
+      return id;
+    };
+    const Value value = output.value.value_or(Value());
+    data_->outputs.push_back({value ? Arg() : output.value, use(value, Access::read), use(output.target, Access::write),
+                              output.kind, std::move(output.metadata)});
+    return {};
+  }
+
+  /// Makes a node, not yet placed, and infers its results. `declared` types, if given, are checked against those.
+  Result<Node> create(const OpDef& op, CallArgs given, const std::vector<Type>* declared = nullptr) {
+    const auto attempt = [&]() -> Result<Node> {
+      if (!op.is_known()) return invalid("the op has no inference");
+      WEFT_TRY(check_call(given, declared));
+      WEFT_ASSIGN(std::vector<Arg> args, detail::bind(op, std::move(given)));
+      for (std::size_t i = 0; i < args.size(); ++i) WEFT_TRY(detail::normalise(op.params[i], args[i]));
+      WEFT_ASSIGN(Inferred inferred, infer(op, args, [](Value value) -> const Type& { return value.type(); }));
+      if (declared) WEFT_TRY(detail::adopt_declared(inferred, *declared));
+      return store(op, std::move(args), std::move(inferred));
+    };
+    Result<Node> node = attempt();
+    return node ? node : node.error().at(op.name);
+  }
+
+  /// Makes a node, not yet placed, of an op that weft only carries.
+  Result<Node> create_unknown(const std::string& name, CallArgs given, const std::vector<Type>& results,
+                              UnknownEffects effects = {}) {
+    if (const Status status = check_call(given, &results); !status) return status.error().at(name);
+    OpDef op{.name = name, .layout_use = LayoutUse::opaque, .ordered = effects.ordered};
+    std::string key = fmt::format("{} {} {}", detail::quote(name), effects.writes, effects.ordered);
+    std::vector<Arg> args;
+    for (CallArg& arg : given) {
+      key += detail::quote(arg.name);
+      op.params.push_back({.name = std::move(arg.name), .written = effects.writes});
+      args.push_back(std::move(arg.value));
+    }
+    std::shared_ptr<const OpDef>& stored = data_->unknown_ops[key];
+    if (!stored) stored = std::make_shared<const OpDef>(std::move(op));
+
+    Inferred inferred{{}, {}, effects.ordered, LayoutUse::opaque};
+    for (const Type& type : results) {
+      inferred.results.push_back({type, effects.aliases && type.has_storage() ? Aliasing::anything : Aliasing::fresh});
+    }
+    return store(*stored, std::move(args), std::move(inferred));
+  }
+
+  /// Places a new node before `next`, or last. Only now does it count as a user of its operands.
+  void insert(Node node, Node next = {}) {
+    data_->link_node(node, next);
+    for (std::size_t i = 0; i < node.operand_count(); ++i) data_->link_use(operand_use(node, i));
+  }
+
+  /// `rollback` forgets the nodes and inputs made since `checkpoint`. None of those nodes may have been placed.
+  struct Checkpoint {
+    std::size_t nodes, values, uses, inputs;
+  };
+  Checkpoint checkpoint() const {
+    return {data_->nodes.size(), data_->values.size(), data_->uses.size(), data_->inputs.size()};
+  }
+  void rollback(const Checkpoint& mark) {
+    data_->nodes.resize(mark.nodes);
+    data_->values.resize(mark.values);
+    data_->uses.resize(mark.uses);
+    data_->inputs.resize(mark.inputs);
+  }
+
+  // Annotating
+
+  void set_name(Value value, std::string name) { (*data_)[value.id()].name = std::move(name); }
+  void set_tag(Value value, std::uint64_t tag) { (*data_)[value.id()].tag = tag; }
+  void set_tag(Node node, std::uint64_t tag) { (*data_)[node.id()].tag = tag; }
+  void set_metadata(Node node, Metadata metadata) {
+    (*data_)[node.id()].metadata = data_->node_metadata.intern({std::move(metadata)});
+  }
+  void set_location(std::span<const Node> nodes, Location location) {
+    const std::uint32_t stored = data_->locations.intern({std::move(location)});
+    for (const Node node : nodes) (*data_)[node.id()].location = stored;
+  }
+  void set_location(Node node, Location location) { set_location({&node, 1}, std::move(location)); }
+
+  // Editing
+
+  void set_type(Value value, Type type) { (*data_)[value.id()].type = data_->types.intern(std::move(type)); }
+
+  void replace_uses(Value from, Value to) {
+    while (from != to && from.use_count() > 0) redirect((*data_)[from.id()].first_use, to);
+  }
+
+  /// For a placed node.
+  void set_operand(Node node, std::size_t index, Value value) { redirect(operand_use(node, index), value); }
+
+  /// Changes an argument that holds no value, neither before nor after, and that does not change the results.
+  void set_attribute(Node node, std::size_t param_index, Arg attribute) {
+    std::uint32_t& stored = (*data_)[node.id()].args;
+    std::vector<Arg> args = data_->arg_lists[stored].content;
+    args[param_index] = std::move(attribute);
+    stored = data_->arg_lists.intern({std::move(args)});
+  }
+
+  /// Removes a placed node whose results have no uses. Its handle can still be read.
+  void erase(Node node) {
+    for (std::size_t i = 0; i < node.operand_count(); ++i) data_->unlink_use(operand_use(node, i));
+    data_->unlink_node(node);
+  }
+
+  /// Removes an input that has no uses, and lets go of its data.
+  void erase_input(Value input) {
+    detail::InputData& entry = data_->inputs[(*data_)[input.id()].index];
+    entry.input.data = {};
+    entry.value = {};
+  }
+
+  /// `order` holds every placed node once.
+  void reorder(std::span<const Node> order) {
+    data_->first = data_->last = {};
+    data_->placed_count = 0;
+    for (const Node node : order) data_->link_node(node, {});
+  }
+
+ private:
+  detail::UseId operand_use(Node node, std::size_t index) const {
+    return detail::UseId((*data_)[node.id()].first_operand + index);
+  }
+
+  void redirect(detail::UseId use, Value to) {
+    data_->unlink_use(use);
+    (*data_)[use].value = to;
+    data_->link_use(use);
+  }
+
+  static Status check_input(const Type& type, const Input& input) {
+    const TensorMeta* meta = type.tensor();
+    if (meta) WEFT_TRY(detail::check_meta(*meta));
+    if (input.kind == InputKind::user) return input.data ? invalid("a user input cannot have data") : Status();
+    if (!meta) return invalid("a weight or constant must be a tensor");
+    if (!input.data) return {};
+    if (!meta->layout || !is_static(*meta)) return invalid("a tensor with data needs constant sizes and strides");
+    if (storage_bytes(*meta) <= input.data.size()) return {};
+    return invalid("{} needs {} bytes, but its data has {}", to_string(*meta), storage_bytes(*meta), input.data.size());
+  }
+
+  Status check_output(const Output& output) const {
+    const Value value = output.value.value_or(Value()), target = output.target;
+    if (output.value.get<Arg::List>() || output.value.get<Subgraph>()) return invalid("an output must be one value");
+    if ((value && !owns(value)) || (target && !owns(target))) return invalid("the output belongs to another graph");
+    if (output.kind != OutputKind::mutation) return target ? invalid("only a mutation has a target") : Status();
+    if (!target || !target.input() || !target.is_tensor() || !value || !value.is_tensor()) {
+      return invalid("a mutation copies a tensor into a tensor input");
+    }
+    if (!detail::sizes_conflict(value.sizes(), target.sizes())) return {};
+    return invalid("{} cannot be written back to {}", to_string(value.meta()), to_string(target.meta()));
+  }
+
+  Status check_call(const CallArgs& given, const std::vector<Type>* declared) const {
+    bool foreign = false;
+    for (const CallArg& arg : given) {
+      arg.value.for_each_leaf([&](const Arg& leaf) { foreign |= leaf.get<Value>() && !owns(*leaf.get<Value>()); });
+    }
+    if (foreign) return invalid("an operand belongs to another graph");
+    for (std::size_t i = 0; declared && i < declared->size(); ++i) {
+      if (const TensorMeta* meta = (*declared)[i].tensor()) WEFT_TRY(detail::check_meta(*meta));
+    }
+    return {};
+  }
+
+  Node store(const OpDef& op, std::vector<Arg> args, Inferred inferred) {
+    const NodeId id(data_->nodes.size());
+    detail::NodeData node{.op = &op,
+                          .first_operand = static_cast<std::uint32_t>(data_->uses.size()),
+                          .first_result = static_cast<std::uint32_t>(data_->values.size()),
+                          .result_count = static_cast<std::uint32_t>(inferred.results.size()),
+                          .effects = {.ordered = inferred.ordered},
+                          .layout_use = inferred.layout_use};
+    for (std::size_t i = 0; i < args.size(); ++i) {
+      const bool written = op.params[i].written || std::ranges::count(inferred.written, i) > 0;
+      args[i].for_each_leaf([&](Arg& leaf) {
+        const Value value = leaf.value_or(Value());
+        if (!value) return;
+        Access access = op.params[i].kind == Param::Kind::like ? Access::metadata : Access::read;
+        if (written && value.type().has_storage()) access = Access::write;
+        node.effects.writes |= access == Access::write;
+        data_->uses.push_back({value, id, node.operand_count, access});
+        leaf = detail::Slot{node.operand_count++};
+      });
+    }
+    node.args = data_->arg_lists.intern({std::move(args)});
+    data_->nodes.push_back(node);
+
+    for (auto& [type, aliasing, base, varies] : inferred.results) {
+      std::uint32_t index = 0;
+      while (base && index + 1 < node.operand_count && (*this)[id].operand(index) != base) ++index;
+      data_->values.push_back(
+          {.type = data_->types.intern(std::move(type)), .producer = id, .index = index, .aliasing = aliasing});
+    }
+    return (*this)[id];
+  }
+
+  std::unique_ptr<detail::GraphData> data_;
+};
+
+inline const Type& Value::type() const {
+  static const Type of_null = TensorMeta{};
+  return graph_ ? graph_->types[(*graph_)[id_].type] : of_null;
+}
+
+inline const std::string& Value::name() const { return (*graph_)[id_].name; }
+inline std::uint64_t Value::tag() const { return (*graph_)[id_].tag; }
+inline Node Value::producer() const { return {graph_, (*graph_)[id_].producer}; }
+inline Aliasing Value::aliasing() const { return (*graph_)[id_].aliasing; }
+inline std::size_t Value::use_count() const { return (*graph_)[id_].use_count; }
+inline std::size_t Value::data_use_count() const { return (*graph_)[id_].data_use_count; }
+
+inline const Input* Value::input() const { return producer() ? nullptr : &graph_->inputs[(*graph_)[id_].index].input; }
+
+inline Value Value::base() const {
+  const bool has_base = aliasing() == Aliasing::view || aliasing() == Aliasing::maybe_view;
+  return has_base ? producer().operand((*graph_)[id_].index) : Value();
+}
+
+inline std::vector<Use> Value::uses() const {
+  std::vector<Use> all;
+  all.reserve(use_count());
+  for (detail::UseId id = (*graph_)[id_].first_use; id; id = (*graph_)[id].next) {
+    const detail::UseData& use = (*graph_)[id];
+    all.push_back({{graph_, use.user}, use.index, use.access});
+  }
+  return all;
+}
+
+inline const OpDef& Node::op() const { return *(*graph_)[id_].op; }
+inline bool Node::is(std::string_view op_name) const { return graph_ && op().is_known() && op().name == op_name; }
+inline Effects Node::effects() const { return (*graph_)[id_].effects; }
+inline LayoutUse Node::layout_use() const { return (*graph_)[id_].layout_use; }
+inline const Location& Node::location() const { return graph_->locations[(*graph_)[id_].location].content; }
+inline const Metadata& Node::metadata() const { return graph_->node_metadata[(*graph_)[id_].metadata].content; }
+inline std::uint64_t Node::tag() const { return (*graph_)[id_].tag; }
+
+inline bool Node::is_placed() const { return (*graph_)[id_].label != 0; }
+inline Node Node::next() const { return {graph_, (*graph_)[id_].next}; }
+inline Node Node::previous() const { return {graph_, (*graph_)[id_].previous}; }
+inline bool Node::is_before(Node other) const { return (*graph_)[id_].label < (*graph_)[other.id_].label; }
+
+inline std::size_t Node::operand_count() const { return (*graph_)[id_].operand_count; }
+inline std::size_t Node::result_count() const { return (*graph_)[id_].result_count; }
+inline Access Node::access(std::size_t index) const { return graph_->uses[(*graph_)[id_].first_operand + index].access; }
+inline Value Node::result(std::size_t index) const { return {graph_, ValueId((*graph_)[id_].first_result + index)}; }
+
+inline Value Node::operand(std::size_t index) const {
+  return {graph_, graph_->uses[(*graph_)[id_].first_operand + index].value};
+}
+
+inline Values Node::operands() const {
+  Values all(operand_count());
+  for (std::size_t i = 0; i < all.size(); ++i) all[i] = operand(i);
+  return all;
+}
+
+inline Values Node::results() const {
+  Values all(result_count());
+  for (std::size_t i = 0; i < all.size(); ++i) all[i] = result(i);
+  return all;
+}
+
+namespace detail {
+
+inline void fill_slots(Arg& arg, Node node) {
+  arg.for_each_leaf([&](Arg& leaf) {
+    if (leaf.get<Slot>()) leaf = node.operand(leaf.get<Slot>()->index);
+  });
+}
+
+}  // namespace detail
+
+inline std::vector<Arg> Node::args() const {
+  std::vector<Arg> all = graph_->arg_lists[(*graph_)[id_].args].content;
+  for (Arg& arg : all) detail::fill_slots(arg, *this);
+  return all;
+}
+
+inline Arg Node::arg(std::string_view name) const {
+  const auto index = op().param_index(name);
+  Arg found = index ? graph_->arg_lists[(*graph_)[id_].args].content[*index] : Arg();
+  detail::fill_slots(found, *this);
+  return found;
+}
+
+inline Value Node::operand(std::string_view name) const { return arg(name).value_or(Value()); }
+
+}  // namespace weft::inline v1

@@ -1,0 +1,113 @@
+// Questions about strides. Each says yes only where it can prove it, so never of an unspecified layout.
+#pragma once
+
+#include <algorithm>
+#include <numeric>
+#include <optional>
+#include <vector>
+
+#include "weft/ir/type.hpp"
+#include "weft/support/result.hpp"
+
+namespace weft::inline v1 {
+
+namespace detail {
+
+using Dims = std::vector<std::int64_t>;
+
+inline bool is_empty(const TensorMeta& meta) { return std::ranges::find(meta.sizes, Size(0)) != meta.sizes.end(); }
+
+/// Whether `strides` reach the same elements as the tensor's own. The stride of a size-1 dimension reaches none.
+inline bool has_strides(const TensorMeta& meta, const Sizes& strides) {
+  if (!meta.layout) return false;
+  if (is_empty(meta)) return true;
+  for (std::size_t d = 0; d < strides.size(); ++d) {
+    if (meta.sizes[d] != 1 && !surely(equal(meta.layout->strides[d], strides[d]))) return false;
+  }
+  return true;
+}
+
+/// The layout without gaps whose dimensions run, innermost first, in `order`.
+inline Layout dense_layout(const Sizes& sizes, const Dims& order) {
+  Layout layout{Sizes(sizes.size())};
+  Size step = 1;
+  for (const std::int64_t d : order) {
+    layout.strides[d] = step;
+    if (sizes[d] != 0) step = step * sizes[d];
+  }
+  return layout;
+}
+
+/// The dimensions, innermost first, of a tensor that has neither gaps nor overlap.
+inline std::optional<Dims> dense_order(const TensorMeta& meta) {
+  if (!meta.layout) return std::nullopt;
+  Dims order(meta.sizes.size());
+  std::iota(order.rbegin(), order.rend(), 0);
+  if (is_empty(meta)) return order;
+  Size step = 1;
+  for (auto next = order.begin(); next != order.end(); ++next) {
+    const auto fits = [&](std::int64_t d) { return meta.sizes[d] == 1 || meta.layout->strides[d] == step; };
+    const auto found = std::find_if(next, order.end(), fits);
+    if (found == order.end()) return std::nullopt;
+    std::rotate(next, found, found + 1);
+    step = step * meta.sizes[*next];
+  }
+  return order;
+}
+
+/// One past the last element of the storage that a tensor with a layout reaches.
+inline Size storage_end(const TensorMeta& meta) {
+  if (is_empty(meta)) return 0;
+  Size end = meta.layout->offset + 1;
+  for (std::size_t d = 0; d < meta.sizes.size(); ++d) end = end + (meta.sizes[d] - 1) * meta.layout->strides[d];
+  return end;
+}
+
+inline constexpr std::size_t max_rank = 64;
+
+/// Refuses what no real tensor has, so that later arithmetic on constant sizes cannot overflow.
+inline Status check_meta(const TensorMeta& meta) {
+  if (meta.sizes.size() > max_rank) return invalid("a tensor has more than {} dimensions", max_rank);
+  const auto negative = [](Size size) { return surely(less(size, 0)); };
+  Size bits = std::max<std::int64_t>(bit_width(meta.dtype), 1), extent = bits;
+  for (const Size size : meta.sizes) extent = size == 0 ? extent : extent * size;
+  if (std::ranges::any_of(meta.sizes, negative)) return invalid("{} has a negative size", to_string(meta));
+  if (meta.layout) {
+    const auto& [strides, offset] = *meta.layout;
+    if (strides.size() != meta.sizes.size()) return invalid("{} needs a stride for each size", to_string(meta));
+    if (std::ranges::any_of(strides, negative) || negative(offset)) {
+      return invalid("{} has a negative stride or offset", to_string(meta));
+    }
+    if (!extent.is_unknown()) extent = (storage_end(meta) + offset) * bits;
+  }
+  if (extent.is_unknown()) return invalid("the size of {}{} overflows", to_string(meta.dtype), to_string(meta.sizes));
+  return {};
+}
+
+}  // namespace detail
+
+inline bool is_contiguous(const TensorMeta& meta) {
+  return detail::has_strides(meta, contiguous_layout(meta.sizes).strides);
+}
+
+/// Whether the elements fill a range of the storage exactly once, in any order.
+inline bool is_dense(const TensorMeta& meta) { return detail::dense_order(meta).has_value(); }
+
+/// Whether two tensors of one shape have the same strides, where strides matter.
+inline bool same_strides(const TensorMeta& a, const TensorMeta& b) {
+  return b.layout && a.rank() == b.rank() && detail::has_strides(a, b.layout->strides);
+}
+
+/// Whether all sizes, strides and the offset are constants.
+inline bool is_static(const TensorMeta& meta) {
+  if (!std::ranges::all_of(meta.sizes, &Size::is_constant)) return false;
+  return !meta.layout ||
+         (std::ranges::all_of(meta.layout->strides, &Size::is_constant) && meta.layout->offset.is_constant());
+}
+
+/// The bytes of storage that a static tensor with a layout needs.
+inline std::size_t storage_bytes(const TensorMeta& meta) {
+  return (static_cast<std::size_t>(detail::storage_end(meta).constant()) * bit_width(meta.dtype) + 7) / 8;
+}
+
+}  // namespace weft::inline v1

@@ -1,0 +1,185 @@
+// ATen's rules for broadcasting, type promotion and the strides of new tensors, which op families share.
+#pragma once
+
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "weft/ir/call.hpp"
+#include "weft/ir/context.hpp"
+
+namespace weft::inline v1::detail {
+
+/// Adds ops to a context and keeps the first error.
+class OpTable {
+ public:
+  explicit OpTable(Context& context) : context_(context) {}
+
+  void add(std::string_view schema, OpDef op) { keep(context_.add_op(schema, std::move(op))); }
+  void synonym(const std::string& name, std::string_view op) { keep(context_.add_synonym(name, op)); }
+  Status status() const { return status_; }
+
+ private:
+  void keep(Status status) {
+    if (status_) status_ = std::move(status);
+  }
+
+  Context& context_;
+  Status status_;
+};
+
+inline Result<Sizes> broadcast(Sizes a, const Sizes& b) {
+  const Sizes given = a;
+  if (a.size() < b.size()) a.insert(a.begin(), b.size() - a.size(), 1);
+  for (std::size_t i = 0; i < b.size(); ++i) {
+    Size& size = a[a.size() - b.size() + i];
+    if (b[i] == 1 || b[i] == size) continue;
+    if (size != 1 && !possibly(equal(size, b[i]))) {
+      const bool wrong = !possibly(equal(size, 1)) && !possibly(equal(b[i], 1));
+      return Error{fmt::format("{} and {} do not broadcast", to_string(given), to_string(b)),
+                   wrong ? Error::Kind::invalid : Error::Kind::unsupported};
+    }
+    // Two expressions may be equal through a guard that weft does not know, or one of them may be 1.
+    if (size != 1 && possibly(equal(size, 1)) && possibly(equal(b[i], 1))) {
+      return unsupported("cannot tell how {} and {} broadcast", to_string(given), to_string(b));
+    }
+    if (possibly(equal(size, 1)) || b[i].is_constant()) size = b[i];
+  }
+  return a;
+}
+
+/// Whether `from` can be broadcast to `to` without growing it.
+inline Status check_expands(const Sizes& from, const Sizes& to) {
+  bool fits = from.size() <= to.size();
+  for (std::size_t i = 1; fits && i <= from.size(); ++i) {
+    const Size size = from[from.size() - i];
+    fits = possibly(equal(size, 1)) || possibly(equal(size, to[to.size() - i]));
+  }
+  return fits ? Status() : invalid("{} does not broadcast to {}", to_string(from), to_string(to));
+}
+
+inline Status check_rank(const TensorMeta& meta, std::int64_t least, std::int64_t most = max_rank) {
+  if (meta.rank() >= least && meta.rank() <= most) return {};
+  return invalid("{} has too {} dimensions", to_string(meta), meta.rank() < least ? "few" : "many");
+}
+
+/// The dtype that a number counts as.
+inline DType scalar_dtype(const Call& call, const Arg& arg) {
+  using Kind = ScalarMeta::Kind;
+  const auto computed = [&](Kind kind) { return arg.get<Value>() && call.type(*arg.get<Value>()).scalar()->kind == kind; };
+  if (arg.get<bool>() || computed(Kind::boolean)) return DType::boolean;
+  return arg.get<double>() || computed(Kind::floating) ? DType::f32 : DType::i64;
+}
+
+/// Tensors with dimensions outrank those without, which outrank numbers. A lower rank counts only if it is of a
+/// higher category: bool, integer, floating.
+inline DType promoted_dtype(const Call& call, const std::vector<const Arg*>& operands) {
+  std::array<std::optional<DType>, 3> by_rank;
+  for (const Arg* operand : operands) {
+    const TensorMeta* meta = call.meta(*operand);
+    const DType dtype = meta ? meta->dtype : scalar_dtype(call, *operand);
+    std::optional<DType>& slot = by_rank[!meta ? 2 : meta->rank() == 0 ? 1 : 0];
+    slot = promote(slot.value_or(dtype), dtype);
+  }
+  const auto category = [](DType dtype) { return is_floating(dtype) ? 2 : dtype == DType::boolean ? 0 : 1; };
+  std::optional<DType> result;
+  for (const std::optional<DType>& dtype : by_rank) {
+    if (dtype && (!result || category(*dtype) > category(*result))) result = dtype;
+  }
+  return result.value_or(DType::f32);
+}
+
+/// Orders strides as if no symbol were 0 or 1, where the order would not matter.
+inline Truth stride_less(Size a, Size b) {
+  if (const Truth known = less(a, b); known != Truth::unknown) return known;
+  return exact_div(b, a) ? Truth::yes : exact_div(a, b) ? Truth::no : Truth::unknown;
+}
+
+/// The layout of an elementwise result: dense, with dimensions in the order of the operands' strides. The first
+/// operand that has an opinion on two dimensions decides.
+inline std::optional<Layout> elementwise_layout(const Sizes& sizes, const std::vector<const TensorMeta*>& operands) {
+  if (std::ranges::any_of(operands, [](const TensorMeta* t) { return !t->layout; })) return std::nullopt;
+  const auto whole = [&](const TensorMeta* t) { return t->sizes == sizes && is_contiguous(*t); };
+  if (std::ranges::all_of(operands, whole)) return contiguous_layout(sizes);
+
+  const std::int64_t rank = std::ssize(sizes);
+  const auto stride = [&](const TensorMeta& t, std::int64_t d) -> Size {
+    const std::int64_t own = d - (rank - t.rank());
+    return own < 0 || (t.sizes[own] == 1 && sizes[d] != 1) ? 0 : t.layout->strides[own];
+  };
+  bool decided = true;
+  const auto is_outer = [&](std::int64_t a, std::int64_t b) -> std::optional<bool> {
+    for (const TensorMeta* t : operands) {
+      const Size x = stride(*t, a), y = stride(*t, b);
+      if (x == 0 || y == 0) continue;
+      const Truth outer = x == y ? stride_less(sizes[b], sizes[a]) : stride_less(y, x);
+      decided = decided && outer != Truth::unknown;
+      if (x != y || surely(outer)) return surely(outer);
+    }
+    return std::nullopt;
+  };
+
+  // Opinions are not a strict order, so the sorting method is part of the rule: insertion, past undecided pairs.
+  Dims order(sizes.size());
+  std::iota(order.rbegin(), order.rend(), 0);
+  for (std::int64_t i = 1; i < rank; ++i) {
+    for (std::int64_t moving = i, j = i - 1; j >= 0; --j) {
+      const std::optional<bool> swap = is_outer(order[j], order[moving]);
+      if (swap == false) break;
+      if (swap) std::swap(order[j], order[std::exchange(moving, j)]);
+    }
+  }
+  return decided ? std::optional(dense_layout(sizes, order)) : std::nullopt;
+}
+
+inline Dims channels_last_order(std::int64_t rank) {
+  Dims order{1};
+  for (std::int64_t d = rank - 1; d > 1; --d) order.push_back(d);
+  order.push_back(0);
+  return order;
+}
+
+/// Whether ATen takes the tensor for a channels-last one, and so gives some results that layout.
+inline Truth looks_channels_last(const TensorMeta& meta) {
+  if ((meta.rank() != 4 && meta.rank() != 5) || is_empty(meta)) return Truth::no;
+  if (!meta.layout) return Truth::unknown;
+  const Sizes& strides = meta.layout->strides;
+  if (strides[1] == 0) return Truth::no;
+  Size covered = 0;
+  for (const std::int64_t d : channels_last_order(meta.rank())) {
+    if (const Truth inside = stride_less(strides[d], covered); possibly(inside)) return !inside;
+    if (d == 0 && covered == strides[1]) return Truth::no;
+    covered = strides[d] * meta.sizes[d];
+  }
+  return Truth::yes;
+}
+
+/// Channels-last or contiguous, as `channels_last` says.
+inline std::optional<Layout> suggested_layout(const Sizes& sizes, Truth channels_last) {
+  if (channels_last == Truth::unknown) return std::nullopt;
+  return surely(channels_last) ? dense_layout(sizes, channels_last_order(std::ssize(sizes))) : contiguous_layout(sizes);
+}
+
+/// The layout of a new tensor like `source`.
+inline Result<std::optional<Layout>> layout_like(const TensorMeta& source, MemoryFormat format) {
+  if (format == MemoryFormat::preserve) {
+    if (is_dense(source)) return std::optional(Layout{source.layout->strides});
+    return elementwise_layout(source.sizes, {&source});
+  }
+  if (format == MemoryFormat::contiguous) return std::optional(contiguous_layout(source.sizes));
+  const std::int64_t rank = format == MemoryFormat::channels_last ? 4 : 5;
+  WEFT_TRY(check_rank(source, rank, rank));
+  return suggested_layout(source.sizes, Truth::yes);
+}
+
+/// States a new tensor like `self`, but for the `dtype`, `device` and `memory_format` arguments that the call has.
+inline Status infer_like(Call& call) {
+  TensorMeta meta = call.self();
+  const MemoryFormat format = call.arg("memory_format").value_or(MemoryFormat::preserve);
+  WEFT_ASSIGN(meta.layout, layout_like(call.self(), format));
+  meta.dtype = call.arg("dtype").value_or(meta.dtype);
+  meta.device = call.arg("device").value_or(meta.device);
+  return call.exact_result(std::move(meta));
+}
+
+}  // namespace weft::inline v1::detail

@@ -1,0 +1,93 @@
+// Elementwise ops, one row each. Most rows also make an in-place twin.
+#pragma once
+
+#include "weft/ops/common.hpp"
+
+namespace weft::inline v1::detail {
+
+enum class ResultDType {
+  promoted,  ///< That of the operands together.
+  floating,  ///< The same, but f32 in place of an integer or bool.
+  boolean,
+  first,  ///< That of the first operand.
+};
+
+/// The arguments that take part in promotion.
+inline std::vector<const Arg*> promoting_operands(const Call& call) {
+  std::vector<const Arg*> operands;
+  for (const std::string_view name : {"self", "other", "exponent", "min", "max"}) {
+    if (call.has(name)) operands.push_back(&call.arg(name));
+  }
+  return operands;
+}
+
+inline Status infer_pointwise(Call& call, ResultDType rule) {
+  if (call.tensors().empty()) return unsupported("no operand is a tensor");
+  Sizes sizes;
+  for (const TensorMeta* operand : call.tensors()) {
+    WEFT_ASSIGN(sizes, broadcast(std::move(sizes), operand->sizes));
+  }
+  if (call.op().params[0].written) {
+    if (sizes_conflict(sizes, call.self().sizes)) return invalid("the result {} does not fit self", to_string(sizes));
+    return call.view(call.self());
+  }
+  DType dtype = promoted_dtype(call, promoting_operands(call));
+  if (rule == ResultDType::floating && !is_floating(dtype) && !call.has("rounding_mode")) dtype = DType::f32;
+  if (rule == ResultDType::boolean) dtype = DType::boolean;
+  if (rule == ResultDType::first) dtype = call.self().dtype;
+  std::optional<Layout> layout = elementwise_layout(sizes, call.tensors());
+  return call.result({dtype, std::move(sizes), std::move(layout), call.device()});
+}
+
+/// `name` may have an overload, as in "add.Tensor".
+inline void add_pointwise(OpTable& table, std::string_view name, std::string_view params, ResultDType rule,
+                          bool has_twin = true) {
+  const std::string functional = fmt::format("aten.{}", name);
+  std::string in_place = functional;
+  in_place.insert(std::min(in_place.find('.', 5), in_place.size()), "_");
+  OpDef op{.infer = [rule](Call& call) { return infer_pointwise(call, rule); }, .family = OpFamily::pointwise};
+  if (has_twin) {
+    OpDef twin = op;
+    twin.functional_twin = functional;
+    op.in_place_twin = in_place;
+    table.add(fmt::format("{}(Tensor! self{})", in_place, params), std::move(twin));
+  }
+  table.add(fmt::format("{}(Tensor self{})", functional, params), std::move(op));
+}
+
+inline void add_pointwise_ops(OpTable& table) {
+  using enum ResultDType;
+  for (const char* name : {"abs", "neg", "relu", "floor", "ceil", "trunc", "round", "sign", "bitwise_not"}) {
+    add_pointwise(table, name, "", promoted);
+  }
+  for (const char* name : {"cos", "erf", "exp", "expm1", "log", "log1p", "reciprocal", "rsqrt", "sigmoid", "silu", "sin",
+                           "sqrt", "tanh"}) {
+    add_pointwise(table, name, "", floating);
+  }
+  add_pointwise(table, "logical_not", "", boolean);
+  add_pointwise(table, "gelu", ", str approximate='none'", first);
+  add_pointwise(table, "leaky_relu", ", Scalar negative_slope=0.01", first);
+  add_pointwise(table, "hardtanh", ", Scalar min_val=-1, Scalar max_val=1", first);
+  add_pointwise(table, "clamp", ", Scalar? min=None, Scalar? max=None", promoted);
+  add_pointwise(table, "pow.Tensor_Scalar", ", Scalar exponent", promoted, false);
+  add_pointwise(table, "maximum", ", Tensor other", promoted, false);
+  add_pointwise(table, "minimum", ", Tensor other", promoted, false);
+
+  for (const auto& [overload, other] : {std::pair{"Tensor", ", Operand other"}, {"Scalar", ", Scalar other"}}) {
+    const auto name = [suffix = overload](std::string_view base) { return fmt::format("{}.{}", base, suffix); };
+    add_pointwise(table, name("add"), std::string(other) + ", Scalar alpha=1", promoted);
+    add_pointwise(table, name("sub"), std::string(other) + ", Scalar alpha=1", promoted);
+    add_pointwise(table, name("rsub"), std::string(other) + ", Scalar alpha=1", promoted, false);
+    add_pointwise(table, name("mul"), other, promoted);
+    add_pointwise(table, name("div"), other, floating);
+    add_pointwise(table, name("div") + "_mode", std::string(other) + ", str? rounding_mode", floating);
+    for (const char* base : {"bitwise_and", "bitwise_or"}) add_pointwise(table, name(base), other, promoted);
+    for (const char* base : {"eq", "ne", "lt", "le", "gt", "ge"}) add_pointwise(table, name(base), other, boolean);
+    table.synonym("aten." + name("__and__"), "aten." + name("bitwise_and"));
+    table.synonym("aten." + name("__or__"), "aten." + name("bitwise_or"));
+  }
+  table.add("aten.where.self(Tensor condition, Tensor self, Tensor other)",
+            {.infer = [](Call& call) { return infer_pointwise(call, promoted); }, .family = OpFamily::pointwise});
+}
+
+}  // namespace weft::inline v1::detail

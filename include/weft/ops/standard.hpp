@@ -1,0 +1,34 @@
+#pragma once
+
+#include "weft/ops/copies.hpp"
+#include "weft/ops/factories.hpp"
+#include "weft/ops/gemm.hpp"
+#include "weft/ops/indexing.hpp"
+#include "weft/ops/pointwise.hpp"
+#include "weft/ops/reductions.hpp"
+#include "weft/ops/regions.hpp"
+#include "weft/ops/reshapes.hpp"
+#include "weft/ops/scalars.hpp"
+#include "weft/ops/views.hpp"
+#include "weft/ops/windows.hpp"
+
+namespace weft::inline v1 {
+
+/// Adds the ATen ops that weft knows, and its own fused ops. It fails if the context has one of them already.
+inline Status register_standard_ops(Context& context) {
+  detail::OpTable table(context);
+  detail::add_copy_ops(table);
+  detail::add_factory_ops(table);
+  detail::add_gemm_ops(table);
+  detail::add_indexing_ops(table);
+  detail::add_pointwise_ops(table);
+  detail::add_reduction_ops(table);
+  detail::add_region_ops(table);
+  detail::add_reshape_ops(table);
+  detail::add_scalar_ops(table);
+  detail::add_view_ops(table);
+  detail::add_window_ops(table);
+  return table.status();
+}
+
+}  // namespace weft::inline v1

@@ -1,0 +1,103 @@
+// Ops that slide a window over spatial dimensions: convolution and pooling.
+#pragma once
+
+#include "weft/ops/common.hpp"
+
+namespace weft::inline v1::detail {
+
+/// An argument with one entry for each of `count` spatial dimensions, or one for all.
+inline Result<Sizes> per_dimension(const Call& call, std::string_view name, std::size_t count, const Sizes& if_empty) {
+  WEFT_ASSIGN(Sizes sizes, call.sizes(name));
+  if (sizes.empty()) sizes = if_empty;
+  if (sizes.size() == 1) sizes = Sizes(count, sizes[0]);
+  if (sizes.size() != count) return invalid("{} needs {} entries", quote(name), count);
+  return sizes;
+}
+
+inline Status infer_convolution(Call& call, bool transposed) {
+  const TensorMeta &input = call.self(), &weight = call.tensor("weight");
+  WEFT_TRY(check_rank(weight, 3, 5));
+  WEFT_TRY(check_rank(input, weight.rank() - 1, weight.rank()));
+  if (input.dtype != weight.dtype) return unsupported("the operands differ in dtype");
+  const std::size_t count = weight.sizes.size() - 2, channel = input.sizes.size() - count - 1;
+  WEFT_ASSIGN(const Sizes stride, per_dimension(call, "stride", count, {1}));
+  WEFT_ASSIGN(const Sizes padding, per_dimension(call, "padding", count, {0}));
+  WEFT_ASSIGN(const Sizes dilation, per_dimension(call, "dilation", count, {1}));
+  WEFT_ASSIGN(const Sizes extra, per_dimension(call, "output_padding", count, {0}));
+  WEFT_ASSIGN(const Size groups, call.size("groups", 1));
+
+  Sizes sizes = input.sizes;
+  if (!possibly(equal(sizes[channel], transposed ? weight.size(0) : weight.size(1) * groups))) {
+    return invalid("the channels of {} do not match the weight {}", to_string(sizes), to_string(weight.sizes));
+  }
+  sizes[channel] = transposed ? weight.size(1) * groups : weight.size(0);
+  for (std::size_t i = 0; i < count; ++i) {
+    Size& size = sizes[channel + 1 + i];
+    const Size reach = dilation[i] * (weight.sizes[2 + i] - 1) + 1 - 2 * padding[i];
+    size = transposed ? (size - 1) * stride[i] + reach + extra[i] : floor_div(size - reach, stride[i]) + 1;
+  }
+  TensorMeta meta = contiguous_tensor(input.dtype, std::move(sizes), input.device);
+  for (const TensorMeta* operand : {&input, &weight}) {
+    // Whether the result is channels-last is then up to the backend.
+    if (!is_contiguous(*operand) || possibly(looks_channels_last(*operand))) meta.layout.reset();
+  }
+  return call.result(std::move(meta));
+}
+
+inline Status state_pooled(Call& call, DType dtype, Sizes sizes) {
+  std::optional<Layout> layout = suggested_layout(sizes, looks_channels_last(call.self()));
+  return call.result({dtype, std::move(sizes), std::move(layout), call.device()});
+}
+
+inline Status infer_max_pool(Call& call, bool with_indices) {
+  WEFT_TRY(check_rank(call.self(), 3, 4));
+  WEFT_ASSIGN(const Sizes kernel, per_dimension(call, "kernel_size", 2, {}));
+  WEFT_ASSIGN(const Sizes stride, per_dimension(call, "stride", 2, kernel));
+  WEFT_ASSIGN(const Sizes padding, per_dimension(call, "padding", 2, {0}));
+  WEFT_ASSIGN(const Sizes dilation, per_dimension(call, "dilation", 2, {1}));
+  Sizes sizes = call.self().sizes;
+  for (std::size_t i = 0; i < 2; ++i) {
+    Size& size = sizes[sizes.size() - 2 + i];
+    const Size room = size + 2 * padding[i] - dilation[i] * (kernel[i] - 1) - 1;
+    // Rounding up never adds a window that starts in the padding.
+    const Size steps = call.flag("ceil_mode")
+                           ? min(floor_div(room + stride[i] - 1, stride[i]), floor_div(size + padding[i] - 1, stride[i]))
+                           : floor_div(room, stride[i]);
+    size = steps + 1;
+  }
+  WEFT_TRY(state_pooled(call, call.self().dtype, sizes));
+  return with_indices ? state_pooled(call, DType::i64, sizes) : Status();
+}
+
+inline Status infer_adaptive_pool(Call& call) {
+  WEFT_TRY(check_rank(call.self(), 3, 4));
+  WEFT_ASSIGN(const Sizes wanted, per_dimension(call, "output_size", 2, {}));
+  Sizes sizes = call.self().sizes;
+  std::ranges::copy(wanted, sizes.end() - 2);
+  return state_pooled(call, call.self().dtype, std::move(sizes));
+}
+
+inline void add_window_ops(OpTable& table) {
+  const auto add = [&](const std::string& schema, std::function<Status(Call&)> infer) {
+    table.add(schema, {.infer = std::move(infer), .family = OpFamily::window});
+  };
+  add("aten.convolution(Tensor input, Tensor weight, Tensor? bias, int[] stride, int[] padding, int[] dilation, "
+      "bool transposed, int[] output_padding, int groups)",
+      [](Call& call) { return infer_convolution(call, call.flag("transposed")); });
+  for (const int n : {1, 2, 3}) {
+    const std::string head =
+        fmt::format("(Tensor input, Tensor weight, Tensor? bias=None, int[{0}] stride=1, int[{0}] padding=0", n);
+    add(fmt::format("aten.conv{0}d{1}, int[{0}] dilation=1, int groups=1)", n, head),
+        [](Call& call) { return infer_convolution(call, false); });
+    add(fmt::format("aten.conv_transpose{0}d{2}{1}, int[{0}] output_padding=0, int groups=1, int[{0}] dilation=1)", n, head,
+                    n == 1 ? "" : ".input"),
+        [](Call& call) { return infer_convolution(call, true); });
+  }
+  const std::string pool =
+      "(Tensor self, int[2] kernel_size, int[2] stride=[], int[2] padding=0, int[2] dilation=1, bool ceil_mode=False)";
+  add("aten.max_pool2d" + pool, [](Call& call) { return infer_max_pool(call, false); });
+  add("aten.max_pool2d_with_indices" + pool, [](Call& call) { return infer_max_pool(call, true); });
+  add("aten.adaptive_avg_pool2d(Tensor self, int[2] output_size)", infer_adaptive_pool);
+}
+
+}  // namespace weft::inline v1::detail

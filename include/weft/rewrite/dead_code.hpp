@@ -1,0 +1,91 @@
+// Finds and erases nodes that nothing needs. A look at a value's metadata does not keep it alive.
+#pragma once
+
+#include <unordered_map>
+#include <unordered_set>
+#include <vector>
+
+#include "weft/ir/graph.hpp"
+#include "weft/rewrite/contract.hpp"
+
+namespace weft::inline v1 {
+namespace detail {
+
+/// The nodes whose elements nothing would read once the replacements were made and the `leaves` read, users first.
+inline std::vector<Node> nodes_left_unused(const std::vector<Replacement>& replacements, const Values& leaves) {
+  std::unordered_map<std::uint32_t, std::size_t> readers;
+  std::unordered_set<std::uint32_t> replaced;
+  const auto count = [&](Value value) -> std::size_t& {
+    return readers.try_emplace(value.id().index, value.data_use_count()).first->second;
+  };
+  for (const Replacement& replacement : replacements) {
+    replaced.insert(replacement.from.id().index);
+    count(replacement.from) = 0;
+  }
+  for (const Value leaf : leaves) ++count(leaf);
+
+  std::vector<Node> unused;
+  std::unordered_map<std::uint32_t, std::size_t> dead_results;  // So that many results are scanned only once.
+  const auto consider = [&](Value value) {
+    const Node node = value.producer();
+    if (!node || count(value) > 0 || node.effects().any()) return;
+    std::size_t& dead = dead_results[node.id().index];
+    if (dead == node.result_count()) return;
+    while (dead < node.result_count() && count(node.result(dead)) == 0) ++dead;
+    if (dead == node.result_count()) unused.push_back(node);
+  };
+  for (const Replacement& replacement : replacements) consider(replacement.from);
+  for (std::size_t n = 0; n < unused.size(); ++n) {
+    const Node node = unused[n];
+    for (std::size_t i = 0; i < node.operand_count(); ++i) {
+      if (node.access(i) == Access::metadata || replaced.contains(node.operand(i).id().index)) continue;
+      --count(node.operand(i));
+      consider(node.operand(i));
+    }
+  }
+  return unused;
+}
+
+/// Makes a size query ask another tensor that has the same size, among those that `producer` was given.
+inline void redirect_size_query(Graph& graph, Node query, Node producer) {
+  const Size wanted = query.result().type().scalar()->value;
+  for (const Value operand : producer.operands()) {
+    for (std::int64_t d = 0; operand.is_tensor() && d < operand.rank(); ++d) {
+      if (operand.size(d) != wanted) continue;
+      graph.set_operand(query, 0, operand);
+      return graph.set_attribute(query, 1, d);
+    }
+  }
+}
+
+/// Erases a node without effects if only its results' metadata is used, and those users can do without it.
+inline bool erase_if_unused(Graph& graph, Node node) {
+  const Values results = node.results();
+  const auto is_read = [](Value result) { return result.data_use_count() > 0; };
+  if (!node.is_placed() || node.effects().any() || results.empty() || std::ranges::any_of(results, is_read)) return false;
+  const auto is_assertion = [](const Use& use) { return use.user.is("aten._assert_tensor_metadata"); };
+  std::vector<Use> left;
+  for (const Value result : results) {
+    for (const Use& use : result.uses()) {
+      if (use.user.is("aten.sym_size.int")) redirect_size_query(graph, use.user, node);
+    }
+    std::ranges::copy(result.uses(), std::back_inserter(left));
+  }
+  if (!std::ranges::all_of(left, is_assertion)) return false;
+  for (const Use& use : left) graph.erase(use.user);  // Inference has proved them.
+  graph.erase(node);
+  return true;
+}
+
+}  // namespace detail
+
+/// Erases the nodes that have no effects and whose results nothing needs, and returns them.
+inline std::vector<Node> remove_dead_code(Graph& graph) {
+  std::vector<Node> nodes = graph.nodes(), erased;
+  for (auto node = nodes.rbegin(); node != nodes.rend(); ++node) {
+    if (detail::erase_if_unused(graph, *node)) erased.push_back(*node);
+  }
+  return erased;
+}
+
+}  // namespace weft::inline v1

@@ -1,0 +1,123 @@
+// The part of commit that follows new strides and offsets to where they stop mattering.
+//
+// They pass through views, whose types are then updated. Any other user must give the same result strides as
+// before. A change thus never spreads along a chain of computations, which keeps a commit local.
+#pragma once
+
+#include <algorithm>
+#include <queue>
+#include <string>
+#include <unordered_map>
+#include <unordered_set>
+#include <vector>
+
+#include "weft/ir/verify.hpp"
+#include "weft/rewrite/contract.hpp"
+
+namespace weft::inline v1::detail {
+
+class LayoutChanges {
+ public:
+  struct Objection {
+    std::size_t replacement;
+    std::string reason;
+  };
+
+  LayoutChanges(const std::vector<Replacement>& replacements, bool free_outputs) : free_outputs_(free_outputs) {
+    for (const Replacement& replacement : replacements) replaced_.insert(replacement.from.id().index);
+    for (std::size_t i = 0; i < replacements.size(); ++i) {
+      budget_ += 64 + 8 * replacements[i].from.use_count();
+      change(replacements[i].from, replacements[i].to.type(), i);
+    }
+    // In graph order, so that a user of several changed values is judged once, on all of them.
+    while (!pending_.empty()) {
+      const Node user = pending_.top();
+      pending_.pop();
+      follow(user);
+    }
+  }
+
+  /// The replacements whose layout something cannot take. One may be named several times.
+  const std::vector<Objection>& objections() const { return objections_; }
+
+  /// The views downstream, and their new types.
+  const std::vector<std::pair<Value, Type>>& retyped() const { return retyped_; }
+
+ private:
+  struct Change {
+    Type type;
+    std::size_t origin;
+  };
+  struct Later {
+    bool operator()(Node a, Node b) const { return b.is_before(a); }
+  };
+
+  void change(Value value, const Type& type, std::size_t origin) {
+    if (!value.is_tensor() || !value.meta().layout || value.meta().layout == type.tensor()->layout) return;
+    changes_.emplace(value.id().index, Change{type, origin});
+    if (!replaced_.contains(value.id().index)) retyped_.emplace_back(value, type);
+    const bool strides_stay = same_strides(value.meta(), *type.tensor());
+    const bool offset_stays = type.tensor()->layout && type.tensor()->layout->offset == value.meta().layout->offset;
+    if (!spend(value.use_count())) return object(origin, "too many views depend on its layout");
+
+    for (const Use& use : value.uses()) {
+      if (!use.user) {
+        if (!strides_stay && !free_outputs_) object(origin, "the strides of an output would change");
+      } else if (use.user.layout_use() >= LayoutUse::opaque) {
+        if (!strides_stay || !offset_stays) object(origin, describe(use.user) + " may depend on its layout");
+      } else if (use.user.layout_use() == LayoutUse::inferred && queued_.insert(use.user.id().index).second) {
+        pending_.push(use.user);
+      }
+    }
+  }
+
+  void follow(Node user) {
+    if (spend(user.operand_count() + user.result_count()) && infer_again(user)) return;
+    for (const Value operand : user.operands()) {
+      const auto found = changes_.find(operand.id().index);
+      if (found != changes_.end()) object(found->second.origin, describe(user) + " depends on its layout");
+    }
+  }
+
+  bool infer_again(Node user) {
+    const auto type_of = [&](Value value) -> const Type& {
+      const auto found = changes_.find(value.id().index);
+      return found == changes_.end() ? value.type() : found->second.type;
+    };
+    std::vector<Arg> args = user.args();
+    const Result<Inferred> inferred = infer(user.op(), args, type_of);
+    if (!inferred || inferred->results.size() != user.result_count()) return false;
+    for (std::size_t i = 0; i < user.result_count(); ++i) {
+      const Value result = user.result(i);
+      const Inferred::Item& now = inferred->results[i];
+      if (!result.is_tensor() || now.varies || replaced_.contains(result.id().index)) continue;
+      if (now.aliasing != result.aliasing() || now.aliasing == Aliasing::maybe_view) return false;
+      if (!result.meta().layout) continue;
+      TensorMeta meta = result.meta();
+      meta.layout = now.type.tensor()->layout;
+      const auto base = now.base ? changes_.find(now.base.id().index) : changes_.end();
+      if (base == changes_.end() ? !same_strides(result.meta(), meta) : !meta.layout) return false;
+      if (base != changes_.end()) change(result, meta, base->second.origin);
+    }
+    return true;
+  }
+
+  bool spend(std::size_t work) {
+    const bool affordable = work <= budget_;
+    if (affordable) budget_ -= work;
+    return affordable;
+  }
+
+  void object(std::size_t origin, std::string reason) { objections_.push_back({origin, std::move(reason)}); }
+
+  bool free_outputs_;
+  /// Past this much work a copy is made instead, so that no chain of views makes a pass quadratic.
+  std::size_t budget_ = 1024;
+  std::unordered_set<std::uint32_t> replaced_, queued_;
+  std::unordered_map<std::uint32_t, Change> changes_;
+  std::priority_queue<Node, std::vector<Node>, Later> pending_;
+  std::vector<std::pair<Value, Type>> retyped_;
+  std::vector<Objection> objections_;
+};
+
+}  // namespace weft::inline v1::detail

@@ -1,0 +1,61 @@
+// The part of commit that keeps reads on their side of every write.
+//
+// New nodes read existing values, the leaves, at one point of the graph. The old computation is what lies between
+// the leaves and the replaced values. It is found here, not taken from the rule, so a rule cannot forget part of it.
+#pragma once
+
+#include <unordered_set>
+#include <vector>
+
+#include "weft/analysis/storage.hpp"
+#include "weft/ir/verify.hpp"
+#include "weft/rewrite/contract.hpp"
+
+namespace weft::inline v1::detail {
+
+/// The new nodes go before `point`, or last if that is null.
+inline Status check_moved_reads(const Graph& graph, const StorageAnalysis& storage, const Values& leaves,
+                                const std::vector<Replacement>& replacements, Node point) {
+  if (!storage.has_writers()) return {};
+  const auto unwritten = [&](Value value, Node from, Node until) -> Status {
+    const Node writer = storage.first_writer(value, from, until);
+    return writer ? unsupported("a read of {} would move across {}", describe(value), describe(writer)) : Status();
+  };
+
+  std::unordered_set<std::uint32_t> is_leaf, read_before, visited;
+  for (const Value leaf : leaves) is_leaf.insert(leaf.id().index);
+  std::vector<Node> pending;
+  const auto visit = [&](Node node) {
+    if (visited.insert(node.id().index).second) pending.push_back(node);
+  };
+  for (const Replacement& replacement : replacements) visit(replacement.from.producer());
+
+  // A rule that drops an operand leaves the search no leaf to stop at, and it must not cross the whole graph.
+  const std::size_t limit = 1024 + 16 * (leaves.size() + replacements.size());
+  while (!pending.empty()) {
+    if (visited.size() > limit) return unsupported("the replaced computation is too large to check against writes");
+    const Node node = pending.back();
+    pending.pop_back();
+    for (std::size_t i = 0; i < node.operand_count(); ++i) {
+      const Value operand = node.operand(i);
+      if (node.access(i) == Access::metadata || !operand.type().has_storage()) continue;
+      if (is_leaf.contains(operand.id().index)) {
+        read_before.insert(operand.id().index);
+        const bool later = !point || node.is_before(point);
+        WEFT_TRY(later ? unwritten(operand, node, point) : unwritten(operand, point, node.next()));
+      } else if (const Node producer = operand.producer()) {
+        // The rule takes this value to be what its producer computed.
+        WEFT_TRY(unwritten(operand, producer.next(), node));
+        visit(producer);
+      }
+    }
+  }
+  // It takes any other leaf to be what it was when it was defined.
+  for (const Value leaf : leaves) {
+    if (read_before.contains(leaf.id().index)) continue;
+    WEFT_TRY(unwritten(leaf, leaf.producer() ? leaf.producer().next() : graph.first_node(), point));
+  }
+  return {};
+}
+
+}  // namespace weft::inline v1::detail

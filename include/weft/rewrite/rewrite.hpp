@@ -1,0 +1,89 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "weft/analysis/constness.hpp"
+#include "weft/ir/builder.hpp"
+#include "weft/ir/verify.hpp"
+#include "weft/rewrite/contract.hpp"
+
+namespace weft::inline v1 {
+
+namespace detail {
+class Commit;
+}
+
+/// A transaction. A rule builds new nodes and says which values they replace, and the graph stays as it is until
+/// commit. Commit places the nodes and enforces the contract, so a rule holds only its own algebra.
+/// A builder error declines the rewrite.
+class Rewrite final : public Builder {
+ public:
+  /// `to` holds the same values as `from`. Its strides and storage may differ: commit sees to that.
+  void replace(Value from, Value to) {
+    if (!graph().owns(from) || !graph().owns(to)) return fail(invalid("a replacement is null or of another graph"));
+    if (from != to) replacements_.push_back({from, to});
+  }
+
+  /// Replaces all results of a node.
+  void replace(Node node, const Values& results) {
+    if (results.size() != node.result_count()) return fail(invalid("{} has {} results", describe(node), node.result_count()));
+    for (std::size_t i = 0; i < results.size(); ++i) replace(node.result(i), results[i]);
+  }
+  void replace(Node node, Value result) { replace(node, Values{result}); }
+
+  /// Replaces the only result of each of `nodes`.
+  void replace(std::span<const Node> nodes, const Values& results) {
+    if (results.size() != nodes.size()) return fail(invalid("{} values for {} nodes", results.size(), nodes.size()));
+    for (std::size_t i = 0; i < nodes.size(); ++i) replace(nodes[i], results[i]);
+  }
+
+  /// Gives up, and says why. Whatever was built is forgotten.
+  template <class... Args>
+  void decline(fmt::format_string<Args...> reason, Args&&... args) {
+    fail(unsupported(reason, std::forward<Args>(args)...));
+  }
+
+  /// Whether the target can run an op.
+  bool can_emit(std::string_view op_name) const {
+    const OpDef* op = graph().context().find_op(op_name);
+    return op && policy_.can_emit(*op);
+  }
+
+  bool is_constant(Value value) const { return constness_.is_constant(value); }
+  bool is_constant(Node node) const { return constness_.is_constant(node); }
+
+  /// The storage of a constant graph input; no data for any other value.
+  Bytes data(Value value) const { return value.input() && is_constant(value) ? value.input()->data : Bytes(); }
+
+  /// Of the graph as it is, without what this rewrite builds.
+  const StorageAnalysis& storage() const { return storage_; }
+
+ private:
+  friend class Rewriter;
+  friend class detail::Commit;
+
+  // A rewrite does not change how the graph is called.
+  using Builder::input;
+  using Builder::output;
+  using Builder::parameter;
+
+  Rewrite(Graph& target, const StorageAnalysis& storage, Constness& constness, const RewritePolicy& policy)
+      : Builder(target), start_(target.checkpoint()), storage_(storage), constness_(constness), policy_(policy) {}
+
+  void place(Node made) override {
+    staged_.push_back(made);
+    constness_.add_node(made);
+  }
+
+  bool is_staged(Value value) const { return value.id().index >= start_.values; }
+
+  Graph::Checkpoint start_;
+  const StorageAnalysis& storage_;
+  Constness& constness_;
+  const RewritePolicy& policy_;
+  std::vector<Node> staged_;
+  std::vector<Replacement> replacements_;
+};
+
+}  // namespace weft::inline v1

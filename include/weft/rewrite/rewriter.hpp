@@ -1,0 +1,119 @@
+#pragma once
+
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "weft/rewrite/commit.hpp"
+
+namespace weft::inline v1 {
+
+/// Runs rewrites on one graph, as transactions, and keeps the analyses that they need up to date. Nothing else may
+/// edit the graph while it lives.
+class Rewriter {
+ public:
+  /// A subgraph's operands may overlap and its results must stay as they are, whatever the contract allows outside.
+  Rewriter(Graph& graph, Contract contract, RewritePolicy& policy, bool is_subgraph = false)
+      : graph_(graph), contract_(contract), policy_(policy), is_subgraph_(is_subgraph),
+        storage_(graph, contract.inputs_may_overlap || is_subgraph),
+        constness_(graph, storage_, contract.mode == Mode::frozen) {}
+  Rewriter(const Rewriter&) = delete;
+
+  const Graph& graph() const { return graph_; }
+  const Contract& contract() const { return contract_; }
+  const StorageAnalysis& storage() const { return storage_; }
+  const Constness& constness() const { return constness_; }
+  RewritePolicy& policy() const { return policy_; }
+
+  /// Lets `rule` stage a rewrite of `subjects`, and commits it if it keeps the contract and the policy approves.
+  /// Otherwise the graph is as it was, and the policy hears why. A rule that replaces nothing passes in silence.
+  std::optional<Edit> attempt(std::span<const Node> subjects, FunctionRef<void(Rewrite&)> rule) {
+    Rewrite rewrite(graph_, storage_, constness_, policy_);
+    rule(rewrite);
+    Status status = rewrite.status();
+    if (status && !rewrite.replacements_.empty()) {
+      Result<detail::CommitPlan> plan = detail::Commit(rewrite, contract_, is_subgraph_).plan();
+      status = plan ? policy_.approve(plan->edit, *this) : plan.error();
+      if (status) return apply(*std::move(plan));
+    }
+    graph_.rollback(rewrite.start_);
+    if (!status) policy_.declined(subjects, status.error().message);
+    return std::nullopt;
+  }
+
+  /// `order` holds all nodes and respects their `dependencies`. Writers of one storage then keep their order, so the
+  /// analyses stay true.
+  void reorder(std::span<const Node> order) { graph_.reorder(order); }
+
+  /// Erases dead nodes, and the constants and frozen weights that nothing uses. Returns whether there were any.
+  bool remove_unused() {
+    const Edit edit{{}, {}, remove_dead_code(graph_)};
+    bool any = !edit.removed.empty();
+    for (const Value input : graph_.inputs()) any |= release_if_unused(input);
+    if (any) policy_.committed(edit);
+    return any;
+  }
+
+ private:
+  /// Keeps a chain of fusions from carrying ever longer locations.
+  static constexpr std::size_t max_sources = 16;
+
+  Edit apply(detail::CommitPlan plan) {
+    Edit& edit = plan.edit;
+    inherit_annotations(edit);
+    // Before the new nodes become users, since they may read a value that they replace.
+    for (const auto& [from, to] : edit.replaced) graph_.replace_uses(from, to);
+    for (auto& [view, type] : plan.retyped) graph_.set_type(view, std::move(type));
+    for (const Value constant : plan.constants) storage_.add_input(constant);
+    for (const Node node : edit.added) {
+      graph_.insert(node, plan.point);
+      storage_.add_node(node);
+    }
+    for (const auto& [from, to] : edit.replaced) storage_.add_replacement(from, to);
+
+    std::vector<Node> erased;
+    for (const Node node : edit.removed) {
+      if (detail::erase_if_unused(graph_, node)) erased.push_back(node);
+    }
+    edit.removed = std::move(erased);
+    policy_.committed(edit);
+
+    // At once, so that the steps of a long fold do not all stay in memory.
+    for (const Value constant : plan.constants) release_if_unused(constant);
+    for (const Node node : edit.removed) {
+      for (const Value operand : node.operands()) release_if_unused(operand);
+    }
+    return std::move(edit);
+  }
+
+  bool release_if_unused(Value value) {
+    const bool unused = !is_subgraph_ && value.input() && value.use_count() == 0 && constness_.is_constant(value);
+    if (unused) graph_.erase_input(value);
+    return unused;
+  }
+
+  void inherit_annotations(const Edit& edit) {
+    Location location;
+    const auto add_sources = [&](Node node) {
+      for (const Source& source : node.location()) {
+        if (location.size() < max_sources && std::ranges::count(location, source) == 0) location.push_back(source);
+      }
+    };
+    for (const auto& [from, to] : edit.replaced) {
+      add_sources(from.producer());
+      if (to.producer() && to.name().empty()) graph_.set_name(to, from.name());
+      if (to.tag() == 0) graph_.set_tag(to, from.tag());
+    }
+    for (const Node node : edit.removed) add_sources(node);
+    graph_.set_location(edit.added, std::move(location));
+  }
+
+  Graph& graph_;
+  Contract contract_;
+  RewritePolicy& policy_;
+  bool is_subgraph_;
+  StorageAnalysis storage_;
+  Constness constness_;
+};
+
+}  // namespace weft::inline v1

@@ -1,0 +1,127 @@
+// Rules, and the worklist that applies them until none fires.
+#pragma once
+
+#include <deque>
+#include <functional>
+#include <map>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "weft/rewrite/pattern.hpp"
+#include "weft/rewrite/rewriter.hpp"
+
+namespace weft::inline v1 {
+
+struct Rule {
+  Pattern pattern;
+  std::function<void(const Match&, Rewrite&)> rewrite;
+};
+
+/// At each node, the first rule that commits wins.
+using Rules = std::vector<Rule>;
+
+namespace detail {
+
+/// A misspelt name would match nothing, and say nothing.
+inline Status check_op_names(const Context& context, const Pattern& pattern) {
+  for (const std::string& name : pattern.ops) {
+    WEFT_ASSIGN(const OpDef* op, context.op(name));
+    if (op->name != name) return invalid("{} is only another spelling of {}", name, op->name);
+  }
+  for (const Pattern& operand : pattern.operands) WEFT_TRY(check_op_names(context, operand));
+  return {};
+}
+
+inline std::size_t pattern_depth(const Pattern& pattern) {
+  std::size_t depth = 0;
+  for (const Pattern& operand : pattern.operands) depth = std::max(depth, pattern_depth(operand));
+  return pattern.ops.empty() ? 0 : depth + 1;
+}
+
+/// Nodes in the order in which they were first added, each at most once at a time.
+class Worklist {
+ public:
+  void add(Node node) {
+    if (node && !std::exchange(queued_[node], true)) queue_.push_back(node);
+  }
+
+  /// The users of `value`, and theirs, `depth` deep: the roots of the patterns that could now reach it.
+  void add_users(Value value, std::size_t depth) {
+    for (const Use& use : value.uses()) {
+      if (!use.user) continue;
+      // A node that is still to come has no need of this yet, and nor have its users, which come after it.
+      const bool seen = !queued_.get(use.user);
+      add(use.user);
+      for (std::size_t i = 0; seen && depth > 1 && i < use.user.result_count(); ++i) add_users(use.user.result(i), depth - 1);
+    }
+  }
+
+  /// Null when there is none left.
+  Node take() {
+    while (!queue_.empty()) {
+      const Node node = queue_.front();
+      queue_.pop_front();
+      queued_[node] = false;
+      if (node.is_placed()) return node;
+    }
+    return {};
+  }
+
+  /// What an edit may have turned into a match: new nodes, their users, and users of what lost a user.
+  void add_affected(const Edit& edit, std::size_t depth) {
+    for (const Node node : edit.added) add(node);
+    for (const Replacement& replacement : edit.replaced) add_users(replacement.to, depth);
+    for (const Node node : edit.removed) {
+      for (const Value operand : node.operands()) {
+        if (operand.data_use_count() == 1) add_users(operand, depth);
+      }
+    }
+  }
+
+ private:
+  std::deque<Node> queue_;
+  SideTable<NodeId, bool> queued_;
+};
+
+}  // namespace detail
+
+/// It fails if a pattern names an op that the context lacks, or if the rules keep undoing each other.
+inline Status apply_rules(Rewriter& rewriter, const Rules& rules) {
+  const Graph& graph = rewriter.graph();
+  std::size_t depth = 1;
+  for (const Rule& rule : rules) {
+    WEFT_TRY(detail::check_op_names(graph.context(), rule.pattern));
+    depth = std::max(depth, detail::pattern_depth(rule.pattern));
+  }
+  std::unordered_map<const OpDef*, std::vector<const Rule*>> by_root;
+  const auto rules_for = [&](const OpDef& op) -> const std::vector<const Rule*>& {
+    const auto [entry, is_new] = by_root.try_emplace(&op);
+    for (std::size_t i = 0; is_new && i < rules.size(); ++i) {
+      const std::vector<std::string>& roots = rules[i].pattern.ops;
+      if (roots.empty() || std::ranges::count(roots, op.name) > 0) entry->second.push_back(&rules[i]);
+    }
+    return entry->second;
+  };
+
+  detail::Worklist worklist;
+  for (const Node node : graph.nodes()) worklist.add(node);
+  std::size_t fuel = 1000 + 32 * graph.node_count();
+  while (const Node node = worklist.take()) {
+    for (const Rule* rule : rules_for(node.op())) {
+      const std::optional<Match> match = Match::of(rule->pattern, node, rewriter.constness());
+      if (!match) continue;
+      const std::optional<Edit> edit = rewriter.attempt({&node, 1}, [&](Rewrite& rw) {
+        if (!match->objection().empty()) return rw.decline("{}", match->objection());
+        rule->rewrite(*match, rw);
+      });
+      if (!edit) continue;
+      if (--fuel == 0) return invalid("the rules never settle; the last one rewrote {}", describe(node));
+      worklist.add_affected(*edit, depth);
+      break;
+    }
+  }
+  return {};
+}
+
+}  // namespace weft::inline v1
