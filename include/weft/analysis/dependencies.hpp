@@ -11,11 +11,23 @@
 
 namespace weft::inline v1 {
 
+namespace detail {
+
+/// An unknown op that is given no tensor or size can only be there to change global state, such as grad mode.
+inline bool is_barrier(Node node) {
+  if (node.op().is_known() || !node.effects().ordered) return false;
+  const auto is_data = [](Value value) { return value.is_tensor() || !value.type().has_storage(); };
+  return std::ranges::none_of(node.operands(), is_data) && std::ranges::none_of(node.results(), &Value::is_tensor);
+}
+
+}  // namespace detail
+
 /// Vertex i is `nodes[i]`, which are all of a graph's nodes, in order. An edge leads
 /// - from a producer to each user,
 /// - from a write to the reads and the write that follow it on that storage, and from those reads to that write,
-/// - from each ordered node to the next.
-/// There are at most three for each operand, and one more for each node.
+/// - from each ordered node to the next,
+/// - from all that precedes a change of global state to it, and from it to all that follows.
+/// Their number is linear in that of the operands.
 inline Dag dependencies(const std::vector<Node>& nodes, const StorageAnalysis& storage) {
   using Vertex = Id<Dag>;
   struct Traffic {
@@ -25,7 +37,7 @@ inline Dag dependencies(const std::vector<Node>& nodes, const StorageAnalysis& s
   SideTable<NodeId, std::uint32_t> vertex_of;
   std::unordered_map<std::uint32_t, Traffic> traffic;
   std::vector<Dag::Edge> edges;
-  Vertex last_ordered;
+  Vertex last_ordered, last_barrier;
 
   for (std::uint32_t v = 0; v < nodes.size(); ++v) {
     const Node node = nodes[v];
@@ -33,6 +45,11 @@ inline Dag dependencies(const std::vector<Node>& nodes, const StorageAnalysis& s
     const auto after = [&](Vertex earlier) {
       if (earlier && earlier.index != v) edges.push_back({earlier.index, v});
     };
+    after(last_barrier);
+    if (detail::is_barrier(node)) {
+      for (std::uint32_t earlier = last_barrier ? last_barrier.index + 1 : 0; earlier < v; ++earlier) after(Vertex(earlier));
+      last_barrier = Vertex(v);
+    }
     if (node.effects().ordered) after(std::exchange(last_ordered, Vertex(v)));
     for (std::size_t i = 0; i < node.operand_count(); ++i) {
       const Value operand = node.operand(i);

@@ -40,9 +40,9 @@ inline std::string name_text(const std::string& name) {
   return plain ? name : quote(name);
 }
 
-/// A distinct name for each value of one graph. Values keep their own as far as they can.
+/// A distinct name for each value of one graph, none of them `taken` before. Values keep their own as far as they can.
 inline SideTable<ValueId, std::string> distinct_names(const Graph& graph, FunctionRef<std::string(Value)> wish,
-                                                      UniqueNames taken = {}) {
+                                                      UniqueNames& taken) {
   Values all = graph.inputs();
   for (Node node = graph.first_node(); node; node = node.next()) {
     for (const Value result : node.results()) all.push_back(result);
@@ -99,7 +99,8 @@ class Printer {
 
   std::string body(const Graph& graph, const std::string& indent) {
     const auto wish = [](Value value) { return natural_name(value); };
-    const Scope scope{distinct_names(graph, wish), indent};
+    UniqueNames taken;
+    const Scope scope{distinct_names(graph, wish, taken), indent};
     std::string out;
     const auto line = [&](const std::string& text) { out.append(indent).append(text) += '\n'; };
     for (const Value input : graph.inputs()) line(input_text(input, scope));

@@ -10,6 +10,7 @@
 
 #include "weft/pass/evaluator.hpp"
 #include "weft/pass/target.hpp"
+#include "weft/rewrite/groups.hpp"
 #include "weft/rewrite/rules.hpp"
 
 namespace weft::inline v1 {

@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-#include "weft/rewrite/groups.hpp"
+#include "weft/ir/estimate.hpp"
 
 namespace weft::inline v1 {
 

@@ -10,6 +10,7 @@
 
 #include "weft/analysis/dependencies.hpp"
 #include "weft/analysis/gradients.hpp"
+#include "weft/ir/estimate.hpp"
 #include "weft/rewrite/planner.hpp"
 #include "weft/rewrite/rewriter.hpp"
 
@@ -54,19 +55,6 @@ struct Fusion {
 };
 
 namespace detail {
-
-/// At the hints, where sizes are symbolic.
-inline double estimated(Size size) {
-  constexpr std::int64_t unhinted = 32;
-  const Size guess = size.evaluate([&](const Symbol& symbol) {
-    return symbol.hint.value_or(std::max(symbol.range.min, std::min(unhinted, symbol.range.max)));
-  });
-  return guess.is_constant() ? static_cast<double>(guess.constant()) : 0x1p62;
-}
-
-inline double estimated_bytes(Value value) {
-  return value.is_tensor() ? estimated(value.meta().numel()) * bit_width(value.dtype()) / 8 : 0;
-}
 
 inline std::vector<Candidate> find_candidates(const Rewriter& rewriter, const std::vector<Node>& nodes, const Fusion& fusion) {
   const auto tracked = gradient_tracking(rewriter.graph(), rewriter.contract().mode == Mode::frozen);

@@ -1,0 +1,60 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "weft/exec/tensor.hpp"
+#include "weft/exec/thread_pool.hpp"
+#include "weft/ir/graph.hpp"
+#include "weft/pass/evaluator.hpp"
+
+namespace weft::inline v1 {
+
+enum class Kernels {
+  tuned,      ///< The tuned kernels where there are any, and the reference ones for the rest.
+  reference,  ///< Plain kernels that compute in f64 and round once for each op.
+};
+
+struct ExecutorOptions {
+  Kernels kernels = Kernels::tuned;
+  /// Null keeps the work on the calling thread. It must outlive the executor.
+  Parallel* parallel = nullptr;
+};
+
+/// Runs a graph on the CPU, as it stands. The first run with given input sizes and strides prepares a plan, which
+/// later such runs reuse. One executor serves one thread at a time.
+class Executor {
+ public:
+  /// It fails, naming them all, if any ops have no kernel. Weights that the graph writes are copied, and keep their
+  /// state from run to run.
+  static Result<Executor> create(Graph graph, ExecutorOptions options = {});
+
+  Executor(Executor&&) noexcept;
+  Executor& operator=(Executor&&) noexcept;
+  ~Executor();
+
+  /// `inputs` are those of `tensor_inputs`, and are written if the graph says so. Returns the user outputs that are
+  /// tensors, which share storage with each other and with the inputs as they would in PyTorch.
+  Result<std::vector<Tensor>> run(std::span<const Tensor> inputs);
+
+  /// A copy of what the weight with that qualified name holds now.
+  Result<Tensor> weight(std::string_view target) const;
+
+ private:
+  struct State;
+  explicit Executor(std::unique_ptr<State> state);
+  std::unique_ptr<State> state_;
+};
+
+/// The user inputs that are tensors, in order.
+Values tensor_inputs(const Graph& graph);
+
+/// A `Tensor::random` for each of `tensor_inputs`, with symbolic sizes at their hints.
+Result<std::vector<Tensor>> random_inputs(const Graph& graph, std::uint64_t seed = 0);
+
+/// Folds constants with the reference kernels.
+const Evaluator& reference_evaluator();
+
+}  // namespace weft::inline v1

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <optional>
+
+#include "weft/ir/size.hpp"
+
+namespace weft::inline v1::detail {
+
+struct Solution {
+  const Symbol* symbol;
+  std::int64_t value;
+};
+
+/// The symbol's value at which `a*symbol + b` is `value`. An input's dynamic size always has that form.
+inline std::optional<Solution> solve(Size size, std::int64_t value) {
+  if (size.is_constant() || size.is_unknown()) return std::nullopt;
+  const std::vector<Term>& terms = size.polynomial()->terms;
+  const Term &linear = terms.front(), &last = terms.back();
+  if (linear.factors.size() != 1 || linear.factors[0]->kind != AtomKind::symbol) return std::nullopt;
+  if (terms.size() > 2 || (terms.size() == 2 && !last.factors.empty())) return std::nullopt;
+  const std::optional<Size> found = exact_div(Size(value) - (terms.size() == 2 ? last.coefficient : 0), linear.coefficient);
+  if (!found || !found->is_constant()) return std::nullopt;
+  return Solution{&linear.factors[0]->symbol, found->constant()};
+}
+
+}  // namespace weft::inline v1::detail

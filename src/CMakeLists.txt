@@ -1,0 +1,55 @@
+find_package(Eigen3 REQUIRED NO_MODULE)
+find_package(hwy REQUIRED)
+find_package(Minizip REQUIRED)
+find_package(nlohmann_json 3.11 REQUIRED)
+find_package(Threads REQUIRED)
+
+set(kernel_sources exec/cpu/gemm.cpp exec/cpu/gemm_kernel.cpp exec/cpu/thread_pool.cpp)
+add_library(weft
+  ${kernel_sources}
+  exec/cpu/pointwise.cpp
+  exec/cpu/products.cpp
+  exec/executor.cpp
+  exec/kernel.cpp
+  exec/plan.cpp
+  exec/planner.cpp
+  exec/reference/copies.cpp
+  exec/reference/elements.cpp
+  exec/reference/pointwise.cpp
+  exec/reference/products.cpp
+  exec/reference/reductions.cpp
+  exec/tensor.cpp
+  exec/view.cpp
+  io/config.cpp
+  io/file.cpp
+  io/json.cpp
+  io/model.cpp
+  io/pt2/graph_reader.cpp
+  io/pt2/graph_writer.cpp
+  io/pt2/read.cpp
+  io/pt2/spelling.cpp
+  io/pt2/sympy.cpp
+  io/pt2/write.cpp
+  io/safetensors.cpp
+  io/zip.cpp
+  weft.cpp)
+add_library(weft::weft ALIAS weft)
+weft_own_target(weft)
+set_target_properties(weft PROPERTIES POSITION_INDEPENDENT_CODE ON)
+target_compile_options(weft PRIVATE $<$<CXX_COMPILER_ID:GNU>:-fno-semantic-interposition>)
+target_include_directories(weft PRIVATE .)
+target_link_libraries(weft
+  PUBLIC weft::core
+  PRIVATE Eigen3::Eigen hwy::hwy Minizip::Minizip nlohmann_json::nlohmann_json Threads::Threads)
+target_precompile_headers(weft PRIVATE <weft/ir/graph.hpp> <filesystem>)
+# Highway compiles these once for each instruction set, and they need nothing of the IR.
+set_source_files_properties(${kernel_sources} PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
+
+if(WEFT_BUILD_TOOLS)
+  find_package(CLI11 REQUIRED)
+  add_executable(weft_cli cli/inspect.cpp cli/main.cpp cli/opt.cpp cli/run.cpp)
+  weft_own_target(weft_cli)
+  set_target_properties(weft_cli PROPERTIES OUTPUT_NAME weft)
+  target_include_directories(weft_cli PRIVATE .)
+  target_link_libraries(weft_cli PRIVATE weft::weft CLI11::CLI11)
+endif()

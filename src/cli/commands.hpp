@@ -1,0 +1,49 @@
+// The commands, with their arguments already parsed. Each prints its result, and returns any error to `main`.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "weft/ir/graph.hpp"
+
+namespace weft::cli {
+
+struct OptArguments {
+  std::string model, output, target, config, report;
+  std::vector<std::string> passes;
+  bool training = false, freeze = false, explain = false;
+};
+
+struct RunArguments {
+  std::string model, inputs, output, device = "cpu";
+  int threads = 0;
+  std::uint64_t seed = 0;
+  bool reference = false;
+  /// For `bench` only.
+  double seconds = 1;
+  bool json = false;
+};
+
+struct ShowArguments {
+  std::string model;
+  bool dot = false, annotations = false;
+};
+
+Status opt(const Context& context, const OptArguments& arguments);
+Status run(const Context& context, const RunArguments& arguments);
+Status bench(const Context& context, const RunArguments& arguments);
+Status show(const Context& context, const ShowArguments& arguments);
+Status list_passes(const Context& context);
+
+/// Loads a model, and prints its warnings.
+Result<Graph> load(const Context& context, const std::string& path);
+
+/// Refuses to write a side output over one of `kept`, or over a text model's weights.
+Status check_distinct(const std::string& output, const std::vector<std::string>& kept);
+
+/// Names from a model must not steer the terminal.
+std::string printable(std::string text);
+
+}  // namespace weft::cli

@@ -1,0 +1,56 @@
+// `show` and `passes`, and what all commands share.
+#include <filesystem>
+
+#include "cli/commands.hpp"
+#include "weft/io/model.hpp"
+#include "weft/ir/dot.hpp"
+#include "weft/pass/pass.hpp"
+
+namespace weft::cli {
+
+std::string printable(std::string text) {
+  std::ranges::replace_if(text, [](char c) { return static_cast<unsigned char>(c) < 0x20 || c == 0x7f; }, '?');
+  return text;
+}
+
+Result<Graph> load(const Context& context, const std::string& path) {
+  constexpr std::size_t most_shown = 5;
+  std::vector<std::string> warnings;
+  WEFT_ASSIGN(Graph graph, load_model(context, path, &warnings));
+  for (std::size_t i = 0; i < std::min(warnings.size(), most_shown); ++i) {
+    fmt::print(stderr, "weft: warning: {}\n", printable(path + ": " + warnings[i]));
+  }
+  if (warnings.size() > most_shown) fmt::print(stderr, "weft: and {} more warnings\n", warnings.size() - most_shown);
+  return graph;
+}
+
+Status check_distinct(const std::string& output, const std::vector<std::string>& kept) {
+  namespace fs = std::filesystem;
+  std::error_code ignored;
+  const auto resolved = [&](const fs::path& path) { return fs::weakly_canonical(fs::absolute(path, ignored), ignored); };
+  for (const std::string& path : kept) {
+    if (output.empty() || path.empty()) continue;
+    if (resolved(output) == resolved(path) || resolved(output) == resolved(weights_path(path))) {
+      return invalid("{}: writing it would destroy {}", output, path);
+    }
+  }
+  return {};
+}
+
+Status show(const Context& context, const ShowArguments& arguments) {
+  WEFT_ASSIGN(const Graph graph, load(context, arguments.model));
+  fmt::print("{}", arguments.dot ? to_dot(graph) : to_string(graph, {.annotations = arguments.annotations}));
+  return {};
+}
+
+Status list_passes(const Context& context) {
+  for (const Pass& pass : context.registry<PassRegistry>().passes()) {
+    fmt::print("{:<24}{:<11}{}\n", pass.name, to_string(pass.stage), pass.description);
+    for (const OptionDef& option : pass.options) {
+      fmt::print("    {:<31}{}\n", fmt::format("{} = {}", option.name, option.fallback), option.description);
+    }
+  }
+  return {};
+}
+
+}  // namespace weft::cli

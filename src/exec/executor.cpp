@@ -1,0 +1,154 @@
+#include "weft/exec/executor.hpp"
+
+#include <set>
+
+#include "exec/memory.hpp"
+#include "exec/plan.hpp"
+#include "weft/analysis/storage.hpp"
+#include "weft/ir/estimate.hpp"
+#include "weft/ir/verify.hpp"
+
+namespace weft::inline v1 {
+namespace {
+
+using namespace detail;
+
+void find_missing_kernels(const Graph& graph, std::set<std::string>& missing) {
+  for (Node node = graph.first_node(); node; node = node.next()) {
+    if (needs_kernel(node) && !find_kernel(Kernels::reference, node.op())) missing.insert(node.op().name);
+    for (const Arg& arg : node.op().family == OpFamily::region ? node.args() : Arg::List()) {
+      if (arg.get<Subgraph>()) find_missing_kernels(**arg.get<Subgraph>(), missing);
+    }
+  }
+}
+
+/// Constant bytes as a tensor that kernels only read.
+Result<Tensor> borrow_read_only(const TensorMeta& meta, const Bytes& data) {
+  Result<Tensor> borrowed = Tensor::borrow(meta, {const_cast<std::byte*>(data.data()), data.size()}, std::make_shared<Bytes>(data));
+  return borrowed ? borrowed : Tensor::copy_of(meta, data);  // A host's bytes may be misaligned.
+}
+
+class ReferenceEvaluator final : public Evaluator {
+ public:
+  Result<std::vector<Bytes>> evaluate(Node node, std::span<const Bytes> operands) const override {
+    return guarded([&]() -> Result<std::vector<Bytes>> {
+      std::map<ValueId, std::byte*> storage;
+      for (std::size_t i = 0; i < operands.size(); ++i) storage[node.operand(i)] = const_cast<std::byte*>(operands[i].data());
+      const auto view_of = [&](Value value) {
+        TensorMeta meta = value.meta();
+        if (!meta.layout) meta.layout = contiguous_layout(meta.sizes);
+        return View::of(meta, &storage[value]);
+      };
+      KernelCall call{node.op(), node.args(), view_of, {}};
+      std::vector<Bytes> results;
+      for (const Value result : node.results()) {
+        // Kernels count on the layouts that inference gives, which are dense.
+        if (result.meta().layout && (!is_dense(result.meta()) || node.layout_use() >= LayoutUse::opaque)) {
+          return unsupported("the layout of {} is not known to be that of a new tensor", describe(result));
+        }
+        WEFT_ASSIGN(const Tensor tensor, Tensor::allocate(result.meta()));
+        storage[result] = tensor.storage().data();
+        call.results.push_back(view_of(result));
+        results.push_back(tensor.bytes());
+      }
+      WEFT_ASSIGN(const Step step, prepare_kernel(call, Kernels::reference));
+      WEFT_TRY(step());
+      return results;
+    });
+  }
+};
+
+}  // namespace
+
+struct Executor::State {
+  Graph graph;
+  ExecutorOptions options;
+  Values inputs{};
+  std::map<ValueId, Tensor> weights{};
+  std::unique_ptr<Plan> plan{};
+
+  /// A weight that is written, or that the caller could write through an output, gets a copy, which tied ones share.
+  Status load_weights() {
+    const StorageAnalysis storage(graph);
+    std::map<std::pair<const std::byte*, std::size_t>, Tensor> copies;
+    for (const Value input : graph.inputs()) {
+      const auto& [kind, target, data, requires_grad, persistent, metadata] = *input.input();
+      if (kind == InputKind::user) continue;
+      if (!data) return invalid("the weight {} has no data", quote(target));
+      const auto copy = copies.find({data.data(), data.size()});
+      const bool needs_copy = storage.is_written(input) || storage.facts(input).returned;
+      WEFT_ASSIGN(const Tensor tensor, !needs_copy            ? borrow_read_only(input.meta(), data)
+                                       : copy == copies.end() ? Tensor::copy_of(input.meta(), data)
+                                                              : Tensor::borrow(input.meta(), copy->second.storage(), copy->second.owner()));
+      if (needs_copy) copies.emplace(std::pair(data.data(), data.size()), tensor);
+      weights.emplace(input, tensor);
+    }
+    return {};
+  }
+};
+
+Executor::Executor(std::unique_ptr<State> state) : state_(std::move(state)) {}
+Executor::Executor(Executor&&) noexcept = default;
+Executor& Executor::operator=(Executor&&) noexcept = default;
+Executor::~Executor() = default;
+
+Result<Executor> Executor::create(Graph graph, ExecutorOptions options) {
+  std::set<std::string> missing;
+  find_missing_kernels(graph, missing);
+  if (!missing.empty()) return unsupported("the executor has no kernel for {}", join(missing));
+  auto state = std::make_unique<State>(State{std::move(graph), options});
+  state->inputs = tensor_inputs(state->graph);
+  WEFT_TRY(state->load_weights());
+  return Executor(std::move(state));
+}
+
+Result<std::vector<Tensor>> Executor::run(std::span<const Tensor> inputs) {
+  State& state = *state_;
+  if (inputs.size() != state.inputs.size()) return invalid("the model takes {} tensors, not {}", state.inputs.size(), inputs.size());
+  return guarded([&]() -> Result<std::vector<Tensor>> {
+    if (!state.plan || !state.plan->suits(inputs)) {
+      SideTable<ValueId, const Tensor*> given;
+      for (const auto& [value, tensor] : state.weights) given[value] = &tensor;
+      for (std::size_t i = 0; i < inputs.size(); ++i) given[state.inputs[i]] = &inputs[i];
+      WEFT_ASSIGN(state.plan, Plan::prepare(state.graph, given, state.options));
+    }
+    return state.plan->run(inputs);
+  });
+}
+
+Result<Tensor> Executor::weight(std::string_view target) const {
+  for (const auto& [value, tensor] : state_->weights) {
+    if (state_->graph[value].input()->target == target) return tensor.clone();
+  }
+  return invalid("there is no weight {}", quote(target));
+}
+
+Values tensor_inputs(const Graph& graph) {
+  Values inputs = graph.inputs();
+  std::erase_if(inputs, [](Value input) { return input.input()->kind != InputKind::user || !input.is_tensor(); });
+  return inputs;
+}
+
+Result<std::vector<Tensor>> random_inputs(const Graph& graph, std::uint64_t seed) {
+  std::vector<Tensor> tensors;
+  for (const Value input : tensor_inputs(graph)) {
+    TensorMeta meta = input.meta();
+    meta.device = {};
+    for (Size& size : meta.sizes) size = typical(size);
+    if (meta.layout) {
+      for (Size& stride : meta.layout->strides) stride = typical(stride);
+      meta.layout->offset = typical(meta.layout->offset);
+    }
+    Result<Tensor> tensor = Tensor::random(std::move(meta), mix(seed, tensors.size()));
+    if (!tensor) return tensor.error().at("input " + quote(input.name()));
+    tensors.push_back(*std::move(tensor));
+  }
+  return tensors;
+}
+
+const Evaluator& reference_evaluator() {
+  static const ReferenceEvaluator evaluator;
+  return evaluator;
+}
+
+}  // namespace weft::inline v1

@@ -1,0 +1,78 @@
+// Gives a plan its memory, and runs it.
+#include "exec/plan.hpp"
+
+#include <queue>
+
+#include "exec/memory.hpp"
+#include "weft/ir/verify.hpp"
+
+namespace weft::inline v1::detail {
+
+Status run_steps(const Steps& steps) {
+  for (const auto& [node, step] : steps) {
+    if (const Status status = step(); !status) return node ? status.error().at(describe(node)) : status.error();
+  }
+  return {};
+}
+
+/// Each temporary takes the smallest block that is free and large enough, or else a new one.
+Status Plan::place_temporaries() {
+  constexpr std::size_t cache_line = 64;
+  struct Block {
+    std::size_t dies, size, offset;
+    bool operator>(const Block& other) const { return dies > other.dies; }
+  };
+  std::priority_queue<Block, std::vector<Block>, std::greater<>> in_use;
+  std::multimap<std::size_t, std::size_t> free_offsets;  // By size.
+  std::vector<std::pair<Buffer*, std::size_t>> offsets;
+  std::size_t total = 0;
+  for (Buffer& buffer : buffers_) {  // They were made in the order of their birth.
+    if (buffer.kind != Buffer::Kind::temporary) continue;
+    for (; !in_use.empty() && in_use.top().dies < buffer.born; in_use.pop()) {
+      // Among equals the one freed last is taken first: it is still in the cache.
+      free_offsets.emplace_hint(free_offsets.lower_bound(in_use.top().size), in_use.top().size, in_use.top().offset);
+    }
+    Block block{buffer.dies, (buffer.size + cache_line - 1) / cache_line * cache_line, total};
+    if (const auto found = free_offsets.lower_bound(block.size); found != free_offsets.end()) {
+      std::tie(block.size, block.offset) = *found;
+      free_offsets.erase(found);
+    } else if (__builtin_add_overflow(total, block.size, &total)) {
+      return invalid("out of memory");
+    }
+    in_use.push(block);
+    offsets.emplace_back(&buffer, block.offset);
+  }
+  WEFT_ASSIGN(arena_, allocate_bytes(total));
+  for (const auto& [buffer, offset] : offsets) buffer->data = arena_.get() + offset;
+  return {};
+}
+
+bool Plan::suits(std::span<const Tensor> inputs) const {
+  return std::ranges::equal(inputs, inputs_, [](const Tensor& given, const Located& planned) {
+    return given.meta() == planned.meta && given.storage().size() == planned.buffer->size;
+  });
+}
+
+Result<std::vector<Tensor>> Plan::run(std::span<const Tensor> inputs) {
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    inputs_[i].buffer->data = inputs[i].storage().data();
+    inputs_[i].buffer->owner = inputs[i].owner();
+  }
+  for (Buffer* buffer : returned_) {
+    WEFT_ASSIGN(const auto memory, allocate_bytes(buffer->size));
+    buffer->data = memory.get();
+    buffer->owner = memory;
+  }
+  WEFT_TRY(run_steps(steps_));
+  std::vector<Tensor> outputs;
+  for (const auto& [meta, buffer] : outputs_) {
+    WEFT_ASSIGN(Tensor output, Tensor::borrow(meta, {buffer->data, buffer->size}, buffer->owner));
+    outputs.push_back(std::move(output));
+  }
+  // The caller's tensors are the caller's to free.
+  for (const Located& input : inputs_) input.buffer->owner.reset();
+  for (Buffer* buffer : returned_) buffer->owner.reset();
+  return outputs;
+}
+
+}  // namespace weft::inline v1::detail

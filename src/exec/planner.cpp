@@ -1,0 +1,259 @@
+// Prepares a plan.
+#include "exec/plan.hpp"
+#include "weft/ir/solve.hpp"
+#include "weft/ir/verify.hpp"
+
+namespace weft::inline v1::detail {
+namespace {
+
+/// The values that the inputs give the graph's symbols.
+class Bindings {
+ public:
+  Status bind(const TensorMeta& expected, const TensorMeta& given) {
+    const Error mismatch = invalid("expected {}{}, got {}{}", to_string(expected.dtype), to_string(expected.sizes),
+                                   to_string(given.dtype), to_string(given.sizes));
+    if (expected.dtype != given.dtype || expected.rank() != given.rank()) return mismatch;
+    for (std::int64_t d = 0; d < given.rank(); ++d) {
+      if (const auto solution = solve(expected.size(d), given.size(d).constant())) {
+        const auto& [symbol, value] = *solution;
+        // PyTorch traces with sizes of at least 2, but lets the program run on 0 and 1.
+        if ((value < symbol->range.min && symbol->range.min > 2) || value > symbol->range.max) {
+          return invalid("{} would be {}, which is outside its range", symbol->name, value).at(mismatch.message);
+        }
+        values_.emplace(symbol, value);
+      }
+      const Size wanted = evaluate(expected.size(d));
+      if (wanted != given.size(d)) {
+        return expected.size(d).is_constant() || wanted.is_unknown()
+                   ? mismatch
+                   : invalid("{} is {} elsewhere", to_string(expected.size(d)), to_string(wanted)).at(mismatch.message);
+      }
+    }
+    return {};
+  }
+
+  Size evaluate(Size size) const {
+    return size.evaluate([&](const Symbol& symbol) {
+      const auto found = values_.find(&symbol);
+      return found == values_.end() ? Size::unknown() : found->second;
+    });
+  }
+
+  TensorMeta evaluate(TensorMeta meta) const {
+    for (Size& size : meta.sizes) size = evaluate(size);
+    if (!meta.layout) return meta;
+    for (Size& stride : meta.layout->strides) stride = evaluate(stride);
+    meta.layout->offset = 0;
+    return meta;
+  }
+
+ private:
+  std::map<const Symbol*, std::int64_t> values_;
+};
+
+}  // namespace
+
+bool needs_kernel(Node node) {
+  const OpFamily family = node.op().family;
+  if (family == OpFamily::scalar || family == OpFamily::region || family == OpFamily::view) return false;
+  const auto is_view = [](Value result) { return result.aliasing() == Aliasing::view; };
+  return !node.op().is_known() || node.effects().any() || !std::ranges::all_of(node.results(), is_view);
+}
+
+class Planner {
+ public:
+  Planner(Plan& plan, const ExecutorOptions& options) : plan_(plan), options_(options) {}
+
+  Status plan(const Graph& graph, const SideTable<ValueId, const Tensor*>& given) {
+    Scope scope;
+    std::map<std::pair<std::byte*, std::size_t>, Buffer*> weights;
+    for (const Value input : graph.inputs()) {
+      const Tensor* tensor = given.get(input);
+      if (!tensor) continue;
+      if (const Status fits = bindings_.bind(input.meta(), tensor->meta()); !fits) return fits.error().at("input " + quote(input.name()));
+      const bool is_user = input.input()->kind == InputKind::user;
+      Buffer* buffer = is_user ? nullptr : weights[{tensor->storage().data(), tensor->storage().size()}];
+      if (!buffer) buffer = &plan_.buffers_.emplace_back(Buffer{Buffer::Kind::given, tensor->storage().size(), tensor->storage().data(), tensor->owner()});
+      if (is_user) plan_.inputs_.push_back({tensor->meta(), buffer});
+      if (!is_user) weights[{buffer->data, buffer->size}] = buffer;
+      TensorMeta meta = tensor->meta();
+      meta.device = input.meta().device;  // Whatever device the graph was traced on, it runs here.
+      scope[input] = {meta, buffer};
+    }
+    WEFT_TRY(plan_nodes(graph, scope, plan_.steps_));
+    plan_outputs(graph, scope);
+    return plan_.place_temporaries();
+  }
+
+ private:
+  using Buffer = Plan::Buffer;
+
+  struct Bound {
+    Type type = ScalarMeta{};
+    Buffer* buffer = nullptr;
+  };
+  using Scope = SideTable<ValueId, Bound>;
+
+  Bound allocate(const TensorMeta& meta) {
+    return {meta, &plan_.buffers_.emplace_back(Buffer{.size = storage_bytes(meta), .born = now_, .dies = now_})};
+  }
+
+  View use(const Bound& bound) const {
+    bound.buffer->dies = now_;
+    return View::of(*bound.type.tensor(), &bound.buffer->data);
+  }
+
+  Status plan_nodes(const Graph& graph, Scope& scope, Steps& steps) {
+    for (Node node = graph.first_node(); node; node = node.next()) {
+      ++now_;
+      const Status status = node.op().family == OpFamily::region ? plan_region(node, scope, steps) : plan_call(node, scope, steps);
+      if (!status) return status.error().at(describe(node));
+    }
+    return {};
+  }
+
+  /// The arguments, with each computed number replaced by its value.
+  static Result<std::vector<Arg>> resolved_args(Node node, const Scope& scope) {
+    std::vector<Arg> args = node.args();
+    Status status;
+    for (Arg& arg : args) {
+      arg.for_each_leaf([&](Arg& leaf) {
+        const Value value = leaf.value_or(Value());
+        const ScalarMeta* scalar = value ? scope.get(value).type.scalar() : nullptr;
+        if (!scalar) return;
+        if (!scalar->value.is_constant()) status = unsupported("the value of {} does not follow from the input sizes", describe(value));
+        leaf = scalar->kind == ScalarMeta::Kind::boolean ? Arg(scalar->value != 0) : Arg(scalar->value.constant());
+      });
+    }
+    WEFT_TRY(status);
+    return args;
+  }
+
+  Result<Bound> bind_result(Value result, const Inferred::Item& item, const Scope& scope) {
+    if (item.type.scalar()) return Bound{item.type};
+    TensorMeta meta = item.varies ? bindings_.evaluate(result.meta()) : *item.type.tensor();
+    if (item.base) {
+      const Bound& base = scope.get(item.base);
+      if (!meta.layout) meta.layout = base.type.tensor()->layout;
+      if (storage_bytes(meta) > base.buffer->size) return invalid("the view {} lies outside its storage", to_string(meta));
+      return Bound{meta, base.buffer};
+    }
+    // Where inference leaves the layout open, later views count on the recorded one.
+    if (!meta.layout) meta.layout = bindings_.evaluate(result.meta()).layout;
+    if (!is_static(meta) || !is_dense(meta)) meta.layout = contiguous_layout(meta.sizes);
+    if (!is_static(meta)) return unsupported("the sizes {} do not follow from the input sizes", to_string(result.sizes()));
+    WEFT_TRY(check_meta(meta));
+    return allocate(meta);
+  }
+
+  Status plan_call(Node node, Scope& scope, Steps& steps) {
+    WEFT_ASSIGN(std::vector<Arg> args, resolved_args(node, scope));
+    WEFT_ASSIGN(const Inferred inferred, infer(node.op(), args, [&](Value value) -> const Type& { return scope.get(value).type; }));
+    if (inferred.results.size() != node.result_count()) return invalid("with these sizes it has {} results", inferred.results.size());
+    const auto view_of = [&](Value value) { return use(scope.get(value)); };
+    KernelCall call{node.op(), std::move(args), view_of, {}, options_.parallel};
+    bool computes = node.effects().writes;
+    for (std::size_t i = 0; i < node.result_count(); ++i) {
+      WEFT_ASSIGN(const Bound bound, bind_result(node.result(i), inferred.results[i], scope));
+      scope[node.result(i)] = bound;
+      if (bound.buffer) call.results.push_back(use(bound));
+      computes |= bound.buffer && !inferred.results[i].base;
+    }
+    if (!computes) return {};
+    WEFT_ASSIGN(Step step, prepare_kernel(call, options_.kernels));
+    steps.emplace_back(node, std::move(step));
+    return {};
+  }
+
+  Result<std::vector<Bound>> plan_body(const Graph& body, const Arg::List& operands, const Scope& outer, Steps& steps) {
+    Scope scope;
+    const Values inputs = body.inputs();
+    for (std::size_t i = 0; i < inputs.size(); ++i) scope[inputs[i]] = outer.get(*operands[i].get<Value>());
+    WEFT_TRY(plan_nodes(body, scope, steps));
+    std::vector<Bound> results;
+    for (const Output& output : body.outputs()) results.push_back(scope.get(*output.value.get<Value>()));
+    return results;
+  }
+
+  Status plan_region(Node node, Scope& scope, Steps& steps) {
+    if (node.is("higher_order.cond")) return plan_cond(node, scope, steps);
+    if (node.is("higher_order.wrap_with_autocast") && node.arg("enabled") == Arg(true)) return unsupported("weft cannot run autocast");
+    if (!node.arg("body").get<Subgraph>()) return unsupported("there is no kernel");
+    WEFT_ASSIGN(const std::vector<Bound> results, plan_body(**node.arg("body").get<Subgraph>(), node.arg("operands").items(), scope, steps));
+    for (std::size_t i = 0; i < results.size(); ++i) scope[node.result(i)] = results[i];
+    return {};
+  }
+
+  /// Both branches are planned, and each ends by copying into the same results.
+  Status plan_cond(Node node, Scope& scope, Steps& steps) {
+    const Value predicate = node.operand("pred");
+    const auto branch = [&](bool taken) { return *node.arg(taken ? "true_fn" : "false_fn").get<Subgraph>(); };
+    const Arg::List operands = node.arg("operands").items();
+    if (!predicate || !predicate.is_tensor()) {
+      const Size value = predicate ? scope.get(predicate).type.scalar()->value : node.arg("pred").number() != 0.0 ? 1 : 0;
+      if (!value.is_constant()) return unsupported("the predicate does not follow from the input sizes");
+      WEFT_ASSIGN(const std::vector<Bound> results, plan_body(*branch(value != 0), operands, scope, steps));
+      for (std::size_t i = 0; i < results.size(); ++i) scope[node.result(i)] = results[i];
+      return {};
+    }
+    if (scope.get(predicate).type.tensor()->numel() != 1) return invalid("the predicate must have one element");
+    const View test = use(scope.get(predicate));
+    const View flag = use(allocate(contiguous_tensor(DType::boolean, scope.get(predicate).type.tensor()->sizes)));
+    for (const Value result : node.results()) {
+      const Inferred::Item recorded{result.type(), Aliasing::fresh, {}, true};
+      if (!result.is_tensor()) return unsupported("a result is no tensor");
+      WEFT_ASSIGN(scope[result], bind_result(result, recorded, scope));
+    }
+    std::array<Steps, 2> branches;
+    for (const bool taken : {false, true}) {
+      WEFT_ASSIGN(const std::vector<Bound> results, plan_body(*branch(taken), operands, scope, branches[taken]));
+      for (std::size_t i = 0; i < results.size(); ++i) {
+        const View from = use(results[i]), to = use(scope.get(node.result(i)));
+        if (from.sizes != to.sizes) return invalid("with these sizes the branches differ in result {}", i);
+        branches[taken].emplace_back(node, copy_step(from, to));
+      }
+    }
+    steps.emplace_back(node, [decide = copy_step(test, flag), flag, branches = std::move(branches)]() -> Status {
+      WEFT_TRY(decide());
+      return run_steps(branches[*flag.data() != std::byte{0}]);
+    });
+    return {};
+  }
+
+  void plan_outputs(const Graph& graph, const Scope& scope) {
+    ++now_;
+    Steps write_backs;
+    for (const Output& output : graph.outputs()) {
+      const Value value = output.value.value_or(Value());
+      if (!value || !value.is_tensor() || output.kind == OutputKind::kept) continue;
+      Bound bound = scope.get(value);
+      if (output.kind == OutputKind::user) {
+        if (bound.buffer->kind == Buffer::Kind::temporary) plan_.returned_.emplace_back(bound.buffer)->kind = Buffer::Kind::returned;
+        plan_.outputs_.push_back({*bound.type.tensor(), bound.buffer});
+        continue;
+      }
+      if (bound.buffer->kind == Buffer::Kind::given) {  // An earlier write-back may overwrite it.
+        const Bound saved = allocate(contiguous_tensor(value.dtype(), bound.type.tensor()->sizes));
+        plan_.steps_.emplace_back(Node(), copy_step(use(bound), use(saved)));
+        bound = saved;
+      }
+      write_backs.emplace_back(Node(), copy_step(use(bound), use(scope.get(output.target))));
+    }
+    plan_.steps_.insert(plan_.steps_.end(), write_backs.begin(), write_backs.end());
+  }
+
+  Plan& plan_;
+  const ExecutorOptions& options_;
+  Bindings bindings_;
+  /// Counts nodes. Buffers that are needed at one moment do not share memory.
+  std::size_t now_ = 0;
+};
+
+Result<std::unique_ptr<Plan>> Plan::prepare(const Graph& graph, const SideTable<ValueId, const Tensor*>& given,
+                                            const ExecutorOptions& options) {
+  auto plan = std::make_unique<Plan>();
+  WEFT_TRY(Planner(*plan, options).plan(graph, given));
+  return plan;
+}
+
+}  // namespace weft::inline v1::detail

@@ -1,0 +1,118 @@
+// Kernels that move elements, or make them from numbers.
+#include <cstring>
+
+#include "exec/reference/elements.hpp"
+
+namespace weft::inline v1::detail {
+namespace {
+
+/// Bit for bit, so it serves dtypes that weft does not compute with.
+Step move_bytes(const View& from, const View& to) {
+  const std::int64_t size = item_size(to.dtype);
+  return [loop = RowLoop<2>({from, to}), size] {
+    const bool whole_rows = loop.step(0) == size && loop.step(1) == size;
+    const std::int64_t count = whole_rows ? 1 : loop.length(), bytes = whole_rows ? size * loop.length() : size;
+    loop.run([&](const RowLoop<2>::Pointers& row) {
+      for (std::int64_t i = 0; i < count; ++i) std::memmove(row[1] + i * loop.step(1), row[0] + i * loop.step(0), bytes);
+    });
+    return Status();
+  };
+}
+
+Step in_sequence(std::vector<Step> steps) {
+  return [steps = std::move(steps)]() -> Status {
+    for (const Step& step : steps) WEFT_TRY(step());
+    return {};
+  };
+}
+
+/// A new tensor is row-major, so it can take the shape of any source with as many elements.
+Step reshape(const KernelCall& call) {
+  const View source = call.tensor(0);
+  const TensorMeta meta = contiguous_tensor(source.dtype, {source.sizes.begin(), source.sizes.end()});
+  return copy_step(source, View::of(meta, call.result().storage));
+}
+
+Step join(const KernelCall& call, bool adds_dimension) {
+  const auto dim = call.arg("dim").value_or<std::int64_t>(0);
+  std::vector<Step> steps;
+  std::int64_t start = 0;
+  for (const Arg& item : call.args[0].items()) {
+    const View part = adds_dimension ? call.view(item)->unsqueezed(dim) : *call.view(item);
+    if (part.numel() == 0) continue;
+    steps.push_back(copy_step(part, call.result().narrowed(dim, start, part.sizes[dim])));
+    start += part.sizes[dim];
+  }
+  return in_sequence(std::move(steps));
+}
+
+/// Element i is `start + i * step`.
+Step ramp(const View& result, const Arg& start, const Arg& step) {
+  return [=] {
+    const bool real = start.get<double>() || step.get<double>();
+    with_wide_type(real ? DType::f64 : DType::i64, [&]<class T>(T) {
+      Elements<T> elements = Elements<T>::Constant(result.numel(), number_as<T>(start));
+      const auto stride = static_cast<Wrapping<T>>(number_as<T>(step));
+      for (Eigen::Index i = 1; stride != 0 && i < elements.size(); ++i) {
+        elements[i] = static_cast<T>(static_cast<Wrapping<T>>(elements[0]) + static_cast<Wrapping<T>>(i) * stride);
+      }
+      store(elements, result);
+    });
+    return Status();
+  };
+}
+
+Step embedding(const KernelCall& call) {
+  return [weight = call.tensor(0), indices = call.tensor(1), result = call.result()]() -> Status {
+    const Elements<std::int64_t> rows = load<std::int64_t>(indices);
+    const std::int64_t width = weight.sizes[1];
+    for (Eigen::Index i = 0; i < rows.size(); ++i) {
+      if (rows[i] < 0 || rows[i] >= weight.sizes[0]) return invalid("the index {} is out of range for {} rows", rows[i], weight.sizes[0]);
+      WEFT_TRY(copy_step(weight.narrowed(0, rows[i], 1), {result.storage, result.dtype, {1, width}, {0, 1}, i * width})());
+    }
+    return {};
+  };
+}
+
+}  // namespace
+
+Step copy_step(const View& from, const View& to, bool may_overlap) {
+  const View source = from.broadcast_to(to.sizes);
+  const bool bitwise = !is_computable(from.dtype) || !is_computable(to.dtype);
+  if (from.dtype == to.dtype && item_size(to.dtype) > 0 && (bitwise || !may_overlap)) return move_bytes(source, to);
+  return [=]() -> Status {
+    if (bitwise) return unsupported("weft cannot copy {} to {}", to_string(source.dtype), to_string(to.dtype));
+    with_wide_type(source.dtype, [&]<class T>(T) { store(load<T>(source), to); });
+    return {};
+  };
+}
+
+void add_reference_copies(KernelTable& table) {
+  for (const char* name : {"clone", "lift_fresh_copy", "_to_copy", "to", "type_as", "contiguous", "prims.convert_element_type"}) {
+    table[name] = [](const KernelCall& call) { return copy_step(call.tensor(0), call.result()); };
+  }
+  for (const char* name : {"reshape", "reshape_as", "flatten"}) table[name] = reshape;
+  table["copy"] = [](const KernelCall& call) {
+    return copy_step(call.tensor(1), call.result(), call.tensor(1).storage == call.result().storage);
+  };
+  table["cat"] = [](const KernelCall& call) { return join(call, false); };
+  table["stack"] = [](const KernelCall& call) { return join(call, true); };
+  table["embedding"] = embedding;
+
+  for (const char* name : {"zeros", "zeros_like", "new_zeros", "zero"}) {
+    table[name] = [](const KernelCall& call) { return ramp(call.result(), 0, 0); };
+  }
+  for (const char* name : {"ones", "ones_like", "new_ones"}) {
+    table[name] = [](const KernelCall& call) { return ramp(call.result(), 1, 0); };
+  }
+  for (const auto& [name, param] : {std::pair{"full", "fill_value"}, {"full_like", "fill_value"}, {"new_full", "fill_value"},
+                                    {"scalar_tensor", "s"}, {"fill", "value"}}) {
+    table[name] = [param = param](const KernelCall& call) { return ramp(call.result(), call.arg(param), 0); };
+  }
+  table["arange"] = [](const KernelCall& call) {
+    const Arg start = call.arg("start"), step = call.arg("step");
+    return ramp(call.result(), start.is_none() ? 0 : start, step.is_none() ? 1 : step);
+  };
+}
+
+}  // namespace weft::inline v1::detail

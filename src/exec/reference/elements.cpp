@@ -1,0 +1,97 @@
+#include "exec/reference/elements.hpp"
+
+#include <cstring>
+
+namespace weft::inline v1::detail {
+namespace {
+
+/// One byte, of which all but zero is true. Reading any byte as a C++ bool would be undefined.
+struct Flag {
+  std::uint8_t byte;
+};
+
+/// Calls `body` with a value of the type in which a computable dtype is stored.
+template <class F>
+void with_stored_type(DType dtype, const F& body) {
+  switch (dtype) {
+    case DType::boolean: return body(Flag{});
+    case DType::u8: return body(std::uint8_t{});
+    case DType::i8: return body(std::int8_t{});
+    case DType::i16: return body(std::int16_t{});
+    case DType::i32: return body(std::int32_t{});
+    case DType::i64: return body(std::int64_t{});
+    case DType::f16: return body(Eigen::half{});
+    case DType::bf16: return body(Eigen::bfloat16{});
+    case DType::f32: return body(float{});
+    default: return body(double{});
+  }
+}
+
+template <class Wide, class Stored>
+Wide widen(Stored value) {
+  if constexpr (std::is_same_v<Stored, Flag>) {
+    return value.byte != 0 ? 1 : 0;
+  } else if constexpr (std::is_arithmetic_v<Stored>) {
+    return convert<Wide>(value);
+  } else {
+    return convert<Wide>(static_cast<float>(value));
+  }
+}
+
+template <class Stored, class Wide>
+Stored narrow(Wide value) {
+  if constexpr (std::is_same_v<Stored, Flag>) {
+    return {static_cast<std::uint8_t>(value != 0)};
+  } else if constexpr (std::is_arithmetic_v<Stored>) {
+    return convert<Stored>(value);
+  } else {
+    return Stored(static_cast<float>(value));
+  }
+}
+
+/// Calls `visit` with the address of each element and its row-major index.
+template <class F>
+void for_each_element(const View& view, const F& visit) {
+  const RowLoop<1> loop({view});
+  Eigen::Index index = 0;
+  loop.run([&](const RowLoop<1>::Pointers& row) {
+    for (std::int64_t i = 0; i < loop.length(); ++i) visit(row[0] + i * loop.step(0), index++);
+  });
+}
+
+}  // namespace
+
+template <class T>
+Elements<T> load(const View& view) {
+  Elements<T> elements(view.numel());
+  with_stored_type(view.dtype, [&]<class Stored>(Stored) {
+    for_each_element(view, [&](const std::byte* address, Eigen::Index index) {
+      Stored value;
+      std::memcpy(static_cast<void*>(&value), address, sizeof value);
+      elements[index] = widen<T>(value);
+    });
+  });
+  return elements;
+}
+
+template <class T>
+void store(const Elements<T>& elements, const View& view) {
+  with_stored_type(view.dtype, [&]<class Stored>(Stored) {
+    for_each_element(view, [&](std::byte* address, Eigen::Index index) {
+      const auto value = narrow<Stored>(elements[index]);
+      std::memcpy(address, &value, sizeof value);
+    });
+  });
+}
+
+template Elements<double> load(const View&);
+template Elements<std::int64_t> load(const View&);
+template void store(const Elements<double>&, const View&);
+template void store(const Elements<std::int64_t>&, const View&);
+
+double rounded(double value, DType dtype) {
+  with_stored_type(dtype, [&]<class Stored>(Stored) { value = widen<double>(narrow<Stored>(value)); });
+  return value;
+}
+
+}  // namespace weft::inline v1::detail

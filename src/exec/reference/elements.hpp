@@ -1,0 +1,53 @@
+// Reference kernels load whole operands as doubles, or as 64-bit integers, compute on those, and store the result.
+// That is slow, and right for every dtype, stride and overlap.
+#pragma once
+
+#include <Eigen/Core>
+
+#include <cstdint>
+
+#include "exec/kernel.hpp"
+
+namespace weft::inline v1::detail {
+
+/// Elements in row-major order. `T` is double or int64_t.
+template <class T>
+using Elements = Eigen::Array<T, Eigen::Dynamic, 1>;
+
+template <class T>
+Elements<T> load(const View& view);
+
+/// Converts as ATen does: floats round to nearest, integers wrap, and all but zero is true.
+template <class T>
+void store(const Elements<T>& elements, const View& view);
+
+/// The nearest value that a floating dtype holds.
+double rounded(double value, DType dtype);
+
+/// Defined for every value, where a plain cast of a float that is out of range is not.
+template <class To, class From>
+To convert(From value) {
+  if constexpr (std::is_integral_v<To> && std::is_floating_point_v<From>) {
+    return static_cast<To>(value >= -0x1p63 && value < 0x1p63 ? static_cast<std::int64_t>(value) : INT64_MIN);
+  } else {
+    return static_cast<To>(value);
+  }
+}
+
+/// For integer arithmetic that wraps, as it does in ATen, rather than overflows.
+template <class T>
+using Wrapping = std::conditional_t<std::is_integral_v<T>, std::uint64_t, T>;
+
+/// A literal number. An integer does not pass through a double.
+template <class T>
+T number_as(const Arg& arg) {
+  return arg.get<std::int64_t>() ? static_cast<T>(*arg.get<std::int64_t>()) : convert<T>(arg.number().value_or(0));
+}
+
+/// Calls `body` with a double for a floating dtype, and with an int64_t for any other.
+template <class F>
+auto with_wide_type(DType dtype, const F& body) {
+  return is_floating(dtype) ? body(double{}) : body(std::int64_t{});
+}
+
+}  // namespace weft::inline v1::detail

@@ -1,0 +1,212 @@
+// A pointwise op is a function of its first three arguments, tensors or numbers, in the order of its schema.
+#include "weft/ops/pointwise.hpp"
+
+#include <cmath>
+#include <limits>
+#include <numbers>
+
+#include "exec/reference/elements.hpp"
+
+namespace weft::inline v1::detail {
+namespace {
+
+using Integer = std::int64_t;
+
+struct Formula {
+  double (*real)(double, double, double) = nullptr;
+  Integer (*integer)(Integer, Integer, Integer) = nullptr;
+};
+
+// Each takes an expression in x, y and z. Integer arithmetic is done unsigned, so that it wraps.
+#define WEFT_LAMBDA(Type, ...) \
+  []([[maybe_unused]] Type x, [[maybe_unused]] Type y, [[maybe_unused]] Type z) { return static_cast<Type>(__VA_ARGS__); }
+#define WEFT_REAL(...) Formula{WEFT_LAMBDA(double, __VA_ARGS__)}
+#define WEFT_INTEGER(...) Formula{nullptr, WEFT_LAMBDA(Integer, __VA_ARGS__)}
+#define WEFT_BOTH(...) Formula{WEFT_LAMBDA(double, __VA_ARGS__), WEFT_LAMBDA(Integer, __VA_ARGS__)}
+#define WEFT_ROUNDING(...) Formula{WEFT_LAMBDA(double, __VA_ARGS__), WEFT_LAMBDA(Integer, x)}
+
+template <class T>
+Wrapping<T> wrap(T value) {
+  return static_cast<Wrapping<T>>(value);
+}
+
+/// NaN wins, as in ATen.
+template <class T>
+T larger(T a, T b) {
+  return a < b || std::isnan(b) ? b : a;
+}
+template <class T>
+T smaller(T a, T b) {
+  return b < a || std::isnan(b) ? b : a;
+}
+
+double magnitude(double x) { return std::fabs(x); }
+std::uint64_t magnitude(Integer x) { return x < 0 ? -wrap(x) : wrap(x); }
+
+double power(double base, double exponent) { return exponent == 0.5 ? std::sqrt(base) : std::pow(base, exponent); }
+std::uint64_t power(Integer base, Integer exponent) {
+  std::uint64_t result = 1, square = wrap(base);
+  for (; exponent > 0; exponent /= 2, square *= square) result *= exponent % 2 == 1 ? square : 1;
+  return result;
+}
+
+std::uint64_t truncated_quotient(Integer x, Integer y) { return y == -1 ? -wrap(x) : wrap(x / y); }
+std::uint64_t floored_quotient(Integer x, Integer y) {
+  return truncated_quotient(x, y) - (y != -1 && x % y != 0 && (x < 0) != (y < 0) ? 1 : 0);
+}
+/// By way of the exact remainder, since a rounded quotient may land on the next integer.
+double floored_quotient(double x, double y) {
+  if (y == 0) return x / y;
+  const double remainder = std::fmod(x, y);
+  return std::round((x - remainder) / y) - (remainder != 0 && (remainder < 0) != (y < 0) ? 1 : 0);
+}
+
+/// By short name, then a colon and the string argument, if there is one.
+const std::map<std::string, Formula, std::less<>>& formulas() {
+  using std::numbers::pi, std::numbers::sqrt2;
+  static const std::map<std::string, Formula, std::less<>> all = {
+      {"abs", WEFT_BOTH(magnitude(x))},
+      {"neg", WEFT_BOTH(-wrap(x))},
+      {"relu", WEFT_BOTH(x < 0 ? 0 : x)},
+      {"sign", WEFT_BOTH((x > 0) - (x < 0))},
+      {"floor", WEFT_ROUNDING(std::floor(x))},
+      {"ceil", WEFT_ROUNDING(std::ceil(x))},
+      {"trunc", WEFT_ROUNDING(std::trunc(x))},
+      {"round", WEFT_ROUNDING(std::nearbyint(x))},
+      {"cos", WEFT_REAL(std::cos(x))},
+      {"sin", WEFT_REAL(std::sin(x))},
+      {"tanh", WEFT_REAL(std::tanh(x))},
+      {"erf", WEFT_REAL(std::erf(x))},
+      {"exp", WEFT_REAL(std::exp(x))},
+      {"expm1", WEFT_REAL(std::expm1(x))},
+      {"log", WEFT_REAL(std::log(x))},
+      {"log1p", WEFT_REAL(std::log1p(x))},
+      {"sqrt", WEFT_REAL(std::sqrt(x))},
+      {"rsqrt", WEFT_REAL(1 / std::sqrt(x))},
+      {"reciprocal", WEFT_REAL(1 / x)},
+      {"sigmoid", WEFT_REAL(1 / (1 + std::exp(-x)))},
+      {"silu", WEFT_REAL(x / (1 + std::exp(-x)))},
+      {"gelu:none", WEFT_REAL(x / 2 * (1 + std::erf(x / sqrt2)))},
+      {"gelu:tanh", WEFT_REAL(x / 2 * (1 + std::tanh(std::sqrt(2 / pi) * (x + 0.044715 * x * x * x))))},
+      {"leaky_relu", WEFT_REAL(x > 0 ? x : x * y)},
+      {"hardtanh", WEFT_BOTH(smaller(larger(x, y), z))},
+      {"clamp", WEFT_BOTH(smaller(larger(x, y), z))},
+      {"pow", WEFT_BOTH(power(x, y))},
+      {"maximum", WEFT_BOTH(larger(x, y))},
+      {"minimum", WEFT_BOTH(smaller(x, y))},
+      {"add", WEFT_BOTH(wrap(x) + wrap(z) * wrap(y))},
+      {"sub", WEFT_BOTH(wrap(x) - wrap(z) * wrap(y))},
+      {"rsub", WEFT_BOTH(wrap(y) - wrap(z) * wrap(x))},
+      {"mul", WEFT_BOTH(wrap(x) * wrap(y))},
+      {"div", WEFT_REAL(x / y)},
+      {"div:trunc", WEFT_INTEGER(truncated_quotient(x, y))},
+      {"div:floor", WEFT_BOTH(floored_quotient(x, y))},
+      {"eq", WEFT_BOTH(x == y)},
+      {"ne", WEFT_BOTH(x != y)},
+      {"lt", WEFT_BOTH(x < y)},
+      {"le", WEFT_BOTH(x <= y)},
+      {"gt", WEFT_BOTH(x > y)},
+      {"ge", WEFT_BOTH(x >= y)},
+      {"where", WEFT_BOTH(x != 0 ? y : z)},
+      {"logical_not", WEFT_BOTH(x == 0)},
+      {"bitwise_not", WEFT_INTEGER(~x)},
+      {"bitwise_and", WEFT_INTEGER(x & y)},
+      {"bitwise_or", WEFT_INTEGER(x | y)},
+  };
+  return all;
+}
+
+struct Operand {
+  std::optional<View> view;
+  Arg number;
+};
+
+struct PointwiseCall {
+  std::string name;
+  std::array<Operand, 3> operands;
+  View result;
+  /// The dtype in which ATen would compute.
+  DType common = DType::f32;
+
+  Status operator()() const { return with_wide_type(common, [&]<class T>(T) { return run<T>(); }); }
+
+  template <class T>
+  Elements<T> elements(std::size_t index) const {
+    const auto& [view, number] = operands[index];
+    using Limits = std::numeric_limits<T>;
+    const T top = Limits::has_infinity ? Limits::infinity() : Limits::max();
+    // None is a bound that `clamp` lacks.
+    const T scalar = !number.is_none() ? number_as<T>(number) : index == 1 ? -top - (Limits::is_integer ? 1 : 0) : top;
+    Elements<T> loaded = view ? load<T>(*view) : Elements<T>::Constant(1, scalar);
+    if constexpr (std::is_floating_point_v<T>) {
+      // Half-precision arithmetic takes its numbers as f32, but a comparison takes them as halves.
+      const bool keeps_f32 = !view && result.dtype != DType::boolean && common < DType::f32;
+      if (!view || view->dtype != common) {
+        for (double& element : loaded) element = rounded(element, keeps_f32 ? DType::f32 : common);
+      }
+    }
+    return loaded;
+  }
+
+  template <class T>
+  Status run() const {
+    const std::array<Elements<T>, 3> given = {elements<T>(0), elements<T>(1), elements<T>(2)};
+    // ATen truncates a float quotient after rounding it.
+    const bool truncates = std::is_floating_point_v<T> && name == "div:trunc";
+    const auto row = formulas().find(truncates ? "div" : name);
+    T (*formula)(T, T, T) = nullptr;
+    if constexpr (std::is_floating_point_v<T>) {
+      if (row != formulas().end()) formula = row->second.real;
+    } else {
+      if (row != formulas().end()) formula = row->second.integer;
+      if (name.starts_with("div") && (given[1] == 0).any()) return invalid("integer division by zero");
+      if (name == "pow" && (given[1] < 0).any()) return invalid("an integer has no negative power");
+    }
+    if (!formula) return unsupported("{} is not defined for {}", name, to_string(common));
+
+    Elements<T> computed(result.numel());
+    for (Eigen::Index i = 0; i < computed.size(); ++i) {
+      const auto at = [&](std::size_t index) { return given[index][operands[index].view ? i : 0]; };
+      computed[i] = formula(at(0), at(1), at(2));
+      if constexpr (std::is_floating_point_v<T>) {
+        if (truncates) computed[i] = std::trunc(rounded(computed[i], common));
+      }
+    }
+    store(computed, result);
+    return {};
+  }
+};
+
+/// A comparison or an in-place op computes in another dtype than it returns.
+DType common_dtype(const KernelCall& call, bool integers_stay) {
+  std::vector<Arg> args = call.args;
+  const auto type_of = [](Value value) -> const Type& { return value.type(); };
+  const Call typed(call.op, args, type_of);
+  const DType common = promoted_dtype(typed, promoting_operands(typed));
+  return is_floating(common) || integers_stay ? common : call.result().dtype;
+}
+
+Step prepare(const KernelCall& call, std::string name) {
+  PointwiseCall prepared{std::move(name), {}, call.result()};
+  for (std::size_t i = 0; i < std::min(call.args.size(), prepared.operands.size()); ++i) {
+    const Arg& arg = call.args[i];
+    if (arg.get<std::string>()) prepared.name += ":" + *arg.get<std::string>();
+    if (const std::optional<View> view = call.view(arg)) prepared.operands[i].view = view->broadcast_to(call.result().sizes);
+    if (arg.number()) prepared.operands[i].number = arg;
+  }
+  const DType returned = call.result().dtype;
+  prepared.common = call.op.functional_twin.empty() && returned != DType::boolean ? returned : common_dtype(call, !is_floating(returned));
+  if (prepared.name == "bitwise_not" && returned == DType::boolean) prepared.name = "logical_not";
+  return prepared;
+}
+
+}  // namespace
+
+void add_reference_pointwise(KernelTable& table) {
+  for (const auto& [key, formula] : formulas()) {
+    const std::string name = key.substr(0, key.find(':'));
+    table[name] = [name](const KernelCall& call) { return prepare(call, name); };
+  }
+}
+
+}  // namespace weft::inline v1::detail

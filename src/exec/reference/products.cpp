@@ -1,0 +1,35 @@
+#include "exec/reference/elements.hpp"
+
+namespace weft::inline v1::detail {
+namespace {
+
+template <class T>
+void multiply(const Product& product) {
+  using Number = Wrapping<T>;
+  using Matrix = Eigen::Map<const Eigen::Matrix<Number, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor>>;
+  const std::int64_t m = product.c.sizes[product.c.rank() - 2], n = product.c.sizes.back(), k = product.a.sizes.back();
+  const Elements<Number> a = load<T>(product.a).template cast<Number>(), b = load<T>(product.b).template cast<Number>();
+  Elements<Number> c(product.c.numel());
+  for (std::int64_t i = 0; i * m * n < c.size(); ++i) {
+    const typename Matrix::PlainObject part = Matrix(a.data() + i * m * k, m, k) * Matrix(b.data() + i * k * n, k, n);
+    std::copy_n(part.data(), m * n, c.data() + i * m * n);
+  }
+  c *= static_cast<Number>(number_as<T>(product.alpha));
+  if (product.bias) c += static_cast<Number>(number_as<T>(product.beta)) * load<T>(*product.bias).template cast<Number>();
+  store<T>(c.template cast<T>(), product.c);
+}
+
+Step prepare(const KernelCall& call) {
+  return [products = products_of(call)] {
+    for (const Product& product : products) with_wide_type(product.c.dtype, [&]<class T>(T) { multiply<T>(product); });
+    return Status();
+  };
+}
+
+}  // namespace
+
+void add_reference_products(KernelTable& table) {
+  for (const char* name : product_ops) table[name] = prepare;
+}
+
+}  // namespace weft::inline v1::detail

@@ -1,0 +1,96 @@
+// A tensor as kernels see it, and the one strided loop that they share.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include "weft/ir/layout.hpp"
+
+namespace weft::inline v1::detail {
+
+struct View {
+  /// Where the storage's address will be when the kernel runs, so that a plan can be prepared before it is known.
+  std::byte* const* storage = nullptr;
+  DType dtype = DType::f32;
+  Dims sizes{}, strides{};
+  std::int64_t offset = 0;
+
+  /// `meta` is static and has a layout.
+  static View of(const TensorMeta& meta, std::byte* const* storage);
+
+  std::byte* data() const { return *storage + offset * item_size(dtype); }
+  std::int64_t rank() const { return std::ssize(sizes); }
+  std::int64_t numel() const;
+
+  View broadcast_to(const Dims& wanted) const;
+  View permuted(const Dims& order) const;
+  View narrowed(std::int64_t dim, std::int64_t start, std::int64_t length) const;
+  View unsqueezed(std::int64_t dim) const;
+  /// With the last two dimensions swapped.
+  View transposed() const;
+};
+
+/// Walks N views of one shape in row-major order, a row at a time. Rows are as long as the strides allow.
+template <std::size_t N>
+class RowLoop {
+ public:
+  using Pointers = std::array<std::byte*, N>;
+
+  explicit RowLoop(const std::array<View, N>& views) {
+    for (std::size_t i = 0; i < N; ++i) starts_[i] = {views[i].storage, views[i].offset * item_size(views[i].dtype)};
+    for (std::size_t d = 0; d < views[0].sizes.size(); ++d) {
+      Level level{views[0].sizes[d]};
+      if (level.count == 1) continue;
+      bool continues = !levels_.empty();
+      for (std::size_t i = 0; i < N; ++i) {
+        level.steps[i] = views[i].strides[d] * item_size(views[i].dtype);
+        continues = continues && levels_.back().steps[i] == level.steps[i] * level.count;
+      }
+      if (continues) level.count *= levels_.back().count;
+      (continues ? levels_.back() : levels_.emplace_back()) = level;
+    }
+    if (views[0].numel() == 0) levels_ = {{0}, {0}};
+    if (!levels_.empty()) {
+      row_ = levels_.back();
+      levels_.pop_back();
+    }
+  }
+
+  std::int64_t length() const { return row_.count; }
+  /// In bytes, from one element of a row to the next.
+  std::int64_t step(std::size_t view) const { return row_.steps[view]; }
+
+  /// Calls `row` with the start of each view's row.
+  template <class F>
+  void run(const F& row) const {
+    if (row_.count == 0) return;
+    Pointers at;
+    for (std::size_t i = 0; i < N; ++i) at[i] = *starts_[i].first + starts_[i].second;
+    walk(0, at, row);
+  }
+
+ private:
+  struct Level {
+    std::int64_t count = 1;
+    std::array<std::int64_t, N> steps{};
+  };
+
+  template <class F>
+  void walk(std::size_t depth, const Pointers& start, const F& row) const {
+    if (depth == levels_.size()) return row(start);
+    const auto& [count, steps] = levels_[depth];
+    for (std::int64_t index = 0; index < count; ++index) {
+      Pointers at;
+      for (std::size_t i = 0; i < N; ++i) at[i] = start[i] + index * steps[i];
+      depth + 1 == levels_.size() ? row(at) : walk(depth + 1, at, row);
+    }
+  }
+
+  std::array<std::pair<std::byte* const*, std::int64_t>, N> starts_;
+  std::vector<Level> levels_;
+  Level row_;
+};
+
+}  // namespace weft::inline v1::detail

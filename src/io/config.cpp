@@ -1,0 +1,63 @@
+#include "weft/io/config.hpp"
+
+#include "io/json.hpp"
+
+namespace weft::inline v1 {
+namespace {
+
+using namespace detail;
+
+Status read_pass_options(const Context& context, const Json& passes, Options& options) {
+  if (!passes.is_object()) return invalid("expected an object that maps pass names to options");
+  for (const auto& [name, given] : object_of(passes)) {
+    WEFT_ASSIGN(const Pass pass, context.registry<PassRegistry>().find(name));
+    if (!given.is_object()) return invalid("{}: expected an object of options", name);
+    OptionValues& values = options.pass_options[name];
+    for (const auto& [option, value] : object_of(given)) {
+      if (!value.is_number_integer()) return invalid("{}: {} must be a whole number", name, quote(option));
+      values[option] = integer_of(value);
+    }
+    WEFT_TRY(resolve_options(pass, values));
+  }
+  return {};
+}
+
+Status read_key(const Context& context, const std::string& key, const Json& value, Options& options) {
+  constexpr std::array<std::string_view, 6> keys = {"pre_grad_fusion_options", "post_grad_fusion_options", "freezing_options",
+                                                    "freezing", "inputs_may_overlap", "free_outputs"};
+  if (std::ranges::count(keys, key) == 0) return invalid("there is no such key{}", suggestion(key, keys));
+  if (key.ends_with("_options")) return read_pass_options(context, value, options);
+  if (!value.is_boolean()) return invalid("expected true or false");
+  Contract& contract = options.contract;
+  if (key == "inputs_may_overlap") contract.inputs_may_overlap = value.get<bool>();
+  if (key == "free_outputs") contract.free_outputs = value.get<bool>();
+  if (key == "freezing" && value.get<bool>()) {
+    if (contract.mode == Mode::training) return invalid("a model cannot be frozen for training");
+    contract.mode = Mode::frozen;
+  }
+  return {};
+}
+
+}  // namespace
+
+Result<Options> parse_config(const Context& context, std::string_view json, Options options) {
+  WEFT_ASSIGN(const Json config, parse_json(json));
+  if (!config.is_object()) return invalid("expected a JSON object");
+  for (const auto& entry : object_of(config)) {
+    WEFT_TRY(at_place(quote(entry.first), [&] { return read_key(context, entry.first, entry.second, options); }));
+  }
+  return options;
+}
+
+std::string to_json(const Report& report) {
+  Json passes = Json::array(), remarks = Json::array();
+  for (const auto& [name, seconds] : report.passes) passes.push_back({{"name", name}, {"seconds", seconds}});
+  for (const auto& [pass, rewritten, subject, message, location] : report.remarks) {
+    Json sources = Json::array();
+    for (const auto& [file, line, module] : location) sources.push_back({{"file", file}, {"line", line}, {"module", module}});
+    remarks.push_back({{"pass", pass}, {"rewritten", rewritten}, {"subject", subject}, {"message", message}, {"location", sources}});
+  }
+  return dump_json({{"counters", report.counters}, {"passes", passes}, {"remarks", remarks}}, 2) + "\n";
+}
+
+}  // namespace weft::inline v1

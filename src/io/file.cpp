@@ -1,0 +1,116 @@
+#include "io/file.hpp"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <cerrno>
+#include <cstring>
+#include <system_error>
+#include <utility>
+#include <vector>
+
+namespace weft::inline v1::detail {
+namespace {
+
+namespace fs = std::filesystem;
+
+Error file_error(const fs::path& path, std::string_view action, int code) {
+  return invalid("{}: cannot {} it: {}", path.string(), action, std::generic_category().message(code));
+}
+
+/// For a pipe, which cannot be mapped. Leaves `errno` set if it returns no data.
+Bytes read_all(int descriptor) {
+  std::string content, block(1 << 16, '\0');
+  while (const ssize_t count = read(descriptor, block.data(), block.size())) {
+    if (count < 0 && errno != EINTR) return {};
+    if (count > 0) content.append(block, 0, static_cast<std::size_t>(count));
+  }
+  return Bytes::own(std::move(content));
+}
+
+Bytes map_descriptor(int descriptor) {
+  struct stat status {};
+  if (fstat(descriptor, &status) != 0) return {};
+  if (!S_ISREG(status.st_mode) || status.st_size == 0) return read_all(descriptor);
+  const auto size = static_cast<std::size_t>(status.st_size);
+  void* address = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, descriptor, 0);
+  if (address == MAP_FAILED) return {};
+  return {address, size, std::shared_ptr<void>(address, [size](void* mapped) { munmap(mapped, size); })};
+}
+
+}  // namespace
+
+Result<Bytes> map_file(const fs::path& path) {
+  const int descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC);
+  if (descriptor < 0) return file_error(path, "read", errno);
+  Bytes bytes = map_descriptor(descriptor);
+  const int code = errno;
+  close(descriptor);
+  if (!bytes) return file_error(path, "read", code);
+  return bytes;
+}
+
+Bytes aligned(const Bytes& bytes, std::size_t alignment) {
+  if (bytes.size() == 0 || alignment < 2 || reinterpret_cast<std::uintptr_t>(bytes.data()) % alignment == 0) return bytes;
+  const auto copy = std::make_shared<std::vector<std::byte>>(bytes.data(), bytes.data() + bytes.size());
+  return {copy->data(), copy->size(), copy};
+}
+
+OutputFile::OutputFile(const fs::path& path) : name_(path), destination_(path) {
+  struct stat old {};
+  const bool exists = stat(path.c_str(), &old) == 0;
+  if (exists && !S_ISREG(old.st_mode)) {  // Renaming would replace a device or a pipe with a file.
+    stream_ = std::fopen(path.c_str(), "wbe");
+    check(stream_ != nullptr);
+    return;
+  }
+  std::error_code ignored;
+  if (fs::path target = fs::canonical(path, ignored); !target.empty()) destination_ = std::move(target);
+  static std::atomic<unsigned> count = 0;
+  do {
+    temporary_ = destination_.parent_path() / fmt::format(".weft-{}-{}.tmp", getpid(), count++);
+    stream_ = std::fopen(temporary_.c_str(), "wbxe");
+  } while (!stream_ && errno == EEXIST);
+  if (!check(stream_ != nullptr)) temporary_.clear();
+  if (stream_ && exists) fchmod(fileno(stream_), old.st_mode & 0777);
+}
+
+OutputFile::~OutputFile() {
+  if (stream_) std::fclose(stream_);
+  if (!temporary_.empty()) unlink(temporary_.c_str());
+}
+
+bool OutputFile::check(bool succeeded) {
+  if (!succeeded && error_ == 0) error_ = errno != 0 ? errno : EIO;
+  return error_ == 0;
+}
+
+bool OutputFile::write(std::string_view data) {
+  position_ += data.size();
+  return error_ == 0 && check(data.empty() || std::fwrite(data.data(), 1, data.size(), stream_) == data.size());
+}
+
+bool OutputFile::seek(std::uint64_t offset) {
+  position_ = offset;
+  return error_ == 0 && check(fseeko(stream_, static_cast<off_t>(offset), SEEK_SET) == 0);
+}
+
+Status OutputFile::finish() {
+  if (std::FILE* stream = std::exchange(stream_, nullptr)) {
+    check(std::fflush(stream) == 0 && (temporary_.empty() || fsync(fileno(stream)) == 0));
+    check(std::fclose(stream) == 0);
+  }
+  return error_ == 0 ? Status() : file_error(name_, "write", error_);
+}
+
+Status OutputFile::publish() {
+  WEFT_TRY(finish());
+  if (!temporary_.empty() && std::rename(temporary_.c_str(), destination_.c_str()) != 0) return file_error(name_, "write", errno);
+  temporary_.clear();
+  return {};
+}
+
+}  // namespace weft::inline v1::detail

@@ -1,0 +1,80 @@
+// `torch.export` archives. What weft does not model is kept as JSON in metadata under "pt2." keys, and written back.
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "io/json.hpp"
+#include "weft/ir/graph.hpp"
+
+namespace weft::inline v1::detail::pt2 {
+
+/// By name, below the archive's root folder.
+using Files = std::map<std::string, Bytes>;
+
+inline constexpr std::int64_t schema_major = 8;
+inline constexpr std::int64_t strided_layout = 7;
+inline const std::string program_file = "models/model.json";
+inline const std::string sample_inputs_file = "data/sample_inputs/model.pt";
+
+/// Parameters and persistent buffers lie in one folder, and all other tensors in another.
+struct Folder {
+  std::string path, config, payload_prefix;
+};
+inline const Folder weights_folder{"data/weights/", "data/weights/model_weights_config.json", "weight_"};
+inline const Folder constants_folder{"data/constants/", "data/constants/model_constants_config.json", "tensor_"};
+
+inline bool is_state(const Input& input) {
+  return input.kind == InputKind::parameter || (input.kind == InputKind::buffer && input.persistent);
+}
+
+namespace key {
+inline constexpr std::string_view prefix = "pt2.";
+/// Of a graph: the program without its graph and signature.
+inline const std::string program = "pt2.program";
+/// Of a graph, node or weight: its fields that weft does not read.
+inline const std::string fields = "pt2.fields";
+/// Of a subgraph or node: its name. Of a kept output: the name by which the program refers to it.
+inline const std::string name = "pt2.name";
+/// Of an input or output of a kind that weft does not model: its entry in the signature.
+inline const std::string spec = "pt2.spec";
+/// Of an input that was specialised: its literal.
+inline const std::string literal = "pt2.literal";
+/// Of an unknown op: a digit for each argument, 1 if positional and 2 if keyword.
+inline const std::string kinds = "pt2.kinds";
+/// Of an unknown op: for each output null, `true` for one value, or the length of a list.
+inline const std::string outputs = "pt2.outputs";
+}  // namespace key
+
+/// Heads a list of [key, value] pairs that stands for a dictionary argument.
+inline const Foreign dictionary_marker{"dict"};
+
+/// "torch.ops.aten.linear.default" is "aten.linear", and "_operator.mul" is "python._operator.mul".
+std::string op_name(std::string_view target);
+std::string target_of(const std::string& op_name);
+
+/// Whether the op's arguments go by position, not by name.
+inline bool is_positional(std::string_view op_name) {
+  return op_name.starts_with("python.") || op_name.starts_with("higher_order.");
+}
+/// Whether the list that is the op's last parameter is written as separate arguments.
+inline bool is_variadic(std::string_view op_name) { return op_name.starts_with("higher_order.wrap_with_"); }
+
+/// What can be said of a call to an op that weft does not know. `kinds` is as under `key::kinds`.
+UnknownEffects declared_effects(std::string_view op_name, const CallArgs& args, std::string_view kinds);
+
+DType dtype_of(std::int64_t code);
+Result<std::int64_t> code_of(DType dtype);
+Device device_of(const Json& json);
+Json json_of(const Device& device);
+
+/// The fields of `object` but those `read`.
+Json other_fields(const Json& object, std::initializer_list<std::string_view> read);
+
+/// The JSON kept under `name`; null if there is none.
+Result<Json> kept_json(const Metadata& metadata, const std::string& name);
+
+Result<Files> write_files(const Graph& graph);
+
+}  // namespace weft::inline v1::detail::pt2

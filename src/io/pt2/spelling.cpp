@@ -1,0 +1,96 @@
+// How an archive spells ops, dtypes and devices, and what its spelling tells of an unknown op.
+#include "io/pt2/pt2.hpp"
+
+namespace weft::inline v1::detail::pt2 {
+namespace {
+
+constexpr std::string_view ops_prefix = "torch.ops.", python_prefix = "python.", default_overload = ".default";
+
+constexpr std::pair<std::int64_t, DType> dtype_codes[] = {
+    {1, DType::u8}, {2, DType::i8}, {3, DType::i16}, {4, DType::i32}, {5, DType::i64}, {6, DType::f16}, {7, DType::f32},
+    {8, DType::f64}, {9, DType::c32}, {10, DType::c64}, {11, DType::c128}, {12, DType::boolean}, {13, DType::bf16},
+    {28, DType::u16}, {29, DType::f8e4m3fn}, {30, DType::f8e5m2}, {31, DType::f8e4m3fnuz}, {32, DType::f8e5m2fnuz},
+    {33, DType::f8e8m0fnu}, {34, DType::u32}, {35, DType::u64}};
+
+/// Parts of the names of ATen and prims ops that write a positional operand and have no trailing underscore.
+constexpr std::string_view hidden_writers[] = {"batch_norm", "instance_norm", "_amp_", "_helper", "_inplace", "_fused_ada", "_fused_sgd", "fused_moving_avg", "fbgemm_linear_fp16", "rrelu", "record_stream", "retain_grad", "set_data", "copy_to", "resize"};
+
+}  // namespace
+
+std::string op_name(std::string_view target) {
+  if (!target.starts_with(ops_prefix)) return std::string(python_prefix) += target;
+  target.remove_prefix(ops_prefix.size());
+  if (target.ends_with(default_overload)) target.remove_suffix(default_overload.size());
+  return std::string(target);
+}
+
+std::string target_of(const std::string& op_name) {
+  if (op_name.starts_with(python_prefix)) return op_name.substr(python_prefix.size());
+  const bool is_default = std::ranges::count(op_name, '.') == 1 && !op_name.starts_with("higher_order.");
+  return fmt::format("{}{}{}", ops_prefix, op_name, is_default ? default_overload : "");
+}
+
+UnknownEffects declared_effects(std::string_view op_name, const CallArgs& args, std::string_view kinds) {
+  bool has_storage = false, has_output_argument = false, has_number = false;
+  for (std::size_t i = 0; i < args.size(); ++i) {
+    args[i].value.for_each_leaf([&](const Arg& leaf) {
+      if (!leaf.get<Value>()) return;
+      const bool storage = leaf.get<Value>()->type().has_storage();
+      (storage ? has_storage : has_number) = true;
+      // Output arguments have many names, but are all keywords.
+      has_output_argument |= storage && (kinds[i] == '2' || args[i].name.starts_with("out"));
+    });
+  }
+  const auto in = [&](std::string_view space) { return op_name.starts_with(space); };
+  if ((in("python._operator.") || in("python.math.") || in("python.torch.sym_")) && has_number && !has_storage) {
+    return {.writes = false, .aliases = false, .ordered = false};
+  }
+  if (!in("aten.") && !in("prims.")) return {};
+  const std::string_view rest = op_name.substr(op_name.find('.') + 1), base = rest.substr(0, rest.find('.'));
+  const auto is_part = [&](std::string_view part) { return base.find(part) != std::string_view::npos; };
+  return {.writes = base.ends_with('_') || has_output_argument || (rest.ends_with("out") && rest != base) ||
+                    std::ranges::any_of(hidden_writers, is_part)};
+}
+
+DType dtype_of(std::int64_t code) {
+  for (const auto& [known, dtype] : dtype_codes) {
+    if (known == code) return dtype;
+  }
+  return custom_dtype(static_cast<std::uint16_t>(code), 0);
+}
+
+Result<std::int64_t> code_of(DType dtype) {
+  for (const auto& [code, known] : dtype_codes) {
+    if (known == dtype) return code;
+  }
+  if (bit_width(dtype) == 0) return custom_id(dtype);  // From an archive that is newer than this table.
+  return unsupported("PyTorch has no dtype {}", to_string(dtype));
+}
+
+Device device_of(const Json& json) {
+  const Json& index = field(json, "index");
+  return {string_of(json.at("type")) + (index.is_null() ? "" : fmt::format(":{}", integer_of(index)))};
+}
+
+Json json_of(const Device& device) {
+  const std::size_t colon = device.name.find(':');
+  Json json{{"type", device.name.substr(0, colon)}, {"index", nullptr}};
+  if (colon != std::string::npos) json["index"] = Scanner(std::string_view(device.name).substr(colon + 1)).number();
+  return json;
+}
+
+Json other_fields(const Json& object, std::initializer_list<std::string_view> read) {
+  Json others = Json::object();
+  for (const auto& [name, value] : object_of(object)) {
+    if (std::ranges::find(read, name) == read.end()) others[name] = value;
+  }
+  return others;
+}
+
+Result<Json> kept_json(const Metadata& metadata, const std::string& name) {
+  const auto found = metadata.find(name);
+  if (found == metadata.end()) return Json();
+  return at_place("metadata " + quote(name), [&] { return parse_json(found->second); });
+}
+
+}  // namespace weft::inline v1::detail::pt2

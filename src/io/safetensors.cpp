@@ -1,0 +1,109 @@
+// A safetensors file is a little-endian 64-bit length, a JSON header of that length, and the tensors' bytes with no
+// gaps between them.
+#include <bit>
+#include <cstring>
+
+#include "io/json.hpp"
+#include "io/safetensors_writer.hpp"
+#include "weft/ir/layout.hpp"
+
+namespace weft::inline v1 {
+namespace {
+
+using namespace detail;
+
+static_assert(std::endian::native == std::endian::little, "weights are mapped as they are stored: little-endian");
+
+constexpr std::pair<std::string_view, DType> dtype_names[] = {
+    {"BOOL", DType::boolean}, {"U8", DType::u8}, {"I8", DType::i8}, {"I16", DType::i16}, {"I32", DType::i32},
+    {"I64", DType::i64}, {"F16", DType::f16}, {"BF16", DType::bf16}, {"F32", DType::f32}, {"F64", DType::f64},
+    {"U16", DType::u16}, {"U32", DType::u32}, {"U64", DType::u64}, {"F8_E4M3", DType::f8e4m3fn}, {"F8_E5M2", DType::f8e5m2}};
+
+std::string_view name_of(DType dtype) {
+  const auto* found = std::ranges::find(dtype_names, dtype, &std::pair<std::string_view, DType>::second);
+  return found == std::end(dtype_names) ? "" : found->first;
+}
+
+Status check_size(const StoredTensor& tensor) {
+  const TensorMeta meta = contiguous_tensor(tensor.dtype, {tensor.sizes.begin(), tensor.sizes.end()});
+  WEFT_TRY(check_meta(meta));
+  if (storage_bytes(meta) == tensor.data.size()) return {};
+  return invalid("{} needs {} bytes, but has {}", to_string(meta), storage_bytes(meta), tensor.data.size());
+}
+
+Result<StoredTensor> read_tensor(const Json& entry, const Bytes& data) {
+  const std::string& dtype = string_of(entry.at("dtype"));
+  const auto* found = std::ranges::find(dtype_names, dtype, &std::pair<std::string_view, DType>::first);
+  if (found == std::end(dtype_names)) return unsupported("unknown dtype {}", quote(dtype));
+  StoredTensor tensor{found->second};
+  for (const Json& size : array_of(entry.at("shape"))) tensor.sizes.push_back(integer_of(size));
+  const std::int64_t begin = integer_of(entry.at("data_offsets").at(0)), end = integer_of(entry.at("data_offsets").at(1));
+  if (begin < 0 || end < begin || static_cast<std::uint64_t>(end) > data.size()) {
+    return invalid("its bytes lie outside the file, which may be truncated");
+  }
+  tensor.data = aligned(data.slice(begin, end - begin), item_size(tensor.dtype));
+  WEFT_TRY(check_size(tensor));
+  return tensor;
+}
+
+}  // namespace
+
+bool detail::safetensors_has(DType dtype) { return !name_of(dtype).empty(); }
+
+Result<StoredTensors> read_safetensors(const Bytes& file) {
+  std::uint64_t length = UINT64_MAX;
+  if (file.size() >= sizeof length) std::memcpy(&length, file.data(), sizeof length);
+  if (file.size() < sizeof length || length > file.size() - sizeof length) {
+    return invalid("this is not a safetensors file, or it is truncated: its header does not fit");
+  }
+  WEFT_ASSIGN(const Json header, at_place("header", [&] { return parse_json(file.text().substr(sizeof length, length)); }));
+  if (!header.is_object()) return invalid("the header is not a JSON object");
+  const Bytes data = file.slice(sizeof length + length, file.size() - sizeof length - length);
+  StoredTensors tensors;
+  for (const auto& entry : object_of(header)) {
+    if (entry.first == "__metadata__") continue;
+    WEFT_ASSIGN(tensors[entry.first], at_place("tensor " + quote(entry.first), [&] { return read_tensor(entry.second, data); }));
+  }
+  return tensors;
+}
+
+Result<StoredTensors> load_safetensors(const std::filesystem::path& path) {
+  WEFT_ASSIGN(const Bytes file, map_file(path));
+  return at_place(path.string(), [&] { return read_safetensors(file); });
+}
+
+Status detail::write_safetensors(const StoredTensors& tensors, OutputFile& out) {
+  // The format allows no padding, so wide elements come first to keep all of them aligned.
+  std::vector<const StoredTensors::value_type*> order;
+  for (const auto& entry : tensors) order.push_back(&entry);
+  std::ranges::stable_sort(order, std::greater(), [](const auto* entry) { return item_size(entry->second.dtype); });
+
+  Json header = Json::object();
+  std::size_t offset = 0;
+  for (const auto* entry : order) {
+    const auto& [name, tensor] = *entry;
+    if (!safetensors_has(tensor.dtype)) return unsupported("tensor {}: safetensors has no {}", quote(name), to_string(tensor.dtype));
+    if (const Status status = check_size(tensor); !status) return status.error().at("tensor " + quote(name));
+    if (name == "__metadata__" || *parse_json(dump_json(name)) != name) {
+      return invalid("tensor {}: safetensors cannot hold this name", quote(name));
+    }
+    header[name] = {{"dtype", name_of(tensor.dtype)}, {"shape", tensor.sizes}, {"data_offsets", {offset, offset + tensor.data.size()}}};
+    offset += tensor.data.size();
+  }
+  constexpr std::size_t alignment = 64;
+  std::string text = dump_json(header);
+  text.append((alignment - (sizeof(std::uint64_t) + text.size()) % alignment) % alignment, ' ');
+  const std::uint64_t length = text.size();
+  out.write({reinterpret_cast<const char*>(&length), sizeof length});
+  out.write(text);
+  for (const auto* entry : order) out.write(entry->second.data.text());
+  return out.finish();
+}
+
+Status save_safetensors(const StoredTensors& tensors, const std::filesystem::path& path) {
+  OutputFile out(path);
+  WEFT_TRY(write_safetensors(tensors, out));
+  return out.publish();
+}
+
+}  // namespace weft::inline v1

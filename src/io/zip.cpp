@@ -1,0 +1,155 @@
+#include "io/zip.hpp"
+
+#include <minizip/unzip.h>
+#include <minizip/zip.h>
+
+#include <algorithm>
+#include <cstring>
+#include <memory>
+
+#include "weft/support/text.hpp"
+
+namespace weft::inline v1::detail {
+namespace {
+
+/// minizip counts in 32 bits.
+constexpr std::size_t chunk = 1 << 24;
+
+struct Cursor {
+  std::string_view data;
+  std::uint64_t at = 0;
+};
+
+/// Callbacks that treat `stream` as an open file.
+zlib_filefunc64_def callbacks(void* stream) {
+  zlib_filefunc64_def io{};
+  io.opaque = stream;
+  io.zopen64_file = [](voidpf opaque, const void*, int) { return opaque; };
+  io.zclose_file = io.zerror_file = [](voidpf, voidpf) { return 0; };
+  return io;
+}
+
+zlib_filefunc64_def reading(Cursor& source) {
+  zlib_filefunc64_def io = callbacks(&source);
+  io.ztell64_file = [](voidpf, voidpf stream) -> ZPOS64_T { return static_cast<Cursor*>(stream)->at; };
+  io.zread_file = [](voidpf, voidpf stream, void* buffer, uLong size) -> uLong {
+    Cursor& cursor = *static_cast<Cursor*>(stream);
+    const std::size_t count = cursor.data.copy(static_cast<char*>(buffer), size, cursor.at);
+    cursor.at += count;
+    return count;
+  };
+  io.zseek64_file = [](voidpf, voidpf stream, ZPOS64_T offset, int origin) -> long {
+    Cursor& cursor = *static_cast<Cursor*>(stream);
+    offset += origin == ZLIB_FILEFUNC_SEEK_CUR ? cursor.at : origin == ZLIB_FILEFUNC_SEEK_END ? cursor.data.size() : 0;
+    if (offset > cursor.data.size()) return -1;
+    cursor.at = offset;
+    return 0;
+  };
+  return io;
+}
+
+zlib_filefunc64_def writing(OutputFile& out) {
+  zlib_filefunc64_def io = callbacks(&out);
+  io.ztell64_file = [](voidpf, voidpf stream) -> ZPOS64_T { return static_cast<OutputFile*>(stream)->position(); };
+  io.zwrite_file = [](voidpf, voidpf stream, const void* buffer, uLong size) -> uLong {
+    return static_cast<OutputFile*>(stream)->write({static_cast<const char*>(buffer), size}) ? size : 0;
+  };
+  io.zseek64_file = [](voidpf, voidpf stream, ZPOS64_T offset, int origin) -> long {
+    return origin == ZLIB_FILEFUNC_SEEK_SET && static_cast<OutputFile*>(stream)->seek(offset) ? 0 : -1;
+  };
+  return io;
+}
+
+/// The buffer grows with what really comes out, so a false size in the directory allocates nothing.
+Result<Bytes> inflate_current(unzFile zip, std::uint64_t size) {
+  std::string content;
+  while (content.size() < size) {
+    const std::size_t start = content.size(), wanted = std::min<std::uint64_t>(chunk, size - start);
+    content.resize(start + wanted);
+    if (unzReadCurrentFile(zip, &content[start], static_cast<unsigned>(wanted)) != static_cast<int>(wanted)) {
+      return invalid("the compressed data is damaged");
+    }
+  }
+  return Bytes::own(std::move(content));
+}
+
+Result<Bytes> read_current(unzFile zip, const unz_file_info64& info, const Bytes& archive) {
+  if ((info.flag & 1) != 0) return unsupported("it is encrypted");
+  if (info.compression_method != 0 && info.compression_method != Z_DEFLATED) {
+    return unsupported("it uses compression method {}; only store and deflate can be read", info.compression_method);
+  }
+  if (unzOpenCurrentFile(zip) != UNZ_OK) return invalid("its header is damaged");
+  const std::uint64_t offset = unzGetCurrentFileZStreamPos64(zip), size = info.uncompressed_size;
+  Bytes content;
+  if (info.compression_method == Z_DEFLATED) {
+    WEFT_ASSIGN(content, inflate_current(zip, size));
+  } else if (offset <= archive.size() && size <= archive.size() - offset) {
+    content = archive.slice(offset, size);
+  } else {
+    return invalid("it runs past the end of the file");
+  }
+  if (crc32_z(0, reinterpret_cast<const Bytef*>(content.data()), content.size()) != info.crc) {
+    return invalid("its CRC does not match: the file is damaged");
+  }
+  return content;
+}
+
+bool write_entry(zipFile zip, const OutputFile& out, const std::string& name, const Bytes& data) {
+  constexpr std::size_t alignment = 64, header = 30, zip64_field = 20, field_header = 4;
+  const bool zip64 = data.size() >= UINT32_MAX;
+  const std::size_t unpadded = out.position() + header + name.size() + field_header + (zip64 ? zip64_field : 0);
+  const std::size_t padding = (alignment - unpadded % alignment) % alignment;
+  const std::string extra = std::string{'F', 'B', static_cast<char>(padding), 0} + std::string(padding, 'Z');
+
+  zip_fileinfo info{};  // A fixed date keeps the output the same from run to run.
+  info.tmz_date.tm_mday = 1;
+  info.tmz_date.tm_year = 1980;
+  constexpr uLong utf8_names = 1 << 11;
+  if (zipOpenNewFileInZip4_64(zip, name.c_str(), &info, extra.data(), static_cast<uInt>(extra.size()), nullptr, 0, nullptr, 0, 0, 0,
+                              0, 0, 0, nullptr, 0, 0, utf8_names, zip64 ? 1 : 0) != ZIP_OK) {
+    return false;
+  }
+  for (std::size_t at = 0; at < data.size(); at += chunk) {
+    if (zipWriteInFileInZip(zip, data.data() + at, static_cast<unsigned>(std::min(chunk, data.size() - at))) != ZIP_OK) return false;
+  }
+  return zipCloseFileInZip(zip) == ZIP_OK;
+}
+
+}  // namespace
+
+Result<std::map<std::string, Bytes>> read_zip(const Bytes& archive) {
+  Cursor cursor{archive.text()};
+  zlib_filefunc64_def io = reading(cursor);
+  const std::unique_ptr<void, decltype(&unzClose)> zip(unzOpen2_64("", &io), unzClose);
+  if (!zip) return invalid("the zip directory is missing: the file is truncated or damaged");
+
+  std::map<std::string, Bytes> files;
+  std::string buffer(UINT16_MAX + 1, '\0');
+  unz_global_info64 directory{};
+  unzGetGlobalInfo64(zip.get(), &directory);
+  for (std::uint64_t i = 0; i < directory.number_entry; ++i) {
+    unz_file_info64 info{};
+    if ((i == 0 ? unzGoToFirstFile(zip.get()) : unzGoToNextFile(zip.get())) != UNZ_OK ||
+        unzGetCurrentFileInfo64(zip.get(), &info, buffer.data(), buffer.size(), nullptr, 0, nullptr, 0) != UNZ_OK) {
+      return invalid("the zip directory is damaged");
+    }
+    const std::string name = buffer.substr(0, info.size_filename);
+    if (name.ends_with('/')) continue;
+    Result<Bytes> content = read_current(zip.get(), info, archive);
+    if (!content) return content.error().at("entry " + quote(name));
+    if (!files.emplace(name, *std::move(content)).second) return invalid("the entry {} is there twice", quote(name));
+  }
+  return files;
+}
+
+Status write_zip(const std::vector<std::pair<std::string, Bytes>>& files, OutputFile& out) {
+  zlib_filefunc64_def io = writing(out);
+  zipFile zip = zipOpen2_64("", APPEND_STATUS_CREATE, nullptr, &io);
+  bool written = zip != nullptr;
+  for (const auto& [name, data] : files) written = written && name.size() <= UINT16_MAX && write_entry(zip, out, name, data);
+  written = zip && zipClose(zip, nullptr) == ZIP_OK && written;
+  WEFT_TRY(out.finish());
+  return written ? Status() : invalid("the zip library could not write the archive");
+}
+
+}  // namespace weft::inline v1::detail
