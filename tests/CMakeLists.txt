@@ -1,0 +1,42 @@
+find_package(GTest REQUIRED)
+find_package(nlohmann_json REQUIRED)
+include(GoogleTest)
+
+add_executable(weft_tests
+  exec/executor_test.cpp
+  exec/gemm_test.cpp
+  exec/thread_pool_test.cpp
+  golden/golden_test.cpp
+  io/files_test.cpp
+  io/pt2_test.cpp
+  ir/graph_test.cpp
+  ir/inference_test.cpp
+  ir/size_test.cpp
+  ir/text_test.cpp
+  pass/pipeline_test.cpp
+  rewrite/analysis_test.cpp
+  rewrite/commit_test.cpp
+  rewrite/planner_test.cpp
+  rewrite/random_programs_test.cpp
+  support/contract.cpp
+  support/contract_test.cpp
+  support/support.cpp)
+weft_own_target(weft_tests)
+# Compiling the tests takes far longer than running them.
+target_compile_options(weft_tests PRIVATE -O0)
+target_include_directories(weft_tests PRIVATE . ../src)
+target_compile_definitions(weft_tests PRIVATE WEFT_SOURCE_DIR="${PROJECT_SOURCE_DIR}" WEFT_CMAKE="${CMAKE_COMMAND}")
+target_link_libraries(weft_tests PRIVATE weft::weft GTest::gmock GTest::gtest_main nlohmann_json::nlohmann_json)
+target_precompile_headers(weft_tests PRIVATE support/support.hpp)
+
+if(WEFT_BUILD_TOOLS)
+  target_sources(weft_tests PRIVATE cli/cli_test.cpp)
+  target_compile_definitions(weft_tests PRIVATE WEFT_CLI="$<TARGET_FILE:weft_cli>")
+  add_dependencies(weft_tests weft_cli)
+  add_test(NAME Examples.Demo COMMAND weft_demo "${PROJECT_SOURCE_DIR}/examples/towers.pt2" demo.pt2)
+  add_test(NAME Examples.CustomPass COMMAND weft_custom_pass)
+endif()
+gtest_discover_tests(weft_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES)
+
+add_test(NAME Headers.Layering
+  COMMAND "${CMAKE_COMMAND}" "-DINCLUDE_DIR=${PROJECT_SOURCE_DIR}/include" -P "${CMAKE_CURRENT_SOURCE_DIR}/layering.cmake")

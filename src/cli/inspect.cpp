@@ -27,7 +27,9 @@ Result<Graph> load(const Context& context, const std::string& path) {
 Status check_distinct(const std::string& output, const std::vector<std::string>& kept) {
   namespace fs = std::filesystem;
   std::error_code ignored;
-  const auto resolved = [&](const fs::path& path) { return fs::weakly_canonical(fs::absolute(path, ignored), ignored); };
+  const auto resolved = [&](const fs::path& path) {
+    return fs::weakly_canonical(fs::absolute(path, ignored), ignored);
+  };
   for (const std::string& path : kept) {
     if (output.empty() || path.empty()) continue;
     if (resolved(output) == resolved(path) || resolved(output) == resolved(weights_path(path))) {

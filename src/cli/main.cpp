@@ -25,29 +25,50 @@ CLI::App* add_opt(CLI::App& app, const Context& context, cli::OptArguments& argu
   };
   CLI::App* command = app.add_subcommand("opt", "Optimise a model");
   command->add_option("MODEL", arguments.model, model_help)->required();
-  command->add_option("-o,--output", arguments.output, "Where to write the result, as .pt2 or .weft; may be MODEL itself")
-      ->required()->type_name("FILE")->check(model_file);
+  command
+      ->add_option("-o,--output", arguments.output, "Where to write the result, as .pt2 or .weft; may be MODEL itself")
+      ->required()
+      ->type_name("FILE")
+      ->check(model_file);
   CLI::Option* training = command->add_flag("--training", arguments.training, "Keep gradients as well as results");
-  command->add_flag("--freeze", arguments.freeze, "Treat the weights as constants, which may then be folded and renamed")->excludes(training);
-  command->add_option("--passes", arguments.passes, "Run just these, in this order, wherever they are legal (see `weft passes`)")
-      ->delimiter(',')->allow_extra_args(false)->type_name("A,B")->check(known_pass);
-  command->add_option("--target", arguments.target, "Who will run the result (default: torch-* for a .pt2, else cpu or cuda, by the model's device)")
+  command
+      ->add_flag("--freeze", arguments.freeze, "Treat the weights as constants, which may then be folded and renamed")
+      ->excludes(training);
+  command
+      ->add_option("--passes", arguments.passes,
+                   "Run just these, in this order, wherever they are legal (see `weft passes`)")
+      ->delimiter(',')
+      ->allow_extra_args(false)
+      ->type_name("A,B")
+      ->check(known_pass);
+  command
+      ->add_option("--target", arguments.target,
+                   "Who will run the result (default: torch-* for a .pt2, else cpu or cuda, by the model's device)")
       ->check(CLI::IsMember({"torch-cpu", "torch-cuda", "cpu", "cuda"}));
-  command->add_option("--config", arguments.config, "JSON with pass options and the contract's switches")->type_name("FILE");
+  command->add_option("--config", arguments.config, "JSON with pass options and the contract's switches")
+      ->type_name("FILE");
   command->add_flag("--explain", arguments.explain, "Print what was rewritten, and what nearly was and why not");
-  command->add_option("--report", arguments.report, "Write counters, pass times and remarks as JSON")->type_name("FILE");
-  command->footer("Without --passes the standard pipeline runs, and the target's cost model decides each fusion.\n\n"
-                  "Example: weft opt model.pt2 -o fast.pt2 --freeze --explain");
+  command->add_option("--report", arguments.report, "Write counters, pass times and remarks as JSON")
+      ->type_name("FILE");
+  command->footer(
+      "Without --passes the standard pipeline runs, and the target's cost model decides each fusion.\n\n"
+      "Example: weft opt model.pt2 -o fast.pt2 --freeze --explain");
   return command;
 }
 
-CLI::App* add_runner(CLI::App& app, const std::string& name, const std::string& description, cli::RunArguments& arguments) {
+CLI::App* add_runner(CLI::App& app, const std::string& name, const std::string& description,
+                     cli::RunArguments& arguments) {
   CLI::App* command = app.add_subcommand(name, description);
   command->add_option("MODEL", arguments.model, model_help)->required();
-  CLI::Option* inputs = command->add_option("--inputs", arguments.inputs, "A .safetensors file, keyed by the graph's input names")->type_name("FILE");
-  command->add_option("--seed", arguments.seed, "Draw the inputs from this seed instead (default: 0)")->excludes(inputs);
-  command->add_option("--device", arguments.device, "Where to run (default: cpu)")->check(CLI::IsMember({"cpu", "cuda"}));
-  command->add_option("--threads", arguments.threads, "How many threads to use (default: one for each processor)")->check(CLI::Range(1, 1024));
+  CLI::Option* inputs =
+      command->add_option("--inputs", arguments.inputs, "A .safetensors file, keyed by the graph's input names")
+          ->type_name("FILE");
+  command->add_option("--seed", arguments.seed, "Draw the inputs from this seed instead (default: 0)")
+      ->excludes(inputs);
+  command->add_option("--device", arguments.device, "Where to run (default: cpu)")
+      ->check(CLI::IsMember({"cpu", "cuda"}));
+  command->add_option("--threads", arguments.threads, "How many threads to use (default: one for each processor)")
+      ->check(CLI::Range(1, 1024));
   command->add_flag("--reference", arguments.reference, "Use only the plain f64 kernels");
   return command;
 }
@@ -64,9 +85,12 @@ int run_command_line(int argc, char** argv) {
   cli::ShowArguments show_arguments;
   const CLI::App* opt = add_opt(app, *context, opt_arguments);
   CLI::App* run = add_runner(app, "run", "Run a model as it stands", run_arguments);
-  run->add_option("-o,--output", run_arguments.output, "Save output_0, output_1, ... as .safetensors instead of printing their start")->type_name("FILE");
+  run->add_option("-o,--output", run_arguments.output,
+                  "Save output_0, output_1, ... as .safetensors instead of printing their start")
+      ->type_name("FILE");
   CLI::App* bench = add_runner(app, "bench", "Time a model as it stands", run_arguments);
-  bench->add_option("--seconds", run_arguments.seconds, "How long to keep running it (default: 1)")->check(CLI::Range(0.0, 3600.0));
+  bench->add_option("--seconds", run_arguments.seconds, "How long to keep running it (default: 1)")
+      ->check(CLI::Range(0.0, 3600.0));
   bench->add_flag("--json", run_arguments.json, "Print an object with median_us, min_us, runs and threads");
   CLI::App* show = app.add_subcommand("show", "Print a model in weft's text form");
   show->add_option("MODEL", show_arguments.model, model_help)->required();

@@ -13,7 +13,8 @@ namespace {
 /// Whoever will run the output: PyTorch for an archive, else weft, on the device that the model is on.
 std::string default_target(const Graph& graph, const std::string& output) {
   const auto on_gpu = [](Value input) { return input.is_tensor() && input.meta().device.name.starts_with("cuda"); };
-  return std::string(output.ends_with(".pt2") ? "torch-" : "") + (std::ranges::any_of(graph.inputs(), on_gpu) ? "cuda" : "cpu");
+  return std::string(output.ends_with(".pt2") ? "torch-" : "") +
+         (std::ranges::any_of(graph.inputs(), on_gpu) ? "cuda" : "cpu");
 }
 
 Result<Options> options_for(const Context& context, const OptArguments& arguments) {
@@ -35,7 +36,8 @@ void explain(const Report& report) {
     ++groups[entry->second].second;
   }
   for (const auto& [remark, count] : groups) {
-    std::string line = fmt::format("{}: {} {}{}", remark->pass, remark->subject, remark->rewritten ? "" : "stayed: ", remark->message);
+    std::string line =
+        fmt::format("{}: {} {}{}", remark->pass, remark->subject, remark->rewritten ? "" : "stayed: ", remark->message);
     if (count > 1) line += fmt::format(" ({} times)", count);
     fmt::print("{}\n", printable(line));
     if (!remark->location.empty()) fmt::print("    at {}\n", printable(to_string(remark->location[0])));
@@ -48,12 +50,14 @@ Status opt(const Context& context, const OptArguments& arguments) {
   WEFT_TRY(check_distinct(arguments.report, {arguments.model, arguments.output, arguments.config}));
   WEFT_ASSIGN(Options options, options_for(context, arguments));
   WEFT_ASSIGN(Graph graph, load(context, arguments.model));
-  WEFT_ASSIGN(options.target, standard_target(arguments.target.empty() ? default_target(graph, arguments.output) : arguments.target));
+  WEFT_ASSIGN(options.target,
+              standard_target(arguments.target.empty() ? default_target(graph, arguments.output) : arguments.target));
 
   const std::size_t nodes_before = graph.node_count();
   const Result<Report> report = optimize(graph, options, arguments.passes);
   if (!report) return report.error().at(arguments.model);
-  if (const Status sound = verify(graph); !sound) return sound.error().at(arguments.model + ": a pass left the graph malformed");
+  if (const Status sound = verify(graph); !sound)
+    return sound.error().at(arguments.model + ": a pass left the graph malformed");
 
   // The report is made ready first, so that failing to write either file leaves neither.
   std::optional<detail::OutputFile> report_file;
@@ -69,7 +73,8 @@ Status opt(const Context& context, const OptArguments& arguments) {
   for (const auto& [pass, count] : report->counters) {
     if (count > 0) fired.push_back(fmt::format("{} {}", pass, count));
   }
-  fmt::print("{} nodes became {}; rewrites: {}\n", nodes_before, graph.node_count(), fired.empty() ? "none" : detail::join(fired));
+  fmt::print("{} nodes became {}; rewrites: {}\n", nodes_before, graph.node_count(),
+             fired.empty() ? "none" : detail::join(fired));
   return {};
 }
 

@@ -16,7 +16,8 @@ Result<std::vector<Tensor>> read_inputs(const Graph& graph, const std::string& p
   std::vector<Tensor> inputs;
   for (const Value input : tensor_inputs(graph)) {
     const auto found = stored.find(input.name());
-    if (found == stored.end()) return invalid("{}: there is no tensor {}; it has: {}", path, detail::quote(input.name()), detail::join(names));
+    if (found == stored.end())
+      return invalid("{}: there is no tensor {}; it has: {}", path, detail::quote(input.name()), detail::join(names));
     const auto& [dtype, sizes, data] = found->second;
     WEFT_ASSIGN(Tensor tensor, Tensor::copy_of(contiguous_tensor(dtype, {sizes.begin(), sizes.end()}), data));
     // The file has no strides, and the model's views may count on those that it was traced with.
@@ -34,9 +35,11 @@ Status with_model(const Context& context, const RunArguments& arguments,
                   FunctionRef<Status(FunctionRef<Result<std::vector<Tensor>>()>, int threads)> body) {
   if (arguments.device != "cpu") return unsupported("this weft has no CUDA executor; use --device cpu");
   WEFT_ASSIGN(Graph graph, load(context, arguments.model));
-  WEFT_ASSIGN(const std::vector<Tensor> inputs, arguments.inputs.empty() ? random_inputs(graph, arguments.seed) : read_inputs(graph, arguments.inputs));
+  WEFT_ASSIGN(const std::vector<Tensor> inputs,
+              arguments.inputs.empty() ? random_inputs(graph, arguments.seed) : read_inputs(graph, arguments.inputs));
   ThreadPool pool(arguments.threads);
-  Result<Executor> executor = Executor::create(std::move(graph), {arguments.reference ? Kernels::reference : Kernels::tuned, &pool});
+  Result<Executor> executor =
+      Executor::create(std::move(graph), {arguments.reference ? Kernels::reference : Kernels::tuned, &pool});
   if (!executor) return executor.error().at(arguments.model);
   return body(
       [&]() -> Result<std::vector<Tensor>> {
@@ -52,7 +55,8 @@ std::string preview(const Tensor& tensor) {
   if (!values) return "";
   const bool cut = values->size() > most_shown;
   values->resize(std::min(values->size(), most_shown));
-  return fmt::format(" = [{}{}]", detail::join(*values, [](double x) { return fmt::format("{:.6g}", x); }), cut ? ", ..." : "");
+  return fmt::format(" = [{}{}]", detail::join(*values, [](double x) { return fmt::format("{:.6g}", x); }),
+                     cut ? ", ..." : "");
 }
 
 }  // namespace
@@ -87,9 +91,11 @@ Status bench(const Context& context, const RunArguments& arguments) {
     std::ranges::sort(times);
     const double median = times[times.size() / 2];
     if (arguments.json) {
-      fmt::print("{{\"median_us\": {:.3f}, \"min_us\": {:.3f}, \"runs\": {}, \"threads\": {}}}\n", median, times[0], times.size(), threads);
+      fmt::print("{{\"median_us\": {:.3f}, \"min_us\": {:.3f}, \"runs\": {}, \"threads\": {}}}\n", median, times[0],
+                 times.size(), threads);
     } else {
-      fmt::print("median {:.1f} µs, fastest {:.1f} µs, over {} runs; threads: {}\n", median, times[0], times.size(), threads);
+      fmt::print("median {:.1f} µs, fastest {:.1f} µs, over {} runs; threads: {}\n", median, times[0], times.size(),
+                 threads);
     }
     return {};
   });

@@ -24,7 +24,8 @@ void find_missing_kernels(const Graph& graph, std::set<std::string>& missing) {
 
 /// Constant bytes as a tensor that kernels only read.
 Result<Tensor> borrow_read_only(const TensorMeta& meta, const Bytes& data) {
-  Result<Tensor> borrowed = Tensor::borrow(meta, {const_cast<std::byte*>(data.data()), data.size()}, std::make_shared<Bytes>(data));
+  Result<Tensor> borrowed =
+      Tensor::borrow(meta, {const_cast<std::byte*>(data.data()), data.size()}, std::make_shared<Bytes>(data));
   return borrowed ? borrowed : Tensor::copy_of(meta, data);  // A host's bytes may be misaligned.
 }
 
@@ -33,7 +34,8 @@ class ReferenceEvaluator final : public Evaluator {
   Result<std::vector<Bytes>> evaluate(Node node, std::span<const Bytes> operands) const override {
     return guarded([&]() -> Result<std::vector<Bytes>> {
       std::map<ValueId, std::byte*> storage;
-      for (std::size_t i = 0; i < operands.size(); ++i) storage[node.operand(i)] = const_cast<std::byte*>(operands[i].data());
+      for (std::size_t i = 0; i < operands.size(); ++i)
+        storage[node.operand(i)] = const_cast<std::byte*>(operands[i].data());
       const auto view_of = [&](Value value) {
         TensorMeta meta = value.meta();
         if (!meta.layout) meta.layout = contiguous_layout(meta.sizes);
@@ -77,9 +79,10 @@ struct Executor::State {
       if (!data) return invalid("the weight {} has no data", quote(target));
       const auto copy = copies.find({data.data(), data.size()});
       const bool needs_copy = storage.is_written(input) || storage.facts(input).returned;
-      WEFT_ASSIGN(const Tensor tensor, !needs_copy            ? borrow_read_only(input.meta(), data)
-                                       : copy == copies.end() ? Tensor::copy_of(input.meta(), data)
-                                                              : Tensor::borrow(input.meta(), copy->second.storage(), copy->second.owner()));
+      WEFT_ASSIGN(const Tensor tensor,
+                  !needs_copy            ? borrow_read_only(input.meta(), data)
+                  : copy == copies.end() ? Tensor::copy_of(input.meta(), data)
+                                         : Tensor::borrow(input.meta(), copy->second.storage(), copy->second.owner()));
       if (needs_copy) copies.emplace(std::pair(data.data(), data.size()), tensor);
       weights.emplace(input, tensor);
     }
@@ -104,7 +107,8 @@ Result<Executor> Executor::create(Graph graph, ExecutorOptions options) {
 
 Result<std::vector<Tensor>> Executor::run(std::span<const Tensor> inputs) {
   State& state = *state_;
-  if (inputs.size() != state.inputs.size()) return invalid("the model takes {} tensors, not {}", state.inputs.size(), inputs.size());
+  if (inputs.size() != state.inputs.size())
+    return invalid("the model takes {} tensors, not {}", state.inputs.size(), inputs.size());
   return guarded([&]() -> Result<std::vector<Tensor>> {
     if (!state.plan || !state.plan->suits(inputs)) {
       SideTable<ValueId, const Tensor*> given;

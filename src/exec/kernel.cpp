@@ -37,7 +37,8 @@ Product make_product(View a, View b, View c, std::optional<View> bias) {
 }  // namespace
 
 const Kernel* find_kernel(Kernels kind, const OpDef& op) {
-  static const KernelTable reference = make_table({add_reference_copies, add_reference_pointwise, add_reference_products, add_reference_reductions});
+  static const KernelTable reference =
+      make_table({add_reference_copies, add_reference_pointwise, add_reference_products, add_reference_reductions});
   static const KernelTable tuned = make_table({add_tuned_pointwise, add_tuned_products});
   if (!op.is_known()) return nullptr;
   const KernelTable& table = kind == Kernels::tuned ? tuned : reference;
@@ -53,7 +54,8 @@ const Kernel* find_kernel(Kernels kind, const OpDef& op) {
 Result<Step> prepare_kernel(const KernelCall& call, Kernels kind) {
   const bool only_moves = call.op.family == OpFamily::copy || call.op.family == OpFamily::view;
   for (const View& result : call.results) {
-    if (!only_moves && !is_computable(result.dtype)) return unsupported("weft does not compute with {}", to_string(result.dtype));
+    if (!only_moves && !is_computable(result.dtype))
+      return unsupported("weft does not compute with {}", to_string(result.dtype));
   }
   for (const Kernels each : {kind, Kernels::reference}) {
     const Kernel* kernel = find_kernel(each, call.op);

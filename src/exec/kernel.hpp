@@ -63,7 +63,8 @@ struct Product {
   Arg alpha = 1, beta = 1;
 };
 
-inline constexpr std::array<const char*, 7> product_ops = {"mm", "addmm", "bmm", "baddbmm", "matmul", "linear", "weft.grouped_linear"};
+inline constexpr std::array<const char*, 7> product_ops = {
+    "mm", "addmm", "bmm", "baddbmm", "matmul", "linear", "weft.grouped_linear"};
 
 /// What a call of one of the `product_ops` computes.
 std::vector<Product> products_of(const KernelCall& call);

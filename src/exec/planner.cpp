@@ -56,7 +56,7 @@ class Bindings {
 bool needs_kernel(Node node) {
   const OpFamily family = node.op().family;
   if (family == OpFamily::scalar || family == OpFamily::region || family == OpFamily::view) return false;
-  const auto is_view = [](Value result) { return result.aliasing() == Aliasing::view; };
+  const auto is_view = [](Value result) { return static_cast<bool>(result.base()); };
   return !node.op().is_known() || node.effects().any() || !std::ranges::all_of(node.results(), is_view);
 }
 
@@ -70,10 +70,13 @@ class Planner {
     for (const Value input : graph.inputs()) {
       const Tensor* tensor = given.get(input);
       if (!tensor) continue;
-      if (const Status fits = bindings_.bind(input.meta(), tensor->meta()); !fits) return fits.error().at("input " + quote(input.name()));
+      if (const Status fits = bindings_.bind(input.meta(), tensor->meta()); !fits)
+        return fits.error().at("input " + quote(input.name()));
       const bool is_user = input.input()->kind == InputKind::user;
       Buffer* buffer = is_user ? nullptr : weights[{tensor->storage().data(), tensor->storage().size()}];
-      if (!buffer) buffer = &plan_.buffers_.emplace_back(Buffer{Buffer::Kind::given, tensor->storage().size(), tensor->storage().data(), tensor->owner()});
+      if (!buffer)
+        buffer = &plan_.buffers_.emplace_back(
+            Buffer{Buffer::Kind::given, tensor->storage().size(), tensor->storage().data(), tensor->owner()});
       if (is_user) plan_.inputs_.push_back({tensor->meta(), buffer});
       if (!is_user) weights[{buffer->data, buffer->size}] = buffer;
       TensorMeta meta = tensor->meta();
@@ -106,7 +109,8 @@ class Planner {
   Status plan_nodes(const Graph& graph, Scope& scope, Steps& steps) {
     for (Node node = graph.first_node(); node; node = node.next()) {
       ++now_;
-      const Status status = node.op().family == OpFamily::region ? plan_region(node, scope, steps) : plan_call(node, scope, steps);
+      const Status status =
+          node.op().family == OpFamily::region ? plan_region(node, scope, steps) : plan_call(node, scope, steps);
       if (!status) return status.error().at(describe(node));
     }
     return {};
@@ -121,7 +125,8 @@ class Planner {
         const Value value = leaf.value_or(Value());
         const ScalarMeta* scalar = value ? scope.get(value).type.scalar() : nullptr;
         if (!scalar) return;
-        if (!scalar->value.is_constant()) status = unsupported("the value of {} does not follow from the input sizes", describe(value));
+        if (!scalar->value.is_constant())
+          status = unsupported("the value of {} does not follow from the input sizes", describe(value));
         leaf = scalar->kind == ScalarMeta::Kind::boolean ? Arg(scalar->value != 0) : Arg(scalar->value.constant());
       });
     }
@@ -135,21 +140,25 @@ class Planner {
     if (item.base) {
       const Bound& base = scope.get(item.base);
       if (!meta.layout) meta.layout = base.type.tensor()->layout;
-      if (storage_bytes(meta) > base.buffer->size) return invalid("the view {} lies outside its storage", to_string(meta));
+      if (storage_bytes(meta) > base.buffer->size)
+        return invalid("the view {} lies outside its storage", to_string(meta));
       return Bound{meta, base.buffer};
     }
     // Where inference leaves the layout open, later views count on the recorded one.
     if (!meta.layout) meta.layout = bindings_.evaluate(result.meta()).layout;
     if (!is_static(meta) || !is_dense(meta)) meta.layout = contiguous_layout(meta.sizes);
-    if (!is_static(meta)) return unsupported("the sizes {} do not follow from the input sizes", to_string(result.sizes()));
+    if (!is_static(meta))
+      return unsupported("the sizes {} do not follow from the input sizes", to_string(result.sizes()));
     WEFT_TRY(check_meta(meta));
     return allocate(meta);
   }
 
   Status plan_call(Node node, Scope& scope, Steps& steps) {
     WEFT_ASSIGN(std::vector<Arg> args, resolved_args(node, scope));
-    WEFT_ASSIGN(const Inferred inferred, infer(node.op(), args, [&](Value value) -> const Type& { return scope.get(value).type; }));
-    if (inferred.results.size() != node.result_count()) return invalid("with these sizes it has {} results", inferred.results.size());
+    WEFT_ASSIGN(const Inferred inferred,
+                infer(node.op(), args, [&](Value value) -> const Type& { return scope.get(value).type; }));
+    if (inferred.results.size() != node.result_count())
+      return invalid("with these sizes it has {} results", inferred.results.size());
     const auto view_of = [&](Value value) { return use(scope.get(value)); };
     KernelCall call{node.op(), std::move(args), view_of, {}, options_.parallel};
     bool computes = node.effects().writes;
@@ -177,9 +186,11 @@ class Planner {
 
   Status plan_region(Node node, Scope& scope, Steps& steps) {
     if (node.is("higher_order.cond")) return plan_cond(node, scope, steps);
-    if (node.is("higher_order.wrap_with_autocast") && node.arg("enabled") == Arg(true)) return unsupported("weft cannot run autocast");
+    if (node.is("higher_order.wrap_with_autocast") && node.arg("enabled") == Arg(true))
+      return unsupported("weft cannot run autocast");
     if (!node.arg("body").get<Subgraph>()) return unsupported("there is no kernel");
-    WEFT_ASSIGN(const std::vector<Bound> results, plan_body(**node.arg("body").get<Subgraph>(), node.arg("operands").items(), scope, steps));
+    WEFT_ASSIGN(const std::vector<Bound> results,
+                plan_body(**node.arg("body").get<Subgraph>(), node.arg("operands").items(), scope, steps));
     for (std::size_t i = 0; i < results.size(); ++i) scope[node.result(i)] = results[i];
     return {};
   }
@@ -190,7 +201,9 @@ class Planner {
     const auto branch = [&](bool taken) { return *node.arg(taken ? "true_fn" : "false_fn").get<Subgraph>(); };
     const Arg::List operands = node.arg("operands").items();
     if (!predicate || !predicate.is_tensor()) {
-      const Size value = predicate ? scope.get(predicate).type.scalar()->value : node.arg("pred").number() != 0.0 ? 1 : 0;
+      const Size value = predicate                          ? scope.get(predicate).type.scalar()->value
+                         : node.arg("pred").number() != 0.0 ? 1
+                                                            : 0;
       if (!value.is_constant()) return unsupported("the predicate does not follow from the input sizes");
       WEFT_ASSIGN(const std::vector<Bound> results, plan_body(*branch(value != 0), operands, scope, steps));
       for (std::size_t i = 0; i < results.size(); ++i) scope[node.result(i)] = results[i];
@@ -228,7 +241,8 @@ class Planner {
       if (!value || !value.is_tensor() || output.kind == OutputKind::kept) continue;
       Bound bound = scope.get(value);
       if (output.kind == OutputKind::user) {
-        if (bound.buffer->kind == Buffer::Kind::temporary) plan_.returned_.emplace_back(bound.buffer)->kind = Buffer::Kind::returned;
+        if (bound.buffer->kind == Buffer::Kind::temporary)
+          plan_.returned_.emplace_back(bound.buffer)->kind = Buffer::Kind::returned;
         plan_.outputs_.push_back({*bound.type.tensor(), bound.buffer});
         continue;
       }

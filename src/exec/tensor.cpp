@@ -28,7 +28,8 @@ Status check_computable(DType dtype) {
 Result<std::shared_ptr<std::byte>> detail::allocate_bytes(std::size_t size) {
   constexpr std::size_t cache_line = 64;
   void* memory = nullptr;
-  if (posix_memalign(&memory, cache_line, std::max<std::size_t>(size, 1)) != 0) return invalid("out of memory for {} bytes", size);
+  if (posix_memalign(&memory, cache_line, std::max<std::size_t>(size, 1)) != 0)
+    return invalid("out of memory for {} bytes", size);
   return std::shared_ptr<std::byte>(static_cast<std::byte*>(memory), [](std::byte* owned) { std::free(owned); });
 }
 
@@ -46,7 +47,8 @@ Result<Tensor> Tensor::borrow(TensorMeta meta, std::span<std::byte> storage, std
     return invalid("{} needs {} bytes, but its storage has {}", to_string(meta), storage_bytes(meta), storage.size());
   }
   const auto alignment = std::min<std::uintptr_t>(item_size(meta.dtype), alignof(double));
-  if (reinterpret_cast<std::uintptr_t>(storage.data()) % alignment != 0) return invalid("the storage is misaligned for {}", to_string(meta.dtype));
+  if (reinterpret_cast<std::uintptr_t>(storage.data()) % alignment != 0)
+    return invalid("the storage is misaligned for {}", to_string(meta.dtype));
   return Tensor(std::move(meta), storage, std::move(owner));
 }
 
@@ -73,7 +75,8 @@ Result<Tensor> Tensor::random(TensorMeta meta, std::uint64_t seed) {
     std::mt19937_64 bits(seed);  // The standard fixes this sequence, but not what its distributions make of it.
     std::vector<double> values(meta.numel().constant());
     for (double& value : values) {
-      value = is_floating(meta.dtype) ? static_cast<double>(bits() >> 11) * 0x1p-52 - 1 : static_cast<double>(bits() >> 63);
+      value =
+          is_floating(meta.dtype) ? static_cast<double>(bits() >> 11) * 0x1p-52 - 1 : static_cast<double>(bits() >> 63);
     }
     return from_values(meta, values);
   });

@@ -15,7 +15,9 @@ View View::of(const TensorMeta& meta, std::byte* const* storage) {
   return view;
 }
 
-std::int64_t View::numel() const { return std::accumulate(sizes.begin(), sizes.end(), std::int64_t{1}, std::multiplies()); }
+std::int64_t View::numel() const {
+  return std::accumulate(sizes.begin(), sizes.end(), std::int64_t{1}, std::multiplies());
+}
 
 View View::broadcast_to(const Dims& wanted) const {
   View view{storage, dtype, wanted, Dims(wanted.size()), offset};

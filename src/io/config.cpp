@@ -23,8 +23,9 @@ Status read_pass_options(const Context& context, const Json& passes, Options& op
 }
 
 Status read_key(const Context& context, const std::string& key, const Json& value, Options& options) {
-  constexpr std::array<std::string_view, 6> keys = {"pre_grad_fusion_options", "post_grad_fusion_options", "freezing_options",
-                                                    "freezing", "inputs_may_overlap", "free_outputs"};
+  constexpr std::array<std::string_view, 6> keys = {"pre_grad_fusion_options", "post_grad_fusion_options",
+                                                    "freezing_options",        "freezing",
+                                                    "inputs_may_overlap",      "free_outputs"};
   if (std::ranges::count(keys, key) == 0) return invalid("there is no such key{}", suggestion(key, keys));
   if (key.ends_with("_options")) return read_pass_options(context, value, options);
   if (!value.is_boolean()) return invalid("expected true or false");
@@ -54,8 +55,10 @@ std::string to_json(const Report& report) {
   for (const auto& [name, seconds] : report.passes) passes.push_back({{"name", name}, {"seconds", seconds}});
   for (const auto& [pass, rewritten, subject, message, location] : report.remarks) {
     Json sources = Json::array();
-    for (const auto& [file, line, module] : location) sources.push_back({{"file", file}, {"line", line}, {"module", module}});
-    remarks.push_back({{"pass", pass}, {"rewritten", rewritten}, {"subject", subject}, {"message", message}, {"location", sources}});
+    for (const auto& [file, line, module] : location)
+      sources.push_back({{"file", file}, {"line", line}, {"module", module}});
+    remarks.push_back(
+        {{"pass", pass}, {"rewritten", rewritten}, {"subject", subject}, {"message", message}, {"location", sources}});
   }
   return dump_json({{"counters", report.counters}, {"passes", passes}, {"remarks", remarks}}, 2) + "\n";
 }

@@ -32,7 +32,7 @@ Bytes read_all(int descriptor) {
 }
 
 Bytes map_descriptor(int descriptor) {
-  struct stat status {};
+  struct stat status{};
   if (fstat(descriptor, &status) != 0) return {};
   if (!S_ISREG(status.st_mode) || status.st_size == 0) return read_all(descriptor);
   const auto size = static_cast<std::size_t>(status.st_size);
@@ -54,13 +54,14 @@ Result<Bytes> map_file(const fs::path& path) {
 }
 
 Bytes aligned(const Bytes& bytes, std::size_t alignment) {
-  if (bytes.size() == 0 || alignment < 2 || reinterpret_cast<std::uintptr_t>(bytes.data()) % alignment == 0) return bytes;
+  if (bytes.size() == 0 || alignment < 2 || reinterpret_cast<std::uintptr_t>(bytes.data()) % alignment == 0)
+    return bytes;
   const auto copy = std::make_shared<std::vector<std::byte>>(bytes.data(), bytes.data() + bytes.size());
   return {copy->data(), copy->size(), copy};
 }
 
 OutputFile::OutputFile(const fs::path& path) : name_(path), destination_(path) {
-  struct stat old {};
+  struct stat old{};
   const bool exists = stat(path.c_str(), &old) == 0;
   if (exists && !S_ISREG(old.st_mode)) {  // Renaming would replace a device or a pipe with a file.
     stream_ = std::fopen(path.c_str(), "wbe");
@@ -108,7 +109,8 @@ Status OutputFile::finish() {
 
 Status OutputFile::publish() {
   WEFT_TRY(finish());
-  if (!temporary_.empty() && std::rename(temporary_.c_str(), destination_.c_str()) != 0) return file_error(name_, "write", errno);
+  if (!temporary_.empty() && std::rename(temporary_.c_str(), destination_.c_str()) != 0)
+    return file_error(name_, "write", errno);
   temporary_.clear();
   return {};
 }

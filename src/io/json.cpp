@@ -22,7 +22,8 @@ bool nests_too_deep(std::string_view text) {
 }  // namespace
 
 Result<Json> parse_json(std::string_view text) {
-  if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF")) return invalid("the text is UTF-16; save it as UTF-8");
+  if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF"))
+    return invalid("the text is UTF-16; save it as UTF-8");
   if (nests_too_deep(text)) return invalid("the JSON is nested more than {} deep", max_depth);
   try {
     return Json::parse(text);
@@ -31,7 +32,9 @@ Result<Json> parse_json(std::string_view text) {
   }
 }
 
-std::string dump_json(const Json& json, int indent) { return json.dump(indent, ' ', false, Json::error_handler_t::replace); }
+std::string dump_json(const Json& json, int indent) {
+  return json.dump(indent, ' ', false, Json::error_handler_t::replace);
+}
 
 Error json_error(const Json::exception& exception) {
   constexpr std::size_t max_length = 300;

@@ -17,7 +17,8 @@ namespace fs = std::filesystem;
 StoredTensor stored_form(const Payload& payload) {
   const auto size = static_cast<std::int64_t>(payload.data.size());
   const std::optional<TensorMeta>& meta = payload.meta;
-  if (!meta || !safetensors_has(meta->dtype) || size % item_size(meta->dtype) != 0) return {DType::u8, {size}, payload.data};
+  if (!meta || !safetensors_has(meta->dtype) || size % item_size(meta->dtype) != 0)
+    return {DType::u8, {size}, payload.data};
   const std::int64_t count = size / item_size(meta->dtype);
   if (!is_contiguous(*meta) || meta->numel() != count) return {meta->dtype, {count}, payload.data};
   StoredTensor tensor{meta->dtype, {}, payload.data};
@@ -30,7 +31,8 @@ Status check_stored(const StoredTensor& stored, const TensorMeta& meta) {
   const Sizes sizes(stored.sizes.begin(), stored.sizes.end());
   const bool flat = sizes.size() == 1;
   if ((stored.dtype == meta.dtype && (flat || sizes == meta.sizes)) || (flat && stored.dtype == DType::u8)) return {};
-  return invalid("the text has {}, but the weights file has {}{}", to_string(meta), to_string(stored.dtype), to_string(sizes));
+  return invalid("the text has {}, but the weights file has {}{}", to_string(meta), to_string(stored.dtype),
+                 to_string(sizes));
 }
 
 Result<Graph> load_text(const Context& context, const fs::path& path, const Bytes& text) {

@@ -14,10 +14,14 @@ using namespace detail;
 
 static_assert(std::endian::native == std::endian::little, "weights are mapped as they are stored: little-endian");
 
-constexpr std::pair<std::string_view, DType> dtype_names[] = {
-    {"BOOL", DType::boolean}, {"U8", DType::u8}, {"I8", DType::i8}, {"I16", DType::i16}, {"I32", DType::i32},
-    {"I64", DType::i64}, {"F16", DType::f16}, {"BF16", DType::bf16}, {"F32", DType::f32}, {"F64", DType::f64},
-    {"U16", DType::u16}, {"U32", DType::u32}, {"U64", DType::u64}, {"F8_E4M3", DType::f8e4m3fn}, {"F8_E5M2", DType::f8e5m2}};
+constexpr std::pair<std::string_view, DType> dtype_names[] = {{"BOOL", DType::boolean},  {"U8", DType::u8},
+                                                              {"I8", DType::i8},         {"I16", DType::i16},
+                                                              {"I32", DType::i32},       {"I64", DType::i64},
+                                                              {"F16", DType::f16},       {"BF16", DType::bf16},
+                                                              {"F32", DType::f32},       {"F64", DType::f64},
+                                                              {"U16", DType::u16},       {"U32", DType::u32},
+                                                              {"U64", DType::u64},       {"F8_E4M3", DType::f8e4m3fn},
+                                                              {"F8_E5M2", DType::f8e5m2}};
 
 std::string_view name_of(DType dtype) {
   const auto* found = std::ranges::find(dtype_names, dtype, &std::pair<std::string_view, DType>::second);
@@ -37,7 +41,8 @@ Result<StoredTensor> read_tensor(const Json& entry, const Bytes& data) {
   if (found == std::end(dtype_names)) return unsupported("unknown dtype {}", quote(dtype));
   StoredTensor tensor{found->second};
   for (const Json& size : array_of(entry.at("shape"))) tensor.sizes.push_back(integer_of(size));
-  const std::int64_t begin = integer_of(entry.at("data_offsets").at(0)), end = integer_of(entry.at("data_offsets").at(1));
+  const std::int64_t begin = integer_of(entry.at("data_offsets").at(0)),
+                     end = integer_of(entry.at("data_offsets").at(1));
   if (begin < 0 || end < begin || static_cast<std::uint64_t>(end) > data.size()) {
     return invalid("its bytes lie outside the file, which may be truncated");
   }
@@ -56,13 +61,15 @@ Result<StoredTensors> read_safetensors(const Bytes& file) {
   if (file.size() < sizeof length || length > file.size() - sizeof length) {
     return invalid("this is not a safetensors file, or it is truncated: its header does not fit");
   }
-  WEFT_ASSIGN(const Json header, at_place("header", [&] { return parse_json(file.text().substr(sizeof length, length)); }));
+  WEFT_ASSIGN(const Json header,
+              at_place("header", [&] { return parse_json(file.text().substr(sizeof length, length)); }));
   if (!header.is_object()) return invalid("the header is not a JSON object");
   const Bytes data = file.slice(sizeof length + length, file.size() - sizeof length - length);
   StoredTensors tensors;
   for (const auto& entry : object_of(header)) {
     if (entry.first == "__metadata__") continue;
-    WEFT_ASSIGN(tensors[entry.first], at_place("tensor " + quote(entry.first), [&] { return read_tensor(entry.second, data); }));
+    WEFT_ASSIGN(tensors[entry.first],
+                at_place("tensor " + quote(entry.first), [&] { return read_tensor(entry.second, data); }));
   }
   return tensors;
 }
@@ -82,12 +89,15 @@ Status detail::write_safetensors(const StoredTensors& tensors, OutputFile& out) 
   std::size_t offset = 0;
   for (const auto* entry : order) {
     const auto& [name, tensor] = *entry;
-    if (!safetensors_has(tensor.dtype)) return unsupported("tensor {}: safetensors has no {}", quote(name), to_string(tensor.dtype));
+    if (!safetensors_has(tensor.dtype))
+      return unsupported("tensor {}: safetensors has no {}", quote(name), to_string(tensor.dtype));
     if (const Status status = check_size(tensor); !status) return status.error().at("tensor " + quote(name));
     if (name == "__metadata__" || *parse_json(dump_json(name)) != name) {
       return invalid("tensor {}: safetensors cannot hold this name", quote(name));
     }
-    header[name] = {{"dtype", name_of(tensor.dtype)}, {"shape", tensor.sizes}, {"data_offsets", {offset, offset + tensor.data.size()}}};
+    header[name] = {{"dtype", name_of(tensor.dtype)},
+                    {"shape", tensor.sizes},
+                    {"data_offsets", {offset, offset + tensor.data.size()}}};
     offset += tensor.data.size();
   }
   constexpr std::size_t alignment = 64;

@@ -105,12 +105,13 @@ bool write_entry(zipFile zip, const OutputFile& out, const std::string& name, co
   info.tmz_date.tm_mday = 1;
   info.tmz_date.tm_year = 1980;
   constexpr uLong utf8_names = 1 << 11;
-  if (zipOpenNewFileInZip4_64(zip, name.c_str(), &info, extra.data(), static_cast<uInt>(extra.size()), nullptr, 0, nullptr, 0, 0, 0,
-                              0, 0, 0, nullptr, 0, 0, utf8_names, zip64 ? 1 : 0) != ZIP_OK) {
+  if (zipOpenNewFileInZip4_64(zip, name.c_str(), &info, extra.data(), static_cast<uInt>(extra.size()), nullptr, 0,
+                              nullptr, 0, 0, 0, 0, 0, 0, nullptr, 0, 0, utf8_names, zip64 ? 1 : 0) != ZIP_OK) {
     return false;
   }
   for (std::size_t at = 0; at < data.size(); at += chunk) {
-    if (zipWriteInFileInZip(zip, data.data() + at, static_cast<unsigned>(std::min(chunk, data.size() - at))) != ZIP_OK) return false;
+    if (zipWriteInFileInZip(zip, data.data() + at, static_cast<unsigned>(std::min(chunk, data.size() - at))) != ZIP_OK)
+      return false;
   }
   return zipCloseFileInZip(zip) == ZIP_OK;
 }
@@ -146,7 +147,8 @@ Status write_zip(const std::vector<std::pair<std::string, Bytes>>& files, Output
   zlib_filefunc64_def io = writing(out);
   zipFile zip = zipOpen2_64("", APPEND_STATUS_CREATE, nullptr, &io);
   bool written = zip != nullptr;
-  for (const auto& [name, data] : files) written = written && name.size() <= UINT16_MAX && write_entry(zip, out, name, data);
+  for (const auto& [name, data] : files)
+    written = written && name.size() <= UINT16_MAX && write_entry(zip, out, name, data);
   written = zip && zipClose(zip, nullptr) == ZIP_OK && written;
   WEFT_TRY(out.finish());
   return written ? Status() : invalid("the zip library could not write the archive");

@@ -47,7 +47,8 @@ inline Dag dependencies(const std::vector<Node>& nodes, const StorageAnalysis& s
     };
     after(last_barrier);
     if (detail::is_barrier(node)) {
-      for (std::uint32_t earlier = last_barrier ? last_barrier.index + 1 : 0; earlier < v; ++earlier) after(Vertex(earlier));
+      for (std::uint32_t earlier = last_barrier ? last_barrier.index + 1 : 0; earlier < v; ++earlier)
+        after(Vertex(earlier));
       last_barrier = Vertex(v);
     }
     if (node.effects().ordered) after(std::exchange(last_ordered, Vertex(v)));

@@ -29,7 +29,8 @@ inline SideTable<ValueId, Tracked> gradient_tracking(const Graph& graph, bool fr
     }
   }
   for (Node node = graph.first_node(); node; node = node.next()) {
-    const bool no_grad_region = node.op().family == OpFamily::region && node.op().rewritable_subgraphs && node.arg("enabled") == Arg(false);
+    const bool no_grad_region =
+        node.op().family == OpFamily::region && node.op().rewritable_subgraphs && node.arg("enabled") == Arg(false);
     if (!node.op().differentiable || no_grad_region) continue;
     Tracked level = Tracked::never;
     for (std::size_t i = 0; i < node.operand_count(); ++i) {

@@ -73,7 +73,8 @@ class StorageAnalysis {
     if (!may_alias(a, b) || detail::is_empty(x) || detail::is_empty(y)) return Truth::no;
     if (facts(a).inexact || !x.layout || !y.layout) return Truth::unknown;
     const auto ends_before = [](const TensorMeta& first, const TensorMeta& second) {
-      return less_equal(detail::storage_end(first) * bit_width(first.dtype), second.layout->offset * bit_width(second.dtype));
+      return less_equal(detail::storage_end(first) * bit_width(first.dtype),
+                        second.layout->offset * bit_width(second.dtype));
     };
     const Truth below = ends_before(x, y), above = ends_before(y, x);
     if (surely(below) || surely(above)) return Truth::no;
@@ -116,7 +117,8 @@ class StorageAnalysis {
     classes_[absorbed].parent = kept;
     Class& joined = classes_[kept];
     joined.size += other.size;
-    for (const auto fact : {&Facts::external, &Facts::returned, &Facts::written_back, &Facts::addressed, &Facts::inexact}) {
+    for (const auto fact :
+         {&Facts::external, &Facts::returned, &Facts::written_back, &Facts::addressed, &Facts::inexact}) {
       joined.facts.*fact |= other.facts.*fact;
     }
     if (joined.writers && other.writers) {

@@ -223,7 +223,10 @@ inline Status adopt_declared(Inferred& inferred, const std::vector<Type>& declar
     if (types_conflict(type, declared[i])) {
       return invalid("result {} is declared as {}, but is {}", i, to_string(declared[i]), to_string(type));
     }
-    if (strides_conflict(type, declared[i])) inferred.layout_use = std::max(inferred.layout_use, LayoutUse::opaque);
+    if (strides_conflict(type, declared[i])) {
+      inferred.layout_use = std::max(inferred.layout_use, LayoutUse::opaque);
+      if (inferred.results[i].base) inferred.results[i].aliasing = Aliasing::maybe_view;
+    }
     if (type.scalar()) {
       ScalarMeta merged = *declared[i].scalar();
       if (merged.value.is_unknown()) merged.value = type.scalar()->value;

@@ -13,9 +13,28 @@ namespace weft::inline v1 {
 
 enum class DType : std::uint32_t {
   // weft computes with these. Their order is that of type promotion.
-  boolean, u8, i8, i16, i32, i64, f16, bf16, f32, f64,
+  boolean,
+  u8,
+  i8,
+  i16,
+  i32,
+  i64,
+  f16,
+  bf16,
+  f32,
+  f64,
   // These, like any `custom_dtype`, are carried but never computed with.
-  u16, u32, u64, c32, c64, c128, f8e4m3fn, f8e5m2, f8e4m3fnuz, f8e5m2fnuz, f8e8m0fnu,
+  u16,
+  u32,
+  u64,
+  c32,
+  c64,
+  c128,
+  f8e4m3fn,
+  f8e5m2,
+  f8e4m3fnuz,
+  f8e5m2fnuz,
+  f8e8m0fnu,
 };
 
 namespace detail {
@@ -26,9 +45,9 @@ struct DTypeRow {
 };
 
 inline constexpr std::array<DTypeRow, 21> dtype_rows = {{
-    {"bool", 8}, {"u8", 8}, {"i8", 8}, {"i16", 16}, {"i32", 32}, {"i64", 64}, {"f16", 16}, {"bf16", 16},
-    {"f32", 32}, {"f64", 64}, {"u16", 16}, {"u32", 32}, {"u64", 64}, {"c32", 32}, {"c64", 64}, {"c128", 128},
-    {"f8e4m3fn", 8}, {"f8e5m2", 8}, {"f8e4m3fnuz", 8}, {"f8e5m2fnuz", 8}, {"f8e8m0fnu", 8},
+    {"bool", 8},  {"u8", 8},     {"i8", 8},       {"i16", 16},   {"i32", 32},       {"i64", 64},       {"f16", 16},
+    {"bf16", 16}, {"f32", 32},   {"f64", 64},     {"u16", 16},   {"u32", 32},       {"u64", 64},       {"c32", 32},
+    {"c64", 64},  {"c128", 128}, {"f8e4m3fn", 8}, {"f8e5m2", 8}, {"f8e4m3fnuz", 8}, {"f8e5m2fnuz", 8}, {"f8e8m0fnu", 8},
 }};
 
 inline constexpr std::uint32_t custom_dtype_flag = 1U << 31;

@@ -339,7 +339,9 @@ inline bool Node::is_before(Node other) const { return (*graph_)[id_].label < (*
 
 inline std::size_t Node::operand_count() const { return (*graph_)[id_].operand_count; }
 inline std::size_t Node::result_count() const { return (*graph_)[id_].result_count; }
-inline Access Node::access(std::size_t index) const { return graph_->uses[(*graph_)[id_].first_operand + index].access; }
+inline Access Node::access(std::size_t index) const {
+  return graph_->uses[(*graph_)[id_].first_operand + index].access;
+}
 inline Value Node::result(std::size_t index) const { return {graph_, ValueId((*graph_)[id_].first_result + index)}; }
 
 inline Value Node::operand(std::size_t index) const {

@@ -26,7 +26,8 @@ class Parser {
     if (!in_.eat("weft")) in_.fail(invalid("this is not a .weft file: it does not start with \"weft\" and a version"));
     const std::size_t start = in_.position();
     if (const std::int64_t version = in_.number(); in_.ok() && version != text_format_version) {
-      in_.fail(unsupported("the file has format version {}, and this weft reads {}", version, text_format_version), start);
+      in_.fail(unsupported("the file has format version {}, and this weft reads {}", version, text_format_version),
+               start);
     }
     Graph graph = body();
     if (!in_.at_end()) in_.fail_expecting("a statement");
@@ -104,7 +105,8 @@ class Parser {
 
   Result<Bytes> payload(const std::string& key, const TensorMeta* meta) {
     if (!source_ || !in_.ok()) return Bytes();
-    if (meta && (!meta->layout || !is_static(*meta))) return invalid("a tensor with data needs constant sizes and strides");
+    if (meta && (!meta->layout || !is_static(*meta)))
+      return invalid("a tensor with data needs constant sizes and strides");
     if (meta) WEFT_TRY(check_meta(*meta));
     Bytes& data = payloads_[key];
     if (!data) {
@@ -292,7 +294,8 @@ class Parser {
     std::optional<Layout> found;
     if (!in_.eat("?")) {
       found.emplace();
-      for (bool more = in_.peek() != ';' && in_.peek() != '}'; more; more = in_.eat(",")) found->strides.push_back(size());
+      for (bool more = in_.peek() != ';' && in_.peek() != '}'; more; more = in_.eat(","))
+        found->strides.push_back(size());
       if (in_.eat(";")) found->offset = size();
     }
     in_.expect("}");

@@ -49,7 +49,8 @@ inline SideTable<ValueId, std::string> distinct_names(const Graph& graph, Functi
   }
   SideTable<ValueId, std::string> names;
   for (const Value value : all) {
-    if (!value.name().empty() && wish(value) == value.name() && taken.reserve(value.name())) names[value] = value.name();
+    if (!value.name().empty() && wish(value) == value.name() && taken.reserve(value.name()))
+      names[value] = value.name();
   }
   for (const Value value : all) {
     if (names.get(value).empty()) names[value] = taken.make(wish(value));
@@ -91,8 +92,8 @@ class Printer {
 
   static std::string symbol_line(const Symbol& symbol) {
     const auto bound = [](std::int64_t value) { return is_unbounded(value) ? "?" : std::to_string(value); };
-    std::string line =
-        fmt::format("symbol {} in [{}, {}]", symbol_text(symbol.name), bound(symbol.range.min), bound(symbol.range.max));
+    std::string line = fmt::format("symbol {} in [{}, {}]", symbol_text(symbol.name), bound(symbol.range.min),
+                                   bound(symbol.range.max));
     if (symbol.hint) line += fmt::format(" hint {}", *symbol.hint);
     return line + (symbol.origin.empty() ? "\n" : " from " + quote(symbol.origin) + "\n");
   }
@@ -128,7 +129,8 @@ class Printer {
 
   std::string input_text(Value value, const Scope& scope) {
     const Input& input = *value.input();
-    std::string out = fmt::format("{} {}", input_kind_names[static_cast<std::size_t>(input.kind)], definition(value, scope));
+    std::string out =
+        fmt::format("{} {}", input_kind_names[static_cast<std::size_t>(input.kind)], definition(value, scope));
     if (input.kind != InputKind::user) {
       if (input.target != scope.names.get(value)) out += " as " + quote(input.target);
       std::string& key = key_of_data_[{input.data.data(), input.data.size()}];
@@ -213,7 +215,9 @@ class Printer {
 }  // namespace detail
 
 /// The text, and the data that it refers to by key.
-inline PrintedGraph print(const Graph& graph, PrintOptions options = {}) { return detail::Printer(options).print(graph); }
+inline PrintedGraph print(const Graph& graph, PrintOptions options = {}) {
+  return detail::Printer(options).print(graph);
+}
 
 inline std::string to_string(const Graph& graph, PrintOptions options = {}) { return print(graph, options).text; }
 

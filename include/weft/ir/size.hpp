@@ -160,9 +160,7 @@ inline std::vector<Term> terms_of(Size size) {
 
 inline SymbolTable& table_of(Size a, Size b) { return *(a.is_constant() ? b : a).polynomial()->table; }
 
-inline std::string symbol_text(const std::string& name) {
-  return is_identifier(name) ? name : quote(name);
-}
+inline std::string symbol_text(const std::string& name) { return is_identifier(name) ? name : quote(name); }
 
 }  // namespace detail
 

@@ -18,7 +18,8 @@ inline std::optional<Solution> solve(Size size, std::int64_t value) {
   const Term &linear = terms.front(), &last = terms.back();
   if (linear.factors.size() != 1 || linear.factors[0]->kind != AtomKind::symbol) return std::nullopt;
   if (terms.size() > 2 || (terms.size() == 2 && !last.factors.empty())) return std::nullopt;
-  const std::optional<Size> found = exact_div(Size(value) - (terms.size() == 2 ? last.coefficient : 0), linear.coefficient);
+  const std::optional<Size> found =
+      exact_div(Size(value) - (terms.size() == 2 ? last.coefficient : 0), linear.coefficient);
   if (!found || !found->is_constant()) return std::nullopt;
   return Solution{&linear.factors[0]->symbol, found->constant()};
 }

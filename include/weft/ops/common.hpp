@@ -66,7 +66,9 @@ inline Status check_rank(const TensorMeta& meta, std::int64_t least, std::int64_
 /// The dtype that a number counts as.
 inline DType scalar_dtype(const Call& call, const Arg& arg) {
   using Kind = ScalarMeta::Kind;
-  const auto computed = [&](Kind kind) { return arg.get<Value>() && call.type(*arg.get<Value>()).scalar()->kind == kind; };
+  const auto computed = [&](Kind kind) {
+    return arg.get<Value>() && call.type(*arg.get<Value>()).scalar()->kind == kind;
+  };
   if (arg.get<bool>() || computed(Kind::boolean)) return DType::boolean;
   return arg.get<double>() || computed(Kind::floating) ? DType::f32 : DType::i64;
 }

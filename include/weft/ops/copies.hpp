@@ -32,11 +32,13 @@ inline Status infer_conversion(Call& call) {
 }
 
 inline Status infer_dropout(Call& call) {
-  if (!call.flag("train") || call.arg("p").number() == 0.0) return call.view(call.self());
-  call.set_ordered();
-  // An empty operand is returned as it is.
-  if (possibly(equal(call.self().numel(), 0))) return call.view({call.self().dtype, call.self().sizes, {}, call.device()}, Aliasing::maybe_view);
-  return infer_like(call);
+  const TensorMeta& self = call.self();
+  const bool is_random = call.flag("train") && call.arg("p").number() != 0.0;
+  if (is_random) call.set_ordered();
+  if (is_random && !possibly(equal(self.numel(), 0))) return infer_like(call);
+  // With nothing to drop, eager PyTorch returns the operand and tracing clones it. Their strides agree if it is dense.
+  if (!is_random && (is_dense(self) || !self.layout)) return call.view(self);
+  return call.view({self.dtype, self.sizes, {}, self.device}, Aliasing::maybe_view);
 }
 
 inline Result<TensorMeta> concatenated(Call& call, const std::vector<const TensorMeta*>& parts, std::int64_t dim) {
@@ -110,7 +112,8 @@ inline void add_copy_ops(OpTable& table) {
   table.add("prims.convert_element_type(Tensor a, DType dtype)", like);
 
   const std::string options = "DType? dtype=None, Layout? layout=None, Device? device=None, bool? pin_memory=None";
-  table.add("aten._to_copy(Tensor self, " + options + ", bool non_blocking=False, MemoryFormat? memory_format=None)", like);
+  table.add("aten._to_copy(Tensor self, " + options + ", bool non_blocking=False, MemoryFormat? memory_format=None)",
+            like);
 
   const OpDef conversion{.infer = infer_conversion, .family = OpFamily::copy};
   const std::string how = ", bool non_blocking=False, bool copy=False, MemoryFormat? memory_format=None)";

@@ -10,13 +10,15 @@ namespace weft::inline v1::detail {
 /// A `new_` op takes its dtype and device from self; the others from their arguments, or the defaults.
 inline Status state_made(Call& call, DType fallback, Sizes sizes) {
   const bool has_self = !call.tensors().empty();
-  return call.result(contiguous_tensor(call.arg("dtype").value_or(has_self ? call.self().dtype : fallback), std::move(sizes),
+  return call.result(contiguous_tensor(call.arg("dtype").value_or(has_self ? call.self().dtype : fallback),
+                                       std::move(sizes),
                                        call.arg("device").value_or(has_self ? call.self().device : Device{})));
 }
 
 inline Status infer_filled(Call& call) {
   WEFT_ASSIGN(Sizes sizes, call.sizes("size"));
-  return state_made(call, call.has("fill_value") ? scalar_dtype(call, call.arg("fill_value")) : DType::f32, std::move(sizes));
+  return state_made(call, call.has("fill_value") ? scalar_dtype(call, call.arg("fill_value")) : DType::f32,
+                    std::move(sizes));
 }
 
 inline Status infer_arange(Call& call) {
@@ -39,9 +41,10 @@ inline Status infer_arange(Call& call) {
 inline void add_factory_ops(OpTable& table) {
   const auto add = [&](std::string_view head, Status (*infer)(Call&)) {
     const char* format = infer == infer_like ? ", MemoryFormat? memory_format=None" : "";
-    table.add(fmt::format("aten.{}, DType? dtype=None, Layout? layout=None, Device? device=None, bool? pin_memory=None{})",
-                          head, format),
-              {.infer = infer, .family = OpFamily::factory, .differentiable = false});
+    table.add(
+        fmt::format("aten.{}, DType? dtype=None, Layout? layout=None, Device? device=None, bool? pin_memory=None{})",
+                    head, format),
+        {.infer = infer, .family = OpFamily::factory, .differentiable = false});
   };
   for (const char* head : {"zeros(int[] size", "ones(int[] size", "full(int[] size, Scalar fill_value",
                            "new_zeros(Like self, int[] size", "new_ones(Like self, int[] size",

@@ -11,7 +11,9 @@ inline Result<Sizes> matmul_sizes(const Sizes& a, const Sizes& b) {
   if (!possibly(equal(a.back(), b[b.size() - std::min<std::size_t>(b.size(), 2)]))) {
     return invalid("{} cannot be multiplied with {}", to_string(a), to_string(b));
   }
-  const auto batch = [](const Sizes& s) { return Sizes(s.begin(), s.end() - std::min<std::ptrdiff_t>(std::ssize(s), 2)); };
+  const auto batch = [](const Sizes& s) {
+    return Sizes(s.begin(), s.end() - std::min<std::ptrdiff_t>(std::ssize(s), 2));
+  };
   WEFT_ASSIGN(Sizes sizes, broadcast(batch(a), batch(b)));
   if (a.size() > 1) sizes.push_back(a[a.size() - 2]);
   if (b.size() > 1) sizes.push_back(b.back());
@@ -72,7 +74,9 @@ inline void add_gemm_ops(OpTable& table) {
   OpDef op{.family = OpFamily::gemm, .layout_use = LayoutUse::none};
   op.infer = [](Call& call) { return state_product(call, call.self(), call.tensor("other"), nullptr); };
   table.add("aten.matmul(Tensor self, Tensor other)", op);
-  op.infer = [](Call& call) { return state_linear(call, call.self(), call.tensor("weight"), call.meta(call.arg("bias"))); };
+  op.infer = [](Call& call) {
+    return state_linear(call, call.self(), call.tensor("weight"), call.meta(call.arg("bias")));
+  };
   table.add("aten.linear(Tensor input, Tensor weight, Tensor? bias=None)", op);
 
   // One `linear` for each position of the lists. Operands are read where they lie, so nothing is stacked.

@@ -34,8 +34,10 @@ inline void add_indexing_ops(OpTable& table) {
       {"aten.index_put", "Tensor?[] indices, Tensor values, bool accumulate=False"},
       {"aten.index_copy", "int dim, Tensor index, Tensor source"}};
   for (const auto& [name, params] : writes) {
-    table.add(fmt::format("{}(Tensor self, {})", name, params), {.infer = infer_index_write, .in_place_twin = name + "_"});
-    table.add(fmt::format("{}_(Tensor! self, {})", name, params), {.infer = infer_index_write, .functional_twin = name});
+    table.add(fmt::format("{}(Tensor self, {})", name, params),
+              {.infer = infer_index_write, .in_place_twin = name + "_"});
+    table.add(fmt::format("{}_(Tensor! self, {})", name, params),
+              {.infer = infer_index_write, .functional_twin = name});
   }
 }
 

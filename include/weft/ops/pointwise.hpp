@@ -60,8 +60,8 @@ inline void add_pointwise_ops(OpTable& table) {
   for (const char* name : {"abs", "neg", "relu", "floor", "ceil", "trunc", "round", "sign", "bitwise_not"}) {
     add_pointwise(table, name, "", promoted);
   }
-  for (const char* name : {"cos", "erf", "exp", "expm1", "log", "log1p", "reciprocal", "rsqrt", "sigmoid", "silu", "sin",
-                           "sqrt", "tanh"}) {
+  for (const char* name : {"cos", "erf", "exp", "expm1", "log", "log1p", "reciprocal", "rsqrt", "sigmoid", "silu",
+                           "sin", "sqrt", "tanh"}) {
     add_pointwise(table, name, "", floating);
   }
   add_pointwise(table, "logical_not", "", boolean);

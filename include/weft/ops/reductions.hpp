@@ -32,7 +32,8 @@ inline Status infer_layer_norm(Call& call, bool with_statistics) {
   WEFT_TRY(check_rank(input, std::max<std::int64_t>(std::ssize(shape), 1)));
   Sizes outer(input.sizes.begin(), input.sizes.end() - std::ssize(shape));
   bool matches = !sizes_conflict(Sizes(input.sizes.end() - std::ssize(shape), input.sizes.end()), shape);
-  for (const TensorMeta* affine : std::span(call.tensors()).subspan(1)) matches &= !sizes_conflict(affine->sizes, shape);
+  for (const TensorMeta* affine : std::span(call.tensors()).subspan(1))
+    matches &= !sizes_conflict(affine->sizes, shape);
   if (!matches) return invalid("an operand does not match the normalised shape {}", to_string(shape));
   WEFT_TRY(call.result(input.dtype, input.sizes));
   outer.resize(input.sizes.size(), 1);
@@ -45,7 +46,8 @@ inline Status infer_batch_norm(Call& call, bool with_statistics) {
   WEFT_TRY(check_rank(input, 2));
   for (const TensorMeta* operand : std::span(call.tensors()).subspan(1)) {
     if (!possibly(equal(operand->numel(), input.size(1)))) {
-      return invalid("{} is not one value for each of {} channels", to_string(operand->sizes), to_string(input.size(1)));
+      return invalid("{} is not one value for each of {} channels", to_string(operand->sizes),
+                     to_string(input.size(1)));
     }
   }
   // No schema says so, but training updates the running statistics.
@@ -85,7 +87,8 @@ inline void add_reduction_ops(OpTable& table) {
     add("aten." + name + ".int(Tensor self, int dim, DType? dtype=None)", softmax);
     add("aten._" + name + "(Tensor self, int dim, bool half_to_float)", softmax);
   }
-  add("aten.cumsum(Tensor self, int dim, DType? dtype=None)", [](Call& call) { return state_scan(call, sum_dtype(call)); });
+  add("aten.cumsum(Tensor self, int dim, DType? dtype=None)",
+      [](Call& call) { return state_scan(call, sum_dtype(call)); });
 
   add("aten.layer_norm(Tensor input, int[] normalized_shape, Tensor? weight=None, Tensor? bias=None, float eps=1e-05, "
       "bool cudnn_enable=True)",
@@ -94,7 +97,8 @@ inline void add_reduction_ops(OpTable& table) {
       [](Call& call) { return infer_layer_norm(call, true); });
 
   const auto add_batch_norm = [&](const std::string& name, const std::string& rest, bool with_statistics) {
-    add(name + "(Tensor input, Tensor? weight, Tensor? bias, " + rest,
+    add(
+        name + "(Tensor input, Tensor? weight, Tensor? bias, " + rest,
         [=](Call& call) { return infer_batch_norm(call, with_statistics); }, LayoutUse::inferred);
   };
   const std::string running = "Tensor? running_mean, Tensor? running_var, ";

@@ -48,7 +48,8 @@ inline Result<std::vector<Type>> region_results(const Call& call, const Graph& b
   }
   std::vector<Type> types;
   for (const Output& output : body.outputs()) {
-    if (!output.value.get<Value>() || output.kind != OutputKind::user) return unsupported("an output is no plain value");
+    if (!output.value.get<Value>() || output.kind != OutputKind::user)
+      return unsupported("an output is no plain value");
     types.push_back(output.value.get<Value>()->type());
   }
   return types;

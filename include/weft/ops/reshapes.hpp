@@ -90,7 +90,8 @@ inline void add_reshape_ops(OpTable& table) {
   table.add("aten.reshape_as(Tensor self, Like other)", reshape_op("", true));
   table.add("aten.flatten.using_ints(Tensor self, int start_dim=0, int end_dim=-1)",
             {.infer = infer_flatten, .family = OpFamily::view});
-  table.add("aten.unflatten.int(Tensor self, int dim, int[] sizes)", {.infer = infer_unflatten, .family = OpFamily::view});
+  table.add("aten.unflatten.int(Tensor self, int dim, int[] sizes)",
+            {.infer = infer_unflatten, .family = OpFamily::view});
 }
 
 }  // namespace weft::inline v1::detail

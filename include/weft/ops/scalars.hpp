@@ -21,7 +21,8 @@ inline Status infer_assert_metadata(Call& call) {
   WEFT_ASSIGN(const Sizes sizes, call.sizes("size"));
   WEFT_ASSIGN(const Sizes strides, call.sizes("stride"));
   const bool holds = call.arg("dtype").value_or(meta.dtype) == meta.dtype &&
-                     call.arg("device").value_or(meta.device) == meta.device && (!call.has("size") || sizes == meta.sizes) &&
+                     call.arg("device").value_or(meta.device) == meta.device &&
+                     (!call.has("size") || sizes == meta.sizes) &&
                      (!call.has("stride") || (meta.layout && strides == meta.layout->strides));
   return holds ? Status() : unsupported("cannot prove the assertion of {}", to_string(meta));
 }
@@ -33,7 +34,8 @@ inline Status infer_assert_scalar(Call& call) {
 
 inline void add_scalar_ops(OpTable& table) {
   const auto add = [&](const std::string& schema, std::function<Status(Call&)> infer, bool ordered = false) {
-    table.add(schema, {.infer = std::move(infer), .family = OpFamily::scalar, .ordered = ordered, .differentiable = false});
+    table.add(schema,
+              {.infer = std::move(infer), .family = OpFamily::scalar, .ordered = ordered, .differentiable = false});
   };
   add("aten.sym_size.int(Like self, int dim)", infer_sym_size);
   add("aten.sym_numel(Like self)", [](Call& call) { return state_integer(call, call.self().numel()); });
@@ -43,14 +45,13 @@ inline void add_scalar_ops(OpTable& table) {
   add("aten._assert_scalar(Scalar self, str assert_msg)", infer_assert_scalar, true);
 
   using Arithmetic = Size (*)(Size, Size);
-  const std::pair<const char*, Arithmetic> arithmetic[] = {
-      {"_operator.add", [](Size a, Size b) { return a + b; }},
-      {"_operator.sub", [](Size a, Size b) { return a - b; }},
-      {"_operator.mul", [](Size a, Size b) { return a * b; }},
-      {"_operator.floordiv", floor_div},
-      {"_operator.mod", mod},
-      {"torch.sym_min", min},
-      {"torch.sym_max", max}};
+  const std::pair<const char*, Arithmetic> arithmetic[] = {{"_operator.add", [](Size a, Size b) { return a + b; }},
+                                                           {"_operator.sub", [](Size a, Size b) { return a - b; }},
+                                                           {"_operator.mul", [](Size a, Size b) { return a * b; }},
+                                                           {"_operator.floordiv", floor_div},
+                                                           {"_operator.mod", mod},
+                                                           {"torch.sym_min", min},
+                                                           {"torch.sym_max", max}};
   for (const auto& [name, apply] : arithmetic) {
     add(fmt::format("python.{}(int a, int b)", name), [apply = apply](Call& call) {
       return state_integer(call, apply(call.size(call.arg("a")), call.size(call.arg("b"))));

@@ -102,7 +102,8 @@ inline Result<TensorMeta> diagonal_meta(Call& call) {
   if (rows == columns) return invalid("dim1 and dim2 are the same");
   const Size down = max(-offset, 0), right = max(offset, 0);
   const Size length = max(min(self.size(rows) - down, self.size(columns) - right), 0);
-  TensorMeta square = narrowed(narrowed(self, rows, length == 0 ? 0 : down, length), columns, length == 0 ? 0 : right, length);
+  TensorMeta square =
+      narrowed(narrowed(self, rows, length == 0 ? 0 : down, length), columns, length == 0 ? 0 : right, length);
   if (square.layout) square.layout->strides[rows] = self.layout->strides[rows] + self.layout->strides[columns];
   Dims kept = all_dims(self);
   std::erase_if(kept, [&](std::int64_t d) { return d == rows || d == columns; });
@@ -112,7 +113,8 @@ inline Result<TensorMeta> diagonal_meta(Call& call) {
 
 inline Result<TensorMeta> permute_meta(Call& call) {
   WEFT_ASSIGN(const Dims dims, call.dims("dims", call.self().rank()));
-  if (std::ssize(dims) != call.self().rank()) return invalid("dims must name each of {} dimensions", call.self().rank());
+  if (std::ssize(dims) != call.self().rank())
+    return invalid("dims must name each of {} dimensions", call.self().rank());
   return with_dims(call.self(), dims);
 }
 
@@ -165,7 +167,8 @@ inline Result<TensorMeta> expand_meta(Call& call) {
     if (sizes[d] == -1 || sizes[d] == meta.sizes[d]) continue;
     if (meta.sizes[d] != 1) {
       WEFT_TRY(check_expands({meta.sizes[d]}, {sizes[d]}));
-      if (possibly(equal(meta.sizes[d], 1))) return unsupported("cannot tell whether {} is 1", to_string(meta.sizes[d]));
+      if (possibly(equal(meta.sizes[d], 1)))
+        return unsupported("cannot tell whether {} is 1", to_string(meta.sizes[d]));
     } else if (meta.layout) {
       meta.layout->strides[d] = 0;
     }
@@ -219,8 +222,10 @@ inline Status infer_split(Call& call) {
   const Size size = call.self().size(dim);
   WEFT_ASSIGN(const Size chunks, call.size("chunks", 1));
   WEFT_ASSIGN(const Size length, call.size("split_size", floor_div(size + chunks - 1, max(chunks, 1))));
-  if (surely(less(chunks, 1)) || surely(less(length, size == 0 ? 0 : 1))) return invalid("the pieces must not be empty");
-  WEFT_ASSIGN(const std::size_t count, piece_count(size == 0 ? chunks : exact_div(size, length).value_or(floor_div(size - 1, length) + 1)));
+  if (surely(less(chunks, 1)) || surely(less(length, size == 0 ? 0 : 1)))
+    return invalid("the pieces must not be empty");
+  WEFT_ASSIGN(const std::size_t count,
+              piece_count(size == 0 ? chunks : exact_div(size, length).value_or(floor_div(size - 1, length) + 1)));
   Sizes lengths(count, size == 0 ? 0 : length);
   lengths.back() = size - lengths[0] * (std::ssize(lengths) - 1);
   return state_pieces(call, dim, lengths);

@@ -60,9 +60,9 @@ inline Status infer_max_pool(Call& call, bool with_indices) {
     Size& size = sizes[sizes.size() - 2 + i];
     const Size room = size + 2 * padding[i] - dilation[i] * (kernel[i] - 1) - 1;
     // Rounding up never adds a window that starts in the padding.
-    const Size steps = call.flag("ceil_mode")
-                           ? min(floor_div(room + stride[i] - 1, stride[i]), floor_div(size + padding[i] - 1, stride[i]))
-                           : floor_div(room, stride[i]);
+    const Size steps = call.flag("ceil_mode") ? min(floor_div(room + stride[i] - 1, stride[i]),
+                                                    floor_div(size + padding[i] - 1, stride[i]))
+                                              : floor_div(room, stride[i]);
     size = steps + 1;
   }
   WEFT_TRY(state_pooled(call, call.self().dtype, sizes));
@@ -89,8 +89,8 @@ inline void add_window_ops(OpTable& table) {
         fmt::format("(Tensor input, Tensor weight, Tensor? bias=None, int[{0}] stride=1, int[{0}] padding=0", n);
     add(fmt::format("aten.conv{0}d{1}, int[{0}] dilation=1, int groups=1)", n, head),
         [](Call& call) { return infer_convolution(call, false); });
-    add(fmt::format("aten.conv_transpose{0}d{2}{1}, int[{0}] output_padding=0, int groups=1, int[{0}] dilation=1)", n, head,
-                    n == 1 ? "" : ".input"),
+    add(fmt::format("aten.conv_transpose{0}d{2}{1}, int[{0}] output_padding=0, int groups=1, int[{0}] dilation=1)", n,
+                    head, n == 1 ? "" : ".input"),
         [](Call& call) { return infer_convolution(call, true); });
   }
   const std::string pool =

@@ -123,7 +123,9 @@ inline Pass fusion_pass(std::string name, Stage stage, std::string description, 
   };
   made.run = [fusion = std::move(fusion)](PassContext& pass) {
     const auto limit = [&](std::string_view option) { return static_cast<std::size_t>(pass.option(option)); };
-    const std::size_t least = limit("min_fuse_set_size") > 0 ? limit("min_fuse_set_size") : pass.uses_cost_model ? 2 : 5;
+    const std::size_t least = limit("min_fuse_set_size") > 0 ? limit("min_fuse_set_size")
+                              : pass.uses_cost_model         ? 2
+                                                             : 5;
     return apply_fusion(pass.rewriter, fusion, {least, limit("max_fuse_set_size"), limit("max_fuse_bytes")});
   };
   return made;

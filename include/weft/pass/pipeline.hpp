@@ -28,7 +28,11 @@ inline std::string tally(std::span<const Node> nodes) {
 class PassRun final : public RewritePolicy {
  public:
   PassRun(const Pass& pass, OptionValues values, const Options& options, bool uses_cost_model, Report& report)
-      : pass_(pass), values_(std::move(values)), options_(options), uses_cost_model_(uses_cost_model && pass.may_not_pay), report_(report) {}
+      : pass_(pass),
+        values_(std::move(values)),
+        options_(options),
+        uses_cost_model_(uses_cost_model && pass.may_not_pay),
+        report_(report) {}
 
   std::size_t rewrites() const { return rewrites_; }
 
@@ -70,7 +74,11 @@ class PassRun final : public RewritePolicy {
 
   void committed(const Edit& edit) override {
     ++rewrites_;
-    const std::string outcome = !edit.added.empty() ? "became " + tally(edit.added) : "removed";
+    const bool folded = !edit.replaced.empty() && edit.replaced[0].to.input() &&
+                        edit.replaced[0].to.input()->kind == InputKind::constant;
+    const std::string outcome = !edit.added.empty() ? "became " + tally(edit.added)
+                                : folded            ? "became constant"
+                                                    : "removed";
     report_.remarks.push_back({pass_.name, true, edit.removed.empty() ? "unused values" : tally(edit.removed), outcome,
                                first_source(edit.removed)});
     for (Observer* observer : options_.observers) observer->after_edit(pass_, edit);
@@ -146,13 +154,15 @@ struct Pipeline {
       return {};
     }
     const auto given = options.pass_options.find(pass.name);
-    WEFT_ASSIGN(OptionValues values, resolve_options(pass, given == options.pass_options.end() ? OptionValues() : given->second));
+    WEFT_ASSIGN(OptionValues values,
+                resolve_options(pass, given == options.pass_options.end() ? OptionValues() : given->second));
     for (Observer* observer : options.observers) WEFT_TRY(observer->before_pass(pass, graph));
 
     const auto start = std::chrono::steady_clock::now();
     detail::PassRun current(pass, std::move(values), options, uses_cost_model, report);
     WEFT_TRY(current.run(graph));
-    report.passes.push_back({pass.name, std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count()});
+    report.passes.push_back(
+        {pass.name, std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count()});
     report.counters[pass.name] += current.rewrites();
 
     for (Observer* observer : options.observers) WEFT_TRY(observer->after_pass(pass, graph, current.rewrites()));

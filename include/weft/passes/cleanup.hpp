@@ -6,7 +6,8 @@
 namespace weft::inline v1::passes {
 
 inline Pass remove_unused() {
-  return {"remove_unused", Stage::pre_grad, "drops dead nodes, and frozen weights that nothing uses", [](PassContext& pass) {
+  return {"remove_unused", Stage::pre_grad, "drops dead nodes, and frozen weights that nothing uses",
+          [](PassContext& pass) {
             pass.rewriter.remove_unused();
             return Status();
           }};

@@ -11,7 +11,8 @@ namespace weft::inline v1 {
 /// Adds weft's passes to the context's `PassRegistry`.
 inline Status register_standard_passes(Context& context) {
   using namespace passes;
-  for (const auto make : {remove_unused, batch_linear_lhs, batch_linear, batch_linear_post_grad, constant_fold, lower_to_aten}) {
+  for (const auto make :
+       {remove_unused, batch_linear_lhs, batch_linear, batch_linear_post_grad, constant_fold, lower_to_aten}) {
     WEFT_TRY(context.registry<PassRegistry>().add(make()));
   }
   return {};

@@ -26,7 +26,11 @@ struct CommitPlan {
 class Commit {
  public:
   Commit(Rewrite& rewrite, const Contract& contract, bool in_subgraph)
-      : rw_(rewrite), replacements_(rewrite.replacements_), storage_(rewrite.storage()), contract_(contract), in_subgraph_(in_subgraph) {}
+      : rw_(rewrite),
+        replacements_(rewrite.replacements_),
+        storage_(rewrite.storage()),
+        contract_(contract),
+        in_subgraph_(in_subgraph) {}
 
   /// An error is the reason to decline.
   Result<CommitPlan> plan() && {
@@ -56,7 +60,8 @@ class Commit {
       }
       if (!seen.insert(from.id().index).second) return invalid("{} is replaced twice", describe(from));
       if (!same_kind_of_value(from.type(), to.type())) {
-        return invalid("{} is {}, but its replacement is {}", describe(from), to_string(from.type()), to_string(to.type()));
+        return invalid("{} is {}, but its replacement is {}", describe(from), to_string(from.type()),
+                       to_string(to.type()));
       }
     }
     for (const Replacement& replacement : replacements_) {
@@ -69,7 +74,8 @@ class Commit {
     if (types_conflict(a, b)) return false;
     if (a.scalar()) return true;
     const auto surely_equal = [](Size x, Size y) { return surely(equal(x, y)); };
-    return a.tensor()->device == b.tensor()->device && std::ranges::equal(a.tensor()->sizes, b.tensor()->sizes, surely_equal);
+    return a.tensor()->device == b.tensor()->device &&
+           std::ranges::equal(a.tensor()->sizes, b.tensor()->sizes, surely_equal);
   }
 
   void drop_unused_nodes() {
@@ -97,7 +103,8 @@ class Commit {
         }
       }
       for (const Value result : node.results()) {
-        const bool unproved = result.aliasing() == Aliasing::view && result.base().meta().layout && !result.meta().layout;
+        const bool unproved =
+            result.aliasing() == Aliasing::view && result.base().meta().layout && !result.meta().layout;
         if (unproved || result.aliasing() == Aliasing::anything || node.layout_use() == LayoutUse::addresses) {
           return unsupported("cannot tell what a new {} would view", node.op().name);
         }
@@ -158,12 +165,19 @@ class Commit {
       const std::vector<bool> copied_before = copied;
       for (const auto& [i, reason] : objections) {
         auto& [from, to] = replacements_[i];
-        if (copied_before[i]) return unsupported("{} cannot be replaced: {}", describe(from), reason);
+        if (copied_before[i] || is_needed_copy(from, to))
+          return unsupported("{} cannot be replaced: {}", describe(from), reason);
         if (!copied[i]) to = copy_like(from, to);
         copied[i] = true;
       }
       WEFT_TRY(rw_.status());
     }
+  }
+
+  /// Dropping a copy, only for commit to make it again, would gain nothing and never end.
+  bool is_needed_copy(Value from, Value to) const {
+    const bool computes = rw_.is_staged(home(to)) && home(to).producer();
+    return !computes && (from.producer().is("aten.clone") || from.producer().is("aten.lift_fresh_copy"));
   }
 
   /// A copy of `value`, with the strides of `model` if those are dense.
@@ -195,7 +209,8 @@ class Commit {
     }
   }
 
-  /// Whether the value is a computed tensor or a plain view of all of one. Autograd forbids writing the pieces of a split.
+  /// Whether the value is a computed tensor or a plain view of all of one. Autograd forbids writing the pieces of a
+  /// split.
   static bool is_whole(Value value) {
     for (int depth = 0; depth < max_view_depth && value.base(); ++depth) {
       if (value.producer().op().returns_list || value.meta().numel() != value.base().meta().numel()) return false;
@@ -235,9 +250,11 @@ class Commit {
     if (const Node other = storage_.first_writer(target, plan_.point)) {
       return unsupported("it would share storage that {} writes", describe(other));
     }
-    if (old.returned && (joined.external || target.input())) return unsupported("an output would share an input's storage");
+    if (old.returned && (joined.external || target.input()))
+      return unsupported("an output would share an input's storage");
     const bool may_be_saved = contract_.mode == Mode::training && !rw_.is_staged(target);
-    if (seen && (!is_private || joined.returned || may_be_saved)) return unsupported("an output would share its storage");
+    if (seen && (!is_private || joined.returned || may_be_saved))
+      return unsupported("an output would share its storage");
     return {};
   }
 

@@ -62,7 +62,8 @@ inline void redirect_size_query(Graph& graph, Node query, Node producer) {
 inline bool erase_if_unused(Graph& graph, Node node) {
   const Values results = node.results();
   const auto is_read = [](Value result) { return result.data_use_count() > 0; };
-  if (!node.is_placed() || node.effects().any() || results.empty() || std::ranges::any_of(results, is_read)) return false;
+  if (!node.is_placed() || node.effects().any() || results.empty() || std::ranges::any_of(results, is_read))
+    return false;
   const auto is_assertion = [](const Use& use) { return use.user.is("aten._assert_tensor_metadata"); };
   std::vector<Use> left;
   for (const Value result : results) {

@@ -54,22 +54,32 @@ struct Fusion {
   std::function<void(std::span<const Node>, Rewrite&)> fuse;
 };
 
+/// The operand `name` of each member; null where it is none.
+inline Values operands_of(std::span<const Node> members, std::string_view name) {
+  Values values;
+  for (const Node member : members) values.push_back(member.operand(name));
+  return values;
+}
+
 namespace detail {
 
-inline std::vector<Candidate> find_candidates(const Rewriter& rewriter, const std::vector<Node>& nodes, const Fusion& fusion) {
+inline std::vector<Candidate> find_candidates(const Rewriter& rewriter, const std::vector<Node>& nodes,
+                                              const Fusion& fusion) {
   const auto tracked = gradient_tracking(rewriter.graph(), rewriter.contract().mode == Mode::frozen);
   Interner<Key> keys;
   std::vector<Candidate> candidates(nodes.size());
   for (std::size_t v = 0; v < nodes.size(); ++v) {
     const Node node = nodes[v];
-    if (!node.op().is_known() || node.effects().any() || node.result_count() == 0 || !node.result().is_tensor()) continue;
+    if (!node.op().is_known() || node.effects().any() || node.result_count() == 0 || !node.result().is_tensor())
+      continue;
     std::optional<Key> key = fusion.key(node);
     if (!key) continue;
     const Value result = node.result();
     key->add(node.op().name).add(result.dtype()).add(result.meta().device).add(static_cast<int>(tracked.get(result)));
     // A constant member would stop being foldable.
     key->add(rewriter.constness().is_constant(node));
-    candidates[v] = {keys.intern(*std::move(key)), static_cast<std::uint64_t>(std::min(estimated_bytes(result), 0x1p62))};
+    candidates[v] = {keys.intern(*std::move(key)),
+                     static_cast<std::uint64_t>(std::min(estimated_bytes(result), 0x1p62))};
   }
   return candidates;
 }

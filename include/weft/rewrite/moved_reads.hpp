@@ -21,6 +21,9 @@ inline Status check_moved_reads(const Graph& graph, const StorageAnalysis& stora
     const Node writer = storage.first_writer(value, from, until);
     return writer ? unsupported("a read of {} would move across {}", describe(value), describe(writer)) : Status();
   };
+  const auto after_definition = [&](Value value) {
+    return value.producer() ? value.producer().next() : graph.first_node();
+  };
 
   std::unordered_set<std::uint32_t> is_leaf, read_before, visited;
   for (const Value leaf : leaves) is_leaf.insert(leaf.id().index);
@@ -43,17 +46,17 @@ inline Status check_moved_reads(const Graph& graph, const StorageAnalysis& stora
         read_before.insert(operand.id().index);
         const bool later = !point || node.is_before(point);
         WEFT_TRY(later ? unwritten(operand, node, point) : unwritten(operand, point, node.next()));
-      } else if (const Node producer = operand.producer()) {
-        // The rule takes this value to be what its producer computed.
-        WEFT_TRY(unwritten(operand, producer.next(), node));
-        visit(producer);
+      } else {
+        // The rule takes this value to be what it was when it was defined.
+        WEFT_TRY(unwritten(operand, after_definition(operand), node));
+        if (operand.producer()) visit(operand.producer());
       }
     }
   }
-  // It takes any other leaf to be what it was when it was defined.
+  // Likewise for a leaf that the old computation did not read.
   for (const Value leaf : leaves) {
     if (read_before.contains(leaf.id().index)) continue;
-    WEFT_TRY(unwritten(leaf, leaf.producer() ? leaf.producer().next() : graph.first_node(), point));
+    WEFT_TRY(unwritten(leaf, after_definition(leaf), point));
   }
   return {};
 }

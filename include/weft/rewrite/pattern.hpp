@@ -50,7 +50,9 @@ inline Pattern one_of(std::vector<std::string> ops, std::vector<Pattern> operand
   return made;
 }
 
-inline Pattern op(std::string name, std::vector<Pattern> operands = {}) { return one_of({std::move(name)}, std::move(operands)); }
+inline Pattern op(std::string name, std::vector<Pattern> operands = {}) {
+  return one_of({std::move(name)}, std::move(operands));
+}
 
 /// A literal, or a value that `Constness` finds constant.
 inline Pattern constant(Pattern inner = {}) {

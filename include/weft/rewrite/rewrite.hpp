@@ -27,7 +27,8 @@ class Rewrite final : public Builder {
 
   /// Replaces all results of a node.
   void replace(Node node, const Values& results) {
-    if (results.size() != node.result_count()) return fail(invalid("{} has {} results", describe(node), node.result_count()));
+    if (results.size() != node.result_count())
+      return fail(invalid("{} has {} results", describe(node), node.result_count()));
     for (std::size_t i = 0; i < results.size(); ++i) replace(node.result(i), results[i]);
   }
   void replace(Node node, Value result) { replace(node, Values{result}); }

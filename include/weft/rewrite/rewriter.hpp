@@ -14,7 +14,10 @@ class Rewriter {
  public:
   /// A subgraph's operands may overlap and its results must stay as they are, whatever the contract allows outside.
   Rewriter(Graph& graph, Contract contract, RewritePolicy& policy, bool is_subgraph = false)
-      : graph_(graph), contract_(contract), policy_(policy), is_subgraph_(is_subgraph),
+      : graph_(graph),
+        contract_(contract),
+        policy_(policy),
+        is_subgraph_(is_subgraph),
         storage_(graph, contract.inputs_may_overlap || is_subgraph),
         constness_(graph, storage_, contract.mode == Mode::frozen) {}
   Rewriter(const Rewriter&) = delete;

@@ -53,7 +53,8 @@ class Worklist {
       // A node that is still to come has no need of this yet, and nor have its users, which come after it.
       const bool seen = !queued_.get(use.user);
       add(use.user);
-      for (std::size_t i = 0; seen && depth > 1 && i < use.user.result_count(); ++i) add_users(use.user.result(i), depth - 1);
+      for (std::size_t i = 0; seen && depth > 1 && i < use.user.result_count(); ++i)
+        add_users(use.user.result(i), depth - 1);
     }
   }
 

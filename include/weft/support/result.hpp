@@ -78,8 +78,8 @@ using Status = Result<void>;
 #define WEFT_DETAIL_JOIN(a, b) WEFT_DETAIL_PASTE(a, b)
 
 /// Returns the error of a failed `Result` to the caller.
-#define WEFT_TRY(...)                                                              \
-  do {                                                                             \
+#define WEFT_TRY(...)                                                            \
+  do {                                                                           \
     if (auto weft_tried = (__VA_ARGS__); !weft_tried) return weft_tried.error(); \
   } while (false)
 

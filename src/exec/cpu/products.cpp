@@ -11,7 +11,9 @@ void fold_batch_into_rows(Product& product) {
   if (product.bias) by_row.push_back(&*product.bias);
   for (std::int64_t row = product.c.rank() - 2; row > 0; --row) {
     const std::int64_t rows = product.c.sizes[row], repeats = product.c.sizes[row - 1];
-    const auto continues = [&](const View* view) { return rows == 1 || view->strides[row - 1] == rows * view->strides[row]; };
+    const auto continues = [&](const View* view) {
+      return rows == 1 || view->strides[row - 1] == rows * view->strides[row];
+    };
     if (repeats != 1 && (product.b.strides[row - 1] != 0 || !std::ranges::all_of(by_row, continues))) return;
     const auto drop = [&](View& view) {
       view.sizes.erase(view.sizes.begin() + row - 1);
@@ -34,14 +36,18 @@ class GemmStep {
     if (product.c.numel() == 0) return;
     fold_batch_into_rows(product);
     const std::int64_t row = product.c.rank() - 2;
-    cpu::Gemm gemm{.m = product.c.sizes[row], .n = product.c.sizes[row + 1], .k = product.a.sizes[row + 1],
-                   .alpha = static_cast<float>(*product.alpha.number()), .beta = static_cast<float>(*product.beta.number())};
+    cpu::Gemm gemm{.m = product.c.sizes[row],
+                   .n = product.c.sizes[row + 1],
+                   .k = product.a.sizes[row + 1],
+                   .alpha = static_cast<float>(*product.alpha.number()),
+                   .beta = static_cast<float>(*product.beta.number())};
     for (std::int64_t index = 0; index < product.c.numel() / (gemm.m * gemm.n); ++index) {
       const auto locate = [&](const View& view, auto& matrix) {
         matrix.row_stride = view.strides[row];
         matrix.column_stride = view.sizes[row + 1] == 1 ? 1 : view.strides[row + 1];
         Place place{view.storage, view.offset};
-        for (std::int64_t d = row, rest = index; d-- > 0; rest /= view.sizes[d]) place.offset += rest % view.sizes[d] * view.strides[d];
+        for (std::int64_t d = row, rest = index; d-- > 0; rest /= view.sizes[d])
+          place.offset += rest % view.sizes[d] * view.strides[d];
         return place;
       };
       places_.push_back({locate(product.a, gemm.a), locate(product.b, gemm.b), locate(product.c, gemm.c),

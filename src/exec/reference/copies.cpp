@@ -13,7 +13,8 @@ Step move_bytes(const View& from, const View& to) {
     const bool whole_rows = loop.step(0) == size && loop.step(1) == size;
     const std::int64_t count = whole_rows ? 1 : loop.length(), bytes = whole_rows ? size * loop.length() : size;
     loop.run([&](const RowLoop<2>::Pointers& row) {
-      for (std::int64_t i = 0; i < count; ++i) std::memmove(row[1] + i * loop.step(1), row[0] + i * loop.step(0), bytes);
+      for (std::int64_t i = 0; i < count; ++i)
+        std::memmove(row[1] + i * loop.step(1), row[0] + i * loop.step(0), bytes);
     });
     return Status();
   };
@@ -67,8 +68,10 @@ Step embedding(const KernelCall& call) {
     const Elements<std::int64_t> rows = load<std::int64_t>(indices);
     const std::int64_t width = weight.sizes[1];
     for (Eigen::Index i = 0; i < rows.size(); ++i) {
-      if (rows[i] < 0 || rows[i] >= weight.sizes[0]) return invalid("the index {} is out of range for {} rows", rows[i], weight.sizes[0]);
-      WEFT_TRY(copy_step(weight.narrowed(0, rows[i], 1), {result.storage, result.dtype, {1, width}, {0, 1}, i * width})());
+      if (rows[i] < 0 || rows[i] >= weight.sizes[0])
+        return invalid("the index {} is out of range for {} rows", rows[i], weight.sizes[0]);
+      WEFT_TRY(
+          copy_step(weight.narrowed(0, rows[i], 1), {result.storage, result.dtype, {1, width}, {0, 1}, i * width})());
     }
     return {};
   };
@@ -88,7 +91,8 @@ Step copy_step(const View& from, const View& to, bool may_overlap) {
 }
 
 void add_reference_copies(KernelTable& table) {
-  for (const char* name : {"clone", "lift_fresh_copy", "_to_copy", "to", "type_as", "contiguous", "prims.convert_element_type"}) {
+  for (const char* name :
+       {"clone", "lift_fresh_copy", "_to_copy", "to", "type_as", "contiguous", "prims.convert_element_type"}) {
     table[name] = [](const KernelCall& call) { return copy_step(call.tensor(0), call.result()); };
   }
   for (const char* name : {"reshape", "reshape_as", "flatten"}) table[name] = reshape;
@@ -105,8 +109,11 @@ void add_reference_copies(KernelTable& table) {
   for (const char* name : {"ones", "ones_like", "new_ones"}) {
     table[name] = [](const KernelCall& call) { return ramp(call.result(), 1, 0); };
   }
-  for (const auto& [name, param] : {std::pair{"full", "fill_value"}, {"full_like", "fill_value"}, {"new_full", "fill_value"},
-                                    {"scalar_tensor", "s"}, {"fill", "value"}}) {
+  for (const auto& [name, param] : {std::pair{"full", "fill_value"},
+                                    {"full_like", "fill_value"},
+                                    {"new_full", "fill_value"},
+                                    {"scalar_tensor", "s"},
+                                    {"fill", "value"}}) {
     table[name] = [param = param](const KernelCall& call) { return ramp(call.result(), call.arg(param), 0); };
   }
   table["arange"] = [](const KernelCall& call) {

@@ -18,12 +18,18 @@ struct Formula {
 };
 
 // Each takes an expression in x, y and z. Integer arithmetic is done unsigned, so that it wraps.
-#define WEFT_LAMBDA(Type, ...) \
-  []([[maybe_unused]] Type x, [[maybe_unused]] Type y, [[maybe_unused]] Type z) { return static_cast<Type>(__VA_ARGS__); }
-#define WEFT_REAL(...) Formula{WEFT_LAMBDA(double, __VA_ARGS__)}
-#define WEFT_INTEGER(...) Formula{nullptr, WEFT_LAMBDA(Integer, __VA_ARGS__)}
-#define WEFT_BOTH(...) Formula{WEFT_LAMBDA(double, __VA_ARGS__), WEFT_LAMBDA(Integer, __VA_ARGS__)}
-#define WEFT_ROUNDING(...) Formula{WEFT_LAMBDA(double, __VA_ARGS__), WEFT_LAMBDA(Integer, x)}
+#define WEFT_LAMBDA(Type, ...)                                                    \
+  []([[maybe_unused]] Type x, [[maybe_unused]] Type y, [[maybe_unused]] Type z) { \
+    return static_cast<Type>(__VA_ARGS__);                                        \
+  }
+#define WEFT_REAL(...) \
+  Formula { WEFT_LAMBDA(double, __VA_ARGS__) }
+#define WEFT_INTEGER(...) \
+  Formula { nullptr, WEFT_LAMBDA(Integer, __VA_ARGS__) }
+#define WEFT_BOTH(...) \
+  Formula { WEFT_LAMBDA(double, __VA_ARGS__), WEFT_LAMBDA(Integer, __VA_ARGS__) }
+#define WEFT_ROUNDING(...) \
+  Formula { WEFT_LAMBDA(double, __VA_ARGS__), WEFT_LAMBDA(Integer, x) }
 
 template <class T>
 Wrapping<T> wrap(T value) {
@@ -128,7 +134,9 @@ struct PointwiseCall {
   /// The dtype in which ATen would compute.
   DType common = DType::f32;
 
-  Status operator()() const { return with_wide_type(common, [&]<class T>(T) { return run<T>(); }); }
+  Status operator()() const {
+    return with_wide_type(common, [&]<class T>(T) { return run<T>(); });
+  }
 
   template <class T>
   Elements<T> elements(std::size_t index) const {
@@ -191,11 +199,14 @@ Step prepare(const KernelCall& call, std::string name) {
   for (std::size_t i = 0; i < std::min(call.args.size(), prepared.operands.size()); ++i) {
     const Arg& arg = call.args[i];
     if (arg.get<std::string>()) prepared.name += ":" + *arg.get<std::string>();
-    if (const std::optional<View> view = call.view(arg)) prepared.operands[i].view = view->broadcast_to(call.result().sizes);
+    if (const std::optional<View> view = call.view(arg))
+      prepared.operands[i].view = view->broadcast_to(call.result().sizes);
     if (arg.number()) prepared.operands[i].number = arg;
   }
   const DType returned = call.result().dtype;
-  prepared.common = call.op.functional_twin.empty() && returned != DType::boolean ? returned : common_dtype(call, !is_floating(returned));
+  prepared.common = call.op.functional_twin.empty() && returned != DType::boolean
+                        ? returned
+                        : common_dtype(call, !is_floating(returned));
   if (prepared.name == "bitwise_not" && returned == DType::boolean) prepared.name = "logical_not";
   return prepared;
 }

@@ -15,7 +15,8 @@ void multiply(const Product& product) {
     std::copy_n(part.data(), m * n, c.data() + i * m * n);
   }
   c *= static_cast<Number>(number_as<T>(product.alpha));
-  if (product.bias) c += static_cast<Number>(number_as<T>(product.beta)) * load<T>(*product.bias).template cast<Number>();
+  if (product.bias)
+    c += static_cast<Number>(number_as<T>(product.beta)) * load<T>(*product.bias).template cast<Number>();
   store<T>(c.template cast<T>(), product.c);
 }
 

@@ -115,10 +115,12 @@ Step layer_norm(const KernelCall& call) {
   const View input = call.tensor(0);
   Dims dims(call.arg("normalized_shape").items().size());
   std::iota(dims.begin(), dims.end(), input.rank() - std::ssize(dims));
-  return [lines = Lines(input, dims, input.dtype), weight = call.view(call.arg("weight")), bias = call.view(call.arg("bias")),
-          eps = *call.arg("eps").number(), results = call.results] {
+  return [lines = Lines(input, dims, input.dtype), weight = call.view(call.arg("weight")),
+          bias = call.view(call.arg("bias")), eps = *call.arg("eps").number(), results = call.results] {
     const auto mean = [](const Reals& line) { return line.sum() / static_cast<double>(line.size()); };
-    const auto inverse_deviation = [&](const Reals& line) { return 1 / std::sqrt(mean((line - mean(line)).square()) + eps); };
+    const auto inverse_deviation = [&](const Reals& line) {
+      return 1 / std::sqrt(mean((line - mean(line)).square()) + eps);
+    };
     const Reals scale = weight ? load<double>(*weight) : Reals(), shift = bias ? load<double>(*bias) : Reals();
     lines.transform<double>(results[0], [&](Reals line) {
       line = (line - mean(line)) * inverse_deviation(line);

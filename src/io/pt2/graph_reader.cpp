@@ -16,11 +16,11 @@ Result<const Json::object_t::value_type*> tagged(const Json& argument) {
 /// The tag of each item of a list, or nothing for a tag that is no list's.
 std::string item_tag(const std::string& tag) {
   static const std::map<std::string, std::string> lists = {
-      {"as_tensors", "as_tensor"},     {"as_ints", "as_int"},
-      {"as_floats", "as_float"},       {"as_bools", "as_bool"},
-      {"as_strings", "as_string"},     {"as_sym_ints", "as_sym_int"},
-      {"as_sym_bools", "as_sym_bool"}, {"as_sym_floats", "as_sym_float"},
-      {"as_int_lists", "as_ints"},     {"as_float_lists", "as_floats"},
+      {"as_tensors", "as_tensor"},         {"as_ints", "as_int"},
+      {"as_floats", "as_float"},           {"as_bools", "as_bool"},
+      {"as_strings", "as_string"},         {"as_sym_ints", "as_sym_int"},
+      {"as_sym_bools", "as_sym_bool"},     {"as_sym_floats", "as_sym_float"},
+      {"as_int_lists", "as_ints"},         {"as_float_lists", "as_floats"},
       {"as_nested_tensors", "as_tensors"}, {"as_optional_tensors", "as_optional_tensor"}};
   const auto found = lists.find(tag);
   return found == lists.end() ? "" : found->second;
@@ -47,7 +47,8 @@ Location location_of(const Metadata& metadata) {
     const std::size_t end = trace.find(closing, at);
     if (end == std::string_view::npos) break;
     const std::string_view file = trace.substr(at, end - at);
-    const bool own = !file.starts_with('<') && !file.starts_with("torch/") && file.find("/torch/") == std::string_view::npos;
+    const bool own =
+        !file.starts_with('<') && !file.starts_with("torch/") && file.find("/torch/") == std::string_view::npos;
     if (own || !is_own) source = {std::string(file), Scanner(trace.substr(end + closing.size(), 20)).number()};
     is_own |= own;
     at = end;
@@ -74,7 +75,8 @@ Json unread_fields(const Json& node) {
 }  // namespace
 
 GraphReader::GraphReader(Graph& graph, const Json& json, Shared shared) : graph_(graph), json_(json), shared_(shared) {
-  Json fields = other_fields(json, {"inputs", "outputs", "nodes", "tensor_values", "sym_int_values", "sym_bool_values", "sym_float_values"});
+  Json fields = other_fields(
+      json, {"inputs", "outputs", "nodes", "tensor_values", "sym_int_values", "sym_bool_values", "sym_float_values"});
   for (const auto& [name, meta] : object_of(json.at("tensor_values"))) {
     Json own = other_fields(meta, {"dtype", "sizes", "strides", "storage_offset", "device", "layout", "requires_grad"});
     if (!own.empty()) fields["tensor_values"][name] = std::move(own);
@@ -102,7 +104,8 @@ std::optional<GraphReader::Named> GraphReader::named(const std::string& tag, con
 
 Type GraphReader::read_tensor_type(const Json& json) {
   // A sparse tensor has no strides to reason about, so it is carried as an object.
-  if (json.at("layout") != strided_layout) return ScalarMeta{.kind = ScalarMeta::Kind::object, .origin = dump_json({{"tensor_values", json}})};
+  if (json.at("layout") != strided_layout)
+    return ScalarMeta{.kind = ScalarMeta::Kind::object, .origin = dump_json({{"tensor_values", json}})};
   TensorMeta meta{dtype_of(integer_of(json.at("dtype"))), {}, Layout{}, device_of(json.at("device"))};
   for (const Json& size : array_of(json.at("sizes"))) meta.sizes.push_back(shared_.sizes.read(size));
   for (const Json& stride : array_of(json.at("strides"))) meta.layout->strides.push_back(shared_.sizes.read(stride));
@@ -118,7 +121,9 @@ Result<Type> GraphReader::recorded_type(const Named& value) {
     const Json& entry = table.at(value.name);
     if (value.table == "tensor_values") return read_tensor_type(entry);
     if (value.table == "sym_int_values") return ScalarMeta{Kind::integer, shared_.sizes.read(entry)};
-    const Kind kind = value.table == "sym_bool_values" ? Kind::boolean : value.table == "sym_float_values" ? Kind::floating : Kind::object;
+    const Kind kind = value.table == "sym_bool_values"    ? Kind::boolean
+                      : value.table == "sym_float_values" ? Kind::floating
+                                                          : Kind::object;
     return ScalarMeta{.kind = kind, .origin = dump_json({{value.table, entry}})};
   });
 }
@@ -134,7 +139,8 @@ Result<Value> GraphReader::add_input(const Json& argument, Input input, const st
   if (stored && types_conflict(type, *stored)) {
     return invalid("the graph takes it for {}, but it is stored as {}", to_string(type), to_string(*stored));
   }
-  if (type.tensor() && !stored) input.requires_grad = field(json_.at(value->table).at(value->name), "requires_grad") == true;
+  if (type.tensor() && !stored)
+    input.requires_grad = field(json_.at(value->table).at(value->name), "requires_grad") == true;
   WEFT_ASSIGN(const Value added, graph_.add_input("", stored.value_or(type), std::move(input)));
   WEFT_TRY(define(value->name, added));
   return added;
@@ -174,10 +180,12 @@ Result<Arg> GraphReader::read_tagged(const std::string& tag, const Json& content
   if (tag == "as_scalar_type") return dtype_of(integer_of(content));
   if (tag == "as_device") return device_of(content);
   if (tag == "as_graph") return read_subgraph(content);
-  if (tag == "as_memory_format" && content >= 1 && content <= 4) return static_cast<MemoryFormat>(integer_of(content) - 1);
+  if (tag == "as_memory_format" && content >= 1 && content <= 4)
+    return static_cast<MemoryFormat>(integer_of(content) - 1);
 
   const std::string text = dump_json({{tag, content}});
-  if (text.find("\"name\":") == std::string::npos && text.find("\"as_name\":") == std::string::npos) return Foreign{text};
+  if (text.find("\"name\":") == std::string::npos && text.find("\"as_name\":") == std::string::npos)
+    return Foreign{text};
   return unsupported("an argument has the unknown tag {}, and may refer to values", quote(tag));
 }
 
@@ -233,8 +241,9 @@ Result<Node> GraphReader::create_known(const OpDef& op, CallArgs args, const std
   }
   WEFT_ASSIGN(const Node node, graph_.create(op, std::move(args), &types));
   if (shared_.warnings && node.layout_use() == LayoutUse::opaque && op.layout_use != LayoutUse::opaque) {
-    shared_.warnings->push_back(fmt::format("the archive records other strides for {} {} than weft infers; its operands will keep their layouts",
-                                            op.name, to_string(node.result().type())));
+    shared_.warnings->push_back(fmt::format(
+        "the archive records other strides for {} {} than weft infers; its operands will keep their layouts", op.name,
+        to_string(node.result().type())));
   }
   return node;
 }
@@ -259,10 +268,12 @@ Status GraphReader::read_node(const Json& json) {
     types.push_back(std::move(type));
   }
   Metadata metadata;
-  for (const auto& [entry, value] : object_of(json.at("metadata"))) metadata[entry] = value.is_string() ? string_of(value) : dump_json(value);
+  for (const auto& [entry, value] : object_of(json.at("metadata")))
+    metadata[entry] = value.is_string() ? string_of(value) : dump_json(value);
   if (const Json fields = unread_fields(json); !fields.empty()) metadata[key::fields] = dump_json(fields);
   const Json& node_name = field(json, "name");
-  if (node_name.is_string() && (types.empty() || node_name != outputs.values[0].name)) metadata[key::name] = string_of(node_name);
+  if (node_name.is_string() && (types.empty() || node_name != outputs.values[0].name))
+    metadata[key::name] = string_of(node_name);
 
   const OpDef* op = graph_.context().find_op(name);
   const bool omits_results = !types.empty() && std::ranges::count(outputs.structure, Json()) > 0;

@@ -42,7 +42,8 @@ Json node_metadata(Node node) {
   }
   if (metadata.contains("stack_trace") || node.location().empty()) return metadata;
   const auto frame = [](const Source& source) {
-    return fmt::format("File \"{}\", line {}, in {}\n    ...", source.file, source.line, source.module.empty() ? "forward" : source.module);
+    return fmt::format("File \"{}\", line {}, in {}\n    ...", source.file, source.line,
+                       source.module.empty() ? "forward" : source.module);
   };
   metadata["stack_trace"] = join(node.location(), frame, "\n  ");
   return metadata;
@@ -59,7 +60,8 @@ Result<Json> carried_type(const ScalarMeta& scalar) {
 
 }  // namespace
 
-GraphWriter::GraphWriter(const Graph& graph, const SympyWriter& sizes) : graph_(graph), sizes_(sizes), node_names_(reserved_names()) {
+GraphWriter::GraphWriter(const Graph& graph, const SympyWriter& sizes)
+    : graph_(graph), sizes_(sizes), node_names_(reserved_names()) {
   const auto wish = [](Value value) { return python_name(natural_name(value)); };
   names_ = distinct_names(graph, wish, node_names_);
 }
@@ -70,8 +72,13 @@ Result<Json> GraphWriter::write_meta(const TensorMeta& meta, bool requires_grad)
   for (const Size size : meta.sizes) sizes.push_back(sizes_.write(size));
   for (const Size stride : layout.strides) strides.push_back(sizes_.write(stride));
   WEFT_ASSIGN(const std::int64_t code, code_of(meta.dtype));
-  return Json{{"dtype", code}, {"sizes", std::move(sizes)}, {"strides", std::move(strides)}, {"storage_offset", sizes_.write(layout.offset)},
-              {"device", json_of(meta.device)}, {"layout", strided_layout}, {"requires_grad", requires_grad && meta.dtype >= DType::f16}};
+  return Json{{"dtype", code},
+              {"sizes", std::move(sizes)},
+              {"strides", std::move(strides)},
+              {"storage_offset", sizes_.write(layout.offset)},
+              {"device", json_of(meta.device)},
+              {"layout", strided_layout},
+              {"requires_grad", requires_grad && meta.dtype >= DType::f16}};
 }
 
 Status GraphWriter::record_type(Value value, Json& graph) const {
@@ -124,13 +131,21 @@ Result<Json> GraphWriter::write_list(const Arg::List& items) {
 
   // The first row that has all of the items' tags names the list. An item keeps its tag unless it is the row's first.
   static const std::pair<std::string, std::vector<std::string>> rows[] = {
-      {"as_ints", {"as_int"}}, {"as_floats", {"as_float"}}, {"as_bools", {"as_bool"}}, {"as_strings", {"as_string"}},
-      {"as_tensors", {"as_tensor"}}, {"as_optional_tensors", {"", "as_tensor", "as_none"}},
-      {"as_sym_ints", {"as_sym_int", "as_int"}}, {"as_sym_floats", {"as_sym_float", "as_float"}},
-      {"as_sym_bools", {"as_sym_bool", "as_bool"}}, {"as_int_lists", {"as_ints"}}, {"as_float_lists", {"as_floats"}},
+      {"as_ints", {"as_int"}},
+      {"as_floats", {"as_float"}},
+      {"as_bools", {"as_bool"}},
+      {"as_strings", {"as_string"}},
+      {"as_tensors", {"as_tensor"}},
+      {"as_optional_tensors", {"", "as_tensor", "as_none"}},
+      {"as_sym_ints", {"as_sym_int", "as_int"}},
+      {"as_sym_floats", {"as_sym_float", "as_float"}},
+      {"as_sym_bools", {"as_sym_bool", "as_bool"}},
+      {"as_int_lists", {"as_ints"}},
+      {"as_float_lists", {"as_floats"}},
       {"as_nested_tensors", {"as_tensors"}}};
   for (const auto& row : rows) {
-    if (!std::ranges::all_of(tags, [&](const std::string& tag) { return std::ranges::count(row.second, tag) > 0; })) continue;
+    if (!std::ranges::all_of(tags, [&](const std::string& tag) { return std::ranges::count(row.second, tag) > 0; }))
+      continue;
     for (std::size_t i = 0; i < items.size(); ++i) {
       if (items[i] == Arg(Arg::List())) written[i] = Json::array();
       if (written[i].contains(row.second[0])) written[i] = Json(written[i].at(row.second[0]));
@@ -195,7 +210,8 @@ Result<Json> GraphWriter::write_inputs(Node node) {
 Result<Json> GraphWriter::write_outputs(Node node) {
   const Values results = node.results();
   WEFT_ASSIGN(Json structure, kept_json(node.metadata(), key::outputs));
-  if (structure.is_null()) structure = node.op().returns_list ? Json::array({results.size()}) : Json(std::vector(results.size(), true));
+  if (structure.is_null())
+    structure = node.op().returns_list ? Json::array({results.size()}) : Json(std::vector(results.size(), true));
   Json outputs = Json::array();
   auto next = results.begin();
   for (const Json& item : array_of(structure)) {
@@ -219,9 +235,11 @@ Result<Json> GraphWriter::write_node(Node node) {
   json["inputs"] = std::move(inputs);
   WEFT_ASSIGN(json["outputs"], write_outputs(node));
   json["metadata"] = node_metadata(node);
-  if (node.op().family == OpFamily::region && !json.contains("is_hop_single_tensor_return")) json["is_hop_single_tensor_return"] = false;
+  if (node.op().family == OpFamily::region && !json.contains("is_hop_single_tensor_return"))
+    json["is_hop_single_tensor_return"] = false;
 
-  const bool is_its_result = node.result_count() == 1 && !node.op().returns_list && !node.op().name.starts_with("higher_order.");
+  const bool is_its_result =
+      node.result_count() == 1 && !node.op().returns_list && !node.op().name.starts_with("higher_order.");
   const std::string own_name = kept_text(node.metadata(), key::name);
   if (!own_name.empty() || !is_its_result) {
     json["name"] = node_names_.make(python_name(own_name.empty() ? short_name(node.op()) : own_name));
@@ -233,9 +251,11 @@ Result<Json> GraphWriter::write(const Values& inputs, const std::vector<Output>&
   WEFT_ASSIGN(Json json, kept_json(graph_.metadata(), key::fields));
   const Json unread_meta = json.is_object() ? json.value("tensor_values", Json::object()) : Json::object();
   for (const char* list : {"inputs", "outputs", "nodes"}) json[list] = Json::array();
-  for (const char* table : {"tensor_values", "sym_int_values", "sym_bool_values", "sym_float_values"}) json[table] = Json::object();
+  for (const char* table : {"tensor_values", "sym_int_values", "sym_bool_values", "sym_float_values"})
+    json[table] = Json::object();
   const auto record = [&](Value value) {
-    if (value.is_tensor() && unread_meta.contains(name(value))) json["tensor_values"][name(value)] = unread_meta[name(value)];
+    if (value.is_tensor() && unread_meta.contains(name(value)))
+      json["tensor_values"][name(value)] = unread_meta[name(value)];
     return record_type(value, json);
   };
   for (const Value input : inputs) {

@@ -17,7 +17,8 @@ Error explain_other_file(const Bytes& file, const Files& entries) {
     return std::ranges::any_of(entries, [&](const auto& entry) { return entry.first.ends_with(end); });
   };
   if (file.size() == 0) return invalid("the file is empty");
-  if (file.text().starts_with("version https://git-lfs")) return invalid("this is a Git LFS pointer; run `git lfs pull`");
+  if (file.text().starts_with("version https://git-lfs"))
+    return invalid("this is a Git LFS pointer; run `git lfs pull`");
   if (has("serialized_exported_program.json")) {
     return unsupported("this archive is from PyTorch 2.7 or earlier, and its weights are pickled; {}", export_again);
   }
@@ -32,12 +33,15 @@ Result<Files> open_archive(const Bytes& file) {
   if (file.text().starts_with("PK")) {
     WEFT_ASSIGN(entries, read_zip(file));
   }
-  std::erase_if(entries, [](const auto& entry) { return entry.first.starts_with("__MACOSX/") || entry.first.ends_with(".DS_Store"); });
+  std::erase_if(entries, [](const auto& entry) {
+    return entry.first.starts_with("__MACOSX/") || entry.first.ends_with(".DS_Store");
+  });
   constexpr std::string_view marker = "archive_format";
   std::optional<std::string> root;
   for (const auto& [name, data] : entries) {
     const bool marks = name == marker || name.ends_with("/" + std::string(marker));
-    if (marks && (!root || name.size() < root->size() + marker.size())) root = name.substr(0, name.size() - marker.size());
+    if (marks && (!root || name.size() < root->size() + marker.size()))
+      root = name.substr(0, name.size() - marker.size());
   }
   if (!root) return explain_other_file(file, entries);
 
@@ -46,13 +50,15 @@ Result<Files> open_archive(const Bytes& file) {
     if (name.starts_with(*root)) files[name.substr(root->size())] = data;
   }
   if (!files.at(std::string(marker)).text().starts_with("pt2")) return invalid("archive_format is not \"pt2\"");
-  if (files.contains("byteorder") && !files.at("byteorder").text().starts_with("little")) return unsupported("the weights are big-endian");
+  if (files.contains("byteorder") && !files.at("byteorder").text().starts_with("little"))
+    return unsupported("the weights are big-endian");
   if (files.contains("data/weights/model.pt")) {
     return unsupported("this archive is from PyTorch 2.8 or so, and its weights are pickled; {}", export_again);
   }
   for (const auto& [name, data] : files) {
     if (name.starts_with("models/") && name != program_file) {
-      return unsupported("the archive holds {}; weft reads those with one model, as torch.export.save writes them", quote(name));
+      return unsupported("the archive holds {}; weft reads those with one model, as torch.export.save writes them",
+                         quote(name));
     }
   }
   return files;
@@ -66,7 +72,10 @@ Result<Json> read_json(const Files& files, const std::string& name) {
 class ProgramReader {
  public:
   ProgramReader(Graph& graph, const Files& files, const Json& program, std::vector<std::string>* warnings)
-      : graph_(graph), files_(files), module_(program.at("graph_module")), sizes_(program, *graph.symbols()),
+      : graph_(graph),
+        files_(files),
+        module_(program.at("graph_module")),
+        sizes_(program, *graph.symbols()),
         reader_(graph, module_.at("graph"), {sizes_, warnings}) {}
 
   Status read() {
@@ -78,8 +87,10 @@ class ProgramReader {
 
  private:
   Status for_each_spec(const std::string& side, FunctionRef<Status(const Json&, const Json&)> read_one) {
-    const Json::array_t &args = array_of(module_.at("graph").at(side + "s")), &specs = array_of(module_.at("signature").at(side + "_specs"));
-    if (args.size() != specs.size()) return invalid("the graph has {} {}s, but the signature {}", args.size(), side, specs.size());
+    const Json::array_t &args = array_of(module_.at("graph").at(side + "s")),
+                        &specs = array_of(module_.at("signature").at(side + "_specs"));
+    if (args.size() != specs.size())
+      return invalid("the graph has {} {}s, but the signature {}", args.size(), side, specs.size());
     for (std::size_t i = 0; i < args.size(); ++i) {
       if (!specs[i].is_object() || specs[i].size() != 1) return invalid("{} {}: the spec must have one field", side, i);
       WEFT_TRY(at_place(fmt::format("{} {}", side, i), [&] { return read_one(args[i], specs[i]); }));
@@ -114,7 +125,9 @@ class ProgramReader {
     const Json& entry = field(config.at("config"), input.target);
     if (entry.is_null()) return invalid("{} has no entry for it", folder.config);
     if (field(entry, "use_pickle") == true) {
-      return unsupported("it is pickled, as tensor subclasses are, and weft never unpickles; make it a plain tensor and {}", export_again);
+      return unsupported(
+          "it is pickled, as tensor subclasses are, and weft never unpickles; make it a plain tensor and {}",
+          export_again);
     }
     const Type type = reader_.read_tensor_type(entry.at("tensor_meta"));
     if (!type.tensor()) return unsupported("it is no strided tensor");
@@ -160,7 +173,8 @@ class ProgramReader {
       if (leaf.is_string() && (path.ends_with("/name") || path.ends_with("/as_name"))) names.insert(string_of(leaf));
     }
     for (const std::string& name : names) {
-      if (const Value value = reader_.find(name)) WEFT_TRY(graph_.add_output({value, OutputKind::kept, {}, {{key::name, name}}}));
+      if (const Value value = reader_.find(name))
+        WEFT_TRY(graph_.add_output({value, OutputKind::kept, {}, {{key::name, name}}}));
     }
     return {};
   }
@@ -178,7 +192,8 @@ class ProgramReader {
 Status read_program(Graph& graph, const Files& files, Json& program, std::vector<std::string>* warnings) {
   const std::int64_t major = integer_of(program.at("schema_version").at("major"));
   if (major < schema_major) return unsupported("its schema version {} is too old; {}", major, export_again);
-  if (major > schema_major) return unsupported("its schema version {} is newer than the {} that this weft reads", major, schema_major);
+  if (major > schema_major)
+    return unsupported("its schema version {} is newer than the {} that this weft reads", major, schema_major);
   WEFT_TRY(ProgramReader(graph, files, program, warnings).read());
 
   Json& module = program.at("graph_module");
@@ -201,8 +216,9 @@ Result<Graph> read_pt2(const Context& context, const Bytes& archive, std::vector
   WEFT_TRY(detail::at_place(program_file, [&] { return read_program(graph, files, program, warnings); }));
 
   for (const auto& [name, data] : files) {
-    const bool rewritten = name == program_file || name.starts_with(weights_folder.path) || name.starts_with(constants_folder.path) ||
-                           name.starts_with("archive_") || name.starts_with(".data/") || name == "byteorder";
+    const bool rewritten = name == program_file || name.starts_with(weights_folder.path) ||
+                           name.starts_with(constants_folder.path) || name.starts_with("archive_") ||
+                           name.starts_with(".data/") || name == "byteorder";
     if (!rewritten) graph.attachments()[name] = data;
   }
   return graph;

@@ -7,13 +7,19 @@ namespace {
 constexpr std::string_view ops_prefix = "torch.ops.", python_prefix = "python.", default_overload = ".default";
 
 constexpr std::pair<std::int64_t, DType> dtype_codes[] = {
-    {1, DType::u8}, {2, DType::i8}, {3, DType::i16}, {4, DType::i32}, {5, DType::i64}, {6, DType::f16}, {7, DType::f32},
-    {8, DType::f64}, {9, DType::c32}, {10, DType::c64}, {11, DType::c128}, {12, DType::boolean}, {13, DType::bf16},
-    {28, DType::u16}, {29, DType::f8e4m3fn}, {30, DType::f8e5m2}, {31, DType::f8e4m3fnuz}, {32, DType::f8e5m2fnuz},
-    {33, DType::f8e8m0fnu}, {34, DType::u32}, {35, DType::u64}};
+    {1, DType::u8},          {2, DType::i8},          {3, DType::i16},        {4, DType::i32},
+    {5, DType::i64},         {6, DType::f16},         {7, DType::f32},        {8, DType::f64},
+    {9, DType::c32},         {10, DType::c64},        {11, DType::c128},      {12, DType::boolean},
+    {13, DType::bf16},       {28, DType::u16},        {29, DType::f8e4m3fn},  {30, DType::f8e5m2},
+    {31, DType::f8e4m3fnuz}, {32, DType::f8e5m2fnuz}, {33, DType::f8e8m0fnu}, {34, DType::u32},
+    {35, DType::u64}};
 
 /// Parts of the names of ATen and prims ops that write a positional operand and have no trailing underscore.
-constexpr std::string_view hidden_writers[] = {"batch_norm", "instance_norm", "_amp_", "_helper", "_inplace", "_fused_ada", "_fused_sgd", "fused_moving_avg", "fbgemm_linear_fp16", "rrelu", "record_stream", "retain_grad", "set_data", "copy_to", "resize"};
+constexpr std::string_view hidden_writers[] = {"batch_norm", "instance_norm",    "_amp_",
+                                               "_helper",    "_inplace",         "_fused_ada",
+                                               "_fused_sgd", "fused_moving_avg", "fbgemm_linear_fp16",
+                                               "rrelu",      "record_stream",    "retain_grad",
+                                               "set_data",   "copy_to",          "resize"};
 
 }  // namespace
 

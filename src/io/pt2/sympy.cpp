@@ -7,7 +7,9 @@ namespace weft::inline v1::detail::pt2 {
 namespace {
 
 Size call_function(std::string_view function, const Sizes& args) {
-  const auto fold = [&](Size (*step)(Size, Size)) { return std::accumulate(args.begin() + 1, args.end(), args[0], step); };
+  const auto fold = [&](Size (*step)(Size, Size)) {
+    return std::accumulate(args.begin() + 1, args.end(), args[0], step);
+  };
   if (args.empty()) return Size::unknown();
   if (function == "Add") return fold(operator+);
   if (function == "Mul") return fold(operator*);
@@ -17,7 +19,8 @@ Size call_function(std::string_view function, const Sizes& args) {
   if (function == "FloorDiv" || function == "CleanDiv") return floor_div(args[0], args[1]);
   if (function == "Mod" || function == "PythonMod") return mod(args[0], args[1]);
   const bool small_power = args[1].is_constant() && args[1].constant() >= 0 && args[1].constant() <= 32;
-  if ((function == "Pow" || function == "PowByNatural") && small_power) return product(Sizes(args[1].constant(), args[0]));
+  if ((function == "Pow" || function == "PowByNatural") && small_power)
+    return product(Sizes(args[1].constant(), args[0]));
   return Size::unknown();
 }
 
@@ -57,7 +60,8 @@ std::optional<std::int64_t> hint_of(const Json& expression) {
 SympyReader::SympyReader(const Json& program, SymbolTable& symbols) : symbols_(symbols) {
   for (const auto& [name, bounds] : object_of(program.at("range_constraints"))) {
     const Json &low = field(bounds, "min_val"), &high = field(bounds, "max_val");
-    const Range range{low.is_null() ? Range::no_min : integer_of(low), high.is_null() ? Range::no_max : integer_of(high)};
+    const Range range{low.is_null() ? Range::no_min : integer_of(low),
+                      high.is_null() ? Range::no_max : integer_of(high)};
     if (range.min <= range.max) ranges_[name] = range;
   }
   const Json& graph = program.at("graph_module").at("graph");

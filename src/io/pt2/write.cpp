@@ -33,10 +33,15 @@ Json plain_program(std::size_t input_count, std::size_t output_count) {
   const auto tuple = [&](const std::vector<Json>& children) { return tree("builtins.tuple", "null", children); };
   const Json inputs = tuple({tuple(std::vector(input_count, leaf)), tree("builtins.dict", "[]", Json::array())});
   const Json outputs = output_count == 1 ? leaf : tuple(std::vector(output_count, leaf));
-  const Json signature{{"inputs", Json::array()}, {"outputs", Json::array()},
-                       {"in_spec", dump_json(Json::array({1, inputs}))}, {"out_spec", dump_json(Json::array({1, outputs}))}};
-  Json program{{"schema_version", {{"major", schema_major}, {"minor", 15}}}, {"opset_version", {{"aten", 10}}},
-               {"range_constraints", Json::object()}, {"verifiers", Json::array({"TRAINING"})}, {"torch_version", "2.10.0"}};
+  const Json signature{{"inputs", Json::array()},
+                       {"outputs", Json::array()},
+                       {"in_spec", dump_json(Json::array({1, inputs}))},
+                       {"out_spec", dump_json(Json::array({1, outputs}))}};
+  Json program{{"schema_version", {{"major", schema_major}, {"minor", 15}}},
+               {"opset_version", {{"aten", 10}}},
+               {"range_constraints", Json::object()},
+               {"verifiers", Json::array({"TRAINING"})},
+               {"torch_version", "2.10.0"}};
   program["graph_module"]["module_call_graph"] = Json::array({{{"fqn", ""}, {"signature", signature}}});
   return program;
 }
@@ -73,13 +78,16 @@ class ProgramWriter {
     }
     sizes_.add_ranges(program["range_constraints"]);
     // The other dialects refuse in-place ops.
-    if (any_node(graph_, [](Node node) { return node.op().is_known() && !node.op().params.empty() && node.op().params[0].written; })) {
+    if (any_node(graph_, [](Node node) {
+          return node.op().is_known() && !node.op().params.empty() && node.op().params[0].written;
+        })) {
       program["verifiers"] = Json::array({"TRAINING"});
     }
     Json& module = program["graph_module"];
     rename_values(module["module_call_graph"], renamed);
     WEFT_ASSIGN(module["graph"], writer_.write(inputs, outputs));
-    Json &input_specs = module["signature"]["input_specs"] = Json::array(), &output_specs = module["signature"]["output_specs"] = Json::array();
+    Json &input_specs = module["signature"]["input_specs"] = Json::array(),
+         &output_specs = module["signature"]["output_specs"] = Json::array();
     for (const Value input : inputs) {
       WEFT_ASSIGN(input_specs.emplace_back(), at_place(describe(input), [&] { return input_spec(input); }));
     }
@@ -137,7 +145,9 @@ class ProgramWriter {
 
     WEFT_ASSIGN(Json unread, kept_json(input.metadata, key::fields));
     WEFT_TRY(add_weight(value, std::move(unread["config"])));
-    const std::string kind = input.kind == InputKind::parameter ? "parameter" : input.kind == InputKind::buffer ? "buffer" : "tensor_constant";
+    const std::string kind = input.kind == InputKind::parameter ? "parameter"
+                             : input.kind == InputKind::buffer  ? "buffer"
+                                                                : "tensor_constant";
     Json& details = unread["spec"];
     details["arg"] = arg.at("as_tensor");
     details[kind + "_name"] = input.target;
@@ -151,7 +161,8 @@ class ProgramWriter {
     const Input& target = inputs_.get(output.target);
     const bool user = target.kind == InputKind::user;
     const std::string kind = user ? "user_input" : target.kind == InputKind::parameter ? "parameter" : "buffer";
-    return Json{{kind + "_mutation", {{"arg", arg.at("as_tensor")}, {kind + "_name", user ? writer_.name(output.target) : target.target}}}};
+    return Json{{kind + "_mutation",
+                 {{"arg", arg.at("as_tensor")}, {kind + "_name", user ? writer_.name(output.target) : target.target}}}};
   }
 
   /// The spec that the input or output came with, if any, for the value that it has now.
@@ -159,14 +170,16 @@ class ProgramWriter {
     WEFT_ASSIGN(Json spec, kept_json(metadata, key::spec));
     if (spec.is_null()) spec[kind] = Json::object();
     for (const auto& item : spec.items()) {
-      if (item.key() == kind || item.value().contains("arg")) item.value()["arg"] = item.key() == kind ? arg : arg.at("as_tensor");
+      if (item.key() == kind || item.value().contains("arg"))
+        item.value()["arg"] = item.key() == kind ? arg : arg.at("as_tensor");
     }
     return spec;
   }
 
   Status add_weight(Value value, Json entry) {
     const Input& input = inputs_.get(value);
-    if (!input.data && value.meta().device.name != "meta") return invalid("it has no data, which PyTorch would load as zeros");
+    if (!input.data && value.meta().device.name != "meta")
+      return invalid("it has no data, which PyTorch would load as zeros");
     const Folder& folder = is_state(input) ? weights_folder : constants_folder;
     // A payload has one dtype, and an empty one has no address to tell it from another.
     std::string& path = payloads_[{&folder, input.data.data(), input.data.size(), value.dtype()}];

@@ -26,9 +26,11 @@ inline bool is_ready_to_fold(Node node, const Rewrite& rw) {
   if (!node.op().is_known() || node.effects().any() || node.result_count() == 0) return false;
   for (std::size_t i = 0; i < node.operand_count(); ++i) {
     const Value operand = node.operand(i);
-    if (node.access(i) == Access::metadata ? !is_static(operand.meta()) : !operand.input() || !rw.is_constant(operand)) return false;
+    if (node.access(i) == Access::metadata ? !is_static(operand.meta()) : !operand.input() || !rw.is_constant(operand))
+      return false;
   }
-  return std::ranges::all_of(node.results(), [](Value result) { return result.is_tensor() && is_static(result.meta()); });
+  return std::ranges::all_of(node.results(),
+                             [](Value result) { return result.is_tensor() && is_static(result.meta()); });
 }
 
 inline Result<std::vector<Bytes>> folded_data(Node node, const Rewrite& rw, const PassContext& pass) {
@@ -57,11 +59,6 @@ inline Result<std::vector<Bytes>> folded_data(Node node, const Rewrite& rw, cons
 
 inline void fold(Node node, Rewrite& rw, const PassContext& pass) {
   if (!is_ready_to_fold(node, rw)) return;
-  // Commit copies a constant that would be written or returned. Folding that copy would only make another.
-  const bool exposed = rw.storage().is_written(node.result()) || rw.storage().facts(node.result()).returned;
-  if (exposed && (node.is("aten.clone") || node.is("aten.lift_fresh_copy"))) {
-    return rw.decline("the copy keeps a constant from being written or returned");
-  }
   const Result<std::vector<Bytes>> data = folded_data(node, rw, pass);
   if (!data) return rw.decline("{}", data.error().message);
   if (data->size() != node.result_count()) return rw.decline("the evaluator gave {} results", data->size());

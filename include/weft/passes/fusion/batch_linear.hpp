@@ -12,13 +12,6 @@
 namespace weft::inline v1 {
 namespace detail {
 
-/// The operand `name` of each member; null where it is none.
-inline Values operands_of(std::span<const Node> members, std::string_view name) {
-  Values values;
-  for (const Node member : members) values.push_back(member.operand(name));
-  return values;
-}
-
 /// The matrix of which `matrix` is the transpose, if a node says so; else null.
 inline Value transposed_source(Value matrix) {
   const Node node = matrix.producer();
@@ -34,7 +27,8 @@ inline Value stack_biases(Rewrite& rw, const Values& biases, Value stacked_input
   const Sizes& sizes = biases[0].sizes();
   const bool same_for_all_rows = sizes.empty() || biases[0].meta().numel() == sizes.back();
   Value stacked = rw.stack(biases);
-  while (rw.ok() && stacked.rank() < (same_for_all_rows ? 3 : stacked_inputs.rank())) stacked = rw.unsqueeze(stacked, 1);
+  while (rw.ok() && stacked.rank() < (same_for_all_rows ? 3 : stacked_inputs.rank()))
+    stacked = rw.unsqueeze(stacked, 1);
   if (stacked.rank() == 3) return stacked;
   if (!same_for_all_rows) {
     Arg::List full = rw.sizes(stacked_inputs);
@@ -81,7 +75,9 @@ inline void fuse_linears(std::span<const Node> members, Rewrite& rw) {
 inline std::optional<Key> mm_key(Node node) {
   if (!(node.is("aten.mm") || node.is("aten.addmm")) || !is_floating(node.result().dtype())) return std::nullopt;
   if (node.is("aten.mm")) return product_key(node.operand("self"), node.operand("mat2"), {});
-  return product_key(node.operand("mat1"), node.operand("mat2"), node.operand("self")).add(node.arg("beta")).add(node.arg("alpha"));
+  return product_key(node.operand("mat1"), node.operand("mat2"), node.operand("self"))
+      .add(node.arg("beta"))
+      .add(node.arg("alpha"));
 }
 
 inline void fuse_mms(std::span<const Node> members, Rewrite& rw) {
@@ -112,7 +108,8 @@ inline Pass batch_linear() {
 
 inline Pass batch_linear_post_grad() {
   return fusion_pass("batch_linear_post_grad", Stage::post_grad,
-                     "independent mm or addmm of one shape become one batched product", {detail::mm_key, detail::fuse_mms});
+                     "independent mm or addmm of one shape become one batched product",
+                     {detail::mm_key, detail::fuse_mms});
 }
 
 }  // namespace passes

@@ -1,0 +1,111 @@
+#include <sys/wait.h>
+
+#include <cstdlib>
+#include <nlohmann/json.hpp>
+
+#include "support/support.hpp"
+#include "weft/io/safetensors.hpp"
+
+namespace weft::test {
+namespace {
+
+class CommandLine : public ::testing::Test {
+ protected:
+  CommandLine() { std::filesystem::copy_file(source_path("examples/towers.pt2"), folder / "m.pt2"); }
+
+  /// Runs in `folder` and returns the exit status. `before` is run in the same shell first.
+  int weft(const std::string& arguments, const std::string& before = "true") {
+    const TempDir logs;
+    const std::string command = fmt::format("cd '{0}' && {1} && '{2}' {3} >'{4}/out' 2>'{4}/err'",
+                                            folder.path().string(), before, WEFT_CLI, arguments, logs.path().string());
+    const int status = std::system(command.c_str());
+    out = read_file(logs / "out");
+    err = read_file(logs / "err");
+    return WIFEXITED(status) ? WEXITSTATUS(status) : -1;
+  }
+
+  Tensor first_output(const std::string& name) const {
+    const StoredTensor stored = must(load_safetensors(folder / name)).at("output_0");
+    return must(
+        Tensor::copy_of(contiguous_tensor(stored.dtype, {stored.sizes.begin(), stored.sizes.end()}), stored.data));
+  }
+
+  TempDir folder;
+  std::string out, err;
+};
+
+TEST_F(CommandLine, OptimisedModelsGiveTheSameResults) {
+  ASSERT_EQ(weft("run m.pt2 --reference -o wanted.safetensors"), 0) << err;
+  for (const std::string output : {"o.pt2", "o.weft"}) {
+    ASSERT_EQ(weft("opt m.pt2 --freeze --explain --report r.json -o " + output), 0) << err;
+    EXPECT_THAT(out, HasSubstr(output == "o.pt2" ? "aten.baddbmm" : "24 × aten.linear became weft.grouped_linear"));
+    EXPECT_THAT(out, HasSubstr("at make_towers.py:"));
+    const auto report = nlohmann::json::parse(read_file(folder / "r.json"));
+    EXPECT_EQ(report["counters"]["batch_linear"], 2);
+    EXPECT_TRUE(report["passes"][0]["seconds"].is_number() && report["remarks"][0]["message"].is_string());
+    ASSERT_EQ(weft("run --threads 2 -o o.safetensors " + output), 0) << err;
+    EXPECT_EQ(difference(first_output("wanted.safetensors"), first_output("o.safetensors")), "");
+  }
+}
+
+TEST_F(CommandLine, TheOutputIsDeterministicAndMayReplaceTheInput) {
+  ASSERT_EQ(weft("opt --passes batch_linear,constant_fold m.pt2 -o o.pt2"), 0) << err;
+  ASSERT_EQ(weft("opt --passes batch_linear,constant_fold m.pt2 -o m.pt2"), 0) << err;
+  EXPECT_TRUE(read_file(folder / "m.pt2") == read_file(folder / "o.pt2"));
+}
+
+TEST_F(CommandLine, InputsAreKeyedByNameAndTakeTheModelsStrides) {
+  write_file(folder / "t.weft", "weft 1 input %x: u8[2, 2]{1, 2} %t = aten.t(%x) %y = aten.view(%t, [4]) output %y");
+  must(save_safetensors({{"x", {DType::u8, {2, 2}, Bytes::own("\1\2\3\4")}}}, folder / "in.safetensors"));
+  ASSERT_EQ(weft("run t.weft --inputs in.safetensors"), 0) << err;
+  EXPECT_EQ(out, "output_0: u8[4] = [1, 3, 2, 4]\n");
+  EXPECT_EQ(weft("run m.pt2 --inputs in.safetensors"), 1);
+  EXPECT_THAT(err, HasSubstr("in.safetensors: there is no tensor \"features\"; it has: x"));
+}
+
+TEST_F(CommandLine, BenchShowAndPasses) {
+  ASSERT_EQ(weft("bench m.pt2 --json --seconds 0 --threads 1"), 0) << err;
+  EXPECT_GT(nlohmann::json::parse(out)["median_us"], 0);
+  ASSERT_EQ(weft("show m.pt2"), 0) << err;
+  EXPECT_THAT(out, HasSubstr("input %features: f32[48, 768]"));
+  ASSERT_EQ(weft("show m.pt2 --dot"), 0) << err;
+  EXPECT_THAT(out, HasSubstr("digraph"));
+  ASSERT_EQ(weft("passes"), 0) << err;
+  EXPECT_THAT(out, HasSubstr("max_fuse_set_size = 300"));
+  ASSERT_EQ(weft("opt --help"), 0) << err;
+  EXPECT_THAT(out, HasSubstr("--freeze"));
+}
+
+TEST_F(CommandLine, BadUsageIsStatusTwo) {
+  for (const char* arguments :
+       {"", "optimise m.pt2", "opt m.pt2", "opt m.pt2 -o o.txt", "opt m.pt2 -o o.pt2 --training --freeze",
+        "opt m.pt2 -o o.pt2 --target gpu", "run m.pt2 --threads 0", "opt m.pt2 -o o.pt2 --passes batch_liner"}) {
+    EXPECT_EQ(weft(arguments), 2) << arguments;
+  }
+  EXPECT_THAT(err, HasSubstr("did you mean \"batch_linear\"?"));
+}
+
+TEST_F(CommandLine, AFailureIsStatusOneAndLeavesNothingBehind) {
+  const std::string model = read_file(folder / "m.pt2");
+  const std::pair<std::string, std::string> cases[] = {
+      {"opt gone.pt2 -o o.pt2", "gone.pt2: cannot read it"},
+      {"opt m.pt2 -o no/o.pt2 --report r.json", "no/o.pt2: cannot write it"},
+      {"opt m.pt2 -o o.pt2 --report no/r.json", "no/r.json: cannot write it"},
+      {"opt m.pt2 -o o.pt2 --config m.pt2", "m.pt2: "},
+      {"opt m.pt2 -o o.pt2 --report ./m.pt2", "would destroy m.pt2"},
+      {"run m.pt2 -o m.pt2", "would destroy m.pt2"},
+      {"run m.pt2 --device cuda", "no CUDA executor"}};
+  for (const auto& [arguments, message] : cases) {
+    EXPECT_EQ(weft(arguments), 1) << arguments;
+    EXPECT_THAT(err, HasSubstr(message));
+  }
+  for (const std::string output : {"m.pt2", "o.weft"}) {
+    EXPECT_EQ(weft("opt m.pt2 -o " + output, "ulimit -f 100"), 1);
+    EXPECT_THAT(err, HasSubstr("File too large"));
+  }
+  EXPECT_THAT(folder.names(), ElementsAre("m.pt2"));
+  EXPECT_TRUE(read_file(folder / "m.pt2") == model);
+}
+
+}  // namespace
+}  // namespace weft::test

@@ -1,0 +1,122 @@
+#include "support/support.hpp"
+#include "weft/io/config.hpp"
+#include "weft/passes/standard.hpp"
+
+namespace weft::test {
+namespace {
+
+const std::string foldable =
+    "input %x: f32[2] parameter %w: f32[2] %e = aten.exp(%w) %y = aten.add.Tensor(%x, %e) output %y";
+
+Pass idle(const std::string& name, Stage stage) {
+  return {name, stage, "", [](PassContext&) { return Status(); }};
+}
+
+std::vector<std::string> names_of(const Report& report) {
+  std::vector<std::string> names;
+  names.reserve(report.passes.size());
+  for (const PassTime& pass : report.passes) names.push_back(pass.name);
+  return names;
+}
+
+TEST(Pipeline, HostPassesJoinBeforeAndAfterEachStage) {
+  Pipeline pipeline = standard_pipeline(Mode::frozen);
+  pipeline.add_first_in_stage(idle("before_post_grad", Stage::post_grad));
+  pipeline.add_last_in_stage(idle("after_pre_grad", Stage::pre_grad));
+  pipeline.add_last_in_stage(idle("last", Stage::freezing));
+  Graph graph = graph_of(foldable);
+  EXPECT_THAT(names_of(must(pipeline.run(graph))),
+              ElementsAre("remove_unused", "batch_linear_lhs", "batch_linear", "after_pre_grad", "before_post_grad",
+                          "batch_linear_post_grad", "constant_fold", "last"));
+}
+
+TEST(Pipeline, TrainingSkipsPassesThatLoseGradients) {
+  Pass unsafe = idle("unsafe", Stage::pre_grad);
+  unsafe.autograd_safe = false;
+  Graph graph = graph_of(foldable);
+  EXPECT_THAT(names_of(must(Pipeline{{unsafe}}.run(graph, {{Mode::training}}))), IsEmpty());
+  EXPECT_THAT(names_of(must(Pipeline{{unsafe}}.run(graph))), ElementsAre("unsafe"));
+}
+
+TEST(Pipeline, WithoutAnEvaluatorArithmeticStays) {
+  Graph graph = graph_of(foldable);
+  const Report report = must(standard_pipeline(Mode::frozen).run(graph, {{Mode::frozen}}));
+  EXPECT_EQ(graph.node_count(), 2);
+  EXPECT_EQ(report.remarks.at(0).message, "there is no evaluator");
+}
+
+TEST(Pipeline, ObserversSeeEachPassAndEdit) {
+  struct Log : Observer {
+    std::vector<std::string> lines;
+    Status before_pass(const Pass& pass, const Graph&) override {
+      lines.push_back(pass.name);
+      return {};
+    }
+    void after_edit(const Pass&, const Edit& edit) override {
+      lines.push_back("removed " + describe(edit.removed.at(0)));
+    }
+  } log;
+  OnChange dump([&](const Pass&, const Graph& graph) {
+    log.lines.push_back(fmt::format("{} left", graph.node_count()));
+    return Status();
+  });
+  Graph graph = graph_of(foldable);
+  must(optimize(graph, {.contract = {Mode::frozen}, .observers = {&log, &dump}}, {"batch_linear", "constant_fold"}));
+  EXPECT_THAT(log.lines, ElementsAre("batch_linear", "constant_fold", "removed %e = aten.exp", "1 left"));
+}
+
+TEST(Pipeline, VerifyEachNamesThePass) {
+  Graph graph = graph_of(foldable);
+  graph.set_type(value_named(graph, "y"), contiguous_tensor(DType::i8, {2}));
+  VerifyEach verifier;
+  EXPECT_THAT(error_of(optimize(graph, {.contract = {Mode::frozen}, .observers = {&verifier}})),
+              HasSubstr("constant_fold: %y = aten.add"));
+}
+
+TEST(Pipeline, AHostsTargetDecides) {
+  struct LikesLinears : Target {
+    bool can_lower(const OpDef&) const override { return true; }
+    double cost(Node node) const override { return node.is("aten.linear") ? 1000 : 9000; }
+  };
+  Graph graph = graph_of(
+      "input %a: f32[2, 2] input %b: f32[2, 2] %c = aten.linear(%a, %a) %d = aten.linear(%b, %b) output %c output %d");
+  const Report report = must(optimize(graph, {.target = std::make_shared<LikesLinears>()}));
+  EXPECT_EQ(report.remarks.at(0).message, "it would take about 9 µs instead of 2");
+}
+
+TEST(Registry, TakesAHostsPassAndSuggestsNames) {
+  const std::unique_ptr<Context> own = standard_context();
+  must(own->registry<PassRegistry>().add(idle("mine", Stage::pre_grad)));
+  EXPECT_THAT(error_of(own->registry<PassRegistry>().add(idle("mine", Stage::pre_grad))),
+              HasSubstr("already registered"));
+  EXPECT_EQ(must(Pipeline::of(*own, {"mine", "batch_linear"})).passes.size(), 2);
+  EXPECT_THAT(error_of(Pipeline::of(*own, {"batch_liner"})), HasSubstr("did you mean \"batch_linear\"?"));
+  EXPECT_FALSE(Pipeline::of(context(), {"mine"}));
+}
+
+TEST(Config, SetsOptionsAndSwitches) {
+  const Options options =
+      must(parse_config(context(),
+                        "\xEF\xBB\xBF{\"freezing\": true, \"inputs_may_overlap\": true,\r\n"
+                        R"("pre_grad_fusion_options": {"batch_linear": {"max_fuse_set_size": 7}}})"));
+  EXPECT_TRUE(options.contract.mode == Mode::frozen && options.contract.inputs_may_overlap);
+  EXPECT_EQ(options.pass_options.at("batch_linear").at("max_fuse_set_size"), 7);
+}
+
+TEST(Config, ErrorsNameTheKey) {
+  const std::string of_pass = R"({"pre_grad_fusion_options": {"batch_linear": )";
+  const std::pair<std::string, std::string> cases[] = {
+      {R"({"freezin": true})", "\"freezin\": there is no such key; did you mean \"freezing\"?"},
+      {R"({"freezing": "yes"})", "expected true or false"},
+      {R"({"freezing": true})", "cannot be frozen for training"},
+      {of_pass + R"({"min_fuse_size": 2}}})", "did you mean \"min_fuse_set_size\"?"},
+      {of_pass + R"({"max_fuse_set_size": 0}}})", "must be at least 1"},
+      {of_pass + R"({"max_fuse_set_size": 2.5}}})", "must be a whole number"},
+      {"{\n\"a\": }", "line 2, column 6"},
+      {"[]", "expected a JSON object"}};
+  for (const auto& [json, message] : cases)
+    EXPECT_THAT(error_of(parse_config(context(), json, {{Mode::training}})), HasSubstr(message));
+}
+
+}  // namespace
+}  // namespace weft::test

@@ -1,0 +1,145 @@
+"""The op table and the kernels against eager PyTorch: dtypes, shapes, strides, aliasing and values."""
+
+import re
+
+import pytest
+import torch
+import torch.nn.functional as F
+from safetensors.torch import load_file, save_file
+
+aten = torch.ops.aten
+
+# Each takes a [2, 3, 4, 4] tensor, whatever its layout.
+ANY_DTYPE = """
+x.abs(); -x; x.relu(); x.sign(); x.floor(); x.ceil(); x.trunc(); x.round(); x.sin(); x.cos(); x.tanh(); x.erf()
+x.exp(); x.expm1(); x.log(); x.log1p(); x.sqrt(); x.rsqrt(); x.reciprocal(); x.sigmoid(); x.logical_not()
+x.clamp(min=1); x.clamp(max=0.5); x.clamp(-1, 2); x.pow(2); x.pow(0.5); F.hardtanh(x, -1, 2)
+x + x[0]; x[0, 0] + x; x[:, :1] * x.mT; x.add(x.mT, alpha=3); x - 2; 2 - x; x * 0.1; x / 3; x / x.mT; x * x.sum()
+x.div(2, rounding_mode="floor"); x.div(-3, rounding_mode="trunc"); x.div(0.1, rounding_mode="floor")
+x.maximum(x.mT); x.minimum(x[0]); x == x.mT; x != 1; x < 0.1; x <= x[0]; x > 0; x >= 1; x + x.double().sum()
+(x > 0) & (x < 2); (x > 0) | (x.mT < 2); ~(x > 0); (x > 0) + (x > 1); torch.where(x > 0, x.mT, x.double())
+x.clone().add_(x[0]); x.clone().mul_(2); x.clone().relu_(); x.clone().copy_(x[0]); x.clone().zero_()
+x.clone().fill_(3); x.clone().gt_(0); x.clone(memory_format=torch.contiguous_format)
+x.clone(memory_format=torch.channels_last); x.contiguous(); x.contiguous(memory_format=torch.channels_last)
+x.double(); x.to(torch.int16); x.bool(); x.to(x.dtype); x.to(x.dtype, copy=True); x.type_as(x.double())
+x.to(memory_format=torch.channels_last); x.to(memory_format=torch.contiguous_format)
+x.reshape(6, 16); x.reshape(-1, 4); x.reshape(2, 3, 2, 2, 1, 4); x.flatten(2); x.flatten(); x.flatten(1, 1)
+x.unflatten(-1, (2, -1)); x.view(2, 3, 4, 2, 2); x.reshape_as(x.transpose(0, 1)); x.view_as(x)
+x.permute(3, 0, -2, 1); x.transpose(0, -1); x.mT; x[0, 0].t(); x[0, 0].T; x[:1].squeeze(); x[:, :1].squeeze(1)
+x[:1, :1].squeeze((0, 2)); x.unsqueeze(2); x.unsqueeze(-1); x[:1].expand(5, 2, -1, 4, 4); x[0].expand_as(x)
+x[1]; x[:, -1]; x[..., 1:3]; x[..., -3::2]; x[:, 5:]; x[:, 2:1]; x.narrow(2, -3, 2); x.diagonal(1, 2, 3)
+x.diagonal(-1, 1, 3); x.split(2, 1)[1]; x.split([1, 3], -1)[1]; x.chunk(3, 2)[1]; x.unbind(1)[2]; x.detach()
+x.contiguous().as_strided((3, 3), (2, 1), 4); F.dropout(x, 0.5, training=False)
+torch.cat([x, x], 1); torch.cat([x, x.contiguous()]); torch.concat([x, x.double()], -1)
+torch.cat([x, x.new_zeros(0)], 2); torch.stack([x, x]); torch.stack([x, x], 2); torch.stack([x, x], -1)
+torch.stack([x[0], x[1]], -1); torch.stack([x[0], x[1]], 1)
+x.sum(); x.sum((1, -1)); x.sum(2, keepdim=True); x.sum(dtype=torch.float64); x.amax(1); x.amin((0, 2), True)
+x.any(1); x.all(-1, keepdim=True); x.cumsum(1); x[:, :0].sum(1)
+x @ x; x @ x[0, 0]; x[0, 0] @ x; x @ x[0, 0, 0]; x[0, 0, 0] @ x; x[0, 0, 0] @ x[0, 0, 1]; x[:, :1] @ x[0]
+x[0, 0].mm(x[1, 1]); x[0].bmm(x[1]); x[0, 0, 0].addmm(x[0, 0], x[1, 1], beta=2, alpha=3)
+x[0, :, :, :1].baddbmm(x[0], x[1], beta=0); F.linear(x, x[0, 0], x[1, 1, 1]); F.linear(x, x[0, 0, 0])
+F.linear(x[0, 0, 0], x[0, 0]); F.linear(x[:, :, :1], x[0, 0], x[1, 1, 1, :1]); x[..., :0] @ x[:, :, :0]
+torch.zeros_like(x); torch.ones_like(x, dtype=torch.int32); torch.full_like(x, 2); x.new_ones(2, 3)
+x.new_full((2,), 3); torch.zeros(2, 3); torch.full((2,), 3); torch.full((2,), True); torch.arange(5)
+torch.arange(7, -2, -2); torch.arange(0.5, 2, 0.4); torch.scalar_tensor(2); F.embedding((x > 0).long(), x[0, 0])
+"""
+FLOATING = """
+F.silu(x); F.gelu(x); F.gelu(x, approximate="tanh"); F.leaky_relu(x, 0.2); x.mean(); x.mean((0, 3), True)
+x.softmax(1); x.log_softmax(-1); x.softmax(0, torch.float64); F.layer_norm(x, (4, 4))
+F.layer_norm(x, (4,), x[0, 0, 0], x[0, 0, 1], 0.1); aten.native_layer_norm(x, [4], None, None, 0.1)[2]
+"""
+WITHOUT_KERNEL = """
+F.conv2d(x, x[:, :, :2, :3], x[:, 0, 0, 0], 2, 1); F.conv2d(x[0], x[:, :, :2, :2], dilation=2)
+F.conv1d(x[0], x[1, :, :, :2]); F.conv_transpose2d(x, x.transpose(0, 1), None, 2, 1, 1); F.conv3d(x[None], x[None])
+F.max_pool2d(x, 3, 2, 1, ceil_mode=True); F.max_pool2d(x, 2, return_indices=True)[1]; F.adaptive_avg_pool2d(x, (1, 2))
+F.batch_norm(x, x[0, :, 0, 0], x[1, :, 0, 0]); x.gather(1, (x > 0).long()); x.select_scatter(x[0], 0, 1)
+x.slice_scatter(x[:, :2], 1, 1); x.index_put((torch.arange(1),), x[:1]); x.index_copy(0, torch.arange(2), x)
+aten.copy(x, x[0]); F.dropout(x, 0.5)
+"""
+LAYOUTS = {
+    "contiguous": "a[..., :4].clone(memory_format=torch.contiguous_format)",
+    "channels_last": "a[..., :4].clone(memory_format=torch.channels_last)",
+    "permuted": "a[..., :4].permute(2, 0, 3, 1).clone(memory_format=torch.contiguous_format).permute(1, 3, 0, 2)",
+    "stepped": "a[..., 1::2]",
+    "expanded": "a[:, :1, :, :4].expand(2, 3, 4, 4)",
+}
+NAMES = {"bool": "bool", "int16": "i16", "int32": "i32", "int64": "i64", "bfloat16": "bf16", "float16": "f16"}
+NAMES |= {"float32": "f32", "float64": "f64"}
+CASES = [(layout, torch.float32) for layout in LAYOUTS]
+CASES += [("contiguous", dtype) for dtype in (torch.float64, torch.float16, torch.bfloat16, torch.int32)]
+
+
+def expressions(text):
+    return [each.strip() for each in re.split("[;\n]", text) if each.strip()]
+
+
+def evaluate(layout, sources, a):
+    names = {"a": a, "torch": torch, "F": F, "aten": aten}
+    names["x"] = eval(LAYOUTS[layout], names)
+    return [names["x"]] + [eval(source, names) for source in sources]
+
+
+def sample(dtype):
+    a = torch.randn(2, 3, 4, 8) * 2
+    if dtype.is_floating_point:
+        a[1, 2, 3, 1::2] = torch.tensor([float("nan"), float("inf"), -float("inf"), 0.1])
+    return a.to(dtype)
+
+
+def inferred_outputs(weft, archive):
+    """The dtype, sizes and strides of each output, with the archive's own record removed."""
+    text = weft("show", archive)
+    assert "unknown<" not in text
+    bare = archive.with_suffix(".weft")
+    bare.write_text(re.sub(r"(?m)^(%.*?) = ", lambda m: ", ".join(re.findall(r"%\w+", m[1])) + " = ", text))
+    text = weft("show", bare)
+    types = {name: rest for name, *rest in re.findall(r"(%\w+): (\w+)\[(.*?)\](?:\{(.*?)\})?", text)}
+    return [types[name] for name in re.findall(r"(?m)^output (%\w+)", text)]
+
+
+def numbers(text):
+    return [int(each) for each in re.findall(r"\d+", text)]
+
+
+@pytest.mark.parametrize("layout, dtype", CASES)
+def test_inference_gives_the_types_of_eager_results(weft, module, tmp_path, layout, dtype):
+    sources = expressions(ANY_DTYPE + (FLOATING + WITHOUT_KERNEL if dtype.is_floating_point else ""))
+    a = sample(dtype)
+    torch.export.save(torch.export.export(module(lambda _, a: evaluate(layout, sources, a)), (a,)), tmp_path / "m.pt2")
+    wrong = []
+    results = zip(
+        ["x", *sources], evaluate(layout, sources, a), inferred_outputs(weft, tmp_path / "m.pt2"), strict=True
+    )
+    for source, eager, (name, sizes, strides) in results:
+        strides = numbers(strides.split(";")[0]) if strides not in ("", "?") else strides
+        inferred = strides or torch.empty(eager.shape).stride()
+        same = strides == "?" or all(
+            n <= 1 or s == t for n, s, t in zip(eager.shape, eager.stride(), inferred, strict=True)
+        )
+        if (name, numbers(sizes)) != (NAMES[str(eager.dtype)[6:]], list(eager.shape)) or (eager.numel() and not same):
+            wrong.append(f"{source}: {name}[{sizes}] {strides}, not {eager.dtype} {eager.shape} {eager.stride()}")
+    assert not wrong
+
+
+@pytest.mark.parametrize("kernels", [[], ["--reference"]])
+@pytest.mark.parametrize("layout, dtype", CASES)
+def test_kernels_give_the_values_of_eager_results(weft, module, tmp_path, layout, dtype, kernels):
+    sources = expressions(ANY_DTYPE + (FLOATING if dtype.is_floating_point else ""))
+    a = sample(dtype)
+    if dtype.is_floating_point:  # What becomes of NaN and infinity as integers is up to the processor.
+        sources.remove("x.to(torch.int16)")
+    torch.export.save(torch.export.export(module(lambda _, a: evaluate(layout, sources, a)), (a,)), tmp_path / "m.pt2")
+    save_file({"inputs_0": a}, tmp_path / "in.safetensors")
+    weft(
+        "run", tmp_path / "m.pt2", "--inputs", tmp_path / "in.safetensors", "-o", tmp_path / "out.safetensors", *kernels
+    )
+    got = load_file(tmp_path / "out.safetensors")
+    tolerance = {torch.float64: 1e-12, torch.float16: 2e-3, torch.bfloat16: 2e-2}
+    wrong = []
+    for i, (source, eager) in enumerate(zip(["x", *sources], evaluate(layout, sources, a), strict=True)):
+        limit = tolerance.get(eager.dtype, 1e-5) if eager.is_floating_point() else 0
+        scale = eager.double().nan_to_num(0, 0, 0).abs().max().item() if eager.numel() else 0
+        mine = got[f"output_{i}"]
+        if mine.dtype != eager.dtype or not torch.allclose(mine.double(), eager.double(), 0, limit * scale, True):
+            wrong.append(source)
+    assert not wrong

@@ -1,0 +1,79 @@
+// What all tests share.
+#pragma once
+
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <filesystem>
+#include <stdexcept>
+#include <string>
+#include <string_view>
+
+#include "weft/exec/executor.hpp"
+#include "weft/ir/builder.hpp"
+#include "weft/ir/print.hpp"
+#include "weft/ir/verify.hpp"
+#include "weft/weft.hpp"
+
+namespace weft::inline v1 {
+
+inline void PrintTo(Size size, std::ostream* out) { *out << to_string(size); }  // NOLINT: GoogleTest's name
+
+namespace test {
+
+using ::testing::ElementsAre;
+using ::testing::HasSubstr;
+using ::testing::IsEmpty;
+using ::testing::Not;
+
+/// The value of a result. An error fails the test.
+template <class T>
+T must(Result<T> result) {
+  if (!result) throw std::runtime_error(result.error().message);
+  if constexpr (!std::is_void_v<T>) return *std::move(result);
+}
+
+template <class T>
+std::string error_of(const Result<T>& result) {
+  return result ? "(no error)" : result.error().message;
+}
+
+/// With the standard ops and passes.
+const Context& context();
+
+/// Parses statements, without the version line. Weights get values that follow from their keys.
+Result<Graph> try_graph(std::string_view statements);
+inline Graph graph_of(std::string_view statements) { return must(try_graph(statements)); }
+
+/// The statements of a graph, without the version line and annotations.
+std::string text_of(const Graph& graph);
+
+Value value_named(const Graph& graph, std::string_view name);
+
+/// Runs both graphs twice and compares all that a caller can see. Empty if `after` keeps the contract.
+std::string contract_violation(const Graph& before, const Graph& after, const Contract& contract = {});
+
+/// Empty if the two agree to the dtype's tolerance of the largest value.
+std::string difference(const Tensor& wanted, const Tensor& got);
+
+std::filesystem::path source_path(std::string_view relative);
+std::string read_file(const std::filesystem::path& path);
+void write_file(const std::filesystem::path& path, std::string_view content);
+
+class TempDir {
+ public:
+  TempDir();
+  TempDir(const TempDir&) = delete;
+  ~TempDir();
+
+  std::filesystem::path operator/(std::string_view name) const { return path_ / name; }
+  const std::filesystem::path& path() const { return path_; }
+  /// The names of the files in it, sorted.
+  std::vector<std::string> names() const;
+
+ private:
+  std::filesystem::path path_;
+};
+
+}  // namespace test
+}  // namespace weft::inline v1
