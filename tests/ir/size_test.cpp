@@ -19,7 +19,7 @@ TEST_F(SizeTest, EqualPolynomialsAreOneExpression) {
   EXPECT_EQ(floor_div(6 * a * b + 2 * a, 2 * a), 3 * b + 1);
   EXPECT_EQ(floor_div(a * a - 1, a + 1), a - 1);
   EXPECT_EQ(max(a, b), max(b, a));
-  EXPECT_EQ(to_string(2 * b * a - a + 3), "2*a*b - 1*a + 3");
+  EXPECT_EQ(to_string(2 * b * a - a + 3), "2*a*b - a + 3");
 }
 
 TEST_F(SizeTest, ComparisonsHaveThreeAnswers) {

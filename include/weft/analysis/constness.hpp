@@ -14,7 +14,7 @@ class Constness {
   }
 
   bool is_constant(Value value) const {
-    if (value.producer() ? !is_constant(value.producer()) : !is_fixed(*value.input())) return false;
+    if (value.producer() ? !is_constant(value.producer()) : !is_fixed(value)) return false;
     return !storage_.is_written(value);
   }
 
@@ -31,8 +31,10 @@ class Constness {
   }
 
  private:
-  bool is_fixed(const Input& input) const {
-    return input.kind == InputKind::constant || (frozen_ && input.kind != InputKind::user);
+  /// A weight that the graph returns is the caller's to write.
+  bool is_fixed(Value input) const {
+    const InputKind kind = input.input()->kind;
+    return (kind == InputKind::constant || (frozen_ && kind != InputKind::user)) && !storage_.facts(input).returned;
   }
 
   const StorageAnalysis& storage_;

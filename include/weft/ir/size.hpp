@@ -261,7 +261,8 @@ inline std::string to_string(Size size) {
   std::string out;
   for (const auto& [coefficient, factors] : detail::terms_of(size)) {
     std::string text = detail::join(factors, [](const detail::Atom* atom) { return atom->text; }, "*");
-    if (text.empty() || coefficient != 1) text = fmt::format("{}{}{}", coefficient, text.empty() ? "" : "*", text);
+    const std::string number = std::to_string(coefficient);
+    text.insert(0, text.empty() ? number : coefficient == 1 ? "" : coefficient == -1 ? "-" : number + "*");
     out += out.empty() ? text : coefficient < 0 && coefficient != INT64_MIN ? " - " + text.substr(1) : " + " + text;
   }
   return out;

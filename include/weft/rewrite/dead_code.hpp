@@ -58,13 +58,20 @@ inline void redirect_size_query(Graph& graph, Node query, Node producer) {
   }
 }
 
+/// Erases the users if all of them are metadata assertions, which inference has proved.
+inline bool erase_if_assertions(Graph& graph, const std::vector<Use>& uses) {
+  const auto is_assertion = [](const Use& use) { return use.user.is("aten._assert_tensor_metadata"); };
+  if (!std::ranges::all_of(uses, is_assertion)) return false;
+  for (const Use& use : uses) graph.erase(use.user);
+  return true;
+}
+
 /// Erases a node without effects if only its results' metadata is used, and those users can do without it.
 inline bool erase_if_unused(Graph& graph, Node node) {
   const Values results = node.results();
   const auto is_read = [](Value result) { return result.data_use_count() > 0; };
   if (!node.is_placed() || node.effects().any() || results.empty() || std::ranges::any_of(results, is_read))
     return false;
-  const auto is_assertion = [](const Use& use) { return use.user.is("aten._assert_tensor_metadata"); };
   std::vector<Use> left;
   for (const Value result : results) {
     for (const Use& use : result.uses()) {
@@ -72,8 +79,7 @@ inline bool erase_if_unused(Graph& graph, Node node) {
     }
     std::ranges::copy(result.uses(), std::back_inserter(left));
   }
-  if (!std::ranges::all_of(left, is_assertion)) return false;
-  for (const Use& use : left) graph.erase(use.user);  // Inference has proved them.
+  if (!erase_if_assertions(graph, left)) return false;
   graph.erase(node);
   return true;
 }

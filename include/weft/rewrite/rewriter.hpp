@@ -90,9 +90,10 @@ class Rewriter {
   }
 
   bool release_if_unused(Value value) {
-    const bool unused = !is_subgraph_ && value.input() && value.use_count() == 0 && constness_.is_constant(value);
-    if (unused) graph_.erase_input(value);
-    return unused;
+    const bool unused = !is_subgraph_ && value.input() && value.data_use_count() == 0 && constness_.is_constant(value);
+    if (!unused || !detail::erase_if_assertions(graph_, value.uses())) return false;
+    graph_.erase_input(value);
+    return true;
   }
 
   void inherit_annotations(const Edit& edit) {

@@ -27,7 +27,8 @@ inline void fuse_shared_input(std::span<const Node> members, Rewrite& rw) {
     full.back() = widths.back();
     biases[i] = rw.expand(biases[i], full);
   }
-  const Value wide = rw.linear(members[0].operand("input"), rw.cat(weights), biases[0] ? rw.cat(biases, -1) : Value());
+  const Value weight = rw.cat(weights), bias = biases[0] ? rw.cat(biases, -1) : Value();
+  const Value wide = rw.linear(members[0].operand("input"), weight, bias);
   rw.replace(members, rw.split(wide, widths, -1));
 }
 
