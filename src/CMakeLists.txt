@@ -43,7 +43,7 @@ target_link_libraries(weft
   PRIVATE Eigen3::Eigen hwy::hwy Minizip::Minizip nlohmann_json::nlohmann_json Threads::Threads)
 target_precompile_headers(weft PRIVATE <weft/ir/graph.hpp> <filesystem>)
 # Highway compiles these once for each instruction set, and they need nothing of the IR.
-set_source_files_properties(${kernel_sources} PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
+set_source_files_properties(${kernel_sources} PROPERTIES SKIP_PRECOMPILE_HEADERS ON SKIP_UNITY_BUILD_INCLUSION ON)
 
 if(WEFT_BUILD_TOOLS)
   find_package(CLI11 REQUIRED)

@@ -49,7 +49,8 @@ Status list_passes(const Context& context) {
   for (const Pass& pass : context.registry<PassRegistry>().passes()) {
     fmt::print("{:<24}{:<11}{}\n", pass.name, to_string(pass.stage), pass.description);
     for (const OptionDef& option : pass.options) {
-      fmt::print("    {:<31}{}\n", fmt::format("{} = {}", option.name, option.fallback), option.description);
+      fmt::print("    {:<31}{}\n", fmt::format("{} = {}", option.name, detail::literal_text(option.fallback)),
+                 option.description);
     }
   }
   return {};

@@ -34,8 +34,9 @@ class ReferenceEvaluator final : public Evaluator {
   Result<std::vector<Bytes>> evaluate(Node node, std::span<const Bytes> operands) const override {
     return guarded([&]() -> Result<std::vector<Bytes>> {
       std::map<ValueId, std::byte*> storage;
-      for (std::size_t i = 0; i < operands.size(); ++i)
-        storage[node.operand(i)] = const_cast<std::byte*>(operands[i].data());
+      for (std::size_t i = 0; i < operands.size(); ++i) {
+        if (operands[i]) storage[node.operand(i)] = const_cast<std::byte*>(operands[i].data());
+      }
       const auto view_of = [&](Value value) {
         TensorMeta meta = value.meta();
         if (!meta.layout) meta.layout = contiguous_layout(meta.sizes);

@@ -1,57 +1,9 @@
 // Prepares a plan.
+#include "exec/bindings.hpp"
 #include "exec/plan.hpp"
-#include "weft/ir/solve.hpp"
 #include "weft/ir/verify.hpp"
 
 namespace weft::inline v1::detail {
-namespace {
-
-/// The values that the inputs give the graph's symbols.
-class Bindings {
- public:
-  Status bind(const TensorMeta& expected, const TensorMeta& given) {
-    const Error mismatch = invalid("expected {}{}, got {}{}", to_string(expected.dtype), to_string(expected.sizes),
-                                   to_string(given.dtype), to_string(given.sizes));
-    if (expected.dtype != given.dtype || expected.rank() != given.rank()) return mismatch;
-    for (std::int64_t d = 0; d < given.rank(); ++d) {
-      if (const auto solution = solve(expected.size(d), given.size(d).constant())) {
-        const auto& [symbol, value] = *solution;
-        // PyTorch traces with sizes of at least 2, but lets the program run on 0 and 1.
-        if ((value < symbol->range.min && symbol->range.min > 2) || value > symbol->range.max) {
-          return invalid("{} would be {}, which is outside its range", symbol->name, value).at(mismatch.message);
-        }
-        values_.emplace(symbol, value);
-      }
-      const Size wanted = evaluate(expected.size(d));
-      if (wanted != given.size(d)) {
-        return expected.size(d).is_constant() || wanted.is_unknown()
-                   ? mismatch
-                   : invalid("{} is {} elsewhere", to_string(expected.size(d)), to_string(wanted)).at(mismatch.message);
-      }
-    }
-    return {};
-  }
-
-  Size evaluate(Size size) const {
-    return size.evaluate([&](const Symbol& symbol) {
-      const auto found = values_.find(&symbol);
-      return found == values_.end() ? Size::unknown() : found->second;
-    });
-  }
-
-  TensorMeta evaluate(TensorMeta meta) const {
-    for (Size& size : meta.sizes) size = evaluate(size);
-    if (!meta.layout) return meta;
-    for (Size& stride : meta.layout->strides) stride = evaluate(stride);
-    meta.layout->offset = 0;
-    return meta;
-  }
-
- private:
-  std::map<const Symbol*, std::int64_t> values_;
-};
-
-}  // namespace
 
 bool needs_kernel(Node node) {
   const OpFamily family = node.op().family;
@@ -84,7 +36,7 @@ class Planner {
       scope[input] = {meta, buffer};
     }
     WEFT_TRY(plan_nodes(graph, scope, plan_.steps_));
-    plan_outputs(graph, scope);
+    WEFT_TRY(plan_outputs(graph, scope));
     return plan_.place_temporaries();
   }
 
@@ -144,6 +96,8 @@ class Planner {
         return invalid("the view {} lies outside its storage", to_string(meta));
       return Bound{meta, base.buffer};
     }
+    if (item.varies && item.type.tensor()->numel() != meta.numel())
+      return invalid("{} has the wrong size", describe(result));
     // Where inference leaves the layout open, later views count on the recorded one.
     if (!meta.layout) meta.layout = bindings_.evaluate(result.meta()).layout;
     if (!is_static(meta) || !is_dense(meta)) meta.layout = contiguous_layout(meta.sizes);
@@ -213,8 +167,8 @@ class Planner {
     const View test = use(scope.get(predicate));
     const View flag = use(allocate(contiguous_tensor(DType::boolean, scope.get(predicate).type.tensor()->sizes)));
     for (const Value result : node.results()) {
-      const Inferred::Item recorded{result.type(), Aliasing::fresh, {}, true};
       if (!result.is_tensor()) return unsupported("a result is no tensor");
+      const Inferred::Item recorded{bindings_.evaluate(result.meta())};
       WEFT_ASSIGN(scope[result], bind_result(result, recorded, scope));
     }
     std::array<Steps, 2> branches;
@@ -233,7 +187,7 @@ class Planner {
     return {};
   }
 
-  void plan_outputs(const Graph& graph, const Scope& scope) {
+  Status plan_outputs(const Graph& graph, const Scope& scope) {
     ++now_;
     Steps write_backs;
     for (const Output& output : graph.outputs()) {
@@ -246,6 +200,10 @@ class Planner {
         plan_.outputs_.push_back({*bound.type.tensor(), bound.buffer});
         continue;
       }
+      if (const Sizes& sizes = bound.type.tensor()->sizes; sizes != scope.get(output.target).type.tensor()->sizes) {
+        return invalid("{} has the sizes {}, and cannot be written back to {}", describe(value), to_string(sizes),
+                       describe(output.target));
+      }
       if (bound.buffer->kind == Buffer::Kind::given) {  // An earlier write-back may overwrite it.
         const Bound saved = allocate(contiguous_tensor(value.dtype(), bound.type.tensor()->sizes));
         plan_.steps_.emplace_back(Node(), copy_step(use(bound), use(saved)));
@@ -254,6 +212,7 @@ class Planner {
       write_backs.emplace_back(Node(), copy_step(use(bound), use(scope.get(output.target))));
     }
     plan_.steps_.insert(plan_.steps_.end(), write_backs.begin(), write_backs.end());
+    return {};
   }
 
   Plan& plan_;

@@ -14,8 +14,10 @@ Status read_pass_options(const Context& context, const Json& passes, Options& op
     if (!given.is_object()) return invalid("{}: expected an object of options", name);
     OptionValues& values = options.pass_options[name];
     for (const auto& [option, value] : object_of(given)) {
-      if (!value.is_number_integer()) return invalid("{}: {} must be a whole number", name, quote(option));
-      values[option] = integer_of(value);
+      Arg& arg = values[option] = {};
+      if (value.is_boolean()) arg = value.get<bool>();
+      if (value.is_number()) arg = value.is_number_float() ? Arg(value.get<double>()) : Arg(integer_of(value));
+      if (value.is_string()) arg = string_of(value);
     }
     WEFT_TRY(resolve_options(pass, values));
   }

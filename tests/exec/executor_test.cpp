@@ -19,24 +19,25 @@ Result<std::vector<Tensor>> run(const std::string& statements, const std::vector
 }
 
 TEST(Kernels, GiveTheValuesWorkedOutByHand) {
-  const double nan = NAN;
+  constexpr double nan = std::numeric_limits<double>::quiet_NaN(), inf = std::numeric_limits<double>::infinity();
   const std::pair<std::string, Numbers> cases[] = {{"relu(%x)", {1, 0, 3, 4}},
-                                                   {"relu(%odd)", {nan, 0, INFINITY, 0}},
+                                                   {"relu(%odd)", {nan, 0, inf, 0}},
                                                    {"tanh(%odd)", {nan, -1, 1, 0}},
                                                    {"sub.Tensor(%x, %row, alpha=2)", {-1, -8, 1, -2}},
                                                    {"rsub.Scalar(%x, 1)", {0, 3, -2, -3}},
                                                    {"clamp(%x, max=2)", {1, -2, 2, 2}},
-                                                   {"maximum(%x, %odd)", {nan, -2, INFINITY, 4}},
+                                                   {"maximum(%x, %odd)", {nan, -2, inf, 4}},
                                                    {"div.Scalar_mode(%i, 3, \"floor\")", {0, -1, 1, 1}},
                                                    {"div.Scalar_mode(%i, 3, \"trunc\")", {0, 0, 1, 1}},
                                                    {"mul.Tensor(%i, 100)", {100, 56, 44, -112}},
                                                    {"div.Tensor(%i, 2)", {0.5, -1, 1.5, 2}},
+                                                   {"lt.Scalar(%i, 258)", {1, 1, 0, 0}},
                                                    {"gt.Scalar(%i, 2.5)", {0, 0, 1, 1}},
                                                    {"sigmoid(%row)", {0.7310586, 0.9525741}},
                                                    {"gelu(%row)", {0.8413447, 2.9959503}},
                                                    {"sum.dim_IntList(%x, [0])", {4, 2}},
                                                    {"mean(%x)", {1.5}},
-                                                   {"amax(%odd, [1])", {nan, INFINITY}},
+                                                   {"amax(%odd, [1])", {nan, inf}},
                                                    {"cumsum(%i, 1)", {1, -1, 3, 7}},
                                                    {"softmax.int(%x, 0)", {0.1192029, 0.0024726, 0.8807971, 0.9975274}},
                                                    {"layer_norm(%x, [2], %row, %row, 0.0)", {2, 0, 0, 6}},
@@ -57,10 +58,9 @@ TEST(Kernels, GiveTheValuesWorkedOutByHand) {
       "aten.";
   for (const auto& [call, wanted] : cases) {
     for (const Kernels kernels : {Kernels::tuned, Kernels::reference}) {
-      const std::vector inputs{tensor({2, 2}, {1, -2, 3, 4}), tensor({2, 2}, {nan, -INFINITY, INFINITY, 0}),
-                               tensor({2}, {1, 3})};
+      const std::vector inputs{tensor({2, 2}, {1, -2, 3, 4}), tensor({2, 2}, {nan, -inf, inf, 0}), tensor({2}, {1, 3})};
       const Numbers got = must(must(run(head + call + " output %y", inputs, kernels))[0].values());
-      EXPECT_THAT(got, Pointwise(::testing::NanSensitiveFloatNear(1e-6F), wanted)) << call;
+      EXPECT_THAT(got, Pointwise(::testing::NanSensitiveDoubleNear(1e-6), wanted)) << call;
     }
   }
 }
@@ -144,6 +144,9 @@ TEST(Executor, FaultsAtRunTimeAreErrorsThatNameTheNode) {
                            "aten._assert_scalar(%ok, \"too short\")",
                            x)),
               HasSubstr("the assertion fails: too short"));
+  EXPECT_THAT(error_of(run("symbol m symbol n input %a: i64[m] input %b: i64[n] mutate %a = %b",
+                           {x[0], tensor({1}, {0}, DType::i64)})),
+              HasSubstr("cannot be written back"));
   EXPECT_THAT(error_of(run("parameter %w: f32[2] nodata", {})), HasSubstr("\"w\" has no data"));
 }
 

@@ -162,6 +162,12 @@ TEST(Pt2, WhatAnUnknownOpMayWrite) {
               writes("aten.instance_norm") && writes("mine.pure") && writes("python._operator.setitem"));
 }
 
+TEST(Pt2, AnExpressionWithoutAlgebraIsCarried) {
+  const std::string pointer = "/graph_module/graph/tensor_values/linear/sizes/0/as_expr/expr_str";
+  const std::string expression = "TruncToInt(Mul(Float('1.5', precision=53), ToFloat(Symbol('s1', integer=True))))";
+  EXPECT_EQ(json_in(written(must(read(edited(pointer, expression)))))[Json::json_pointer(pointer)], expression);
+}
+
 TEST(Pt2, RecordedMetadataIsChecked) {
   const std::string linear = "/graph_module/graph/tensor_values/linear/";
   EXPECT_THAT(error_of(read(edited(linear + "dtype", 8))),

@@ -84,6 +84,8 @@ TEST(Text, ErrorsNameThePlaceAndTheCause) {
       {"symbol n in [3, 2]", "is empty"},
       {"input %y: f32[3] mutate %x = %y", "cannot be written back"},
       {"output " + std::string(100000, '['), "nested more than"},
+      {"%a: f32[2], %m: f32[9], %s: f32[1] = aten.native_layer_norm(%x, [2], none, none, 0.1)", "declared as f32[9]"},
+      {"%y = higher_order.wrap_with_set_grad_enabled(true, { input %a: f32[2]{3} output %a }, [%x])", "other strides"},
       {"}", "expected a statement"}};
   for (const auto& [statement, message] : cases) {
     EXPECT_THAT(error_of(parse(context(), "weft 1\ninput %x: f32[2]\n" + statement)), HasSubstr(message));

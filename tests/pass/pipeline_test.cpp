@@ -94,13 +94,21 @@ TEST(Registry, TakesAHostsPassAndSuggestsNames) {
   EXPECT_FALSE(Pipeline::of(context(), {"mine"}));
 }
 
+TEST(Options, HaveTheKindOfTheirDefault) {
+  Pass pass = idle("mine", Stage::pre_grad);
+  pass.options = {{"flag", false}, {"ratio", 0.5}, {"label", "a"}};
+  EXPECT_EQ(must(resolve_options(pass, {{"flag", true}, {"ratio", 2}})),
+            (OptionValues{{"flag", true}, {"ratio", 2.0}, {"label", "a"}}));
+  EXPECT_EQ(error_of(resolve_options(pass, {{"flag", 1}})), "mine: flag must be true or false");
+}
+
 TEST(Config, SetsOptionsAndSwitches) {
   const Options options =
       must(parse_config(context(),
                         "\xEF\xBB\xBF{\"freezing\": true, \"inputs_may_overlap\": true,\r\n"
                         R"("pre_grad_fusion_options": {"batch_linear": {"max_fuse_set_size": 7}}})"));
   EXPECT_TRUE(options.contract.mode == Mode::frozen && options.contract.inputs_may_overlap);
-  EXPECT_EQ(options.pass_options.at("batch_linear").at("max_fuse_set_size"), 7);
+  EXPECT_EQ(options.pass_options.at("batch_linear").at("max_fuse_set_size"), Arg(7));
 }
 
 TEST(Config, ErrorsNameTheKey) {

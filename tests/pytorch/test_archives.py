@@ -68,6 +68,11 @@ def literals(m, x):
     return y, y, x, None, 3, x.shape[0], x.shape[0] // 2, {"half": y[: x.shape[0] // 2]}
 
 
+def literal_and_scaled_size(m, x):
+    grown = F.interpolate(towers(m, x).t()[None], scale_factor=1.5)
+    return grown * torch.tensor([2.0]).exp(), F.adaptive_avg_pool2d(x, 1)
+
+
 def odd_biases(m, x):
     x = x.expand(3, *x.shape)
     shapes = [(), (1,), (4,), (1, 4), (3, 1, 4), (1, 1, 1)]
@@ -95,7 +100,9 @@ def assert_same_behaviour(original, rewritten, rows):
 
 
 @pytest.mark.parametrize("form", ["default", "functional", "core"])
-@pytest.mark.parametrize("function", [data_dependent, regions, loop, mutation, arguments, literals, odd_biases])
+@pytest.mark.parametrize(
+    "function", [data_dependent, regions, loop, mutation, arguments, literals, literal_and_scaled_size, odd_biases]
+)
 def test_features_survive_every_route(weft, module, tmp_path, function, form):
     program = torch.export.export(
         with_layers(module, function), (torch.randn(6, 4),), dynamic_shapes=(({0: DYNAMIC},),)

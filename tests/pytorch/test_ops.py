@@ -18,6 +18,7 @@ x + x[0]; x[0, 0] + x; x[:, :1] * x.mT; x.add(x.mT, alpha=3); x - 2; 2 - x; x * 
 x.div(2, rounding_mode="floor"); x.div(-3, rounding_mode="trunc"); x.div(0.1, rounding_mode="floor")
 x.maximum(x.mT); x.minimum(x[0]); x == x.mT; x != 1; x < 0.1; x <= x[0]; x > 0; x >= 1; x + x.double().sum()
 (x > 0) & (x < 2); (x > 0) | (x.mT < 2); ~(x > 0); (x > 0) + (x > 1); torch.where(x > 0, x.mT, x.double())
+(x > 0).byte() > -1; (x > 0).char() < 200; (x > 0).byte().div(-2, rounding_mode="floor"); (x > 0).byte().clamp(-1, 200)
 x.clone().add_(x[0]); x.clone().mul_(2); x.clone().relu_(); x.clone().copy_(x[0]); x.clone().zero_()
 x.clone().fill_(3); x.clone().gt_(0); x.clone(memory_format=torch.contiguous_format)
 x.clone(memory_format=torch.channels_last); x.contiguous(); x.contiguous(memory_format=torch.channels_last)

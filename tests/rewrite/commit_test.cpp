@@ -130,6 +130,59 @@ TEST(Commit, AViewThatIsWrittenOrReturnedStaysAView) {
   EXPECT_EQ(rewrite("%v = aten.alias(%x) %w = aten.exp_(%v) output %v", drop).declined, "");
 }
 
+TEST(Commit, InTrainingNothingThatAutogradMaySaveIsWritten) {
+  const Rule sink{op("aten.clone", {op("aten.tanh", {"x"})}), [](const Match& m, Rewrite& rw) {
+                    if (m.root().arg("memory_format").is_none())
+                      rw.replace(m.root(), rw("aten.tanh", {rw.contiguous_copy(m["x"])}));
+                  }};
+  const std::string written = "%a = aten.tanh(%x) %b = aten.clone(%a) %w = aten.neg_(%b) output %b";
+  EXPECT_THAT(rewrite(written, sink).text, HasSubstr("%b: f32[3, 3] = aten.tanh"));
+  EXPECT_THAT(rewrite(written, sink, {Mode::training}).text, HasSubstr("%b: f32[3, 3] = aten.clone(%tanh"));
+
+  const Rule skip_clone{op("aten.sin", {op("aten.clone", {"x"})}),
+                        [](const Match& m, Rewrite& rw) { rw.replace(m.root(), rw("aten.sin", {m["x"]})); }};
+  const std::string written_back = "%a = aten.clone(%x) %y = aten.sin(%a) mutate %x = %y";
+  EXPECT_EQ(rewrite(written_back, skip_clone).declined, "");
+  EXPECT_THAT(rewrite(written_back, skip_clone, {Mode::training}).declined,
+              HasSubstr("may need %x, which is written later"));
+}
+
+TEST(Commit, AWrittenViewDoesNotBecomeAPieceOfASplit) {
+  const Rule as_piece{op("aten.select.int", {"x"}),
+                      [](const Match& m, Rewrite& rw) { rw.replace(m.root(), rw.unbind(m["x"], 3)[0]); }};
+  EXPECT_EQ(rewrite("%row = aten.select.int(%x, 0, 0) output %row", as_piece).declined, "");
+  EXPECT_NE(rewrite("%row = aten.select.int(%x, 0, 0) %w = aten.neg_(%row)", as_piece).declined, "");
+}
+
+TEST(Commit, AddressedStorageKeepsItsWholeLayout) {
+  const std::string addressed =
+      "%d = aten.add.Tensor(%x, %x) %e = aten.diagonal(%d) %s = aten.as_strided(%e, [3], [1]) %y = aten.sum(%s) output "
+      "%y";
+  EXPECT_THAT(rewrite(addressed, doubled_transposed).text, HasSubstr("%d: f32[3, 3] = aten.clone"));
+}
+
+TEST(Commit, ASizeQueryTurnsToTheReplacement) {
+  const Rule swap{op("aten.relu", {op("aten.cat", {"parts"})}), [](const Match& m, Rewrite& rw) {
+                    const Value part = rw.relu(*m.arg("parts").items()[0].get<Value>());
+                    rw.replace(m.root(), rw.cat({part, part}));
+                  }};
+  const std::string graph =
+      "symbol n hint 3 input %p: f32[n] %c = aten.cat([%p, %p]) %y = aten.relu(%c) %n = aten.sym_size.int(%c, 0) %o = "
+      "aten.ones([%n]) output %y output %o";
+  EXPECT_THAT(rewrite(graph, swap).text,
+              ::testing::AllOf(HasSubstr("aten.sym_size.int(%y, 0)"), Not(HasSubstr("%c:"))));
+}
+
+TEST(Commit, NullValuesCanBeAskedAnything) {
+  const Rule curious = on_sin([](Value, Rewrite& rw) {
+    const Value null;
+    rw.decline("{} {}", rw.is_constant(null) || rw.data(null) || null.producer() || null.base() || null.is_defined(),
+               null.use_count());
+    return null;
+  });
+  EXPECT_EQ(rewrite(sine, curious).declined, "false 0");
+}
+
 TEST(Commit, RestoresStridesOnlyWhereTheyWouldShow) {
   const auto restores = [](const std::string& rest) {
     const Outcome outcome = rewrite("%d = aten.add.Tensor(%x, %x) " + rest, doubled_transposed);

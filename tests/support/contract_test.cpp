@@ -14,14 +14,14 @@ TEST(ContractJudge, AcceptsAnEquivalentGraph) {
 }
 
 TEST(ContractJudge, SeesEachKindOfViolation) {
-  const std::string sine = "%y = aten.sin(%x) output %y ";
-  EXPECT_THAT(violation(sine, "%y = aten.cos(%x) output %y"), HasSubstr("output 0: element"));
-  EXPECT_THAT(violation(sine, sine + "%z = aten.neg_(%x)"), HasSubstr("input 0 afterwards"));
-  EXPECT_THAT(violation(sine, sine + "%z = aten.add_.Tensor(%state, 1)"), HasSubstr("weight state"));
-  EXPECT_THAT(violation(sine + "%z = aten.sin(%x) output %z", sine + "output %y"), HasSubstr("sharing with outputs"));
+  const std::string plain = "%y = aten.sin(%x) output %y ";
+  EXPECT_THAT(violation(plain, "%y = aten.cos(%x) output %y"), HasSubstr("output 0: element"));
+  EXPECT_THAT(violation(plain, plain + "%z = aten.neg_(%x)"), HasSubstr("input 0 afterwards"));
+  EXPECT_THAT(violation(plain, plain + "%z = aten.add_.Tensor(%state, 1)"), HasSubstr("weight state"));
+  EXPECT_THAT(violation(plain + "%z = aten.sin(%x) output %z", plain + "output %y"), HasSubstr("sharing with outputs"));
   EXPECT_THAT(violation("%y = aten.clone(%x) output %y", "output %x"), HasSubstr("input"));
   EXPECT_THAT(violation("%y = aten.clone(%state) output %y", "output %state"), HasSubstr("call 2, output 0"));
-  EXPECT_THAT(violation(sine, "%t = aten.t(%x) %c = aten.contiguous(%t) %s = aten.sin(%c) %y = aten.t(%s) output %y"),
+  EXPECT_THAT(violation(plain, "%t = aten.t(%x) %c = aten.contiguous(%t) %s = aten.sin(%c) %y = aten.t(%s) output %y"),
               HasSubstr("strides"));
 }
 

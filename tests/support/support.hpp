@@ -27,10 +27,13 @@ using ::testing::IsEmpty;
 using ::testing::Not;
 
 /// The value of a result. An error fails the test.
+inline void must(const Status& status) {
+  if (!status) throw std::runtime_error(status.error().message);
+}
 template <class T>
 T must(Result<T> result) {
   if (!result) throw std::runtime_error(result.error().message);
-  if constexpr (!std::is_void_v<T>) return *std::move(result);
+  return *std::move(result);
 }
 
 template <class T>

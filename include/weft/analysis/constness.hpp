@@ -14,6 +14,7 @@ class Constness {
   }
 
   bool is_constant(Value value) const {
+    if (!value) return false;
     if (value.producer() ? !is_constant(value.producer()) : !is_fixed(value)) return false;
     return !storage_.is_written(value);
   }

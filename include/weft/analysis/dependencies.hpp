@@ -11,17 +11,6 @@
 
 namespace weft::inline v1 {
 
-namespace detail {
-
-/// An unknown op that is given no tensor or size can only be there to change global state, such as grad mode.
-inline bool is_barrier(Node node) {
-  if (node.op().is_known() || !node.effects().ordered) return false;
-  const auto is_data = [](Value value) { return value.is_tensor() || !value.type().has_storage(); };
-  return std::ranges::none_of(node.operands(), is_data) && std::ranges::none_of(node.results(), &Value::is_tensor);
-}
-
-}  // namespace detail
-
 /// Vertex i is `nodes[i]`, which are all of a graph's nodes, in order. An edge leads
 /// - from a producer to each user,
 /// - from a write to the reads and the write that follow it on that storage, and from those reads to that write,
@@ -46,7 +35,7 @@ inline Dag dependencies(const std::vector<Node>& nodes, const StorageAnalysis& s
       if (earlier && earlier.index != v) edges.push_back({earlier.index, v});
     };
     after(last_barrier);
-    if (detail::is_barrier(node)) {
+    if (is_barrier(node)) {
       for (std::uint32_t earlier = last_barrier ? last_barrier.index + 1 : 0; earlier < v; ++earlier)
         after(Vertex(earlier));
       last_barrier = Vertex(v);

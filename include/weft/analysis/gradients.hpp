@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cstdint>
 
-#include "weft/ir/graph.hpp"
+#include "weft/analysis/storage.hpp"
 
 namespace weft::inline v1 {
 
@@ -15,8 +15,9 @@ enum class Tracked : std::uint8_t {
 };
 
 /// Fusing values that are tracked differently would make all of them require grad, which a caller can see.
-inline SideTable<ValueId, Tracked> gradient_tracking(const Graph& graph, bool frozen) {
+inline SideTable<ValueId, Tracked> gradient_tracking(const Graph& graph, const StorageAnalysis& storage, bool frozen) {
   SideTable<ValueId, Tracked> tracked;
+  SideTable<ValueId, Tracked> written;  // By storage: writing a view makes its base and all other views tracked.
   const auto set = [&](Value value, Tracked level) {
     const bool integral = value.is_tensor() && value.dtype() < DType::f16;
     tracked[value] = value.type().has_storage() && !integral ? level : Tracked::never;
@@ -34,10 +35,11 @@ inline SideTable<ValueId, Tracked> gradient_tracking(const Graph& graph, bool fr
     if (!node.op().differentiable || no_grad_region) continue;
     Tracked level = Tracked::never;
     for (std::size_t i = 0; i < node.operand_count(); ++i) {
-      if (node.access(i) != Access::metadata) level = std::max(level, tracked.get(node.operand(i)));
+      if (node.access(i) == Access::metadata) continue;
+      level = std::max({level, tracked.get(node.operand(i)), written.get(storage.storage_of(node.operand(i)))});
     }
     for (std::size_t i = 0; i < node.operand_count(); ++i) {
-      if (node.access(i) == Access::write) set(node.operand(i), level);
+      if (node.access(i) == Access::write) written[storage.storage_of(node.operand(i))] = level;
     }
     for (std::size_t i = 0; i < node.result_count(); ++i) set(node.result(i), level);
   }

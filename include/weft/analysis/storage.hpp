@@ -12,6 +12,14 @@
 
 namespace weft::inline v1 {
 
+/// Whether the node may change global state, such as grad mode. An unknown op that is given no tensor or size can have
+/// no other purpose.
+inline bool is_barrier(Node node) {
+  if (node.op().is_known() || !node.effects().ordered) return false;
+  const auto is_data = [](Value value) { return value.is_tensor() || !value.type().has_storage(); };
+  return std::ranges::none_of(node.operands(), is_data) && std::ranges::none_of(node.results(), &Value::is_tensor);
+}
+
 class StorageAnalysis {
  public:
   /// What is true of some value of a class.
@@ -31,7 +39,10 @@ class StorageAnalysis {
     if (inputs_may_overlap) join_inputs(inputs);
     // Writers come last, when the classes are final, so that no lists have to be merged.
     for (Node node = graph.first_node(); node; node = node.next()) join_aliases(node);
-    for (Node node = graph.first_node(); node; node = node.next()) add_writes(node);
+    for (Node node = graph.first_node(); node; node = node.next()) {
+      add_writes(node);
+      if (is_barrier(node)) barriers_.push_back(node);
+    }
     for (const Output& output : graph.outputs()) {
       const Value value = output.value.value_or(Value());
       if (value && output.kind != OutputKind::kept) class_of(value).facts.returned = true;
@@ -60,12 +71,10 @@ class StorageAnalysis {
 
   /// The first node that may write the value's storage, from `from` on and before `until`. Null `from` is the end
   /// of the graph, and so is null `until`.
-  Node first_writer(Value value, Node from, Node until = {}) const {
-    if (!from) return {};
-    const std::vector<Node>& all = writers(value);
-    const auto found = std::ranges::lower_bound(all, from, &Node::is_before);
-    return found != all.end() && (!until || found->is_before(until)) ? *found : Node();
-  }
+  Node first_writer(Value value, Node from, Node until = {}) const { return first_of(writers(value), from, until); }
+
+  /// The same for barriers.
+  Node first_barrier(Node from, Node until = {}) const { return first_of(barriers_, from, until); }
 
   /// Whether two tensors have a byte in common, judged by the ranges that they span.
   Truth overlap(Value a, Value b) const {
@@ -105,6 +114,12 @@ class StorageAnalysis {
     Id<std::vector<Node>> writers{};
     Facts facts{};
   };
+
+  static Node first_of(const std::vector<Node>& nodes, Node from, Node until) {
+    if (!from) return {};
+    const auto found = std::ranges::lower_bound(nodes, from, &Node::is_before);
+    return found != nodes.end() && (!until || found->is_before(until)) ? *found : Node();
+  }
 
   Class& class_of(ValueId value) { return classes_[storage_of(value)]; }
 
@@ -181,6 +196,7 @@ class StorageAnalysis {
 
   SideTable<ValueId, Class> classes_;
   std::vector<std::vector<Node>> writers_;
+  std::vector<Node> barriers_;
 };
 
 }  // namespace weft::inline v1

@@ -84,7 +84,7 @@ class Arg {
 
   /// The argument as a `T`, or `fallback` if it is something else.
   template <class T>
-  T value_or(T fallback) const {
+  T value_or(const T& fallback) const {
     return get<T>() ? *get<T>() : fallback;
   }
 

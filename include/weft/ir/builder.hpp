@@ -44,7 +44,7 @@ class Builder {
     return Values(count);
   }
 
-  Value input(std::string name, Type type, Input input = {}) {
+  Value input(const std::string& name, Type type, Input input = {}) {
     if (error_) return {};
     Result<Value> made = graph_.add_input(name, std::move(type), std::move(input));
     return keep(made ? made : made.error().at("input " + detail::quote(name)));

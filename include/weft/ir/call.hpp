@@ -20,7 +20,7 @@ struct Inferred {
     Type type;
     Aliasing aliasing = Aliasing::fresh;
     Value base{};
-    /// The type differs among devices or PyTorch versions, so a file that declares one knows better.
+    /// Devices and PyTorch versions differ in its dtype, and in its shape if it is empty here, so a file knows better.
     bool varies = false;
   };
 
@@ -219,7 +219,10 @@ inline Status adopt_declared(Inferred& inferred, const std::vector<Type>& declar
   }
   for (std::size_t i = 0; i < declared.size(); ++i) {
     Type& type = inferred.results[i].type;
-    if (inferred.results[i].varies && declared[i].tensor()) type = declared[i];
+    if (inferred.results[i].varies && declared[i].tensor()) {
+      const TensorMeta& own = *type.tensor();
+      if (is_empty(own) || own.numel() == declared[i].tensor()->numel()) type = declared[i];
+    }
     if (types_conflict(type, declared[i])) {
       return invalid("result {} is declared as {}, but is {}", i, to_string(declared[i]), to_string(type));
     }

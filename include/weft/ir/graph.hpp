@@ -300,14 +300,25 @@ inline const Type& Value::type() const {
   return graph_ ? graph_->types[(*graph_)[id_].type] : of_null;
 }
 
-inline const std::string& Value::name() const { return (*graph_)[id_].name; }
-inline std::uint64_t Value::tag() const { return (*graph_)[id_].tag; }
-inline Node Value::producer() const { return {graph_, (*graph_)[id_].producer}; }
-inline Aliasing Value::aliasing() const { return (*graph_)[id_].aliasing; }
-inline std::size_t Value::use_count() const { return (*graph_)[id_].use_count; }
-inline std::size_t Value::data_use_count() const { return (*graph_)[id_].data_use_count; }
+inline const detail::ValueData& Value::data() const {
+  static const detail::ValueData of_null;
+  return graph_ ? (*graph_)[id_] : of_null;
+}
 
-inline const Input* Value::input() const { return producer() ? nullptr : &graph_->inputs[(*graph_)[id_].index].input; }
+inline const std::string& Value::name() const { return data().name; }
+inline std::uint64_t Value::tag() const { return data().tag; }
+inline Node Value::producer() const { return {graph_, data().producer}; }
+inline Aliasing Value::aliasing() const { return data().aliasing; }
+inline std::size_t Value::use_count() const { return data().use_count; }
+inline std::size_t Value::data_use_count() const { return data().data_use_count; }
+
+inline const Input* Value::input() const {
+  return !graph_ || producer() ? nullptr : &graph_->inputs[data().index].input;
+}
+
+inline bool Value::is_defined() const {
+  return producer() ? producer().is_placed() : graph_ && graph_->inputs[data().index].value;
+}
 
 inline Value Value::base() const {
   const bool has_base = aliasing() == Aliasing::view || aliasing() == Aliasing::maybe_view;
@@ -317,7 +328,7 @@ inline Value Value::base() const {
 inline std::vector<Use> Value::uses() const {
   std::vector<Use> all;
   all.reserve(use_count());
-  for (detail::UseId id = (*graph_)[id_].first_use; id; id = (*graph_)[id].next) {
+  for (detail::UseId id = data().first_use; id; id = (*graph_)[id].next) {
     const detail::UseData& use = (*graph_)[id];
     all.push_back({{graph_, use.user}, use.index, use.access});
   }

@@ -23,7 +23,8 @@ struct Use;
 
 namespace detail {
 struct GraphData;
-}
+struct ValueData;
+}  // namespace detail
 
 using NodeId = Id<Node>;
 using ValueId = Id<Value>;
@@ -106,6 +107,9 @@ class Value {
   /// Null for a node's result.
   const Input* input() const;
 
+  /// False until the producer is placed, and once the producer or the input is erased.
+  bool is_defined() const;
+
   Aliasing aliasing() const;
   /// The operand that this value is, or may be, a view of; else null.
   Value base() const;
@@ -118,6 +122,7 @@ class Value {
 
  private:
   friend class Graph;
+  const detail::ValueData& data() const;
   const detail::GraphData* graph_ = nullptr;
   ValueId id_;
 };

@@ -70,6 +70,23 @@ inline std::string natural_name(Value value) {
   return name.empty() ? "value" : name;
 }
 
+inline std::string literal_text(const Arg& arg) {
+  if (const auto* flag = arg.get<bool>()) return *flag ? "true" : "false";
+  if (const auto* integer = arg.get<std::int64_t>()) return std::to_string(*integer);
+  if (const auto* real = arg.get<double>()) {
+    const std::string text = fmt::format("{}", *real);
+    return text.find_first_of(".en") == std::string::npos ? text + ".0" : text;
+  }
+  if (const auto* text = arg.get<std::string>()) return quote(*text);
+  if (const auto* dtype = arg.get<DType>()) return to_string(*dtype);
+  if (const auto* device = arg.get<Device>()) return "device(" + quote(device->name) + ")";
+  if (const auto* format = arg.get<MemoryFormat>()) {
+    return std::string(memory_format_names[static_cast<std::size_t>(*format)]);
+  }
+  if (const auto* foreign = arg.get<Foreign>()) return "foreign(" + quote(foreign->text) + ")";
+  return "none";
+}
+
 class Printer {
  public:
   explicit Printer(PrintOptions options) : options_(options) {}
@@ -179,21 +196,8 @@ class Printer {
 
   std::string arg_text(const Arg& arg, const Scope& scope) {
     if (const auto* value = arg.get<Value>()) return scope(*value);
-    if (const auto* flag = arg.get<bool>()) return *flag ? "true" : "false";
-    if (const auto* integer = arg.get<std::int64_t>()) return std::to_string(*integer);
-    if (const auto* real = arg.get<double>()) {
-      const std::string text = fmt::format("{}", *real);
-      return text.find_first_of(".en") == std::string::npos ? text + ".0" : text;
-    }
-    if (const auto* text = arg.get<std::string>()) return quote(*text);
-    if (const auto* dtype = arg.get<DType>()) return to_string(*dtype);
-    if (const auto* device = arg.get<Device>()) return "device(" + quote(device->name) + ")";
-    if (const auto* format = arg.get<MemoryFormat>()) {
-      return std::string(memory_format_names[static_cast<std::size_t>(*format)]);
-    }
-    if (const auto* foreign = arg.get<Foreign>()) return "foreign(" + quote(foreign->text) + ")";
     if (const auto* graph = arg.get<Subgraph>()) return "{\n" + body(**graph, scope.indent + "  ") + scope.indent + "}";
-    if (arg.is_none()) return "none";
+    if (!arg.get<Arg::List>()) return literal_text(arg);
     return "[" + join(arg.items(), [&](const Arg& item) { return arg_text(item, scope); }) + "]";
   }
 

@@ -32,6 +32,7 @@ inline Status infer_pointwise(Call& call, ResultDType rule) {
     return call.view(call.self());
   }
   DType dtype = promoted_dtype(call, promoting_operands(call));
+  if (dtype == DType::boolean && call.has("exponent")) return unsupported("PyTorch is of two minds about this dtype");
   if (rule == ResultDType::floating && !is_floating(dtype) && !call.has("rounding_mode")) dtype = DType::f32;
   if (rule == ResultDType::boolean) dtype = DType::boolean;
   if (rule == ResultDType::first) dtype = call.self().dtype;

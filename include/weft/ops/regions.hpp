@@ -45,6 +45,9 @@ inline Result<std::vector<Type>> region_results(const Call& call, const Graph& b
       return invalid("operand {} is {}, but the subgraph takes {}", i, to_string(call.type(operand)),
                      to_string(inputs[i].type()));
     }
+    if (strides_conflict(call.type(operand), inputs[i].type())) {
+      return unsupported("operand {} has other strides than the subgraph takes", i);
+    }
   }
   std::vector<Type> types;
   for (const Output& output : body.outputs()) {

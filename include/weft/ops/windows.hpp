@@ -70,7 +70,7 @@ inline Status infer_max_pool(Call& call, bool with_indices) {
 }
 
 inline Status infer_adaptive_pool(Call& call) {
-  WEFT_TRY(check_rank(call.self(), 3, 4));
+  if (!check_rank(call.self(), 3, 4)) return unsupported("only some output sizes allow this rank");
   WEFT_ASSIGN(const Sizes wanted, per_dimension(call, "output_size", 2, {}));
   Sizes sizes = call.self().sizes;
   std::ranges::copy(wanted, sizes.end() - 2);

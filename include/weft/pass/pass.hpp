@@ -21,15 +21,16 @@ constexpr std::string_view to_string(Stage stage) {
   return stage == Stage::pre_grad ? "pre-grad" : stage == Stage::post_grad ? "post-grad" : "freezing";
 }
 
-/// A whole number that tunes a pass.
 struct OptionDef {
   std::string name;
-  std::int64_t fallback = 0;
+  /// A bool, an integer, a float or a string. Any value that is given must be of the same kind.
+  Arg fallback = 0;
   std::string description{};
-  std::int64_t min = 0;
+  /// For a number.
+  double min = 0;
 };
 
-using OptionValues = std::map<std::string, std::int64_t, std::less<>>;
+using OptionValues = std::map<std::string, Arg, std::less<>>;
 
 /// What a pass is given for one graph or subgraph.
 struct PassContext {
@@ -42,10 +43,11 @@ struct PassContext {
   /// Whether the target's costs decide each rewrite.
   bool uses_cost_model;
 
-  /// 0 for an option that the pass does not declare.
-  std::int64_t option(std::string_view name) const {
+  /// `T` is bool, int64_t, double or std::string, as the option is declared. For any other option it gives `T{}`.
+  template <class T>
+  T option(std::string_view name) const {
     const auto found = options.find(name);
-    return found == options.end() ? 0 : found->second;
+    return found == options.end() ? T{} : found->second.value_or(T{});
   }
 };
 
@@ -90,14 +92,29 @@ class PassRegistry {
   std::vector<Pass> passes_;
 };
 
+namespace detail {
+
+inline std::string_view option_kind(const Arg& value) {
+  if (value.get<bool>()) return "true or false";
+  if (value.number()) return value.get<double>() ? "a number" : "a whole number";
+  return value.get<std::string>() ? "a string" : "something else";
+}
+
+}  // namespace detail
+
 /// The pass's defaults, overridden by `given`, all of which it must declare.
 inline Result<OptionValues> resolve_options(const Pass& pass, const OptionValues& given) {
   OptionValues values;
   std::vector<std::string_view> names;
   for (const OptionDef& option : pass.options) {
     const auto found = given.find(option.name);
-    const std::int64_t value = values[option.name] = found == given.end() ? option.fallback : found->second;
-    if (value < option.min) return invalid("{}: {} must be at least {}", pass.name, option.name, option.min);
+    Arg& value = values[option.name] = found == given.end() ? option.fallback : found->second;
+    if (option.fallback.get<double>() && value.get<std::int64_t>()) value = *value.number();
+    if (detail::option_kind(value) != detail::option_kind(option.fallback)) {
+      return invalid("{}: {} must be {}", pass.name, option.name, detail::option_kind(option.fallback));
+    }
+    if (value.number().value_or(option.min) < option.min)
+      return invalid("{}: {} must be at least {}", pass.name, option.name, option.min);
     names.emplace_back(option.name);
   }
   for (const auto& [name, value] : given) {
@@ -122,7 +139,9 @@ inline Pass fusion_pass(std::string name, Stage stage, std::string description, 
       {"max_fuse_bytes", std::int64_t{1} << 28, "a group is cut where its results would take more memory", 1},
   };
   made.run = [fusion = std::move(fusion)](PassContext& pass) {
-    const auto limit = [&](std::string_view option) { return static_cast<std::size_t>(pass.option(option)); };
+    const auto limit = [&](std::string_view option) {
+      return static_cast<std::size_t>(pass.option<std::int64_t>(option));
+    };
     const std::size_t least = limit("min_fuse_set_size") > 0 ? limit("min_fuse_set_size")
                               : pass.uses_cost_model         ? 2
                                                              : 5;

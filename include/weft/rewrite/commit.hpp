@@ -3,14 +3,13 @@
 #pragma once
 
 #include <string>
-#include <unordered_map>
 #include <unordered_set>
 #include <vector>
 
 #include "weft/rewrite/dead_code.hpp"
 #include "weft/rewrite/layout_changes.hpp"
 #include "weft/rewrite/moved_reads.hpp"
-#include "weft/rewrite/rewrite.hpp"
+#include "weft/rewrite/sharing.hpp"
 
 namespace weft::inline v1::detail {
 
@@ -29,8 +28,10 @@ class Commit {
       : rw_(rewrite),
         replacements_(rewrite.replacements_),
         storage_(rewrite.storage()),
-        contract_(contract),
-        in_subgraph_(in_subgraph) {}
+        in_subgraph_(in_subgraph),
+        contract_(contract) {
+    contract_.free_outputs &= !in_subgraph;
+  }
 
   /// An error is the reason to decline.
   Result<CommitPlan> plan() && {
@@ -40,6 +41,7 @@ class Commit {
     const Values leaves = find_leaves();
     WEFT_TRY(choose_point(leaves));
     WEFT_TRY(check_moved_reads(rw_.graph(), storage_, data_leaves(), replacements_, plan_.point));
+    if (contract_.mode == Mode::training) WEFT_TRY(check_saved_operands());
     WEFT_TRY(add_copies());
     for (const Node node : rw_.staged_) {
       if (!rw_.policy_.can_emit(node.op())) return unsupported("the target has no {}", node.op().name);
@@ -49,9 +51,6 @@ class Commit {
   }
 
  private:
-  /// How far a chain of views is followed. Giving up only means assuming the worst.
-  static constexpr int max_view_depth = 64;
-
   Status check_replacements() const {
     std::unordered_set<std::uint32_t> seen;
     for (const auto& [from, to] : replacements_) {
@@ -97,7 +96,7 @@ class Commit {
     for (const Node node : rw_.staged_) {
       if (node.effects().ordered) return unsupported("a new {} would have effects", node.op().name);
       for (std::size_t i = 0; i < node.operand_count(); ++i) {
-        const Value written = node.access(i) == Access::write ? home(node.operand(i)) : Value();
+        const Value written = node.access(i) == Access::write ? home(rw_, node.operand(i)) : Value();
         if (written && (!rw_.is_staged(written) || written.input())) {
           return unsupported("a new {} would write {}", node.op().name, describe(written));
         }
@@ -141,8 +140,22 @@ class Commit {
     }
     for (const Value leaf : leaves) {
       const Node producer = leaf.producer();
-      if (producer && (!producer.is_placed() || (point && !producer.is_before(point)))) {
+      if (!leaf.is_defined() || (producer && point && !producer.is_before(point))) {
         return unsupported("{} is not defined where the new nodes would go", describe(leaf));
+      }
+    }
+    return {};
+  }
+
+  /// Autograd may save what a new node reads, and then fails if that is written before the backward pass.
+  Status check_saved_operands() const {
+    for (const Node node : rw_.staged_) {
+      for (std::size_t i = 0; may_save_operands(node) && i < node.operand_count(); ++i) {
+        const Value read = home(rw_, node.operand(i));
+        if (storage_.first_writer(read, plan_.point) || storage_.facts(read).written_back) {
+          return unsupported("the gradient of a new {} may need {}, which is written later", node.op().name,
+                             describe(read));
+        }
       }
     }
     return {};
@@ -152,11 +165,11 @@ class Commit {
   Status add_copies() {
     std::vector<bool> copied(replacements_.size());
     while (true) {
-      count_claims();
-      const LayoutChanges layouts(replacements_, contract_.free_outputs && !in_subgraph_);
+      const Sharing sharing(rw_, replacements_, rw_.staged_, contract_, plan_.point);
+      const LayoutChanges layouts(replacements_, contract_.free_outputs);
       std::vector<LayoutChanges::Objection> objections = layouts.objections();
       for (std::size_t i = 0; i < replacements_.size(); ++i) {
-        if (const Status kept = check_sharing(replacements_[i]); !kept) objections.push_back({i, kept.error().message});
+        if (const Status kept = sharing.check(replacements_[i]); !kept) objections.push_back({i, kept.error().message});
       }
       if (objections.empty()) {
         plan_.retyped = layouts.retyped();
@@ -176,7 +189,7 @@ class Commit {
 
   /// Dropping a copy, only for commit to make it again, would gain nothing and never end.
   bool is_needed_copy(Value from, Value to) const {
-    const bool computes = rw_.is_staged(home(to)) && home(to).producer();
+    const bool computes = rw_.is_staged(home(rw_, to)) && home(rw_, to).producer();
     return !computes && (from.producer().is("aten.clone") || from.producer().is("aten.lift_fresh_copy"));
   }
 
@@ -191,80 +204,12 @@ class Commit {
     return rw_.permute(rw_.contiguous_copy(rw_.permute(value, outermost_first)), back);
   }
 
-  /// The existing value, or the new tensor or constant, whose storage a value may share.
-  Value home(Value value) const {
-    while (rw_.is_staged(value) && value.base()) value = value.base();
-    return value;
-  }
-
-  std::uint32_t claim_key(Value value) const { return storage_.storage_of(home(value)).index; }
-
-  void count_claims() {
-    claims_.clear();
-    for (const Replacement& replacement : replacements_) ++claims_[claim_key(replacement.to)];
-    // Autograd may save an operand, and would then object to a write.
-    for (std::size_t n = 0; contract_.mode == Mode::training && n < rw_.staged_.size(); ++n) {
-      if (rw_.staged_[n].op().family == OpFamily::view) continue;
-      for (const Value operand : rw_.staged_[n].operands()) ++claims_[claim_key(operand)];
-    }
-  }
-
-  /// Whether the value is a computed tensor or a plain view of all of one. Autograd forbids writing the pieces of a
-  /// split.
-  static bool is_whole(Value value) {
-    for (int depth = 0; depth < max_view_depth && value.base(); ++depth) {
-      if (value.producer().op().returns_list || value.meta().numel() != value.base().meta().numel()) return false;
-      value = value.base();
-    }
-    return value.producer() && value.aliasing() == Aliasing::fresh;
-  }
-
-  static bool view_one_tensor(Value a, Value b) {
-    const auto step = [](Value value) { return value.aliasing() == Aliasing::view ? value.base() : Value(); };
-    Values chain;
-    for (; a && std::ssize(chain) < max_view_depth; a = step(a)) chain.push_back(a);
-    for (int depth = 0; b && depth < max_view_depth; ++depth, b = step(b)) {
-      if (std::ranges::find(chain, b) != chain.end()) return true;
-    }
-    return false;
-  }
-
-  /// The users of `from` leave one storage and join another. Neither step may be seen by a writer or by the caller.
-  Status check_sharing(const Replacement& replacement) const {
-    const auto& [from, to] = replacement;
-    if (!from.is_tensor() || from.use_count() == 0 || view_one_tensor(from, to)) return {};
-    const StorageAnalysis::Facts& old = storage_.facts(from);
-    const Node writer = storage_.first_writer(from, from.producer().next());
-    const bool free_outputs = contract_.free_outputs && !in_subgraph_;
-    const bool seen = old.returned && !free_outputs;
-
-    const bool was_shared = from.aliasing() != Aliasing::fresh;
-    const bool is_private = is_whole(to) && claims_.at(claim_key(to)) == 1;
-    const Value target = home(to);
-    if (!was_shared && is_private && rw_.is_staged(target)) return {};
-    if (writer) return unsupported("its storage would change, and {} writes it", describe(writer));
-    if (old.addressed) return unsupported("its storage would change, and is addressed directly");
-    if (was_shared && seen) return unsupported("its storage would change, and the caller sees it");
-
-    const StorageAnalysis::Facts& joined = storage_.facts(target);
-    if (const Node other = storage_.first_writer(target, plan_.point)) {
-      return unsupported("it would share storage that {} writes", describe(other));
-    }
-    if (old.returned && (joined.external || target.input()))
-      return unsupported("an output would share an input's storage");
-    const bool may_be_saved = contract_.mode == Mode::training && !rw_.is_staged(target);
-    if (seen && (!is_private || joined.returned || may_be_saved))
-      return unsupported("an output would share its storage");
-    return {};
-  }
-
   Rewrite& rw_;
   std::vector<Replacement>& replacements_;
   const StorageAnalysis& storage_;
-  const Contract& contract_;
   bool in_subgraph_;
-  /// How many replacements would lie in each storage.
-  std::unordered_map<std::uint32_t, std::size_t> claims_;
+  /// A subgraph's results must stay as they are, whatever the contract allows outside.
+  Contract contract_;
   CommitPlan plan_;
 };
 

@@ -46,15 +46,15 @@ inline std::vector<Node> nodes_left_unused(const std::vector<Replacement>& repla
   return unused;
 }
 
-/// Makes a size query ask another tensor that has the same size, among those that `producer` was given.
-inline void redirect_size_query(Graph& graph, Node query, Node producer) {
+/// Makes a size query ask another tensor that has the same size and is defined before it.
+inline void redirect_size_query(Graph& graph, Node query, const Values& others) {
   const Size wanted = query.result().type().scalar()->value;
-  for (const Value operand : producer.operands()) {
-    for (std::int64_t d = 0; operand.is_tensor() && d < operand.rank(); ++d) {
-      if (operand.size(d) != wanted) continue;
-      graph.set_operand(query, 0, operand);
-      return graph.set_attribute(query, 1, d);
-    }
+  for (const Value other : others) {
+    if (!other.is_tensor() || (other.producer() && !other.producer().is_before(query))) continue;
+    const auto found = std::ranges::find(other.sizes(), wanted);
+    if (found == other.sizes().end()) continue;
+    graph.set_operand(query, 0, other);
+    return graph.set_attribute(query, 1, found - other.sizes().begin());
   }
 }
 
@@ -67,15 +67,22 @@ inline bool erase_if_assertions(Graph& graph, const std::vector<Use>& uses) {
 }
 
 /// Erases a node without effects if only its results' metadata is used, and those users can do without it.
-inline bool erase_if_unused(Graph& graph, Node node) {
+/// Size queries turn to the node's operands or to the `replacements`.
+inline bool erase_if_unused(Graph& graph, Node node, const std::vector<Replacement>& replacements = {}) {
   const Values results = node.results();
   const auto is_read = [](Value result) { return result.data_use_count() > 0; };
   if (!node.is_placed() || node.effects().any() || results.empty() || std::ranges::any_of(results, is_read))
     return false;
   std::vector<Use> left;
+  Values others;
   for (const Value result : results) {
     for (const Use& use : result.uses()) {
-      if (use.user.is("aten.sym_size.int")) redirect_size_query(graph, use.user, node);
+      if (!use.user.is("aten.sym_size.int")) continue;
+      if (others.empty()) {
+        others = node.operands();
+        for (const Replacement& replacement : replacements) others.push_back(replacement.to);
+      }
+      redirect_size_query(graph, use.user, others);
     }
     std::ranges::copy(result.uses(), std::back_inserter(left));
   }

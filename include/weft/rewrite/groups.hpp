@@ -65,7 +65,8 @@ namespace detail {
 
 inline std::vector<Candidate> find_candidates(const Rewriter& rewriter, const std::vector<Node>& nodes,
                                               const Fusion& fusion) {
-  const auto tracked = gradient_tracking(rewriter.graph(), rewriter.contract().mode == Mode::frozen);
+  const auto tracked =
+      gradient_tracking(rewriter.graph(), rewriter.storage(), rewriter.contract().mode == Mode::frozen);
   Interner<Key> keys;
   std::vector<Candidate> candidates(nodes.size());
   for (std::size_t v = 0; v < nodes.size(); ++v) {

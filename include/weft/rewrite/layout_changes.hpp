@@ -58,6 +58,7 @@ class LayoutChanges {
     if (!replaced_.contains(value.id().index)) retyped_.emplace_back(value, type);
     const bool strides_stay = same_strides(value.meta(), *type.tensor());
     const bool offset_stays = type.tensor()->layout && type.tensor()->layout->offset == value.meta().layout->offset;
+    const bool only_offset = type.tensor()->layout && type.tensor()->layout->strides == value.meta().layout->strides;
     if (!spend(value.use_count())) return object(origin, "too many views depend on its layout");
 
     for (const Use& use : value.uses()) {
@@ -65,18 +66,22 @@ class LayoutChanges {
         if (!strides_stay && !free_outputs_) object(origin, "the strides of an output would change");
       } else if (use.user.layout_use() >= LayoutUse::opaque) {
         if (!strides_stay || !offset_stays) object(origin, describe(use.user) + " may depend on its layout");
-      } else if (use.user.layout_use() == LayoutUse::inferred && queued_.insert(use.user.id().index).second) {
-        pending_.push(use.user);
+      } else if (use.user.layout_use() == LayoutUse::inferred && (!only_offset || makes_views(use.user))) {
+        std::vector<std::size_t>& origins = origins_at_[use.user.id().index];
+        if (origins.empty()) pending_.push(use.user);
+        origins.push_back(origin);
       }
     }
   }
 
+  static bool makes_views(Node user) {
+    return user.result_count() > 1 || (user.result_count() == 1 && user.result().base());
+  }
+
   void follow(Node user) {
     if (spend(user.operand_count() + user.result_count()) && infer_again(user)) return;
-    for (const Value operand : user.operands()) {
-      const auto found = changes_.find(operand.id().index);
-      if (found != changes_.end()) object(found->second.origin, describe(user) + " depends on its layout");
-    }
+    for (const std::size_t origin : origins_at_[user.id().index])
+      object(origin, describe(user) + " depends on its layout");
   }
 
   bool infer_again(Node user) {
@@ -113,7 +118,9 @@ class LayoutChanges {
   bool free_outputs_;
   /// Past this much work a copy is made instead, so that no chain of views makes a pass quadratic.
   std::size_t budget_ = 1024;
-  std::unordered_set<std::uint32_t> replaced_, queued_;
+  std::unordered_set<std::uint32_t> replaced_;
+  /// For each user that is to be judged, the replacements that changed its operands.
+  std::unordered_map<std::uint32_t, std::vector<std::size_t>> origins_at_;
   std::unordered_map<std::uint32_t, Change> changes_;
   std::priority_queue<Node, std::vector<Node>, Later> pending_;
   std::vector<std::pair<Value, Type>> retyped_;

@@ -1,4 +1,4 @@
-// The part of commit that keeps reads on their side of every write.
+// The part of commit that keeps reads on their side of every write, and of every change of global state.
 //
 // New nodes read existing values, the leaves, at one point of the graph. The old computation is what lies between
 // the leaves and the replaced values. It is found here, not taken from the rule, so a rule cannot forget part of it.
@@ -16,7 +16,7 @@ namespace weft::inline v1::detail {
 /// The new nodes go before `point`, or last if that is null.
 inline Status check_moved_reads(const Graph& graph, const StorageAnalysis& storage, const Values& leaves,
                                 const std::vector<Replacement>& replacements, Node point) {
-  if (!storage.has_writers()) return {};
+  if (!storage.has_writers() && !storage.first_barrier(graph.first_node())) return {};
   const auto unwritten = [&](Value value, Node from, Node until) -> Status {
     const Node writer = storage.first_writer(value, from, until);
     return writer ? unsupported("a read of {} would move across {}", describe(value), describe(writer)) : Status();
@@ -39,13 +39,16 @@ inline Status check_moved_reads(const Graph& graph, const StorageAnalysis& stora
     if (visited.size() > limit) return unsupported("the replaced computation is too large to check against writes");
     const Node node = pending.back();
     pending.pop_back();
+    const auto [from, until] = !point || node.is_before(point) ? std::pair(node, point) : std::pair(point, node.next());
+    if (const Node barrier = storage.first_barrier(from, until)) {
+      return unsupported("{} would move across {}", describe(node), describe(barrier));
+    }
     for (std::size_t i = 0; i < node.operand_count(); ++i) {
       const Value operand = node.operand(i);
       if (node.access(i) == Access::metadata || !operand.type().has_storage()) continue;
       if (is_leaf.contains(operand.id().index)) {
         read_before.insert(operand.id().index);
-        const bool later = !point || node.is_before(point);
-        WEFT_TRY(later ? unwritten(operand, node, point) : unwritten(operand, point, node.next()));
+        WEFT_TRY(unwritten(operand, from, until));
       } else {
         // The rule takes this value to be what it was when it was defined.
         WEFT_TRY(unwritten(operand, after_definition(operand), node));

@@ -79,7 +79,9 @@ class Match {
   /// None if the ops differ from the pattern's. A root pattern without ops matches every node.
   static std::optional<Match> of(const Pattern& pattern, Node root, const Constness& constness) {
     Match match(root, constness);
-    return match.match_node(pattern, root) ? std::optional(std::move(match)) : std::nullopt;
+    const bool fits =
+        root.result_count() > 0 ? match.match_arg(pattern, root.result()) : match.match_node(pattern, root);
+    return fits ? std::optional(std::move(match)) : std::nullopt;
   }
 
   Node root() const { return root_; }

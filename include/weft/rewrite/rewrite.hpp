@@ -16,7 +16,7 @@ class Commit;
 
 /// A transaction. A rule builds new nodes and says which values they replace, and the graph stays as it is until
 /// commit. Commit places the nodes and enforces the contract, so a rule holds only its own algebra.
-/// A builder error declines the rewrite.
+/// A builder error declines the rewrite. The handles that a declined rewrite made must not be used again.
 class Rewrite final : public Builder {
  public:
   /// `to` holds the same values as `from`. Its strides and storage may differ: commit sees to that.
@@ -57,6 +57,9 @@ class Rewrite final : public Builder {
   /// The storage of a constant graph input; no data for any other value.
   Bytes data(Value value) const { return value.input() && is_constant(value) ? value.input()->data : Bytes(); }
 
+  /// Whether this rewrite made the value.
+  bool is_staged(Value value) const { return value.id().index >= start_.values; }
+
   /// Of the graph as it is, without what this rewrite builds.
   const StorageAnalysis& storage() const { return storage_; }
 
@@ -76,8 +79,6 @@ class Rewrite final : public Builder {
     staged_.push_back(made);
     constness_.add_node(made);
   }
-
-  bool is_staged(Value value) const { return value.id().index >= start_.values; }
 
   Graph::Checkpoint start_;
   const StorageAnalysis& storage_;

@@ -76,7 +76,7 @@ class Rewriter {
 
     std::vector<Node> erased;
     for (const Node node : edit.removed) {
-      if (detail::erase_if_unused(graph_, node)) erased.push_back(node);
+      if (detail::erase_if_unused(graph_, node, edit.replaced)) erased.push_back(node);
     }
     edit.removed = std::move(erased);
     policy_.committed(edit);

@@ -78,9 +78,9 @@ using Status = Result<void>;
 #define WEFT_DETAIL_JOIN(a, b) WEFT_DETAIL_PASTE(a, b)
 
 /// Returns the error of a failed `Result` to the caller.
-#define WEFT_TRY(...)                                                            \
-  do {                                                                           \
-    if (auto weft_tried = (__VA_ARGS__); !weft_tried) return weft_tried.error(); \
+#define WEFT_TRY(...)                                                                   \
+  do {                                                                                  \
+    if (const auto& weft_tried = (__VA_ARGS__); !weft_tried) return weft_tried.error(); \
   } while (false)
 
 /// `WEFT_ASSIGN(auto x, f())` declares or assigns `x`, or returns the error to the caller.

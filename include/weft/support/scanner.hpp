@@ -90,7 +90,7 @@ class Scanner {
   /// Calls `item` for each of the comma-separated items up to `close`.
   template <class F>
   void list(std::string_view close, const F& item) {
-    if (eat(close)) return;
+    if (!ok() || eat(close)) return;
     do {
       item();
     } while (eat(","));

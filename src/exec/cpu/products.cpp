@@ -81,7 +81,7 @@ class GemmStep {
   std::vector<std::array<Place, 4>> places_;
 };
 
-Step prepare(const KernelCall& call) {
+Step tuned_product(const KernelCall& call) {
   if (std::ranges::any_of(call.results, [](const View& result) { return result.dtype != DType::f32; })) return nullptr;
   GemmStep step(call.parallel);
   for (Product& product : products_of(call)) step.add(std::move(product));
@@ -91,7 +91,7 @@ Step prepare(const KernelCall& call) {
 }  // namespace
 
 void add_tuned_products(KernelTable& table) {
-  for (const char* name : product_ops) table[name] = prepare;
+  for (const char* name : product_ops) table[name] = tuned_product;
 }
 
 }  // namespace weft::inline v1::detail

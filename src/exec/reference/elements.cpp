@@ -89,9 +89,13 @@ template Elements<std::int64_t> load(const View&);
 template void store(const Elements<double>&, const View&);
 template void store(const Elements<std::int64_t>&, const View&);
 
-double rounded(double value, DType dtype) {
-  with_stored_type(dtype, [&]<class Stored>(Stored) { value = widen<double>(narrow<Stored>(value)); });
+template <class T>
+T rounded(T value, DType dtype) {
+  with_stored_type(dtype, [&]<class Stored>(Stored) { value = widen<T>(narrow<Stored>(value)); });
   return value;
 }
+
+template double rounded(double, DType);
+template std::int64_t rounded(std::int64_t, DType);
 
 }  // namespace weft::inline v1::detail

@@ -21,8 +21,9 @@ Elements<T> load(const View& view);
 template <class T>
 void store(const Elements<T>& elements, const View& view);
 
-/// The nearest value that a floating dtype holds.
-double rounded(double value, DType dtype);
+/// What `value` becomes when it is stored as `dtype`.
+template <class T>
+T rounded(T value, DType dtype);
 
 /// Defined for every value, where a plain cast of a float that is out of range is not.
 template <class To, class From>

@@ -152,6 +152,8 @@ struct PointwiseCall {
       if (!view || view->dtype != common) {
         for (double& element : loaded) element = rounded(element, keeps_f32 ? DType::f32 : common);
       }
+    } else if (view ? view->dtype != common : !number.is_none() && name != "pow") {
+      for (Integer& element : loaded) element = rounded(element, common);
     }
     return loaded;
   }
@@ -194,7 +196,7 @@ DType common_dtype(const KernelCall& call, bool integers_stay) {
   return is_floating(common) || integers_stay ? common : call.result().dtype;
 }
 
-Step prepare(const KernelCall& call, std::string name) {
+Step prepare_pointwise(const KernelCall& call, std::string name) {
   PointwiseCall prepared{std::move(name), {}, call.result()};
   for (std::size_t i = 0; i < std::min(call.args.size(), prepared.operands.size()); ++i) {
     const Arg& arg = call.args[i];
@@ -216,7 +218,7 @@ Step prepare(const KernelCall& call, std::string name) {
 void add_reference_pointwise(KernelTable& table) {
   for (const auto& [key, formula] : formulas()) {
     const std::string name = key.substr(0, key.find(':'));
-    table[name] = [name](const KernelCall& call) { return prepare(call, name); };
+    table[name] = [name](const KernelCall& call) { return prepare_pointwise(call, name); };
   }
 }
 

@@ -20,7 +20,7 @@ void multiply(const Product& product) {
   store<T>(c.template cast<T>(), product.c);
 }
 
-Step prepare(const KernelCall& call) {
+Step reference_product(const KernelCall& call) {
   return [products = products_of(call)] {
     for (const Product& product : products) with_wide_type(product.c.dtype, [&]<class T>(T) { multiply<T>(product); });
     return Status();
@@ -30,7 +30,7 @@ Step prepare(const KernelCall& call) {
 }  // namespace
 
 void add_reference_products(KernelTable& table) {
-  for (const char* name : product_ops) table[name] = prepare;
+  for (const char* name : product_ops) table[name] = reference_product;
 }
 
 }  // namespace weft::inline v1::detail

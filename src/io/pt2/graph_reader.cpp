@@ -275,7 +275,10 @@ Status GraphReader::read_node(const Json& json) {
   if (node_name.is_string() && (types.empty() || node_name != outputs.values[0].name))
     metadata[key::name] = string_of(node_name);
 
-  const OpDef* op = graph_.context().find_op(name);
+  // This is how `torch.tensor([...])` is exported. On a copy that nothing else has seen, it writes nothing.
+  const bool detaches_literal = name == "aten.detach_" && args.size() == 1 &&
+                                args[0].value.value_or(Value()).producer().is("aten.lift_fresh_copy");
+  const OpDef* op = graph_.context().find_op(detaches_literal ? "aten.detach" : name);
   const bool omits_results = !types.empty() && std::ranges::count(outputs.structure, Json()) > 0;
   Result<Node> node = op && !omits_results ? create_known(*op, args, types) : unsupported("the op is unknown");
   if (!node && (node.error().kind == Error::Kind::unsupported || shared_.in_autocast)) {

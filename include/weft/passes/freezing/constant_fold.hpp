@@ -49,7 +49,7 @@ inline Result<std::vector<Bytes>> folded_data(Node node, const Rewrite& rw, cons
     return std::vector<Bytes>(results.size(), operands[0]);
   }
   for (const Value result : results) bytes_out += estimated_bytes(result);
-  const auto option = [&](std::string_view name) { return static_cast<double>(pass.option(name)); };
+  const auto option = [&](std::string_view name) { return static_cast<double>(pass.option<std::int64_t>(name)); };
   if (bytes_out > std::max(option("small_bytes"), option("max_growth") * bytes_in)) {
     return unsupported("the result would take {} bytes, and its inputs take {}", bytes_out, bytes_in);
   }
