@@ -55,7 +55,8 @@ TEST_F(CommandLine, TheOutputIsDeterministicAndMayReplaceTheInput) {
 }
 
 TEST_F(CommandLine, InputsAreKeyedByNameAndTakeTheModelsStrides) {
-  write_file(folder / "t.weft", "weft 1 input %x: u8[2, 2]{1, 2} %t = aten.t(%x) %y = aten.view(%t, [4]) output %y");
+  write_file(folder / "t.weft",
+             "weft 1 input %x: u8[2, 2]{1, 2} %t = aten.t(%x) %y = aten.view(%t, [4]) output %y end");
   must(save_safetensors({{"x", {DType::u8, {2, 2}, Bytes::own("\1\2\3\4")}}}, folder / "in.safetensors"));
   ASSERT_EQ(weft("run t.weft --inputs in.safetensors"), 0) << err;
   EXPECT_EQ(out, "output_0: u8[4] = [1, 3, 2, 4]\n");

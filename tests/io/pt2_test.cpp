@@ -178,6 +178,17 @@ TEST(Pt2, RecordedMetadataIsChecked) {
   EXPECT_THAT(warnings.at(0), HasSubstr("other strides for aten.linear"));
 }
 
+TEST(Pt2, WarnsOfASqueezeThatCouldChangeTheRank) {
+  const auto warnings_for = [](const std::string& call) {
+    std::vector<std::string> warnings;
+    must(read(written(graph_of("symbol n in [2, ?] hint 3 input %x: f32[n, 1] %y = " + call + " output %y")),
+              &warnings));
+    return warnings;
+  };
+  EXPECT_THAT(warnings_for("aten.squeeze(%x)"), ElementsAre(HasSubstr("never to be 1")));
+  EXPECT_THAT(warnings_for("aten.squeeze.dim(%x, 1)"), IsEmpty());
+}
+
 TEST(Pt2, OldAndPickledFilesSayHowToExportAgain) {
   const Bytes anything = Bytes::own("x");
   const Files cases[] = {{{"serialized_exported_program.json", anything}},

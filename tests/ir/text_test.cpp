@@ -37,7 +37,9 @@ meta "key" = "value"
 attach "notes.txt" in "attachment/notes.txt"
 )weft";
 
-TEST(Text, EveryConstructRoundTrips) { EXPECT_EQ(to_string(graph_of(every_construct)), "weft 1\n" + every_construct); }
+TEST(Text, EveryConstructRoundTrips) {
+  EXPECT_EQ(to_string(graph_of(every_construct)), "weft 1\n" + every_construct + "end\n");
+}
 
 TEST(Text, TiedWeightsAreOnePayload) {
   const Graph graph = graph_of(every_construct);
@@ -48,8 +50,8 @@ TEST(Text, TiedWeightsAreOnePayload) {
 }
 
 TEST(Text, ReadsWhatEditorsSave) {
-  const Graph graph =
-      must(parse(context(), "\xEF\xBB\xBF# a comment\r\nweft 1\r\n\r\n\tinput %x : f32[ 2 ]  # more\r\noutput %x"));
+  const Graph graph = must(
+      parse(context(), "\xEF\xBB\xBF# a comment\r\nweft 1\r\n\r\n\tinput %x : f32[ 2 ]  # more\routput %x\r\nend"));
   EXPECT_EQ(text_of(graph), "input %x: f32[2]\noutput %x\n");
 }
 
@@ -86,7 +88,9 @@ TEST(Text, ErrorsNameThePlaceAndTheCause) {
       {"output " + std::string(100000, '['), "nested more than"},
       {"%a: f32[2], %m: f32[9], %s: f32[1] = aten.native_layer_norm(%x, [2], none, none, 0.1)", "declared as f32[9]"},
       {"%y = higher_order.wrap_with_set_grad_enabled(true, { input %a: f32[2]{3} output %a }, [%x])", "other strides"},
-      {"}", "expected a statement"}};
+      {"}", "expected a statement"},
+      {"output %x", "it may be truncated"},
+      {"end output %x", "expected nothing after"}};
   for (const auto& [statement, message] : cases) {
     EXPECT_THAT(error_of(parse(context(), "weft 1\ninput %x: f32[2]\n" + statement)), HasSubstr(message));
   }
@@ -94,11 +98,11 @@ TEST(Text, ErrorsNameThePlaceAndTheCause) {
   EXPECT_THAT(error_of(parse(context(), "")), HasSubstr("not a .weft file"));
 }
 
-TEST(Text, AnyTruncationFailsCleanlyOrIsSound) {
-  for (std::size_t length = 0; length < every_construct.size(); ++length) {
-    const Result<Graph> graph = try_graph(every_construct.substr(0, length));
-    ASSERT_THAT(error_of(graph ? verify(*graph) : graph.error()),
-                ::testing::ContainsRegex("^\\(no error\\)|^[0-9]+:[0-9]+: "));
+TEST(Text, AnyTruncationIsAnError) {
+  const std::string text = "weft 1\n" + every_construct + "end";
+  must(parse(context(), text));
+  for (std::size_t length = 0; length < text.size(); ++length) {
+    ASSERT_THAT(error_of(parse(context(), text.substr(0, length))), ::testing::ContainsRegex("^[0-9]+:[0-9]+: "));
   }
 }
 

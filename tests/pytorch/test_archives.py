@@ -161,7 +161,8 @@ def test_text_written_by_hand_becomes_an_archive(weft, tmp_path):
         %n = aten.sym_size.int(%if, 0)
         %self = aten.reshape(%if, [2, %n, 2])
         output %self
-        mutate %"my input" = %if""")
+        mutate %"my input" = %if
+        end""")
     weft("opt", tmp_path / "m.weft", "-o", tmp_path / "m.pt2")
     x = torch.randn(7, 4)
     wanted = x.clamp(max=0.5)

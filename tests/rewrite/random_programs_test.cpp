@@ -53,9 +53,9 @@ class ProgramGenerator {
       "$y_f = aten.reshape($a, [16]) $y = aten.reshape($y_f, [4, 4])",
       "$y_c = aten.cat([$a, $b], 1) $y = aten.slice.Tensor($y_c, 1, 2, 6)",
       "$y = aten.as_strided($a, [4, 4], [1, 4], 0)",
-      "$y = higher_order.wrap_with_set_grad_enabled(false, { input %p: f64[4, 4] input %q: f64[4, 4] %r = "
-      "aten.clone(%p) "
-      "%w = aten.cos_(%q) %s = aten.mm(%r, %q) output %s }, [$a, $b])"};
+      ("$y = higher_order.wrap_with_set_grad_enabled(false, { input %p: f64[4, 4] input %q: f64[4, 4] %r = "
+       "aten.clone(%p) "
+       "%w = aten.cos_(%q) %s = aten.mm(%r, %q) output %s }, [$a, $b])")};
 
   /// $y is the next value, and $a and $b are earlier ones.
   std::string fill_in(std::string_view pattern) {

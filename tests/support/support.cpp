@@ -22,11 +22,12 @@ Result<Graph> try_graph(std::string_view statements) {
     for (const char c : key) seed = detail::mix(seed, static_cast<unsigned char>(c));
     return must(Tensor::random(contiguous_tensor(meta->dtype, {detail::storage_end(*meta)}), seed)).bytes();
   };
-  return parse(context(), "weft 1 " + std::string(statements), source);
+  return parse(context(), "weft 1 " + std::string(statements) + "\nend", source);
 }
 
 std::string text_of(const Graph& graph) {
-  const std::string text = to_string(graph, {.annotations = false});
+  std::string text = to_string(graph, {.annotations = false});
+  text.erase(text.rfind("end"));
   return text.substr(text.find('\n') + 1);
 }
 

@@ -44,11 +44,11 @@ std::string error_of(const Result<T>& result) {
 /// With the standard ops and passes.
 const Context& context();
 
-/// Parses statements, without the version line. Weights get values that follow from their keys.
+/// Parses statements, without the first and last line. Weights get values that follow from their keys.
 Result<Graph> try_graph(std::string_view statements);
 inline Graph graph_of(std::string_view statements) { return must(try_graph(statements)); }
 
-/// The statements of a graph, without the version line and annotations.
+/// The statements of a graph, without the first and last line and annotations.
 std::string text_of(const Graph& graph);
 
 Value value_named(const Graph& graph, std::string_view name);

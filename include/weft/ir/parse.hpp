@@ -30,7 +30,9 @@ class Parser {
                start);
     }
     Graph graph = body();
-    if (!in_.at_end()) in_.fail_expecting("a statement");
+    if (in_.at_end()) in_.fail(invalid("the text stops before its closing \"end\": it may be truncated"));
+    if (!in_.eat("end")) in_.fail_expecting("a statement");
+    if (!in_.at_end()) in_.fail_expecting("nothing after \"end\"");
     WEFT_TRY(in_.status());
     return graph;
   }
@@ -62,6 +64,9 @@ class Parser {
     Scope scope{Graph(context_, symbols_)};
     while (!in_.at_end() && in_.peek() != '}') {
       const std::size_t start = in_.position();
+      const bool closes = in_.word() == "end";
+      in_.rewind(start);
+      if (closes) break;
       if (const Status status = statement(scope); !status) in_.fail(status.error(), start);
     }
     return std::move(scope.graph);

@@ -94,7 +94,7 @@ class Printer {
   PrintedGraph print(const Graph& graph) && {
     std::string text = fmt::format("weft {}\n", text_format_version);
     for (const Symbol* symbol : graph.symbols()->symbols()) text += symbol_line(*symbol);
-    text += body(graph, "");
+    text += body(graph, "") + "end\n";
     return {std::move(text), std::move(payloads_)};
   }
 

@@ -41,7 +41,7 @@ class Scanner {
   std::size_t position() {
     while (at_ < text_.size()) {
       if (text_[at_] == '#') {
-        at_ = std::min(text_.find('\n', at_), text_.size());
+        at_ = std::min(text_.find_first_of("\r\n", at_), text_.size());
       } else if (text_[at_] == ' ' || (text_[at_] >= '\t' && text_[at_] <= '\r')) {
         ++at_;
       } else {

@@ -61,6 +61,19 @@ Location location_of(const Metadata& metadata) {
   return source == Source{} ? Location() : Location{source};
 }
 
+/// PyTorch lets a size whose range starts at 2 be 1 after all. A `squeeze` of it would then change the rank.
+bool squeezes_dynamic_size(Node node) {
+  if (!node.op().name.starts_with("aten.squeeze")) return false;
+  const Value self = node.operand(0);
+  const auto may_be_one = [&](std::int64_t d) { return !self.size(d).is_constant() && self.size(d).range().min <= 2; };
+  bool found = false;
+  const Arg dims = node.arg("dim");
+  for (std::int64_t d = 0; d < self.rank(); ++d) {
+    found |= may_be_one(d) && (dims.is_none() || dims == Arg(d) || std::ranges::count(dims.items(), Arg(d)) > 0);
+  }
+  return found;
+}
+
 /// The unread fields of a node, with those of its arguments under "inputs", by name.
 Json unread_fields(const Json& node) {
   Json fields = other_fields(node, {"target", "inputs", "outputs", "metadata", "name"});
@@ -240,6 +253,11 @@ Result<Node> GraphReader::create_known(const OpDef& op, CallArgs args, const std
     return unsupported("a result is no strided tensor");
   }
   WEFT_ASSIGN(const Node node, graph_.create(op, std::move(args), &types));
+  if (shared_.warnings && squeezes_dynamic_size(node)) {
+    shared_.warnings->push_back(
+        fmt::format("{} is given the dynamic sizes {}; weft takes those never to be 1, as the archive does", op.name,
+                    to_string(node.operand(0).sizes())));
+  }
   if (shared_.warnings && node.layout_use() == LayoutUse::opaque && op.layout_use != LayoutUse::opaque) {
     shared_.warnings->push_back(fmt::format(
         "the archive records other strides for {} {} than weft infers; its operands will keep their layouts", op.name,
