@@ -41,7 +41,8 @@ target_include_directories(weft PRIVATE .)
 target_link_libraries(weft
   PUBLIC weft::core
   PRIVATE Eigen3::Eigen hwy::hwy Minizip::Minizip nlohmann_json::nlohmann_json Threads::Threads)
-target_precompile_headers(weft PRIVATE <weft/ir/graph.hpp> <filesystem>)
+# Eigen comes first: in an unoptimised GCC build, a pragma in a precompiled fmt breaks intrinsics that are read later.
+target_precompile_headers(weft PRIVATE <Eigen/Core> <weft/ir/graph.hpp> <filesystem>)
 # Highway compiles these once for each instruction set, and they need nothing of the IR.
 set_source_files_properties(${kernel_sources} PROPERTIES SKIP_PRECOMPILE_HEADERS ON SKIP_UNITY_BUILD_INCLUSION ON)
 
