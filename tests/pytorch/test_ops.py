@@ -65,7 +65,7 @@ LAYOUTS = {
     "expanded": "a[:, :1, :, :4].expand(2, 3, 4, 4)",
 }
 NAMES = {"bool": "bool", "int16": "i16", "int32": "i32", "int64": "i64", "bfloat16": "bf16", "float16": "f16"}
-NAMES |= {"float32": "f32", "float64": "f64"}
+NAMES |= {"uint8": "u8", "float32": "f32", "float64": "f64"}
 CASES = [(layout, torch.float32) for layout in LAYOUTS]
 CASES += [("contiguous", dtype) for dtype in (torch.float64, torch.float16, torch.bfloat16, torch.int32)]
 

@@ -6,6 +6,7 @@
 #pragma once
 
 #include <algorithm>
+#include <iterator>
 #include <vector>
 
 #include "weft/ir/graph.hpp"
@@ -137,9 +138,10 @@ class StorageAnalysis {
       joined.facts.*fact |= other.facts.*fact;
     }
     if (joined.writers && other.writers) {
-      std::vector<Node>& all = writers_[joined.writers.index];
-      const std::vector<Node> more = std::move(writers_[other.writers.index]);
-      std::ranges::inplace_merge(all, all.insert(all.end(), more.begin(), more.end()), &Node::is_before);
+      std::vector<Node> all;
+      std::ranges::merge(writers_[joined.writers.index], writers_[other.writers.index], std::back_inserter(all),
+                         &Node::is_before);
+      writers_[joined.writers.index] = std::move(all);
     }
     if (!joined.writers) joined.writers = other.writers;
   }

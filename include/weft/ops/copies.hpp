@@ -91,7 +91,12 @@ inline Status infer_stack(Call& call) {
   for (const TensorMeta*& part : parts) {
     if (dim == call.self().rank()) part = &widened.emplace_back(unsqueezed(*part, dim));
   }
-  WEFT_ASSIGN(const TensorMeta joined, concatenated(call, parts, dim));
+  WEFT_ASSIGN(TensorMeta joined, concatenated(call, parts, dim));
+  // PyTorch versions disagree on when a new last dimension gives a channels-last result.
+  const auto is_plain = [](const TensorMeta& part) {
+    return (part.rank() != 4 && part.rank() != 5) || is_contiguous(part);
+  };
+  if (!std::ranges::all_of(widened, is_plain)) joined.layout.reset();
   Sizes sizes = call.self().sizes;
   sizes.insert(sizes.begin() + dim, std::ssize(parts));
   return call.result({joined.dtype, sizes, view_layout(joined, sizes), joined.device});

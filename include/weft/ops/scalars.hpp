@@ -53,9 +53,8 @@ inline void add_scalar_ops(OpTable& table) {
                                                            {"torch.sym_min", min},
                                                            {"torch.sym_max", max}};
   for (const auto& [name, apply] : arithmetic) {
-    add(fmt::format("python.{}(int a, int b)", name), [apply = apply](Call& call) {
-      return state_integer(call, apply(call.size(call.arg("a")), call.size(call.arg("b"))));
-    });
+    add(fmt::format("python.{}(int a, int b)", name),
+        [apply](Call& call) { return state_integer(call, apply(call.size(call.arg("a")), call.size(call.arg("b")))); });
   }
 
   using Comparison = Truth (*)(Size, Size);
@@ -66,7 +65,7 @@ inline void add_scalar_ops(OpTable& table) {
                                                             {"gt", [](Size a, Size b) { return less(b, a); }},
                                                             {"ge", [](Size a, Size b) { return less_equal(b, a); }}};
   for (const auto& [name, compare] : comparisons) {
-    add(fmt::format("python._operator.{}(int a, int b)", name), [compare = compare](Call& call) {
+    add(fmt::format("python._operator.{}(int a, int b)", name), [compare](Call& call) {
       const Size a = call.size(call.arg("a")), b = call.size(call.arg("b"));
       // An assertion is what puts a symbol in its range, so the range must not be used to prove the assertion.
       const Size value = a.is_constant() && b.is_constant() ? Size(surely(compare(a, b)) ? 1 : 0) : Size::unknown();

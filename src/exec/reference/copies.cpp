@@ -114,7 +114,7 @@ void add_reference_copies(KernelTable& table) {
                                     {"new_full", "fill_value"},
                                     {"scalar_tensor", "s"},
                                     {"fill", "value"}}) {
-    table[name] = [param = param](const KernelCall& call) { return ramp(call.result(), call.arg(param), 0); };
+    table[name] = [param](const KernelCall& call) { return ramp(call.result(), call.arg(param), 0); };
   }
   table["arange"] = [](const KernelCall& call) {
     const Arg start = call.arg("start"), step = call.arg("step");
