@@ -7,20 +7,12 @@
 #include "weft/analysis/storage.hpp"
 #include "weft/ir/estimate.hpp"
 #include "weft/ir/verify.hpp"
+#include "weft/ir/walk.hpp"
 
 namespace weft::inline v1 {
 namespace {
 
 using namespace detail;
-
-void find_missing_kernels(const Graph& graph, std::set<std::string>& missing) {
-  for (Node node = graph.first_node(); node; node = node.next()) {
-    if (needs_kernel(node) && !find_kernel(Kernels::reference, node.op())) missing.insert(node.op().name);
-    for (const Arg& arg : node.op().family == OpFamily::region ? node.args() : Arg::List()) {
-      if (arg.get<Subgraph>()) find_missing_kernels(**arg.get<Subgraph>(), missing);
-    }
-  }
-}
 
 /// Constant bytes as a tensor that kernels only read.
 Result<Tensor> borrow_read_only(const TensorMeta& meta, const Bytes& data) {
@@ -98,7 +90,9 @@ Executor::~Executor() = default;
 
 Result<Executor> Executor::create(Graph graph, ExecutorOptions options) {
   std::set<std::string> missing;
-  find_missing_kernels(graph, missing);
+  for_each_nested_node(graph, [&](Node node) {
+    if (needs_kernel(node) && !find_kernel(Kernels::reference, node.op())) missing.insert(node.op().name);
+  });
   if (!missing.empty()) return unsupported("the executor has no kernel for {}", join(missing));
   auto state = std::make_unique<State>(State{std::move(graph), options});
   state->inputs = tensor_inputs(state->graph);

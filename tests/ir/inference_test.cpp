@@ -103,6 +103,7 @@ TEST(Inference, RefusesWhatATenRefuses) {
                    {"permute(%x, [0, 1, 1])", "named twice"},
                    {"select.int(%x, 3, 0)", "out of range for rank 3"},
                    {"select.int(%x, 0, 2)", "out of range for size 2"},
+                   {"view(%x, [0, -1])", "do not fit the shape [0, -1]"},
                    {"view(%x, [5, -1])", "do not fit the shape [5, -1]"},
                    {"split_with_sizes(%x, [1, 2])", "add up to 3, not 2"},
                    {"cat([])", "nothing to join"},

@@ -31,15 +31,14 @@ inline std::optional<Layout> view_layout(const TensorMeta& source, const Sizes& 
 }
 
 /// Fills in the one size that may be -1, so that the product is `numel`.
-inline Result<Sizes> complete_sizes(Sizes sizes, Size numel) {
-  const Error mismatch = invalid("{} elements do not fit the shape {}", to_string(numel), to_string(sizes));
+inline Result<Sizes> complete_sizes(const Sizes& given, Size numel) {
+  Sizes sizes = given;
   if (const auto open = std::ranges::find(sizes, Size(-1)); open != sizes.end()) {
     *open = 1;
-    if (product(sizes) == 0) return mismatch;
-    *open = floor_div(numel, product(sizes));
+    *open = floor_div(numel, product(sizes));  // Unknown beside a 0, where any size would fit.
   }
-  if (product(sizes).is_unknown() || !possibly(equal(product(sizes), numel))) return mismatch;
-  return sizes;
+  if (const Size total = product(sizes); !total.is_unknown() && possibly(equal(total, numel))) return sizes;
+  return invalid("{} elements do not fit the shape {}", to_string(numel), to_string(given));
 }
 
 inline Status state_reshape(Call& call, Sizes sizes, bool may_copy) {
@@ -56,7 +55,7 @@ inline Status state_reshape(Call& call, Sizes sizes, bool may_copy) {
 inline OpDef reshape_op(std::string_view sizes_name, bool may_copy) {
   const auto infer = [=](Call& call) -> Status {
     WEFT_ASSIGN(Sizes sizes, call.has("other") ? Result<Sizes>(call.tensor("other").sizes) : call.sizes(sizes_name));
-    WEFT_ASSIGN(sizes, complete_sizes(std::move(sizes), call.self().numel()));
+    WEFT_ASSIGN(sizes, complete_sizes(sizes, call.self().numel()));
     return state_reshape(call, std::move(sizes), may_copy);
   };
   return {.infer = infer, .family = OpFamily::view};
@@ -76,7 +75,7 @@ inline Status infer_unflatten(Call& call) {
   WEFT_TRY(check_rank(call.self(), 1));
   WEFT_ASSIGN(const std::int64_t dim, call.dim("dim", call.self().rank()));
   WEFT_ASSIGN(Sizes parts, call.sizes("sizes"));
-  WEFT_ASSIGN(parts, complete_sizes(std::move(parts), call.self().size(dim)));
+  WEFT_ASSIGN(parts, complete_sizes(parts, call.self().size(dim)));
   Sizes sizes = call.self().sizes;
   sizes.insert(sizes.erase(sizes.begin() + dim), parts.begin(), parts.end());
   return state_reshape(call, std::move(sizes), false);

@@ -71,7 +71,9 @@ class PassRegistry {
 
   Status add(Pass pass) {
     if (!pass.run) return invalid("the pass {} has nothing to run", detail::quote(pass.name));
-    if (find(pass.name)) return invalid("the pass {} is already registered", detail::quote(pass.name));
+    if (std::ranges::count(passes_, pass.name, &Pass::name) > 0) {
+      return invalid("the pass {} is already registered", detail::quote(pass.name));
+    }
     passes_.push_back(std::move(pass));
     return {};
   }

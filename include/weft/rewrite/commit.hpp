@@ -38,15 +38,15 @@ class Commit {
     WEFT_TRY(check_replacements());
     drop_unused_nodes();
     WEFT_TRY(check_new_nodes());
-    const Values leaves = find_leaves();
-    WEFT_TRY(choose_point(leaves));
-    WEFT_TRY(check_moved_reads(rw_.graph(), storage_, data_leaves(), replacements_, plan_.point));
+    WEFT_TRY(choose_point(find_leaves(false)));
+    const Values data_leaves = find_leaves(true);  // A copy reads what its replacement did, so this stays true.
+    WEFT_TRY(check_moved_reads(rw_.graph(), storage_, data_leaves, replacements_, plan_.point));
     if (contract_.mode == Mode::training) WEFT_TRY(check_saved_operands());
     WEFT_TRY(add_copies());
     for (const Node node : rw_.staged_) {
       if (!rw_.policy_.can_emit(node.op())) return unsupported("the target has no {}", node.op().name);
     }
-    plan_.edit = {rw_.staged_, replacements_, nodes_left_unused(replacements_, data_leaves())};
+    plan_.edit = {rw_.staged_, replacements_, nodes_left_unused(replacements_, data_leaves)};
     return std::move(plan_);
   }
 
@@ -113,7 +113,7 @@ class Commit {
   }
 
   /// The existing values that the new computation needs, in any way or only for their elements.
-  Values find_leaves(bool data_only = false) const {
+  Values find_leaves(bool data_only) const {
     Values leaves;
     for (const Node node : rw_.staged_) {
       for (std::size_t i = 0; i < node.operand_count(); ++i) {
@@ -124,7 +124,6 @@ class Commit {
     std::erase_if(leaves, [&](Value value) { return rw_.is_staged(value); });
     return leaves;
   }
-  Values data_leaves() const { return find_leaves(true); }
 
   /// Right after the last replaced node, or right before the first use of a replaced value if that is sooner.
   Status choose_point(const Values& leaves) {

@@ -36,12 +36,8 @@ double real_of(const Json& json) {
 Location location_of(const Metadata& metadata) {
   Source source;
   bool is_own = false;
-  const auto text = [&](std::string_view name) {
-    const auto found = metadata.find(name);
-    return found == metadata.end() ? std::string_view() : std::string_view(found->second);
-  };
   constexpr std::string_view opening = "File \"", closing = "\", line ";
-  const std::string_view trace = text("stack_trace");
+  const std::string_view trace = kept_text(metadata, "stack_trace");
   for (std::size_t at = 0; (at = trace.find(opening, at)) != std::string_view::npos;) {
     at += opening.size();
     const std::size_t end = trace.find(closing, at);
@@ -54,7 +50,7 @@ Location location_of(const Metadata& metadata) {
     at = end;
   }
   // "key,path,type;key,path,type"
-  std::string_view module = text("nn_module_stack");
+  std::string_view module = kept_text(metadata, "nn_module_stack");
   module.remove_prefix(module.rfind(';') + 1);
   module.remove_prefix(module.find(',') + 1);
   if (!module.starts_with("_empty_nn_module_stack")) source.module = module.substr(0, module.find(','));

@@ -30,11 +30,6 @@ Json real_json(double real) {
   return std::isinf(real) ? Json(real > 0 ? "Infinity" : "-Infinity") : Json(real);
 }
 
-std::string kept_text(const Metadata& metadata, const std::string& name, const std::string& fallback = "") {
-  const auto found = metadata.find(name);
-  return found == metadata.end() ? fallback : found->second;
-}
-
 Json node_metadata(Node node) {
   Json metadata = Json::object();
   for (const auto& [name, text] : node.metadata()) {
@@ -157,7 +152,7 @@ Result<Json> GraphWriter::write_list(const Arg::List& items) {
 
 Result<Json> GraphWriter::write_subgraph(const Graph& graph) {
   WEFT_ASSIGN(Json body, GraphWriter(graph, sizes_).write(graph.inputs(), graph.outputs()));
-  const std::string wish = python_name(kept_text(graph.metadata(), key::name, "subgraph"));
+  const std::string wish = python_name(std::string(kept_text(graph.metadata(), key::name, "subgraph")));
   return Json{{"as_graph", {{"name", node_names_.make(wish)}, {"graph", std::move(body)}}}};
 }
 
@@ -186,7 +181,7 @@ Result<Json> GraphWriter::write_arg(const Arg& arg) {
 Result<Json> GraphWriter::write_inputs(Node node) {
   const OpDef& op = node.op();
   const bool positional = op.is_known() && is_positional(op.name);
-  const std::string kinds = kept_text(node.metadata(), key::kinds);
+  const std::string_view kinds = kept_text(node.metadata(), key::kinds);
   std::vector<Arg> args = node.args();
   if (op.is_known() && is_variadic(op.name)) {
     const Arg::List operands = args.back().items();
@@ -240,7 +235,7 @@ Result<Json> GraphWriter::write_node(Node node) {
 
   const bool is_its_result =
       node.result_count() == 1 && !node.op().returns_list && !node.op().name.starts_with("higher_order.");
-  const std::string own_name = kept_text(node.metadata(), key::name);
+  const std::string own_name(kept_text(node.metadata(), key::name));
   if (!own_name.empty() || !is_its_result) {
     json["name"] = node_names_.make(python_name(own_name.empty() ? short_name(node.op()) : own_name));
   }

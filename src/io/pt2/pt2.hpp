@@ -72,6 +72,12 @@ Json json_of(const Device& device);
 /// The fields of `object` but those `read`.
 Json other_fields(const Json& object, std::initializer_list<std::string_view> read);
 
+/// The text kept under `name`, or `fallback`.
+inline std::string_view kept_text(const Metadata& metadata, std::string_view name, std::string_view fallback = "") {
+  const auto found = metadata.find(name);
+  return found == metadata.end() ? fallback : found->second;
+}
+
 /// The JSON kept under `name`; null if there is none.
 Result<Json> kept_json(const Metadata& metadata, const std::string& name);
 

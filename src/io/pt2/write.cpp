@@ -2,6 +2,7 @@
 #include <set>
 
 #include "io/pt2/graph_writer.hpp"
+#include "weft/ir/walk.hpp"
 #include "weft/pass/pipeline.hpp"
 #include "weft/passes/cleanup.hpp"
 
@@ -10,19 +11,12 @@ namespace {
 
 /// Whether any node passes `test`, in subgraphs too.
 bool any_node(const Graph& graph, FunctionRef<bool(Node)> test) {
-  for (Node node = graph.first_node(); node; node = node.next()) {
-    if (test(node)) return true;
-    for (const Arg& arg : node.op().family == OpFamily::region ? node.args() : Arg::List()) {
-      if (arg.get<Subgraph>() && any_node(**arg.get<Subgraph>(), test)) return true;
-    }
-  }
-  return false;
+  bool found = false;
+  for_each_nested_node(graph, [&](Node node) { found = found || test(node); });
+  return found;
 }
 
-bool is_token(const Metadata& metadata) {
-  const auto found = metadata.find(key::spec);
-  return found != metadata.end() && found->second.starts_with("{\"token\"");
-}
+bool is_token(const Metadata& metadata) { return kept_text(metadata, key::spec).starts_with("{\"token\""); }
 
 /// For a graph that did not come from an archive: positional inputs, and one output or a tuple of them.
 Json plain_program(std::size_t input_count, std::size_t output_count) {
