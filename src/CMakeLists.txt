@@ -10,6 +10,7 @@ add_library(weft
   exec/cpu/pointwise.cpp
   exec/cpu/products.cpp
   exec/executor.cpp
+  exec/grouped.cpp
   exec/kernel.cpp
   exec/plan.cpp
   exec/planner.cpp

@@ -34,7 +34,7 @@ class ReferenceEvaluator final : public Evaluator {
         if (!meta.layout) meta.layout = contiguous_layout(meta.sizes);
         return View::of(meta, &storage[value]);
       };
-      KernelCall call{node.op(), node.args(), view_of, {}};
+      KernelCall call{node.context(), node.op(), node.args(), view_of, {}};
       std::vector<Bytes> results;
       for (const Value result : node.results()) {
         // Kernels count on the layouts that inference gives, which are dense.
@@ -91,7 +91,7 @@ Executor::~Executor() = default;
 Result<Executor> Executor::create(Graph graph, ExecutorOptions options) {
   std::set<std::string> missing;
   for_each_nested_node(graph, [&](Node node) {
-    if (needs_kernel(node) && !find_kernel(Kernels::reference, node.op())) missing.insert(node.op().name);
+    if (needs_kernel(node) && !has_kernel(node.op())) missing.insert(node.op().name);
   });
   if (!missing.empty()) return unsupported("the executor has no kernel for {}", join(missing));
   auto state = std::make_unique<State>(State{std::move(graph), options});

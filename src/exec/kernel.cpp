@@ -1,6 +1,7 @@
 #include "exec/kernel.hpp"
 
 #include "weft/ir/print.hpp"
+#include "weft/ops/grouped.hpp"
 
 namespace weft::inline v1::detail {
 namespace {
@@ -34,8 +35,6 @@ Product make_product(View a, View b, View c, std::optional<View> bias) {
   return {batched(a), batched(b), c, bias};
 }
 
-}  // namespace
-
 const Kernel* find_kernel(Kernels kind, const OpDef& op) {
   static const KernelTable reference =
       make_table({add_reference_copies, add_reference_pointwise, add_reference_products, add_reference_reductions});
@@ -51,7 +50,19 @@ const Kernel* find_kernel(Kernels kind, const OpDef& op) {
   return found == table.end() ? nullptr : &found->second;
 }
 
+}  // namespace
+
+bool has_kernel(const OpDef& op) { return is_grouped(op) || find_kernel(Kernels::reference, op) != nullptr; }
+
+Step in_sequence(std::vector<Step> steps) {
+  return [steps = std::move(steps)]() -> Status {
+    for (const Step& step : steps) WEFT_TRY(step());
+    return {};
+  };
+}
+
 Result<Step> prepare_kernel(const KernelCall& call, Kernels kind) {
+  if (is_grouped(call.op)) return prepare_grouped(call, kind);
   const bool only_moves = call.op.family == OpFamily::copy || call.op.family == OpFamily::view;
   for (const View& result : call.results) {
     if (!only_moves && !is_computable(result.dtype))
@@ -64,27 +75,17 @@ Result<Step> prepare_kernel(const KernelCall& call, Kernels kind) {
   return unsupported("there is no kernel for {}", call.op.name);
 }
 
-std::vector<Product> products_of(const KernelCall& call) {
-  const auto linear = [&](const Arg& input, const Arg& weight, const Arg& bias, const View& result) {
-    const View w = *call.view(weight);
-    return make_product(*call.view(input), w.rank() == 2 ? w.transposed() : w, result, call.view(bias));
-  };
-  const std::vector<Arg>& args = call.args;
-  if (call.op.name == "aten.linear") return {linear(args[0], args[1], args[2], call.result())};
-  if (call.op.returns_list) {
-    std::vector<Product> products;
-    products.reserve(call.results.size());
-    for (std::size_t i = 0; i < call.results.size(); ++i) {
-      products.push_back(linear(args[0].items()[i], args[1].items()[i], args[2].items()[i], call.results[i]));
-    }
-    return products;
+Product product_of(const KernelCall& call) {
+  if (call.op.name == "aten.linear") {
+    const View w = call.tensor(1);
+    return make_product(call.tensor(0), w.rank() == 2 ? w.transposed() : w, call.result(), call.view(call.args[2]));
   }
-  if (args.size() == 2) return {make_product(call.tensor(0), call.tensor(1), call.result(), std::nullopt)};
+  if (call.args.size() == 2) return make_product(call.tensor(0), call.tensor(1), call.result(), std::nullopt);
   Product product = make_product(call.tensor(1), call.tensor(2), call.result(), call.tensor(0));
   product.alpha = call.arg("alpha");
   product.beta = call.arg("beta");
   if (product.beta.number() == 0.0) product.bias.reset();  // Not even its NaNs count.
-  return {product};
+  return product;
 }
 
 }  // namespace weft::inline v1::detail

@@ -15,6 +15,7 @@ namespace weft::inline v1::detail {
 using Step = std::function<Status()>;
 
 struct KernelCall {
+  const Context& context;
   const OpDef& op;
   /// Computed sizes have become literals, so every value left is a tensor.
   std::vector<Arg> args;
@@ -40,11 +41,15 @@ using Kernel = std::function<Step(const KernelCall&)>;
 /// By op name or, for all overloads and the in-place twin of an ATen op, by its short name: "add".
 using KernelTable = std::map<std::string, Kernel, std::less<>>;
 
-/// Null if there is none.
-const Kernel* find_kernel(Kernels kind, const OpDef& op);
+bool has_kernel(const OpDef& op);
 
 /// The tuned kernel, if that is asked for and handles the call; else the reference one.
 Result<Step> prepare_kernel(const KernelCall& call, Kernels kind);
+
+/// The same for one of weft's fused ops.
+Result<Step> prepare_grouped(const KernelCall& call, Kernels kind);
+
+Step in_sequence(std::vector<Step> steps);
 
 void add_reference_copies(KernelTable& table);
 void add_reference_pointwise(KernelTable& table);
@@ -63,10 +68,12 @@ struct Product {
   Arg alpha = 1, beta = 1;
 };
 
-inline constexpr std::array<const char*, 7> product_ops = {
-    "mm", "addmm", "bmm", "baddbmm", "matmul", "linear", "weft.grouped_linear"};
+inline constexpr std::array<const char*, 6> product_ops = {"mm", "addmm", "bmm", "baddbmm", "matmul", "linear"};
 
 /// What a call of one of the `product_ops` computes.
-std::vector<Product> products_of(const KernelCall& call);
+Product product_of(const KernelCall& call);
+
+/// Calls of `product_ops` as one step; null unless the tuned kernel handles them all.
+Step tuned_products(std::span<const KernelCall> calls);
 
 }  // namespace weft::inline v1::detail

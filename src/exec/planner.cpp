@@ -114,7 +114,7 @@ class Planner {
     if (inferred.results.size() != node.result_count())
       return invalid("with these sizes it has {} results", inferred.results.size());
     const auto view_of = [&](Value value) { return use(scope.get(value)); };
-    KernelCall call{node.op(), std::move(args), view_of, {}, options_.parallel};
+    KernelCall call{node.context(), node.op(), std::move(args), view_of, {}, options_.parallel};
     bool computes = node.effects().writes;
     for (std::size_t i = 0; i < node.result_count(); ++i) {
       WEFT_ASSIGN(const Bound bound, bind_result(node.result(i), inferred.results[i], scope));

@@ -13,6 +13,8 @@ aten = torch.ops.aten
 ANY_DTYPE = """
 x.abs(); -x; x.relu(); x.sign(); x.floor(); x.ceil(); x.trunc(); x.round(); x.sin(); x.cos(); x.tanh(); x.erf()
 x.exp(); x.expm1(); x.log(); x.log1p(); x.sqrt(); x.rsqrt(); x.reciprocal(); x.sigmoid(); x.logical_not()
+x.tan(); x.atan(); x.sinh(); x.cosh(); x.exp2(); x.log2(); x.log10(); x.square(); F.relu6(x); x.clamp_min(0.5)
+x.clamp_max(1); x.nan_to_num(); x.nan_to_num(1, 2, -3); x[0].addcmul(x, x.mT, value=2); x.addcmul(x[0].double(), x)
 x.clamp(min=1); x.clamp(max=0.5); x.clamp(-1, 2); x.pow(2); x.pow(0.5); F.hardtanh(x, -1, 2)
 x + x[0]; x[0, 0] + x; x[:, :1] * x.mT; x.add(x.mT, alpha=3); x - 2; 2 - x; x * 0.1; x / 3; x / x.mT; x * x.sum()
 x.div(2, rounding_mode="floor"); x.div(-3, rounding_mode="trunc"); x.div(0.1, rounding_mode="floor")
@@ -44,8 +46,10 @@ torch.zeros_like(x); torch.ones_like(x, dtype=torch.int32); torch.full_like(x, 2
 x.new_full((2,), 3); torch.zeros(2, 3); torch.full((2,), 3); torch.full((2,), True); torch.arange(5)
 torch.arange(7, -2, -2); torch.arange(0.5, 2, 0.4); torch.scalar_tensor(2); F.embedding((x > 0).long(), x[0, 0])
 """
+# PyTorch's own kernels disagree on gelu of infinity.
 FLOATING = """
-F.silu(x); F.gelu(x); F.gelu(x, approximate="tanh"); F.leaky_relu(x, 0.2); x.mean(); x.mean((0, 3), True)
+F.hardsigmoid(x); F.hardswish(x); F.mish(x); F.elu(x, 0.5); aten.elu(x, 2, 3, 0.5); F.softplus(x); F.softplus(x, 2, 1)
+F.silu(x); F.gelu(x.clamp(max=99)); F.gelu(x, approximate="tanh"); F.leaky_relu(x, 0.2); x.mean(); x.mean((0, 3), True)
 x.softmax(1); x.log_softmax(-1); x.softmax(0, torch.float64); F.layer_norm(x, (4, 4))
 F.layer_norm(x, (4,), x[0, 0, 0], x[0, 0, 1], 0.1); aten.native_layer_norm(x, [4], None, None, 0.1)[2]
 """

@@ -335,6 +335,7 @@ inline std::vector<Use> Value::uses() const {
   return all;
 }
 
+inline const Context& Node::context() const { return *graph_->context; }
 inline const OpDef& Node::op() const { return *(*graph_)[id_].op; }
 inline bool Node::is(std::string_view op_name) const { return graph_ && op().is_known() && op().name == op_name; }
 inline Effects Node::effects() const { return (*graph_)[id_].effects; }

@@ -14,6 +14,7 @@
 namespace weft::inline v1 {
 
 class Arg;
+class Context;
 class Graph;
 class Node;
 class Value;
@@ -137,6 +138,7 @@ class Node {
   NodeId id() const { return id_; }
   bool operator==(const Node&) const = default;
 
+  const Context& context() const;
   const OpDef& op() const;
   /// False for a null node, so that `value.producer().is(...)` is always safe.
   bool is(std::string_view op_name) const;

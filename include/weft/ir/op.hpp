@@ -81,6 +81,9 @@ struct OpDef {
   /// For an op that PyTorch lacks: builds a node's results from ATen ops.
   std::function<Values(Builder&, Node)> lower{};
 
+  /// The result has the first operand's elements in the same row-major order, in whatever shape.
+  bool reshapes = false;
+
   bool is_known() const { return static_cast<bool>(infer); }
 
   std::optional<std::size_t> param_index(std::string_view param_name) const {

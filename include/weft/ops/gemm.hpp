@@ -1,7 +1,6 @@
 // Matrix products. Their results are contiguous, whatever the strides of the operands.
 #pragma once
 
-#include "weft/ir/builder.hpp"
 #include "weft/ops/common.hpp"
 
 namespace weft::inline v1::detail {
@@ -46,25 +45,6 @@ inline OpDef product_op(std::int64_t rank) {
   return {.infer = infer, .family = OpFamily::gemm, .layout_use = LayoutUse::none};
 }
 
-inline Status infer_grouped_linear(Call& call) {
-  const Arg::List &inputs = call.arg("inputs").items(), &weights = call.arg("weights").items();
-  const Arg::List& biases = call.arg("biases").items();
-  if (weights.size() != inputs.size() || biases.size() != inputs.size()) return invalid("the lists differ in length");
-  for (std::size_t i = 0; i < inputs.size(); ++i) {
-    WEFT_TRY(state_linear(call, *call.meta(inputs[i]), *call.meta(weights[i]), call.meta(biases[i])));
-  }
-  return {};
-}
-
-inline Values lower_grouped_linear(Builder& b, Node node) {
-  const std::vector<Arg> lists = node.args();
-  Values results(node.result_count());
-  for (std::size_t i = 0; i < results.size(); ++i) {
-    results[i] = b("aten.linear", {lists[0].items()[i], lists[1].items()[i], lists[2].items()[i]});
-  }
-  return results;
-}
-
 inline void add_gemm_ops(OpTable& table) {
   table.add("aten.mm(Tensor self, Tensor mat2)", product_op(2));
   table.add("aten.addmm(Tensor self, Tensor mat1, Tensor mat2, Scalar beta=1, Scalar alpha=1)", product_op(2));
@@ -78,12 +58,6 @@ inline void add_gemm_ops(OpTable& table) {
     return state_linear(call, call.self(), call.tensor("weight"), call.meta(call.arg("bias")));
   };
   table.add("aten.linear(Tensor input, Tensor weight, Tensor? bias=None)", op);
-
-  // One `linear` for each position of the lists. Operands are read where they lie, so nothing is stacked.
-  op.infer = infer_grouped_linear;
-  op.returns_list = true;
-  op.lower = lower_grouped_linear;
-  table.add("weft.grouped_linear(Tensor[] inputs, Tensor[] weights, Tensor?[] biases)", op);
 }
 
 }  // namespace weft::inline v1::detail

@@ -15,7 +15,7 @@ enum class ResultDType {
 /// The arguments that take part in promotion.
 inline std::vector<const Arg*> promoting_operands(const Call& call) {
   std::vector<const Arg*> operands;
-  for (const std::string_view name : {"self", "other", "exponent", "min", "max"}) {
+  for (const std::string_view name : {"self", "other", "exponent", "min", "max", "tensor1", "tensor2"}) {
     if (call.has(name)) operands.push_back(&call.arg(name));
   }
   return operands;
@@ -32,7 +32,8 @@ inline Status infer_pointwise(Call& call, ResultDType rule) {
     return call.view(call.self());
   }
   DType dtype = promoted_dtype(call, promoting_operands(call));
-  if (dtype == DType::boolean && call.has("exponent")) return unsupported("PyTorch is of two minds about this dtype");
+  if (dtype == DType::boolean && (call.has("exponent") || call.op().name == "aten.square"))
+    return unsupported("PyTorch is of two minds about this dtype");
   if (rule == ResultDType::floating && !is_floating(dtype) && !call.has("rounding_mode")) dtype = DType::f32;
   if (rule == ResultDType::boolean) dtype = DType::boolean;
   if (rule == ResultDType::first) dtype = call.self().dtype;
@@ -58,13 +59,21 @@ inline void add_pointwise(OpTable& table, std::string_view name, std::string_vie
 
 inline void add_pointwise_ops(OpTable& table) {
   using enum ResultDType;
-  for (const char* name : {"abs", "neg", "relu", "floor", "ceil", "trunc", "round", "sign", "bitwise_not"}) {
+  for (const char* name : {"abs", "neg", "relu", "floor", "ceil", "trunc", "round", "sign", "square", "bitwise_not"}) {
     add_pointwise(table, name, "", promoted);
   }
-  for (const char* name : {"cos", "erf", "exp", "expm1", "log", "log1p", "reciprocal", "rsqrt", "sigmoid", "silu",
-                           "sin", "sqrt", "tanh"}) {
+  for (const char* name :
+       {"atan", "cos",        "cosh",  "erf",     "exp",  "exp2", "expm1", "log",  "log10", "log1p",
+        "log2", "reciprocal", "rsqrt", "sigmoid", "silu", "sin",  "sinh",  "sqrt", "tan",   "tanh"}) {
     add_pointwise(table, name, "", floating);
   }
+  for (const char* name : {"hardsigmoid", "hardswish", "mish", "relu6"}) add_pointwise(table, name, "", first);
+  add_pointwise(table, "elu", ", Scalar alpha=1, Scalar scale=1, Scalar input_scale=1", first);
+  add_pointwise(table, "softplus", ", Scalar beta=1, Scalar threshold=20", first, false);
+  add_pointwise(table, "nan_to_num", ", float? nan=None, float? posinf=None, float? neginf=None", first);
+  add_pointwise(table, "addcmul", ", Tensor tensor1, Tensor tensor2, Scalar value=1", promoted);
+  add_pointwise(table, "clamp_min", ", Scalar min", promoted);
+  add_pointwise(table, "clamp_max", ", Scalar max", promoted);
   add_pointwise(table, "logical_not", "", boolean);
   add_pointwise(table, "gelu", ", str approximate='none'", first);
   add_pointwise(table, "leaky_relu", ", Scalar negative_slope=0.01", first);

@@ -58,7 +58,7 @@ inline OpDef reshape_op(std::string_view sizes_name, bool may_copy) {
     WEFT_ASSIGN(sizes, complete_sizes(sizes, call.self().numel()));
     return state_reshape(call, std::move(sizes), may_copy);
   };
-  return {.infer = infer, .family = OpFamily::view};
+  return {.infer = infer, .family = OpFamily::view, .reshapes = true};
 }
 
 inline Status infer_flatten(Call& call) {
@@ -88,9 +88,9 @@ inline void add_reshape_ops(OpTable& table) {
   table.add("aten.reshape(Tensor self, int[] shape)", reshape_op("shape", true));
   table.add("aten.reshape_as(Tensor self, Like other)", reshape_op("", true));
   table.add("aten.flatten.using_ints(Tensor self, int start_dim=0, int end_dim=-1)",
-            {.infer = infer_flatten, .family = OpFamily::view});
+            {.infer = infer_flatten, .family = OpFamily::view, .reshapes = true});
   table.add("aten.unflatten.int(Tensor self, int dim, int[] sizes)",
-            {.infer = infer_unflatten, .family = OpFamily::view});
+            {.infer = infer_unflatten, .family = OpFamily::view, .reshapes = true});
 }
 
 }  // namespace weft::inline v1::detail

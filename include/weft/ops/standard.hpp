@@ -3,6 +3,7 @@
 #include "weft/ops/copies.hpp"
 #include "weft/ops/factories.hpp"
 #include "weft/ops/gemm.hpp"
+#include "weft/ops/grouped.hpp"
 #include "weft/ops/indexing.hpp"
 #include "weft/ops/pointwise.hpp"
 #include "weft/ops/reductions.hpp"
@@ -20,6 +21,7 @@ inline Status register_standard_ops(Context& context) {
   detail::add_copy_ops(table);
   detail::add_factory_ops(table);
   detail::add_gemm_ops(table);
+  detail::add_grouped_ops(table, context);
   detail::add_indexing_ops(table);
   detail::add_pointwise_ops(table);
   detail::add_reduction_ops(table);

@@ -274,10 +274,10 @@ inline void add_view_ops(OpTable& table) {
   table.add("aten.t(Tensor self)", view_op(matrix_transpose_meta));
   table.add("aten.mT(Tensor self)", view_op(matrix_transpose_meta));
   table.add("aten.numpy_T(Tensor self)", view_op(reverse_dims_meta));
-  table.add("aten.squeeze(Tensor self)", view_op(squeeze_meta));
-  table.add("aten.squeeze.dim(Tensor self, int dim)", view_op(squeeze_meta));
-  table.add("aten.squeeze.dims(Tensor self, int[] dim)", view_op(squeeze_meta));
-  table.add("aten.unsqueeze(Tensor self, int dim)", view_op(unsqueeze_meta));
+  table.add("aten.squeeze(Tensor self)", view_op(squeeze_meta, {.reshapes = true}));
+  table.add("aten.squeeze.dim(Tensor self, int dim)", view_op(squeeze_meta, {.reshapes = true}));
+  table.add("aten.squeeze.dims(Tensor self, int[] dim)", view_op(squeeze_meta, {.reshapes = true}));
+  table.add("aten.unsqueeze(Tensor self, int dim)", view_op(unsqueeze_meta, {.reshapes = true}));
   table.add("aten.expand(Tensor self, int[] size, bool implicit=False)", view_op(expand_meta));
   table.add("aten.expand_as(Tensor self, Like other)", view_op(expand_meta));
   table.add("aten.narrow(Tensor self, int dim, int start, int length)", view_op(narrow_meta));

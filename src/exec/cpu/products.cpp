@@ -81,17 +81,18 @@ class GemmStep {
   std::vector<std::array<Place, 4>> places_;
 };
 
-Step tuned_product(const KernelCall& call) {
-  if (std::ranges::any_of(call.results, [](const View& result) { return result.dtype != DType::f32; })) return nullptr;
-  GemmStep step(call.parallel);
-  for (Product& product : products_of(call)) step.add(std::move(product));
+}  // namespace
+
+Step tuned_products(std::span<const KernelCall> calls) {
+  const auto is_f32 = [](const KernelCall& call) { return call.result().dtype == DType::f32; };
+  if (calls.empty() || !std::ranges::all_of(calls, is_f32)) return nullptr;
+  GemmStep step(calls[0].parallel);
+  for (const KernelCall& call : calls) step.add(product_of(call));
   return step;
 }
 
-}  // namespace
-
 void add_tuned_products(KernelTable& table) {
-  for (const char* name : product_ops) table[name] = tuned_product;
+  for (const char* name : product_ops) table[name] = [](const KernelCall& call) { return tuned_products({&call, 1}); };
 }
 
 }  // namespace weft::inline v1::detail

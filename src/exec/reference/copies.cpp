@@ -20,13 +20,6 @@ Step move_bytes(const View& from, const View& to) {
   };
 }
 
-Step in_sequence(std::vector<Step> steps) {
-  return [steps = std::move(steps)]() -> Status {
-    for (const Step& step : steps) WEFT_TRY(step());
-    return {};
-  };
-}
-
 /// A new tensor is row-major, so it can take the shape of any source with as many elements.
 Step reshape(const KernelCall& call) {
   const View source = call.tensor(0);

@@ -1,4 +1,4 @@
-// A pointwise op is a function of its first three arguments, tensors or numbers, in the order of its schema.
+// A pointwise op is a function of its first four arguments, tensors or numbers, in the order of its schema.
 #include "weft/ops/pointwise.hpp"
 
 #include <cmath>
@@ -13,14 +13,14 @@ namespace {
 using Integer = std::int64_t;
 
 struct Formula {
-  double (*real)(double, double, double) = nullptr;
-  Integer (*integer)(Integer, Integer, Integer) = nullptr;
+  double (*real)(double, double, double, double) = nullptr;
+  Integer (*integer)(Integer, Integer, Integer, Integer) = nullptr;
 };
 
-// Each takes an expression in x, y and z. Integer arithmetic is done unsigned, so that it wraps.
-#define WEFT_LAMBDA(Type, ...)                                                    \
-  []([[maybe_unused]] Type x, [[maybe_unused]] Type y, [[maybe_unused]] Type z) { \
-    return static_cast<Type>(__VA_ARGS__);                                        \
+// Each takes an expression in x, y, z and w. Integer arithmetic is done unsigned, so that it wraps.
+#define WEFT_LAMBDA(Type, ...)                                                                             \
+  []([[maybe_unused]] Type x, [[maybe_unused]] Type y, [[maybe_unused]] Type z, [[maybe_unused]] Type w) { \
+    return static_cast<Type>(__VA_ARGS__);                                                                 \
   }
 #define WEFT_REAL(...) \
   Formula { WEFT_LAMBDA(double, __VA_ARGS__) }
@@ -94,6 +94,29 @@ const std::map<std::string, Formula, std::less<>>& formulas() {
       {"silu", WEFT_REAL(x / (1 + std::exp(-x)))},
       {"gelu:none", WEFT_REAL(x / 2 * (1 + std::erf(x / sqrt2)))},
       {"gelu:tanh", WEFT_REAL(x / 2 * (1 + std::tanh(std::sqrt(2 / pi) * (x + 0.044715 * x * x * x))))},
+      {"square", WEFT_BOTH(wrap(x) * wrap(x))},
+      {"tan", WEFT_REAL(std::tan(x))},
+      {"atan", WEFT_REAL(std::atan(x))},
+      {"sinh", WEFT_REAL(std::sinh(x))},
+      {"cosh", WEFT_REAL(std::cosh(x))},
+      {"exp2", WEFT_REAL(std::exp2(x))},
+      {"log2", WEFT_REAL(std::log2(x))},
+      {"log10", WEFT_REAL(std::log10(x))},
+      {"relu6", WEFT_BOTH(x < 0   ? 0
+                          : x > 6 ? 6
+                                  : x)},
+      {"hardsigmoid", WEFT_REAL(smaller(larger(x + 3, 0.0), 6.0) / 6)},
+      {"hardswish", WEFT_REAL(x * smaller(larger(x + 3, 0.0), 6.0) / 6)},
+      {"mish", WEFT_REAL(x * std::tanh(std::log1p(std::exp(x))))},
+      {"elu", WEFT_REAL(x > 0 ? x * z : std::expm1(x * w) * y * z)},
+      {"softplus", WEFT_REAL(x * y > z ? x : std::log1p(std::exp(x * y)) / y)},
+      {"nan_to_num", WEFT_BOTH(std::isnan(x)    ? y
+                               : !std::isinf(x) ? x
+                               : x > 0          ? z
+                                                : w)},
+      {"addcmul", WEFT_BOTH(wrap(x) + wrap(w) * wrap(y) * wrap(z))},
+      {"clamp_min", WEFT_BOTH(larger(x, y))},
+      {"clamp_max", WEFT_BOTH(smaller(x, y))},
       {"leaky_relu", WEFT_REAL(x > 0 ? x : x * y)},
       {"hardtanh", WEFT_BOTH(smaller(larger(x, y), z))},
       {"clamp", WEFT_BOTH(smaller(larger(x, y), z))},
@@ -129,7 +152,7 @@ struct Operand {
 
 struct PointwiseCall {
   std::string name;
-  std::array<Operand, 3> operands;
+  std::array<Operand, 4> operands;
   View result;
   /// The dtype in which ATen would compute.
   DType common = DType::f32;
@@ -160,11 +183,11 @@ struct PointwiseCall {
 
   template <class T>
   Status run() const {
-    const std::array<Elements<T>, 3> given = {elements<T>(0), elements<T>(1), elements<T>(2)};
+    const std::array<Elements<T>, 4> given = {elements<T>(0), elements<T>(1), elements<T>(2), elements<T>(3)};
     // ATen truncates a float quotient after rounding it.
     const bool truncates = std::is_floating_point_v<T> && name == "div:trunc";
     const auto row = formulas().find(truncates ? "div" : name);
-    T (*formula)(T, T, T) = nullptr;
+    T (*formula)(T, T, T, T) = nullptr;
     if constexpr (std::is_floating_point_v<T>) {
       if (row != formulas().end()) formula = row->second.real;
     } else {
@@ -177,7 +200,7 @@ struct PointwiseCall {
     Elements<T> computed(result.numel());
     for (Eigen::Index i = 0; i < computed.size(); ++i) {
       const auto at = [&](std::size_t index) { return given[index][operands[index].view ? i : 0]; };
-      computed[i] = formula(at(0), at(1), at(2));
+      computed[i] = formula(at(0), at(1), at(2), at(3));
       if constexpr (std::is_floating_point_v<T>) {
         if (truncates) computed[i] = std::trunc(rounded(computed[i], common));
       }
@@ -196,6 +219,12 @@ DType common_dtype(const KernelCall& call, bool integers_stay) {
   return is_floating(common) || integers_stay ? common : call.result().dtype;
 }
 
+double largest_finite(DType dtype) {
+  if (dtype == DType::f16) return 0x1.ffcp15;
+  if (dtype == DType::bf16) return 0x1.fep127;
+  return dtype == DType::f32 ? std::numeric_limits<float>::max() : std::numeric_limits<double>::max();
+}
+
 Step prepare_pointwise(const KernelCall& call, std::string name) {
   PointwiseCall prepared{std::move(name), {}, call.result()};
   for (std::size_t i = 0; i < std::min(call.args.size(), prepared.operands.size()); ++i) {
@@ -206,6 +235,10 @@ Step prepare_pointwise(const KernelCall& call, std::string name) {
     if (arg.number()) prepared.operands[i].number = arg;
   }
   const DType returned = call.result().dtype;
+  if (prepared.name == "nan_to_num") {
+    const double defaults[] = {0, largest_finite(returned), -largest_finite(returned)};
+    for (std::size_t i = 0; i < 3; ++i) prepared.operands[i + 1].number = call.args[i + 1].value_or(defaults[i]);
+  }
   prepared.common = call.op.functional_twin.empty() && returned != DType::boolean
                         ? returned
                         : common_dtype(call, !is_floating(returned));

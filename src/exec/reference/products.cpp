@@ -21,8 +21,8 @@ void multiply(const Product& product) {
 }
 
 Step reference_product(const KernelCall& call) {
-  return [products = products_of(call)] {
-    for (const Product& product : products) with_wide_type(product.c.dtype, [&]<class T>(T) { multiply<T>(product); });
+  return [product = product_of(call)] {
+    with_wide_type(product.c.dtype, [&]<class T>(T) { multiply<T>(product); });
     return Status();
   };
 }
