@@ -46,13 +46,17 @@ Status show(const Context& context, const ShowArguments& arguments) {
 }
 
 Status list_passes(const Context& context) {
+  const auto print_options = [](std::span<const OptionDef> options) {
+    for (const auto& [name, fallback, description, min] : options)
+      fmt::print("    {:<44}{}\n", fmt::format("{} = {}", name, detail::literal_text(fallback)), description);
+  };
+  const std::vector<OptionDef> of_fusions = detail::fusion_options();
   for (const Pass& pass : context.registry<PassRegistry>().passes()) {
-    fmt::print("{:<24}{:<11}{}\n", pass.name, to_string(pass.stage), pass.description);
-    for (const OptionDef& option : pass.options) {
-      fmt::print("    {:<31}{}\n", fmt::format("{} = {}", option.name, detail::literal_text(option.fallback)),
-                 option.description);
-    }
+    fmt::print("{:<28}{:<11}{}\n", pass.name + (pass.request ? " *" : ""), to_string(pass.stage), pass.description);
+    print_options(std::span(pass.options).subspan(pass.request ? std::min(of_fusions.size(), pass.options.size()) : 0));
   }
+  fmt::print("\n* A fusion, with these options:\n");
+  print_options(of_fusions);
   return {};
 }
 

@@ -1,3 +1,4 @@
+// Where gradients flow: forward from what requires them, and backward from the outputs.
 #pragma once
 
 #include <algorithm>
@@ -14,36 +15,86 @@ enum class Tracked : std::uint8_t {
   always,         ///< It depends on a weight that requires grad.
 };
 
-/// Fusing values that are tracked differently would make all of them require grad, which a caller can see.
-inline SideTable<ValueId, Tracked> gradient_tracking(const Graph& graph, const StorageAnalysis& storage, bool frozen) {
-  SideTable<ValueId, Tracked> tracked;
-  SideTable<ValueId, Tracked> written;  // By storage: writing a view makes its base and all other views tracked.
-  const auto set = [&](Value value, Tracked level) {
-    const bool integral = value.is_tensor() && value.dtype() < DType::f16;
-    tracked[value] = value.type().has_storage() && !integral ? level : Tracked::never;
-  };
-  for (const Value input : graph.inputs()) {
-    if (input.input()->kind == InputKind::user) {
-      set(input, Tracked::if_inputs_are);
-    } else if (input.input()->requires_grad && !frozen) {
-      set(input, Tracked::always);
+namespace detail {
+
+inline bool passes_gradients(Node node) {
+  const bool no_grad_region =
+      node.op().family == OpFamily::region && node.op().rewritable_subgraphs && node.arg("enabled") == Arg(false);
+  return node.op().differentiable && !no_grad_region;
+}
+
+class GradientTracking {
+ public:
+  /// `storage` must outlive this.
+  GradientTracking(const Graph& graph, const StorageAnalysis& storage, bool frozen) : storage_(storage) {
+    for (const Value input : graph.inputs()) {
+      if (input.input()->kind == InputKind::user) {
+        set(input, Tracked::if_inputs_are);
+      } else if (input.input()->requires_grad && !frozen) {
+        set(input, Tracked::always);
+      }
     }
+    for (Node node = graph.first_node(); node; node = node.next()) add_node(node);
   }
-  for (Node node = graph.first_node(); node; node = node.next()) {
-    const bool no_grad_region =
-        node.op().family == OpFamily::region && node.op().rewritable_subgraphs && node.arg("enabled") == Arg(false);
-    if (!node.op().differentiable || no_grad_region) continue;
+
+  const SideTable<ValueId, Tracked>& table() const { return tracked_; }
+
+  void add_node(Node node) {
+    if (!passes_gradients(node)) return;
     Tracked level = Tracked::never;
     for (std::size_t i = 0; i < node.operand_count(); ++i) {
       if (node.access(i) == Access::metadata) continue;
-      level = std::max({level, tracked.get(node.operand(i)), written.get(storage.storage_of(node.operand(i)))});
+      level = std::max({level, tracked_.get(node.operand(i)), written_.get(storage_.storage_of(node.operand(i)))});
     }
     for (std::size_t i = 0; i < node.operand_count(); ++i) {
-      if (node.access(i) == Access::write) written[storage.storage_of(node.operand(i))] = level;
+      if (node.access(i) == Access::write) written_[storage_.storage_of(node.operand(i))] = level;
     }
     for (std::size_t i = 0; i < node.result_count(); ++i) set(node.result(i), level);
   }
-  return tracked;
+
+ private:
+  void set(Value value, Tracked level) {
+    const bool integral = value.is_tensor() && value.dtype() < DType::f16;
+    tracked_[value] = value.type().has_storage() && !integral ? level : Tracked::never;
+  }
+
+  const StorageAnalysis& storage_;
+  SideTable<ValueId, Tracked> tracked_;
+  SideTable<ValueId, Tracked> written_;  // By storage: writing a view makes its base and all other views tracked.
+};
+
+/// For each value, the outputs whose gradients reach it: bit i for output i, and the last bit for all further ones.
+inline SideTable<ValueId, std::uint64_t> gradient_reach(const Graph& graph, const StorageAnalysis& storage) {
+  SideTable<ValueId, std::uint64_t> reach;
+  SideTable<ValueId, std::uint64_t> later;  // By storage: what is written reaches all that its later readers do.
+  const auto add = [&](Value value, std::uint64_t outputs) {
+    if (!value.type().has_storage() || (value.is_tensor() && value.dtype() < DType::f16)) return;
+    reach[value] |= outputs;
+    later[storage.storage_of(value)] |= outputs;
+  };
+  const std::vector<Output> outputs = graph.outputs();
+  for (std::size_t i = 0; i < outputs.size(); ++i) {
+    if (const Value* value = outputs[i].value.get<Value>()) add(*value, std::uint64_t{1} << std::min<std::size_t>(i, 63));
+  }
+  const std::vector<Node> nodes = graph.nodes();
+  for (auto node = nodes.rbegin(); node != nodes.rend(); ++node) {
+    std::uint64_t reached = 0;
+    for (std::size_t i = 0; i < node->result_count(); ++i) reached |= reach.get(node->result(i));
+    for (std::size_t i = 0; i < node->operand_count(); ++i) {
+      if (node->access(i) == Access::write) reached |= later.get(storage.storage_of(node->operand(i)));
+    }
+    for (std::size_t i = 0; passes_gradients(*node) && i < node->operand_count(); ++i) {
+      if (node->access(i) != Access::metadata) add(node->operand(i), reached);
+    }
+  }
+  return reach;
+}
+
+}  // namespace detail
+
+/// Fusing values that are tracked differently would make all of them require grad, which a caller can see.
+inline SideTable<ValueId, Tracked> gradient_tracking(const Graph& graph, const StorageAnalysis& storage, bool frozen) {
+  return detail::GradientTracking(graph, storage, frozen).table();
 }
 
 }  // namespace weft::inline v1

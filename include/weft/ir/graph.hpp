@@ -194,6 +194,16 @@ class Graph {
     stored = data_->arg_lists.intern({std::move(args)});
   }
 
+  /// Makes a pointwise node a call of its in-place or functional twin, whose result must have the same type.
+  void swap_twin(Node node, const OpDef& twin) {
+    const bool writes = twin.params[0].written;
+    (*data_)[node.id()].op = &twin;
+    (*data_)[node.id()].effects.writes = writes;
+    (*data_)[operand_use(node, 0)].access = writes ? Access::write : Access::read;
+    (*data_)[node.result().id()].aliasing = writes ? Aliasing::view : Aliasing::fresh;
+    (*data_)[node.result().id()].index = 0;
+  }
+
   /// Removes a placed node whose results have no uses. Its handle can still be read.
   void erase(Node node) {
     for (std::size_t i = 0; i < node.operand_count(); ++i) data_->unlink_use(operand_use(node, i));
@@ -325,13 +335,18 @@ inline Value Value::base() const {
   return has_base ? producer().operand((*graph_)[id_].index) : Value();
 }
 
+template <class F>
+void Value::for_each_use(const F& visit) const {
+  for (detail::UseId id = data().first_use; id; id = (*graph_)[id].next) {
+    const detail::UseData& use = (*graph_)[id];
+    visit(Use{{graph_, use.user}, use.index, use.access});
+  }
+}
+
 inline std::vector<Use> Value::uses() const {
   std::vector<Use> all;
   all.reserve(use_count());
-  for (detail::UseId id = data().first_use; id; id = (*graph_)[id].next) {
-    const detail::UseData& use = (*graph_)[id];
-    all.push_back({{graph_, use.user}, use.index, use.access});
-  }
+  for_each_use([&](const Use& use) { all.push_back(use); });
   return all;
 }
 

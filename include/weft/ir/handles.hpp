@@ -117,6 +117,9 @@ class Value {
 
   /// A snapshot, in no promised order. Takes time in proportion to their number.
   std::vector<Use> uses() const;
+  /// The same without a snapshot, so `visit` must not edit the graph.
+  template <class F>
+  void for_each_use(const F& visit) const;
   std::size_t use_count() const;
   /// The uses that are more than a look at metadata.
   std::size_t data_use_count() const;

@@ -19,6 +19,8 @@ struct Options {
   /// By pass name.
   std::map<std::string, OptionValues, std::less<>> pass_options{};
   std::vector<Observer*> observers{};
+  /// A standard pipeline makes the permute fusions for any target, not only for those with fused ops.
+  bool permute_fusion = false;
 };
 
 }  // namespace weft::inline v1

@@ -3,8 +3,15 @@
 #include "weft/pass/pipeline.hpp"
 #include "weft/passes/cleanup.hpp"
 #include "weft/passes/freezing/constant_fold.hpp"
+#include "weft/passes/fusion/batch_conv_lhs.hpp"
+#include "weft/passes/fusion/batch_layernorm.hpp"
 #include "weft/passes/fusion/batch_linear.hpp"
 #include "weft/passes/fusion/batch_linear_lhs.hpp"
+#include "weft/passes/fusion/batch_pointwise.hpp"
+#include "weft/passes/fusion/group_linear.hpp"
+#include "weft/passes/pre_grad/fuse_split_linear_add.hpp"
+#include "weft/passes/pre_grad/remove_reshape.hpp"
+#include "weft/passes/pre_grad/split_cat.hpp"
 
 namespace weft::inline v1 {
 
@@ -12,7 +19,10 @@ namespace weft::inline v1 {
 inline Status register_standard_passes(Context& context) {
   using namespace passes;
   for (const auto make :
-       {remove_unused, batch_linear_lhs, batch_linear, batch_linear_post_grad, constant_fold, lower_to_aten}) {
+       {remove_unused, remove_reshape, split_cat, fuse_split_linear_add, batch_linear_lhs, batch_linear, batch_layernorm,
+        batch_tanh, batch_sigmoid, batch_relu, batch_pointwise, batch_linear_post_grad, group_linear, batch_aten_tanh,
+        batch_aten_sigmoid, batch_aten_relu, batch_aten_add, batch_aten_sub, batch_aten_mul, batch_aten_div,
+        batch_conv_lhs, constant_fold, lower_to_aten}) {
     WEFT_TRY(context.registry<PassRegistry>().add(make()));
   }
   return {};
@@ -21,9 +31,16 @@ inline Status register_standard_passes(Context& context) {
 /// The pipeline for a mode, in which the cost model decides each fusion. Run it under a contract of the same mode.
 inline Pipeline standard_pipeline(Mode mode) {
   using namespace passes;
-  // A shared input comes first: one wide product reads it once, and a batch would stack it once for each member.
-  Pipeline pipeline{{remove_unused(), batch_linear_lhs(), batch_linear(), batch_linear_post_grad()}, true};
-  if (mode == Mode::frozen) pipeline.passes.push_back(constant_fold());
+  Pipeline pipeline{{}, true};
+  const auto add = [&](Stage stage, std::initializer_list<Pass (*)()> makers) {
+    for (const auto make : makers) pipeline.passes.emplace_back(make()).stage = stage;
+  };
+  add(Stage::pre_grad, {remove_unused, remove_reshape, split_cat, fuse_split_linear_add});
+  // The fusions up to the next `split_cat` are planned together, so their order only breaks ties.
+  add(Stage::pre_grad, {batch_linear_lhs, batch_linear, batch_layernorm, batch_tanh, batch_sigmoid, batch_relu, batch_pointwise});
+  add(Stage::post_grad, {batch_linear_post_grad, group_linear, batch_aten_add, batch_aten_sub, batch_aten_mul, batch_aten_div});
+  add(Stage::post_grad, {remove_reshape, split_cat, remove_reshape});
+  if (mode == Mode::frozen) add(Stage::freezing, {batch_conv_lhs, constant_fold});
   return pipeline;
 }
 

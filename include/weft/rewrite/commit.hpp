@@ -133,9 +133,9 @@ class Commit {
     }
     Node& point = plan_.point = last.next();
     for (const Replacement& replacement : replacements_) {
-      for (const Use& use : replacement.from.uses()) {
+      replacement.from.for_each_use([&](const Use& use) {
         if (use.user && (!point || use.user.is_before(point))) point = use.user;
-      }
+      });
     }
     for (const Value leaf : leaves) {
       const Node producer = leaf.producer();

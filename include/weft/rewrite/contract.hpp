@@ -21,6 +21,8 @@ struct Contract {
   bool inputs_may_overlap = false;
   /// Outputs may change their strides and share storage with each other, for hosts that do not care.
   bool free_outputs = false;
+  /// Sums and products may be regrouped. That changes only rounding, as long as every step stays finite.
+  bool may_reassociate = true;
 };
 
 struct Replacement {
@@ -34,6 +36,8 @@ struct Edit {
   std::vector<Replacement> replaced;
   /// The nodes that nothing needs afterwards.
   std::vector<Node> removed;
+  /// Once it is made: the nodes that used a replaced value.
+  std::vector<Node> redirected{};
 };
 
 class Rewriter;

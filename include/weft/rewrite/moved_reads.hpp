@@ -34,11 +34,13 @@ inline Status check_moved_reads(const Graph& graph, const StorageAnalysis& stora
   for (const Replacement& replacement : replacements) visit(replacement.from.producer());
 
   // A rule that drops an operand leaves the search no leaf to stop at, and it must not cross the whole graph.
-  const std::size_t limit = 1024 + 16 * (leaves.size() + replacements.size());
+  std::size_t budget = 4096 + 64 * (leaves.size() + replacements.size()), work = 0;
+  for (const Node node : pending) budget += 16 * node.operand_count();
   while (!pending.empty()) {
-    if (visited.size() > limit) return unsupported("the replaced computation is too large to check against writes");
     const Node node = pending.back();
     pending.pop_back();
+    work += 1 + node.operand_count();
+    if (work > budget) return unsupported("the replaced computation is too large to check against writes");
     const auto [from, until] = !point || node.is_before(point) ? std::pair(node, point) : std::pair(point, node.next());
     if (const Node barrier = storage.first_barrier(from, until)) {
       return unsupported("{} would move across {}", describe(node), describe(barrier));

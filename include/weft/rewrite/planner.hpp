@@ -6,7 +6,8 @@
 // together make no cycle, which groups that are only independent one by one can (A1 → B1, B2 → A2).
 //
 // A candidate's height is the most candidates on a path from it. Releasing the tallest first lets the shorter ones
-// wait for siblings that are not ready yet.
+// wait for siblings that are not ready yet. Light candidates count only among themselves, and go first, so that they
+// never keep the others from meeting.
 #pragma once
 
 #include <algorithm>
@@ -28,6 +29,8 @@ struct Candidate {
   std::uint32_t key = no_key;
   /// What the member keeps alive while its group runs.
   std::uint64_t bytes = 0;
+  /// Its group matters less than those of the others, as that of an activation does beside a product.
+  bool light = false;
 };
 
 struct GroupLimits {
@@ -36,7 +39,7 @@ struct GroupLimits {
   std::uint64_t max_bytes = UINT64_MAX;
 };
 
-/// Vertices, in increasing order.
+/// Vertices, which `plan_groups` gives in increasing order.
 using Group = std::vector<std::uint32_t>;
 
 namespace detail {
@@ -62,12 +65,27 @@ inline void cut_group(const Group& members, std::span<const Candidate> candidate
   finish();
 }
 
-inline std::vector<std::uint32_t> heights(const Dag& dag, std::span<const std::uint32_t> order,
-                                          std::span<const std::uint32_t> keys) {
-  std::vector<std::uint32_t> height(dag.size());
+/// The greater goes first.
+struct Height {
+  std::uint32_t heavy = 0;
+  bool light = false;
+  std::uint32_t all = 0;
+
+  auto operator<=>(const Height&) const = default;
+};
+
+inline std::vector<Height> heights(const Dag& dag, std::span<const std::uint32_t> order, std::span<const std::uint32_t> keys, std::span<const Candidate> candidates) {
+  std::vector<Height> height(dag.size());
   for (auto v = order.rbegin(); v != order.rend(); ++v) {
-    for (const std::uint32_t next : dag.successors(*v)) height[*v] = std::max(height[*v], height[next]);
-    if (keys[*v] != Candidate::no_key) ++height[*v];
+    auto& [heavy, light, all] = height[*v];
+    for (const std::uint32_t next : dag.successors(*v)) {
+      heavy = std::max(heavy, height[next].heavy);
+      all = std::max(all, height[next].all);
+    }
+    if (keys[*v] == Candidate::no_key) continue;
+    light = candidates[*v].light;
+    heavy += light ? 0 : 1;
+    ++all;
   }
   return height;
 }
@@ -97,12 +115,12 @@ inline Result<std::vector<Group>> plan_groups(const Dag& dag, std::span<const Ca
   const std::vector<std::uint32_t> order = stable_topological_order(dag);
   if (order.size() != dag.size()) return invalid("the graph has a cycle");
   WEFT_ASSIGN(const std::vector<std::uint32_t> keys, detail::viable_keys(candidates, limits.min_size));
-  const std::vector<std::uint32_t> height = detail::heights(dag, order, keys);
+  const std::vector<detail::Height> height = detail::heights(dag, order, keys, candidates);
 
   std::vector<std::uint32_t> waiting = dag.in_degrees(), runnable;
   std::vector<Group> parked(dag.size()), groups;
   std::vector<bool> released(dag.size());
-  std::priority_queue<std::pair<std::uint32_t, std::uint32_t>> tallest;  // Height, then the lowest vertex.
+  std::priority_queue<std::pair<detail::Height, std::uint32_t>> tallest;  // Then the lowest vertex.
   const auto make_ready = [&](std::uint32_t v) {
     if (keys[v] == Candidate::no_key) return runnable.push_back(v);
     parked[keys[v]].push_back(v);
@@ -130,15 +148,16 @@ inline Result<std::vector<Group>> plan_groups(const Dag& dag, std::span<const Ca
   return groups;
 }
 
-/// A topological order in which the members of each planned group are neighbours. Only the members and what
-/// depends on them are delayed, as moving more would lengthen lifetimes for nothing.
+/// A topological order in which the members of each planned group are neighbours, in the group's order. Only the
+/// members and what depends on them are delayed, as moving more would lengthen lifetimes for nothing.
 inline std::vector<std::uint32_t> order_for_groups(const Dag& dag, std::span<const Group> groups) {
   std::vector<std::uint32_t> leader(dag.size());
   std::iota(leader.begin(), leader.end(), 0);
   std::vector<const Group*> led(dag.size());
   for (const Group& group : groups) {
-    for (const std::uint32_t member : group) leader[member] = group.back();
-    led[group.back()] = &group;
+    const std::uint32_t last = std::ranges::max(group);
+ for (const std::uint32_t member : group) leader[member] = last;
+ led[last] = &group;
   }
   std::vector<Dag::Edge> edges;
   for (std::uint32_t v = 0; v < dag.size(); ++v) {

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "weft/analysis/constness.hpp"
+#include "weft/analysis/pieces.hpp"
 #include "weft/ir/builder.hpp"
 #include "weft/ir/verify.hpp"
 #include "weft/rewrite/contract.hpp"
@@ -62,6 +63,9 @@ class Rewrite final : public Builder {
 
   /// Of the graph as it is, without what this rewrite builds.
   const StorageAnalysis& storage() const { return storage_; }
+  detail::Pieces& pieces() const { return pieces_; }
+
+  const Contract& contract() const { return contract_; }
 
  private:
   friend class Rewriter;
@@ -72,8 +76,8 @@ class Rewrite final : public Builder {
   using Builder::output;
   using Builder::parameter;
 
-  Rewrite(Graph& target, const StorageAnalysis& storage, Constness& constness, const RewritePolicy& policy)
-      : Builder(target), start_(target.checkpoint()), storage_(storage), constness_(constness), policy_(policy) {}
+  Rewrite(Graph& target, const Contract& contract, const StorageAnalysis& storage, Constness& constness, detail::Pieces& pieces, const RewritePolicy& policy)
+      : Builder(target), start_(target.checkpoint()), contract_(contract), storage_(storage), constness_(constness), pieces_(pieces), policy_(policy) {}
 
   void place(Node made) override {
     staged_.push_back(made);
@@ -81,8 +85,10 @@ class Rewrite final : public Builder {
   }
 
   Graph::Checkpoint start_;
-  const StorageAnalysis& storage_;
-  Constness& constness_;
+  const Contract& contract_;
+const StorageAnalysis& storage_;
+ Constness& constness_;
+ detail::Pieces& pieces_;
   const RewritePolicy& policy_;
   std::vector<Node> staged_;
   std::vector<Replacement> replacements_;

@@ -4,6 +4,7 @@
 #include <span>
 #include <vector>
 
+#include "weft/analysis/gradients.hpp"
 #include "weft/rewrite/commit.hpp"
 
 namespace weft::inline v1 {
@@ -27,11 +28,18 @@ class Rewriter {
   const StorageAnalysis& storage() const { return storage_; }
   const Constness& constness() const { return constness_; }
   RewritePolicy& policy() const { return policy_; }
+  detail::Pieces& pieces() { return pieces_; }
+  bool is_subgraph() const { return is_subgraph_; }
+
+  Tracked tracked(Value value) {
+    if (!tracking_) tracking_.emplace(graph_, storage_, contract_.mode == Mode::frozen);
+    return tracking_->table().get(value);
+  }
 
   /// Lets `rule` stage a rewrite of `subjects`, and commits it if it keeps the contract and the policy approves.
   /// Otherwise the graph is as it was, and the policy hears why. A rule that replaces nothing passes in silence.
   std::optional<Edit> attempt(std::span<const Node> subjects, FunctionRef<void(Rewrite&)> rule) {
-    Rewrite rewrite(graph_, storage_, constness_, policy_);
+    Rewrite rewrite(graph_, contract_, storage_, constness_, pieces_, policy_);
     rule(rewrite);
     Status status = rewrite.status();
     if (status && !rewrite.replacements_.empty()) {
@@ -42,6 +50,21 @@ class Rewriter {
     graph_.rollback(rewrite.start_);
     if (!status) policy_.declined(subjects, status.error().message);
     return std::nullopt;
+  }
+
+  /// Shows `inspect` what `attempt` would do, unless the rule replaces nothing, and then forgets it. The policy is not
+  /// asked and hears nothing. An error is the reason for which the rewrite would be declined.
+  Status preview(FunctionRef<void(Rewrite&)> rule, FunctionRef<void(const Edit&, Rewrite&)> inspect) {
+    Rewrite rewrite(graph_, contract_, storage_, constness_, pieces_, policy_);
+    rule(rewrite);
+    Status status = rewrite.status();
+    if (status && !rewrite.replacements_.empty()) {
+      const Result<detail::CommitPlan> plan = detail::Commit(rewrite, contract_, is_subgraph_).plan();
+      if (plan) inspect(plan->edit, rewrite);
+      if (!plan) status = plan.error();
+    }
+    graph_.rollback(rewrite.start_);
+    return status;
   }
 
   /// `order` holds all nodes and respects their `dependencies`. Writers of one storage then keep their order, so the
@@ -65,12 +88,18 @@ class Rewriter {
     Edit& edit = plan.edit;
     inherit_annotations(edit);
     // Before the new nodes become users, since they may read a value that they replace.
-    for (const auto& [from, to] : edit.replaced) graph_.replace_uses(from, to);
+    for (const auto& [from, to] : edit.replaced) {
+      from.for_each_use([&](const Use& use) {
+        if (use.user) edit.redirected.push_back(use.user);
+      });
+      graph_.replace_uses(from, to);
+    }
     for (auto& [view, type] : plan.retyped) graph_.set_type(view, std::move(type));
     for (const Value constant : plan.constants) storage_.add_input(constant);
     for (const Node node : edit.added) {
       graph_.insert(node, plan.point);
       storage_.add_node(node);
+      if (tracking_) tracking_->add_node(node);
     }
     for (const auto& [from, to] : edit.replaced) storage_.add_replacement(from, to);
 
@@ -118,6 +147,8 @@ class Rewriter {
   bool is_subgraph_;
   StorageAnalysis storage_;
   Constness constness_;
+  detail::Pieces pieces_;
+  std::optional<detail::GradientTracking> tracking_;
 };
 
 }  // namespace weft::inline v1

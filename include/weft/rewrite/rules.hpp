@@ -46,16 +46,13 @@ class Worklist {
     if (node && !std::exchange(queued_[node], true)) queue_.push_back(node);
   }
 
-  /// The users of `value`, and theirs, `depth` deep: the roots of the patterns that could now reach it.
-  void add_users(Value value, std::size_t depth) {
-    for (const Use& use : value.uses()) {
-      if (!use.user) continue;
-      // A node that is still to come has no need of this yet, and nor have its users, which come after it.
-      const bool seen = !queued_.get(use.user);
-      add(use.user);
-      for (std::size_t i = 0; seen && depth > 1 && i < use.user.result_count(); ++i)
-        add_users(use.user.result(i), depth - 1);
-    }
+  /// `user`, and its users, `depth` deep: the roots of the patterns that could now reach one of its operands.
+  void add_with_users(Node user, std::size_t depth) {
+    // A node that is still to come has no need of this yet, and nor have its users, which come after it.
+    if (!user || queued_.get(user)) return;
+    add(user);
+    for (std::size_t i = 0; depth > 1 && i < user.result_count(); ++i)
+      user.result(i).for_each_use([&](const Use& use) { add_with_users(use.user, depth - 1); });
   }
 
   /// Null when there is none left.
@@ -72,10 +69,10 @@ class Worklist {
   /// What an edit may have turned into a match: new nodes, their users, and users of what lost a user.
   void add_affected(const Edit& edit, std::size_t depth) {
     for (const Node node : edit.added) add(node);
-    for (const Replacement& replacement : edit.replaced) add_users(replacement.to, depth);
+    for (const Node user : edit.redirected) add_with_users(user, depth);
     for (const Node node : edit.removed) {
       for (const Value operand : node.operands()) {
-        if (operand.data_use_count() == 1) add_users(operand, depth);
+        add_with_users(sole_user(operand), depth);
       }
     }
   }

@@ -7,94 +7,56 @@
 
 #include <span>
 
-#include "weft/pass/pass.hpp"
+#include "weft/passes/fusion/group_linear.hpp"
 
 namespace weft::inline v1 {
 namespace detail {
-
-/// The matrix of which `matrix` is the transpose, if a node says so; else null.
-inline Value transposed_source(Value matrix) {
-  const Node node = matrix.producer();
-  const bool swaps = node.is("aten.t") || node.is("aten.mT") || node.is("aten.numpy_T") ||
-                     (node.is("aten.permute") && node.arg("dims") == Arg::list({1, 0})) ||
-                     (node.is("aten.transpose.int") && node.arg("dim0") != node.arg("dim1"));
-  return swaps ? node.operand(0) : Value();
-}
 
 /// The biases as one [members, rows or 1, columns or 1] tensor. They broadcast from the right, so the axes that they
 /// lack go after the members' axis.
 inline Value stack_biases(Rewrite& rw, const Values& biases, Value stacked_inputs) {
   const Sizes& sizes = biases[0].sizes();
   const bool same_for_all_rows = sizes.empty() || biases[0].meta().numel() == sizes.back();
-  Value stacked = rw.stack(biases);
-  while (rw.ok() && stacked.rank() < (same_for_all_rows ? 3 : stacked_inputs.rank()))
-    stacked = rw.unsqueeze(stacked, 1);
-  if (stacked.rank() == 3) return stacked;
-  if (!same_for_all_rows) {
+  Value all = stacked_for_rank(rw, biases, same_for_all_rows ? 3 : stacked_inputs.rank());
+  if (!same_for_all_rows && all.rank() > 3) {
     Arg::List full = rw.sizes(stacked_inputs);
     full.back() = -1;
-    stacked = rw.expand(stacked, full);
+    all = rw.expand(all, full);
   }
-  return rw.flatten(stacked, 1, -2);
+  return merge_dims(rw, all, 1, all.rank() - 2);
 }
 
-/// `right` is already stacked, as [members, k, n].
-inline Values batched_product(Rewrite& rw, const Values& inputs, Value right, const Values& biases, const Arg& beta = 1,
-                              const Arg& alpha = 1) {
-  const Value stacked = rw.stack(inputs);
-  const Value left = stacked.rank() == 3 ? stacked : rw.flatten(stacked, 1, -2);
-  Value product = biases[0] ? rw("aten.baddbmm", {stack_biases(rw, biases, stacked), left, right, beta, alpha})
-                            : rw("aten.bmm", {left, right});
-  if (stacked.rank() > 3) {
-    Arg::List sizes = rw.sizes(stacked);
-    sizes.back() = rw.size(right, -1);
-    product = rw.reshape(product, sizes);
+inline void fuse_as_batch(std::span<const Node> members, Rewrite& rw, bool expands_biases) {
+  const MatrixProducts products(members);
+  const MatrixProduct& first = products[0];
+  if (!first.is_scaled() && rw.can_emit(grouped_linear)) return fuse_as_grouped_linear(members, rw);
+
+  const Value right = products.all_have_weights() ? rw.transpose(stacked(rw, products.all(&MatrixProduct::weight)), 1, 2)
+                                                  : stacked(rw, products.as_rights(rw));
+  const Value inputs = stacked(rw, products.all(&MatrixProduct::input));
+  const Value left = merge_dims(rw, inputs, 1, inputs.rank() - 2);
+  Values biases = products.all(&MatrixProduct::bias);
+  if (first.bias && expands_biases) {
+    const Arg::List full{rw.size(left, 1), rw.size(right, 2)};
+    for (Value& bias : biases) bias = rw.expand(bias, full);
   }
-  return rw.unbind(product, inputs.size());
+  const Value batch = first.bias ? rw("aten.baddbmm", {stack_biases(rw, biases, inputs), left, right, first.beta, first.alpha})
+                                 : rw("aten.bmm", {left, right});
+  const Sizes sizes = with_dim(members[0].result().sizes(), 0, std::ssize(members));
+  rw.replace(members, rw.unbind(reshape_to(rw, batch, sizes, inputs), members.size()));
 }
 
-inline Key product_key(Value left, Value right, Value bias) {
-  return Key(left.sizes(), right.sizes(), static_cast<bool>(bias), bias.sizes());
-}
-
-inline bool is_matrix_linear(Node node) {
-  return node.is("aten.linear") && is_floating(node.result().dtype()) && node.operand("weight").rank() == 2;
-}
-
-inline std::optional<Key> linear_key(Node node) {
-  if (!is_matrix_linear(node) || node.operand("input").rank() < 2) return std::nullopt;
-  return product_key(node.operand("input"), node.operand("weight"), node.operand("bias"));
-}
-
-inline void fuse_linears(std::span<const Node> members, Rewrite& rw) {
-  const Values x = operands_of(members, "input"), w = operands_of(members, "weight"), b = operands_of(members, "bias");
-  rw.replace(members, rw.can_emit("weft.grouped_linear") ? rw.call("weft.grouped_linear", {x, w, b}, members.size())
-                                                         : batched_product(rw, x, rw.transpose(rw.stack(w), 1, 2), b));
-}
-
-inline std::optional<Key> mm_key(Node node) {
-  if (!(node.is("aten.mm") || node.is("aten.addmm")) || !is_floating(node.result().dtype())) return std::nullopt;
-  if (node.is("aten.mm")) return product_key(node.operand("self"), node.operand("mat2"), {});
-  return product_key(node.operand("mat1"), node.operand("mat2"), node.operand("self"))
-      .add(node.arg("beta"))
-      .add(node.arg("alpha"));
-}
-
-inline void fuse_mms(std::span<const Node> members, Rewrite& rw) {
-  const bool has_bias = members[0].is("aten.addmm");
-  const Arg beta = has_bias ? members[0].arg("beta") : 1, alpha = has_bias ? members[0].arg("alpha") : 1;
-  const Values x = operands_of(members, has_bias ? "mat1" : "self"), right = operands_of(members, "mat2");
-  const Values b = has_bias ? operands_of(members, "self") : Values(members.size());
-
-  // Core ATen spells a linear's weight as a transpose. Looking through it spares a view each, and a transposing copy.
-  Values w;
-  for (const Value matrix : right) w.push_back(transposed_source(matrix));
-  if (rw.can_emit("weft.grouped_linear") && beta.number() == 1.0 && alpha.number() == 1.0) {
-    for (std::size_t i = 0; i < w.size(); ++i) w[i] = w[i] ? w[i] : rw.transpose(right[i], 0, 1);
-    return rw.replace(members, rw.call("weft.grouped_linear", {x, w, b}, members.size()));
-  }
-  const Value stacked = std::ranges::count(w, Value()) == 0 ? rw.transpose(rw.stack(w), 1, 2) : rw.stack(right);
-  rw.replace(members, batched_product(rw, x, stacked, b, beta, alpha));
+/// `ops` are the spellings that the pass takes.
+inline Fusion batch_product_fusion(std::vector<std::string_view> ops, bool expands_biases) {
+  const auto key = [ops = std::move(ops), expands_biases](Node node) -> std::optional<Key> {
+    const std::optional<MatrixProduct> product = matrix_product(node);
+    if (!product || product->input.rank() < 2 || std::ranges::count(ops, node.op().name) == 0) return std::nullopt;
+    Key made(product->input.sizes(), node.result().sizes(), static_cast<bool>(product->bias));
+    if (product->is_scaled()) made.add(product->alpha).add(product->beta);
+    if (product->bias && !expands_biases) made.add(product->bias.sizes());
+    return made;
+  };
+  return {key, [=](std::span<const Node> members, Rewrite& rw) { fuse_as_batch(members, rw, expands_biases); }};
 }
 
 }  // namespace detail
@@ -103,13 +65,14 @@ namespace passes {
 
 inline Pass batch_linear() {
   return fusion_pass("batch_linear", Stage::pre_grad, "independent linears of one shape become one batched product",
-                     {detail::linear_key, detail::fuse_linears});
+                     detail::batch_product_fusion({"aten.linear", "aten.matmul"}, false));
 }
 
 inline Pass batch_linear_post_grad() {
-  return fusion_pass("batch_linear_post_grad", Stage::post_grad,
-                     "independent mm or addmm of one shape become one batched product",
-                     {detail::mm_key, detail::fuse_mms});
+  return detail::fusion_pass_of("batch_linear_post_grad", Stage::post_grad,
+                     "independent mm or addmm of one shape become one batched product", [](const PassContext& pass) {
+    return detail::batch_product_fusion({"aten.mm", "aten.addmm", "aten.bmm"}, pass.option<bool>("shape_broadcast_batch_linear"));
+  });
 }
 
 }  // namespace passes

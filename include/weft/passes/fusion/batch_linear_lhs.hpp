@@ -1,34 +1,56 @@
-// Linears of one input, whatever their widths, become one:
+// Products of one input, whatever their widths, become one:
 //
 //     x · w_iᵀ + b_i  =  split(linear(x, cat(w), cat(b)))[i]
 #pragma once
 
-#include "weft/passes/fusion/batch_linear.hpp"
+#include "weft/passes/fusion/matrix_product.hpp"
 
 namespace weft::inline v1 {
 namespace detail {
 
+/// The biases, joined along their last axis, with zeros for those that are missing. Null if all are.
+inline Value joined_biases(Rewrite& rw, Values biases, const Arg::List& widths) {
+  const auto present = std::ranges::find_if(biases, [](Value bias) { return static_cast<bool>(bias); });
+  if (present == biases.end()) return {};
+  const TensorMeta like = present->meta();
+  for (std::size_t i = 0; i < biases.size(); ++i) {
+    Value& bias = biases[i];
+    if (!bias) {
+      bias = rw("aten.zeros", {Arg::list({widths[i]}), {"dtype", like.dtype}, {"device", like.device}});
+    } else if (!bias.size(-1).is_constant() || widths[i] != bias.size(-1).constant()) {
+      Arg::List full(std::max<std::size_t>(bias.sizes().size(), 1), -1);
+      full.back() = widths[i];
+      bias = rw.expand(bias, full);
+    }
+  }
+  return rw.cat(biases, -1);
+}
+
 inline std::optional<Key> shared_input_key(Node node) {
-  if (!is_matrix_linear(node)) return std::nullopt;
-  const Value bias = node.operand("bias");
-  // Biases are joined along their last axis, so the others must agree.
-  const Sizes rows(bias.sizes().begin(), bias.sizes().end() - (bias.rank() > 0 ? 1 : 0));
-  return Key(node.operand("input"), static_cast<bool>(bias), rows);
+  const std::optional<MatrixProduct> product = matrix_product(node);
+  if (!product) return std::nullopt;
+  const Sizes& bias = product->bias.sizes();
+  const Sizes bias_rows(bias.begin(), bias.end() - (bias.empty() ? 0 : 1));
+  // Core ATen flattens the input anew for each product.
+  return Key(before_reshapes(product->input), product->input.sizes(), bias_rows, product->alpha, product->beta);
 }
 
 inline void fuse_shared_input(std::span<const Node> members, Rewrite& rw) {
-  const Values weights = operands_of(members, "weight");
-  Values biases = operands_of(members, "bias");
+  const MatrixProducts products(members);
+  const MatrixProduct& first = products[0];
+  const Value x = all_same(products.all(&MatrixProduct::input))
+                      ? first.input
+                      : reshape_to(rw, before_reshapes(first.input), first.input.sizes());
   Arg::List widths;
-  for (std::size_t i = 0; i < members.size(); ++i) {
-    widths.push_back(rw.size(weights[i], 0));
-    if (!biases[i] || biases[i].size(-1) == weights[i].size(0)) continue;
-    Arg::List full(std::max<std::size_t>(biases[i].sizes().size(), 1), -1);
-    full.back() = widths.back();
-    biases[i] = rw.expand(biases[i], full);
-  }
-  const Value weight = rw.cat(weights), bias = biases[0] ? rw.cat(biases, -1) : Value();
-  const Value wide = rw.linear(members[0].operand("input"), weight, bias);
+  for (const MatrixProduct& each : products) widths.push_back(each.weight ? rw.size(each.weight, 0) : rw.size(each.right, 1));
+  const Value weight = products.joined_weight(rw, 0);
+  const Value bias = joined_biases(rw, products.all(&MatrixProduct::bias), widths);
+
+  // A graph in core ATen stays in it.
+  const bool is_core = members[0].is("aten.mm") || members[0].is("aten.addmm");
+  const Value wide = !is_core ? rw.linear(x, weight, bias)
+                     : bias   ? rw("aten.addmm", {bias, x, rw.permute(weight, {1, 0}), first.beta, first.alpha})
+                              : rw("aten.mm", {x, rw.permute(weight, {1, 0})});
   rw.replace(members, rw.split(wide, widths, -1));
 }
 
@@ -38,7 +60,7 @@ namespace passes {
 
 inline Pass batch_linear_lhs() {
   return fusion_pass("batch_linear_lhs", Stage::pre_grad, "linears of one input become one wide linear and a split",
-                     {detail::shared_input_key, detail::fuse_shared_input});
+                     {detail::shared_input_key, detail::fuse_shared_input, true});
 }
 
 }  // namespace passes

@@ -1,0 +1,141 @@
+"""Derives a target's cost model from small exported programs, and prints it as include/weft/pass/target.hpp holds it.
+
+Each constant is the difference between two programs that differ in one thing. `cpu` is timed in weft's executor, and
+`cuda` as replays of CUDA graphs, in which a kernel costs its launch and a view nothing.
+"""
+
+import argparse
+import json
+import statistics
+import tempfile
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import torch
+from timing import interleaved, run
+from torch import Tensor
+from torch.nn.functional import linear
+
+Function = Callable[..., object]
+
+
+class Probe(torch.nn.Module):
+    def __init__(self, function: Function) -> None:
+        super().__init__()
+        self.function = function
+
+    def forward(self, *inputs: Tensor) -> object:
+        return self.function(*inputs)
+
+
+class Clock:
+    def __init__(self, target: str) -> None:
+        self.target = target
+        self.device = "cuda" if target.endswith("cuda") else "cpu"
+
+    def whole(self, function: Function, inputs: tuple[Tensor, ...]) -> float:
+        """The nanoseconds of one call."""
+        program = torch.export.export(Probe(function), inputs)
+        if self.target == "cpu":
+            with tempfile.TemporaryDirectory() as folder:
+                torch.export.save(program, path := Path(folder) / "probe.pt2")
+                return float(json.loads(run("weft", "bench", path, "--threads", 1, "--json"))["median_us"]) * 1e3
+        call: Callable[[], object] = partial(program.module(), *inputs)
+        if self.target == "cuda":
+            call()
+            with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+                call()
+            call = graph.replay
+        wait = torch.cuda.synchronize if self.device == "cuda" else lambda: None
+        return statistics.median(interleaved([call], 0.3, wait)[0]) * 1e9
+
+    def step(self, function: Function, *shapes: tuple[int, ...], count: int = 100) -> float:
+        """The nanoseconds of `function`, which is applied to its own result, without the cost of calling a program."""
+        inputs = tuple(torch.randn(shape, device=self.device) / shape[-1] ** 0.5 for shape in shapes)
+
+        def repeat(times: int, x: object, *others: Tensor) -> object:
+            for _ in range(times):
+                x = function(x, *others)
+            return x
+
+        return (self.whole(partial(repeat, 2 * count), inputs) - self.whole(partial(repeat, count), inputs)) / count
+
+
+def overheads(clock: Clock) -> dict[str, float]:
+    def join(parts: int) -> float:
+        return clock.step(lambda x: torch.stack([x] * parts)[0], (2, 2), count=20)
+
+    def cut_and_join(parts: int) -> float:
+        return clock.step(lambda x: torch.stack(x.unbind()), (parts, 2, 2), count=20)
+
+    tensor = max(join(66) - join(2), 0) / 64
+    kernel = clock.step(torch.relu, (2, 2)) - 2 * tensor
+    return {
+        "kernel_ns": kernel,
+        "view_ns": clock.step(torch.t, (2, 2)) - 2 * tensor,
+        "tensor_ns": tensor,
+        "product_ns": clock.step(linear, (4, 4), (4, 4), (4,)) - kernel - 4 * tensor,
+        "piece_ns": (cut_and_join(66) - cut_and_join(2)) / 64 - 2 * tensor,
+    }
+
+
+def rates(clock: Clock, fixed: dict[str, float]) -> dict[str, float]:
+    def ns_per_byte(size: int) -> float:
+        return (clock.step(torch.relu, (size // 1024, 256), count=8) - fixed["kernel_ns"]) / size
+
+    # A processor must be kept busy for longer than it takes to start it.
+    near, far, side = (1 << 17, 1 << 26, 256) if clock.device == "cpu" else (1 << 24, 1 << 28, 2048)
+    cached = ns_per_byte(near)
+    cache = near
+    while cache < far and ns_per_byte(2 * cache) < 1.5 * cached:
+        cache *= 2
+    rows = near // 32
+    by_rows = clock.step(lambda x: x.view(64, -1, 8).transpose(0, 1).contiguous().view(rows, 8), (rows, 8), count=8)
+    product = clock.step(linear, (side, side), (side, side), count=8)
+    return {
+        "bytes_per_ns": 2 / cached,
+        "flops_per_ns": 2 * side**3 / (product - fixed["kernel_ns"] - fixed["product_ns"] - 6 * side**2 * cached),
+        "row_ns": (by_rows - fixed["kernel_ns"] - 3 * fixed["view_ns"] - near * cached) / rows,
+        "cache_bytes": cache,
+        "spilled_bytes_per_ns": 1 / max(ns_per_byte(far) - cached, cached / 100),
+    }
+
+
+def batching(clock: Clock, known: dict[str, float]) -> dict[str, float]:
+    def batch(members: int, side: int) -> float:
+        shapes = (members, side, side), (members, side, side), (members, 1, side)
+        return clock.step(lambda x, w, b: torch.baddbmm(b, x, w.mT), *shapes, count=8)
+
+    def work(side: int) -> float:
+        return 2 * side**3 / known["flops_per_ns"] + 12 * side**2 / known["bytes_per_ns"]
+
+    def mismatch(side: int) -> float:
+        """How much slower a batch does its arithmetic than its members would: the model has one rate for both."""
+        single = clock.step(linear, (side, side), (side, side), (side,), count=8)
+        return batch(4, side) / (4 * single) - 1
+
+    # weft's own kernels compute each member of a group as they would alone.
+    sides = (128, 256) if clock.target == "torch-cpu" else (2048,) if clock.target == "torch-cuda" else ()
+    return {
+        "member_ns": (batch(66, 8) - batch(2, 8)) / 64 - work(8),
+        "uncertainty": max([0.05 if sides else 0, *map(mismatch, sides)]),
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("target", choices=["torch-cpu", "torch-cuda", "cpu", "cuda"])
+    clock = Clock(parser.parse_args().target)
+    torch.set_num_threads(1)
+    torch.set_grad_enabled(False)
+    model = overheads(clock)
+    model |= rates(clock, model)
+    model |= batching(clock, model)
+    order = "kernel_ns view_ns tensor_ns bytes_per_ns flops_per_ns product_ns member_ns piece_ns row_ns cache_bytes"
+    names = [*order.split(), "spilled_bytes_per_ns", "uncertainty"]
+    print("{" + ", ".join(f".{name} = {float(f'{max(model[name], 0):.2g}'):g}" for name in names) + "}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,112 @@
+// What a node costs: its overheads, plus its memory traffic, plus its arithmetic. Symbolic sizes count at their hints.
+#pragma once
+
+#include <algorithm>
+#include <limits>
+
+#include "weft/ir/estimate.hpp"
+
+namespace weft::inline v1 {
+
+/// bench/calibrate.py measures these for the standard targets.
+struct CostModel {
+  double kernel_ns = 0;  ///< To dispatch or launch an op that touches elements.
+  double view_ns = 0;    ///< To dispatch a view.
+  double tensor_ns = 0;  ///< For each operand and result.
+  double bytes_per_ns = 1;
+  double flops_per_ns = 1;
+
+  double product_ns = 0;  ///< More, to dispatch a product, a norm or a convolution.
+  double member_ns = 0;   ///< For each further matrix of a batched product, and each further member of a fused op.
+  double piece_ns = 0;    ///< For each result of a split or an unbind.
+  double row_ns = 0;      ///< For each stretch of neighbouring elements, where an op cannot run through all at once.
+  /// A result that is larger leaves the cache before it is read, and its bytes pay the second rate as well.
+  double cache_bytes = std::numeric_limits<double>::infinity();
+  double spilled_bytes_per_ns = 1;
+  /// See `Target::uncertainty`.
+  double uncertainty = 0;
+};
+
+namespace detail {
+
+/// How many elements lie side by side at the end of a tensor, in the dimensions from `first_dim` on.
+inline double row_length(const TensorMeta& meta, std::int64_t first_dim = 0) {
+  Size length = 1;
+  for (std::int64_t d = meta.rank() - 1; d >= first_dim; --d) {
+    if (meta.layout && meta.sizes[d] != 1 && meta.layout->strides[d] != length) break;
+    length = length * meta.sizes[d];
+  }
+  return std::max(estimated(length), 1.0);
+}
+
+/// Beyond the first of each operand.
+inline double rows_walked(Node node) {
+  const OpFamily family = node.op().family;
+  const bool joins = node.is("aten.cat") || node.is("aten.stack");
+  if (family == OpFamily::gemm || family == OpFamily::window || node.op().lower || !node.result().is_tensor()) return 0;
+  const std::int64_t dim = joins ? node.arg("dim").value_or<std::int64_t>(0) : 0;
+  const TensorMeta& result = node.result().meta();
+  double rows = 0;
+  for (std::size_t i = 0; i < node.operand_count(); ++i) {
+    const TensorMeta* operand = node.operand(i).type().tensor();
+    if (!operand || operand->rank() == 0 || (!joins && operand->sizes == result.sizes && same_strides(*operand, result))) continue;
+    const Size elements = family == OpFamily::pointwise ? result.numel() : operand->numel();
+    const double own = std::max(estimated(elements) / row_length(*operand, dim) - 1, 0.0);
+    rows = joins ? rows + own : std::max(rows, own);
+  }
+  return rows;
+}
+
+/// The separate calls that a fused op or a batched product stands for.
+inline double member_count(Node node) {
+  if (node.op().lower) {
+    const Arg inputs = node.arg("inputs");
+    return static_cast<double>((inputs.is_none() ? node.arg("arguments") : inputs).items().size());
+  }
+  return node.is("aten.bmm") || node.is("aten.baddbmm") ? estimated(node.result().size(0)) : 1;
+}
+
+/// Only products and convolutions count: other ops are bound by their memory traffic.
+inline double flops(Node node) {
+  if (node.op().family == OpFamily::window) {
+    const Value weight = node.operand("weight");
+    return weight ? 2 * estimated(node.result().meta().numel()) * estimated(weight.meta().numel()) / std::max(estimated(weight.size(0)), 1.0) : 0;
+  }
+  if (node.op().family != OpFamily::gemm) return 0;
+  double total = 0;
+  if (const std::size_t count = node.arg("weights").items().size(); count > 0 && node.op().lower) {
+    for (std::size_t i = 0; i < count; ++i) {
+      const Value weight = node.operand(count + i);
+      total += 2 * estimated(node.operand(i).meta().numel()) * (weight.rank() == 2 ? estimated(weight.size(0)) : 1);
+    }
+    return total;
+  }
+  const std::size_t first_left = node.op().param_index("beta") ? 1 : 0;
+  for (std::size_t i = 0; i < node.result_count(); ++i) {
+    total += 2 * estimated(node.result(i).meta().numel() * node.operand(first_left + i).size(-1));
+  }
+  return total;
+}
+
+inline double modelled_cost(const CostModel& model, Node node) {
+  const OpFamily family = node.op().family;
+  double bytes_in = 0, bytes_out = 0;
+  bool only_views = !node.effects().writes;
+  for (std::size_t i = 0; i < node.result_count(); ++i) {
+    only_views = only_views && node.result(i).aliasing() == Aliasing::view;
+    bytes_out += estimated_bytes(node.result(i));
+  }
+  const auto results = static_cast<double>(node.result_count());
+  double total = model.tensor_ns * (static_cast<double>(node.operand_count()) + results);
+  if (family == OpFamily::scalar || only_views) return total + model.view_ns + (node.op().returns_list ? model.piece_ns * results : 0);
+
+  for (std::size_t i = 0; i < node.operand_count(); ++i) bytes_in += estimated_bytes(node.operand(i));
+  const bool is_heavy = family == OpFamily::gemm || family == OpFamily::reduction || family == OpFamily::window;
+  total += model.kernel_ns + (is_heavy ? model.product_ns : 0) + model.member_ns * std::max(member_count(node) - 1, 0.0);
+  total += (bytes_in + bytes_out) / model.bytes_per_ns + flops(node) / model.flops_per_ns;
+  if (bytes_out > model.cache_bytes) total += bytes_out / model.spilled_bytes_per_ns;
+  return node.result_count() > 0 ? total + model.row_ns * rows_walked(node) : total;
+}
+
+}  // namespace detail
+}  // namespace weft::inline v1

@@ -1,0 +1,155 @@
+// One run of one pass, over a graph and its subgraphs. It is the rewriter's policy: it asks the target, and keeps the
+// report.
+#pragma once
+
+#include <map>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "weft/pass/fusion_advisor.hpp"
+#include "weft/pass/options.hpp"
+#include "weft/pass/report.hpp"
+#include "weft/rewrite/private_writes.hpp"
+
+namespace weft::inline v1::detail {
+
+/// "6 × aten.linear, aten.relu"
+inline std::string tally(std::span<const Node> nodes) {
+  std::vector<std::pair<const OpDef*, std::size_t>> counts;
+  for (const Node node : nodes) {
+    const auto is_own = [&](const auto& entry) { return entry.first == &node.op() || entry.first->name == node.op().name; };
+    auto found = std::ranges::find_if(counts, is_own);
+    if (found == counts.end()) found = counts.emplace(found, &node.op(), 0);
+    ++found->second;
+  }
+  return join(counts, [](const auto& entry) {
+    return entry.second == 1 ? entry.first->name : fmt::format("{} × {}", entry.second, entry.first->name);
+  });
+}
+
+struct ConfiguredPass {
+  const Pass* pass;
+  OptionValues options;
+  /// Whether the target's costs decide its rewrites.
+  bool is_priced;
+
+  bool is_advised() const { return is_priced && pass->request; }
+};
+
+/// The nodes and arguments that lead to a subgraph. Each pass edits a copy of it, in which ids mean the same.
+using SubgraphPath = std::vector<std::size_t>;
+using AdviceByGraph = std::map<SubgraphPath, std::map<const Pass*, FusionAdvice>>;
+
+class PassRun final : public RewritePolicy {
+ public:
+  /// The first of `remaining` runs. If it is a fusion that has no `advice` yet, it gets that for the later ones too.
+  PassRun(std::span<const ConfiguredPass> remaining, const Options& options, AdviceByGraph& advice, Report& report)
+      : remaining_(remaining), pass_(*remaining[0].pass), options_(options), advice_by_graph_(advice), report_(report) {}
+
+  std::size_t rewrites() const { return rewrites_; }
+
+  Status run(Graph& graph, const SubgraphPath& path = {}) {
+    for (Node node = graph.first_node(); node; node = node.next()) {
+      if (node.op().rewritable_subgraphs) WEFT_TRY(run_on_subgraphs(graph, node, path));
+    }
+    declined_.clear();
+    PrivateWrites writes;
+    if (pass_.hides_private_writes) writes.hide(graph);
+    Status status = run_on_own_nodes(graph, path);
+    writes.restore(graph, options_.contract.mode == Mode::training);
+    return status;
+  }
+
+ private:
+  Status run_on_subgraphs(Graph& graph, Node node, SubgraphPath path) {
+    const std::vector<Arg> args = node.args();
+    path.insert(path.end(), {node.id().index, 0});
+    for (std::size_t i = 0; i < args.size(); ++i) {
+      if (!args[i].get<Subgraph>()) continue;
+      Graph body = **args[i].get<Subgraph>();
+      const std::size_t before = rewrites_;
+      path.back() = i;
+      WEFT_TRY(run(body, path));
+      if (rewrites_ > before) graph.set_attribute(node, i, std::make_shared<const Graph>(std::move(body)));
+    }
+    return {};
+  }
+
+  Status run_on_own_nodes(Graph& graph, const SubgraphPath& path) {
+    Rewriter rewriter(graph, options_.contract, *this, !path.empty());
+    PassContext context = context_for(remaining_[0], rewriter);
+    if (remaining_[0].is_advised()) {
+      std::map<const Pass*, FusionAdvice>& advice = advice_by_graph_[path];
+      if (!advice.contains(&pass_)) WEFT_TRY(ask_for_advice(rewriter, advice));
+      context.advice = &advice[&pass_];
+    }
+    advice_ = context.advice;
+    return pass_.run(context);
+  }
+
+  PassContext context_for(const ConfiguredPass& configured, Rewriter& rewriter) const {
+    return {rewriter, configured.options, options_.evaluator, configured.is_priced};
+  }
+
+  /// For the fusions up to the `split_cat` that will cancel the joins between them.
+  Status ask_for_advice(Rewriter& rewriter, std::map<const Pass*, FusionAdvice>& advice) const {
+    const auto end = std::ranges::find(remaining_.subspan(1), "split_cat", [](const auto& each) { return each.pass->name; });
+    std::vector<FusionRequest> requests;
+    std::vector<FusionAdvice*> places;
+    for (const ConfiguredPass& each : std::span(remaining_.begin(), end)) {
+      if (!each.is_advised()) continue;
+      FusionAdvice& place = advice[each.pass];
+      std::optional<FusionRequest> request = each.pass->request(context_for(each, rewriter));
+      if (!request) continue;
+      requests.push_back(*std::move(request));
+      places.push_back(&place);
+    }
+    WEFT_ASSIGN(std::vector<FusionAdvice> given,
+                FusionAdvisor(rewriter, *options_.target, std::move(requests), end != remaining_.end()).advise());
+    for (std::size_t i = 0; i < given.size(); ++i) *places[i] = std::move(given[i]);
+    return {};
+  }
+
+  bool can_emit(const OpDef& op) const override { return options_.target->can_lower(op); }
+
+  Status approve(const Edit& edit, const Rewriter& rewriter) override {
+    if (!remaining_[0].is_priced || (advice_ && advice_->is_being_followed)) return {};
+    const double before = cost_of(edit.removed, *options_.target, rewriter);
+    const double after = cost_of(edit.added, *options_.target, rewriter);
+    const bool pays = after < before || (after == before && edit.added.size() < edit.removed.size());
+    return pays ? Status() : unsupported("{}", both_estimates(after, before));
+  }
+
+  void committed(const Edit& edit) override {
+    ++rewrites_;
+    const bool folded = !edit.replaced.empty() && edit.replaced[0].to.input() &&
+                        edit.replaced[0].to.input()->kind == InputKind::constant;
+    std::string outcome = !edit.added.empty() ? "became " + tally(edit.added) : folded ? "became constant" : "removed";
+    report_.remarks.push_back({pass_.name, true, edit.removed.empty() ? "unused values" : tally(edit.removed),
+                               std::move(outcome), first_source(edit.removed)});
+    for (Observer* observer : options_.observers) observer->after_edit(pass_, edit);
+  }
+
+  void declined(std::span<const Node> subjects, std::string_view reason) override {
+    // The worklist may offer a node again.
+    if (!subjects.empty() && !declined_.emplace(subjects[0].id().index, hash_text(reason)).second) return;
+    report_.remarks.push_back({pass_.name, false, subjects.empty() ? "the whole graph" : tally(subjects),
+                               std::string(reason), first_source(subjects)});
+  }
+
+  static Location first_source(std::span<const Node> nodes) {
+    return nodes.empty() || nodes[0].location().empty() ? Location() : Location{nodes[0].location()[0]};
+  }
+
+  std::span<const ConfiguredPass> remaining_;
+  const Pass& pass_;
+  const Options& options_;
+  AdviceByGraph& advice_by_graph_;
+  Report& report_;
+  const FusionAdvice* advice_ = nullptr;
+  std::size_t rewrites_ = 0;
+  std::set<std::pair<std::uint32_t, std::size_t>> declined_;
+};
+
+}  // namespace weft::inline v1::detail

@@ -1,0 +1,135 @@
+// Independent calls of one pointwise op, on operands of like shapes, become one:
+//
+//     f(x_i, y_i, c)  =  f(stack(x), stack(y), c)[i]
+//
+// An operand that all members share is passed as it is. The passes differ only in the ops that they take.
+#pragma once
+
+#include <memory>
+
+#include "weft/ir/print.hpp"
+#include "weft/pass/pass.hpp"
+#include "weft/passes/fusion/epilogue.hpp"
+
+namespace weft::inline v1 {
+namespace detail {
+
+/// Whether the op's derivative is finite wherever its operands are, so that a zero gradient stays zero.
+inline bool has_finite_derivative(const OpDef& op) {
+  constexpr std::string_view names[] = {"abs", "add", "addcmul", "clamp", "clamp_max", "clamp_min", "cos", "erf", "gelu",
+      "hardsigmoid", "hardswish", "hardtanh", "leaky_relu", "maximum", "minimum", "mul", "nan_to_num", "neg", "relu", "relu6",
+      "rsub", "sigmoid", "silu", "sin", "sub", "tanh", "where"};
+  return op.name.starts_with("aten.") && std::ranges::count(names, short_name(op)) > 0;
+}
+
+inline std::optional<Key> pointwise_key(Node node) {
+  const Values operands = node.operands();
+  const auto differs_from_others = [&](Value own) {
+    return std::ranges::any_of(operands, [&](Value other) {
+      return other.is_tensor() && (other.dtype() != own.dtype() || other.meta().device != own.meta().device);
+    });
+  };
+  Key key;
+  for (const Arg& arg : node.args()) {
+    const Value operand = arg.value_or(Value());
+    if (!operand || !operand.is_tensor()) {
+      key.add(arg);
+    } else if (operand.rank() > 0 || !differs_from_others(operand)) {
+      key.add(operand.sizes()).add(operand.dtype());
+    } else if (node.result().rank() > 0) {
+      key.add(operand);  // Without dimensions it has less say in the result's dtype than a stack would have.
+    } else {
+      return std::nullopt;
+    }
+  }
+  return key;
+}
+
+inline void fuse_pointwise(std::span<const Node> members, Rewrite& rw) {
+  const OpDef& op = members[0].op();
+  Arg::List calls;
+  for (const Node member : members) calls.emplace_back(member.args());
+  if (rw.can_emit(grouped_pointwise)) {
+    const Epilogues epilogues(rw, members, grouped_pointwise);
+    return epilogues.replace_with(rw, rw.call(grouped_pointwise, {op.name, calls, epilogues.activations()}, members.size()));
+  }
+
+  const std::int64_t rank = members[0].result().rank();
+  const bool are_identical = std::ranges::count(calls, calls[0]) == std::ssize(calls);
+  CallArgs args;
+  for (std::size_t p = 0; p < op.params.size(); ++p) {
+    const Arg& first = calls[0].items()[p];
+    Values parts;
+    for (const Arg& call : calls) parts.push_back(call.items()[p].value_or(Value()));
+    // Of identical members, some operand must still bring the members' axis.
+    const bool stacks = !all_same(parts) || (are_identical && parts[0] && parts[0].is_tensor() && parts[0].rank() == rank);
+    args.emplace_back(stacks ? stacked_for_rank(rw, parts, rank + 1) : first);
+  }
+  rw.replace(members, rw.unbind(rw(op.name, std::move(args)), members.size()));
+}
+
+inline Pass pointwise_pass(std::string name, Stage stage, std::string description, std::function<bool(Node)> takes) {
+  const auto make = [takes = std::move(takes)](const PassContext& pass) {
+    const Rewriter& rewriter = pass.rewriter;
+    const auto reach = std::make_shared<std::optional<SideTable<ValueId, std::uint64_t>>>();
+    const auto key = [=, &rewriter](Node node) -> std::optional<Key> {
+      if (node.op().family != OpFamily::pointwise || node.result_count() != 1 || !takes(node)) return std::nullopt;
+      std::optional<Key> made = pointwise_key(node);
+      if (!made || rewriter.contract().mode != Mode::training || has_finite_derivative(node.op())) return made;
+      // A caller may leave an output out of its loss. Were that member in the group, its zero gradient could become NaN.
+      if (!*reach) *reach = gradient_reach(rewriter.graph(), rewriter.storage());
+      const std::uint64_t outputs = (*reach)->get(node.result());
+      return outputs >> 63 == 0 ? std::optional(made->add(outputs)) : std::nullopt;
+    };
+    return Fusion{key, fuse_pointwise};
+  };
+  return fusion_pass_of(std::move(name), stage, std::move(description), make);
+}
+
+/// Of two tensors of one shape.
+inline bool is_plain_binary(Node node, std::string_view op) {
+  const bool is_op = node.is(op) || (op == "aten.div.Tensor" && node.is("aten.div.Tensor_mode"));
+  const Value other = is_op ? node.operand("other") : Value();
+  return other && other.is_tensor() && other.sizes() == node.operand(0).sizes();
+}
+
+inline Pass unary_pass(std::string_view op, Stage stage) {
+  return pointwise_pass(fmt::format("batch_{}{}", stage == Stage::post_grad ? "aten_" : "", op), stage,
+                        fmt::format("independent {}s of one shape become one", op),
+                        [name = fmt::format("aten.{}", op)](Node node) { return node.is(name); });
+}
+
+inline Pass binary_pass(std::string_view op) {
+  return pointwise_pass(fmt::format("batch_aten_{}", op), Stage::post_grad,
+                        fmt::format("independent {}s of two tensors of one shape become one", op),
+                        [name = fmt::format("aten.{}.Tensor", op)](Node node) { return is_plain_binary(node, name); });
+}
+
+}  // namespace detail
+
+namespace passes {
+
+inline Pass batch_tanh() { return detail::unary_pass("tanh", Stage::pre_grad); }
+inline Pass batch_sigmoid() { return detail::unary_pass("sigmoid", Stage::pre_grad); }
+inline Pass batch_relu() { return detail::unary_pass("relu", Stage::pre_grad); }
+inline Pass batch_aten_tanh() { return detail::unary_pass("tanh", Stage::post_grad); }
+inline Pass batch_aten_sigmoid() { return detail::unary_pass("sigmoid", Stage::post_grad); }
+inline Pass batch_aten_relu() { return detail::unary_pass("relu", Stage::post_grad); }
+inline Pass batch_aten_add() { return detail::binary_pass("add"); }
+inline Pass batch_aten_sub() { return detail::binary_pass("sub"); }
+inline Pass batch_aten_mul() { return detail::binary_pass("mul"); }
+inline Pass batch_aten_div() { return detail::binary_pass("div"); }
+
+inline Pass batch_pointwise() {
+  const auto has_no_pass_of_its_own = [](Node node) {
+    for (const char* op : {"aten.add.Tensor", "aten.sub.Tensor", "aten.mul.Tensor", "aten.div.Tensor"}) {
+      if (detail::is_plain_binary(node, op)) return false;
+    }
+    return !node.is("aten.tanh") && !node.is("aten.sigmoid") && !node.is("aten.relu");
+  };
+  return detail::pointwise_pass("batch_pointwise", Stage::pre_grad,
+                                "independent calls of any other pointwise op become one", has_no_pass_of_its_own);
+}
+
+}  // namespace passes
+}  // namespace weft::inline v1

@@ -1,0 +1,61 @@
+// Splits a group into parts whose members lie within a few steps upstream of one common vertex.
+#pragma once
+
+#include <map>
+#include <span>
+#include <vector>
+
+#include "weft/rewrite/planner.hpp"
+#include "weft/support/function_ref.hpp"
+
+namespace weft::inline v1::detail {
+
+/// What lies at most `depth` steps downstream of `start`, the nearest first. `dag.size()` stands for the graph's end.
+inline std::vector<std::uint32_t> downstream(const Dag& dag, std::uint32_t start, std::int64_t depth,
+                                             FunctionRef<bool(std::uint32_t)> is_returned) {
+  constexpr std::size_t max_visits = 256;  // Keeps the search linear, whatever the depth.
+  std::vector<std::uint32_t> found{start};
+  std::size_t visits = 0;
+  const auto visit = [&](std::uint32_t v) {
+    if (std::ranges::find(found, v) == found.end()) found.push_back(v);
+    return ++visits < max_visits;
+  };
+  for (std::size_t next = 0; depth > 0 && next < found.size() && visits < max_visits; --depth) {
+    for (const std::size_t level_end = found.size(); next < level_end && visits < max_visits; ++next) {
+      const std::uint32_t v = found[next];
+      if (v == dag.size()) continue;
+      if (is_returned(v)) visit(static_cast<std::uint32_t>(dag.size()));
+      for (const std::uint32_t successor : dag.successors(v)) {
+        if (!visit(successor)) break;
+      }
+    }
+  }
+  return {found.begin() + 1, found.end()};
+}
+
+/// The vertex that is near the most members takes them first. Members that are left alone are dropped.
+inline std::vector<Group> split_by_common_user(const Dag& dag, const Group& group, std::int64_t depth,
+                                               FunctionRef<bool(std::uint32_t)> is_returned) {
+  std::map<std::uint32_t, std::vector<std::size_t>> upstream;
+  for (std::size_t i = 0; i < group.size(); ++i) {
+    for (const std::uint32_t v : downstream(dag, group[i], depth, is_returned)) upstream[v].push_back(i);
+  }
+  std::vector<std::span<const std::size_t>> claims;
+  claims.reserve(upstream.size());
+  for (const auto& entry : upstream) claims.emplace_back(entry.second);
+  std::ranges::stable_sort(claims, [](auto a, auto b) { return a.size() > b.size(); });
+
+  std::vector<Group> parts;
+  std::vector<bool> taken(group.size());
+  for (const std::span<const std::size_t> claim : claims) {
+    if (std::ranges::count_if(claim, [&](std::size_t i) { return !taken[i]; }) < 2) continue;
+    parts.emplace_back();
+    for (const std::size_t i : claim) {
+      if (!taken[i]) parts.back().push_back(group[i]);
+      taken[i] = true;
+    }
+  }
+  return parts;
+}
+
+}  // namespace weft::inline v1::detail

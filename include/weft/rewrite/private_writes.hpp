@@ -1,0 +1,59 @@
+// `linear(x).relu_()` writes a temporary that nothing else can see, so it means `linear(x).relu()`. Passes that cannot
+// move or replace a write run between `hide` and `restore`, and so need no rule of their own for in-place ops.
+#pragma once
+
+#include <utility>
+#include <vector>
+
+#include "weft/ir/graph.hpp"
+
+namespace weft::inline v1::detail {
+
+class PrivateWrites {
+ public:
+  /// Turns each pointwise op that makes a private write into its functional twin.
+  void hide(Graph& graph) {
+    for (Node node = graph.first_node(); node; node = node.next()) {
+      if (!node.effects().writes || node.op().family != OpFamily::pointwise || !is_private(node.operand(0))) continue;
+      const OpDef* twin = graph.context().find_op(node.op().functional_twin);
+      if (!twin || !gives_the_same_type(*twin, node)) continue;
+      hidden_.push_back({node, &node.op(), node.operand(0)});
+      graph.swap_twin(node, *twin);
+    }
+  }
+
+  /// Those that are left write in place again, where that is still private. In training a new operand may be one that
+  /// autograd has saved.
+  void restore(Graph& graph, bool training) {
+    for (auto each = hidden_.rbegin(); each != hidden_.rend(); ++each) {
+      const auto& [node, op, target] = *each;
+      const Value now = node.operand(0);
+      if (!node.is_placed() || !is_private(now) || now.type() != node.result().type()) continue;
+      if (!training || now == target) graph.swap_twin(node, *op);
+    }
+    hidden_.clear();
+  }
+
+ private:
+  struct Hidden {
+    Node node;
+    const OpDef* op;
+    Value target;
+  };
+
+  static bool is_private(Value value) {
+    return value.producer() && value.aliasing() == Aliasing::fresh && value.data_use_count() == 1;
+  }
+
+  static bool gives_the_same_type(const OpDef& twin, Node node) {
+    if (twin.params.size() != node.op().params.size() || node.result_count() != 1) return false;
+    std::vector<Arg> args = node.args();
+    const Result<Inferred> inferred = infer(twin, args, [](Value value) -> const Type& { return value.type(); });
+    return inferred && inferred->results.size() == 1 && inferred->results[0].type == node.result().type() &&
+           node.operand(0).type() == node.result().type();
+  }
+
+  std::vector<Hidden> hidden_;
+};
+
+}  // namespace weft::inline v1::detail
