@@ -9,4 +9,4 @@ set_source_files_properties(eigen_loop.cpp PROPERTIES COMPILE_OPTIONS "-O3;-marc
 
 add_executable(weft_pass_bench pass_bench.cpp)
 weft_own_target(weft_pass_bench)
-target_link_libraries(weft_pass_bench PRIVATE weft::weft benchmark::benchmark_main)
+target_link_libraries(weft_pass_bench PRIVATE weft::weft benchmark::benchmark)

@@ -8,6 +8,7 @@ import argparse
 import json
 import statistics
 import tempfile
+import warnings
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -15,6 +16,7 @@ from pathlib import Path
 import torch
 from timing import interleaved, run
 from torch import Tensor
+from torch.export import ExportedProgram
 from torch.nn.functional import linear
 
 Function = Callable[..., object]
@@ -29,26 +31,31 @@ class Probe(torch.nn.Module):
         return self.function(*inputs)
 
 
+def replayed(call: Callable[[], object]) -> Callable[[], object]:
+    call()
+    with warnings.catch_warnings(), torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        warnings.simplefilter("ignore")  # A program of views launches nothing.
+        call()
+    return graph.replay
+
+
 class Clock:
     def __init__(self, target: str) -> None:
         self.target = target
         self.device = "cuda" if target.endswith("cuda") else "cpu"
 
-    def whole(self, function: Function, inputs: tuple[Tensor, ...]) -> float:
-        """The nanoseconds of one call."""
-        program = torch.export.export(Probe(function), inputs)
+    def times(self, programs: list[ExportedProgram], inputs: tuple[Tensor, ...]) -> list[list[float]]:
+        """Samples of the seconds that each program takes, drawn in turns."""
         if self.target == "cpu":
             with tempfile.TemporaryDirectory() as folder:
-                torch.export.save(program, path := Path(folder) / "probe.pt2")
-                return float(json.loads(run("weft", "bench", path, "--threads", 1, "--json"))["median_us"]) * 1e3
-        call: Callable[[], object] = partial(program.module(), *inputs)
-        if self.target == "cuda":
-            call()
-            with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
-                call()
-            call = graph.replay
+                paths = [Path(folder) / f"{i}.pt2" for i in range(len(programs))]
+                for program, path in zip(programs, paths, strict=True):
+                    torch.export.save(program, path)
+                reports = [json.loads(run("weft", "bench", path, "--threads", 1, "--json")) for path in 3 * paths]
+            return [[report["median_us"] / 1e6 for report in reports[i :: len(paths)]] for i in range(len(paths))]
+        calls: list[Callable[[], object]] = [partial(program.module(), *inputs) for program in programs]
         wait = torch.cuda.synchronize if self.device == "cuda" else lambda: None
-        return statistics.median(interleaved([call], 0.3, wait)[0]) * 1e9
+        return interleaved([replayed(call) for call in calls] if self.target == "cuda" else calls, 1, wait)
 
     def step(self, function: Function, *shapes: tuple[int, ...], count: int = 100) -> float:
         """The nanoseconds of `function`, which is applied to its own result, without the cost of calling a program."""
@@ -59,7 +66,9 @@ class Clock:
                 x = function(x, *others)
             return x
 
-        return (self.whole(partial(repeat, 2 * count), inputs) - self.whole(partial(repeat, count), inputs)) / count
+        programs = [torch.export.export(Probe(partial(repeat, times)), inputs) for times in (count, 2 * count)]
+        short, long = (statistics.quantiles(samples)[0] for samples in self.times(programs, inputs))
+        return (long - short) / count * 1e9
 
 
 def overheads(clock: Clock) -> dict[str, float]:
@@ -75,7 +84,7 @@ def overheads(clock: Clock) -> dict[str, float]:
         "kernel_ns": kernel,
         "view_ns": clock.step(torch.t, (2, 2)) - 2 * tensor,
         "tensor_ns": tensor,
-        "product_ns": clock.step(linear, (4, 4), (4, 4), (4,)) - kernel - 4 * tensor,
+        "product_ns": clock.step(linear, (8, 8), (8, 8), (8,)) - kernel - 4 * tensor,
         "piece_ns": (cut_and_join(66) - cut_and_join(2)) / 64 - 2 * tensor,
     }
 
@@ -88,7 +97,7 @@ def rates(clock: Clock, fixed: dict[str, float]) -> dict[str, float]:
     near, far, side = (1 << 17, 1 << 26, 256) if clock.device == "cpu" else (1 << 24, 1 << 28, 2048)
     cached = ns_per_byte(near)
     cache = near
-    while cache < far and ns_per_byte(2 * cache) < 1.5 * cached:
+    while cache < far and min(ns_per_byte(2 * cache) for _ in range(2)) < 1.25 * cached:
         cache *= 2
     rows = near // 32
     by_rows = clock.step(lambda x: x.view(64, -1, 8).transpose(0, 1).contiguous().view(rows, 8), (rows, 8), count=8)
@@ -102,7 +111,7 @@ def rates(clock: Clock, fixed: dict[str, float]) -> dict[str, float]:
     }
 
 
-def batching(clock: Clock, known: dict[str, float]) -> dict[str, float]:
+def batching(clock: Clock, known: dict[str, float], is_torch: bool) -> dict[str, float]:
     def batch(members: int, side: int) -> float:
         shapes = (members, side, side), (members, side, side), (members, 1, side)
         return clock.step(lambda x, w, b: torch.baddbmm(b, x, w.mT), *shapes, count=8)
@@ -116,7 +125,7 @@ def batching(clock: Clock, known: dict[str, float]) -> dict[str, float]:
         return batch(4, side) / (4 * single) - 1
 
     # weft's own kernels compute each member of a group as they would alone.
-    sides = (128, 256) if clock.target == "torch-cpu" else (2048,) if clock.target == "torch-cuda" else ()
+    sides = () if not is_torch else (128, 256) if clock.device == "cpu" else (2048,)
     return {
         "member_ns": (batch(66, 8) - batch(2, 8)) / 64 - work(8),
         "uncertainty": max([0.05 if sides else 0, *map(mismatch, sides)]),
@@ -130,8 +139,10 @@ def main() -> None:
     torch.set_num_threads(1)
     torch.set_grad_enabled(False)
     model = overheads(clock)
-    model |= rates(clock, model)
-    model |= batching(clock, model)
+    # Eager launches hide the GPU's work behind Python's, so that work is always timed in replays.
+    worker = Clock("cuda") if clock.target == "torch-cuda" else clock
+    model |= rates(worker, model if worker is clock else overheads(worker))
+    model |= batching(worker, model, clock.target.startswith("torch"))
     order = "kernel_ns view_ns tensor_ns bytes_per_ns flops_per_ns product_ns member_ns piece_ns row_ns cache_bytes"
     names = [*order.split(), "spilled_bytes_per_ns", "uncertainty"]
     print("{" + ", ".join(f".{name} = {float(f'{max(model[name], 0):.2g}'):g}" for name in names) + "}")

@@ -10,7 +10,8 @@ using namespace detail;
 /// Inductor has a pass for each kind of split and cat, and weft has one for all.
 bool names_split_cat(std::string_view name) {
   const auto mentions = [&](std::string_view word) { return name.find(word) != std::string_view::npos; };
-  return name.ends_with("_pass") && std::ranges::any_of(std::array{"split", "cat", "stack", "unbind", "getitem"}, mentions);
+  return name.ends_with("_pass") &&
+         std::ranges::any_of(std::array{"split", "cat", "stack", "unbind", "getitem"}, mentions);
 }
 
 Status read_pass_options(const Context& context, const Json& passes, Options& options) {
@@ -25,20 +26,21 @@ Status read_pass_options(const Context& context, const Json& passes, Options& op
     OptionValues values = options.pass_options.contains(pass.name) ? options.pass_options[pass.name] : OptionValues();
     for (const auto& [option, value] : object_of(given)) {
       if (value.is_null() && option == "max_fuse_search_depth") continue;  // Python's None, and the default.
- Arg& arg = values[option] = {};
+      Arg& arg = values[option] = {};
       if (value.is_boolean()) arg = value.get<bool>();
       if (value.is_number()) arg = value.is_number_float() ? Arg(value.get<double>()) : Arg(integer_of(value));
       if (value.is_string()) arg = string_of(value);
     }
     WEFT_TRY(resolve_options(pass, values));
- if (pass.run) options.pass_options[pass.name] = std::move(values);
+    if (pass.run) options.pass_options[pass.name] = std::move(values);
   }
   return {};
 }
 
 Status read_key(const Context& context, const std::string& key, const Json& value, Options& options) {
-  constexpr std::array<std::string_view, 8> keys = {"pre_grad_fusion_options", "post_grad_fusion_options",
- "freezing_options", "freezing", "permute_fusion", "inputs_may_overlap", "free_outputs", "may_reassociate"};
+  constexpr std::array<std::string_view, 8> keys = {
+      "pre_grad_fusion_options", "post_grad_fusion_options", "freezing_options", "freezing",
+      "permute_fusion",          "inputs_may_overlap",       "free_outputs",     "may_reassociate"};
   if (std::ranges::count(keys, key) == 0) return invalid("there is no such key{}", suggestion(key, keys));
   if (key.ends_with("_options")) return read_pass_options(context, value, options);
   if (!value.is_boolean()) return invalid("expected true or false");

@@ -74,7 +74,8 @@ inline SideTable<ValueId, std::uint64_t> gradient_reach(const Graph& graph, cons
   };
   const std::vector<Output> outputs = graph.outputs();
   for (std::size_t i = 0; i < outputs.size(); ++i) {
-    if (const Value* value = outputs[i].value.get<Value>()) add(*value, std::uint64_t{1} << std::min<std::size_t>(i, 63));
+    if (const Value* value = outputs[i].value.get<Value>())
+      add(*value, std::uint64_t{1} << std::min<std::size_t>(i, 63));
   }
   const std::vector<Node> nodes = graph.nodes();
   for (auto node = nodes.rbegin(); node != nodes.rend(); ++node) {

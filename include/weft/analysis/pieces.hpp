@@ -16,7 +16,9 @@ struct Piece {
 
   Size end() const { return start + length; }
   bool is_whole() const { return start == 0 && length == source.size(dim); }
-  bool is_followed_by(const Piece& next) const { return next.source == source && next.dim == dim && next.start == end(); }
+  bool is_followed_by(const Piece& next) const {
+    return next.source == source && next.dim == dim && next.start == end();
+  }
   Sizes sizes() const {
     Sizes all = source.sizes();
     all[dim] = length;

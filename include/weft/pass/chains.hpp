@@ -58,9 +58,12 @@ inline std::vector<ChainCost> choose_chains(std::span<const StageCost> stages, s
   std::vector<double> links_out(stages.size()), worth;
   for (const StageLink& link : links) ++links_out[link.from];
   for (std::size_t i = 0; i < stages.size(); ++i) {
-    worth.push_back(stages[i].before / (1 + uncertainty) - stages[i].after + (links_out[i] == 0 ? stages[i].unbinding : 0));
+    worth.push_back(stages[i].before / (1 + uncertainty) - stages[i].after +
+                    (links_out[i] == 0 ? stages[i].unbinding : 0));
   }
-  const auto gain = [&](const StageLink& link) { return link.saving + stages[link.from].unbinding / links_out[link.from]; };
+  const auto gain = [&](const StageLink& link) {
+    return link.saving + stages[link.from].unbinding / links_out[link.from];
+  };
   for (auto link = links.rbegin(); link != links.rend(); ++link) {
     worth[link->from] += std::max(worth[link->to] + gain(*link), 0.0) - std::max(worth[link->to], 0.0);
   }

@@ -49,7 +49,9 @@ inline double rows_walked(Node node) {
   double rows = 0;
   for (std::size_t i = 0; i < node.operand_count(); ++i) {
     const TensorMeta* operand = node.operand(i).type().tensor();
-    if (!operand || operand->rank() == 0 || (!joins && operand->sizes == result.sizes && same_strides(*operand, result))) continue;
+    if (!operand || operand->rank() == 0 ||
+        (!joins && operand->sizes == result.sizes && same_strides(*operand, result)))
+      continue;
     const Size elements = family == OpFamily::pointwise ? result.numel() : operand->numel();
     const double own = std::max(estimated(elements) / row_length(*operand, dim) - 1, 0.0);
     rows = joins ? rows + own : std::max(rows, own);
@@ -70,7 +72,9 @@ inline double member_count(Node node) {
 inline double flops(Node node) {
   if (node.op().family == OpFamily::window) {
     const Value weight = node.operand("weight");
-    return weight ? 2 * estimated(node.result().meta().numel()) * estimated(weight.meta().numel()) / std::max(estimated(weight.size(0)), 1.0) : 0;
+    return weight ? 2 * estimated(node.result().meta().numel()) * estimated(weight.meta().numel()) /
+                        std::max(estimated(weight.size(0)), 1.0)
+                  : 0;
   }
   if (node.op().family != OpFamily::gemm) return 0;
   double total = 0;
@@ -98,11 +102,15 @@ inline double modelled_cost(const CostModel& model, Node node) {
   }
   const auto results = static_cast<double>(node.result_count());
   double total = model.tensor_ns * (static_cast<double>(node.operand_count()) + results);
-  if (family == OpFamily::scalar || only_views) return total + model.view_ns + (node.op().returns_list ? model.piece_ns * results : 0);
+  if (family == OpFamily::scalar || only_views)
+    return total + model.view_ns + (node.op().returns_list ? model.piece_ns * results : 0);
 
   for (std::size_t i = 0; i < node.operand_count(); ++i) bytes_in += estimated_bytes(node.operand(i));
   const bool is_heavy = family == OpFamily::gemm || family == OpFamily::reduction || family == OpFamily::window;
-  total += model.kernel_ns + (is_heavy ? model.product_ns : 0) + model.member_ns * std::max(member_count(node) - 1, 0.0);
+  const double dispatch = model.kernel_ns + (is_heavy ? model.product_ns : 0);
+  // A member never costs more than a call of its own.
+  const double per_member = std::min(model.member_ns, dispatch);
+  total += dispatch + per_member * std::max(member_count(node) - 1, 0.0);
   total += (bytes_in + bytes_out) / model.bytes_per_ns + flops(node) / model.flops_per_ns;
   if (bytes_out > model.cache_bytes) total += bytes_out / model.spilled_bytes_per_ns;
   return node.result_count() > 0 ? total + model.row_ns * rows_walked(node) : total;

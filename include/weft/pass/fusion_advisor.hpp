@@ -16,7 +16,11 @@ namespace weft::inline v1::detail {
 class FusionAdvisor {
  public:
   FusionAdvisor(Rewriter& rewriter, const Target& target, std::vector<FusionRequest> requests, bool joins_cancel)
-      : rewriter_(rewriter), target_(target), requests_(std::move(requests)), joins_cancel_(joins_cancel), search_(rewriter) {}
+      : rewriter_(rewriter),
+        target_(target),
+        requests_(std::move(requests)),
+        joins_cancel_(joins_cancel),
+        search_(rewriter) {}
 
   /// For each request.
   Result<std::vector<FusionAdvice>> advise() {
@@ -36,7 +40,8 @@ class FusionAdvisor {
     }
     for (std::vector<PlannedStage>& stages : plans) {
       for (PlannedStage& stage : stages) {
-        if (stage.objection.empty() || std::ranges::any_of(stage.members, [&](NodeId id) { return is_fused.get(id); })) continue;
+        if (stage.objection.empty() || std::ranges::any_of(stage.members, [&](NodeId id) { return is_fused.get(id); }))
+          continue;
         advice[stage.request].declined.emplace_back(std::move(stage.members), std::move(stage.objection));
       }
     }
@@ -128,7 +133,8 @@ class FusionAdvisor {
       for (const NodeId node : replaced[i]) regions.join(stages[i].members[0].index, node.index);
     }
     for (const auto& [from, to, saving] : prices.links()) {
-      if (chains[from].chosen && chains[to].chosen) regions.join(stages[from].members[0].index, stages[to].members[0].index);
+      if (chains[from].chosen && chains[to].chosen)
+        regions.join(stages[from].members[0].index, stages[to].members[0].index);
     }
     std::ranges::move(refused, std::back_inserter(stages));
     return stages;
@@ -141,7 +147,8 @@ class FusionAdvisor {
   }
 
   /// Of plans that gain the same in a region, the first wins.
-  static std::vector<const PlannedStage*> winners(const std::vector<std::vector<PlannedStage>>& plans, DisjointSets& regions) {
+  static std::vector<const PlannedStage*> winners(const std::vector<std::vector<PlannedStage>>& plans,
+                                                  DisjointSets& regions) {
     const auto region_of = [&](const PlannedStage& stage) { return NodeId(regions.find(stage.members[0].index)); };
     SideTable<NodeId, std::pair<double, std::size_t>> best;
     for (std::size_t p = 0; p < plans.size(); ++p) {

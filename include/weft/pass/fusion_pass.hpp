@@ -111,7 +111,8 @@ inline Pass fusion_pass_of(std::string name, Stage stage, std::string descriptio
   made.run = [make](PassContext& pass) -> Status {
     const Fusion fusion = make(pass);
     const std::optional<FusionRequest> request = request_for(fusion, pass);
-    if (request) return pass.advice ? follow_advice(pass.rewriter, fusion, *pass.advice) : apply_request(pass.rewriter, *request);
+    if (request)
+      return pass.advice ? follow_advice(pass.rewriter, fusion, *pass.advice) : apply_request(pass.rewriter, *request);
     pass.rewriter.policy().declined({}, "require_fbgemm is set, and the target has no grouped GEMM");
     return {};
   };

@@ -18,7 +18,9 @@ namespace weft::inline v1::detail {
 inline std::string tally(std::span<const Node> nodes) {
   std::vector<std::pair<const OpDef*, std::size_t>> counts;
   for (const Node node : nodes) {
-    const auto is_own = [&](const auto& entry) { return entry.first == &node.op() || entry.first->name == node.op().name; };
+    const auto is_own = [&](const auto& entry) {
+      return entry.first == &node.op() || entry.first->name == node.op().name;
+    };
     auto found = std::ranges::find_if(counts, is_own);
     if (found == counts.end()) found = counts.emplace(found, &node.op(), 0);
     ++found->second;
@@ -45,7 +47,11 @@ class PassRun final : public RewritePolicy {
  public:
   /// The first of `remaining` runs. If it is a fusion that has no `advice` yet, it gets that for the later ones too.
   PassRun(std::span<const ConfiguredPass> remaining, const Options& options, AdviceByGraph& advice, Report& report)
-      : remaining_(remaining), pass_(*remaining[0].pass), options_(options), advice_by_graph_(advice), report_(report) {}
+      : remaining_(remaining),
+        pass_(*remaining[0].pass),
+        options_(options),
+        advice_by_graph_(advice),
+        report_(report) {}
 
   std::size_t rewrites() const { return rewrites_; }
 
@@ -94,7 +100,8 @@ class PassRun final : public RewritePolicy {
 
   /// For the fusions up to the `split_cat` that will cancel the joins between them.
   Status ask_for_advice(Rewriter& rewriter, std::map<const Pass*, FusionAdvice>& advice) const {
-    const auto end = std::ranges::find(remaining_.subspan(1), "split_cat", [](const auto& each) { return each.pass->name; });
+    const auto end =
+        std::ranges::find(remaining_.subspan(1), "split_cat", [](const auto& each) { return each.pass->name; });
     std::vector<FusionRequest> requests;
     std::vector<FusionAdvice*> places;
     for (const ConfiguredPass& each : std::span(remaining_.begin(), end)) {

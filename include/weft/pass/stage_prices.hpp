@@ -22,7 +22,9 @@ inline double cost_of(std::span<const Node> nodes, const Target& target, const R
 }
 
 inline std::string both_estimates(double after_ns, double before_ns) {
-  const auto text = [](double ns) { return ns < 1e5 ? fmt::format("{:.3g}", ns / 1e3) : fmt::format("{:.0f}", ns / 1e3); };
+  const auto text = [](double ns) {
+    return ns < 1e5 ? fmt::format("{:.3g}", ns / 1e3) : fmt::format("{:.0f}", ns / 1e3);
+  };
   return fmt::format("it would take about {} µs instead of {}", text(after_ns), text(before_ns));
 }
 
@@ -96,7 +98,8 @@ class StagePrices {
   void record_results(const Edit& edit, Rewrite& rw) {
     const Node source = before_reshapes(edit.replaced[0].to).producer();
     const bool cuts = is_unbind(source) || is_split(source);
-    if (!source || source.is_placed() || !(cuts || source.op().param_index("cat_dim") || source.is("weft.grouped_linear")))
+    if (!source || source.is_placed() ||
+        !(cuts || source.op().param_index("cat_dim") || source.is("weft.grouped_linear")))
       return;
     Results& results = results_.back() = {.count = source.result_count(), .are_separate = !cuts};
     for (const auto& [from, to] : edit.replaced) {

@@ -35,12 +35,66 @@ class ModelledTarget : public Target {
   bool has_fused_ops_;
 };
 
+namespace detail {
+
+// From bench/calibrate.py, on the hardware that docs/performance.md names.
+inline constexpr CostModel torch_cpu_model{.kernel_ns = 1300,
+                                           .view_ns = 1000,
+                                           .tensor_ns = 110,
+                                           .bytes_per_ns = 140,
+                                           .flops_per_ns = 91,
+                                           .product_ns = 1200,
+                                           .member_ns = 110,
+                                           .piece_ns = 370,
+                                           .row_ns = 2.2,
+                                           .cache_bytes = 260000,
+                                           .spilled_bytes_per_ns = 2.2,
+                                           .uncertainty = 0.05};
+inline constexpr CostModel torch_cuda_model{.kernel_ns = 11000,
+                                            .view_ns = 2500,
+                                            .tensor_ns = 370,
+                                            .bytes_per_ns = 5000,
+                                            .flops_per_ns = 50000,
+                                            .product_ns = 7200,
+                                            .member_ns = 6.8,
+                                            .piece_ns = 1100,
+                                            .row_ns = 0.01,
+                                            .cache_bytes = 1.7e+07,
+                                            .spilled_bytes_per_ns = 3800,
+                                            .uncertainty = 0.05};
+inline constexpr CostModel cpu_model{.kernel_ns = 0,
+                                     .view_ns = 0,
+                                     .tensor_ns = 4.8,
+                                     .bytes_per_ns = 120,
+                                     .flops_per_ns = 230,
+                                     .product_ns = 56,
+                                     .member_ns = 62,
+                                     .piece_ns = 0,
+                                     .row_ns = 2.3,
+                                     .cache_bytes = 1e+06,
+                                     .spilled_bytes_per_ns = 25,
+                                     .uncertainty = 0};
+inline constexpr CostModel cuda_model{.kernel_ns = 1300,
+                                      .view_ns = 0,
+                                      .tensor_ns = 0,
+                                      .bytes_per_ns = 5000,
+                                      .flops_per_ns = 50000,
+                                      .product_ns = 630,
+                                      .member_ns = 7.2,
+                                      .piece_ns = 0,
+                                      .row_ns = 0.01,
+                                      .cache_bytes = 1.7e+07,
+                                      .spilled_bytes_per_ns = 3800,
+                                      .uncertainty = 0};
+
+}  // namespace detail
+
 /// `torch-cpu` and `torch-cuda` are eager PyTorch, which has ATen ops only. `cpu` and `cuda` have weft's fused ops.
 inline Result<std::shared_ptr<const Target>> standard_target(std::string_view name) {
-  if (name == "torch-cpu") return std::make_shared<const ModelledTarget>(CostModel{1200, 900, 150, 40, 100, 1500, 100, 700, 8, 1e6, 10, 0.05}, false);
-  if (name == "torch-cuda") return std::make_shared<const ModelledTarget>(CostModel{6000, 2000, 500, 2000, 4e4}, false);
-  if (name == "cpu") return std::make_shared<const ModelledTarget>(CostModel{50, 0, 0, 20, 70}, true);
-  if (name == "cuda") return std::make_shared<const ModelledTarget>(CostModel{2500, 0, 0, 2000, 4e4}, true);
+  if (name == "torch-cpu") return std::make_shared<const ModelledTarget>(detail::torch_cpu_model, false);
+  if (name == "torch-cuda") return std::make_shared<const ModelledTarget>(detail::torch_cuda_model, false);
+  if (name == "cpu") return std::make_shared<const ModelledTarget>(detail::cpu_model, true);
+  if (name == "cuda") return std::make_shared<const ModelledTarget>(detail::cuda_model, true);
   const std::array<std::string_view, 4> names = {"torch-cpu", "torch-cuda", "cpu", "cuda"};
   return invalid("there is no target {}{}", detail::quote(name), detail::suggestion(name, names));
 }

@@ -19,10 +19,11 @@ namespace weft::inline v1 {
 inline Status register_standard_passes(Context& context) {
   using namespace passes;
   for (const auto make :
-       {remove_unused, remove_reshape, split_cat, fuse_split_linear_add, batch_linear_lhs, batch_linear, batch_layernorm,
-        batch_tanh, batch_sigmoid, batch_relu, batch_pointwise, batch_linear_post_grad, group_linear, batch_aten_tanh,
-        batch_aten_sigmoid, batch_aten_relu, batch_aten_add, batch_aten_sub, batch_aten_mul, batch_aten_div,
-        batch_conv_lhs, constant_fold, lower_to_aten}) {
+       {remove_unused,   remove_reshape,         split_cat,      fuse_split_linear_add, batch_linear_lhs,
+        batch_linear,    batch_layernorm,        batch_tanh,     batch_sigmoid,         batch_relu,
+        batch_pointwise, batch_linear_post_grad, group_linear,   batch_aten_tanh,       batch_aten_sigmoid,
+        batch_aten_relu, batch_aten_add,         batch_aten_sub, batch_aten_mul,        batch_aten_div,
+        batch_conv_lhs,  constant_fold,          lower_to_aten}) {
     WEFT_TRY(context.registry<PassRegistry>().add(make()));
   }
   return {};
@@ -37,8 +38,10 @@ inline Pipeline standard_pipeline(Mode mode) {
   };
   add(Stage::pre_grad, {remove_unused, remove_reshape, split_cat, fuse_split_linear_add});
   // The fusions up to the next `split_cat` are planned together, so their order only breaks ties.
-  add(Stage::pre_grad, {batch_linear_lhs, batch_linear, batch_layernorm, batch_tanh, batch_sigmoid, batch_relu, batch_pointwise});
-  add(Stage::post_grad, {batch_linear_post_grad, group_linear, batch_aten_add, batch_aten_sub, batch_aten_mul, batch_aten_div});
+  add(Stage::pre_grad,
+      {batch_linear_lhs, batch_linear, batch_layernorm, batch_tanh, batch_sigmoid, batch_relu, batch_pointwise});
+  add(Stage::post_grad,
+      {batch_linear_post_grad, group_linear, batch_aten_add, batch_aten_sub, batch_aten_mul, batch_aten_div});
   add(Stage::post_grad, {remove_reshape, split_cat, remove_reshape});
   if (mode == Mode::frozen) add(Stage::freezing, {batch_conv_lhs, constant_fold});
   return pipeline;

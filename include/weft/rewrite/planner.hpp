@@ -74,7 +74,8 @@ struct Height {
   auto operator<=>(const Height&) const = default;
 };
 
-inline std::vector<Height> heights(const Dag& dag, std::span<const std::uint32_t> order, std::span<const std::uint32_t> keys, std::span<const Candidate> candidates) {
+inline std::vector<Height> heights(const Dag& dag, std::span<const std::uint32_t> order,
+                                   std::span<const std::uint32_t> keys, std::span<const Candidate> candidates) {
   std::vector<Height> height(dag.size());
   for (auto v = order.rbegin(); v != order.rend(); ++v) {
     auto& [heavy, light, all] = height[*v];
@@ -156,8 +157,8 @@ inline std::vector<std::uint32_t> order_for_groups(const Dag& dag, std::span<con
   std::vector<const Group*> led(dag.size());
   for (const Group& group : groups) {
     const std::uint32_t last = std::ranges::max(group);
- for (const std::uint32_t member : group) leader[member] = last;
- led[last] = &group;
+    for (const std::uint32_t member : group) leader[member] = last;
+    led[last] = &group;
   }
   std::vector<Dag::Edge> edges;
   for (std::uint32_t v = 0; v < dag.size(); ++v) {

@@ -28,7 +28,8 @@ inline Value spelled_reshape(Rewrite& rw, Value x, const Sizes& sizes, Value oth
     Arg& arg = args.emplace_back(size.is_constant() ? size.constant() : -1);
     for (const Value model : {x, other}) {
       const auto found = std::ranges::find(model.sizes(), size);
-      if (arg == -1 && !needs_no_query && found != model.sizes().end()) arg = rw.size(model, found - model.sizes().begin());
+      if (arg == -1 && !needs_no_query && found != model.sizes().end())
+        arg = rw.size(model, found - model.sizes().begin());
     }
   }
   Sizes known = x.sizes();

@@ -76,8 +76,15 @@ class Rewrite final : public Builder {
   using Builder::output;
   using Builder::parameter;
 
-  Rewrite(Graph& target, const Contract& contract, const StorageAnalysis& storage, Constness& constness, detail::Pieces& pieces, const RewritePolicy& policy)
-      : Builder(target), start_(target.checkpoint()), contract_(contract), storage_(storage), constness_(constness), pieces_(pieces), policy_(policy) {}
+  Rewrite(Graph& target, const Contract& contract, const StorageAnalysis& storage, Constness& constness,
+          detail::Pieces& pieces, const RewritePolicy& policy)
+      : Builder(target),
+        start_(target.checkpoint()),
+        contract_(contract),
+        storage_(storage),
+        constness_(constness),
+        pieces_(pieces),
+        policy_(policy) {}
 
   void place(Node made) override {
     staged_.push_back(made);
@@ -86,9 +93,9 @@ class Rewrite final : public Builder {
 
   Graph::Checkpoint start_;
   const Contract& contract_;
-const StorageAnalysis& storage_;
- Constness& constness_;
- detail::Pieces& pieces_;
+  const StorageAnalysis& storage_;
+  Constness& constness_;
+  detail::Pieces& pieces_;
   const RewritePolicy& policy_;
   std::vector<Node> staged_;
   std::vector<Replacement> replacements_;

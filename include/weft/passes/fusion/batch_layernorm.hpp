@@ -25,7 +25,8 @@ inline void fuse_layer_norms(std::span<const Node> members, Rewrite& rw) {
   const Arg shape = first.arg("normalized_shape"), eps = first.arg("eps");
   if (rw.can_emit(grouped_layer_norm)) {
     const Epilogues epilogues(rw, members, grouped_layer_norm);
-    return epilogues.replace_with(rw, rw.call(grouped_layer_norm, {x, w, b, shape, eps, epilogues.activations()}, x.size()));
+    return epilogues.replace_with(
+        rw, rw.call(grouped_layer_norm, {x, w, b, shape, eps, epilogues.activations()}, x.size()));
   }
 
   // One scale and shift for all members needs no stack.

@@ -31,8 +31,9 @@ inline void fuse_as_batch(std::span<const Node> members, Rewrite& rw, bool expan
   const MatrixProduct& first = products[0];
   if (!first.is_scaled() && rw.can_emit(grouped_linear)) return fuse_as_grouped_linear(members, rw);
 
-  const Value right = products.all_have_weights() ? rw.transpose(stacked(rw, products.all(&MatrixProduct::weight)), 1, 2)
-                                                  : stacked(rw, products.as_rights(rw));
+  const Value right = products.all_have_weights()
+                          ? rw.transpose(stacked(rw, products.all(&MatrixProduct::weight)), 1, 2)
+                          : stacked(rw, products.as_rights(rw));
   const Value inputs = stacked(rw, products.all(&MatrixProduct::input));
   const Value left = merge_dims(rw, inputs, 1, inputs.rank() - 2);
   Values biases = products.all(&MatrixProduct::bias);
@@ -40,8 +41,9 @@ inline void fuse_as_batch(std::span<const Node> members, Rewrite& rw, bool expan
     const Arg::List full{rw.size(left, 1), rw.size(right, 2)};
     for (Value& bias : biases) bias = rw.expand(bias, full);
   }
-  const Value batch = first.bias ? rw("aten.baddbmm", {stack_biases(rw, biases, inputs), left, right, first.beta, first.alpha})
-                                 : rw("aten.bmm", {left, right});
+  const Value batch = first.bias
+                          ? rw("aten.baddbmm", {stack_biases(rw, biases, inputs), left, right, first.beta, first.alpha})
+                          : rw("aten.bmm", {left, right});
   const Sizes sizes = with_dim(members[0].result().sizes(), 0, std::ssize(members));
   rw.replace(members, rw.unbind(reshape_to(rw, batch, sizes, inputs), members.size()));
 }
@@ -69,10 +71,12 @@ inline Pass batch_linear() {
 }
 
 inline Pass batch_linear_post_grad() {
-  return detail::fusion_pass_of("batch_linear_post_grad", Stage::post_grad,
-                     "independent mm or addmm of one shape become one batched product", [](const PassContext& pass) {
-    return detail::batch_product_fusion({"aten.mm", "aten.addmm", "aten.bmm"}, pass.option<bool>("shape_broadcast_batch_linear"));
-  });
+  return detail::fusion_pass_of(
+      "batch_linear_post_grad", Stage::post_grad, "independent mm or addmm of one shape become one batched product",
+      [](const PassContext& pass) {
+        return detail::batch_product_fusion({"aten.mm", "aten.addmm", "aten.bmm"},
+                                            pass.option<bool>("shape_broadcast_batch_linear"));
+      });
 }
 
 }  // namespace passes

@@ -17,7 +17,8 @@ inline Value joined_biases(Rewrite& rw, Values biases, const Arg::List& widths) 
     Value& bias = biases[i];
     if (!bias) {
       bias = rw("aten.zeros", {Arg::list({widths[i]}), {"dtype", like.dtype}, {"device", like.device}});
-    } else if (!bias.size(-1).is_constant() || widths[i] != bias.size(-1).constant()) {
+    } else if (bias.size(-1) != (widths[i].get<Value>() ? widths[i].get<Value>()->type().scalar()->value
+                                                        : widths[i].value_or<std::int64_t>(0))) {
       Arg::List full(std::max<std::size_t>(bias.sizes().size(), 1), -1);
       full.back() = widths[i];
       bias = rw.expand(bias, full);
@@ -42,7 +43,8 @@ inline void fuse_shared_input(std::span<const Node> members, Rewrite& rw) {
                       ? first.input
                       : reshape_to(rw, before_reshapes(first.input), first.input.sizes());
   Arg::List widths;
-  for (const MatrixProduct& each : products) widths.push_back(each.weight ? rw.size(each.weight, 0) : rw.size(each.right, 1));
+  for (const MatrixProduct& each : products)
+    widths.push_back(each.weight ? rw.size(each.weight, 0) : rw.size(each.right, 1));
   const Value weight = products.joined_weight(rw, 0);
   const Value bias = joined_biases(rw, products.all(&MatrixProduct::bias), widths);
 

@@ -16,9 +16,10 @@ namespace detail {
 
 /// Whether the op's derivative is finite wherever its operands are, so that a zero gradient stays zero.
 inline bool has_finite_derivative(const OpDef& op) {
-  constexpr std::string_view names[] = {"abs", "add", "addcmul", "clamp", "clamp_max", "clamp_min", "cos", "erf", "gelu",
-      "hardsigmoid", "hardswish", "hardtanh", "leaky_relu", "maximum", "minimum", "mul", "nan_to_num", "neg", "relu", "relu6",
-      "rsub", "sigmoid", "silu", "sin", "sub", "tanh", "where"};
+  constexpr std::string_view names[] = {
+      "abs",         "add",       "addcmul",  "clamp",      "clamp_max", "clamp_min", "cos", "erf",        "gelu",
+      "hardsigmoid", "hardswish", "hardtanh", "leaky_relu", "maximum",   "minimum",   "mul", "nan_to_num", "neg",
+      "relu",        "relu6",     "rsub",     "sigmoid",    "silu",      "sin",       "sub", "tanh",       "where"};
   return op.name.starts_with("aten.") && std::ranges::count(names, short_name(op)) > 0;
 }
 
@@ -51,7 +52,8 @@ inline void fuse_pointwise(std::span<const Node> members, Rewrite& rw) {
   for (const Node member : members) calls.emplace_back(member.args());
   if (rw.can_emit(grouped_pointwise)) {
     const Epilogues epilogues(rw, members, grouped_pointwise);
-    return epilogues.replace_with(rw, rw.call(grouped_pointwise, {op.name, calls, epilogues.activations()}, members.size()));
+    return epilogues.replace_with(
+        rw, rw.call(grouped_pointwise, {op.name, calls, epilogues.activations()}, members.size()));
   }
 
   const std::int64_t rank = members[0].result().rank();
@@ -62,7 +64,8 @@ inline void fuse_pointwise(std::span<const Node> members, Rewrite& rw) {
     Values parts;
     for (const Arg& call : calls) parts.push_back(call.items()[p].value_or(Value()));
     // Of identical members, some operand must still bring the members' axis.
-    const bool stacks = !all_same(parts) || (are_identical && parts[0] && parts[0].is_tensor() && parts[0].rank() == rank);
+    const bool stacks =
+        !all_same(parts) || (are_identical && parts[0] && parts[0].is_tensor() && parts[0].rank() == rank);
     args.emplace_back(stacks ? stacked_for_rank(rw, parts, rank + 1) : first);
   }
   rw.replace(members, rw.unbind(rw(op.name, std::move(args)), members.size()));
@@ -76,7 +79,8 @@ inline Pass pointwise_pass(std::string name, Stage stage, std::string descriptio
       if (node.op().family != OpFamily::pointwise || node.result_count() != 1 || !takes(node)) return std::nullopt;
       std::optional<Key> made = pointwise_key(node);
       if (!made || rewriter.contract().mode != Mode::training || has_finite_derivative(node.op())) return made;
-      // A caller may leave an output out of its loss. Were that member in the group, its zero gradient could become NaN.
+      // A caller may leave an output out of its loss. Were that member in the group, its zero gradient could become
+      // NaN.
       if (!*reach) *reach = gradient_reach(rewriter.graph(), rewriter.storage());
       const std::uint64_t outputs = (*reach)->get(node.result());
       return outputs >> 63 == 0 ? std::optional(made->add(outputs)) : std::nullopt;

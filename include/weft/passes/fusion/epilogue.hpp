@@ -35,7 +35,8 @@ inline Value added_bias(const Rewrite& rw, Node member, Node user, Value rows) {
 class Epilogues : public std::vector<Epilogue> {
  public:
   /// `op` is the fused op that would take them, and `lacks_bias` tells the products that could take one.
-  Epilogues(const Rewrite& rw, std::span<const Node> members, std::string_view op, const std::vector<bool>& lacks_bias = {}) {
+  Epilogues(const Rewrite& rw, std::span<const Node> members, std::string_view op,
+            const std::vector<bool>& lacks_bias = {}) {
     for (const Node member : members) push_back({member.result()});
     if (!rw.can_emit(op) || !can_wait(rw, members)) return;
     for (std::size_t i = 0; i < members.size(); ++i) {
@@ -44,7 +45,8 @@ class Epilogues : public std::vector<Epilogue> {
         return user && user.result_count() == 1 && user.result().is_tensor() && is_floating(epilogue.result.dtype()) &&
                can_spell(user.result().sizes(), members[i].result().sizes());
       };
-      if (const auto [user, rows] = user_after_reshapes(epilogue.result); can_take(user) && !lacks_bias.empty() && lacks_bias[i]) {
+      if (const auto [user, rows] = user_after_reshapes(epilogue.result);
+          can_take(user) && !lacks_bias.empty() && lacks_bias[i]) {
         epilogue.bias = added_bias(rw, members[0], user, rows);
         if (epilogue.bias) epilogue.result = user.result();
       }
@@ -58,7 +60,8 @@ class Epilogues : public std::vector<Epilogue> {
   /// The argument `activations`: empty if there is none.
   Arg::List activations() const {
     Arg::List names;
-    for (const Epilogue& each : *this) names.push_back(each.activation ? Arg(std::string(each.activation->name)) : Arg());
+    for (const Epilogue& each : *this)
+      names.push_back(each.activation ? Arg(std::string(each.activation->name)) : Arg());
     if (std::ranges::all_of(names, &Arg::is_none)) names.clear();
     return names;
   }

@@ -26,8 +26,9 @@ inline void fuse_as_grouped_linear(std::span<const Node> members, Rewrite& rw) {
     biases.push_back(lacks_bias[i] ? epilogues[i].bias : products[i].bias);
   }
   const Arg::List names = epilogues.activations();
-  epilogues.replace_with(rw, names.empty() ? rw.call(grouped_linear, {inputs, weights, biases}, members.size())
-                                           : rw.call(fused_grouped_linear, {inputs, weights, biases, names}, members.size()));
+  epilogues.replace_with(rw, names.empty()
+                                 ? rw.call(grouped_linear, {inputs, weights, biases}, members.size())
+                                 : rw.call(fused_grouped_linear, {inputs, weights, biases, names}, members.size()));
 }
 
 inline Fusion group_linear_fusion(const PassContext& pass) {
@@ -52,7 +53,8 @@ namespace passes {
 
 inline Pass group_linear() {
   return detail::fusion_pass_of("group_linear", Stage::post_grad,
-                                "independent products of any shapes become one grouped product", detail::group_linear_fusion);
+                                "independent products of any shapes become one grouped product",
+                                detail::group_linear_fusion);
 }
 
 }  // namespace passes

@@ -21,8 +21,9 @@ inline bool is_part_of_sum(Node node, Value sum) {
 inline std::vector<Arg> terms_of(Node root) {
   const Value sum = root.result();
   if (const Node stack = root.operand(0).producer(); root.is("aten.sum.dim_IntList")) {
-    const bool sums_parts = stack.is("aten.stack") && stack.result().data_use_count() == 1 && root.arg("keepdim") == false &&
-                            root.arg("dim") == Arg::list({dim_of(stack)}) && stack.result().dtype() == sum.dtype();
+    const bool sums_parts = stack.is("aten.stack") && stack.result().data_use_count() == 1 &&
+                            root.arg("keepdim") == false && root.arg("dim") == Arg::list({dim_of(stack)}) &&
+                            stack.result().dtype() == sum.dtype();
     return sums_parts ? stack.arg("tensors").items() : Arg::List();
   }
   if (!is_part_of_sum(root, sum) || is_part_of_sum(sole_user(sum), sum)) return {};
@@ -46,12 +47,15 @@ struct PieceProduct {
   Piece piece;
 };
 
-inline std::optional<PieceProduct> piece_product(const Rewrite& rw, const std::vector<Arg>& terms, std::size_t index, Value sum) {
+inline std::optional<PieceProduct> piece_product(const Rewrite& rw, const std::vector<Arg>& terms, std::size_t index,
+                                                 Value sum) {
   Value value = terms[index].value_or(Value());
   if (!value || !value.is_tensor() || value.sizes() != sum.sizes() || value.dtype() != sum.dtype()) return std::nullopt;
   while (value.data_use_count() == 1 && is_reshape(value.producer())) value = value.producer().operand(0);
-  const std::optional<MatrixProduct> product = value.data_use_count() == 1 ? matrix_product(value.producer()) : std::nullopt;
-  if (!product || product->is_scaled() || (product->bias && product->bias.sizes() != Sizes{product->width()})) return std::nullopt;
+  const std::optional<MatrixProduct> product =
+      value.data_use_count() == 1 ? matrix_product(value.producer()) : std::nullopt;
+  if (!product || product->is_scaled() || (product->bias && product->bias.sizes() != Sizes{product->width()}))
+    return std::nullopt;
   const std::optional<Piece> piece = rw.pieces().of(before_reshapes(product->input));
   const bool is_columns = piece && piece->dim == piece->source.rank() - 1 && piece->length == product->depth() &&
                           piece->start.is_constant() && piece->length.is_constant();
@@ -78,7 +82,8 @@ inline void fuse_sum_of_products(const Match& match, Rewrite& rw) {
   for (std::size_t i = 0; i < terms.size(); ++i) {
     if (const std::optional<PieceProduct> product = piece_product(rw, terms, i, sum)) found.push_back(*product);
   }
-  std::ranges::stable_sort(found, {}, [](const PieceProduct& p) { return std::tuple(p.piece.source.id(), p.piece.start.constant()); });
+  std::ranges::stable_sort(
+      found, {}, [](const PieceProduct& p) { return std::tuple(p.piece.source.id(), p.piece.start.constant()); });
   Value total;
   for (auto first = found.begin(), end = first; first != found.end(); first = end) {
     for (end = first + 1; end != found.end() && end[-1].piece.is_followed_by(end->piece);) ++end;
@@ -100,7 +105,8 @@ inline void fuse_sum_of_products(const Match& match, Rewrite& rw) {
 namespace passes {
 
 inline Pass fuse_split_linear_add() {
-  Pass made = rule_pass("fuse_split_linear_add", Stage::pre_grad, "the sum of linears on the pieces of a split becomes one linear",
+  Pass made = rule_pass("fuse_split_linear_add", Stage::pre_grad,
+                        "the sum of linears on the pieces of a split becomes one linear",
                         {{pattern::one_of({"aten.add.Tensor", "aten.sum.dim_IntList"}), detail::fuse_sum_of_products}});
   made.may_not_pay = made.hides_private_writes = true;
   return made;

@@ -13,7 +13,8 @@ namespace weft::inline v1::detail {
 inline bool is_plain_join(Node join) {
   const Value result = join.result();
   const std::int64_t rank = result.rank() - (join.is("aten.stack") ? 1 : 0);
-  return std::ranges::all_of(join.operands(), [&](Value part) { return part.dtype() == result.dtype() && part.rank() == rank; });
+  return std::ranges::all_of(join.operands(),
+                             [&](Value part) { return part.dtype() == result.dtype() && part.rank() == rank; });
 }
 
 /// Consecutive operands of a join, and their own join.
@@ -62,7 +63,8 @@ inline void join_runs(const Match& match, Rewrite& rw) {
   std::vector<Segment> segments;
   for (const Run& run : find_runs(rw, parts, is_cat ? std::optional(dim) : std::nullopt)) {
     const Sizes& part = parts[run.first].sizes();
-    segments.push_back({run.first, run.count, is_cat ? cat_of_run(rw, run, part, dim) : stack_of_run(rw, run, part, dim)});
+    segments.push_back(
+        {run.first, run.count, is_cat ? cat_of_run(rw, run, part, dim) : stack_of_run(rw, run, part, dim)});
   }
   replace_segments(join, segments, rw);
 }
@@ -99,7 +101,8 @@ inline Value rebuild_joined(Rewrite& rw, std::span<const Value> results, std::in
   for (std::size_t p = 0; p < given.size() && fused.op().params[p].name != "cat_dim"; ++p) {
     Arg::List reordered;
     const bool is_per_member = !given[p].items().empty() && fused.op().params[p].name != "normalized_shape";
-    for (std::size_t i = 0; is_per_member && i < results.size(); ++i) reordered.push_back(given[p].items()[result_index(results[i])]);
+    for (std::size_t i = 0; is_per_member && i < results.size(); ++i)
+      reordered.push_back(given[p].items()[result_index(results[i])]);
     args.emplace_back(is_per_member ? Arg(std::move(reordered)) : given[p]);
   }
   args.emplace_back("cat_dim", dim);
@@ -116,7 +119,8 @@ inline void write_into_join(const Match& match, Rewrite& rw) {
   for (std::size_t first = 0, end = 0; first < parts.size(); first = std::max(end, first + 1)) {
     const Node fused = parts[first].producer();
     for (end = first; end < parts.size() && parts[end].producer() == fused && parts[end].data_use_count() == 1;) ++end;
-    if (!fused || !is_grouped(fused.op()) || end - first != fused.result_count() || !fused.arg("cat_dim").is_none()) continue;
+    if (!fused || !is_grouped(fused.op()) || end - first != fused.result_count() || !fused.arg("cat_dim").is_none())
+      continue;
     Value joined = rebuild_joined(rw, std::span(parts).subspan(first, end - first), dim);
     if (join.is("aten.stack"))
       joined = reshape_to(rw, joined, with_dim(parts[0].sizes(), dim, static_cast<std::int64_t>(end - first)));
@@ -127,7 +131,10 @@ inline void write_into_join(const Match& match, Rewrite& rw) {
 
 inline Rules join_rules() {
   const Pattern join = pattern::one_of({"aten.cat", "aten.stack"});
-  return {{join, drop_single_join}, {pattern::op("aten.cat"), merge_nested_cats}, {join, join_runs}, {join, write_into_join}};
+  return {{join, drop_single_join},
+          {pattern::op("aten.cat"), merge_nested_cats},
+          {join, join_runs},
+          {join, write_into_join}};
 }
 
 }  // namespace weft::inline v1::detail

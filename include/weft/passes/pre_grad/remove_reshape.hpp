@@ -35,7 +35,8 @@ inline void collapse_reshapes(const Match& match, Rewrite& rw) {
 namespace passes {
 
 inline Pass remove_reshape() {
-  return rule_pass("remove_reshape", Stage::pre_grad, "drops reshapes that change nothing, and collapses chains of them",
+  return rule_pass("remove_reshape", Stage::pre_grad,
+                   "drops reshapes that change nothing, and collapses chains of them",
                    {{pattern::any(), detail::collapse_reshapes}});
 }
 

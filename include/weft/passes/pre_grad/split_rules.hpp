@@ -15,7 +15,8 @@ inline void drop_single_split(const Match& match, Rewrite& rw) {
 /// split(cat([a, b])) = [a, b], if it cuts where they were joined. Likewise for the unbind or a select of a stack.
 inline void take_joined_parts(const Match& match, Rewrite& rw, Rewriter& rewriter) {
   const Node cut = match.root(), join = cut.operand(0).producer();
-  if (!join.is(is_split(cut) ? "aten.cat" : "aten.stack") || dim_of(join) != dim_of(cut) || cut.result_count() == 0) return;
+  if (!join.is(is_split(cut) ? "aten.cat" : "aten.stack") || dim_of(join) != dim_of(cut) || cut.result_count() == 0)
+    return;
   const std::optional<Piece> first = rw.pieces().of(cut.result());
   if (!first || !first->start.is_constant() || (is_split(cut) && cut.result_count() != join.operand_count())) return;
   Values parts;
@@ -79,7 +80,8 @@ inline void move_pointwise_across(const Match& match, Rewrite& rw) {
   const std::vector<Arg> args = args_on_whole(0);
   if (std::ranges::count_if(users[0].operands(), &Value::is_tensor) != 1 || users[0].result_count() != 1) return;
   for (std::size_t i = 1; i < users.size(); ++i) {
-    if (&users[i].op() != &op || users[i].operand_count() != users[0].operand_count() || args_on_whole(i) != args) return;
+    if (&users[i].op() != &op || users[i].operand_count() != users[0].operand_count() || args_on_whole(i) != args)
+      return;
   }
   if (rw.contract().mode == Mode::training && !has_finite_derivative(op))
     return rw.decline("a piece that gets no gradient could get NaN from {}", op.name);
@@ -93,7 +95,9 @@ inline void move_reshape_across(const Match& match, Rewrite& rw) {
   const Node cut = match.root();
   const Value source = cut.operand(0);
   const std::vector<Node> users = users_of_pieces(cut);
-  const auto is_alike = [&](Node user) { return is_reshape(user) && user.result().sizes() == users[0].result().sizes(); };
+  const auto is_alike = [&](Node user) {
+    return is_reshape(user) && user.result().sizes() == users[0].result().sizes();
+  };
   if (users.size() < 2 || !std::ranges::all_of(users, is_alike) || is_empty(source.meta())) return;
   const Sizes& part = users[0].result().sizes();
   const std::optional<std::int64_t> dim = cut_position({source, dim_of(cut)}, part, dim_of(cut));
