@@ -89,6 +89,12 @@ def overheads(clock: Clock) -> dict[str, float]:
     }
 
 
+def second_level_cache(device: str) -> int:
+    if device == "cuda":
+        return int(torch.cuda.get_device_properties(0).L2_cache_size)
+    return 1024 * int(Path("/sys/devices/system/cpu/cpu0/cache/index2/size").read_text().strip("K\n"))
+
+
 def rates(clock: Clock, fixed: dict[str, float]) -> dict[str, float]:
     def ns_per_byte(size: int) -> float:
         return (clock.step(torch.relu, (size // 1024, 256), count=8) - fixed["kernel_ns"]) / size
@@ -96,9 +102,7 @@ def rates(clock: Clock, fixed: dict[str, float]) -> dict[str, float]:
     # A processor must be kept busy for longer than it takes to start it.
     near, far, side = (1 << 17, 1 << 26, 256) if clock.device == "cpu" else (1 << 24, 1 << 28, 2048)
     cached = ns_per_byte(near)
-    cache = near
-    while cache < far and min(ns_per_byte(2 * cache) for _ in range(2)) < 1.25 * cached:
-        cache *= 2
+    cache = second_level_cache(clock.device)
     rows = near // 32
     by_rows = clock.step(lambda x: x.view(64, -1, 8).transpose(0, 1).contiguous().view(rows, 8), (rows, 8), count=8)
     product = clock.step(linear, (side, side), (side, side), count=8)
@@ -107,7 +111,7 @@ def rates(clock: Clock, fixed: dict[str, float]) -> dict[str, float]:
         "flops_per_ns": 2 * side**3 / (product - fixed["kernel_ns"] - fixed["product_ns"] - 6 * side**2 * cached),
         "row_ns": (by_rows - fixed["kernel_ns"] - 3 * fixed["view_ns"] - near * cached) / rows,
         "cache_bytes": cache,
-        "spilled_bytes_per_ns": 1 / max(ns_per_byte(far) - cached, cached / 100),
+        "spilled_bytes_per_ns": (1 - cache / far) / max(ns_per_byte(far) - cached, cached / 100),
     }
 
 

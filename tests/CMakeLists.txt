@@ -13,6 +13,7 @@ add_executable(weft_tests
   ir/inference_test.cpp
   ir/size_test.cpp
   ir/text_test.cpp
+  pass/chains_test.cpp
   pass/pipeline_test.cpp
   rewrite/analysis_test.cpp
   rewrite/commit_test.cpp

@@ -76,8 +76,10 @@ TEST(Kernels, TunedOnesAgreeWithTheReferenceOnAnyStrides) {
         "aten.baddbmm(%bias, %empty, %none)", "aten.linear(%a, %w, %bias)", "aten.linear(%gaps, %w, %column)",
         "aten.linear(%a, %w, %column)", "aten.linear(%one_row, %w, %bias)", "aten.linear(%v, %w)",
         "aten.matmul(%deep, %b)", "aten.matmul(%v, %b)", "aten.matmul(%flipped, %v)",
-        "weft.grouped_linear([%gaps], [%w], [%bias])", "aten.add.Tensor(%a, %v)", "aten.mul_.Tensor(%a, %gaps)",
-        "aten.tanh(%flipped)", "aten.relu(%one_row)"}) {
+        "weft.grouped_linear([%gaps], [%w], [%bias])",
+        R"(weft.grouped_linear.fused([%gaps, %a], [%w, %w], [%bias, none], ["relu", "tanh"], 2))",
+        R"(weft.grouped_pointwise("aten.mul.Tensor", [[%a, %v], [%flipped, 2]], ["relu", none], 1))",
+        "aten.add.Tensor(%a, %v)", "aten.mul_.Tensor(%a, %gaps)", "aten.tanh(%flipped)", "aten.relu(%one_row)"}) {
     const Graph graph = graph_of(operands + "%y = " + call + " output %y");
     const auto result = [&](Kernels kernels) {
       return must(must(Executor::create(graph, {kernels, &pool})).run(must(random_inputs(graph))))[0];

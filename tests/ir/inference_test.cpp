@@ -112,6 +112,22 @@ TEST(Inference, RefusesWhatATenRefuses) {
                    {"stack([%i, %m])", "differ"}});
 }
 
+TEST(Inference, FusedOpsCheckTheirMembers) {
+  const std::pair<std::string, std::string> cases[] = {
+      {"linear.fused([%x], [%x, %x], [none])", "the lists differ in length"},
+      {R"(linear.fused([%x], [%x], [none], ["swish"]))", "there is no activation"},
+      {R"(linear.fused([%x], [%x], [none], ["relu", none]))", "one activation for each member"},
+      {"linear.fused([], [], [], [], 0)", "nothing to join"},
+      {"linear.fused([%x], [%x], [none], [], 2)", "out of range"},
+      {R"(pointwise("aten.relu_", [[%x]]))", "not a functional pointwise op"},
+      {R"(pointwise("aten.neg", [%x]))", "is missing"},
+      {R"(pointwise("aten.neg", [[%i]], ["relu"]))", "needs a floating result"},
+      {R"(pointwise("aten.neg", [[%x], [%i]], [], 0))", "cannot be joined"}};
+  for (const auto& [call, message] : cases)
+    EXPECT_THAT(error_of(try_graph("input %x: f32[2, 2] input %i: i64[2, 2] %y = weft.grouped_" + call)),
+                HasSubstr(message));
+}
+
 TEST(Inference, EffectsThatDependOnArguments) {
   const auto effects = [](const std::string& call) {
     const Graph graph = graph_of("input %x: f32[2, 3] input %mean: f32[3] %y = " + call);

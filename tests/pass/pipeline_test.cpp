@@ -25,9 +25,37 @@ TEST(Pipeline, HostPassesJoinBeforeAndAfterEachStage) {
   pipeline.add_last_in_stage(idle("after_pre_grad", Stage::pre_grad));
   pipeline.add_last_in_stage(idle("last", Stage::freezing));
   Graph graph = graph_of(foldable);
-  EXPECT_THAT(names_of(must(pipeline.run(graph))),
-              ElementsAre("remove_unused", "batch_linear_lhs", "batch_linear", "after_pre_grad", "before_post_grad",
-                          "batch_linear_post_grad", "constant_fold", "last"));
+  const std::string names = detail::join(names_of(must(pipeline.run(graph))));
+  EXPECT_THAT(names, HasSubstr("batch_pointwise, after_pre_grad, before_post_grad, batch_linear_post_grad"));
+  EXPECT_THAT(names, ::testing::EndsWith("constant_fold, last"));
+}
+
+TEST(Pipeline, AHostsFusionChainsWithTheOthers) {
+  const auto key = [](Node node) {
+    return node.is("aten.cumsum") ? std::optional(Key(node.result().sizes())) : std::nullopt;
+  };
+  const auto fuse = [](std::span<const Node> members, Rewrite& rw) {
+    rw.replace(members, rw.unbind(rw("aten.cumsum", {rw.stack(operands_of(members, "self")), 1}), members.size()));
+  };
+  std::string text = "input %x: f32[3, 4] %p0, %p1, %p2 = aten.unbind.int(%x)";
+  for (int i = 0; i < 3; ++i) text += fmt::format(" %c{0} = aten.cumsum(%p{0}, 0) %y{0} = aten.relu(%c{0})", i);
+  const Graph before = graph_of(text + " %out = aten.stack([%y0, %y1, %y2]) output %out");
+  Graph after = before;
+  Pipeline pipeline = standard_pipeline(Mode::inference);
+  pipeline.add_last_in_stage(fusion_pass("batch_cumsum", Stage::pre_grad, "", {key, fuse}));
+  must(pipeline.run(after));
+  EXPECT_EQ(detail::tally(after.nodes()), "aten.cumsum, aten.relu");
+  EXPECT_EQ(contract_violation(before, after), "");
+}
+
+TEST(Pipeline, FusionsSeeWhatAHostsPassMadeBetweenThem) {
+  const auto as_mm = [](const Match& m, Rewrite& rw) { rw.replace(m.root(), rw("aten.mm", {m["a"], m["a"]})); };
+  std::string text;
+  for (int i = 0; i < 8; ++i) text += fmt::format("input %x{0}: f32[2, 2] %y{0} = aten.cumsum(%x{0}, 0) ", i);
+  Graph graph = graph_of(text + "%out = aten.stack([%y0, %y1, %y2, %y3, %y4, %y5, %y6, %y7]) output %out");
+  Pipeline pipeline = standard_pipeline(Mode::inference);
+  pipeline.add_first_in_stage(rule_pass("host", Stage::post_grad, "", {{pattern::op("aten.cumsum", {"a"}), as_mm}}));
+  EXPECT_EQ(must(pipeline.run(graph)).counters.at("batch_linear_post_grad"), 1);
 }
 
 TEST(Pipeline, TrainingSkipsPassesThatLoseGradients) {
@@ -111,6 +139,19 @@ TEST(Config, SetsOptionsAndSwitches) {
   EXPECT_EQ(options.pass_options.at("batch_linear").at("max_fuse_set_size"), Arg(7));
 }
 
+TEST(Config, TakesInductorsNames) {
+  const Options options = must(parse_config(context(), R"({"permute_fusion": true,
+      "pre_grad_fusion_options": {"normalization_pass": {}, "merge_getitem_cat_pass": {}, "unbind_stack_pass": {},
+                                  "batch_linear": {"max_fuse_search_depth": null}},
+      "post_grad_fusion_options": {"normalization_aten_pass": {}, "group_linear": {"require_fbgemm": true},
+                                   "batch_aten_relu": {"min_fuse_set_size": 9}}})"));
+  EXPECT_TRUE(options.permute_fusion);
+  EXPECT_THAT(options.pass_options,
+              ElementsAre(::testing::Key("batch_aten_relu"), ::testing::Key("batch_linear"),
+                          ::testing::Key("batch_relu"), ::testing::Key("group_linear"), ::testing::Key("split_cat")));
+  EXPECT_EQ(options.pass_options.at("batch_relu").at("min_fuse_set_size"), Arg(9));
+}
+
 TEST(Config, ErrorsNameTheKey) {
   const std::string of_pass = R"({"pre_grad_fusion_options": {"batch_linear": )";
   const std::pair<std::string, std::string> cases[] = {
@@ -121,6 +162,8 @@ TEST(Config, ErrorsNameTheKey) {
       {of_pass + R"({"max_fuse_set_size": 0}}})", "must be at least 1"},
       {of_pass + R"({"max_fuse_set_size": 2.5}}})", "must be a whole number"},
       {"{\n\"a\": }", "line 2, column 6"},
+      {R"({"pre_grad_fusion_options": {"decompose_mm_pass": {}}})", "there is no pass"},
+      {R"({"pre_grad_fusion_options": {"normalization_pass": {"x": 1}}})", "has no option"},
       {"[]", "expected a JSON object"}};
   for (const auto& [json, message] : cases)
     EXPECT_THAT(error_of(parse_config(context(), json, {{Mode::training}})), HasSubstr(message));

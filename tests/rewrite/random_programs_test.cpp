@@ -4,7 +4,7 @@
 #include <random>
 
 #include "support/support.hpp"
-#include "weft/pass/pipeline.hpp"
+#include "weft/passes/standard.hpp"
 
 namespace weft::test {
 namespace {
@@ -18,7 +18,7 @@ class ProgramGenerator {
     std::string text =
         "input %v0: f64[4, 4] input %v1: f64[4, 4]{1, 4} parameter %v2: f64[4, 4] parameter %v3: f64[4, 4] "
         "buffer %v4: f64[4, 4] buffer %v5: f64[4, 4]{1, 4} in \"v4\" parameter %bias: f64[4] buffer %sink: f64[4, 4]\n";
-    for (count_ = 6; count_ < 22; ++count_) {
+    for (count_ = 6; count_ < 28; ++count_) {
       const std::string step = fill_in(steps[random_() % std::size(steps)]);
       // Whether a view is valid depends on strides, so inference decides.
       text += try_graph(text + step) ? step : fill_in("$y = aten.sin($a)");
@@ -52,6 +52,15 @@ class ProgramGenerator {
       "$y_f = aten.view($a, [16]) $y = aten.view($y_f, [4, 4])",
       "$y_f = aten.reshape($a, [16]) $y = aten.reshape($y_f, [4, 4])",
       "$y_c = aten.cat([$a, $b], 1) $y = aten.slice.Tensor($y_c, 1, 2, 6)",
+      "$y = aten.layer_norm($a, [4], %bias)",
+      "$y_l = aten.linear($a, $b) $y = aten.relu_($y_l)",
+      "$y_0, $y_1 = aten.chunk($a, 2, 1) $y = aten.cat([$y_0, $y_1], 1)",
+      "$y_0, $y_1, $y_2, $y_3 = aten.unbind.int($a) $y_s = aten.select.int($b, 1, 0) $y = aten.stack([$y_1, $y_2, "
+      "$y_s, $y_0], 1)",
+      "$y_0, $y_1 = aten.chunk($a, 2) $y_2 = aten.tanh($y_0) $y_3 = aten.tanh($y_1) $y = aten.cat([$y_3, $y_2])",
+      "$y_s = aten.stack([$a, $b]) $y_w = aten.cos_($b) $y = aten.select.int($y_s, 0, 1)",
+      ("$y_0, $y_1 = aten.chunk($a, 2, 1) $y_u, $y_v = aten.chunk($b, 2, 1) $y_2 = aten.linear($y_0, $y_v) "
+       "$y_3 = aten.linear($y_1, $y_u, %bias) $y = aten.add_.Tensor($y_2, $y_3)"),
       "$y = aten.as_strided($a, [4, 4], [1, 4], 0)",
       ("$y = higher_order.wrap_with_set_grad_enabled(false, { input %p: f64[4, 4] input %q: f64[4, 4] %r = "
        "aten.clone(%p) "
@@ -106,8 +115,9 @@ void check_programs(const Pipeline& pipeline, const std::vector<std::string>& mu
     Options options{{static_cast<Mode>(seed % 3)},
                     must(standard_target(seed % 4 == 0 ? "cpu" : "torch-cpu")),
                     &reference_evaluator()};
-    for (const char* pass : {"batch_linear", "batch_linear_lhs", "batch_linear_post_grad"})
-      options.pass_options[pass] = {{"min_fuse_set_size", 2}};
+    for (const Pass& pass : pipeline.passes) {
+      if (pass.request) options.pass_options[pass.name] = {{"min_fuse_set_size", 2}};
+    }
     for (const auto& [pass, rewrites] : must(pipeline.run(after, options)).counters)
       programs_rewritten[pass] += rewrites > 0 ? 1 : 0;
     ASSERT_EQ(contract_violation(before, after, options.contract), "") << "seed " << seed << "\n"
@@ -117,10 +127,16 @@ void check_programs(const Pipeline& pipeline, const std::vector<std::string>& mu
   for (const std::string& pass : must_fire) EXPECT_GT(programs_rewritten[pass], count / 20) << pass;
 }
 
-TEST(RandomPrograms, StandardPassesKeepTheContract) {
-  const std::vector<std::string> passes = {"batch_linear_lhs", "batch_linear", "batch_linear_post_grad",
-                                           "constant_fold"};
+TEST(RandomPrograms, EachPassKeepsTheContract) {
+  const std::vector<std::string> passes = {
+      "fuse_split_linear_add", "batch_linear_lhs",       "batch_linear",   "batch_layernorm", "batch_tanh",
+      "batch_pointwise",       "batch_linear_post_grad", "batch_aten_add", "remove_reshape",  "split_cat",
+      "constant_fold"};
   check_programs(must(Pipeline::of(context(), passes)), passes);
+}
+
+TEST(RandomPrograms, TheStandardPipelineKeepsTheContract) {
+  check_programs(standard_pipeline(Mode::frozen), {"batch_linear", "group_linear", "split_cat"});
 }
 
 TEST(RandomPrograms, CommitMakesNaiveRulesKeepTheContract) { check_programs({{naive_rules()}}, {"naive"}); }

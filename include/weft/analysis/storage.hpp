@@ -34,13 +34,18 @@ class StorageAnalysis {
 
   /// Distinct user inputs are taken not to overlap, unless `inputs_may_overlap`.
   explicit StorageAnalysis(const Graph& graph, bool inputs_may_overlap = false) {
+    classes_[ValueId(graph.checkpoint().values)];  // Room for all at once.
     const Values inputs = graph.inputs();
     for (const Value input : inputs) add_input(input);
     join_tied_weights(inputs);
     if (inputs_may_overlap) join_inputs(inputs);
     // Writers come last, when the classes are final, so that no lists have to be merged.
-    for (Node node = graph.first_node(); node; node = node.next()) join_aliases(node);
+    std::vector<Node> with_effects;
     for (Node node = graph.first_node(); node; node = node.next()) {
+      join_aliases(node);
+      if (node.effects().any()) with_effects.push_back(node);
+    }
+    for (const Node node : with_effects) {
       add_writes(node);
       if (is_barrier(node)) barriers_.push_back(node);
     }
@@ -152,14 +157,22 @@ class StorageAnalysis {
     for (std::size_t i = 1; i < inputs.size(); ++i) join(inputs[0], inputs[i], false);
   }
 
-  void join_tied_weights(Values inputs) {
-    const auto start = [](Value input) { return reinterpret_cast<std::uintptr_t>(input.input()->data.data()); };
-    std::erase_if(inputs, [](Value input) { return input.input()->data.size() == 0; });
-    std::ranges::sort(inputs, {}, start);
-    std::uintptr_t end = 0;
-    for (std::size_t i = 0; i < inputs.size(); ++i) {
-      if (start(inputs[i]) < end) join(inputs[i - 1], inputs[i], start(inputs[i - 1]) == start(inputs[i]));
-      end = std::max(end, start(inputs[i]) + inputs[i].input()->data.size());
+  void join_tied_weights(const Values& inputs) {
+    struct Extent {
+      std::uintptr_t start, end;
+      ValueId weight;
+    };
+    std::vector<Extent> extents;
+    for (const Value input : inputs) {
+      const Bytes& data = input.input()->data;
+      const auto start = reinterpret_cast<std::uintptr_t>(data.data());
+      if (data.size() > 0) extents.push_back({start, start + data.size(), input});
+    }
+    if (!std::ranges::is_sorted(extents, {}, &Extent::start)) std::ranges::sort(extents, {}, &Extent::start);
+    for (std::size_t i = 1; i < extents.size(); ++i) {
+      const Extent& previous = extents[i - 1];
+      if (extents[i].start < previous.end) join(previous.weight, extents[i].weight, previous.start == extents[i].start);
+      extents[i].end = std::max(extents[i].end, previous.end);
     }
   }
 
@@ -191,7 +204,8 @@ class StorageAnalysis {
         writers_.emplace_back();
       }
       std::vector<Node>& all = writers_[list.index];
-      const auto place = std::ranges::lower_bound(all, node, &Node::is_before);
+      const bool is_last = all.empty() || all.back().is_before(node);
+      const auto place = is_last ? all.end() : std::ranges::lower_bound(all, node, &Node::is_before);
       if (place == all.end() || *place != node) all.insert(place, node);
     }
   }

@@ -82,7 +82,7 @@ class Graph {
   Result<Value> add_input(std::string name, Type type, Input input = {}) {
     WEFT_TRY(check_input(type, input));
     const ValueId id(data_->values.size());
-    data_->values.push_back({.name = std::move(name),
+    data_->values.push_back({.name = data_->add_name(std::move(name)),
                              .type = data_->types.intern(std::move(type)),
                              .index = static_cast<std::uint32_t>(data_->inputs.size())});
     data_->inputs.push_back({std::move(input), id});
@@ -163,7 +163,8 @@ class Graph {
 
   // Annotating
 
-  void set_name(Value value, std::string name) { (*data_)[value.id()].name = std::move(name); }
+  void set_name(Value value, std::string name) { (*data_)[value.id()].name = data_->add_name(std::move(name)); }
+  void copy_name(Value from, Value to) { (*data_)[to.id()].name = (*data_)[from.id()].name; }
   void set_tag(Value value, std::uint64_t tag) { (*data_)[value.id()].tag = tag; }
   void set_tag(Node node, std::uint64_t tag) { (*data_)[node.id()].tag = tag; }
   void set_metadata(Node node, Metadata metadata) {
@@ -315,7 +316,10 @@ inline const detail::ValueData& Value::data() const {
   return graph_ ? (*graph_)[id_] : of_null;
 }
 
-inline const std::string& Value::name() const { return data().name; }
+inline const std::string& Value::name() const {
+  static const std::string of_null;
+  return graph_ ? graph_->names[data().name] : of_null;
+}
 inline std::uint64_t Value::tag() const { return data().tag; }
 inline Node Value::producer() const { return {graph_, data().producer}; }
 inline Aliasing Value::aliasing() const { return data().aliasing; }
@@ -366,6 +370,7 @@ inline bool Node::is_before(Node other) const { return (*graph_)[id_].label < (*
 
 inline std::size_t Node::operand_count() const { return (*graph_)[id_].operand_count; }
 inline std::size_t Node::result_count() const { return (*graph_)[id_].result_count; }
+inline std::size_t Node::read_result_count() const { return (*graph_)[id_].read_result_count; }
 inline Access Node::access(std::size_t index) const {
   return graph_->uses[(*graph_)[id_].first_operand + index].access;
 }

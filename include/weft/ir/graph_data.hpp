@@ -81,16 +81,15 @@ struct NodeData {
   std::uint64_t tag = 0;
   std::uint32_t args = 0, location = 0, metadata = 0;
   std::uint32_t first_operand = 0, operand_count = 0;
-  std::uint32_t first_result = 0, result_count = 0;
+  std::uint32_t first_result = 0, result_count = 0, read_result_count = 0;
   NodeId previous{}, next{};
   Effects effects{};
   LayoutUse layout_use = LayoutUse::inferred;
 };
 
 struct ValueData {
-  std::string name{};
   std::uint64_t tag = 0;
-  std::uint32_t type = 0;
+  std::uint32_t name = 0, type = 0;
   NodeId producer{};
   /// For a graph input its index; for a view that of its base among the producer's operands.
   std::uint32_t index = 0;
@@ -128,6 +127,8 @@ struct GraphData {
   std::vector<UseData> uses;
   std::deque<InputData> inputs;
   std::vector<OutputData> outputs;
+  /// Entry 0 is the empty name.
+  std::deque<std::string> names{1};
   NodeId first, last;
   std::size_t placed_count = 0;
 
@@ -148,6 +149,12 @@ struct GraphData {
   const ValueData& operator[](ValueId id) const { return values[id.index]; }
   const UseData& operator[](UseId id) const { return uses[id.index]; }
 
+  std::uint32_t add_name(std::string name) {
+    if (name.empty()) return 0;
+    names.push_back(std::move(name));
+    return static_cast<std::uint32_t>(names.size() - 1);
+  }
+
   void link_use(UseId id) {
     UseData& use = (*this)[id];
     ValueData& value = (*this)[use.value];
@@ -156,7 +163,8 @@ struct GraphData {
     if (use.next) (*this)[use.next].previous = id;
     value.first_use = id;
     ++value.use_count;
-    if (use.access != Access::metadata) ++value.data_use_count;
+    if (use.access == Access::metadata) return;
+    if (++value.data_use_count == 1 && value.producer) ++(*this)[value.producer].read_result_count;
   }
 
   void unlink_use(UseId id) {
@@ -165,7 +173,8 @@ struct GraphData {
     (use.previous ? (*this)[use.previous].next : value.first_use) = use.next;
     if (use.next) (*this)[use.next].previous = use.previous;
     --value.use_count;
-    if (use.access != Access::metadata) --value.data_use_count;
+    if (use.access == Access::metadata) return;
+    if (--value.data_use_count == 0 && value.producer) --(*this)[value.producer].read_result_count;
   }
 
   /// Puts `id` before `next`, or last.

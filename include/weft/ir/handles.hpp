@@ -161,6 +161,8 @@ class Node {
 
   Values results() const;
   std::size_t result_count() const;
+  /// The results that have a `data_use_count`.
+  std::size_t read_result_count() const;
   Value result(std::size_t index = 0) const;
 
   Effects effects() const;

@@ -20,7 +20,7 @@ struct CostModel {
   double member_ns = 0;   ///< For each further matrix of a batched product, and each further member of a fused op.
   double piece_ns = 0;    ///< For each result of a split or an unbind.
   double row_ns = 0;      ///< For each stretch of neighbouring elements, where an op cannot run through all at once.
-  /// A result that is larger leaves the cache before it is read, and its bytes pay the second rate as well.
+  /// What a node writes beyond this leaves the cache before it is read, and pays the second rate as well.
   double cache_bytes = std::numeric_limits<double>::infinity();
   double spilled_bytes_per_ns = 1;
   /// See `Target::uncertainty`.
@@ -112,7 +112,7 @@ inline double modelled_cost(const CostModel& model, Node node) {
   const double per_member = std::min(model.member_ns, dispatch);
   total += dispatch + per_member * std::max(member_count(node) - 1, 0.0);
   total += (bytes_in + bytes_out) / model.bytes_per_ns + flops(node) / model.flops_per_ns;
-  if (bytes_out > model.cache_bytes) total += bytes_out / model.spilled_bytes_per_ns;
+  if (bytes_out > model.cache_bytes) total += (bytes_out - model.cache_bytes) / model.spilled_bytes_per_ns;
   return node.result_count() > 0 ? total + model.row_ns * rows_walked(node) : total;
 }
 

@@ -16,8 +16,10 @@ namespace weft::inline v1::detail {
 /// In nanoseconds. In a frozen graph, nodes on constants will be folded, and so cost nothing.
 inline double cost_of(std::span<const Node> nodes, const Target& target, const Rewriter& rewriter) {
   const bool folds = rewriter.contract().mode == Mode::frozen && !rewriter.is_subgraph();
+  constexpr double per_node = 1e-3;  // Breaks ties in favour of fewer nodes, whose work threads can share.
   double total = 0;
-  for (const Node node : nodes) total += folds && rewriter.constness().is_constant(node) ? 0 : target.cost(node);
+  for (const Node node : nodes)
+    total += folds && rewriter.constness().is_constant(node) ? 0 : target.cost(node) + per_node;
   return total;
 }
 

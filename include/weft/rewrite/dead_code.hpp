@@ -13,34 +13,38 @@ namespace detail {
 
 /// The nodes whose elements nothing would read once the replacements were made and the `leaves` read, users first.
 inline std::vector<Node> nodes_left_unused(const std::vector<Replacement>& replacements, const Values& leaves) {
-  std::unordered_map<std::uint32_t, std::size_t> readers;
-  std::unordered_set<std::uint32_t> replaced;
+  // Counts as they would be, of a value's readers and of a node's results that have any.
+  std::unordered_map<std::uint32_t, std::size_t> readers, read_results;
   const auto count = [&](Value value) -> std::size_t& {
     return readers.try_emplace(value.id().index, value.data_use_count()).first->second;
   };
-  for (const Replacement& replacement : replacements) {
-    replaced.insert(replacement.from.id().index);
-    count(replacement.from) = 0;
+  const auto results_read = [&](Node node) -> std::size_t& {
+    return read_results.try_emplace(node.id().index, node.read_result_count()).first->second;
+  };
+  std::unordered_set<std::uint32_t> replaced;
+  for (const auto& [from, to] : replacements) {
+    replaced.insert(from.id().index);
+    if (std::exchange(count(from), 0) > 0) --results_read(from.producer());
   }
-  for (const Value leaf : leaves) ++count(leaf);
+  for (const Value leaf : leaves) {
+    if (leaf.producer() && ++count(leaf) == 1) ++results_read(leaf.producer());
+  }
 
   std::vector<Node> unused;
-  std::unordered_map<std::uint32_t, std::size_t> dead_results;  // So that many results are scanned only once.
-  const auto consider = [&](Value value) {
-    const Node node = value.producer();
-    if (!node || count(value) > 0 || node.effects().any()) return;
-    std::size_t& dead = dead_results[node.id().index];
-    if (dead == node.result_count()) return;
-    while (dead < node.result_count() && count(node.result(dead)) == 0) ++dead;
-    if (dead == node.result_count()) unused.push_back(node);
+  const auto consider = [&](Node node) {
+    if (results_read(node) > 0 || node.effects().any()) return;
+    unused.push_back(node);
+    results_read(node) = SIZE_MAX;  // So that it is taken once.
   };
-  for (const Replacement& replacement : replacements) consider(replacement.from);
+  for (const Replacement& replacement : replacements) consider(replacement.from.producer());
   for (std::size_t n = 0; n < unused.size(); ++n) {
     const Node node = unused[n];
     for (std::size_t i = 0; i < node.operand_count(); ++i) {
-      if (node.access(i) == Access::metadata || replaced.contains(node.operand(i).id().index)) continue;
-      --count(node.operand(i));
-      consider(node.operand(i));
+      const Value operand = node.operand(i);
+      if (node.access(i) == Access::metadata || !operand.producer() || replaced.contains(operand.id().index)) continue;
+      if (--count(operand) > 0) continue;
+      --results_read(operand.producer());
+      consider(operand.producer());
     }
   }
   return unused;
@@ -69,13 +73,11 @@ inline bool erase_if_assertions(Graph& graph, const std::vector<Use>& uses) {
 /// Erases a node without effects if only its results' metadata is used, and those users can do without it.
 /// Size queries turn to the node's operands or to the `replacements`.
 inline bool erase_if_unused(Graph& graph, Node node, const std::vector<Replacement>& replacements = {}) {
-  const Values results = node.results();
-  const auto is_read = [](Value result) { return result.data_use_count() > 0; };
-  if (!node.is_placed() || node.effects().any() || results.empty() || std::ranges::any_of(results, is_read))
+  if (!node.is_placed() || node.effects().any() || node.result_count() == 0 || node.read_result_count() > 0)
     return false;
   std::vector<Use> left;
   Values others;
-  for (const Value result : results) {
+  for (const Value result : node.results()) {
     for (const Use& use : result.uses()) {
       if (!use.user.is("aten.sym_size.int")) continue;
       if (others.empty()) {

@@ -15,31 +15,26 @@ class Rewriter {
  public:
   /// A subgraph's operands may overlap and its results must stay as they are, whatever the contract allows outside.
   Rewriter(Graph& graph, Contract contract, RewritePolicy& policy, bool is_subgraph = false)
-      : graph_(graph),
-        contract_(contract),
-        policy_(policy),
-        is_subgraph_(is_subgraph),
-        storage_(graph, contract.inputs_may_overlap || is_subgraph),
-        constness_(graph, storage_, contract.mode == Mode::frozen) {}
+      : graph_(graph), contract_(contract), policy_(policy), is_subgraph_(is_subgraph) {}
   Rewriter(const Rewriter&) = delete;
 
   const Graph& graph() const { return graph_; }
   const Contract& contract() const { return contract_; }
-  const StorageAnalysis& storage() const { return storage_; }
-  const Constness& constness() const { return constness_; }
+  const StorageAnalysis& storage() const { return analyses().storage; }
+  const Constness& constness() const { return analyses().constness; }
   RewritePolicy& policy() const { return policy_; }
   detail::Pieces& pieces() { return pieces_; }
   bool is_subgraph() const { return is_subgraph_; }
 
   Tracked tracked(Value value) {
-    if (!tracking_) tracking_.emplace(graph_, storage_, contract_.mode == Mode::frozen);
+    if (!tracking_) tracking_.emplace(graph_, storage(), contract_.mode == Mode::frozen);
     return tracking_->table().get(value);
   }
 
   /// Lets `rule` stage a rewrite of `subjects`, and commits it if it keeps the contract and the policy approves.
   /// Otherwise the graph is as it was, and the policy hears why. A rule that replaces nothing passes in silence.
   std::optional<Edit> attempt(std::span<const Node> subjects, FunctionRef<void(Rewrite&)> rule) {
-    Rewrite rewrite(graph_, contract_, storage_, constness_, pieces_, policy_);
+    Rewrite rewrite(graph_, contract_, storage(), analyses().constness, pieces_, policy_);
     rule(rewrite);
     Status status = rewrite.status();
     if (status && !rewrite.replacements_.empty()) {
@@ -55,7 +50,7 @@ class Rewriter {
   /// Shows `inspect` what `attempt` would do, unless the rule replaces nothing, and then forgets it. The policy is not
   /// asked and hears nothing. An error is the reason for which the rewrite would be declined.
   Status preview(FunctionRef<void(Rewrite&)> rule, FunctionRef<void(const Edit&, Rewrite&)> inspect) {
-    Rewrite rewrite(graph_, contract_, storage_, constness_, pieces_, policy_);
+    Rewrite rewrite(graph_, contract_, storage(), analyses().constness, pieces_, policy_);
     rule(rewrite);
     Status status = rewrite.status();
     if (status && !rewrite.replacements_.empty()) {
@@ -81,11 +76,27 @@ class Rewriter {
   }
 
  private:
+  struct Analyses {
+    Analyses(const Graph& graph, bool inputs_may_overlap, bool frozen)
+        : storage(graph, inputs_may_overlap), constness(graph, storage, frozen) {}
+
+    StorageAnalysis storage;
+    Constness constness;
+  };
+
+  /// Made when first needed, since most passes find nothing to do in most graphs.
+  Analyses& analyses() const {
+    if (!analyses_)
+      analyses_.emplace(graph_, contract_.inputs_may_overlap || is_subgraph_, contract_.mode == Mode::frozen);
+    return *analyses_;
+  }
+
   /// Keeps a chain of fusions from carrying ever longer locations.
   static constexpr std::size_t max_sources = 16;
 
   Edit apply(detail::CommitPlan plan) {
     Edit& edit = plan.edit;
+    StorageAnalysis& aliases = analyses().storage;
     inherit_annotations(edit);
     // Before the new nodes become users, since they may read a value that they replace.
     for (const auto& [from, to] : edit.replaced) {
@@ -95,13 +106,13 @@ class Rewriter {
       graph_.replace_uses(from, to);
     }
     for (auto& [view, type] : plan.retyped) graph_.set_type(view, std::move(type));
-    for (const Value constant : plan.constants) storage_.add_input(constant);
+    for (const Value constant : plan.constants) aliases.add_input(constant);
     for (const Node node : edit.added) {
       graph_.insert(node, plan.point);
-      storage_.add_node(node);
+      aliases.add_node(node);
       if (tracking_) tracking_->add_node(node);
     }
-    for (const auto& [from, to] : edit.replaced) storage_.add_replacement(from, to);
+    for (const auto& [from, to] : edit.replaced) aliases.add_replacement(from, to);
 
     std::vector<Node> erased;
     for (const Node node : edit.removed) {
@@ -119,7 +130,7 @@ class Rewriter {
   }
 
   bool release_if_unused(Value value) {
-    const bool unused = !is_subgraph_ && value.input() && value.data_use_count() == 0 && constness_.is_constant(value);
+    const bool unused = !is_subgraph_ && value.input() && value.data_use_count() == 0 && constness().is_constant(value);
     if (!unused || !detail::erase_if_assertions(graph_, value.uses())) return false;
     graph_.erase_input(value);
     return true;
@@ -134,7 +145,7 @@ class Rewriter {
     };
     for (const auto& [from, to] : edit.replaced) {
       add_sources(from.producer());
-      if (to.producer() && to.name().empty()) graph_.set_name(to, from.name());
+      if (to.producer() && to.name().empty()) graph_.copy_name(from, to);
       if (to.tag() == 0) graph_.set_tag(to, from.tag());
     }
     for (const Node node : edit.removed) add_sources(node);
@@ -145,8 +156,7 @@ class Rewriter {
   Contract contract_;
   RewritePolicy& policy_;
   bool is_subgraph_;
-  StorageAnalysis storage_;
-  Constness constness_;
+  mutable std::optional<Analyses> analyses_;
   detail::Pieces pieces_;
   std::optional<detail::GradientTracking> tracking_;
 };

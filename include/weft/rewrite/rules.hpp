@@ -103,7 +103,9 @@ inline Status apply_rules(Rewriter& rewriter, const Rules& rules) {
   };
 
   detail::Worklist worklist;
-  for (const Node node : graph.nodes()) worklist.add(node);
+  for (Node node = graph.first_node(); node; node = node.next()) {
+    if (!rules_for(node.op()).empty()) worklist.add(node);
+  }
   std::size_t fuel = 1000 + 32 * graph.node_count();
   while (const Node node = worklist.take()) {
     for (const Rule* rule : rules_for(node.op())) {

@@ -17,6 +17,14 @@ inline bool is_plain_join(Node join) {
                              [&](Value part) { return part.dtype() == result.dtype() && part.rank() == rank; });
 }
 
+inline bool is_cat_like(Node node, Node cat) {
+  return node.is("aten.cat") && cat.is("aten.cat") && dim_of(node) == dim_of(cat) &&
+         node.result().dtype() == cat.result().dtype() && node.result().rank() == cat.result().rank();
+}
+
+/// Such a cat is left to the outermost one, which keeps a deep nest linear.
+inline bool is_inner_cat(Node node) { return is_cat_like(sole_user(node.result()), node); }
+
 /// Consecutive operands of a join, and their own join.
 struct Segment {
   std::size_t first, count;
@@ -56,7 +64,7 @@ inline void drop_single_join(const Match& match, Rewrite& rw) {
 /// cat([a, x[i:j], x[j:k], b]) = cat([a, x[i:k], b])
 inline void join_runs(const Match& match, Rewrite& rw) {
   const Node join = match.root();
-  if (!is_plain_join(join)) return;
+  if (is_inner_cat(join) || !is_plain_join(join)) return;
   const Values parts = join.operands();
   const std::int64_t dim = dim_of(join);
   const bool is_cat = join.is("aten.cat");
@@ -69,21 +77,17 @@ inline void join_runs(const Match& match, Rewrite& rw) {
   replace_segments(join, segments, rw);
 }
 
-/// cat([a, cat([b, c])]) = cat([a, b, c]). The outermost does it for all, which keeps a deep nest linear.
+/// cat([a, cat([b, c])]) = cat([a, b, c])
 inline void merge_nested_cats(const Match& match, Rewrite& rw) {
   const Node root = match.root();
-  const auto is_alike = [&](Node node) {
-    return node.is("aten.cat") && dim_of(node) == dim_of(root) && node.result().dtype() == root.result().dtype() &&
-           node.result().rank() == root.result().rank();
-  };
-  if (is_alike(sole_user(root.result()))) return;
+  if (is_inner_cat(root)) return;
   Values parts, pending{root.result()};
   std::size_t merged = 0;
   while (!pending.empty()) {
     const Value part = pending.back();
     pending.pop_back();
     const Node cat = part.producer();
-    if (cat != root && !(is_alike(cat) && part.data_use_count() == 1)) {
+    if (cat != root && !(is_cat_like(cat, root) && part.data_use_count() == 1)) {
       parts.push_back(part);
       continue;
     }

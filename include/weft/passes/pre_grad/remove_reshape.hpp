@@ -35,9 +35,15 @@ inline void collapse_reshapes(const Match& match, Rewrite& rw) {
 namespace passes {
 
 inline Pass remove_reshape() {
-  return rule_pass("remove_reshape", Stage::pre_grad,
-                   "drops reshapes that change nothing, and collapses chains of them",
-                   {{pattern::any(), detail::collapse_reshapes}});
+  const auto run = [](PassContext& pass) {
+    const Context& context = pass.rewriter.graph().context();
+    std::vector<std::string> ops;
+    for (const std::string_view name : context.op_names()) {
+      if (const OpDef* op = context.find_op(name); op->reshapes || name == "aten.expand") ops.push_back(op->name);
+    }
+    return ops.empty() ? Status() : apply_rules(pass.rewriter, {{pattern::one_of(ops), detail::collapse_reshapes}});
+  };
+  return {"remove_reshape", Stage::pre_grad, "drops reshapes that change nothing, and collapses chains of them", run};
 }
 
 }  // namespace passes
