@@ -104,12 +104,19 @@ def rates(clock: Clock, fixed: dict[str, float]) -> dict[str, float]:
     cached = ns_per_byte(near)
     cache = second_level_cache(clock.device)
     rows = near // 32
-    by_rows = clock.step(lambda x: x.view(64, -1, 8).transpose(0, 1).contiguous().view(rows, 8), (rows, 8), count=8)
+
+    def ns_per_row(op: Callable[[Tensor], Tensor]) -> float:
+        def on(part: Callable[[Tensor], Tensor]) -> float:
+            return clock.step(lambda y, x: y + op(part(x)), (rows, 8), (2 * rows, 8), count=8)
+
+        return (on(lambda x: x.view(rows, 16)[:, :8]) - on(lambda x: x.view(-1, 8)[:rows])) / rows
+
     product = clock.step(linear, (side, side), (side, side), count=8)
     return {
         "bytes_per_ns": 2 / cached,
         "flops_per_ns": 2 * side**3 / (product - fixed["kernel_ns"] - fixed["product_ns"] - 6 * side**2 * cached),
-        "row_ns": (by_rows - fixed["kernel_ns"] - 3 * fixed["view_ns"] - near * cached) / rows,
+        "row_ns": ns_per_row(torch.relu),
+        "slow_row_ns": ns_per_row(torch.sigmoid),
         "cache_bytes": cache,
         "spilled_bytes_per_ns": (1 - cache / far) / max(ns_per_byte(far) - cached, cached / 100),
     }
@@ -132,7 +139,7 @@ def batching(clock: Clock, known: dict[str, float], is_torch: bool) -> dict[str,
     sides = () if not is_torch else (128, 256) if clock.device == "cpu" else (2048,)
     return {
         "member_ns": (batch(66, 8) - batch(2, 8)) / 64 - work(8),
-        "uncertainty": max([0.05 if sides else 0, *map(mismatch, sides)]),
+        "uncertainty": max([0.05 if sides else 0, *(min(map(mismatch, [side] * 3)) for side in sides)]),
     }
 
 
@@ -148,7 +155,7 @@ def main() -> None:
     model |= rates(worker, model if worker is clock else overheads(worker))
     model |= batching(worker, model, clock.target.startswith("torch"))
     order = "kernel_ns view_ns tensor_ns bytes_per_ns flops_per_ns product_ns member_ns piece_ns row_ns cache_bytes"
-    names = [*order.split(), "spilled_bytes_per_ns", "uncertainty"]
+    names = [*order.split(), "spilled_bytes_per_ns", "uncertainty", "slow_row_ns"]
     print("{" + ", ".join(f".{name} = {float(f'{max(model[name], 0):.2g}'):g}" for name in names) + "}")
 
 

@@ -14,11 +14,14 @@ add_library(weft
   exec/kernel.cpp
   exec/plan.cpp
   exec/planner.cpp
+  exec/reference/channels.cpp
   exec/reference/copies.cpp
   exec/reference/elements.cpp
   exec/reference/pointwise.cpp
   exec/reference/products.cpp
+  exec/reference/quantized.cpp
   exec/reference/reductions.cpp
+  exec/reference/scale.cpp
   exec/tensor.cpp
   exec/view.cpp
   io/config.cpp
@@ -49,9 +52,9 @@ set_source_files_properties(${kernel_sources} PROPERTIES SKIP_PRECOMPILE_HEADERS
 
 if(WEFT_BUILD_TOOLS)
   find_package(CLI11 REQUIRED)
-  add_executable(weft_cli cli/inspect.cpp cli/main.cpp cli/opt.cpp cli/run.cpp)
+  add_executable(weft_cli cli/inspect.cpp cli/main.cpp cli/opt.cpp cli/progress.cpp cli/run.cpp)
   weft_own_target(weft_cli)
   set_target_properties(weft_cli PROPERTIES OUTPUT_NAME weft)
   target_include_directories(weft_cli PRIVATE .)
-  target_link_libraries(weft_cli PRIVATE weft::weft CLI11::CLI11)
+  target_link_libraries(weft_cli PRIVATE weft::weft CLI11::CLI11 Threads::Threads)
 endif()

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
@@ -37,8 +38,8 @@ Status bench(const Context& context, const RunArguments& arguments);
 Status show(const Context& context, const ShowArguments& arguments);
 Status list_passes(const Context& context);
 
-/// Loads a model, and prints its warnings.
-Result<Graph> load(const Context& context, const std::string& path);
+/// Loads a model, and prints its warnings, if any, after calling `clear_line`.
+Result<Graph> load(const Context& context, const std::string& path, const std::function<void()>& clear_line = [] {});
 
 /// Refuses to write a side output over one of `kept`, or over a text model's weights.
 Status check_distinct(const std::string& output, const std::vector<std::string>& kept);

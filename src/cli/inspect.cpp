@@ -13,10 +13,11 @@ std::string printable(std::string text) {
   return text;
 }
 
-Result<Graph> load(const Context& context, const std::string& path) {
+Result<Graph> load(const Context& context, const std::string& path, const std::function<void()>& clear_line) {
   constexpr std::size_t most_shown = 5;
   std::vector<std::string> warnings;
   WEFT_ASSIGN(Graph graph, load_model(context, path, &warnings));
+  if (!warnings.empty()) clear_line();
   for (std::size_t i = 0; i < std::min(warnings.size(), most_shown); ++i) {
     fmt::print(stderr, "weft: warning: {}\n", printable(path + ": " + warnings[i]));
   }

@@ -3,7 +3,9 @@
 #include <tuple>
 
 #include "cli/commands.hpp"
+#include "cli/progress.hpp"
 #include "io/file.hpp"
+#include "weft/exec/executor.hpp"
 #include "weft/io/config.hpp"
 #include "weft/weft.hpp"
 
@@ -49,7 +51,13 @@ void explain(const Report& report) {
 Status opt(const Context& context, const OptArguments& arguments) {
   WEFT_TRY(check_distinct(arguments.report, {arguments.model, arguments.output, arguments.config}));
   WEFT_ASSIGN(Options options, options_for(context, arguments));
-  WEFT_ASSIGN(Graph graph, load(context, arguments.model));
+  std::optional<Progress> progress(std::in_place);
+  progress->begin("reading the model");
+  WEFT_ASSIGN(Graph graph, load(context, arguments.model, [&] { progress.emplace(); }));
+  ThreadPool threads;
+  const std::unique_ptr<Evaluator> evaluator = threaded_evaluator(threads);
+  options.evaluator = evaluator.get();
+  options.observers.push_back(&*progress);
   WEFT_ASSIGN(options.target,
               standard_target(arguments.target.empty() ? default_target(graph, arguments.output) : arguments.target));
 
@@ -65,7 +73,9 @@ Status opt(const Context& context, const OptArguments& arguments) {
     report_file.emplace(arguments.report).write(to_json(*report));
     WEFT_TRY(report_file->finish());
   }
+  progress->begin("writing the model");
   WEFT_TRY(save_model(graph, arguments.output));
+  progress.reset();
   if (report_file) WEFT_TRY(report_file->publish());
 
   if (arguments.explain) explain(*report);

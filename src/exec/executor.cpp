@@ -23,6 +23,7 @@ Result<Tensor> borrow_read_only(const TensorMeta& meta, const Bytes& data) {
 
 class ReferenceEvaluator final : public Evaluator {
  public:
+  explicit ReferenceEvaluator(Parallel* parallel = nullptr) : parallel_(parallel) {}
   Result<std::vector<Bytes>> evaluate(Node node, std::span<const Bytes> operands) const override {
     return guarded([&]() -> Result<std::vector<Bytes>> {
       std::map<ValueId, std::byte*> storage;
@@ -34,7 +35,7 @@ class ReferenceEvaluator final : public Evaluator {
         if (!meta.layout) meta.layout = contiguous_layout(meta.sizes);
         return View::of(meta, &storage[value]);
       };
-      KernelCall call{node.context(), node.op(), node.args(), view_of, {}};
+      KernelCall call{node.context(), node.op(), node.args(), view_of, {}, parallel_};
       std::vector<Bytes> results;
       for (const Value result : node.results()) {
         // Kernels count on the layouts that inference gives, which are dense.
@@ -51,6 +52,9 @@ class ReferenceEvaluator final : public Evaluator {
       return results;
     });
   }
+
+ private:
+  Parallel* parallel_;
 };
 
 }  // namespace
@@ -143,6 +147,10 @@ Result<std::vector<Tensor>> random_inputs(const Graph& graph, std::uint64_t seed
     tensors.push_back(*std::move(tensor));
   }
   return tensors;
+}
+
+std::unique_ptr<Evaluator> threaded_evaluator(Parallel& parallel) {
+  return std::make_unique<ReferenceEvaluator>(&parallel);
 }
 
 const Evaluator& reference_evaluator() {

@@ -37,7 +37,8 @@ Product make_product(View a, View b, View c, std::optional<View> bias) {
 
 const Kernel* find_kernel(Kernels kind, const OpDef& op) {
   static const KernelTable reference =
-      make_table({add_reference_copies, add_reference_pointwise, add_reference_products, add_reference_reductions});
+      make_table({add_reference_channels, add_reference_copies, add_reference_pointwise, add_reference_products,
+                  add_reference_quantized, add_reference_reductions, add_reference_scale});
   static const KernelTable tuned = make_table({add_tuned_pointwise, add_tuned_products});
   if (!op.is_known()) return nullptr;
   const KernelTable& table = kind == Kernels::tuned ? tuned : reference;
@@ -61,6 +62,11 @@ Step in_sequence(std::vector<Step> steps) {
   };
 }
 
+void run_tasks(Parallel* parallel, std::size_t count, FunctionRef<void(std::size_t)> task) {
+  if (parallel && count > 1) return parallel->parallel_for(count, task);
+  for (std::size_t i = 0; i < count; ++i) task(i);
+}
+
 Result<Step> prepare_kernel(const KernelCall& call, Kernels kind) {
   if (is_grouped(call.op)) return prepare_grouped(call, kind);
   const bool only_moves = call.op.family == OpFamily::copy || call.op.family == OpFamily::view;
@@ -80,7 +86,12 @@ Product product_of(const KernelCall& call) {
     const View w = call.tensor(1);
     return make_product(call.tensor(0), w.rank() == 2 ? w.transposed() : w, call.result(), call.view(call.args[2]));
   }
-  if (call.args.size() == 2) return make_product(call.tensor(0), call.tensor(1), call.result(), std::nullopt);
+  if (!call.op.param_index("beta")) {
+    const auto operand = [&](std::size_t i, std::string_view flag) {
+      return call.arg(flag) == true ? call.tensor(i).transposed() : call.tensor(i);
+    };
+    return make_product(operand(0, "transpose_self"), operand(1, "transpose_other"), call.result(), std::nullopt);
+  }
   Product product = make_product(call.tensor(1), call.tensor(2), call.result(), call.tensor(0));
   product.alpha = call.arg("alpha");
   product.beta = call.arg("beta");

@@ -51,10 +51,16 @@ Result<Step> prepare_grouped(const KernelCall& call, Kernels kind);
 
 Step in_sequence(std::vector<Step> steps);
 
+/// On the calling thread if `parallel` is null.
+void run_tasks(Parallel* parallel, std::size_t count, FunctionRef<void(std::size_t)> task);
+
+void add_reference_channels(KernelTable& table);
 void add_reference_copies(KernelTable& table);
 void add_reference_pointwise(KernelTable& table);
 void add_reference_products(KernelTable& table);
+void add_reference_quantized(KernelTable& table);
 void add_reference_reductions(KernelTable& table);
+void add_reference_scale(KernelTable& table);
 void add_tuned_pointwise(KernelTable& table);
 void add_tuned_products(KernelTable& table);
 
@@ -68,7 +74,8 @@ struct Product {
   Arg alpha = 1, beta = 1;
 };
 
-inline constexpr std::array<const char*, 6> product_ops = {"mm", "addmm", "bmm", "baddbmm", "matmul", "linear"};
+inline constexpr std::array<const char*, 7> product_ops = {
+    "mm", "addmm", "bmm", "baddbmm", "matmul", "linear", "weft.transposed_matmul"};
 
 /// What a call of one of the `product_ops` computes.
 Product product_of(const KernelCall& call);

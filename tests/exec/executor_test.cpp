@@ -89,8 +89,8 @@ TEST(Kernels, TunedOnesAgreeWithTheReferenceOnAnyStrides) {
 }
 
 TEST(Executor, ListsEveryMissingKernelBeforeItRuns) {
-  EXPECT_EQ(error_of(run("input %x: f32[1, 1, 2, 2] %a = aten.conv2d(%x, %x) unknown host.op(%a)", {})),
-            "the executor has no kernel for aten.conv2d, host.op");
+  EXPECT_EQ(error_of(run("input %x: f32[1, 1, 2, 2] %a = aten.max_pool2d(%x, 2) unknown host.op(%a)", {})),
+            "the executor has no kernel for aten.max_pool2d, host.op");
 }
 
 TEST(Executor, ChecksInputsAgainstSymbols) {

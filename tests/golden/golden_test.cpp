@@ -78,7 +78,8 @@ TEST_P(Golden, Holds) {
       {"training", Mode::training}, {"inference", Mode::inference}, {"frozen", Mode::frozen}};
   Options options{{modes.at(take("mode", "inference"))}, must(standard_target(take("target", "torch-cpu")))};
   options = must(parse_config(context(), take("config", "{}"), options));
-  std::istringstream names(take("passes", ""));
+  const std::string listed = take("passes", "standard");
+  std::istringstream names(listed == "standard" ? "" : listed);
   const std::vector<std::string> passes{std::istream_iterator<std::string>(names), {}};
 
   const Graph before = graph_of(GetParam().graph);

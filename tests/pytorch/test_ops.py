@@ -52,12 +52,14 @@ F.hardsigmoid(x); F.hardswish(x); F.mish(x); F.elu(x, 0.5); aten.elu(x, 2, 3, 0.
 F.silu(x); F.gelu(x.clamp(max=99)); F.gelu(x, approximate="tanh"); F.leaky_relu(x, 0.2); x.mean(); x.mean((0, 3), True)
 x.softmax(1); x.log_softmax(-1); x.softmax(0, torch.float64); F.layer_norm(x, (4, 4))
 F.layer_norm(x, (4,), x[0, 0, 0], x[0, 0, 1], 0.1); aten.native_layer_norm(x, [4], None, None, 0.1)[2]
+F.conv2d(x[:1], x[:1, :, :2, :3], x[0, :1, 0, 0], 2, 1); F.conv2d(x[0], x[:, :, :2, :2], dilation=2)
+F.conv1d(x[0], x[0, :2, :2, :2], groups=2); F.conv_transpose2d(x[:1], x[:1].transpose(0, 1), None, 2, 1, 1)
+F.conv_transpose1d(x[0], x[0].transpose(0, 1), groups=2); F.conv3d(x[None, :1], x[None, :1])
+F.batch_norm(x, x[0, :, 0, 0], x[1, :, 0, 0].abs(), x[0, :, 1, 0]); F.alpha_dropout(x, 0.5); F.dropout2d(x, 0.5, False)
 """
 WITHOUT_KERNEL = """
-F.conv2d(x, x[:, :, :2, :3], x[:, 0, 0, 0], 2, 1); F.conv2d(x[0], x[:, :, :2, :2], dilation=2)
-F.conv1d(x[0], x[1, :, :, :2]); F.conv_transpose2d(x, x.transpose(0, 1), None, 2, 1, 1); F.conv3d(x[None], x[None])
 F.max_pool2d(x, 3, 2, 1, ceil_mode=True); F.max_pool2d(x, 2, return_indices=True)[1]; F.adaptive_avg_pool2d(x, (1, 2))
-F.batch_norm(x, x[0, :, 0, 0], x[1, :, 0, 0]); x.gather(1, (x > 0).long()); x.select_scatter(x[0], 0, 1)
+x.gather(1, (x > 0).long()); x.select_scatter(x[0], 0, 1)
 x.slice_scatter(x[:, :2], 1, 1); x.index_put((torch.arange(1),), x[:1]); x.index_copy(0, torch.arange(2), x)
 aten.copy(x, x[0]); F.dropout(x, 0.5)
 """

@@ -20,7 +20,7 @@ namespace detail {
 inline bool passes_gradients(Node node) {
   const bool no_grad_region =
       node.op().family == OpFamily::region && node.op().rewritable_subgraphs && node.arg("enabled") == Arg(false);
-  return node.op().differentiable && !no_grad_region;
+  return node.op().differentiable && !no_grad_region && (node.op().is_known() || node.op().name != "aten.detach_");
 }
 
 class GradientTracking {
@@ -40,16 +40,20 @@ class GradientTracking {
   const SideTable<ValueId, Tracked>& table() const { return tracked_; }
 
   void add_node(Node node) {
-    if (!passes_gradients(node)) return;
+    const bool passes = passes_gradients(node);
+    if (!passes && node.op().family != OpFamily::region) return;
     Tracked level = Tracked::never;
     for (std::size_t i = 0; i < node.operand_count(); ++i) {
       if (node.access(i) == Access::metadata) continue;
       level = std::max({level, tracked_.get(node.operand(i)), written_.get(storage_.storage_of(node.operand(i)))});
     }
     for (std::size_t i = 0; i < node.operand_count(); ++i) {
-      if (node.access(i) == Access::write) written_[storage_.storage_of(node.operand(i))] = level;
+      if (passes && node.access(i) == Access::write) written_[storage_.storage_of(node.operand(i))] = level;
     }
-    for (std::size_t i = 0; i < node.result_count(); ++i) set(node.result(i), level);
+    // What a region without gradients only hands through is still tracked.
+    for (std::size_t i = 0; i < node.result_count(); ++i) {
+      if (passes || node.result(i).aliasing() != Aliasing::fresh) set(node.result(i), level);
+    }
   }
 
  private:
@@ -62,6 +66,33 @@ class GradientTracking {
   SideTable<ValueId, Tracked> tracked_;
   SideTable<ValueId, Tracked> written_;  // By storage: writing a view makes its base and all other views tracked.
 };
+
+/// Whether the op's derivative is finite wherever its operands are, so that a zero gradient stays zero.
+inline bool has_finite_derivative(const OpDef& op) {
+  constexpr std::string_view names[] = {
+      "abs",         "add",       "addcmul",  "clamp",      "clamp_max", "clamp_min", "cos", "erf",        "gelu",
+      "hardsigmoid", "hardswish", "hardtanh", "leaky_relu", "maximum",   "minimum",   "mul", "nan_to_num", "neg",
+      "relu",        "relu6",     "rsub",     "sigmoid",    "silu",      "sin",       "sub", "tanh",       "where"};
+  if (op.family != OpFamily::pointwise) return op.is_known() && op.family != OpFamily::region;
+  const std::string_view name = op.functional_twin.empty() ? op.name : op.functional_twin;
+  return name.starts_with("aten.") && std::ranges::count(names, name.substr(5, name.find('.', 5) - 5)) > 0;
+}
+
+/// The values whose gradient flows on through an op that could turn a zero into NaN, as `sqrt` at 0 does.
+inline SideTable<ValueId, bool> singular_values(const Graph& graph, const StorageAnalysis& storage) {
+  SideTable<ValueId, bool> singular, written;
+  for (Node node = graph.first_node(); node; node = node.next()) {
+    if (!passes_gradients(node)) continue;
+    bool any = !has_finite_derivative(node.op());
+    for (std::size_t i = 0; i < node.operand_count(); ++i)
+      any |= singular.get(node.operand(i)) || written.get(storage.storage_of(node.operand(i)));
+    for (std::size_t i = 0; any && i < node.operand_count(); ++i) {
+      if (node.access(i) == Access::write) written[storage.storage_of(node.operand(i))] = true;
+    }
+    for (const Value result : node.results()) singular[result] = any;
+  }
+  return singular;
+}
 
 /// For each value, the outputs whose gradients reach it: bit i for output i, and the last bit for all further ones.
 inline SideTable<ValueId, std::uint64_t> gradient_reach(const Graph& graph, const StorageAnalysis& storage) {

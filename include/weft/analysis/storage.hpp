@@ -30,6 +30,7 @@ class StorageAnalysis {
     bool written_back = false;  ///< It is the target of a mutation output.
     bool addressed = false;     ///< It is given to an op with `LayoutUse::addresses`.
     bool inexact = false;       ///< Its offset does not count from the same place as the others'.
+    bool reshaped = false;      ///< An unknown op writes it, and so may change its sizes and strides, as `t_` does.
   };
 
   /// Distinct user inputs are taken not to overlap, unless `inputs_may_overlap`.
@@ -138,8 +139,8 @@ class StorageAnalysis {
     classes_[absorbed].parent = kept;
     Class& joined = classes_[kept];
     joined.size += other.size;
-    for (const auto fact :
-         {&Facts::external, &Facts::returned, &Facts::written_back, &Facts::addressed, &Facts::inexact}) {
+    for (const auto fact : {&Facts::external, &Facts::returned, &Facts::written_back, &Facts::addressed,
+                            &Facts::inexact, &Facts::reshaped}) {
       joined.facts.*fact |= other.facts.*fact;
     }
     if (joined.writers && other.writers) {
@@ -198,6 +199,7 @@ class StorageAnalysis {
   void add_writes(Node node) {
     for (std::size_t i = 0; node.effects().writes && i < node.operand_count(); ++i) {
       if (node.access(i) != Access::write) continue;
+      class_of(node.operand(i)).facts.reshaped |= !node.op().is_known();
       auto& list = class_of(node.operand(i)).writers;
       if (!list) {
         list = Id<std::vector<Node>>(writers_.size());

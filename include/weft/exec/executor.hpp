@@ -57,4 +57,7 @@ Result<std::vector<Tensor>> random_inputs(const Graph& graph, std::uint64_t seed
 /// Folds constants with the reference kernels.
 const Evaluator& reference_evaluator();
 
+/// The same, with the scaling and joining of large weights shared among threads. `parallel` must outlive it.
+std::unique_ptr<Evaluator> threaded_evaluator(Parallel& parallel);
+
 }  // namespace weft::inline v1

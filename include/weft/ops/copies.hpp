@@ -41,6 +41,12 @@ inline Status infer_dropout(Call& call) {
   return call.view({self.dtype, self.sizes, {}, self.device}, Aliasing::maybe_view);
 }
 
+/// The other dropouts are known only while they drop nothing.
+inline Status infer_idle_dropout(Call& call) {
+  if (call.flag("train") && call.arg("p").number() != 0.0) return unsupported("it is random");
+  return call.op().name.ends_with('_') ? call.view(call.self()) : infer_dropout(call);
+}
+
 inline Result<TensorMeta> concatenated(Call& call, const std::vector<const TensorMeta*>& parts, std::int64_t dim) {
   TensorMeta meta{parts[0]->dtype, {}, {}, parts[0]->device};
   Truth channels_last = Truth::yes;
@@ -128,6 +134,10 @@ inline void add_copy_ops(OpTable& table) {
   table.add("aten.type_as(Tensor self, Like other)", conversion);
   table.add("aten.contiguous(Tensor self, MemoryFormat memory_format=contiguous)", conversion);
   table.add("aten.dropout(Tensor input, float p, bool train)", {.infer = infer_dropout});
+  for (const std::string name : {"feature_dropout", "alpha_dropout", "feature_alpha_dropout"})
+    table.add("aten." + name + "(Tensor input, float p, bool train)", {.infer = infer_idle_dropout});
+  for (const std::string name : {"dropout_", "feature_dropout_"})
+    table.add("aten." + name + "(Tensor self, float p, bool train)", {.infer = infer_idle_dropout});
 
   table.add("aten.cat(Tensor[] tensors, int dim=0)", {.infer = infer_cat, .family = OpFamily::copy});
   table.add("aten.stack(Tensor[] tensors, int dim=0)", {.infer = infer_stack, .family = OpFamily::copy});

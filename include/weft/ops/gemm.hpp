@@ -1,6 +1,7 @@
 // Matrix products. Their results are contiguous, whatever the strides of the operands.
 #pragma once
 
+#include "weft/ir/builder.hpp"
 #include "weft/ops/common.hpp"
 
 namespace weft::inline v1::detail {
@@ -29,6 +30,7 @@ inline Status state_product(Call& call, const TensorMeta& a, const TensorMeta& b
 
 inline Status state_linear(Call& call, const TensorMeta& input, const TensorMeta& weight, const TensorMeta* bias) {
   WEFT_TRY(check_rank(weight, 1, 2));
+  if (bias && bias->rank() > input.rank()) return unsupported("PyTorch takes only some biases of a higher rank");
   return state_product(call, input, {weight.dtype, Sizes(weight.sizes.rbegin(), weight.sizes.rend())}, bias);
 }
 
@@ -45,6 +47,23 @@ inline OpDef product_op(std::int64_t rank) {
   return {.infer = infer, .family = OpFamily::gemm, .layout_use = LayoutUse::none};
 }
 
+inline Status infer_transposed_matmul(Call& call) {
+  TensorMeta a = call.self(), b = call.tensor("other");
+  for (const auto& [operand, name] : {std::pair{&a, "transpose_self"}, {&b, "transpose_other"}}) {
+    if (!call.flag(name)) continue;
+    WEFT_TRY(check_rank(*operand, 2));
+    std::swap(operand->sizes.end()[-2], operand->sizes.back());
+  }
+  return state_product(call, a, b, nullptr);
+}
+
+inline Value transposed_product(Builder& b, std::string_view op, Value left, Value right, bool swaps_left,
+                                bool swaps_right) {
+  if (swaps_left) left = b.transpose(left, -2, -1);
+  if (swaps_right) right = b.transpose(right, -2, -1);
+  return b(op, {left, right});
+}
+
 inline void add_gemm_ops(OpTable& table) {
   table.add("aten.mm(Tensor self, Tensor mat2)", product_op(2));
   table.add("aten.addmm(Tensor self, Tensor mat1, Tensor mat2, Scalar beta=1, Scalar alpha=1)", product_op(2));
@@ -58,6 +77,14 @@ inline void add_gemm_ops(OpTable& table) {
     return state_linear(call, call.self(), call.tensor("weight"), call.meta(call.arg("bias")));
   };
   table.add("aten.linear(Tensor input, Tensor weight, Tensor? bias=None)", op);
+
+  // A matmul that reads the last two axes of its operands in the other order.
+  op.infer = infer_transposed_matmul;
+  op.lower = [](Builder& b, Node node) {
+    return Values{transposed_product(b, "aten.matmul", node.operand(0), node.operand(1),
+                                     node.arg("transpose_self") == true, node.arg("transpose_other") == true)};
+  };
+  table.add("weft.transposed_matmul(Tensor self, Tensor other, bool transpose_self, bool transpose_other)", op);
 }
 
 }  // namespace weft::inline v1::detail

@@ -6,10 +6,12 @@
 #include "weft/ops/grouped.hpp"
 #include "weft/ops/indexing.hpp"
 #include "weft/ops/pointwise.hpp"
+#include "weft/ops/quantized.hpp"
 #include "weft/ops/reductions.hpp"
 #include "weft/ops/regions.hpp"
 #include "weft/ops/reshapes.hpp"
 #include "weft/ops/scalars.hpp"
+#include "weft/ops/scale.hpp"
 #include "weft/ops/views.hpp"
 #include "weft/ops/windows.hpp"
 
@@ -24,10 +26,12 @@ inline Status register_standard_ops(Context& context) {
   detail::add_grouped_ops(table, context);
   detail::add_indexing_ops(table);
   detail::add_pointwise_ops(table);
+  detail::add_quantized_ops(table);
   detail::add_reduction_ops(table);
   detail::add_region_ops(table);
   detail::add_reshape_ops(table);
   detail::add_scalar_ops(table);
+  detail::add_scale_op(table);
   detail::add_view_ops(table);
   detail::add_window_ops(table);
   return table.status();

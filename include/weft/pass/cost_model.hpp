@@ -25,6 +25,8 @@ struct CostModel {
   double spilled_bytes_per_ns = 1;
   /// See `Target::uncertainty`.
   double uncertainty = 0;
+  /// In place of `row_ns` for an op such as `tanh`, which computes the end of each stretch an element at a time.
+  double slow_row_ns = 0;
 };
 
 namespace detail {
@@ -37,6 +39,17 @@ inline double row_length(const TensorMeta& meta, std::int64_t first_dim = 0) {
     length = length * meta.sizes[d];
   }
   return std::max(estimated(length), 1.0);
+}
+
+/// What each further stretch of an operand costs the node. A product reads strides at no cost.
+inline double ns_per_row(const CostModel& model, Node node) {
+  constexpr std::string_view simple[] = {"aten.add",  "aten.sub",   "aten.mul", "aten.div",
+                                         "aten.relu", "aten.clamp", "aten.neg"};
+  const OpDef& op = node.op();
+  const bool is_simple =
+      std::ranges::any_of(simple, [&](std::string_view start) { return op.name.starts_with(start); });
+  if (op.family == OpFamily::gemm || op.family == OpFamily::scalar) return 0;
+  return op.family == OpFamily::pointwise && !is_simple ? std::max(model.row_ns, model.slow_row_ns) : model.row_ns;
 }
 
 /// Beyond the first of each operand.
@@ -87,22 +100,28 @@ inline double flops(Node node) {
   }
   const std::size_t first_left = node.op().param_index("beta") ? 1 : 0;
   for (std::size_t i = 0; i < node.result_count(); ++i) {
-    total += 2 * estimated(node.result(i).meta().numel() * node.operand(first_left + i).size(-1));
+    total += 2 * estimated(node.result(i).meta().numel() *
+                           node.operand(first_left + i).size(node.arg("transpose_self") == true ? -2 : -1));
   }
   return total;
+}
+
+inline double modelled_reading_cost(const CostModel& model, Node reader, const TensorMeta& operand) {
+  if (!operand.layout || (reader.op().family == OpFamily::pointwise && is_dense(operand))) return 0;
+  return ns_per_row(model, reader) * std::max(estimated(operand.numel()) / row_length(operand) - 1, 0.0);
 }
 
 inline double modelled_cost(const CostModel& model, Node node) {
   const OpFamily family = node.op().family;
   double bytes_in = 0, bytes_out = 0;
-  bool only_views = !node.effects().writes;
+  bool is_view = !node.effects().writes;
   for (std::size_t i = 0; i < node.result_count(); ++i) {
-    only_views = only_views && node.result(i).aliasing() == Aliasing::view;
+    is_view = is_view && node.result(i).aliasing() == Aliasing::view;
     bytes_out += estimated_bytes(node.result(i));
   }
   const auto results = static_cast<double>(node.result_count());
   double total = model.tensor_ns * (static_cast<double>(node.operand_count()) + results);
-  if (family == OpFamily::scalar || only_views)
+  if (family == OpFamily::scalar || is_view)
     return total + model.view_ns + (node.op().returns_list ? model.piece_ns * results : 0);
 
   for (std::size_t i = 0; i < node.operand_count(); ++i) bytes_in += estimated_bytes(node.operand(i));
@@ -113,7 +132,7 @@ inline double modelled_cost(const CostModel& model, Node node) {
   total += dispatch + per_member * std::max(member_count(node) - 1, 0.0);
   total += (bytes_in + bytes_out) / model.bytes_per_ns + flops(node) / model.flops_per_ns;
   if (bytes_out > model.cache_bytes) total += (bytes_out - model.cache_bytes) / model.spilled_bytes_per_ns;
-  return node.result_count() > 0 ? total + model.row_ns * rows_walked(node) : total;
+  return node.result_count() > 0 ? total + ns_per_row(model, node) * rows_walked(node) : total;
 }
 
 }  // namespace detail

@@ -55,6 +55,8 @@ struct PassContext {
   /// Whether the target's costs decide each rewrite.
   bool uses_cost_model;
   detail::FusionAdvice* advice = nullptr;
+  /// See `Options::permute_fusion`.
+  bool permute_fusion = false;
 
   /// `T` is bool, int64_t, double or std::string, as the option is declared. For any other option it gives `T{}`.
   template <class T>

@@ -95,7 +95,7 @@ class PassRun final : public RewritePolicy {
   }
 
   PassContext context_for(const ConfiguredPass& configured, Rewriter& rewriter) const {
-    return {rewriter, configured.options, options_.evaluator, configured.is_priced};
+    return {rewriter, configured.options, options_.evaluator, configured.is_priced, nullptr, options_.permute_fusion};
   }
 
   /// For the fusions up to the `split_cat` that will cancel the joins between them.
@@ -123,7 +123,7 @@ class PassRun final : public RewritePolicy {
   Status approve(const Edit& edit, const Rewriter& rewriter) override {
     if (!remaining_[0].is_priced || (advice_ && advice_->is_being_followed)) return {};
     const double before = cost_of(edit.removed, *options_.target, rewriter);
-    const double after = cost_of(edit.added, *options_.target, rewriter);
+    const double after = cost_after(edit, *options_.target, rewriter);
     const bool pays = after < before || (after == before && edit.added.size() < edit.removed.size());
     return pays ? Status() : unsupported("{}", both_estimates(after, before));
   }

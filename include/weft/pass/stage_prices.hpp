@@ -23,6 +23,24 @@ inline double cost_of(std::span<const Node> nodes, const Target& target, const R
   return total;
 }
 
+/// That of the new nodes, and what their strides cost the readers that stay. A view hands strides on to its own.
+inline double cost_after(const Edit& edit, const Target& target, const Rewriter& rewriter) {
+  double total = cost_of(edit.added, target, rewriter);
+  for (const Replacement& each : edit.replaced) {
+    if (!each.to.is_tensor() || same_strides(each.from.meta(), each.to.meta())) continue;
+    each.from.for_each_use([&](const Use& use) {
+      if (!use.user || use.access == Access::metadata) return;
+      Node reader = use.user;
+      for (std::size_t i = 0; i < max_view_steps && reader.op().family == OpFamily::view &&
+                              reader.result_count() == 1 && sole_user(reader.result());
+           ++i)
+        reader = sole_user(reader.result());
+      total += target.reading_cost(reader, each.to.meta()) - target.reading_cost(reader, each.from.meta());
+    });
+  }
+  return total;
+}
+
 inline std::string both_estimates(double after_ns, double before_ns) {
   const auto text = [](double ns) {
     return ns < 1e5 ? fmt::format("{:.3g}", ns / 1e3) : fmt::format("{:.0f}", ns / 1e3);
@@ -43,7 +61,7 @@ class StagePrices {
   Result<std::vector<Node>> add(const Fusion& fusion, std::span<const Node> members) {
     std::vector<Node> replaced;
     const auto inspect = [&](const Edit& edit, Rewrite& rw) {
-      const StageCost own{cost(edit.removed), cost(edit.added)};
+      const StageCost own{cost(edit.removed), cost_after(edit, target_, rewriter_)};
       if (own.before == 0) return;
       replaced = edit.removed;
       for (const Node node : edit.removed) absorbed_[node] = own.after < own.before;

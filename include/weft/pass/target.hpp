@@ -16,6 +16,8 @@ class Target {
   virtual bool can_lower(const OpDef& op) const = 0;
   /// In nanoseconds. Symbolic sizes count at their hints.
   virtual double cost(Node node) const = 0;
+  /// The part of a node's cost that comes of an operand's strides, were it `operand`.
+  virtual double reading_cost(Node /*reader*/, const TensorMeta& /*operand*/) const { return 0; }
   /// The share by which a cost may be off. A fusion must gain more than that.
   virtual double uncertainty() const { return 0; }
 };
@@ -28,6 +30,9 @@ class ModelledTarget : public Target {
   bool can_lower(const OpDef& op) const override { return has_fused_ops_ || !op.lower; }
 
   double cost(Node node) const override { return detail::modelled_cost(model_, node); }
+  double reading_cost(Node reader, const TensorMeta& operand) const override {
+    return detail::modelled_reading_cost(model_, reader, operand);
+  }
   double uncertainty() const override { return model_.uncertainty; }
 
  private:
@@ -37,55 +42,59 @@ class ModelledTarget : public Target {
 
 namespace detail {
 
-// From bench/calibrate.py, on the hardware that docs/performance.md names.
+// The medians of several runs of bench/calibrate.py, on the hardware that docs/performance.md names.
 inline constexpr CostModel torch_cpu_model{.kernel_ns = 1300,
-                                           .view_ns = 1000,
+                                           .view_ns = 1100,
                                            .tensor_ns = 110,
-                                           .bytes_per_ns = 140,
-                                           .flops_per_ns = 91,
+                                           .bytes_per_ns = 130,
+                                           .flops_per_ns = 85,
                                            .product_ns = 1200,
                                            .member_ns = 110,
-                                           .piece_ns = 370,
-                                           .row_ns = 2.2,
+                                           .piece_ns = 390,
+                                           .row_ns = 2.1,
                                            .cache_bytes = 1e+06,
                                            .spilled_bytes_per_ns = 2.2,
-                                           .uncertainty = 0.05};
-inline constexpr CostModel torch_cuda_model{.kernel_ns = 15000,
-                                            .view_ns = 3900,
-                                            .tensor_ns = 520,
-                                            .bytes_per_ns = 5600,
+                                           .uncertainty = 0.05,
+                                           .slow_row_ns = 30};
+inline constexpr CostModel torch_cuda_model{.kernel_ns = 9200,
+                                            .view_ns = 2100,
+                                            .tensor_ns = 280,
+                                            .bytes_per_ns = 5700,
                                             .flops_per_ns = 50000,
-                                            .product_ns = 11000,
-                                            .member_ns = 9.9,
-                                            .piece_ns = 1400,
-                                            .row_ns = 0.0097,
+                                            .product_ns = 5500,
+                                            .member_ns = 9.3,
+                                            .piece_ns = 760,
+                                            .row_ns = 0.016,
                                             .cache_bytes = 6.3e+07,
-                                            .spilled_bytes_per_ns = 6500,
-                                            .uncertainty = 0.05};
+                                            .spilled_bytes_per_ns = 6200,
+                                            .uncertainty = 0.05,
+                                            .slow_row_ns = 0.017};
 inline constexpr CostModel cpu_model{.kernel_ns = 0,
                                      .view_ns = 0,
                                      .tensor_ns = 4.8,
                                      .bytes_per_ns = 120,
-                                     .flops_per_ns = 230,
-                                     .product_ns = 56,
+                                     .flops_per_ns = 220,
+                                     .product_ns = 60,
                                      .member_ns = 62,
                                      .piece_ns = 0,
                                      .row_ns = 2.3,
                                      .cache_bytes = 1e+06,
-                                     .spilled_bytes_per_ns = 25,
-                                     .uncertainty = 0};
-inline constexpr CostModel cuda_model{.kernel_ns = 1200,
+                                     .spilled_bytes_per_ns = 24,
+                                     .uncertainty = 0,
+                                     .slow_row_ns = 6.6};
+inline constexpr CostModel cuda_model{.kernel_ns = 1300,
                                       .view_ns = 0,
                                       .tensor_ns = 0,
                                       .bytes_per_ns = 5900,
                                       .flops_per_ns = 50000,
-                                      .product_ns = 600,
-                                      .member_ns = 9.7,
+                                      .product_ns = 510,
+                                      .member_ns = 7.9,
                                       .piece_ns = 0,
-                                      .row_ns = 0.0097,
+                                      .row_ns = 0.016,
                                       .cache_bytes = 6.3e+07,
                                       .spilled_bytes_per_ns = 5800,
-                                      .uncertainty = 0};
+                                      .uncertainty = 0,
+                                      .slow_row_ns = 0.017};
 
 }  // namespace detail
 

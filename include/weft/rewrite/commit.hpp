@@ -164,7 +164,7 @@ class Commit {
   Status add_copies() {
     std::vector<bool> copied(replacements_.size());
     while (true) {
-      const Sharing sharing(rw_, replacements_, rw_.staged_, contract_, plan_.point);
+      const Sharing sharing(rw_, replacements_, rw_.staged_, contract_, plan_.point, in_subgraph_);
       const LayoutChanges layouts(replacements_, contract_.free_outputs);
       std::vector<LayoutChanges::Objection> objections = layouts.objections();
       for (std::size_t i = 0; i < replacements_.size(); ++i) {
@@ -189,7 +189,10 @@ class Commit {
   /// Dropping a copy, only for commit to make it again, would gain nothing and never end.
   bool is_needed_copy(Value from, Value to) const {
     const bool computes = rw_.is_staged(home(rw_, to)) && home(rw_, to).producer();
-    return !computes && (from.producer().is("aten.clone") || from.producer().is("aten.lift_fresh_copy"));
+    const Node old = from.producer();
+    const bool only_copies = old.op().family == OpFamily::copy && !old.op().params.empty() &&
+                             !old.op().params[0].list && old.operand(0) == to;
+    return !computes && (only_copies || old.is("aten.clone") || old.is("aten.lift_fresh_copy"));
   }
 
   /// A copy of `value`, with the strides of `model` if those are dense.

@@ -104,17 +104,24 @@ class GroupSearch {
     if (!key) return key;
     const Value result = node.result();
     if (!fusion.mixes_ops) key->add(reinterpret_cast<std::intptr_t>(&node.op()));
-    // A constant member would stop being foldable, and one that gets no gradient would get zeros.
-    const int kind = static_cast<int>(rewriter_.tracked(result)) << 2 |
-                     (rewriter_.constness().is_constant(node) ? 2 : 0) | (gets_gradient(result) ? 1 : 0);
+    // A constant member would stop being foldable.
+    const int kind =
+        2 * static_cast<int>(rewriter_.tracked(result)) + (rewriter_.constness().is_constant(node) ? 1 : 0);
     key->add(result.dtype()).add(result.meta().device).add(kind);
+    if (rewriter_.contract().mode == Mode::training) key->add(gradient_class(result));
     return key;
   }
 
-  bool gets_gradient(Value value) {
-    if (rewriter_.contract().mode != Mode::training) return false;
-    if (!reach_) reach_ = gradient_reach(rewriter_.graph(), rewriter_.storage());
-    return reach_->get(value) != 0;
+  /// A member that gets no gradient gets zeros from the group. Where those could become NaN, members must serve the
+  /// same outputs, since a caller may leave any out of its loss.
+  Arg gradient_class(Value value) {
+    if (!reach_) {
+      reach_ = gradient_reach(rewriter_.graph(), rewriter_.storage());
+      singular_ = singular_values(rewriter_.graph(), rewriter_.storage());
+    }
+    const std::uint64_t outputs = reach_->get(value);
+    if (!singular_.get(value)) return outputs != 0;
+    return outputs >> 63 == 0 ? Arg(outputs) : Arg(value);  // The last bit stands for many outputs.
   }
 
   const SideTable<NodeId, bool>& returned() {
@@ -156,6 +163,7 @@ class GroupSearch {
   std::vector<Node> nodes_;
   std::optional<Dag> dag_;
   std::optional<SideTable<ValueId, std::uint64_t>> reach_;
+  SideTable<ValueId, bool> singular_;
   std::optional<SideTable<NodeId, bool>> returned_;
 };
 

@@ -28,11 +28,12 @@ class Sharing {
  public:
   /// The `added` nodes go before `point`.
   Sharing(const Rewrite& rw, const std::vector<Replacement>& replacements, const std::vector<Node>& added,
-          const Contract& contract, Node point)
+          const Contract& contract, Node point, bool in_subgraph)
       : rw_(rw),
         storage_(rw.storage()),
         free_outputs_(contract.free_outputs),
         training_(contract.mode == Mode::training),
+        in_subgraph_(in_subgraph),
         point_(point) {
     for (const Replacement& replacement : replacements) ++claims_[claim_key(replacement.to)];
     for (const Node node : added) {
@@ -47,6 +48,11 @@ class Sharing {
     const Node writer = storage_.first_writer(from, from.producer().next());
     const Values old_views = view_chain(from), new_views = view_chain(to);
     if (std::ranges::find_first_of(old_views, new_views) != old_views.end()) {
+      // Two tensors would become one, which shows where more than their elements matter.
+      if (!rw_.is_staged(to) && storage_.facts(from).reshaped)
+        return unsupported("an unknown op may change the shape of only one of them");
+      if (in_subgraph_ && to.input() && storage_.facts(from).returned)
+        return unsupported("a gradient could pass through the region");
       const bool becomes_piece = std::ranges::any_of(new_views, is_piece) && std::ranges::none_of(old_views, is_piece);
       return writer && becomes_piece ? unsupported("{} would write a piece of a split", describe(writer)) : Status();
     }
@@ -104,7 +110,7 @@ class Sharing {
 
   const Rewrite& rw_;
   const StorageAnalysis& storage_;
-  bool free_outputs_, training_;
+  bool free_outputs_, training_, in_subgraph_;
   Node point_;
   /// For each storage, how many replacements would lie in it, and how many new nodes may save it for autograd.
   std::unordered_map<std::uint32_t, std::size_t> claims_;

@@ -31,13 +31,21 @@ Step join(const KernelCall& call, bool adds_dimension) {
   const auto dim = call.arg("dim").value_or<std::int64_t>(0);
   std::vector<Step> steps;
   std::int64_t start = 0;
+  bool has_one_dtype = true;
   for (const Arg& item : call.args[0].items()) {
     const View part = adds_dimension ? call.view(item)->unsqueezed(dim) : *call.view(item);
     if (part.numel() == 0) continue;
+    has_one_dtype &= part.dtype == call.result().dtype;
     steps.push_back(copy_step(part, call.result().narrowed(dim, start, part.sizes[dim])));
     start += part.sizes[dim];
   }
-  return in_sequence(std::move(steps));
+  constexpr std::int64_t worth_sharing = 1 << 18;
+  if (!call.parallel || call.result().numel() < worth_sharing || !has_one_dtype) return in_sequence(std::move(steps));
+  return [steps = std::move(steps), parallel = call.parallel] {
+    // Moving bytes cannot fail.
+    run_tasks(parallel, steps.size(), [&](std::size_t i) { static_cast<void>(steps[i]()); });
+    return Status();
+  };
 }
 
 /// Element i is `start + i * step`.

@@ -6,6 +6,7 @@
 
 #include "weft/ir/print.hpp"
 #include "weft/pass/pass.hpp"
+#include "weft/passes/freezing/folder.hpp"
 
 namespace weft::inline v1 {
 namespace detail {
@@ -29,8 +30,7 @@ inline bool is_ready_to_fold(Node node, const Rewrite& rw) {
     if (node.access(i) == Access::metadata ? !is_static(operand.meta()) : !operand.input() || !rw.is_constant(operand))
       return false;
   }
-  return std::ranges::all_of(node.results(),
-                             [](Value result) { return result.is_tensor() && is_static(result.meta()); });
+  return has_static_results(node);
 }
 
 inline Result<std::vector<Bytes>> folded_data(Node node, const Rewrite& rw, const PassContext& pass) {
@@ -43,31 +43,21 @@ inline Result<std::vector<Bytes>> folded_data(Node node, const Rewrite& rw, cons
     if (read && !operands.back()) return unsupported("{} has no data", describe(operand));
     if (read) bytes_in += std::min(estimated_bytes(operand), static_cast<double>(operands.back().size()));
   }
-  const Values results = node.results();
-  const auto is_view = [](Value result) { return result.aliasing() == Aliasing::view && result.meta().layout; };
-  if (std::ranges::all_of(results, is_view) && node.layout_use() != LayoutUse::opaque) {
-    return std::vector<Bytes>(results.size(), operands[0]);
-  }
-  for (const Value result : results) bytes_out += estimated_bytes(result);
+  for (const Value result : node.results()) bytes_out += estimated_bytes(result);
   const auto option = [&](std::string_view name) { return static_cast<double>(pass.option<std::int64_t>(name)); };
-  if (bytes_out > std::max(option("small_bytes"), option("max_growth") * bytes_in)) {
+  if (!only_views(node) && bytes_out > std::max(option("small_bytes"), option("max_growth") * bytes_in)) {
     return unsupported("the result would take {} bytes, and its inputs take {}", bytes_out, bytes_in);
   }
-  if (!pass.evaluator) return unsupported("there is no evaluator");
-  return pass.evaluator->evaluate(node, operands);
+  return evaluate_node(node, operands, pass.evaluator);
 }
 
 inline void fold(Node node, Rewrite& rw, const PassContext& pass) {
   if (!is_ready_to_fold(node, rw)) return;
   const Result<std::vector<Bytes>> data = folded_data(node, rw, pass);
   if (!data) return rw.decline("{}", data.error().message);
-  if (data->size() != node.result_count()) return rw.decline("the evaluator gave {} results", data->size());
   const std::string name = folded_name(node);
-  for (std::size_t i = 0; i < node.result_count(); ++i) {
-    TensorMeta meta = node.result(i).meta();
-    if (!meta.layout) meta.layout = contiguous_layout(meta.sizes);
-    rw.replace(node.result(i), rw.constant(name, std::move(meta), (*data)[i]));
-  }
+  for (std::size_t i = 0; i < node.result_count(); ++i)
+    rw.replace(node.result(i), add_constant(rw, name, node.result(i).meta(), (*data)[i]));
 }
 
 }  // namespace detail

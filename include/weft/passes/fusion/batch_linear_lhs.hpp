@@ -36,7 +36,8 @@ inline std::optional<Key> shared_input_key(Node node) {
   return Key(before_reshapes(product->input), product->input.sizes(), bias_rows, product->alpha, product->beta);
 }
 
-inline void fuse_shared_input(std::span<const Node> members, Rewrite& rw) {
+/// The joined weight and bias pass through `finish`.
+inline void fuse_shared_input(std::span<const Node> members, Rewrite& rw, FunctionRef<Value(Value)> finish) {
   const MatrixProducts products(members);
   const MatrixProduct& first = products[0];
   const Value x = all_same(products.all(&MatrixProduct::input))
@@ -45,14 +46,14 @@ inline void fuse_shared_input(std::span<const Node> members, Rewrite& rw) {
   Arg::List widths;
   for (const MatrixProduct& each : products)
     widths.push_back(each.weight ? rw.size(each.weight, 0) : rw.size(each.right, 1));
-  const Value weight = products.joined_weight(rw, 0);
-  const Value bias = joined_biases(rw, products.all(&MatrixProduct::bias), widths);
-
   // A graph in core ATen stays in it.
   const bool is_core = members[0].is("aten.mm") || members[0].is("aten.addmm");
+  const Value joined = products.joined_weight(rw, 0);
+  const Value bias = finish(joined_biases(rw, products.all(&MatrixProduct::bias), widths));
+  const Value weight = finish(is_core ? rw.permute(joined, {1, 0}) : joined);
   const Value wide = !is_core ? rw.linear(x, weight, bias)
-                     : bias   ? rw("aten.addmm", {bias, x, rw.permute(weight, {1, 0}), first.beta, first.alpha})
-                              : rw("aten.mm", {x, rw.permute(weight, {1, 0})});
+                     : bias   ? rw("aten.addmm", {bias, x, weight, first.beta, first.alpha})
+                              : rw("aten.mm", {x, weight});
   rw.replace(members, rw.split(wide, widths, -1));
 }
 
@@ -61,8 +62,11 @@ inline void fuse_shared_input(std::span<const Node> members, Rewrite& rw) {
 namespace passes {
 
 inline Pass batch_linear_lhs() {
+  const auto fuse = [](std::span<const Node> members, Rewrite& rw) {
+    detail::fuse_shared_input(members, rw, std::identity());
+  };
   return fusion_pass("batch_linear_lhs", Stage::pre_grad, "linears of one input become one wide linear and a split",
-                     {detail::shared_input_key, detail::fuse_shared_input, true});
+                     {detail::shared_input_key, fuse, true});
 }
 
 }  // namespace passes

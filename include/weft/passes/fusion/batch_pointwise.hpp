@@ -5,23 +5,11 @@
 // An operand that all members share is passed as it is. The passes differ only in the ops that they take.
 #pragma once
 
-#include <memory>
-
-#include "weft/ir/print.hpp"
 #include "weft/pass/pass.hpp"
 #include "weft/passes/fusion/epilogue.hpp"
 
 namespace weft::inline v1 {
 namespace detail {
-
-/// Whether the op's derivative is finite wherever its operands are, so that a zero gradient stays zero.
-inline bool has_finite_derivative(const OpDef& op) {
-  constexpr std::string_view names[] = {
-      "abs",         "add",       "addcmul",  "clamp",      "clamp_max", "clamp_min", "cos", "erf",        "gelu",
-      "hardsigmoid", "hardswish", "hardtanh", "leaky_relu", "maximum",   "minimum",   "mul", "nan_to_num", "neg",
-      "relu",        "relu6",     "rsub",     "sigmoid",    "silu",      "sin",       "sub", "tanh",       "where"};
-  return op.name.starts_with("aten.") && std::ranges::count(names, short_name(op)) > 0;
-}
 
 inline std::optional<Key> pointwise_key(Node node) {
   const Values operands = node.operands();
@@ -72,22 +60,11 @@ inline void fuse_pointwise(std::span<const Node> members, Rewrite& rw) {
 }
 
 inline Pass pointwise_pass(std::string name, Stage stage, std::string description, std::function<bool(Node)> takes) {
-  const auto make = [takes = std::move(takes)](const PassContext& pass) {
-    const Rewriter& rewriter = pass.rewriter;
-    const auto reach = std::make_shared<std::optional<SideTable<ValueId, std::uint64_t>>>();
-    const auto key = [=, &rewriter](Node node) -> std::optional<Key> {
-      if (node.op().family != OpFamily::pointwise || node.result_count() != 1 || !takes(node)) return std::nullopt;
-      std::optional<Key> made = pointwise_key(node);
-      if (!made || rewriter.contract().mode != Mode::training || has_finite_derivative(node.op())) return made;
-      // A caller may leave an output out of its loss. Were that member in the group, its zero gradient could become
-      // NaN.
-      if (!*reach) *reach = gradient_reach(rewriter.graph(), rewriter.storage());
-      const std::uint64_t outputs = (*reach)->get(node.result());
-      return outputs >> 63 == 0 ? std::optional(made->add(outputs)) : std::nullopt;
-    };
-    return Fusion{key, fuse_pointwise};
+  const auto key = [takes = std::move(takes)](Node node) {
+    return node.op().family == OpFamily::pointwise && node.result_count() == 1 && takes(node) ? pointwise_key(node)
+                                                                                              : std::nullopt;
   };
-  return fusion_pass_of(std::move(name), stage, std::move(description), make);
+  return fusion_pass(std::move(name), stage, std::move(description), {key, fuse_pointwise});
 }
 
 /// Of two tensors of one shape.

@@ -3,7 +3,8 @@
 
 #include <vector>
 
-#include "weft/passes/fusion/batch_pointwise.hpp"
+#include "weft/rewrite/joins.hpp"
+#include "weft/rewrite/rules.hpp"
 
 namespace weft::inline v1::detail {
 

@@ -1,0 +1,94 @@
+// Evaluates constants for a pass, inside its rewrite, so that no step between the old weight and the new one is stored.
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "weft/pass/definition.hpp"
+
+namespace weft::inline v1::detail {
+
+/// Such a node's results are other layouts on its operand's bytes.
+inline bool only_views(Node node) {
+  const auto is_view = [](Value result) { return result.aliasing() == Aliasing::view && result.meta().layout; };
+  return std::ranges::all_of(node.results(), is_view) && node.layout_use() != LayoutUse::opaque;
+}
+
+inline Result<std::vector<Bytes>> evaluate_node(Node node, std::span<const Bytes> operands,
+                                                const Evaluator* evaluator) {
+  if (only_views(node)) return std::vector<Bytes>(node.result_count(), operands[0]);
+  if (!evaluator) return unsupported("there is no evaluator");
+  WEFT_ASSIGN(std::vector<Bytes> results, evaluator->evaluate(node, operands));
+  if (results.size() != node.result_count()) return invalid("the evaluator gave {} results", results.size());
+  return results;
+}
+
+inline bool has_static_results(Node node) {
+  return std::ranges::all_of(node.results(),
+                             [](Value result) { return result.is_tensor() && is_static(result.meta()); });
+}
+
+inline Value add_constant(Rewrite& rw, const std::string& name, TensorMeta meta, Bytes data) {
+  if (!meta.layout) meta.layout = contiguous_layout(meta.sizes);
+  return rw.constant(name, std::move(meta), std::move(data));
+}
+
+/// The qualified name of the first weight that went into a constant.
+inline std::string origin_name(Value value) {
+  for (std::size_t i = 0; i < max_view_steps && value.producer() && value.producer().operand_count() > 0; ++i)
+    value = value.producer().operand(0);
+  constexpr std::size_t long_enough = 80;
+  return value.input() ? value.input()->target.substr(0, long_enough) : "constant";
+}
+
+class Folder {
+ public:
+  Folder(Rewrite& rw, const Evaluator* evaluator) : rw_(rw), evaluator_(evaluator) {}
+
+  /// A constant input with the elements of `value`, which may be staged. If those cannot be had, it is `value` itself,
+  /// which `constant_fold` or the host can still fold.
+  Value operator()(Value value, const std::string& name) {
+    const Bytes data = rw_.ok() && value.producer() ? data_of(value) : Bytes();
+    return data ? add_constant(rw_, name, value.meta(), data) : value;
+  }
+
+ private:
+  /// Keeps many users of one long constant computation from taking quadratic time.
+  static constexpr std::size_t max_steps = 4096;
+
+  Bytes known(Value value) const {
+    const auto found = computed_.find(value);
+    return found != computed_.end() ? found->second : rw_.data(value);
+  }
+
+  Bytes data_of(Value wanted) {
+    Values pending{wanted};
+    for (std::size_t steps = 0; !pending.empty(); ++steps) {
+      const Node node = pending.back().producer();
+      if (known(pending.back())) {
+        pending.pop_back();
+        continue;
+      }
+      if (!node || !rw_.is_constant(node) || !has_static_results(node) || steps > max_steps) return {};
+      const std::size_t waiting = pending.size();
+      std::vector<Bytes> operands(node.operand_count());
+      for (std::size_t i = 0; i < operands.size(); ++i) {
+        if (node.access(i) == Access::metadata) continue;
+        operands[i] = known(node.operand(i));
+        if (!operands[i]) pending.push_back(node.operand(i));
+      }
+      if (pending.size() > waiting) continue;
+      const Result<std::vector<Bytes>> results = evaluate_node(node, operands, evaluator_);
+      if (!results) return {};
+      for (std::size_t i = 0; i < results->size(); ++i) computed_[node.result(i)] = (*results)[i];
+    }
+    return known(wanted);
+  }
+
+  Rewrite& rw_;
+  const Evaluator* evaluator_;
+  std::map<ValueId, Bytes> computed_;
+};
+
+}  // namespace weft::inline v1::detail

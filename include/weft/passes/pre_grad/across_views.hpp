@@ -1,0 +1,100 @@
+// An elementwise op gives the same whether it comes before a view or after it, so it can move to the view's source:
+//
+//     relu(view(cat(x_i)))  =  view(cat(relu(x_i)))          quantize(view(x))  =  view(quantize(x))
+#pragma once
+
+#include <vector>
+
+#include "weft/pass/pass.hpp"
+
+namespace weft::inline v1 {
+namespace detail {
+
+/// The views through which a value comes from its source, none of which anything else reads.
+class ViewChain {
+ public:
+  explicit ViewChain(Value end) : source_(end) {
+    for (; views_.size() < max_view_steps && is_plain_view(source_); source_ = views_.back().operand(0))
+      views_.push_back(source_.producer());
+  }
+
+  Value source() const { return source_; }
+  bool empty() const { return views_.empty(); }
+
+  /// The same views of another source.
+  Value replay(Rewrite& rw, Value x) const {
+    for (auto view = views_.rbegin(); view != views_.rend(); ++view) {
+      std::vector<Arg> args = view->args();
+      args[0] = x;
+      x = rw(view->op().name, {args.begin(), args.end()});
+    }
+    return x;
+  }
+
+ private:
+  /// Not a bit cast, a detach or one that addresses the storage.
+  static bool is_plain_view(Value value) {
+    const Node node = value.producer();
+    return node && node.op().family == OpFamily::view && node.op().differentiable && !node.op().returns_list &&
+           node.layout_use() < LayoutUse::opaque && value.data_use_count() == 1;
+  }
+
+  Value source_;
+  std::vector<Node> views_;
+};
+
+/// Whether a fused op could take the activation in, were it to follow `part` directly.
+inline bool has_epilogue(const Rewrite& rw, Value part) {
+  const Node node = before_reshapes(part).producer();
+  const bool can_group = node.is("aten.linear") || node.is("aten.mm") || node.is("aten.addmm") ||
+                         node.is("aten.layer_norm") || node.is("aten.native_layer_norm");
+  return can_group && part.data_use_count() == 1 && rw.can_emit("weft.grouped_linear.fused");
+}
+
+inline Pass sink_cat_pass(bool only_into_epilogues) {
+  const auto rule = [=](const Match& match, Rewrite& rw) {
+    const Node activation = match.root();
+    const ViewChain views(activation.operand(0));
+    const Node cat = views.source().producer();
+    if (!cat.is("aten.cat")) return;
+    Values parts = cat.operands();
+    if (only_into_epilogues && !std::ranges::all_of(parts, [&](Value part) { return has_epilogue(rw, part); })) return;
+    if (cat.result().data_use_count() > 1) return rw.decline("{} has other users", describe(cat.result()));
+    for (Value& part : parts) {
+      if (part.dtype() != cat.result().dtype()) return rw.decline("the cat promotes {}", describe(part));
+      part = rw(activation.op().name, {part});
+    }
+    rw.replace(activation, views.replay(rw, rw.cat(parts, dim_of(cat))));
+  };
+  Pass made = rule_pass("sink_cat_after_pointwise", Stage::pre_grad, "a relu or tanh of a cat moves onto its parts",
+                        {{pattern::one_of({"aten.relu", "aten.tanh"}), rule}});
+  made.may_not_pay = !only_into_epilogues;
+  made.hides_private_writes = true;
+  return made;
+}
+
+inline void lift_quantize(const Match& match, Rewrite& rw) {
+  const Node quantize = match.root();
+  const ViewChain views(quantize.operand(0));
+  if (views.empty()) return;
+  if (!surely(less_equal(views.source().meta().numel(), quantize.operand(0).meta().numel())))
+    return rw.decline("the views leave out elements, which would then be quantised too");
+  std::vector<Arg> args = quantize.args();
+  args[0] = views.source();
+  rw.replace(quantize, views.replay(rw, rw(quantize.op().name, {args.begin(), args.end()})));
+}
+
+}  // namespace detail
+
+namespace passes {
+
+inline Pass sink_cat_after_pointwise() { return detail::sink_cat_pass(false); }
+
+inline Pass quant_lift_up() {
+  const std::string op = "quantized_decomposed.quantize_per_tensor";
+  return rule_pass("quant_lift_up", Stage::pre_grad, "quantize_per_tensor moves above views, next to its producer",
+                   {{pattern::one_of({op, op + ".tensor", op + ".tensor2"}), detail::lift_quantize}});
+}
+
+}  // namespace passes
+}  // namespace weft::inline v1

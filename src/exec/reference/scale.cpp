@@ -1,0 +1,58 @@
+// weft.scale runs over whole weights, so unlike the other reference kernels it works in place, and on all threads.
+#include "exec/reference/elements.hpp"
+
+namespace weft::inline v1::detail {
+namespace {
+
+template <class T>
+void scale_rows(const RowLoop<3>& loop) {
+  using Wide = std::conditional_t<std::is_same_v<T, double>, double, float>;
+  using Row = Eigen::Map<Eigen::Array<T, Eigen::Dynamic, 1>>;
+  const bool is_plain = loop.step(0) == sizeof(T) && loop.step(1) == 0 && loop.step(2) == sizeof(T);
+  const std::int64_t length = is_plain ? loop.length() : 1;
+  loop.run([&](const RowLoop<3>::Pointers& row) {
+    for (std::int64_t i = 0; i < loop.length(); i += length) {
+      const auto at = [&](std::size_t view) {
+        return Row(reinterpret_cast<T*>(row[view] + i * loop.step(view)), length);
+      };
+      const double factor = *reinterpret_cast<const double*>(row[1] + i * loop.step(1));
+      at(2) = (at(0).template cast<Wide>().template cast<double>() * factor).template cast<Wide>().template cast<T>();
+    }
+  });
+}
+
+Step scale(const KernelCall& call) {
+  // Outermost first, so that rows run along the memory and each task has a stretch of its own.
+  Dims order(call.result().sizes.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, std::greater(),
+                           [&](std::int64_t d) { return call.result().sizes[d] > 1 ? call.result().strides[d] : 0; });
+  const auto arranged = [&](const View& view) {
+    return view.broadcast_to(call.result().sizes).permuted(order).unsqueezed(std::ssize(order));
+  };
+  const View x = arranged(call.tensor(0)), factor = arranged(call.tensor(1)), result = arranged(call.result());
+
+  constexpr std::int64_t task_elements = 1 << 16;
+  const std::int64_t outer = result.sizes[0], tasks = std::min(outer, result.numel() / task_elements + 1);
+  std::vector<RowLoop<3>> loops;
+  for (std::int64_t t = 0; t < tasks; ++t) {
+    const std::int64_t start = outer / tasks * t + std::min(t, outer % tasks),
+                       count = outer / tasks + (t < outer % tasks ? 1 : 0);
+    loops.emplace_back(
+        std::array{x.narrowed(0, start, count), factor.narrowed(0, start, count), result.narrowed(0, start, count)});
+  }
+  const auto rows = x.dtype == DType::f16    ? scale_rows<Eigen::half>
+                    : x.dtype == DType::bf16 ? scale_rows<Eigen::bfloat16>
+                    : x.dtype == DType::f32  ? scale_rows<float>
+                                             : scale_rows<double>;
+  return [loops = std::move(loops), rows, parallel = call.parallel] {
+    run_tasks(parallel, loops.size(), [&](std::size_t i) { rows(loops[i]); });
+    return Status();
+  };
+}
+
+}  // namespace
+
+void add_reference_scale(KernelTable& table) { table["weft.scale"] = scale; }
+
+}  // namespace weft::inline v1::detail
