@@ -3,7 +3,7 @@
 cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit
 
 packages=(g++ cmake ninja-build ccache libfmt-dev libeigen3-dev nlohmann-json3-dev libminizip-dev zlib1g-dev
-  libcli11-dev libhwy-dev libgtest-dev libgmock-dev libbenchmark-dev)
+  libdeflate-dev libcli11-dev libhwy-dev libgtest-dev libgmock-dev libbenchmark-dev)
 
 # Installs those of the named Debian packages that are missing. On other systems it can only name them.
 install_packages() {

@@ -1,5 +1,6 @@
 find_package(Eigen3 REQUIRED NO_MODULE)
 find_package(hwy REQUIRED)
+find_package(Libdeflate REQUIRED)
 find_package(Minizip REQUIRED)
 find_package(nlohmann_json 3.11 REQUIRED)
 find_package(Threads REQUIRED)
@@ -44,7 +45,7 @@ target_compile_options(weft PRIVATE $<$<CXX_COMPILER_ID:GNU>:-fno-semantic-inter
 target_include_directories(weft PRIVATE .)
 target_link_libraries(weft
   PUBLIC weft::core
-  PRIVATE Eigen3::Eigen hwy::hwy Minizip::Minizip nlohmann_json::nlohmann_json Threads::Threads)
+  PRIVATE Eigen3::Eigen hwy::hwy Libdeflate::Libdeflate Minizip::Minizip nlohmann_json::nlohmann_json Threads::Threads)
 # Eigen comes first: in an unoptimised GCC build, a pragma in a precompiled fmt breaks intrinsics that are read later.
 target_precompile_headers(weft PRIVATE <Eigen/Core> <weft/ir/graph.hpp> <filesystem>)
 # Highway compiles these once for each instruction set, and they need nothing of the IR.

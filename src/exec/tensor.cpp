@@ -1,5 +1,7 @@
 #include "weft/exec/tensor.hpp"
 
+#include <sys/mman.h>
+
 #include <cstdlib>
 #include <cstring>
 #include <random>
@@ -26,10 +28,14 @@ Status check_computable(DType dtype) {
 }  // namespace
 
 Result<std::shared_ptr<std::byte>> detail::allocate_bytes(std::size_t size) {
-  constexpr std::size_t cache_line = 64;
+  constexpr std::size_t cache_line = 64, huge_page = 1 << 21;
   void* memory = nullptr;
-  if (posix_memalign(&memory, cache_line, std::max<std::size_t>(size, 1)) != 0)
+  if (posix_memalign(&memory, size >= huge_page ? huge_page : cache_line, std::max<std::size_t>(size, 1)) != 0)
     return invalid("out of memory for {} bytes", size);
+#ifdef MADV_HUGEPAGE
+  // Faulting small pages in takes longer than filling them.
+  if (size >= huge_page) madvise(memory, size - size % huge_page, MADV_HUGEPAGE);
+#endif
   return std::shared_ptr<std::byte>(static_cast<std::byte*>(memory), [](std::byte* owned) { std::free(owned); });
 }
 

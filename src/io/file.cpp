@@ -76,6 +76,7 @@ OutputFile::OutputFile(const fs::path& path) : name_(path), destination_(path) {
     stream_ = std::fopen(temporary_.c_str(), "wbxe");
   } while (!stream_ && errno == EEXIST);
   if (!check(stream_ != nullptr)) temporary_.clear();
+  replaces_a_file_ = exists;
   if (stream_ && exists) fchmod(fileno(stream_), old.st_mode & 0777);
 }
 
@@ -101,7 +102,7 @@ bool OutputFile::seek(std::uint64_t offset) {
 
 Status OutputFile::finish() {
   if (std::FILE* stream = std::exchange(stream_, nullptr)) {
-    check(std::fflush(stream) == 0 && (temporary_.empty() || fsync(fileno(stream)) == 0));
+    check(std::fflush(stream) == 0 && (!replaces_a_file_ || fsync(fileno(stream)) == 0));
     check(std::fclose(stream) == 0);
   }
   return error_ == 0 ? Status() : file_error(name_, "write", error_);

@@ -28,7 +28,8 @@ class OutputFile {
   bool seek(std::uint64_t offset);
   std::uint64_t position() const { return position_; }
 
-  /// Makes sure that all is on the disk, but leaves the old file in place. Errors name the file.
+  /// Writes all out, but leaves the old file in place. If there is one, this waits for the disk, so that not even a
+  /// power cut loses both. Errors name the file.
   Status finish();
   /// Finishes, and replaces the old file.
   Status publish();
@@ -39,6 +40,7 @@ class OutputFile {
   std::filesystem::path name_, destination_, temporary_;
   std::FILE* stream_ = nullptr;
   std::uint64_t position_ = 0;
+  bool replaces_a_file_ = false;
   int error_ = 0;
 };
 

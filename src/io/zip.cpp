@@ -1,12 +1,16 @@
 #include "io/zip.hpp"
 
+#include <libdeflate.h>
 #include <minizip/unzip.h>
 #include <minizip/zip.h>
 
 #include <algorithm>
 #include <cstring>
+#include <future>
 #include <memory>
+#include <optional>
 
+#include "weft/exec/thread_pool.hpp"
 #include "weft/support/text.hpp"
 
 namespace weft::inline v1::detail {
@@ -14,6 +18,9 @@ namespace {
 
 /// minizip counts in 32 bits.
 constexpr std::size_t chunk = 1 << 24;
+
+/// libdeflate's is several times as fast as zlib's.
+std::uint32_t crc_of(const Bytes& data) { return libdeflate_crc32(0, data.data(), data.size()); }
 
 struct Cursor {
   std::string_view data;
@@ -48,14 +55,26 @@ zlib_filefunc64_def reading(Cursor& source) {
   return io;
 }
 
-zlib_filefunc64_def writing(OutputFile& out) {
+struct Sink {
+  OutputFile& file;
+  /// Once this is set, it collects what is written.
+  std::optional<std::string> directory{};
+};
+
+zlib_filefunc64_def writing(Sink& out) {
   zlib_filefunc64_def io = callbacks(&out);
-  io.ztell64_file = [](voidpf, voidpf stream) -> ZPOS64_T { return static_cast<OutputFile*>(stream)->position(); };
+  io.ztell64_file = [](voidpf, voidpf stream) -> ZPOS64_T {
+    const Sink& sink = *static_cast<Sink*>(stream);
+    return sink.file.position() + (sink.directory ? sink.directory->size() : 0);
+  };
   io.zwrite_file = [](voidpf, voidpf stream, const void* buffer, uLong size) -> uLong {
-    return static_cast<OutputFile*>(stream)->write({static_cast<const char*>(buffer), size}) ? size : 0;
+    Sink& sink = *static_cast<Sink*>(stream);
+    const std::string_view data(static_cast<const char*>(buffer), size);
+    if (sink.directory) sink.directory->append(data);
+    return sink.directory || sink.file.write(data) ? size : 0;
   };
   io.zseek64_file = [](voidpf, voidpf stream, ZPOS64_T offset, int origin) -> long {
-    return origin == ZLIB_FILEFUNC_SEEK_SET && static_cast<OutputFile*>(stream)->seek(offset) ? 0 : -1;
+    return origin == ZLIB_FILEFUNC_SEEK_SET && static_cast<Sink*>(stream)->file.seek(offset) ? 0 : -1;
   };
   return io;
 }
@@ -88,16 +107,62 @@ Result<Bytes> read_current(unzFile zip, const unz_file_info64& info, const Bytes
   } else {
     return invalid("it runs past the end of the file");
   }
-  if (crc32_z(0, reinterpret_cast<const Bytef*>(content.data()), content.size()) != info.crc) {
-    return invalid("its CRC does not match: the file is damaged");
-  }
   return content;
 }
 
-bool write_entry(zipFile zip, const OutputFile& out, const std::string& name, const Bytes& data) {
+struct Checksum {
+  std::string entry;
+  Bytes content;
+  uLong recorded;
+  bool matches = false;
+};
+
+Status check_all(std::vector<Checksum>& checksums) {
+  constexpr std::size_t worth_threads = 1 << 24;
+  std::size_t bytes = 0;
+  for (const Checksum& each : checksums) bytes += each.content.size();
+  ThreadPool(bytes < worth_threads ? 1 : 0).parallel_for(checksums.size(), [&](std::size_t i) {
+    checksums[i].matches = crc_of(checksums[i].content) == checksums[i].recorded;
+  });
+  const auto damaged = std::ranges::find(checksums, false, &Checksum::matches);
+  return damaged == checksums.end()
+             ? Status()
+             : invalid("entry {}: its CRC does not match: the file is damaged", quote(damaged->entry));
+}
+
+// minizip copies a stored entry a byte at a time, which takes longer than all the rest of freezing a model. So it is
+// told only the size and CRC, and the bytes go straight to the file. It then records a compressed size of 0, in the
+// entry's header and in the directory, and that field is set afterwards.
+
+bool write_past_minizip(zipFile zip, OutputFile& out, std::uint64_t header, const Bytes& data) {
+  // The sum is taken while the system copies the bytes.
+  constexpr std::size_t worth_a_thread = 1 << 20;
+  auto crc = std::async(
+      data.size() < worth_a_thread ? std::launch::deferred : std::launch::async | std::launch::deferred, crc_of, data);
+  constexpr std::size_t compressed_size = 18;
+  if (!out.write(data.text()) || zipCloseFileInZipRaw64(zip, data.size(), crc.get()) != ZIP_OK) return false;
+  std::string size;
+  for (int shift = 0; shift < 32; shift += 8) size += static_cast<char>(data.size() >> shift);
+  const std::uint64_t end = out.position();
+  return out.seek(header + compressed_size) && out.write(size) && out.seek(end);
+}
+
+void set_compressed_sizes(std::string& directory, std::size_t entries) {
+  constexpr std::size_t compressed_size = 20, size = 24, name_length = 28, extra_length = 30, fixed_part = 46;
+  const auto length = [&](std::size_t at) {
+    return static_cast<unsigned char>(directory[at]) + std::size_t{256} * static_cast<unsigned char>(directory[at + 1]);
+  };
+  for (std::size_t at = 0; entries > 0 && at + fixed_part <= directory.size(); --entries) {
+    std::memcpy(&directory[at + compressed_size], &directory[at + size], 4);
+    at += fixed_part + length(at + name_length) + length(at + extra_length);
+  }
+}
+
+bool write_entry(zipFile zip, OutputFile& out, const std::string& name, const Bytes& data) {
   constexpr std::size_t alignment = 64, header = 30, zip64_field = 20, field_header = 4;
   const bool zip64 = data.size() >= UINT32_MAX;
-  const std::size_t unpadded = out.position() + header + name.size() + field_header + (zip64 ? zip64_field : 0);
+  const std::size_t start = out.position(),
+                    unpadded = start + header + name.size() + field_header + (zip64 ? zip64_field : 0);
   const std::size_t padding = (alignment - unpadded % alignment) % alignment;
   const std::string extra = std::string{'F', 'B', static_cast<char>(padding), 0} + std::string(padding, 'Z');
 
@@ -106,9 +171,11 @@ bool write_entry(zipFile zip, const OutputFile& out, const std::string& name, co
   info.tmz_date.tm_year = 1980;
   constexpr uLong utf8_names = 1 << 11;
   if (zipOpenNewFileInZip4_64(zip, name.c_str(), &info, extra.data(), static_cast<uInt>(extra.size()), nullptr, 0,
-                              nullptr, 0, 0, 0, 0, 0, 0, nullptr, 0, 0, utf8_names, zip64 ? 1 : 0) != ZIP_OK) {
+                              nullptr, 0, 0, zip64 ? 0 : 1, 0, 0, 0, nullptr, 0, 0, utf8_names,
+                              zip64 ? 1 : 0) != ZIP_OK) {
     return false;
   }
+  if (!zip64) return write_past_minizip(zip, out, start, data);
   for (std::size_t at = 0; at < data.size(); at += chunk) {
     if (zipWriteInFileInZip(zip, data.data() + at, static_cast<unsigned>(std::min(chunk, data.size() - at))) != ZIP_OK)
       return false;
@@ -125,6 +192,7 @@ Result<std::map<std::string, Bytes>> read_zip(const Bytes& archive) {
   if (!zip) return invalid("the zip directory is missing: the file is truncated or damaged");
 
   std::map<std::string, Bytes> files;
+  std::vector<Checksum> checksums;
   std::string buffer(UINT16_MAX + 1, '\0');
   unz_global_info64 directory{};
   unzGetGlobalInfo64(zip.get(), &directory);
@@ -138,18 +206,24 @@ Result<std::map<std::string, Bytes>> read_zip(const Bytes& archive) {
     if (name.ends_with('/')) continue;
     Result<Bytes> content = read_current(zip.get(), info, archive);
     if (!content) return content.error().at("entry " + quote(name));
+    checksums.push_back({name, *content, info.crc});
     if (!files.emplace(name, *std::move(content)).second) return invalid("the entry {} is there twice", quote(name));
   }
+  WEFT_TRY(check_all(checksums));
   return files;
 }
 
 Status write_zip(const std::vector<std::pair<std::string, Bytes>>& files, OutputFile& out) {
-  zlib_filefunc64_def io = writing(out);
+  Sink sink{out};
+  zlib_filefunc64_def io = writing(sink);
   zipFile zip = zipOpen2_64("", APPEND_STATUS_CREATE, nullptr, &io);
   bool written = zip != nullptr;
   for (const auto& [name, data] : files)
     written = written && name.size() <= UINT16_MAX && write_entry(zip, out, name, data);
+  sink.directory.emplace();
   written = zip && zipClose(zip, nullptr) == ZIP_OK && written;
+  set_compressed_sizes(*sink.directory, files.size());
+  out.write(*sink.directory);
   WEFT_TRY(out.finish());
   return written ? Status() : invalid("the zip library could not write the archive");
 }

@@ -73,6 +73,34 @@ TEST(Pipeline, WithoutAnEvaluatorArithmeticStays) {
   EXPECT_EQ(report.remarks.at(0).message, "there is no evaluator");
 }
 
+TEST(Pipeline, WithoutAnEvaluatorAFoldIsLeftToTheHostInATen) {
+  const Graph before = graph_of(
+      "input %x: f32[2, 2] parameter %w: f32[2, 2] %y = aten.linear(%x, %w) %z = aten.mul.Tensor(%y, 3) output %z");
+  Graph after = before;
+  must(Pipeline{{passes::binary_folding()}}.run(after, {{Mode::frozen}}));
+  EXPECT_EQ(detail::tally(after.nodes()), "aten.full, 2 × aten._to_copy, aten.mul.Tensor, aten.linear");
+  EXPECT_EQ(contract_violation(before, after, {Mode::frozen}), "");
+}
+
+TEST(Pipeline, FoldingRoundsOnceOnAnyNumberOfThreadsAndCopiesNoOtherWeight) {
+  const Graph before =
+      graph_of(R"(input %x: f32[1, 500] parameter %w: f32[301, 500] parameter %c: f32[301] parameter %kept: f32[2, 301]
+      %y = aten.linear(%x, %w) %a = aten.mul.Tensor(%y, %c) %b = aten.div.Tensor(%a, 3) %z = aten.linear(%b, %kept) output %z)");
+  ThreadPool threads(3);
+  const std::unique_ptr<Evaluator> evaluator = threaded_evaluator(threads);
+  Graph after = before;
+  must(optimize(after, {.contract = {Mode::frozen}, .evaluator = evaluator.get()}));
+  const auto data = [](const Graph& graph, std::string_view name) {
+    return reinterpret_cast<const float*>(value_named(graph, name).input()->data.data());
+  };
+  const float *w = data(before, "w"), *c = data(before, "c"), *folded = data(after, "w.folded");
+  for (int i = 0; i < 301 * 500; ++i) {
+    const double factor = c[i / 500] * (1.0 / 3);
+    ASSERT_EQ(folded[i], static_cast<float>(w[i] * factor)) << i;
+  }
+  EXPECT_EQ(data(after, "kept"), data(before, "kept"));
+}
+
 TEST(Pipeline, ObserversSeeEachPassAndEdit) {
   struct Log : Observer {
     std::vector<std::string> lines;

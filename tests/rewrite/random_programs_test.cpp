@@ -53,6 +53,9 @@ class ProgramGenerator {
       "$y_f = aten.reshape($a, [16]) $y = aten.reshape($y_f, [4, 4])",
       "$y_c = aten.cat([$a, $b], 1) $y = aten.slice.Tensor($y_c, 1, 2, 6)",
       "$y = aten.layer_norm($a, [4], %bias)",
+      "$y_l = aten.linear($a, %v3) $y_m = aten.mul_.Tensor($y_l, %bias) $y = aten.sub.Tensor(%bias, $y_m, alpha=2)",
+      "$y_l = aten.linear($a, $b, %bias) $y = aten.t($y_l)",
+      "$y_c = aten.cat([$a, $b]) $y_s = aten.slice.Tensor($y_c, 0, 3, 7) $y = aten.tanh($y_s)",
       "$y_l = aten.linear($a, $b) $y = aten.relu_($y_l)",
       "$y_0, $y_1 = aten.chunk($a, 2, 1) $y = aten.cat([$y_0, $y_1], 1)",
       "$y_0, $y_1, $y_2, $y_3 = aten.unbind.int($a) $y_s = aten.select.int($b, 1, 0) $y = aten.stack([$y_1, $y_2, "

@@ -23,6 +23,15 @@ inline bool passes_gradients(Node node) {
   return node.op().differentiable && !no_grad_region && (node.op().is_known() || node.op().name != "aten.detach_");
 }
 
+/// Whether a result of a region is one of its operands, or a view of one.
+inline bool is_handed_through(Node region, std::size_t result) {
+  const Arg body = region.arg("body");
+  if (!body.get<Subgraph>() || region.result(result).aliasing() == Aliasing::fresh) return false;
+  Value value = (*body.get<Subgraph>())->outputs()[result].value.value_or(Value());
+  while (value.base()) value = value.base();
+  return value.input() || value.aliasing() == Aliasing::anything;
+}
+
 class GradientTracking {
  public:
   /// `storage` must outlive this.
@@ -52,7 +61,7 @@ class GradientTracking {
     }
     // What a region without gradients only hands through is still tracked.
     for (std::size_t i = 0; i < node.result_count(); ++i) {
-      if (passes || node.result(i).aliasing() != Aliasing::fresh) set(node.result(i), level);
+      if (passes || is_handed_through(node, i)) set(node.result(i), level);
     }
   }
 

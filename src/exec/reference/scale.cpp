@@ -1,23 +1,29 @@
-// weft.scale runs over whole weights, so unlike the other reference kernels it works in place, and on all threads.
+// weft.scale runs over whole weights, so unlike the other reference kernels it makes no f64 copy, and uses all threads.
 #include "exec/reference/elements.hpp"
 
 namespace weft::inline v1::detail {
 namespace {
 
+/// A constant `Count` lets the compiler vectorise it.
+template <std::size_t Count, class T>
+void scale_block(const std::byte* from, const std::byte* factor, std::byte* to) {
+  using Wide = std::conditional_t<std::is_same_v<T, double>, double, float>;
+  const double by = *reinterpret_cast<const double*>(factor);
+  std::array<T, Count> block;
+  std::copy_n(reinterpret_cast<const T*>(from), Count, block.begin());
+  for (T& element : block) element = static_cast<T>(static_cast<Wide>(static_cast<Wide>(element) * by));
+  std::ranges::copy(block, reinterpret_cast<T*>(to));
+}
+
 template <class T>
 void scale_rows(const RowLoop<3>& loop) {
-  using Wide = std::conditional_t<std::is_same_v<T, double>, double, float>;
-  using Row = Eigen::Map<Eigen::Array<T, Eigen::Dynamic, 1>>;
+  constexpr std::int64_t block = 16;
   const bool is_plain = loop.step(0) == sizeof(T) && loop.step(1) == 0 && loop.step(2) == sizeof(T);
-  const std::int64_t length = is_plain ? loop.length() : 1;
+  const std::int64_t in_blocks = is_plain ? loop.length() - loop.length() % block : 0;
   loop.run([&](const RowLoop<3>::Pointers& row) {
-    for (std::int64_t i = 0; i < loop.length(); i += length) {
-      const auto at = [&](std::size_t view) {
-        return Row(reinterpret_cast<T*>(row[view] + i * loop.step(view)), length);
-      };
-      const double factor = *reinterpret_cast<const double*>(row[1] + i * loop.step(1));
-      at(2) = (at(0).template cast<Wide>().template cast<double>() * factor).template cast<Wide>().template cast<T>();
-    }
+    const auto at = [&](std::size_t view, std::int64_t i) { return row[view] + i * loop.step(view); };
+    for (std::int64_t i = 0; i < in_blocks; i += block) scale_block<block, T>(at(0, i), row[1], at(2, i));
+    for (std::int64_t i = in_blocks; i < loop.length(); ++i) scale_block<1, T>(at(0, i), at(1, i), at(2, i));
   });
 }
 
