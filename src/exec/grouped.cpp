@@ -42,6 +42,7 @@ Result<Step> prepare_grouped(const KernelCall& call, Kernels kind) {
   WEFT_ASSIGN(std::vector<MemberCall> members, member_calls(call.context, call.op, call.args));
   WEFT_ASSIGN(const std::vector<View> places, member_results(call, members));
   std::vector<KernelCall> calls;
+  calls.reserve(members.size());
   for (std::size_t i = 0; i < members.size(); ++i) {
     calls.push_back({call.context, *members[i].op, members[i].args, call.view_of, {places[i]}, call.parallel});
   }

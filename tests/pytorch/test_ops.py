@@ -55,6 +55,7 @@ F.layer_norm(x, (4,), x[0, 0, 0], x[0, 0, 1], 0.1); aten.native_layer_norm(x, [4
 F.conv2d(x[:1], x[:1, :, :2, :3], x[0, :1, 0, 0], 2, 1); F.conv2d(x[0], x[:, :, :2, :2], dilation=2)
 F.conv1d(x[0], x[0, :2, :2, :2], groups=2); F.conv_transpose2d(x[:1], x[:1].transpose(0, 1), None, 2, 1, 1)
 F.conv_transpose1d(x[0], x[0].transpose(0, 1), groups=2); F.conv3d(x[None, :1], x[None, :1])
+F.conv2d(x[:1], x[:1, :, :2, :3], padding="same"); F.conv1d(x[0], x[0, :, :, :2], padding="valid"); x.swapdims(1, 2)
 F.batch_norm(x, x[0, :, 0, 0], x[1, :, 0, 0].abs(), x[0, :, 1, 0]); F.alpha_dropout(x, 0.5); F.dropout2d(x, 0.5, False)
 """
 WITHOUT_KERNEL = """

@@ -58,8 +58,8 @@ class ProgramGenerator {
       "$y_c = aten.cat([$a, $b]) $y_s = aten.slice.Tensor($y_c, 0, 3, 7) $y = aten.tanh($y_s)",
       "$y_l = aten.linear($a, $b) $y = aten.relu_($y_l)",
       "$y_0, $y_1 = aten.chunk($a, 2, 1) $y = aten.cat([$y_0, $y_1], 1)",
-      "$y_0, $y_1, $y_2, $y_3 = aten.unbind.int($a) $y_s = aten.select.int($b, 1, 0) $y = aten.stack([$y_1, $y_2, "
-      "$y_s, $y_0], 1)",
+      ("$y_0, $y_1, $y_2, $y_3 = aten.unbind.int($a) $y_s = aten.select.int($b, 1, 0) "
+       "$y = aten.stack([$y_1, $y_2, $y_s, $y_0], 1)"),
       "$y_0, $y_1 = aten.chunk($a, 2) $y_2 = aten.tanh($y_0) $y_3 = aten.tanh($y_1) $y = aten.cat([$y_3, $y_2])",
       "$y_s = aten.stack([$a, $b]) $y_w = aten.cos_($b) $y = aten.select.int($y_s, 0, 1)",
       ("$y_0, $y_1 = aten.chunk($a, 2, 1) $y_u, $y_v = aten.chunk($b, 2, 1) $y_2 = aten.linear($y_0, $y_v) "
@@ -131,10 +131,21 @@ void check_programs(const Pipeline& pipeline, const std::vector<std::string>& mu
 }
 
 TEST(RandomPrograms, EachPassKeepsTheContract) {
-  const std::vector<std::string> passes = {
-      "fuse_split_linear_add", "batch_linear_lhs",       "batch_linear",   "batch_layernorm", "batch_tanh",
-      "batch_pointwise",       "batch_linear_post_grad", "batch_aten_add", "remove_reshape",  "split_cat",
-      "constant_fold"};
+  const std::vector<std::string> passes = {"remove_identity",
+                                           "sink_cat_after_pointwise",
+                                           "linear_permute_fusion",
+                                           "binary_folding",
+                                           "fuse_split_linear_add",
+                                           "batch_linear_lhs",
+                                           "batch_linear",
+                                           "batch_layernorm",
+                                           "batch_tanh",
+                                           "batch_pointwise",
+                                           "batch_linear_post_grad",
+                                           "batch_aten_add",
+                                           "remove_reshape",
+                                           "split_cat",
+                                           "constant_fold"};
   check_programs(must(Pipeline::of(context(), passes)), passes);
 }
 

@@ -271,6 +271,7 @@ inline void add_view_ops(OpTable& table) {
   table.add("aten.view.dtype(Tensor self, DType dtype)", view_op(bit_cast_meta, {.differentiable = false}));
   table.add("aten.permute(Tensor self, int[] dims)", view_op(permute_meta));
   table.add("aten.transpose.int(Tensor self, int dim0, int dim1)", view_op(transpose_meta));
+  table.synonym("aten.swapdims", "aten.transpose.int");
   table.add("aten.t(Tensor self)", view_op(matrix_transpose_meta));
   table.add("aten.mT(Tensor self)", view_op(matrix_transpose_meta));
   table.add("aten.numpy_T(Tensor self)", view_op(reverse_dims_meta));

@@ -22,6 +22,10 @@ inline Status infer_convolution(Call& call, bool transposed) {
   const std::size_t count = weight.sizes.size() - 2, channel = input.sizes.size() - count - 1;
   WEFT_ASSIGN(const Sizes stride, per_dimension(call, "stride", count, {1}));
   WEFT_ASSIGN(const Sizes padding, per_dimension(call, "padding", count, {0}));
+  const bool keeps_sizes = call.arg("padding") == "same";
+  if (call.arg("padding").get<std::string>() && call.arg("padding") != "valid" &&
+      (!keeps_sizes || stride != Sizes(count, 1)))
+    return invalid("the padding must be valid, or same with a stride of 1");
   WEFT_ASSIGN(const Sizes dilation, per_dimension(call, "dilation", count, {1}));
   WEFT_ASSIGN(const Sizes extra, per_dimension(call, "output_padding", count, {0}));
   WEFT_ASSIGN(const Size groups, call.size("groups", 1));
@@ -31,7 +35,7 @@ inline Status infer_convolution(Call& call, bool transposed) {
     return invalid("the channels of {} do not match the weight {}", to_string(sizes), to_string(weight.sizes));
   }
   sizes[channel] = transposed ? weight.size(1) * groups : weight.size(0);
-  for (std::size_t i = 0; i < count; ++i) {
+  for (std::size_t i = 0; i < count && !keeps_sizes; ++i) {
     Size& size = sizes[channel + 1 + i];
     const Size reach = dilation[i] * (weight.sizes[2 + i] - 1) + 1 - 2 * padding[i];
     size = transposed ? (size - 1) * stride[i] + reach + extra[i] : floor_div(size - reach, stride[i]) + 1;
@@ -88,6 +92,10 @@ inline void add_window_ops(OpTable& table) {
     const std::string head =
         fmt::format("(Tensor input, Tensor weight, Tensor? bias=None, int[{0}] stride=1, int[{0}] padding=0", n);
     add(fmt::format("aten.conv{0}d{1}, int[{0}] dilation=1, int groups=1)", n, head),
+        [](Call& call) { return infer_convolution(call, false); });
+    add(fmt::format("aten.conv{0}d.padding(Tensor input, Tensor weight, Tensor? bias=None, int[{0}] stride=1, "
+                    "str padding='valid', int[{0}] dilation=1, int groups=1)",
+                    n),
         [](Call& call) { return infer_convolution(call, false); });
     add(fmt::format("aten.conv_transpose{0}d{2}{1}, int[{0}] output_padding=0, int groups=1, int[{0}] dilation=1)", n,
                     head, n == 1 ? "" : ".input"),

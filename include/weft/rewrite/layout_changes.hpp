@@ -66,6 +66,8 @@ class LayoutChanges {
         if (!strides_stay && !free_outputs_) object(origin, "the strides of an output would change");
       } else if (use.user.layout_use() >= LayoutUse::opaque) {
         if (!strides_stay || !offset_stays) object(origin, describe(use.user) + " may depend on its layout");
+      } else if (!offset_stays && use.index == 0 && copies_the_storage(use.user)) {
+        object(origin, describe(use.user) + " hands its offset on");
       } else if (use.user.layout_use() == LayoutUse::inferred && (!only_offset || makes_views(use.user))) {
         std::vector<std::size_t>& origins = origins_at_[use.user.id().index];
         if (origins.empty()) pending_.push(use.user);
@@ -73,6 +75,9 @@ class LayoutChanges {
       }
     }
   }
+
+  /// A scatter's result lies in a copy of its first operand's whole storage, at the same offset.
+  static bool copies_the_storage(Node user) { return !user.op().view_twin.empty() || user.is("aten.copy"); }
 
   static bool makes_views(Node user) {
     return user.result_count() > 1 || (user.result_count() == 1 && user.result().base());

@@ -40,12 +40,13 @@ class Rewrite final : public Builder {
     for (std::size_t i = 0; i < nodes.size(); ++i) replace(nodes[i], results[i]);
   }
 
-  /// Calls the op of a node with one result again, on operands of like layouts. The result then has the same type, even
-  /// where only a file could tell its layout, as that of a channels-last convolution.
+  /// Calls the op of a node with one result again, on operands of the same strides. The result then has the same type,
+  /// even where only a file could tell its layout, as that of a channels-last convolution.
   Value repeat(Node model, CallArgs args) {
     const auto same_layout = [](const Arg& a, const Arg& b) {
       const Value x = a.value_or(Value()), y = b.value_or(Value());
-      return !x || !y || !x.is_tensor() || !y.is_tensor() || x.rank() < 2 || same_strides(x.meta(), y.meta());
+      return !x || !y || !x.is_tensor() || !y.is_tensor() || x.rank() < 2 ||
+             (x.meta().layout && y.meta().layout && x.meta().layout->strides == y.meta().layout->strides);
     };
     if (!ok() || !std::ranges::equal(model.args(), args, same_layout, {}, &CallArg::value))
       return (*this)(model.op().name, std::move(args));

@@ -22,7 +22,10 @@ inline bool may_save_operands(Node node) {
   return node.op().differentiable && family != OpFamily::view && family != OpFamily::copy;
 }
 
-inline bool may_save_results(Node node) { return may_save_operands(node) && node.op().family != OpFamily::gemm; }
+inline bool may_save_results(Node node) {
+  const bool is_convolution = node.op().family == OpFamily::window && node.op().param_index("weight");
+  return may_save_operands(node) && node.op().family != OpFamily::gemm && !is_convolution;
+}
 
 class Sharing {
  public:

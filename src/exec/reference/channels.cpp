@@ -20,8 +20,9 @@ std::vector<Link> links_of(const KernelCall& call, const View& strided, const Vi
       const Arg::List given = call.arg(name).items();
       return given.empty() ? fallback : *given[given.size() == 1 ? 0 : d - 2].get<std::int64_t>();
     };
-    const std::int64_t stride = setting("stride", 1), padding = setting("padding", 0),
-                       dilation = setting("dilation", 1);
+    const std::int64_t stride = setting("stride", 1), dilation = setting("dilation", 1);
+    const std::int64_t padding =
+        call.arg("padding") == "same" ? dilation * (weight.sizes[d] - 1) / 2 : setting("padding", 0);
     std::vector<Link> longer;
     for (const Link& link : links) {
       for (std::int64_t p = 0; p < strided.sizes[d]; ++p) {

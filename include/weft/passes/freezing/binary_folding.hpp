@@ -90,21 +90,23 @@ class LayerFolder {
       weight = folded(rw("weft.scale", {layer.weight, factor}), weight_name);
       // A host's evaluator or folder may know ATen alone.
       if (!weight.input()) weight = folded(scale_in_aten(rw, layer.weight, factor), weight_name);
-      check_rounding(rw, weight, true);
+      check_finite(rw, weight);
+      if (weight.dtype() == DType::f16) {
+        const Bytes flag = rw.data(folded(has_vanishing_channel(rw, layer, factor), "flag"));
+        if (!flag || *flag.data() != std::byte{0}) rw.decline("a folded channel is too small for f16");
+      }
     }
     const Value bias = folded(mapped_bias(rw, layer, map), bias_name);
-    if (bias) check_rounding(rw, bias, false);
+    if (bias) check_finite(rw, bias);
     return {folded(oriented_weight(rw, layer, weight), weight_name), bias};
   }
 
   /// Only f16 has so little range that ordinary weights can leave it.
-  static void check_rounding(Rewrite& rw, Value folded, bool is_weight) {
+  static void check_finite(Rewrite& rw, Value folded) {
     const Bytes data = rw.ok() ? rw.data(folded) : Bytes();
     const bool is_narrow = folded.dtype() == DType::f16;
     if (!data && is_narrow) rw.decline("without the data, it cannot be shown that the folded values fit f16");
     if (data && !all_finite(data, folded.dtype())) rw.decline("a folded value is not finite");
-    if (data && is_narrow && is_weight && all_vanished(data, DType::f16))
-      rw.decline("the folded weight is too small for f16");
   }
 
   PassContext& pass_;

@@ -5,8 +5,8 @@
 #include <cstdint>
 #include <cstring>
 
-#include "weft/ir/dtype.hpp"
-#include "weft/support/bytes.hpp"
+#include "weft/ops/views.hpp"
+#include "weft/passes/freezing/layer.hpp"
 
 namespace weft::inline v1::detail {
 
@@ -39,11 +39,16 @@ inline bool all_finite(const Bytes& data, DType dtype) {
   return (sums & ~exponents) == 0;
 }
 
-/// Whether all are zero or subnormal, and so have lost their precision.
-inline bool all_vanished(const Bytes& data, DType dtype) {
-  std::uint64_t seen = 0;
-  for_each_word(data, [&](std::uint64_t word) { seen |= word; });
-  return (seen & exponent_bits(dtype)) == 0;
+/// A flag: whether all of some output channel's weights, once scaled, would be subnormal in f16 and so lose their
+/// precision. A channel of zeros loses none.
+inline Value has_vanishing_channel(Rewrite& rw, const Layer& layer, Value factor) {
+  Dims others = all_dims(layer.weight.meta());
+  std::erase_if(others, [&](std::int64_t d) { return d == layer.axis || (d == 0 && layer.groups > 1); });
+  const Value largest = rw("aten.amax", {rw("aten.abs", {layer.weight}), others, true});
+  const Value peaks = rw("aten.abs", {rw.mul(largest, factor)});
+  const Value is_positive = rw("aten.gt.Scalar", {peaks, 0});
+  const Value vanishes = rw("aten.bitwise_and.Tensor", {is_positive, rw("aten.lt.Scalar", {peaks, 0x1p-14})});
+  return rw("aten.any.dim", {rw.flatten(vanishes), 0});
 }
 
 }  // namespace weft::inline v1::detail

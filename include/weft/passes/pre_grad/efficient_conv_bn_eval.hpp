@@ -17,6 +17,10 @@ inline void normalise_the_weight(const Match& match, Rewrite& rw) {
   if (!rw.contract().may_reassociate) return rw.decline("it would reassociate products");
   if (y.dtype() == DType::f16) return rw.decline("a scaled weight might not fit f16");
 
+  // Only the strides of its size-1 dimensions then tell a convolution that, and a product does not keep those.
+  if (is_contiguous(layer->weight.meta()) && possibly(looks_channels_last(layer->weight.meta())))
+    return rw.decline("the scaled weight would not be channels-last");
+
   ChannelMap map(rw, promote(y.dtype(), DType::f32), layer->weight.meta().device);
   map.normalise(norm);
   const Value weight = cast(rw, rw.mul(layer->weight, weight_factor(rw, *layer, map.scale())), y.dtype());
