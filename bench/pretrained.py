@@ -79,11 +79,13 @@ def resnet(folder: Path) -> None:
     model = transformers.AutoModelForImageClassification.from_pretrained("microsoft/resnet-50")
     if any("batch_norm" in op for op in check(model, [torch.randn(1, 3, 224, 224)], folder)):
         sys.exit("a batch norm is left")
+    source, result = folder / "in.pt2", folder / "timed.pt2"
     theirs, ours = [], []
-    for turn in range(7):
-        source = folder / "in.pt2"
-        theirs.append(seconds(lambda: fold_in_pytorch(source, folder / f"theirs{turn}.pt2")))  # noqa: B023
-        ours.append(seconds(lambda: run("weft", "opt", source, "-o", folder / f"ours{turn}.pt2", "--freeze")))  # noqa: B023
+    for _ in range(9):
+        theirs.append(seconds(lambda: fold_in_pytorch(source, result)))
+        result.unlink()
+        ours.append(seconds(lambda: run("weft", "opt", source, "-o", result, "--freeze")))
+        result.unlink()
     times = f"PyTorch takes {statistics.median(theirs):.2f} s and weft {statistics.median(ours):.3f} s"
     print(f"  {times}: {median_ratio(theirs, ours):.1f} times as fast")
 

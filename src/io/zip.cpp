@@ -16,7 +16,7 @@
 namespace weft::inline v1::detail {
 namespace {
 
-/// minizip counts in 32 bits.
+/// minizip and zlib count in 32 bits.
 constexpr std::size_t chunk = 1 << 24;
 
 /// libdeflate's is several times as fast as zlib's.
@@ -79,35 +79,67 @@ zlib_filefunc64_def writing(Sink& out) {
   return io;
 }
 
+/// Little-endian. What lies beyond the end counts as zeros.
+std::uint64_t number_at(std::string_view bytes, std::uint64_t at, std::size_t width) {
+  std::uint64_t number = 0;
+  for (std::size_t i = 0; i < width && at < bytes.size() && i < bytes.size() - at; ++i)
+    number |= std::uint64_t{static_cast<unsigned char>(bytes[at + i])} << 8 * i;
+  return number;
+}
+
+/// The size, compressed size and header offset, as far as they do not fit 32 bits. minizip 1.1, which Debian ships,
+/// fails to read them on a 64-bit system.
+std::vector<std::uint64_t> zip64_numbers(std::string_view extra) {
+  std::vector<std::uint64_t> numbers;
+  for (std::size_t at = 0, length = 0; at + 4 <= extra.size(); at += 4 + length) {
+    length = number_at(extra, at + 2, 2);
+    for (std::size_t i = 0; number_at(extra, at, 2) == 1 && i + 8 <= length; i += 8)
+      numbers.push_back(number_at(extra, at + 4 + i, 8));
+  }
+  return numbers;
+}
+
+/// Where the current entry's bytes begin.
+Result<std::uint64_t> data_offset(unzFile zip, const std::vector<std::uint64_t>& zip64, std::string_view archive) {
+  if (unzOpenCurrentFile(zip) == UNZ_OK) return unzGetCurrentFileZStreamPos64(zip);
+  constexpr std::uint64_t signature = 0x04034b50, name_length = 26, extra_length = 28, fixed_part = 30;
+  const std::uint64_t header = zip64.empty() ? archive.size() : zip64.back();
+  if (number_at(archive, header, 4) != signature) return invalid("its header is damaged");
+  return header + fixed_part + number_at(archive, header + name_length, 2) +
+         number_at(archive, header + extra_length, 2);
+}
+
 /// The buffer grows with what really comes out, so a false size in the directory allocates nothing.
-Result<Bytes> inflate_current(unzFile zip, std::uint64_t size) {
+Result<Bytes> inflated(std::string_view compressed, std::uint64_t size) {
+  z_stream stream{};
+  if (inflateInit2(&stream, -MAX_WBITS) != Z_OK) return invalid("out of memory");
+  const std::unique_ptr<z_stream, decltype(&inflateEnd)> closer(&stream, inflateEnd);
   std::string content;
-  while (content.size() < size) {
-    const std::size_t start = content.size(), wanted = std::min<std::uint64_t>(chunk, size - start);
-    content.resize(start + wanted);
-    if (unzReadCurrentFile(zip, &content[start], static_cast<unsigned>(wanted)) != static_cast<int>(wanted)) {
-      return invalid("the compressed data is damaged");
-    }
+  for (int status = Z_OK; stream.total_out < size;) {
+    if (status != Z_OK) return invalid("the compressed data is damaged");
+    content.resize(stream.total_out + std::min<std::uint64_t>(chunk, size - stream.total_out));
+    stream.next_in = reinterpret_cast<Bytef*>(const_cast<char*>(compressed.data())) + stream.total_in;
+    stream.avail_in = static_cast<uInt>(std::min<std::uint64_t>(chunk, compressed.size() - stream.total_in));
+    stream.next_out = reinterpret_cast<Bytef*>(content.data()) + stream.total_out;
+    stream.avail_out = static_cast<uInt>(content.size() - stream.total_out);
+    status = inflate(&stream, Z_NO_FLUSH);
+    if (status != Z_OK && status != Z_STREAM_END) return invalid("the compressed data is damaged");
   }
   return Bytes::own(std::move(content));
 }
 
-Result<Bytes> read_current(unzFile zip, const unz_file_info64& info, const Bytes& archive) {
+Result<Bytes> read_current(unzFile zip, const unz_file_info64& info, std::string_view extra, const Bytes& archive) {
   if ((info.flag & 1) != 0) return unsupported("it is encrypted");
   if (info.compression_method != 0 && info.compression_method != Z_DEFLATED) {
     return unsupported("it uses compression method {}; only store and deflate can be read", info.compression_method);
   }
-  if (unzOpenCurrentFile(zip) != UNZ_OK) return invalid("its header is damaged");
-  const std::uint64_t offset = unzGetCurrentFileZStreamPos64(zip), size = info.uncompressed_size;
-  Bytes content;
-  if (info.compression_method == Z_DEFLATED) {
-    WEFT_ASSIGN(content, inflate_current(zip, size));
-  } else if (offset <= archive.size() && size <= archive.size() - offset) {
-    content = archive.slice(offset, size);
-  } else {
+  const std::vector<std::uint64_t> zip64 = zip64_numbers(extra);
+  WEFT_ASSIGN(const std::uint64_t offset, data_offset(zip, zip64, archive.text()));
+  const std::uint64_t size = info.uncompressed_size == UINT32_MAX && !zip64.empty() ? zip64[0] : info.uncompressed_size;
+  const bool is_deflated = info.compression_method == Z_DEFLATED;
+  if (offset > archive.size() || (!is_deflated && size > archive.size() - offset))
     return invalid("it runs past the end of the file");
-  }
-  return content;
+  return is_deflated ? inflated(archive.text().substr(offset), size) : archive.slice(offset, size);
 }
 
 struct Checksum {
@@ -149,12 +181,9 @@ bool write_past_minizip(zipFile zip, OutputFile& out, std::uint64_t header, cons
 
 void set_compressed_sizes(std::string& directory, std::size_t entries) {
   constexpr std::size_t compressed_size = 20, size = 24, name_length = 28, extra_length = 30, fixed_part = 46;
-  const auto length = [&](std::size_t at) {
-    return static_cast<unsigned char>(directory[at]) + std::size_t{256} * static_cast<unsigned char>(directory[at + 1]);
-  };
   for (std::size_t at = 0; entries > 0 && at + fixed_part <= directory.size(); --entries) {
     std::memcpy(&directory[at + compressed_size], &directory[at + size], 4);
-    at += fixed_part + length(at + name_length) + length(at + extra_length);
+    at += fixed_part + number_at(directory, at + name_length, 2) + number_at(directory, at + extra_length, 2);
   }
 }
 
@@ -193,18 +222,19 @@ Result<std::map<std::string, Bytes>> read_zip(const Bytes& archive) {
 
   std::map<std::string, Bytes> files;
   std::vector<Checksum> checksums;
-  std::string buffer(UINT16_MAX + 1, '\0');
+  std::string buffer(UINT16_MAX + 1, '\0'), extra = buffer;
   unz_global_info64 directory{};
   unzGetGlobalInfo64(zip.get(), &directory);
   for (std::uint64_t i = 0; i < directory.number_entry; ++i) {
     unz_file_info64 info{};
     if ((i == 0 ? unzGoToFirstFile(zip.get()) : unzGoToNextFile(zip.get())) != UNZ_OK ||
-        unzGetCurrentFileInfo64(zip.get(), &info, buffer.data(), buffer.size(), nullptr, 0, nullptr, 0) != UNZ_OK) {
+        unzGetCurrentFileInfo64(zip.get(), &info, buffer.data(), buffer.size(), extra.data(), extra.size(), nullptr,
+                                0) != UNZ_OK) {
       return invalid("the zip directory is damaged");
     }
     const std::string name = buffer.substr(0, info.size_filename);
     if (name.ends_with('/')) continue;
-    Result<Bytes> content = read_current(zip.get(), info, archive);
+    Result<Bytes> content = read_current(zip.get(), info, {extra.data(), info.size_file_extra}, archive);
     if (!content) return content.error().at("entry " + quote(name));
     checksums.push_back({name, *content, info.crc});
     if (!files.emplace(name, *std::move(content)).second) return invalid("the entry {} is there twice", quote(name));

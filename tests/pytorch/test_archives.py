@@ -1,5 +1,7 @@
 """What weft writes must load in PyTorch and compute what the original does."""
 
+import zipfile
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -168,3 +170,14 @@ def test_text_written_by_hand_becomes_an_archive(weft, tmp_path):
     wanted = x.clamp(max=0.5)
     assert torch.equal(torch.export.load(tmp_path / "m.pt2").module()(x), wanted.reshape(2, 7, 2))
     assert torch.equal(x, wanted)
+
+
+@pytest.mark.parametrize("compression", [zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED])
+def test_zip64_sizes_and_offsets_are_read(weft, module, tmp_path, monkeypatch, compression):
+    model = module(lambda m, x: m.layer(x), layer=torch.nn.Linear(4, 4))
+    torch.export.save(torch.export.export(model, (torch.randn(2, 4),)), tmp_path / "small.pt2")
+    monkeypatch.setattr(zipfile, "ZIP64_LIMIT", 8)
+    with zipfile.ZipFile(tmp_path / "small.pt2") as small, zipfile.ZipFile(tmp_path / "64.pt2", "w") as rewritten:
+        for name in small.namelist():
+            rewritten.writestr(name, small.read(name), compression)
+    assert weft("run", tmp_path / "64.pt2") == weft("run", tmp_path / "small.pt2")
