@@ -12,6 +12,7 @@ add_library(weft
   exec/cpu/products.cpp
   exec/executor.cpp
   exec/grouped.cpp
+  exec/join_places.cpp
   exec/kernel.cpp
   exec/plan.cpp
   exec/planner.cpp

@@ -119,6 +119,8 @@ Result<std::vector<Tensor>> Executor::run(std::span<const Tensor> inputs) {
   });
 }
 
+std::size_t Executor::allocated_bytes() const { return state_->plan ? state_->plan->allocated_bytes() : 0; }
+
 Result<Tensor> Executor::weight(std::string_view target) const {
   for (const auto& [value, tensor] : state_->weights) {
     if (state_->graph[value].input()->target == target) return tensor.clone();

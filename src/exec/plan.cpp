@@ -43,8 +43,15 @@ Status Plan::place_temporaries() {
     offsets.emplace_back(&buffer, block.offset);
   }
   WEFT_ASSIGN(arena_, allocate_bytes(total));
+  arena_size_ = total;
   for (const auto& [buffer, offset] : offsets) buffer->data = arena_.get() + offset;
   return {};
+}
+
+std::size_t Plan::allocated_bytes() const {
+  std::size_t total = arena_size_;
+  for (const Buffer* buffer : returned_) total += buffer->size;
+  return total;
 }
 
 bool Plan::suits(std::span<const Tensor> inputs) const {

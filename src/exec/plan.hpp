@@ -26,6 +26,8 @@ class Plan {
   bool suits(std::span<const Tensor> inputs) const;
   Result<std::vector<Tensor>> run(std::span<const Tensor> inputs);
 
+  std::size_t allocated_bytes() const;
+
  private:
   friend class Planner;
 
@@ -52,6 +54,7 @@ class Plan {
   std::vector<Buffer*> returned_;
   Steps steps_;
   std::shared_ptr<std::byte> arena_;
+  std::size_t arena_size_ = 0;
 };
 
 /// Whether running the node takes a kernel, going by the types that the graph holds.

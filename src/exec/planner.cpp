@@ -1,5 +1,6 @@
 // Prepares a plan.
 #include "exec/bindings.hpp"
+#include "exec/join_places.hpp"
 #include "exec/plan.hpp"
 #include "weft/ir/verify.hpp"
 
@@ -46,6 +47,8 @@ class Planner {
   struct Bound {
     Type type = ScalarMeta{};
     Buffer* buffer = nullptr;
+    /// If the value is computed into a join, where its elements lie. Inference goes on seeing `type`.
+    std::optional<TensorMeta> place{};
   };
   using Scope = SideTable<ValueId, Bound>;
 
@@ -55,14 +58,15 @@ class Planner {
 
   View use(const Bound& bound) const {
     bound.buffer->dies = now_;
-    return View::of(*bound.type.tensor(), &bound.buffer->data);
+    return View::of(bound.place ? *bound.place : *bound.type.tensor(), &bound.buffer->data);
   }
 
   Status plan_nodes(const Graph& graph, Scope& scope, Steps& steps) {
+    const JoinPlaces places(graph, bindings_);
     for (Node node = graph.first_node(); node; node = node.next()) {
       ++now_;
-      const Status status =
-          node.op().family == OpFamily::region ? plan_region(node, scope, steps) : plan_call(node, scope, steps);
+      const Status status = node.op().family == OpFamily::region ? plan_region(node, scope, steps)
+                                                                 : plan_call(node, places, scope, steps);
       if (!status) return status.error().at(describe(node));
     }
     return {};
@@ -107,7 +111,18 @@ class Planner {
     return allocate(meta);
   }
 
-  Status plan_call(Node node, Scope& scope, Steps& steps) {
+  /// The same, where the value is a join that has its memory already, or a part that can be computed into one.
+  Result<Bound> bind_result(Value result, const Inferred::Item& item, const JoinPlaces& places, Scope& scope) {
+    if (scope.get(result).buffer && scope.get(result).type == item.type) return scope.get(result);
+    const JoinPlaces::Place* place = places.of(result);
+    if (!place || place->meta.sizes != item.type.tensor()->sizes) return bind_result(result, item, scope);
+    if (!item.base && !scope.get(place->join).buffer) scope[place->join] = allocate(places.meta_of(place->join));
+    Buffer* joined = scope.get(place->join).buffer;
+    if (item.base && scope.get(item.base).buffer != joined) return bind_result(result, item, scope);
+    return Bound{item.type, joined, place->meta};
+  }
+
+  Status plan_call(Node node, const JoinPlaces& places, Scope& scope, Steps& steps) {
     WEFT_ASSIGN(std::vector<Arg> args, resolved_args(node, scope));
     WEFT_ASSIGN(const Inferred inferred,
                 infer(node.op(), args, [&](Value value) -> const Type& { return scope.get(value).type; }));
@@ -117,7 +132,7 @@ class Planner {
     KernelCall call{node.context(), node.op(), std::move(args), view_of, {}, options_.parallel};
     bool computes = node.effects().writes;
     for (std::size_t i = 0; i < node.result_count(); ++i) {
-      WEFT_ASSIGN(const Bound bound, bind_result(node.result(i), inferred.results[i], scope));
+      WEFT_ASSIGN(const Bound bound, bind_result(node.result(i), inferred.results[i], places, scope));
       scope[node.result(i)] = bound;
       if (bound.buffer) call.results.push_back(use(bound));
       computes |= bound.buffer && !inferred.results[i].base;

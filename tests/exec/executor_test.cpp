@@ -160,5 +160,25 @@ TEST(Tensor, BorrowingChecksTheStorage) {
   EXPECT_THAT(error_of(Tensor::borrow({DType::f32, {2}}, bytes.subspan(1))), HasSubstr("misaligned"));
 }
 
+TEST(Executor, ComputesTheResultsOfSeveralGroupsInTheirJoin) {
+  const std::string head =
+      "symbol n in [2, 64] hint 8 input %x: f32[n, 16] parameter %w: f32[16, 16] parameter %v: f32[32, 16] "
+      "%a, %b = weft.grouped_linear([%x, %x], [%w, %v], [none, none]) "
+      "%c = weft.grouped_linear.fused([%x, %x], [%v, %w], [none, none], [\"relu\", none], 1) "
+      "%d = aten.linear(%x, %w) %e = aten.unsqueeze(%d, 1) %f = aten.squeeze.dim(%e, 1) ";
+  for (const std::string join : {"%y = aten.cat([%b, %c, %x, %f, %a], 1) ", "%y = aten.stack([%a, %f], 1) "}) {
+    // A second reader keeps each part in memory of its own.
+    const std::string keep = "keep %a keep %b keep %c keep %d";
+    Executor direct = must(Executor::create(graph_of(head + join + "output %y")));
+    Executor copying = must(Executor::create(graph_of(head + join + "output %y " + keep)));
+    const std::vector<Tensor> inputs{must(Tensor::random(contiguous_tensor(DType::f32, {5, 16}), 1))};
+    const Tensor joined = must(direct.run(inputs))[0];
+    EXPECT_EQ(difference(must(copying.run(inputs))[0], joined), "");
+    EXPECT_LT(direct.allocated_bytes(), copying.allocated_bytes());
+    if (join.find("cat") == std::string::npos) continue;
+    EXPECT_EQ(direct.allocated_bytes(), joined.storage().size());
+  }
+}
+
 }  // namespace
 }  // namespace weft::test

@@ -39,6 +39,9 @@ class Executor {
   /// tensors, which share storage with each other and with the inputs as they would in PyTorch.
   Result<std::vector<Tensor>> run(std::span<const Tensor> inputs);
 
+  /// The memory that the last run had for its intermediate tensors and its outputs.
+  std::size_t allocated_bytes() const;
+
   /// A copy of what the weight with that qualified name holds now.
   Result<Tensor> weight(std::string_view target) const;
 

@@ -49,6 +49,8 @@ class Graph {
   bool owns(Value value) const { return value.graph_ == data_.get() && value.id().index < data_->values.size(); }
 
   std::size_t node_count() const { return data_->placed_count; }
+  bool has_writers() const { return data_->writer_count > 0; }
+  bool has_rewritable_subgraphs() const { return data_->region_count > 0; }
   Node first_node() const { return (*this)[data_->first]; }
 
   /// A snapshot, in order.
@@ -198,6 +200,7 @@ class Graph {
   /// Makes a pointwise node a call of its in-place or functional twin, whose result must have the same type.
   void swap_twin(Node node, const OpDef& twin) {
     const bool writes = twin.params[0].written;
+    if (node.is_placed() && writes != node.effects().writes) writes ? ++data_->writer_count : --data_->writer_count;
     (*data_)[node.id()].op = &twin;
     (*data_)[node.id()].effects.writes = writes;
     (*data_)[operand_use(node, 0)].access = writes ? Access::write : Access::read;
@@ -221,7 +224,7 @@ class Graph {
   /// `order` holds every placed node once.
   void reorder(std::span<const Node> order) {
     data_->first = data_->last = {};
-    data_->placed_count = 0;
+    data_->placed_count = data_->writer_count = data_->region_count = 0;
     for (const Node node : order) data_->link_node(node, {});
   }
 

@@ -131,6 +131,8 @@ struct GraphData {
   std::deque<std::string> names{1};
   NodeId first, last;
   std::size_t placed_count = 0;
+  /// Of the placed nodes, those that write and those with subgraphs. Most graphs have none, which spares a search.
+  std::size_t writer_count = 0, region_count = 0;
 
   // Models repeat themselves, so these are shared. Entry 0 of the last two is the empty one.
   Interner<Type> types;
@@ -185,6 +187,8 @@ struct GraphData {
     (previous ? (*this)[previous].next : first) = id;
     (next ? (*this)[next].previous : last) = id;
     ++placed_count;
+    writer_count += (*this)[id].effects.writes ? 1 : 0;
+    region_count += (*this)[id].op->rewritable_subgraphs ? 1 : 0;
     assign_label(id, previous ? (*this)[previous].label : 0);
   }
 
@@ -194,6 +198,8 @@ struct GraphData {
     (node.next ? (*this)[node.next].previous : last) = node.previous;
     node.label = 0;
     --placed_count;
+    writer_count -= node.effects.writes ? 1 : 0;
+    region_count -= node.op->rewritable_subgraphs ? 1 : 0;
   }
 
  private:

@@ -43,26 +43,34 @@ struct ConfiguredPass {
 using SubgraphPath = std::vector<std::size_t>;
 using AdviceByGraph = std::map<SubgraphPath, std::map<const Pass*, FusionAdvice>>;
 
+/// What one pass leaves to the next.
+struct Handover {
+  AdviceByGraph advice;
+  /// Of the outermost graph.
+  KeptAnalyses analyses;
+};
+
 class PassRun final : public RewritePolicy {
  public:
-  /// The first of `remaining` runs. If it is a fusion that has no `advice` yet, it gets that for the later ones too.
-  PassRun(std::span<const ConfiguredPass> remaining, const Options& options, AdviceByGraph& advice, Report& report)
-      : remaining_(remaining),
-        pass_(*remaining[0].pass),
-        options_(options),
-        advice_by_graph_(advice),
-        report_(report) {}
+  /// The first of `remaining` runs. If it is a fusion that has no advice yet, it gets that for the later ones too.
+  PassRun(std::span<const ConfiguredPass> remaining, const Options& options, Handover& handover, Report& report)
+      : remaining_(remaining), pass_(*remaining[0].pass), options_(options), handover_(handover), report_(report) {}
 
   std::size_t rewrites() const { return rewrites_; }
 
   Status run(Graph& graph, const SubgraphPath& path = {}) {
-    for (Node node = graph.first_node(); node; node = node.next()) {
+    for (Node node = graph.first_node(); node && graph.has_rewritable_subgraphs(); node = node.next()) {
       if (node.op().rewritable_subgraphs) WEFT_TRY(run_on_subgraphs(graph, node, path));
     }
     declined_.clear();
     PrivateWrites writes;
     if (pass_.hides_private_writes) writes.hide(graph);
-    Status status = run_on_own_nodes(graph, path);
+    Rewriter rewriter(graph, options_.contract, *this, !path.empty());
+    const auto is_as_before = [&] { return path.empty() && rewrites_ == 0 && !writes.hides_any(); };
+    if (!is_as_before()) handover_.analyses.reset();
+    rewriter.kept_analyses() = std::move(handover_.analyses);
+    Status status = run_on_own_nodes(rewriter, path);
+    if (is_as_before()) handover_.analyses = std::move(rewriter.kept_analyses());
     writes.restore(graph, options_.contract.mode == Mode::training);
     return status;
   }
@@ -82,11 +90,10 @@ class PassRun final : public RewritePolicy {
     return {};
   }
 
-  Status run_on_own_nodes(Graph& graph, const SubgraphPath& path) {
-    Rewriter rewriter(graph, options_.contract, *this, !path.empty());
+  Status run_on_own_nodes(Rewriter& rewriter, const SubgraphPath& path) {
     PassContext context = context_for(remaining_[0], rewriter);
     if (remaining_[0].is_advised()) {
-      std::map<const Pass*, FusionAdvice>& advice = advice_by_graph_[path];
+      std::map<const Pass*, FusionAdvice>& advice = handover_.advice[path];
       if (!advice.contains(&pass_)) WEFT_TRY(ask_for_advice(rewriter, advice));
       context.advice = &advice[&pass_];
     }
@@ -152,7 +159,7 @@ class PassRun final : public RewritePolicy {
   std::span<const ConfiguredPass> remaining_;
   const Pass& pass_;
   const Options& options_;
-  AdviceByGraph& advice_by_graph_;
+  Handover& handover_;
   Report& report_;
   const FusionAdvice* advice_ = nullptr;
   std::size_t rewrites_ = 0;

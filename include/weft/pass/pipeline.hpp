@@ -53,9 +53,9 @@ struct Pipeline {
       WEFT_ASSIGN(OptionValues values, resolve_options(pass, options.pass_options[pass.name]));
       configured.push_back({&pass, std::move(values), uses_cost_model && pass.may_not_pay});
     }
-    detail::AdviceByGraph advice;
+    detail::Handover handover;
     for (std::span remaining = configured; !remaining.empty(); remaining = remaining.subspan(1)) {
-      const Status status = run_first(remaining, graph, options, advice, report);
+      const Status status = run_first(remaining, graph, options, handover, report);
       if (!status) return status.error().at(remaining[0].pass->name);
     }
     return report;
@@ -63,15 +63,15 @@ struct Pipeline {
 
  private:
   static Status run_first(std::span<const detail::ConfiguredPass> remaining, Graph& graph, const Options& options,
-                          detail::AdviceByGraph& advice, Report& report) {
+                          detail::Handover& handover, Report& report) {
     const Pass& pass = *remaining[0].pass;
     for (Observer* observer : options.observers) WEFT_TRY(observer->before_pass(pass, graph));
 
     const auto start = std::chrono::steady_clock::now();
-    detail::PassRun current(remaining, options, advice, report);
+    detail::PassRun current(remaining, options, handover, report);
     WEFT_TRY(current.run(graph));
     // Any other pass may have made or unmade candidates.
-    if (current.rewrites() > 0 && !remaining[0].is_advised()) advice.clear();
+    if (current.rewrites() > 0 && !remaining[0].is_advised()) handover.advice.clear();
     report.passes.push_back(
         {pass.name, std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count()});
     report.counters[pass.name] += current.rewrites();

@@ -13,6 +13,7 @@ class PrivateWrites {
  public:
   /// Turns each pointwise op that makes a private write into its functional twin.
   void hide(Graph& graph) {
+    if (!graph.has_writers()) return;
     for (Node node = graph.first_node(); node; node = node.next()) {
       if (!node.effects().writes || node.op().family != OpFamily::pointwise || !is_private(node.operand(0))) continue;
       const OpDef* twin = graph.context().find_op(node.op().functional_twin);
@@ -21,6 +22,8 @@ class PrivateWrites {
       graph.swap_twin(node, *twin);
     }
   }
+
+  bool hides_any() const { return !hidden_.empty(); }
 
   /// Those that are left write in place again, where that is still private. In training a new operand may be one that
   /// autograd has saved.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <optional>
 #include <span>
 #include <vector>
@@ -8,6 +9,21 @@
 #include "weft/rewrite/commit.hpp"
 
 namespace weft::inline v1 {
+
+namespace detail {
+
+struct Analyses {
+  Analyses(const Graph& graph, bool inputs_may_overlap, bool frozen)
+      : storage(graph, inputs_may_overlap), constness(graph, storage, frozen) {}
+
+  StorageAnalysis storage;
+  Constness constness;
+};
+
+/// Hands them from a pass that changed nothing to the next.
+using KeptAnalyses = std::unique_ptr<Analyses>;
+
+}  // namespace detail
 
 /// Runs rewrites on one graph, as transactions, and keeps the analyses that they need up to date. Nothing else may
 /// edit the graph while it lives.
@@ -24,6 +40,7 @@ class Rewriter {
   const Constness& constness() const { return analyses().constness; }
   RewritePolicy& policy() const { return policy_; }
   detail::Pieces& pieces() { return pieces_; }
+  detail::KeptAnalyses& kept_analyses() { return analyses_; }
   bool is_subgraph() const { return is_subgraph_; }
 
   Tracked tracked(Value value) {
@@ -76,18 +93,12 @@ class Rewriter {
   }
 
  private:
-  struct Analyses {
-    Analyses(const Graph& graph, bool inputs_may_overlap, bool frozen)
-        : storage(graph, inputs_may_overlap), constness(graph, storage, frozen) {}
-
-    StorageAnalysis storage;
-    Constness constness;
-  };
-
   /// Made when first needed, since most passes find nothing to do in most graphs.
-  Analyses& analyses() const {
-    if (!analyses_)
-      analyses_.emplace(graph_, contract_.inputs_may_overlap || is_subgraph_, contract_.mode == Mode::frozen);
+  detail::Analyses& analyses() const {
+    if (!analyses_) {
+      analyses_ = std::make_unique<detail::Analyses>(graph_, contract_.inputs_may_overlap || is_subgraph_,
+                                                     contract_.mode == Mode::frozen);
+    }
     return *analyses_;
   }
 
@@ -156,7 +167,7 @@ class Rewriter {
   Contract contract_;
   RewritePolicy& policy_;
   bool is_subgraph_;
-  mutable std::optional<Analyses> analyses_;
+  mutable detail::KeptAnalyses analyses_;
   detail::Pieces pieces_;
   std::optional<detail::GradientTracking> tracking_;
 };

@@ -1,12 +1,13 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <deque>
 #include <functional>
 #include <string_view>
-#include <unordered_map>
 #include <utility>
+#include <vector>
 
 namespace weft::inline v1::detail {
 
@@ -22,22 +23,42 @@ template <class T>
 class Interner {
  public:
   std::uint32_t intern(T item) {
-    const std::size_t hash = item.hash();
-    for (auto [it, end] = by_hash_.equal_range(hash); it != end; ++it) {
-      if (items_[it->second] == item) return it->second;
+    if (2 * items_.size() >= cells_.size()) grow();
+    const auto hash = static_cast<std::uint32_t>(mix(0, item.hash()));
+    Cell& cell = probe(hash, [&](Cell taken) { return taken.hash == hash && items_[taken.index] == item; });
+    if (cell.index == Cell::empty) {
+      cell = {hash, static_cast<std::uint32_t>(items_.size())};
+      items_.push_back(std::move(item));
     }
-    const auto index = static_cast<std::uint32_t>(items_.size());
-    items_.push_back(std::move(item));
-    by_hash_.emplace(hash, index);
-    return index;
+    return cell.index;
   }
 
   const T& operator[](std::uint32_t index) const { return items_[index]; }
   std::size_t size() const { return items_.size(); }
 
  private:
+  struct Cell {
+    static constexpr std::uint32_t empty = UINT32_MAX;
+    std::uint32_t hash = 0, index = empty;
+  };
+
+  template <class Matches>
+  Cell& probe(std::uint32_t hash, const Matches& matches) {
+    for (std::size_t at = hash;; ++at) {
+      Cell& cell = cells_[at & (cells_.size() - 1)];
+      if (cell.index == Cell::empty || matches(cell)) return cell;
+    }
+  }
+
+  void grow() {
+    for (const Cell cell : std::exchange(cells_, std::vector<Cell>(std::max<std::size_t>(2 * cells_.size(), 8)))) {
+      if (cell.index != Cell::empty) probe(cell.hash, [](Cell) { return false; }) = cell;
+    }
+  }
+
   std::deque<T> items_;
-  std::unordered_multimap<std::size_t, std::uint32_t> by_hash_;
+  /// Open addressing: in a table that has outgrown the cache, a look-up is one miss rather than three.
+  std::vector<Cell> cells_;
 };
 
 }  // namespace weft::inline v1::detail

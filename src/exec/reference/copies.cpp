@@ -36,7 +36,8 @@ Step join(const KernelCall& call, bool adds_dimension) {
     const View part = adds_dimension ? call.view(item)->unsqueezed(dim) : *call.view(item);
     if (part.numel() == 0) continue;
     has_one_dtype &= part.dtype == call.result().dtype;
-    steps.push_back(copy_step(part, call.result().narrowed(dim, start, part.sizes[dim])));
+    const View place = call.result().narrowed(dim, start, part.sizes[dim]);
+    if (part.storage != place.storage) steps.push_back(copy_step(part, place));  // Else it was computed there.
     start += part.sizes[dim];
   }
   constexpr std::int64_t worth_sharing = 1 << 18;

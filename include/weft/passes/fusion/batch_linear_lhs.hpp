@@ -27,9 +27,16 @@ inline Value joined_biases(Rewrite& rw, Values biases, const Arg::List& widths) 
   return rw.cat(biases, -1);
 }
 
+/// Whether anything else reads the value, in any shape. Most inputs have one reader, and need no key.
+inline bool is_shared(Value input) {
+  const Value source = before_reshapes(input);
+  while (input != source && input.data_use_count() == 1) input = input.producer().operand(0);
+  return input.data_use_count() > 1;
+}
+
 inline std::optional<Key> shared_input_key(Node node) {
   const std::optional<MatrixProduct> product = matrix_product(node);
-  if (!product) return std::nullopt;
+  if (!product || !is_shared(product->input)) return std::nullopt;
   const Sizes& bias = product->bias.sizes();
   const Sizes bias_rows(bias.begin(), bias.end() - (bias.empty() ? 0 : 1));
   // Core ATen flattens the input anew for each product.
