@@ -25,6 +25,11 @@ class Model : public Builder {
     return linear(x, parameter("w", square, Bytes(own, weight_bytes, weights_)));
   }
 
+  void write_back(Value value, Value target) {
+    if (const Status added = mutable_graph().add_output({value, OutputKind::mutation, target}); !added)
+      fail(added.error());
+  }
+
  private:
   static constexpr std::size_t weight_bytes = 256;
   std::shared_ptr<void> weights_;
@@ -91,6 +96,21 @@ Value pieces(Model& b, Value x, std::int64_t nodes) {
   return joined;
 }
 
+/// A functional export of writes to the rows of one buffer, through a view. Each row is read only at the end.
+Value updates(Model& b, Value x, std::int64_t nodes) {
+  const Value buffer =
+      b.input("buffer", contiguous_tensor(DType::f32, {nodes / 6, 8, 8}), {InputKind::buffer, "buffer"});
+  Value state = buffer;
+  Values rows;
+  for (std::int64_t i = 0; i < nodes / 6; ++i) {
+    const Value copied = b("aten.copy", {b("aten.select.int", {state, 0, i}), x = b.layer(x)});
+    state = b("aten.select_scatter", {state, copied, 0, i});
+    rows.push_back(b.transpose(b("aten.select.int", {state, 0, i}), 0, 1));
+  }
+  b.write_back(state, buffer);
+  return b.cat(rows);
+}
+
 /// Linux keeps the most memory that the process has held, and lets it start that count again.
 void forget_peak_memory() {
   malloc_trim(0);
@@ -140,9 +160,9 @@ void time_job(benchmark::State& state, Shape shape, const Job& job) {
 }  // namespace
 
 int main(int argc, char** argv) {
-  const std::pair<std::string, Shape> shapes[] = {{"levels", levels}, {"chain", chain}, {"interleaved", interleaved},
-                                                  {"fan", fan},       {"views", views}, {"writes", writes},
-                                                  {"pieces", pieces}};
+  const std::pair<std::string, Shape> shapes[] = {{"levels", levels}, {"chain", chain},    {"interleaved", interleaved},
+                                                  {"fan", fan},       {"views", views},    {"writes", writes},
+                                                  {"pieces", pieces}, {"updates", updates}};
   const Job jobs[] = {{"inference", Mode::inference, "torch-cpu"},
                       {"training", Mode::training, "torch-cpu"},
                       {"frozen", Mode::frozen, "torch-cpu"},

@@ -19,6 +19,7 @@ add_library(weft
   exec/reference/channels.cpp
   exec/reference/copies.cpp
   exec/reference/elements.cpp
+  exec/reference/indexing.cpp
   exec/reference/pointwise.cpp
   exec/reference/products.cpp
   exec/reference/quantized.cpp
@@ -34,6 +35,7 @@ add_library(weft
   io/pt2/graph_writer.cpp
   io/pt2/read.cpp
   io/pt2/spelling.cpp
+  io/pt2/stale_views.cpp
   io/pt2/sympy.cpp
   io/pt2/write.cpp
   io/safetensors.cpp

@@ -15,6 +15,8 @@ add_executable(weft_tests
   ir/text_test.cpp
   pass/chains_test.cpp
   pass/pipeline_test.cpp
+  passes/reinplace_random_test.cpp
+  passes/reinplace_test.cpp
   rewrite/analysis_test.cpp
   rewrite/commit_test.cpp
   rewrite/planner_test.cpp

@@ -32,7 +32,7 @@ Result<std::vector<Tensor>> read_inputs(const Graph& graph, const std::string& p
 
 /// Calls `body` with a function that runs the model once.
 Status with_model(const Context& context, const RunArguments& arguments,
-                  FunctionRef<Status(FunctionRef<Result<std::vector<Tensor>>()>, int threads)> body) {
+                  FunctionRef<Status(FunctionRef<Result<std::vector<Tensor>>()>, const Executor&, int threads)> body) {
   if (arguments.device != "cpu") return unsupported("this weft has no CUDA executor; use --device cpu");
   WEFT_ASSIGN(Graph graph, load(context, arguments.model));
   WEFT_ASSIGN(const std::vector<Tensor> inputs,
@@ -46,7 +46,7 @@ Status with_model(const Context& context, const RunArguments& arguments,
         Result<std::vector<Tensor>> outputs = executor->run(inputs);
         return outputs ? std::move(outputs) : outputs.error().at(arguments.model);
       },
-      pool.concurrency());
+      *executor, pool.concurrency());
 }
 
 std::string preview(const Tensor& tensor) {
@@ -63,7 +63,7 @@ std::string preview(const Tensor& tensor) {
 
 Status run(const Context& context, const RunArguments& arguments) {
   WEFT_TRY(check_distinct(arguments.output, {arguments.model, arguments.inputs}));
-  return with_model(context, arguments, [&](auto run_once, int) -> Status {
+  return with_model(context, arguments, [&](auto run_once, const Executor&, int) -> Status {
     WEFT_ASSIGN(const std::vector<Tensor> outputs, run_once());
     StoredTensors stored;
     for (std::size_t i = 0; i < outputs.size(); ++i) {
@@ -78,7 +78,7 @@ Status run(const Context& context, const RunArguments& arguments) {
 }
 
 Status bench(const Context& context, const RunArguments& arguments) {
-  return with_model(context, arguments, [&](auto run_once, int threads) -> Status {
+  return with_model(context, arguments, [&](auto run_once, const Executor& executor, int threads) -> Status {
     using Clock = std::chrono::steady_clock;
     constexpr std::size_t least_runs = 5;
     WEFT_TRY(run_once());  // Prepares the plan.
@@ -91,8 +91,9 @@ Status bench(const Context& context, const RunArguments& arguments) {
     std::ranges::sort(times);
     const double median = times[times.size() / 2];
     if (arguments.json) {
-      fmt::print("{{\"median_us\": {:.3f}, \"min_us\": {:.3f}, \"runs\": {}, \"threads\": {}}}\n", median, times[0],
-                 times.size(), threads);
+      fmt::print(
+          "{{\"median_us\": {:.3f}, \"min_us\": {:.3f}, \"runs\": {}, \"threads\": {}, \"allocated_bytes\": {}}}\n",
+          median, times[0], times.size(), threads, executor.allocated_bytes());
     } else {
       fmt::print("median {:.1f} µs, fastest {:.1f} µs, over {} runs; threads: {}\n", median, times[0], times.size(),
                  threads);

@@ -39,7 +39,8 @@ class ReferenceEvaluator final : public Evaluator {
       std::vector<Bytes> results;
       for (const Value result : node.results()) {
         // Kernels count on the layouts that inference gives, which are dense.
-        if (result.meta().layout && (!is_dense(result.meta()) || node.layout_use() >= LayoutUse::opaque)) {
+        if (result.meta().layout &&
+            (!is_dense(result.meta()) || result.meta().layout->offset != 0 || node.layout_use() >= LayoutUse::opaque)) {
           return unsupported("the layout of {} is not known to be that of a new tensor", describe(result));
         }
         WEFT_ASSIGN(const Tensor tensor, Tensor::allocate(result.meta()));

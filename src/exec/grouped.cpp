@@ -1,5 +1,7 @@
 // A fused op runs as its members, each of which writes straight into its place, and then their activations, in place.
+// So does an op of the foreach family.
 #include "weft/ops/grouped.hpp"
+#include "weft/ops/foreach.hpp"
 
 #include "exec/kernel.hpp"
 
@@ -57,6 +59,18 @@ Result<Step> prepare_grouped(const KernelCall& call, Kernels kind) {
     if (members[i].activation) {
       WEFT_ASSIGN(steps.emplace_back(), activation_step(calls[i], *members[i].activation, kind));
     }
+  }
+  return in_sequence(std::move(steps));
+}
+
+Result<Step> prepare_foreach(const KernelCall& call, Kernels kind) {
+  WEFT_ASSIGN(const std::vector<MemberCall> members, foreach_members(call.context, call.op, call.args));
+  std::vector<Step> steps;
+  for (std::size_t i = 0; i < members.size(); ++i) {
+    const View result = call.results.empty() ? *call.view(members[i].args[0]) : call.results[i];
+    WEFT_ASSIGN(
+        steps.emplace_back(),
+        prepare_kernel({call.context, *members[i].op, members[i].args, call.view_of, {result}, call.parallel}, kind));
   }
   return in_sequence(std::move(steps));
 }

@@ -1,6 +1,7 @@
 #include "exec/kernel.hpp"
 
 #include "weft/ir/print.hpp"
+#include "weft/ops/foreach.hpp"
 #include "weft/ops/grouped.hpp"
 
 namespace weft::inline v1::detail {
@@ -37,8 +38,8 @@ Product make_product(View a, View b, View c, std::optional<View> bias) {
 
 const Kernel* find_kernel(Kernels kind, const OpDef& op) {
   static const KernelTable reference =
-      make_table({add_reference_channels, add_reference_copies, add_reference_pointwise, add_reference_products,
-                  add_reference_quantized, add_reference_reductions, add_reference_scale});
+      make_table({add_reference_channels, add_reference_copies, add_reference_indexing, add_reference_pointwise,
+                  add_reference_products, add_reference_quantized, add_reference_reductions, add_reference_scale});
   static const KernelTable tuned = make_table({add_tuned_pointwise, add_tuned_products});
   if (!op.is_known()) return nullptr;
   const KernelTable& table = kind == Kernels::tuned ? tuned : reference;
@@ -53,7 +54,9 @@ const Kernel* find_kernel(Kernels kind, const OpDef& op) {
 
 }  // namespace
 
-bool has_kernel(const OpDef& op) { return is_grouped(op) || find_kernel(Kernels::reference, op) != nullptr; }
+bool has_kernel(const OpDef& op) {
+  return is_grouped(op) || is_foreach(op) || find_kernel(Kernels::reference, op) != nullptr;
+}
 
 Step in_sequence(std::vector<Step> steps) {
   return [steps = std::move(steps)]() -> Status {
@@ -69,6 +72,7 @@ void run_tasks(Parallel* parallel, std::size_t count, FunctionRef<void(std::size
 
 Result<Step> prepare_kernel(const KernelCall& call, Kernels kind) {
   if (is_grouped(call.op)) return prepare_grouped(call, kind);
+  if (is_foreach(call.op)) return prepare_foreach(call, kind);
   const bool only_moves = call.op.family == OpFamily::copy || call.op.family == OpFamily::view;
   for (const View& result : call.results) {
     if (!only_moves && !is_computable(result.dtype))

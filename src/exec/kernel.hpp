@@ -49,6 +49,9 @@ Result<Step> prepare_kernel(const KernelCall& call, Kernels kind);
 /// The same for one of weft's fused ops.
 Result<Step> prepare_grouped(const KernelCall& call, Kernels kind);
 
+/// The same for an op of the foreach family.
+Result<Step> prepare_foreach(const KernelCall& call, Kernels kind);
+
 Step in_sequence(std::vector<Step> steps);
 
 /// On the calling thread if `parallel` is null.
@@ -56,6 +59,7 @@ void run_tasks(Parallel* parallel, std::size_t count, FunctionRef<void(std::size
 
 void add_reference_channels(KernelTable& table);
 void add_reference_copies(KernelTable& table);
+void add_reference_indexing(KernelTable& table);
 void add_reference_pointwise(KernelTable& table);
 void add_reference_products(KernelTable& table);
 void add_reference_quantized(KernelTable& table);

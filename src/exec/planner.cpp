@@ -2,6 +2,7 @@
 #include "exec/bindings.hpp"
 #include "exec/join_places.hpp"
 #include "exec/plan.hpp"
+#include "weft/analysis/liveness.hpp"
 #include "weft/ir/verify.hpp"
 
 namespace weft::inline v1::detail {
@@ -122,6 +123,21 @@ class Planner {
     return Bound{item.type, joined, place->meta};
   }
 
+  /// As in PyTorch, the result lies in a copy of the whole storage, where the operand lies in its own.
+  Bound bind_storage_copy(Node node, const Bound& operand, Steps& steps) {
+    const Bound copy = allocate(*operand.type.tensor());
+    const Buffer* from = operand.buffer;
+    copy.buffer->size = from->size;
+    const TensorMeta& meta = *copy.type.tensor();
+    if (meta.numel() * item_size(meta.dtype) == static_cast<std::int64_t>(from->size)) return copy;
+    operand.buffer->dies = now_;
+    steps.emplace_back(node, [from, to = copy.buffer] {
+      std::memcpy(to->data, from->data, from->size);
+      return Status();
+    });
+    return copy;
+  }
+
   Status plan_call(Node node, const JoinPlaces& places, Scope& scope, Steps& steps) {
     WEFT_ASSIGN(std::vector<Arg> args, resolved_args(node, scope));
     WEFT_ASSIGN(const Inferred inferred,
@@ -132,7 +148,10 @@ class Planner {
     KernelCall call{node.context(), node.op(), std::move(args), view_of, {}, options_.parallel};
     bool computes = node.effects().writes;
     for (std::size_t i = 0; i < node.result_count(); ++i) {
-      WEFT_ASSIGN(const Bound bound, bind_result(node.result(i), inferred.results[i], places, scope));
+      const bool keeps_layout =
+          copies_the_storage(node) && !may_have_zero_stride(*scope.get(node.operand(0)).type.tensor());
+      WEFT_ASSIGN(const Bound bound, keeps_layout ? bind_storage_copy(node, scope.get(node.operand(0)), steps)
+                                                  : bind_result(node.result(i), inferred.results[i], places, scope));
       scope[node.result(i)] = bound;
       if (bound.buffer) call.results.push_back(use(bound));
       computes |= bound.buffer && !inferred.results[i].base;
@@ -205,11 +224,13 @@ class Planner {
   Status plan_outputs(const Graph& graph, const Scope& scope) {
     ++now_;
     Steps write_backs;
+    const SideTable<ValueId, Value> targets = write_back_targets(graph);
     for (const Output& output : graph.outputs()) {
       const Value value = output.value.value_or(Value());
       if (!value || !value.is_tensor() || output.kind == OutputKind::kept) continue;
       Bound bound = scope.get(value);
       if (output.kind == OutputKind::user) {
+        if (targets.get(value)) bound = scope.get(targets.get(value));
         if (bound.buffer->kind == Buffer::Kind::temporary)
           plan_.returned_.emplace_back(bound.buffer)->kind = Buffer::Kind::returned;
         plan_.outputs_.push_back({*bound.type.tensor(), bound.buffer});

@@ -114,9 +114,8 @@ TEST(Executor, KeepsStateAndLeavesTheGraphsBytesAlone) {
   const double start = must(must(must(Executor::create(graph)).weight("count")).values())[0];
   for (int instance = 0; instance < 2; ++instance) {
     Executor executor = must(Executor::create(graph));
-    const Tensor first = must(executor.run({}))[0], second = must(executor.run({}))[0];
-    EXPECT_THAT(must(first.values()), ElementsAre(start + 10));
-    EXPECT_THAT(must(second.values()), ElementsAre(start + 20));
+    for (const double added : {10, 20})
+      EXPECT_THAT(must(must(executor.run({}))[0].values()), ElementsAre(start + added));
   }
 }
 

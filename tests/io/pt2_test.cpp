@@ -243,5 +243,32 @@ TEST(Pt2, FusedOpsAreLoweredAndInPlaceOpsChangeTheDialect) {
   EXPECT_EQ(program["verifiers"], Json::array({"TRAINING"}));
 }
 
+TEST(Pt2, ReadsAStaleViewBeforeItIsWritten) {
+  const auto aliases = [](const std::string& statements) {
+    const Graph graph =
+        graph_of("buffer %s: f32[2, 2] input %v: f32[2] %row = aten.select.int(%s, 0, 0) " + statements);
+    const Files files = written(graph);
+    EXPECT_EQ(json_in(files)["verifiers"], Json::array({"TRAINING"}));
+    const Graph again = must(read(written(must(read(files)))));
+    return std::ranges::count_if(again.nodes(), [](Node node) { return node.is("aten.alias"); });
+  };
+  EXPECT_EQ(aliases("%a = aten.copy_(%row, %v) %b = aten.cos_(%row)"), 0);
+  EXPECT_EQ(aliases("%a = aten.copy_(%row, %v) %b = aten.cos_(%s) %c = aten.sin_(%s)"), 1);
+  EXPECT_EQ(aliases("%a = aten.copy_(%row, %v) %z = aten.zeros([2, 2]) mutate %s = %z"), 1);
+}
+
+TEST(Pt2, KnowsWhatSomeUnknownOpsCannotDo) {
+  const auto effects = [](std::string_view name, bool is_functional) {
+    const UnknownEffects declared = detail::pt2::declared_effects(name, {}, "", is_functional);
+    return std::pair(declared.writes, declared.aliases);
+  };
+  EXPECT_EQ(effects("aten.roll", false), std::pair(false, false));
+  EXPECT_EQ(effects("aten.ravel", false), std::pair(false, true));
+  EXPECT_EQ(effects("aten.triu_", false), std::pair(true, true));
+  EXPECT_EQ(effects("lib.op", false), std::pair(true, true));
+  EXPECT_EQ(effects("lib.op", true), std::pair(false, true));
+  EXPECT_EQ(effects("higher_order.auto_functionalized_v2", true), std::pair(false, false));
+}
+
 }  // namespace
 }  // namespace weft::test

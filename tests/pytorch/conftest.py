@@ -22,6 +22,11 @@ class Function(torch.nn.Module):
 
 
 @pytest.fixture
+def binary():
+    return BINARY
+
+
+@pytest.fixture
 def weft():
     """Runs the command line, which must succeed without a warning, and returns what it prints."""
 

@@ -45,6 +45,14 @@ F.linear(x[0, 0, 0], x[0, 0]); F.linear(x[:, :, :1], x[0, 0], x[1, 1, 1, :1]); x
 torch.zeros_like(x); torch.ones_like(x, dtype=torch.int32); torch.full_like(x, 2); x.new_ones(2, 3)
 x.new_full((2,), 3); torch.zeros(2, 3); torch.full((2,), 3); torch.full((2,), True); torch.arange(5)
 torch.arange(7, -2, -2); torch.arange(0.5, 2, 0.4); torch.scalar_tensor(2); F.embedding((x > 0).long(), x[0, 0])
+x.acos(); x.asin(); x.erfc(); x.lgamma(); x.abs().pow(x[0, 0, 0].sign().abs()); x.gather(1, (x > 0).long())
+x.select_scatter(x[0], 0, 1); x.slice_scatter(x[:, :2], 1, 1); x.diagonal_scatter(x[..., 0, :3], 1, 2, 3)
+x.contiguous().as_strided_scatter(x[0, 0], (4, 4), (9, 2), 5); aten.copy(x, x[0]); aten.zero(x); aten.fill(x, 2)
+aten.fill(x, x[0, 0, 0, 0]); x.index_put((torch.arange(1),), x[1:]); x.index_copy(1, torch.arange(2, 0, -1), x[:, :2])
+aten.index_put(x, [None, torch.arange(-2, 0), None, torch.arange(2)], x[0, 0, 0]); x.masked_fill(x[0] > 0, 2)
+aten.index_put(x, [None, torch.arange(2)[:, None] * 0, torch.arange(3)], x[0, :, 0], True); x.masked_fill(x > 0, x.sum())
+x.index_put((x[..., 0, 0] > 0,), x[0, 0]); x.index_add(2, torch.arange(2) * 0, x[:, :, :2], alpha=2)
+x.scatter(3, torch.arange(2).expand(1, 2, 3, 2), x); x.scatter(1, (x > 0).long(), 3); x.scatter_add(2, (x > 0).long(), x)
 """
 # PyTorch's own kernels disagree on gelu of infinity.
 FLOATING = """
@@ -57,12 +65,15 @@ F.conv1d(x[0], x[0, :2, :2, :2], groups=2); F.conv_transpose2d(x[:1], x[:1].tran
 F.conv_transpose1d(x[0], x[0].transpose(0, 1), groups=2); F.conv3d(x[None, :1], x[None, :1])
 F.conv2d(x[:1], x[:1, :, :2, :3], padding="same"); F.conv1d(x[0], x[0, :, :, :2], padding="valid"); x.swapdims(1, 2)
 F.batch_norm(x, x[0, :, 0, 0], x[1, :, 0, 0].abs(), x[0, :, 1, 0]); F.alpha_dropout(x, 0.5); F.dropout2d(x, 0.5, False)
+x.frac(); x.addcdiv(x[0], x.mT, value=2); x.lerp(x[0], 0.7); x.lerp(x[0], x[0, 0].sigmoid())
+torch._foreach_add([x, x[0]], [x[0], x[0, 0]], alpha=2)[1]; torch._foreach_mul([x, x[0]], [2, 3])[1]
+torch._foreach_div([x], x[0, 0, 0, 0])[0]; torch._foreach_maximum([x], 1)[0]; torch._foreach_clamp_max([x], [x.mT])[0]
+torch._foreach_addcmul([x], [x], [x[0]], [3])[0]; torch._foreach_lerp([x], [x[0]], 0.2)[0]; torch._foreach_pow([x], 2)[0]
+torch._foreach_sqrt([x[0], x])[1]; torch._foreach_sub([x], 2)[0]
 """
 WITHOUT_KERNEL = """
 F.max_pool2d(x, 3, 2, 1, ceil_mode=True); F.max_pool2d(x, 2, return_indices=True)[1]; F.adaptive_avg_pool2d(x, (1, 2))
-x.gather(1, (x > 0).long()); x.select_scatter(x[0], 0, 1)
-x.slice_scatter(x[:, :2], 1, 1); x.index_put((torch.arange(1),), x[:1]); x.index_copy(0, torch.arange(2), x)
-aten.copy(x, x[0]); F.dropout(x, 0.5)
+F.dropout(x, 0.5)
 """
 LAYOUTS = {
     "contiguous": "a[..., :4].clone(memory_format=torch.contiguous_format)",

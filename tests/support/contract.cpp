@@ -31,8 +31,11 @@ std::string sharing(const Tensor& output, const std::vector<Tensor>& others) {
 Observed observe(const Graph& graph, const Graph& original, const Contract& contract, Kernels kernels) {
   Observed seen;
   Executor executor = must(Executor::create(graph, {kernels}));
-  const bool has_layouts =
-      std::ranges::all_of(tensor_inputs(original), [](Value v) { return v.meta().layout.has_value(); });
+  std::vector<bool> has_layout;
+  for (const Output& output : original.outputs()) {
+    const Value value = output.value.value_or(Value());
+    if (output.kind == OutputKind::user && value.is_tensor()) has_layout.push_back(value.meta().layout.has_value());
+  }
   for (const std::uint64_t call : {1, 2}) {
     const std::vector<Tensor> inputs = must(random_inputs(original, call)), outputs = must(executor.run(inputs));
     for (std::size_t i = 0; i < inputs.size(); ++i) {
@@ -44,7 +47,7 @@ Observed observe(const Graph& graph, const Graph& original, const Contract& cont
       seen.facts[label + ", sharing with inputs"] = sharing(outputs[i], inputs);
       if (contract.free_outputs) continue;
       seen.facts[label + ", sharing with outputs"] = sharing(outputs[i], outputs);
-      if (has_layouts) seen.facts[label + ", strides"] = strides_that_matter(outputs[i].meta());
+      if (has_layout.at(i)) seen.facts[label + ", strides"] = strides_that_matter(outputs[i].meta());
     }
     for (const Tensor& output : outputs) std::ranges::fill(output.storage(), std::byte{0});
   }
@@ -53,7 +56,10 @@ Observed observe(const Graph& graph, const Graph& original, const Contract& cont
     const Input& input = *value.input();
     const bool is_weight = input.kind != InputKind::user && input.kind != InputKind::constant;
     if (is_weight && (contract.mode != Mode::frozen || storage.is_written(value))) {
-      seen.tensors.emplace("weight " + input.target, must(executor.weight(input.target)));
+      Result<Tensor> held = executor.weight(input.target);
+      // Writes that change nothing may go, and then so may a frozen weight.
+      if (!held && contract.mode == Mode::frozen) held = Tensor::copy_of(value.meta(), input.data);
+      seen.tensors.emplace("weight " + input.target, must(std::move(held)));
     }
   }
   return seen;

@@ -32,6 +32,11 @@ inline bool is_unbind(Node node) { return node.is("aten.unbind.int"); }
 inline bool is_split(Node node) {
   return node.is("aten.split.Tensor") || node.is("aten.split_with_sizes") || node.is("aten.chunk");
 }
+/// With grad mode on, autograd forbids writing one of several views that a node returns, or using it after a write.
+inline bool is_piece(Value value) {
+  return value.base() && value.producer().op().returns_list && !value.producer().effects().writes;
+}
+
 inline bool is_join(Node node) { return node.is("aten.cat") || node.is("aten.stack"); }
 
 inline bool is_reshape(Node node) {

@@ -3,10 +3,13 @@
 // Values fall into classes by union-find: a view joins its base, tied weights join each other, and an unknown op
 // joins all that it touches. Two classes never share a byte. Each keeps its writers in graph order, so asking for
 // the next write is a binary search however many there are.
+//
+// Within a class, a value has an origin: the input or result of which it surely is a view. Values of one origin compare
+// by their offsets. Two origins share no byte either, unless one of them may itself be a view of something.
 #pragma once
 
 #include <algorithm>
-#include <iterator>
+#include <utility>
 #include <vector>
 
 #include "weft/ir/graph.hpp"
@@ -83,19 +86,29 @@ class StorageAnalysis {
   /// The same for barriers.
   Node first_barrier(Node from, Node until = {}) const { return first_of(barriers_, from, until); }
 
+  /// The value of which this one surely is a view, and from whose storage its offset counts; or itself.
+  ValueId origin_of(ValueId value) const {
+    while (const ValueId next = classes_.get(value).origin) value = next;
+    return value;
+  }
+
+  /// Whether its origin is a new tensor, or an input that shares no memory with another origin.
+  bool is_located(Value value) const { return classes_.get(origin_of(value)).whereabouts == Whereabouts::own; }
+
   /// Whether two tensors have a byte in common, judged by the ranges that they span.
   Truth overlap(Value a, Value b) const {
     const TensorMeta &x = a.meta(), &y = b.meta();
     if (!may_alias(a, b) || detail::is_empty(x) || detail::is_empty(y)) return Truth::no;
-    if (facts(a).inexact || !x.layout || !y.layout) return Truth::unknown;
-    const auto ends_before = [](const TensorMeta& first, const TensorMeta& second) {
-      return less_equal(detail::storage_end(first) * bit_width(first.dtype),
-                        second.layout->offset * bit_width(second.dtype));
-    };
-    const Truth below = ends_before(x, y), above = ends_before(y, x);
-    if (surely(below) || surely(above)) return Truth::no;
-    const bool solid = is_static(x) && is_static(y) && is_dense(x) && is_dense(y);
-    return solid && !possibly(below) && !possibly(above) ? Truth::yes : Truth::unknown;
+    if (origin_of(a) != origin_of(b)) return is_located(a) && is_located(b) ? Truth::no : Truth::unknown;
+    if (classes_.get(origin_of(a)).whereabouts == Whereabouts::lost) return Truth::unknown;
+    if (detail::are_apart(x, y)) return Truth::no;
+    return is_static(x) && is_static(y) && is_dense(x) && is_dense(y) ? Truth::yes : Truth::unknown;
+  }
+
+  /// Whether two tensors surely are the same elements of one storage, in the same order.
+  bool coincide(Value a, Value b) const {
+    return origin_of(a) == origin_of(b) && classes_.get(origin_of(a)).whereabouts != Whereabouts::lost &&
+           detail::same_elements(a.meta(), b.meta());
   }
 
   // Keeping up with edits. Classes only ever grow, which errs on the safe side.
@@ -108,19 +121,53 @@ class StorageAnalysis {
     add_writes(node);
   }
 
+  /// For a node that is about to be erased.
+  void remove_node(Node node) {
+    for (std::size_t i = 0; node.effects().writes && i < node.operand_count(); ++i) {
+      const auto list = class_of(node.operand(i)).writers;
+      if (!list) continue;
+      std::vector<Node>& all = writers_[list.index];
+      const auto place = std::ranges::lower_bound(all, node, &Node::is_before);
+      if (place != all.end() && *place == node) all.erase(place);
+    }
+  }
+
   /// The views of `replaced` now view `replacement`.
   void add_replacement(Value replaced, Value replacement) {
     if (!replaced.type().has_storage()) return;
-    join(replaced, replacement, replaced.aliasing() == Aliasing::fresh);
+    const bool was_fresh = replaced.aliasing() == Aliasing::fresh;
+    join(replaced, replacement, was_fresh);
+    const ValueId from = origin_of(replaced), to = origin_of(replacement);
+    if (from == to) return;
+    if (was_fresh && from == replaced.id()) {
+      classes_[from].origin = to;
+    } else {
+      classes_[from].whereabouts = Whereabouts::lost;
+    }
   }
 
  private:
+  enum class Whereabouts : std::uint8_t {
+    own,
+    vague,  ///< It may lie anywhere in another origin of its class.
+    lost,   ///< And some of its views have moved to one.
+  };
+
+  /// The first four are of a class, and the other two of one value.
   struct Class {
     ValueId parent{};
     std::uint32_t size = 1;
     Id<std::vector<Node>> writers{};
     Facts facts{};
+    Whereabouts whereabouts = Whereabouts::own;
+    ValueId origin{};
   };
+
+  static void insert(std::vector<Node>& all, Node node) {
+    const bool is_last = all.empty() || all.back().is_before(node);
+    const auto place = is_last ? all.end() : std::ranges::lower_bound(all, node, &Node::is_before);
+    if (place == all.end() || *place != node) all.insert(place, node);
+  }
 
   static Node first_of(const std::vector<Node>& nodes, Node from, Node until) {
     if (!from) return {};
@@ -144,10 +191,9 @@ class StorageAnalysis {
       joined.facts.*fact |= other.facts.*fact;
     }
     if (joined.writers && other.writers) {
-      std::vector<Node> all;
-      std::ranges::merge(writers_[joined.writers.index], writers_[other.writers.index], std::back_inserter(all),
-                         &Node::is_before);
-      writers_[joined.writers.index] = std::move(all);
+      std::vector<Node>&all = writers_[joined.writers.index], &fewer = writers_[other.writers.index];
+      if (all.size() < fewer.size()) all.swap(fewer);
+      for (const Node writer : std::exchange(fewer, {})) insert(all, writer);
     }
     if (!joined.writers) joined.writers = other.writers;
   }
@@ -155,7 +201,16 @@ class StorageAnalysis {
   /// A caller could pass a weight, or a view of one, as an input, so all but constants join.
   void join_inputs(Values inputs) {
     std::erase_if(inputs, [](Value v) { return !v.type().has_storage() || v.input()->kind == InputKind::constant; });
-    for (std::size_t i = 1; i < inputs.size(); ++i) join(inputs[0], inputs[i], false);
+    for (std::size_t i = 1; i < inputs.size(); ++i) tie(inputs[0], inputs[i], false);
+  }
+
+  void tie(ValueId first, ValueId second, bool exact) {
+    join(first, second, exact);
+    if (exact) {
+      classes_[second].origin = origin_of(first);
+    } else {
+      for (const ValueId input : {first, second}) classes_[origin_of(input)].whereabouts = Whereabouts::vague;
+    }
   }
 
   void join_tied_weights(const Values& inputs) {
@@ -172,7 +227,7 @@ class StorageAnalysis {
     if (!std::ranges::is_sorted(extents, {}, &Extent::start)) std::ranges::sort(extents, {}, &Extent::start);
     for (std::size_t i = 1; i < extents.size(); ++i) {
       const Extent& previous = extents[i - 1];
-      if (extents[i].start < previous.end) join(previous.weight, extents[i].weight, previous.start == extents[i].start);
+      if (extents[i].start < previous.end) tie(previous.weight, extents[i].weight, previous.start == extents[i].start);
       extents[i].end = std::max(extents[i].end, previous.end);
     }
   }
@@ -189,6 +244,12 @@ class StorageAnalysis {
       const bool exact = result.aliasing() == Aliasing::view && node.layout_use() != LayoutUse::opaque &&
                          result.meta().layout && result.base().meta().layout;
       if (result.base()) join(result.base(), result, exact);
+      // Strides that are not known leave open where in its origin a view lies, but not that it lies there.
+      if (exact || (result.aliasing() == Aliasing::view && !result.meta().layout)) {
+        classes_[result].origin = origin_of(result.base());
+      } else if (result.aliasing() != Aliasing::fresh) {
+        classes_[result].whereabouts = Whereabouts::vague;
+      }
     }
     for (std::size_t i = 0; i < node.operand_count(); ++i) {
       if (anything) join_anything(node.operand(i));
@@ -197,18 +258,17 @@ class StorageAnalysis {
   }
 
   void add_writes(Node node) {
+    const auto takes_anything = [](const Param& param) { return param.written && param.kind == Param::Kind::any; };
+    const bool may_reshape = !node.op().is_known() && std::ranges::any_of(node.op().params, takes_anything);
     for (std::size_t i = 0; node.effects().writes && i < node.operand_count(); ++i) {
       if (node.access(i) != Access::write) continue;
-      class_of(node.operand(i)).facts.reshaped |= !node.op().is_known();
+      class_of(node.operand(i)).facts.reshaped |= may_reshape;
       auto& list = class_of(node.operand(i)).writers;
       if (!list) {
         list = Id<std::vector<Node>>(writers_.size());
         writers_.emplace_back();
       }
-      std::vector<Node>& all = writers_[list.index];
-      const bool is_last = all.empty() || all.back().is_before(node);
-      const auto place = is_last ? all.end() : std::ranges::lower_bound(all, node, &Node::is_before);
-      if (place == all.end() || *place != node) all.insert(place, node);
+      insert(writers_[list.index], node);
     }
   }
 

@@ -26,6 +26,16 @@ class Context {
     return add_name(name, std::make_shared<const OpDef>(std::move(op)));
   }
 
+  /// The same, but the op gives way to any other of its name, whether that is added before or after. Ops that weft
+  /// learns in a later release come this way, so that a host which defined them itself goes on working.
+  Status add_fallback_op(std::string_view schema, OpDef op) {
+    const std::string name = detail::Scanner(schema).name();
+    if (find_op(name)) return {};
+    WEFT_TRY(add_op(schema, std::move(op)));
+    fallbacks_.emplace(name, ops_.at(name));
+    return {};
+  }
+
   /// Makes `name` another spelling of an op, so that passes see only one.
   Status add_synonym(const std::string& name, std::string_view op_name) {
     const auto found = ops_.find(op_name);
@@ -68,11 +78,15 @@ class Context {
 
  private:
   Status add_name(const std::string& name, std::shared_ptr<const OpDef> op) {
+    const auto fallback = fallbacks_.find(name);
+    if (fallback != fallbacks_.end() && fallback->second.get() == find_op(name)) ops_.erase(name);
     if (!ops_.emplace(name, std::move(op)).second) return invalid("the op {} is already registered", name);
     return {};
   }
 
   std::map<std::string, std::shared_ptr<const OpDef>, std::less<>> ops_;
+  /// They stay alive when they give way, since a graph may have nodes of them.
+  std::map<std::string, std::shared_ptr<const OpDef>> fallbacks_;
   std::map<std::string_view, std::shared_ptr<void>> registries_;
 };
 

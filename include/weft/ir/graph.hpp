@@ -69,13 +69,18 @@ class Graph {
     return all;
   }
 
-  std::vector<Output> outputs() const {
+  std::size_t output_count() const { return data_->outputs.size(); }
+
+  Output output(std::size_t index) const {
     const auto used = [&](detail::UseId use) { return use ? (*this)[(*data_)[use].value] : Value(); };
+    const auto& [literal, use, target, kind, metadata] = data_->outputs[index];
+    return {use ? used(use) : literal, kind, used(target), metadata};
+  }
+
+  std::vector<Output> outputs() const {
     std::vector<Output> all;
-    all.reserve(data_->outputs.size());
-    for (const auto& [literal, use, target, kind, metadata] : data_->outputs) {
-      all.push_back({use ? used(use) : literal, kind, used(target), metadata});
-    }
+    all.reserve(output_count());
+    for (std::size_t i = 0; i < output_count(); ++i) all.push_back(output(i));
     return all;
   }
 
@@ -123,14 +128,17 @@ class Graph {
 
   /// Makes a node, not yet placed, of an op that weft only carries.
   Result<Node> create_unknown(const std::string& name, CallArgs given, const std::vector<Type>& results,
-                              UnknownEffects effects = {}) {
+                              const UnknownEffects& effects = {}) {
     if (const Status status = check_call(given, &results); !status) return status.error().at(name);
     OpDef op{.name = name, .layout_use = LayoutUse::opaque, .ordered = effects.ordered};
     std::string key = fmt::format("{} {} {}", detail::quote(name), effects.writes, effects.ordered);
     std::vector<Arg> args;
     for (CallArg& arg : given) {
-      key += detail::quote(arg.name);
-      op.params.push_back({.name = std::move(arg.name), .written = effects.writes});
+      const bool is_named = !effects.writes && std::ranges::count(effects.written, arg.name) > 0;
+      key += detail::quote(arg.name) + (is_named ? "!" : "");
+      op.params.push_back({.name = std::move(arg.name),
+                           .kind = is_named ? Param::Kind::tensor : Param::Kind::any,
+                           .written = effects.writes || is_named});
       args.push_back(std::move(arg.value));
     }
     std::shared_ptr<const OpDef>& stored = data_->unknown_ops[key];
@@ -219,6 +227,18 @@ class Graph {
     detail::InputData& entry = data_->inputs[(*data_)[input.id()].index];
     entry.input.data = {};
     entry.value = {};
+  }
+
+  /// `erased` has an entry for each output. The others close up.
+  void erase_outputs(const std::vector<bool>& erased) {
+    std::vector<detail::OutputData> all = std::exchange(data_->outputs, {});
+    for (std::size_t i = 0; i < all.size(); ++i) {
+      for (const detail::UseId use : {all[i].use, all[i].target}) {
+        if (use && erased[i]) data_->unlink_use(use);
+        if (use) (*data_)[use].index = static_cast<std::uint32_t>(data_->outputs.size());
+      }
+      if (!erased[i]) data_->outputs.push_back(std::move(all[i]));
+    }
   }
 
   /// `order` holds every placed node once.

@@ -39,7 +39,8 @@ struct Input {
 
 enum class OutputKind {
   user,      ///< Returned to the caller.
-  mutation,  ///< Copied into the input `target` when the call ends.
+  mutation,  ///< Copied into the input `target` when the call ends. If the value is returned too, the caller gets that
+             ///< input.
   kept,      ///< Never seen by the caller, but named from outside the graph, so it must go on existing.
 };
 

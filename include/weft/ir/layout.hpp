@@ -98,6 +98,63 @@ inline bool same_strides(const TensorMeta& a, const TensorMeta& b) {
   return b.layout && a.rank() == b.rank() && detail::has_strides(a, b.layout->strides);
 }
 
+namespace detail {
+
+/// Whether two tensors of one storage are the same elements in the same order. Dimensions of size 1 do not count.
+inline bool same_elements(const TensorMeta& a, const TensorMeta& b) {
+  if (!a.layout || !b.layout || a.dtype != b.dtype || !surely(equal(a.layout->offset, b.layout->offset))) return false;
+  for (std::size_t i = 0, j = 0;; ++i, ++j) {
+    while (i < a.sizes.size() && a.sizes[i] == 1) ++i;
+    while (j < b.sizes.size() && b.sizes[j] == 1) ++j;
+    if (i == a.sizes.size() || j == b.sizes.size()) return i == a.sizes.size() && j == b.sizes.size();
+    if (a.sizes[i] != b.sizes[j] || a.layout->strides[i] != b.layout->strides[j]) return false;
+  }
+}
+
+inline Size first_bit(const TensorMeta& meta) { return meta.layout->offset * bit_width(meta.dtype); }
+inline Size end_bit(const TensorMeta& meta) { return storage_end(meta) * bit_width(meta.dtype); }
+
+/// Whether two tensors of one storage lie in ranges of it that do not meet.
+inline bool are_apart(const TensorMeta& a, const TensorMeta& b) {
+  if (is_empty(a) || is_empty(b)) return true;
+  return a.layout && b.layout && bit_width(a.dtype) > 0 && bit_width(b.dtype) > 0 &&
+         (surely(less_equal(end_bit(a), first_bit(b))) || surely(less_equal(end_bit(b), first_bit(a))));
+}
+
+/// Whether `outer` has all elements of `inner`, which lies in the same storage.
+inline bool contains(const TensorMeta& outer, const TensorMeta& inner) {
+  if (same_elements(outer, inner)) return true;
+  return inner.layout && is_dense(outer) && bit_width(outer.dtype) > 0 && bit_width(inner.dtype) > 0 &&
+         surely(less_equal(first_bit(outer), first_bit(inner))) && surely(less_equal(end_bit(inner), end_bit(outer)));
+}
+
+/// Whether some dimension may repeat its elements, as that of an `expand` does.
+inline bool may_have_zero_stride(const TensorMeta& meta) {
+  for (std::size_t d = 0; meta.layout && d < meta.sizes.size(); ++d) {
+    if (meta.sizes[d] != 1 && possibly(equal(meta.layout->strides[d], 0))) return true;
+  }
+  return !meta.layout;
+}
+
+/// Whether no two indices reach one element: taken in some order, each dimension steps over all before it.
+inline bool has_distinct_elements(const TensorMeta& meta) {
+  if (!meta.layout || is_dense(meta)) return meta.layout.has_value();
+  const Sizes& strides = meta.layout->strides;
+  Dims left(meta.sizes.size());
+  std::iota(left.begin(), left.end(), 0);
+  std::erase_if(left, [&](std::int64_t d) { return meta.sizes[d] == 1; });
+  for (Size span = 1; !left.empty();) {
+    const auto next =
+        std::ranges::min_element(left, [&](auto a, auto b) { return surely(less(strides[a], strides[b])); });
+    if (!surely(less_equal(span, strides[*next]))) return false;
+    span = span + (meta.sizes[*next] - 1) * strides[*next];
+    left.erase(next);
+  }
+  return true;
+}
+
+}  // namespace detail
+
 /// Whether all sizes, strides and the offset are constants.
 inline bool is_static(const TensorMeta& meta) {
   if (!std::ranges::all_of(meta.sizes, &Size::is_constant)) return false;

@@ -71,7 +71,8 @@ struct OpDef {
   /// The subgraphs mean what they would mean outside, so passes may rewrite them.
   bool rewritable_subgraphs = false;
 
-  /// The op that leaves this one's result in its first operand, and the reverse.
+  /// The op that takes the same arguments and leaves this one's results, in order, in the operands that it writes, and
+  /// the reverse.
   std::string in_place_twin{};
   std::string functional_twin{};
   /// For a view, the op that returns the base with the view's elements replaced, and the reverse.
@@ -83,6 +84,9 @@ struct OpDef {
 
   /// The result has the first operand's elements in the same row-major order, in whatever shape.
   bool reshapes = false;
+  /// For a call that writes copies of some operands and returns those: the list parameter that says which. Without an
+  /// item, inference must state that the call writes the operand itself, and that the same result is a view of it.
+  std::string clone_list{};
 
   bool is_known() const { return static_cast<bool>(infer); }
 
@@ -99,6 +103,8 @@ struct UnknownEffects {
   bool writes = true;   ///< It may write any operand.
   bool aliases = true;  ///< Its results may share storage with operands and with each other.
   bool ordered = true;  ///< See `Effects::ordered`.
+  /// Without `writes`, the arguments whose elements it writes all the same. Their sizes and strides stay.
+  std::vector<std::string> written{};
 
   bool operator==(const UnknownEffects&) const = default;
 };

@@ -10,13 +10,31 @@
 
 namespace weft::inline v1::detail {
 
+/// "aten.add_.Tensor" for "aten.add.Tensor".
+inline std::string in_place_name(std::string name) {
+  return name.insert(std::min(name.find('.', name.find('.') + 1), name.size()), "_");
+}
+
 /// Adds ops to a context and keeps the first error.
 class OpTable {
  public:
-  explicit OpTable(Context& context) : context_(context) {}
+  /// See `Context::add_fallback_op`.
+  explicit OpTable(Context& context, bool of_fallbacks = false) : context_(context), of_fallbacks_(of_fallbacks) {}
 
-  void add(std::string_view schema, OpDef op) { keep(context_.add_op(schema, std::move(op))); }
+  void add(std::string_view schema, OpDef op) {
+    keep(of_fallbacks_ ? context_.add_fallback_op(schema, std::move(op)) : context_.add_op(schema, std::move(op)));
+  }
   void synonym(const std::string& name, std::string_view op) { keep(context_.add_synonym(name, op)); }
+  /// `name(Tensor self, params)` and its in-place twin, which share `op`. `name` may have an overload, as in
+  /// "aten.add.Tensor".
+  void add_twins(const std::string& name, std::string_view params, OpDef op, std::string_view self = "Tensor{} self") {
+    OpDef twin = op;
+    twin.functional_twin = name;
+    op.in_place_twin = in_place_name(name);
+    add(fmt::format("{}({}{})", op.in_place_twin, fmt::format(fmt::runtime(self), "!"), params), std::move(twin));
+    add(fmt::format("{}({}{})", name, fmt::format(fmt::runtime(self), ""), params), std::move(op));
+  }
+
   Status status() const { return status_; }
 
  private:
@@ -25,6 +43,7 @@ class OpTable {
   }
 
   Context& context_;
+  bool of_fallbacks_;
   Status status_;
 };
 

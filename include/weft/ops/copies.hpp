@@ -116,7 +116,9 @@ inline Status infer_write(Call& call) {
   return call.result(std::move(meta));
 }
 
-inline void add_copy_ops(OpTable& table) {
+inline Status infer_fill(Call& call) { return call.op().params[0].written ? call.view(call.self()) : infer_like(call); }
+
+inline void add_copy_ops(OpTable& table, OpTable& fallbacks) {
   const OpDef like{.infer = infer_like, .family = OpFamily::copy};
   table.add("aten.clone(Tensor self, MemoryFormat? memory_format=None)", like);
   table.add("aten.lift_fresh_copy(Tensor self)", like);
@@ -148,8 +150,14 @@ inline void add_copy_ops(OpTable& table) {
             {.infer = infer_write, .family = OpFamily::copy, .in_place_twin = "aten.copy_"});
   table.add("aten.copy_(Tensor! self, Tensor src, bool non_blocking=False)",
             {.infer = infer_write, .family = OpFamily::copy, .functional_twin = "aten.copy"});
-  table.add("aten.zero_(Tensor! self)", {.infer = infer_write, .family = OpFamily::factory});
-  table.add("aten.fill_.Scalar(Tensor! self, Scalar value)", {.infer = infer_write, .family = OpFamily::factory});
+  table.add("aten.zero_(Tensor! self)",
+            {.infer = infer_fill, .family = OpFamily::factory, .functional_twin = "aten.zero"});
+  table.add("aten.fill_.Scalar(Tensor! self, Scalar value)",
+            {.infer = infer_fill, .family = OpFamily::factory, .functional_twin = "aten.fill.Scalar"});
+  fallbacks.add("aten.zero(Tensor self)", {.infer = infer_fill, .in_place_twin = "aten.zero_"});
+  fallbacks.add("aten.fill.Scalar(Tensor self, Scalar value)",
+                {.infer = infer_fill, .in_place_twin = "aten.fill_.Scalar"});
+  fallbacks.add_twins("aten.fill.Tensor", ", Tensor value", {.infer = infer_fill});
 }
 
 }  // namespace weft::inline v1::detail

@@ -15,7 +15,7 @@ enum class ResultDType {
 /// The arguments that take part in promotion.
 inline std::vector<const Arg*> promoting_operands(const Call& call) {
   std::vector<const Arg*> operands;
-  for (const std::string_view name : {"self", "other", "exponent", "min", "max", "tensor1", "tensor2"}) {
+  for (const std::string_view name : {"self", "other", "exponent", "min", "max", "tensor1", "tensor2", "end"}) {
     if (call.has(name)) operands.push_back(&call.arg(name));
   }
   return operands;
@@ -44,21 +44,19 @@ inline Status infer_pointwise(Call& call, ResultDType rule) {
 /// `name` may have an overload, as in "add.Tensor".
 inline void add_pointwise(OpTable& table, std::string_view name, std::string_view params, ResultDType rule,
                           bool has_twin = true) {
-  const std::string functional = fmt::format("aten.{}", name);
-  std::string in_place = functional;
-  in_place.insert(std::min(in_place.find('.', 5), in_place.size()), "_");
   OpDef op{.infer = [rule](Call& call) { return infer_pointwise(call, rule); }, .family = OpFamily::pointwise};
-  if (has_twin) {
-    OpDef twin = op;
-    twin.functional_twin = functional;
-    op.in_place_twin = in_place;
-    table.add(fmt::format("{}(Tensor! self{})", in_place, params), std::move(twin));
-  }
-  table.add(fmt::format("{}(Tensor self{})", functional, params), std::move(op));
+  if (has_twin) return table.add_twins(fmt::format("aten.{}", name), params, std::move(op));
+  table.add(fmt::format("aten.{}(Tensor self{})", name, params), std::move(op));
 }
 
-inline void add_pointwise_ops(OpTable& table) {
+inline void add_pointwise_ops(OpTable& table, OpTable& fallbacks) {
   using enum ResultDType;
+  for (const char* name : {"acos", "asin", "erfc", "lgamma"}) add_pointwise(fallbacks, name, "", floating);
+  add_pointwise(fallbacks, "frac", "", first);
+  add_pointwise(fallbacks, "addcdiv", ", Tensor tensor1, Tensor tensor2, Scalar value=1", floating);
+  add_pointwise(fallbacks, "lerp.Scalar", ", Tensor end, Scalar weight", promoted);
+  add_pointwise(fallbacks, "lerp.Tensor", ", Tensor end, Tensor weight", promoted);
+  add_pointwise(fallbacks, "pow.Tensor_Tensor", ", Tensor exponent", promoted, false);
   for (const char* name : {"abs", "neg", "relu", "floor", "ceil", "trunc", "round", "sign", "square", "bitwise_not"}) {
     add_pointwise(table, name, "", promoted);
   }

@@ -1,7 +1,9 @@
 #pragma once
 
+#include "weft/ops/collectives.hpp"
 #include "weft/ops/copies.hpp"
 #include "weft/ops/factories.hpp"
+#include "weft/ops/foreach.hpp"
 #include "weft/ops/gemm.hpp"
 #include "weft/ops/grouped.hpp"
 #include "weft/ops/indexing.hpp"
@@ -17,15 +19,18 @@
 
 namespace weft::inline v1 {
 
-/// Adds the ATen ops that weft knows, and its own fused ops. It fails if the context has one of them already.
+/// Adds the ATen ops that weft knows, and its own fused ops. It fails if the context has one of them already,
+/// unless that is a fallback op.
 inline Status register_standard_ops(Context& context) {
-  detail::OpTable table(context);
-  detail::add_copy_ops(table);
+  detail::OpTable table(context), fallbacks(context, true);
+  detail::add_collective_ops(fallbacks);
+  detail::add_copy_ops(table, fallbacks);
   detail::add_factory_ops(table);
+  detail::add_foreach_ops(fallbacks, context);
   detail::add_gemm_ops(table);
   detail::add_grouped_ops(table, context);
-  detail::add_indexing_ops(table);
-  detail::add_pointwise_ops(table);
+  detail::add_indexing_ops(table, fallbacks);
+  detail::add_pointwise_ops(table, fallbacks);
   detail::add_quantized_ops(table);
   detail::add_reduction_ops(table);
   detail::add_region_ops(table);
@@ -34,6 +39,7 @@ inline Status register_standard_ops(Context& context) {
   detail::add_scale_op(table);
   detail::add_view_ops(table);
   detail::add_window_ops(table);
+  WEFT_TRY(fallbacks.status());
   return table.status();
 }
 

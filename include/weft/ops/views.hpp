@@ -256,7 +256,7 @@ inline void add_view_and_scatter(OpTable& table, const std::string& view, const 
     WEFT_ASSIGN(const TensorMeta part, rule(call));
     if (sizes_conflict(part.sizes, call.tensor("src").sizes)) return invalid("src must be {}", to_string(part.sizes));
     TensorMeta meta = call.self();
-    if (!is_dense(meta)) meta.layout.reset();
+    if (!is_dense(meta) && may_have_zero_stride(meta)) meta.layout.reset();
     return call.result(std::move(meta));
   };
   table.add(fmt::format("{}(Tensor self, {})", view, params),

@@ -57,6 +57,8 @@ struct PassContext {
   detail::FusionAdvice* advice = nullptr;
   /// See `Options::permute_fusion`.
   bool permute_fusion = false;
+  /// A pipeline always gives one.
+  const Target* target = nullptr;
 
   /// `T` is bool, int64_t, double or std::string, as the option is declared. For any other option it gives `T{}`.
   template <class T>

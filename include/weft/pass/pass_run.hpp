@@ -102,7 +102,8 @@ class PassRun final : public RewritePolicy {
   }
 
   PassContext context_for(const ConfiguredPass& configured, Rewriter& rewriter) const {
-    return {rewriter, configured.options, options_.evaluator, configured.is_priced, nullptr, options_.permute_fusion};
+    return {rewriter, configured.options,      options_.evaluator,   configured.is_priced,
+            nullptr,  options_.permute_fusion, options_.target.get()};
   }
 
   /// For the fusions up to the `split_cat` that will cancel the joins between them.
@@ -140,8 +141,11 @@ class PassRun final : public RewritePolicy {
     const bool folded = !edit.replaced.empty() && edit.replaced[0].to.input() &&
                         edit.replaced[0].to.input()->kind == InputKind::constant;
     std::string outcome = !edit.added.empty() ? "became " + tally(edit.added) : folded ? "became constant" : "removed";
-    report_.remarks.push_back({pass_.name, true, edit.removed.empty() ? "unused values" : tally(edit.removed),
-                               std::move(outcome), first_source(edit.removed)});
+    std::string subject = !edit.no_longer_written_back.empty()
+                              ? fmt::format("{} × write-back", edit.no_longer_written_back.size())
+                          : edit.removed.empty() ? "unused values"
+                                                 : tally(edit.removed);
+    report_.remarks.push_back({pass_.name, true, std::move(subject), std::move(outcome), first_source(edit.removed)});
     for (Observer* observer : options_.observers) observer->after_edit(pass_, edit);
   }
 

@@ -20,6 +20,9 @@ class Target {
   virtual double reading_cost(Node /*reader*/, const TensorMeta& /*operand*/) const { return 0; }
   /// The share by which a cost may be off. A fusion must gain more than that.
   virtual double uncertainty() const { return 0; }
+  /// Whether a `copy_` into a view does better than this select or slice scatter. A backend that fuses a scatter with
+  /// what computes its base may say no.
+  virtual bool in_place_pays(Node /*scatter*/) const { return true; }
 };
 
 /// The built-in targets differ only in their constants, and in whether they have weft's fused ops.

@@ -18,6 +18,7 @@
 #include "weft/passes/pre_grad/permute_fusion.hpp"
 #include "weft/passes/pre_grad/remove_reshape.hpp"
 #include "weft/passes/pre_grad/split_cat.hpp"
+#include "weft/passes/reinplace/reinplace.hpp"
 
 namespace weft::inline v1 {
 
@@ -52,6 +53,7 @@ inline Status register_standard_passes(Context& context) {
                           batch_aten_sub,
                           batch_aten_mul,
                           batch_aten_div,
+                          reinplace,
                           unnecessary_dtype_convert,
                           binary_folding,
                           concat_linear,
@@ -86,6 +88,9 @@ inline Pipeline standard_pipeline(Mode mode) {
   // After the fusions, since a linear that takes in a swap can no longer join a group.
   add(Stage::post_grad,
       {detail::linear_permute_pass(true), detail::permute_linear_pass(true), detail::permute_matmul_pass(true)});
+  // Late, since a write keeps other nodes from moving, but before `constant_fold` hides the masks of core ATen's
+  // scatters.
+  if (mode != Mode::training) add(Stage::post_grad, {detail::reinplace_pass(mode == Mode::frozen)});
   if (mode == Mode::frozen) add(Stage::freezing, {batch_conv_lhs(), constant_fold()});
   return pipeline;
 }

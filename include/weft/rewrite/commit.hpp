@@ -20,7 +20,20 @@ struct CommitPlan {
   /// The constants that the rule made, used or not.
   Values constants;
   std::vector<std::pair<Value, Type>> retyped;
+  /// The added nodes do all that this one did, so it goes even if it has effects.
+  Node superseded;
 };
+
+/// A copy of `value`, with the strides of `model` if those are dense.
+inline Value copy_like(Builder& b, Value model, Value value) {
+  const std::optional<Dims> order = dense_order(model.meta());
+  if (!model.meta().layout) return b("aten.clone", {value});
+  if (!order || is_contiguous(model.meta())) return b.contiguous_copy(value);
+  const Dims outermost_first(order->rbegin(), order->rend());
+  Dims back(order->size());
+  for (std::size_t i = 0; i < back.size(); ++i) back[outermost_first[i]] = static_cast<std::int64_t>(i);
+  return b.permute(b.contiguous_copy(b.permute(value, outermost_first)), back);
+}
 
 class Commit {
  public:
@@ -43,14 +56,32 @@ class Commit {
     WEFT_TRY(check_moved_reads(rw_.graph(), storage_, data_leaves, replacements_, plan_.point));
     if (contract_.mode == Mode::training) WEFT_TRY(check_saved_operands());
     WEFT_TRY(add_copies());
-    for (const Node node : rw_.staged_) {
-      if (!rw_.policy_.can_emit(node.op())) return unsupported("the target has no {}", node.op().name);
-    }
+    WEFT_TRY(check_target());
     plan_.edit = {rw_.staged_, replacements_, nodes_left_unused(replacements_, data_leaves)};
     return std::move(plan_);
   }
 
+  /// For nodes that take the place of one, and whose writes and sharing `Overwrites` has judged. No copy is added.
+  Result<CommitPlan> plan_in_place(Node node, LayoutChanges::Latitude latitude) && {
+    WEFT_TRY(check_replacements());
+    drop_unused_nodes();
+    const LayoutChanges layouts(replacements_, latitude);
+    if (!layouts.objections().empty()) return unsupported("{}", layouts.objections()[0].reason);
+    WEFT_TRY(check_target());
+    plan_.point = plan_.superseded = node;
+    plan_.retyped = layouts.retyped();
+    plan_.edit = {rw_.staged_, replacements_, nodes_left_unused(replacements_, find_leaves(true), node)};
+    return std::move(plan_);
+  }
+
  private:
+  Status check_target() const {
+    for (const Node node : rw_.staged_) {
+      if (!rw_.policy_.can_emit(node.op())) return unsupported("the target has no {}", node.op().name);
+    }
+    return {};
+  }
+
   Status check_replacements() const {
     std::unordered_set<std::uint32_t> seen;
     for (const auto& [from, to] : replacements_) {
@@ -165,7 +196,7 @@ class Commit {
     std::vector<bool> copied(replacements_.size());
     while (true) {
       const Sharing sharing(rw_, replacements_, rw_.staged_, contract_, plan_.point, in_subgraph_);
-      const LayoutChanges layouts(replacements_, contract_.free_outputs);
+      const LayoutChanges layouts(replacements_, {contract_.free_outputs});
       std::vector<LayoutChanges::Objection> objections = layouts.objections();
       for (std::size_t i = 0; i < replacements_.size(); ++i) {
         if (const Status kept = sharing.check(replacements_[i]); !kept) objections.push_back({i, kept.error().message});
@@ -179,7 +210,7 @@ class Commit {
         auto& [from, to] = replacements_[i];
         if (copied_before[i] || is_needed_copy(from, to))
           return unsupported("{} cannot be replaced: {}", describe(from), reason);
-        if (!copied[i]) to = copy_like(from, to);
+        if (!copied[i]) to = copy_like(rw_, from, to);
         copied[i] = true;
       }
       WEFT_TRY(rw_.status());
@@ -193,17 +224,6 @@ class Commit {
     const bool only_copies = old.op().family == OpFamily::copy && !old.op().params.empty() &&
                              !old.op().params[0].list && old.operand(0) == to;
     return !computes && (only_copies || old.is("aten.clone") || old.is("aten.lift_fresh_copy"));
-  }
-
-  /// A copy of `value`, with the strides of `model` if those are dense.
-  Value copy_like(Value model, Value value) {
-    const std::optional<Dims> order = dense_order(model.meta());
-    if (!model.meta().layout) return rw_("aten.clone", {value});
-    if (!order || is_contiguous(model.meta())) return rw_.contiguous_copy(value);
-    const Dims outermost_first(order->rbegin(), order->rend());
-    Dims back(order->size());
-    for (std::size_t i = 0; i < back.size(); ++i) back[outermost_first[i]] = static_cast<std::int64_t>(i);
-    return rw_.permute(rw_.contiguous_copy(rw_.permute(value, outermost_first)), back);
   }
 
   Rewrite& rw_;

@@ -38,6 +38,8 @@ struct Edit {
   std::vector<Node> removed;
   /// Once it is made: the nodes that used a replaced value.
   std::vector<Node> redirected{};
+  /// The inputs whose mutation outputs go, because they are now written in place.
+  Values no_longer_written_back{};
 };
 
 class Rewriter;

@@ -12,7 +12,9 @@ namespace weft::inline v1 {
 namespace detail {
 
 /// The nodes whose elements nothing would read once the replacements were made and the `leaves` read, users first.
-inline std::vector<Node> nodes_left_unused(const std::vector<Replacement>& replacements, const Values& leaves) {
+/// The effects of the `superseded` one do not keep it.
+inline std::vector<Node> nodes_left_unused(const std::vector<Replacement>& replacements, const Values& leaves,
+                                           Node superseded = {}) {
   // Counts as they would be, of a value's readers and of a node's results that have any.
   std::unordered_map<std::uint32_t, std::size_t> readers, read_results;
   const auto count = [&](Value value) -> std::size_t& {
@@ -32,7 +34,7 @@ inline std::vector<Node> nodes_left_unused(const std::vector<Replacement>& repla
 
   std::vector<Node> unused;
   const auto consider = [&](Node node) {
-    if (results_read(node) > 0 || node.effects().any()) return;
+    if (results_read(node) > 0 || (node.effects().any() && node != superseded)) return;
     unused.push_back(node);
     results_read(node) = SIZE_MAX;  // So that it is taken once.
   };

@@ -11,6 +11,7 @@
 #include <unordered_set>
 #include <vector>
 
+#include "weft/analysis/scatters.hpp"
 #include "weft/ir/verify.hpp"
 #include "weft/rewrite/contract.hpp"
 
@@ -23,7 +24,16 @@ class LayoutChanges {
     std::string reason;
   };
 
-  LayoutChanges(const std::vector<Replacement>& replacements, bool free_outputs) : free_outputs_(free_outputs) {
+  /// What is known not to matter.
+  struct Latitude {
+    bool free_outputs = false;
+    /// If given, the strides of any other output may change.
+    const std::vector<bool>* seen_outputs = nullptr;
+    /// Nothing indexes the storage of a scatter's result.
+    bool free_scatter_offsets = false;
+  };
+
+  LayoutChanges(const std::vector<Replacement>& replacements, Latitude latitude) : latitude_(latitude) {
     for (const Replacement& replacement : replacements) replaced_.insert(replacement.from.id().index);
     for (std::size_t i = 0; i < replacements.size(); ++i) {
       budget_ += 64 + 8 * replacements[i].from.use_count();
@@ -42,6 +52,12 @@ class LayoutChanges {
 
   /// The views downstream, and their new types.
   const std::vector<std::pair<Value, Type>>& retyped() const { return retyped_; }
+
+  /// Once the replacements are made.
+  const Type& type_of(Value value) const {
+    const auto found = changes_.find(value.id().index);
+    return found == changes_.end() ? value.type() : found->second.type;
+  }
 
  private:
   struct Change {
@@ -63,10 +79,12 @@ class LayoutChanges {
 
     for (const Use& use : value.uses()) {
       if (!use.user) {
-        if (!strides_stay && !free_outputs_) object(origin, "the strides of an output would change");
+        const bool is_seen =
+            !latitude_.free_outputs && (!latitude_.seen_outputs || (*latitude_.seen_outputs)[use.index]);
+        if (!strides_stay && is_seen) object(origin, "the strides of an output would change");
       } else if (use.user.layout_use() >= LayoutUse::opaque) {
         if (!strides_stay || !offset_stays) object(origin, describe(use.user) + " may depend on its layout");
-      } else if (!offset_stays && use.index == 0 && copies_the_storage(use.user)) {
+      } else if (!offset_stays && !latitude_.free_scatter_offsets && use.index == 0 && copies_the_storage(use.user)) {
         object(origin, describe(use.user) + " hands its offset on");
       } else if (use.user.layout_use() == LayoutUse::inferred && (!only_offset || makes_views(use.user))) {
         std::vector<std::size_t>& origins = origins_at_[use.user.id().index];
@@ -75,9 +93,6 @@ class LayoutChanges {
       }
     }
   }
-
-  /// A scatter's result lies in a copy of its first operand's whole storage, at the same offset.
-  static bool copies_the_storage(Node user) { return !user.op().view_twin.empty() || user.is("aten.copy"); }
 
   static bool makes_views(Node user) {
     return user.result_count() > 1 || (user.result_count() == 1 && user.result().base());
@@ -90,12 +105,9 @@ class LayoutChanges {
   }
 
   bool infer_again(Node user) {
-    const auto type_of = [&](Value value) -> const Type& {
-      const auto found = changes_.find(value.id().index);
-      return found == changes_.end() ? value.type() : found->second.type;
-    };
     std::vector<Arg> args = user.args();
-    const Result<Inferred> inferred = infer(user.op(), args, type_of);
+    const Result<Inferred> inferred =
+        infer(user.op(), args, [&](Value value) -> const Type& { return type_of(value); });
     if (!inferred || inferred->results.size() != user.result_count()) return false;
     for (std::size_t i = 0; i < user.result_count(); ++i) {
       const Value result = user.result(i);
@@ -120,7 +132,7 @@ class LayoutChanges {
 
   void object(std::size_t origin, std::string reason) { objections_.push_back({origin, std::move(reason)}); }
 
-  bool free_outputs_;
+  Latitude latitude_;
   /// Past this much work a copy is made instead, so that no chain of views makes a pass quadratic.
   std::size_t budget_ = 1024;
   std::unordered_set<std::uint32_t> replaced_;

@@ -64,6 +64,52 @@ class Rewriter {
     return std::nullopt;
   }
 
+  /// For `detail::Overwrites`: the same for a rule that replaces all results of `node`, and may write existing values.
+  /// An error is the reason to decline, of which the policy does not hear.
+  Status attempt_in_place(Node node, detail::LayoutChanges::Latitude latitude, FunctionRef<void(Rewrite&)> rule) {
+    Rewrite rewrite(graph_, contract_, storage(), analyses().constness, pieces_, policy_);
+    rule(rewrite);
+    const auto commit = [&]() -> Status {
+      WEFT_TRY(rewrite.status());
+      if (rewrite.replacements_.size() != node.result_count()) return unsupported("not all results are replaced");
+      WEFT_ASSIGN(detail::CommitPlan plan,
+                  detail::Commit(rewrite, contract_, is_subgraph_).plan_in_place(node, latitude));
+      WEFT_TRY(policy_.approve(plan.edit, *this));
+      apply(std::move(plan));
+      return {};
+    };
+    Status status = commit();
+    if (!status) graph_.rollback(rewrite.start_);
+    return status;
+  }
+
+  /// Erases the mutation outputs whose value already lies where it would be copied. The analyses start afresh.
+  void remove_idle_write_backs() {
+    const std::vector<Output> outputs = graph_.outputs();
+    SideTable<ValueId, std::size_t> write_backs;
+    for (const Output& output : outputs) {
+      if (output.target) ++write_backs[*output.value.get<Value>()];
+    }
+    Edit edit;
+    std::vector<bool> is_idle;
+    for (const auto& [value, kind, target, metadata] : outputs) {
+      // A value that is returned too stands for the last input that it is copied into, so that must stay the same.
+      const Value source = value.value_or(Value());
+      is_idle.push_back(target && write_backs.get(source) == 1 && storage().coincide(source, target));
+      if (is_idle.back()) edit.no_longer_written_back.push_back(target);
+    }
+    if (edit.no_longer_written_back.empty()) return;
+    graph_.erase_outputs(is_idle);
+    for (std::size_t i = 0; i < outputs.size(); ++i) {
+      Value unused = is_idle[i] ? *outputs[i].value.get<Value>() : Value();
+      for (; unused.base() && detail::erase_if_unused(graph_, unused.producer()); unused = unused.base())
+        edit.removed.push_back(unused.producer());
+    }
+    tracking_.reset();
+    analyses_.reset();
+    policy_.committed(edit);
+  }
+
   /// Shows `inspect` what `attempt` would do, unless the rule replaces nothing, and then forgets it. The policy is not
   /// asked and hears nothing. An error is the reason for which the rewrite would be declined.
   Status preview(FunctionRef<void(Rewrite&)> rule, FunctionRef<void(const Edit&, Rewrite&)> inspect) {
@@ -109,6 +155,10 @@ class Rewriter {
     Edit& edit = plan.edit;
     StorageAnalysis& aliases = analyses().storage;
     inherit_annotations(edit);
+    for (std::size_t i = 0; plan.superseded && plan.superseded.op().is_known() && i < edit.added.size(); ++i) {
+      graph_.set_metadata(edit.added[i], plan.superseded.metadata());
+      graph_.set_tag(edit.added[i], plan.superseded.tag());
+    }
     // Before the new nodes become users, since they may read a value that they replace.
     for (const auto& [from, to] : edit.replaced) {
       from.for_each_use([&](const Use& use) {
@@ -127,7 +177,13 @@ class Rewriter {
 
     std::vector<Node> erased;
     for (const Node node : edit.removed) {
-      if (detail::erase_if_unused(graph_, node, edit.replaced)) erased.push_back(node);
+      if (node == plan.superseded) {
+        aliases.remove_node(node);
+        graph_.erase(node);
+      } else if (!detail::erase_if_unused(graph_, node, edit.replaced)) {
+        continue;
+      }
+      erased.push_back(node);
     }
     edit.removed = std::move(erased);
     policy_.committed(edit);

@@ -7,6 +7,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "weft/analysis/pieces.hpp"
 #include "weft/rewrite/rewrite.hpp"
 
 namespace weft::inline v1::detail {
@@ -98,9 +99,6 @@ class Sharing {
     while (chain.size() < max_length && chain.back().aliasing() == Aliasing::view) chain.push_back(chain.back().base());
     return chain;
   }
-
-  /// With grad mode on, autograd forbids writing one of several views that a node returns.
-  static bool is_piece(Value value) { return value.base() && value.producer().op().returns_list; }
 
   /// Whether the chain starts with a computed tensor, or a plain view of all of one.
   static bool is_whole(const Values& chain) {

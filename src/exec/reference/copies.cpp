@@ -49,6 +49,21 @@ Step join(const KernelCall& call, bool adds_dimension) {
   };
 }
 
+Step scatter(const KernelCall& call) {
+  const View& result = call.result();
+  const Type whole = TensorMeta{result.dtype,
+                                {result.sizes.begin(), result.sizes.end()},
+                                Layout{{result.strides.begin(), result.strides.end()}, result.offset}};
+  std::vector<Arg> args = call.args;
+  args.erase(args.begin() + 1);
+  const Result<Inferred> viewed =
+      infer(*call.context.find_op(call.op.view_twin), args, [&](Value) -> const Type& { return whole; });
+  const TensorMeta* part = viewed ? viewed->results[0].type.tensor() : nullptr;
+  if (!part || storage_bytes(*part) > storage_bytes(*whole.tensor()))
+    return []() -> Status { return unsupported("it would write beyond the end of self"); };
+  return in_sequence({copy_step(call.tensor(0), result), copy_step(call.tensor(1), View::of(*part, result.storage))});
+}
+
 /// Element i is `start + i * step`.
 Step ramp(const View& result, const Arg& start, const Arg& step) {
   return [=] {
@@ -101,6 +116,9 @@ void add_reference_copies(KernelTable& table) {
   table["copy"] = [](const KernelCall& call) {
     return copy_step(call.tensor(1), call.result(), call.tensor(1).storage == call.result().storage);
   };
+  table["aten.fill.Tensor"] = table["aten.fill_.Tensor"] = table["copy"];
+  for (const char* name : {"select_scatter", "slice_scatter", "diagonal_scatter", "as_strided_scatter"})
+    table[name] = scatter;
   table["cat"] = [](const KernelCall& call) { return join(call, false); };
   table["stack"] = [](const KernelCall& call) { return join(call, true); };
   table["embedding"] = embedding;

@@ -49,6 +49,12 @@ T smaller(T a, T b) {
 double magnitude(double x) { return std::fabs(x); }
 std::uint64_t magnitude(Integer x) { return x < 0 ? -wrap(x) : wrap(x); }
 
+/// `std::lgamma` writes a global, which two threads must not.
+double log_gamma(double x) {
+  int sign = 0;
+  return lgamma_r(x, &sign);
+}
+
 double power(double base, double exponent) { return exponent == 0.5 ? std::sqrt(base) : std::pow(base, exponent); }
 std::uint64_t power(Integer base, Integer exponent) {
   std::uint64_t result = 1, square = wrap(base);
@@ -97,6 +103,13 @@ const std::map<std::string, Formula, std::less<>>& formulas() {
       {"square", WEFT_BOTH(wrap(x) * wrap(x))},
       {"tan", WEFT_REAL(std::tan(x))},
       {"atan", WEFT_REAL(std::atan(x))},
+      {"acos", WEFT_REAL(std::acos(x))},
+      {"asin", WEFT_REAL(std::asin(x))},
+      {"erfc", WEFT_REAL(std::erfc(x))},
+      {"lgamma", WEFT_REAL(log_gamma(x))},
+      {"frac", WEFT_REAL(x - std::trunc(x))},
+      {"addcdiv", WEFT_REAL(x + w * y / z)},
+      {"lerp", WEFT_REAL(std::fabs(z) < 0.5 ? x + z * (y - x) : y - (y - x) * (1 - z))},
       {"sinh", WEFT_REAL(std::sinh(x))},
       {"cosh", WEFT_REAL(std::cosh(x))},
       {"exp2", WEFT_REAL(std::exp2(x))},

@@ -296,7 +296,7 @@ Status GraphReader::read_node(const Json& json) {
   const bool omits_results = !types.empty() && std::ranges::count(outputs.structure, Json()) > 0;
   Result<Node> node = op && !omits_results ? create_known(*op, args, types) : unsupported("the op is unknown");
   if (!node && (node.error().kind == Error::Kind::unsupported || shared_.in_autocast)) {
-    const UnknownEffects effects = declared_effects(name, args, kinds);
+    const UnknownEffects effects = declared_effects(name, args, kinds, shared_.is_functional);
     node = graph_.create_unknown(name, std::move(args), types, effects);
     metadata[key::kinds] = kinds;
     metadata[key::outputs] = dump_json(outputs.structure);

@@ -15,6 +15,7 @@ class GraphReader {
   struct Shared {
     SympyReader& sizes;
     std::vector<std::string>* warnings;
+    bool is_functional = false;
     /// Under autocast, ops do not have the dtypes that inference gives.
     bool in_autocast = false;
   };

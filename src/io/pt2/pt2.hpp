@@ -61,8 +61,10 @@ inline bool is_positional(std::string_view op_name) {
 /// Whether the list that is the op's last parameter is written as separate arguments.
 inline bool is_variadic(std::string_view op_name) { return op_name.starts_with("higher_order.wrap_with_"); }
 
-/// What can be said of a call to an op that weft does not know. `kinds` is as under `key::kinds`.
-UnknownEffects declared_effects(std::string_view op_name, const CallArgs& args, std::string_view kinds);
+/// What can be said of a call to an op that weft does not know. `kinds` is as under `key::kinds`. An archive
+/// `is_functional` if it names the verifier that lets no op write.
+UnknownEffects declared_effects(std::string_view op_name, const CallArgs& args, std::string_view kinds,
+                                bool is_functional = false);
 
 DType dtype_of(std::int64_t code);
 Result<std::int64_t> code_of(DType dtype);

@@ -76,7 +76,7 @@ class ProgramReader {
         files_(files),
         module_(program.at("graph_module")),
         sizes_(program, *graph.symbols()),
-        reader_(graph, module_.at("graph"), {sizes_, warnings}) {}
+        reader_(graph, module_.at("graph"), {sizes_, warnings, field(program, "verifiers") == Json::array({"ATEN"})}) {}
 
   Status read() {
     WEFT_TRY(for_each_spec("input", [&](const Json& arg, const Json& spec) { return read_input(arg, spec); }));

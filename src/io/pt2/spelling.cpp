@@ -21,6 +21,25 @@ constexpr std::string_view hidden_writers[] = {"batch_norm", "instance_norm",   
                                                "rrelu",      "record_stream",    "retain_grad",
                                                "set_data",   "copy_to",          "resize"};
 
+/// Common ATen ops that weft only carries, and whose results are always new tensors. A schema cannot tell: many ops
+/// return their operand where there is nothing to do.
+constexpr std::string_view new_tensor_makers =
+    " _adaptive_avg_pool2d _unsafe_index argmax argmin argsort atan2 avg_pool2d bitwise_xor constant_pad_nd empty "
+    "empty_like empty_permuted empty_strided eye flip floor_divide fmod index index_fill index_select isinf isnan "
+    "linalg_vector_norm linspace logical_and logical_or logsumexp native_group_norm new_empty new_empty_strided "
+    "nonzero one_hot prod rand rand_like randint randn randn_like remainder repeat repeat_interleave rms_norm roll "
+    "scaled_dot_product_attention _scaled_dot_product_flash_attention_for_cpu scatter_reduce searchsorted sort std "
+    "topk tril triu var var_mean ";
+
+/// They write copies, unless told otherwise by an argument.
+bool is_functionalized_call(std::string_view op_name, const CallArgs& args) {
+  const auto is_directive = [](const CallArg& arg) {
+    return arg.name.starts_with("_only_clone") || arg.name == "_op_schema";
+  };
+  return (op_name == "higher_order.auto_functionalized" || op_name == "higher_order.auto_functionalized_v2") &&
+         std::ranges::none_of(args, is_directive);
+}
+
 }  // namespace
 
 std::string op_name(std::string_view target) {
@@ -36,7 +55,8 @@ std::string target_of(const std::string& op_name) {
   return fmt::format("{}{}{}", ops_prefix, op_name, is_default ? default_overload : "");
 }
 
-UnknownEffects declared_effects(std::string_view op_name, const CallArgs& args, std::string_view kinds) {
+UnknownEffects declared_effects(std::string_view op_name, const CallArgs& args, std::string_view kinds,
+                                bool is_functional) {
   bool has_storage = false, has_output_argument = false, has_number = false;
   for (std::size_t i = 0; i < args.size(); ++i) {
     args[i].value.for_each_leaf([&](const Arg& leaf) {
@@ -51,11 +71,14 @@ UnknownEffects declared_effects(std::string_view op_name, const CallArgs& args, 
   if ((in("python._operator.") || in("python.math.") || in("python.torch.sym_")) && has_number && !has_storage) {
     return {.writes = false, .aliases = false, .ordered = false};
   }
-  if (!in("aten.") && !in("prims.")) return {};
+  if (is_functionalized_call(op_name, args)) return {.writes = false, .aliases = false};
+  if (!in("aten.") && !in("prims.")) return {.writes = !is_functional || in("higher_order.") || in("python.")};
   const std::string_view rest = op_name.substr(op_name.find('.') + 1), base = rest.substr(0, rest.find('.'));
   const auto is_part = [&](std::string_view part) { return base.find(part) != std::string_view::npos; };
-  return {.writes = base.ends_with('_') || has_output_argument || (rest.ends_with("out") && rest != base) ||
-                    std::ranges::any_of(hidden_writers, is_part)};
+  const bool writes = base.ends_with('_') || has_output_argument || (rest.ends_with("out") && rest != base) ||
+                      std::ranges::any_of(hidden_writers, is_part);
+  const bool is_new = in("aten.") && new_tensor_makers.find(fmt::format(" {} ", base)) != std::string_view::npos;
+  return {.writes = writes, .aliases = writes || !is_new};
 }
 
 DType dtype_of(std::int64_t code) {

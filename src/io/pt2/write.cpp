@@ -2,6 +2,7 @@
 #include <set>
 
 #include "io/pt2/graph_writer.hpp"
+#include "io/pt2/stale_views.hpp"
 #include "weft/ir/walk.hpp"
 #include "weft/pass/pipeline.hpp"
 #include "weft/passes/cleanup.hpp"
@@ -14,6 +15,15 @@ bool any_node(const Graph& graph, FunctionRef<bool(Node)> test) {
   bool found = false;
   for_each_nested_node(graph, [&](Node node) { found = found || test(node); });
   return found;
+}
+
+/// Batch norms and regions may write too, but their schemas do not say so.
+bool is_in_place(Node node) {
+  const OpDef& op = node.op();
+  if (op.is_known())
+    return std::ranges::any_of(op.params, &Param::written) || (node.effects().writes && !op.clone_list.empty());
+  return node.effects().writes && !op.name.starts_with("higher_order.") &&
+         op.name.find("batch_norm") == std::string::npos;
 }
 
 bool is_token(const Metadata& metadata) { return kept_text(metadata, key::spec).starts_with("{\"token\""); }
@@ -72,11 +82,7 @@ class ProgramWriter {
     }
     sizes_.add_ranges(program["range_constraints"]);
     // The other dialects refuse in-place ops.
-    if (any_node(graph_, [](Node node) {
-          return node.op().is_known() && !node.op().params.empty() && node.op().params[0].written;
-        })) {
-      program["verifiers"] = Json::array({"TRAINING"});
-    }
+    if (any_node(graph_, &is_in_place)) program["verifiers"] = Json::array({"TRAINING"});
     Json& module = program["graph_module"];
     rename_values(module["module_call_graph"], renamed);
     WEFT_ASSIGN(module["graph"], writer_.write(inputs, outputs));
@@ -202,10 +208,12 @@ class ProgramWriter {
 
 Result<Files> write_files(const Graph& graph) {
   const auto is_fused = [](Node node) { return static_cast<bool>(node.op().lower); };
-  if (!any_node(graph, is_fused)) return ProgramWriter(graph).write();
+  const bool has_fused_ops = any_node(graph, is_fused);
+  if (!has_fused_ops && !any_node(graph, &is_in_place)) return ProgramWriter(graph).write();
   Graph lowered = graph;
-  WEFT_TRY(Pipeline{{passes::lower_to_aten()}}.run(lowered));
+  if (has_fused_ops) WEFT_TRY(Pipeline{{passes::lower_to_aten()}}.run(lowered));
   if (any_node(lowered, is_fused)) return unsupported("a fused op could not be lowered to ATen");
+  WEFT_TRY(refresh_stale_views(lowered));
   return ProgramWriter(lowered).write();
 }
 

@@ -61,8 +61,10 @@ inline void fuse_pointwise(std::span<const Node> members, Rewrite& rw) {
 
 inline Pass pointwise_pass(std::string name, Stage stage, std::string description, std::function<bool(Node)> takes) {
   const auto key = [takes = std::move(takes)](Node node) {
-    return node.op().family == OpFamily::pointwise && node.result_count() == 1 && takes(node) ? pointwise_key(node)
-                                                                                              : std::nullopt;
+    // `reinplace` does more for a scatter, if it can still tell one.
+    const bool fits =
+        node.op().family == OpFamily::pointwise && node.result_count() == 1 && takes(node) && !spells_a_scatter(node);
+    return fits ? pointwise_key(node) : std::nullopt;
   };
   return fusion_pass(std::move(name), stage, std::move(description), {key, fuse_pointwise});
 }

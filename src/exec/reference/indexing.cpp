@@ -1,0 +1,247 @@
+// Kernels that read or write at positions that a tensor gives. They touch only those elements, so an update in place
+// costs what it writes, however large its target.
+#include <cstring>
+
+#include "exec/kernel.hpp"
+#include "exec/reference/elements.hpp"
+#include "weft/ops/common.hpp"
+
+namespace weft::inline v1::detail {
+namespace {
+
+/// The offset of each element of a tensor, in row-major order.
+Dims offsets_of(const Dims& sizes, const Dims& strides) {
+  Dims offsets{0};
+  for (std::size_t d = 0; d < sizes.size(); ++d) {
+    Dims longer;
+    longer.reserve(offsets.size() * sizes[d]);
+    for (const std::int64_t offset : offsets) {
+      for (std::int64_t i = 0; i < sizes[d]; ++i) longer.push_back(offset + i * strides[d]);
+    }
+    offsets = std::move(longer);
+  }
+  return offsets;
+}
+
+View row_major(std::byte* const* storage, DType dtype, const Dims& sizes) {
+  return View::of(contiguous_tensor(dtype, {sizes.begin(), sizes.end()}), storage);
+}
+
+/// Positions along one dimension of the indexed tensor.
+struct Index {
+  std::int64_t dim;
+  Dims sizes;
+  Elements<std::int64_t> positions;
+};
+
+Index load_index(std::int64_t dim, const View& view) { return {dim, view.sizes, load<std::int64_t>(view)}; }
+
+/// Elements of a tensor, themselves in the shape of one.
+struct Selection {
+  Dims sizes, offsets;
+
+  /// The index broadcasts to the dimensions before `end`.
+  Status add(const Index& index, const View& self, std::size_t end, bool counts_from_end) {
+    Dims sizes_before(sizes.begin(), sizes.begin() + static_cast<std::ptrdiff_t>(end));
+    Dims steps = row_major(nullptr, DType::i64, index.sizes).broadcast_to(sizes_before).strides;
+    steps.resize(sizes.size());
+    const Dims which = offsets_of(sizes, steps);
+    const std::int64_t size = self.sizes[index.dim];
+    for (std::size_t i = 0; i < offsets.size(); ++i) {
+      const std::int64_t given = index.positions[which[i]],
+                         position = given < 0 && counts_from_end ? given + size : given;
+      if (position < 0 || position >= size) return invalid("the index {} is out of range for size {}", given, size);
+      offsets[i] += position * self.strides[index.dim];
+    }
+    return {};
+  }
+};
+
+/// A mask stands for the coordinates of its true elements.
+Result<std::vector<Index>> load_indices(const std::vector<std::optional<View>>& given, const View& self) {
+  std::vector<Index> indices;
+  std::int64_t dim = 0;
+  for (const std::optional<View>& view : given) {
+    const bool is_mask = view && (view->dtype == DType::boolean || view->dtype == DType::u8);
+    const std::int64_t first = std::exchange(dim, dim + (is_mask ? view->rank() : 1));
+    if (dim > self.rank()) return invalid("there are too many indices");
+    if (view && !is_mask) indices.push_back(load_index(first, *view));
+    if (!is_mask) continue;
+    if (view->rank() == 0 || !std::equal(view->sizes.begin(), view->sizes.end(), self.sizes.begin() + first))
+      return invalid("a mask does not match the dimensions that it indexes");
+    const Elements<std::int64_t> mask = load<std::int64_t>(*view);
+    const std::int64_t count = (mask != 0).count();
+    for (std::int64_t d = 0; d < view->rank(); ++d) {
+      Dims unit(view->sizes.size());
+      unit[d] = 1;
+      const Dims coordinates = offsets_of(view->sizes, unit);
+      Index& index = indices.emplace_back(Index{first + d, {count}, Elements<std::int64_t>(count)});
+      for (Eigen::Index i = 0, found = 0; i < mask.size(); ++i) {
+        if (mask[i] != 0) index.positions[found++] = coordinates[i];
+      }
+    }
+  }
+  return indices;
+}
+
+/// `self[indices]`. Their common shape takes the place of their dimensions if those are neighbours, else it goes first.
+Result<Selection> select_by_indices(const View& self, const std::vector<Index>& indices, bool counts_from_end) {
+  if (indices.empty()) return invalid("there is no index");
+  Sizes common;
+  for (const Index& index : indices) {
+    WEFT_ASSIGN(common, broadcast(std::move(common), {index.sizes.begin(), index.sizes.end()}));
+  }
+  Dims sizes, strides;
+  for (std::int64_t d = 0; d < self.rank(); ++d) {
+    if (std::ranges::count(indices, d, &Index::dim) > 0) continue;
+    sizes.push_back(self.sizes[d]);
+    strides.push_back(self.strides[d]);
+  }
+  std::int64_t place = indices.back().dim - indices.front().dim + 1 == std::ssize(indices) ? indices.front().dim : 0;
+  for (const Size size : common) {
+    sizes.insert(sizes.begin() + place, size.constant());
+    strides.insert(strides.begin() + place++, 0);
+  }
+  Selection selection{sizes, offsets_of(sizes, strides)};
+  for (const Index& index : indices) WEFT_TRY(selection.add(index, self, place, counts_from_end));
+  return selection;
+}
+
+View with_a_dimension(const View& view) { return view.rank() == 0 ? view.unsqueezed(0) : view; }
+
+/// What `gather` and `scatter` reach: each element of the index, with its value as the coordinate along `dim`.
+Result<Selection> select_along(const View& self, std::int64_t dim, const View& index) {
+  bool fits = index.rank() == self.rank();
+  for (std::int64_t d = 0; fits && d < self.rank(); ++d) fits = d == dim || index.sizes[d] <= self.sizes[d];
+  if (!fits) return invalid("the index is larger than self, or has another rank");
+  Dims strides = self.strides;
+  strides[dim] = 0;
+  Selection selection{index.sizes, offsets_of(index.sizes, strides)};
+  WEFT_TRY(selection.add(load_index(dim, index), self, index.sizes.size(), false));
+  return selection;
+}
+
+View element_at(const View& view, std::int64_t offset) {
+  return {view.storage, view.dtype, {}, {}, view.offset + offset};
+}
+
+/// Sets the selected elements to `values` or, given a `factor`, adds that multiple of them.
+Status write_selection(const View& self, const Selection& selection, View values, const Arg& factor) {
+  while (values.rank() > std::ssize(selection.sizes) && values.sizes[0] == 1) {
+    values.sizes.erase(values.sizes.begin());
+    values.strides.erase(values.strides.begin());
+  }
+  WEFT_TRY(check_expands({values.sizes.begin(), values.sizes.end()}, {selection.sizes.begin(), selection.sizes.end()}));
+  if (!factor.is_none()) {
+    with_wide_type(self.dtype, [&]<class T>(T) {
+      const Elements<T> terms = load<T>(values.broadcast_to(selection.sizes));
+      for (Eigen::Index i = 0; i < terms.size(); ++i) {
+        const View element = element_at(self, selection.offsets[i]);
+        Elements<T> sum = load<T>(element);
+        sum[0] = static_cast<T>(Wrapping<T>(sum[0]) + Wrapping<T>(number_as<T>(factor)) * Wrapping<T>(terms[i]));
+        store(sum, element);
+      }
+    });
+    return {};
+  }
+  const std::int64_t size = item_size(self.dtype);
+  std::vector<std::byte> packed(selection.offsets.size() * size);
+  std::byte* const start = packed.data();
+  WEFT_TRY(copy_step(values, row_major(&start, self.dtype, selection.sizes))());
+  for (std::size_t i = 0; i < selection.offsets.size(); ++i)
+    std::memcpy(self.data() + selection.offsets[i] * size, start + i * size, size);
+  return {};
+}
+
+/// The same for a tensor, or for a number if there is none.
+Status write_selection(const View& self, const Selection& selection, const std::optional<View>& values,
+                       const Arg& number, const Arg& factor = {}) {
+  if (values) return write_selection(self, selection, *values, factor);
+  return with_wide_type(number.get<double>() ? DType::f64 : DType::i64, [&]<class T>(T) {
+    T value = number_as<T>(number);
+    std::byte* const address = reinterpret_cast<std::byte*>(&value);
+    return write_selection(self, selection, View{&address, std::is_integral_v<T> ? DType::i64 : DType::f64}, factor);
+  });
+}
+
+/// The functional op is the in-place one on a copy.
+Step updating(const KernelCall& call, Step update) {
+  return call.op.params[0].written ? std::move(update)
+                                   : in_sequence({copy_step(call.tensor(0), call.result()), std::move(update)});
+}
+
+Step index_put(const KernelCall& call) {
+  std::vector<std::optional<View>> given;
+  for (const Arg& item : call.args[1].items()) given.push_back(call.view(item));
+  const Arg factor = call.arg("accumulate") == true ? Arg(1) : Arg();
+  return updating(call, [=, self = call.result(), values = call.tensor(2)]() -> Status {
+    WEFT_ASSIGN(const std::vector<Index> indices, load_indices(given, self));
+    WEFT_ASSIGN(const Selection selection, select_by_indices(self, indices, true));
+    return write_selection(self, selection, values, factor);
+  });
+}
+
+/// `index_copy`, or `index_add` with its `alpha`.
+Step index_along(const KernelCall& call) {
+  return updating(
+      call,
+      [self = with_a_dimension(call.result()), dim = *call.args[1].get<std::int64_t>(),
+       index = with_a_dimension(call.tensor(2)), source = call.tensor(3), alpha = call.arg("alpha")]() -> Status {
+        WEFT_ASSIGN(const Selection selection, select_by_indices(self, {load_index(dim, index)}, false));
+        return write_selection(self, selection, source, alpha);
+      });
+}
+
+Step scatter_along(const KernelCall& call, const Arg& factor) {
+  return updating(
+      call,
+      [=, self = with_a_dimension(call.result()), dim = *call.args[1].get<std::int64_t>(),
+       index = with_a_dimension(call.tensor(2)), source = call.view(call.args[3]), number = call.args[3]]() -> Status {
+        WEFT_ASSIGN(const Selection selection, select_along(self, dim, index));
+        std::optional<View> part = source;  // The source may be larger than the index.
+        for (std::int64_t d = 0; part && d < std::min(part->rank(), index.rank()); ++d)
+          part->sizes[d] = std::min(part->sizes[d], index.sizes[d]);
+        return write_selection(self, selection, part, number, factor);
+      });
+}
+
+Step masked_fill(const KernelCall& call) {
+  return updating(
+      call,
+      [self = call.result(), mask = call.tensor(1), value = call.view(call.args[2]),
+       number = call.args[2]]() -> Status {
+        WEFT_TRY(check_expands({mask.sizes.begin(), mask.sizes.end()}, {self.sizes.begin(), self.sizes.end()}));
+        const Elements<std::int64_t> chosen = load<std::int64_t>(mask.broadcast_to(self.sizes));
+        const Dims all = offsets_of(self.sizes, self.strides);
+        Selection selection{{(chosen != 0).count()}, {}};
+        for (Eigen::Index i = 0; i < chosen.size(); ++i) {
+          if (chosen[i] != 0) selection.offsets.push_back(all[i]);
+        }
+        return write_selection(self, selection, value, number);
+      });
+}
+
+Step gather(const KernelCall& call) {
+  return [self = with_a_dimension(call.tensor(0)), dim = *call.args[1].get<std::int64_t>(),
+          index = with_a_dimension(call.tensor(2)), result = call.result()]() -> Status {
+    WEFT_ASSIGN(const Selection selection, select_along(self, dim, index));
+    const std::int64_t size = item_size(self.dtype);
+    const Dims places = offsets_of(result.sizes, result.strides);
+    for (std::size_t i = 0; i < places.size(); ++i)
+      std::memcpy(result.data() + places[i] * size, self.data() + selection.offsets[i] * size, size);
+    return {};
+  };
+}
+
+}  // namespace
+
+void add_reference_indexing(KernelTable& table) {
+  table["index_put"] = table["_unsafe_index_put"] = index_put;
+  table["index_copy"] = table["index_add"] = index_along;
+  table["scatter"] = [](const KernelCall& call) { return scatter_along(call, {}); };
+  table["scatter_add"] = [](const KernelCall& call) { return scatter_along(call, 1); };
+  table["masked_fill"] = masked_fill;
+  table["gather"] = gather;
+}
+
+}  // namespace weft::inline v1::detail
