@@ -130,7 +130,10 @@ class Liveness {
       Reach& base = reach_[result.base()];
       base.add_view(own);
       base.has_pieces |= is_piece(result);
-      base.handed_back |= own.handed_back && node.op().differentiable;
+      // Writing it in place would bring a gradient that `detach` keeps from the input. A bit cast is undone by another.
+      const bool stops_gradient =
+          !node.op().differentiable && !node.is("aten.view.dtype") && result.dtype() >= DType::f16;
+      base.handed_back |= own.handed_back && !stops_gradient;
     }
     for (std::size_t i = 0; i < node.operand_count(); ++i) {
       if (node.access(i) == Access::metadata) continue;

@@ -97,4 +97,13 @@ class Pieces {
   std::unordered_map<std::uint32_t, Sizes> starts_;
 };
 
+/// Whether autograd may take the value for a view. Many ops with a new result, such as `linear`, end by viewing it.
+inline bool may_be_autograd_view(Value value) {
+  for (std::size_t i = 0; i < max_view_steps && value.base() && value.producer().effects().writes; ++i)
+    value = value.base();
+  const Node maker = value.producer();
+  if (!maker || value.aliasing() != Aliasing::fresh) return true;
+  return maker.op().family != OpFamily::pointwise && maker.op().family != OpFamily::factory && !maker.is("aten.clone");
+}
+
 }  // namespace weft::inline v1::detail

@@ -51,7 +51,7 @@ struct Scatter {
 /// A scatter's result lies in a copy of its first operand's whole storage, at the same offset.
 inline bool copies_the_storage(Node node) { return !node.op().view_twin.empty() || node.is("aten.copy"); }
 
-/// The `arange(n)` of which the node is `== i`, in any shape, with `i` in range; else null.
+/// The `arange(n)` of which the node is `== i`, in any shape, with `i` in range or a literal that may be; else null.
 inline Value compared_range(Node comparison) {
   const Value range = comparison.is("aten.eq.Scalar") ? before_reshapes(comparison.operand(0)) : Value();
   const Node maker = range.producer();
@@ -63,7 +63,9 @@ inline Value compared_range(Node comparison) {
   const Size index = other.get<Value>()          ? other.get<Value>()->type().scalar()->value
                      : other.get<std::int64_t>() ? *other.get<std::int64_t>()
                                                  : Size::unknown();
-  const bool is_in_range = surely(less_equal(0, index)) && surely(less(index, range.size(0)));
+  const bool is_in_range =
+      surely(less_equal(0, index)) &&
+      (surely(less(index, range.size(0))) || (other.get<std::int64_t>() && possibly(less(index, range.size(0)))));
   return range.dtype() == DType::i64 && is("start", 0) && is("step", 1) && is_in_range ? range : Value();
 }
 
@@ -91,6 +93,9 @@ inline std::optional<Scatter> masked_scatter(Node where, const StorageAnalysis& 
     return std::nullopt;
   const Context& context = where.context();
   const Arg index = comparison.arg("other");
+  // Like the mask, a slice selects nothing past the end.
+  if (const std::int64_t* literal = index.get<std::int64_t>(); literal && !surely(less(*literal, *found)))
+    return Scatter{base, source, {{context.find_op("aten.slice.Tensor"), {dim, index, *literal + 1}}}, {}, 2};
   if (source.producer().is("aten.unsqueeze") && dim_of(source.producer()) - source.rank() == from_end)
     return Scatter{base, source.base(), {{context.find_op("aten.select.int"), {dim, index}}}, {}, 2};
   return Scatter{base, source, {{context.find_op("aten.narrow"), {dim, index, 1}}}, {}, 2};

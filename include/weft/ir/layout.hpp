@@ -114,18 +114,30 @@ inline bool same_elements(const TensorMeta& a, const TensorMeta& b) {
 inline Size first_bit(const TensorMeta& meta) { return meta.layout->offset * bit_width(meta.dtype); }
 inline Size end_bit(const TensorMeta& meta) { return storage_end(meta) * bit_width(meta.dtype); }
 
+/// `a <= b`, even where a size whose range starts at 2 is 1 after all, as PyTorch allows. `x[-1]` is then `x[0]`.
+inline bool stays_at_most(Size a, Size b) {
+  if (!surely(less_equal(a, b))) return false;
+  const Size gap = b - a;
+  if (gap.is_constant()) return true;
+  const auto least = [&](std::int64_t for_two) {
+    return gap.evaluate(
+        [&](const Symbol& s) { return s.range.min == 2 ? for_two : std::max<std::int64_t>(s.range.min, 0); });
+  };
+  return surely(less_equal(least(2) - least(1), std::max<std::int64_t>(gap.range().min, 0)));
+}
+
 /// Whether two tensors of one storage lie in ranges of it that do not meet.
 inline bool are_apart(const TensorMeta& a, const TensorMeta& b) {
   if (is_empty(a) || is_empty(b)) return true;
   return a.layout && b.layout && bit_width(a.dtype) > 0 && bit_width(b.dtype) > 0 &&
-         (surely(less_equal(end_bit(a), first_bit(b))) || surely(less_equal(end_bit(b), first_bit(a))));
+         (stays_at_most(end_bit(a), first_bit(b)) || stays_at_most(end_bit(b), first_bit(a)));
 }
 
 /// Whether `outer` has all elements of `inner`, which lies in the same storage.
 inline bool contains(const TensorMeta& outer, const TensorMeta& inner) {
   if (same_elements(outer, inner)) return true;
   return inner.layout && is_dense(outer) && bit_width(outer.dtype) > 0 && bit_width(inner.dtype) > 0 &&
-         surely(less_equal(first_bit(outer), first_bit(inner))) && surely(less_equal(end_bit(inner), end_bit(outer)));
+         stays_at_most(first_bit(outer), first_bit(inner)) && stays_at_most(end_bit(inner), end_bit(outer));
 }
 
 /// Whether some dimension may repeat its elements, as that of an `expand` does.

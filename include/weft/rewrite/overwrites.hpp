@@ -106,7 +106,8 @@ class Overwrites {
             !updates.empty() && std::ranges::none_of(updates, is_addressed)};
   }
 
-  bool is_tracked(Value value) const { return rewriter_.tracked(value) != Tracked::never; }
+  /// Any later write may bring a gradient to it, and `detach` hides no write from autograd.
+  static bool may_be_tracked(Value origin) { return origin.dtype() >= DType::f16; }
 
   /// Views that repeat no element hand that on from their base, whatever their sizes.
   static bool is_free_of_overlap(Value value) {
@@ -162,7 +163,7 @@ class Overwrites {
                          liveness_.describe_moment(q.traffic.lingers()), describe(q.origin));
     }
     const Node maker = q.origin.producer();
-    if (maker && maker.op().family == OpFamily::region && is_tracked(q.update.result))
+    if (maker && maker.op().family == OpFamily::region && may_be_tracked(q.origin))
       return unsupported("autograd may forbid writing the result of {}", describe(maker));
     const bool is_whole = is_dense(q.origin.meta()) && same_elements(q.origin.meta(), q.target.meta());
     // The offset that is recorded for the result of a scatter need not be the true one.
@@ -170,12 +171,28 @@ class Overwrites {
         !maker || !copies_the_storage(maker) || copies_the_storage(q.node) || !q.node.op().is_known();
     if (q.result.addressed && !(is_whole && offset_is_true))
       return unsupported("the result's storage is addressed directly, and that of {} differs", describe(q.target));
+    return check_outputs(q);
+  }
+
+  Status check_outputs(const Question& q) const {
+    if (q.result.last_use >= liveness_.write_backs() && q.traffic.all().last() == liveness_.end()) {
+      // The caller would get the input to which the value is written back.
+      for (const Use& use : q.update.result.uses()) {
+        const Value input = use.user ? Value() : rewriter_.graph().output(use.index).target;
+        if (input && storage_.origin_of(input) != q.origin.id())
+          return unsupported("the result is written back to {}, and {} is returned", describe(input),
+                             describe(q.origin));
+      }
+    }
     if (q.result.last_use != liveness_.end()) return {};
     if (q.origin.input())
       return unsupported("the result is returned, and would share the storage of {}", describe(q.origin));
     if (q.traffic.all().last() >= liveness_.write_backs())
       return unsupported("the result is returned, and would share its storage with another output");
-    if (rewriter_.is_subgraph() && !is_whole) return unsupported("the subgraph would return a view");
+    if (q.origin.meta().numel() != q.target.meta().numel())
+      return unsupported("the result is returned, and would keep all of {} alive", describe(q.origin));
+    if (rewriter_.is_subgraph() && may_be_autograd_view(q.target))
+      return unsupported("the subgraph might return a view, which autograd lets nothing write");
     return {};
   }
 
@@ -229,6 +246,7 @@ class Overwrites {
     for (std::size_t i = 0; i < max_scatters; ++i) {
       const std::optional<Scatter> scatter = scatter_of(node, storage_);
       if (!scatter || scatter->base != base || (i == 0 && scatter->base_operand != touch.index)) break;
+      if (!is_free_of_overlap(base)) break;  // It reads the same bytes elsewhere.
       const bool replaces_target = encloses(scatter->region, q.target);
       q.permit.is_overwritten |= replaces_target;
       if (replaces_target || contains(scatter->region, region)) return can_follow(q, node);
@@ -290,9 +308,8 @@ class Overwrites {
                                         [&](const Touch& touch) { return check_read(q, touch, region); }));
     }
     const Moment until = q.overwrite ? std::max(q.overwrite->moment, q.result.last_use) : liveness_.end();
-    const auto is_under_autograd = [&] { return q.result.last_write > 0 || is_tracked(q.update.result); };
     const Moment piece_use = q.traffic.next_piece_use();
-    if (piece_use == 0 || piece_use > until || !is_under_autograd()) return {};
+    if (piece_use == 0 || piece_use > until || !may_be_tracked(q.origin)) return {};
     return unsupported("{} uses a piece of a split of {}, which autograd forbids after a write",
                        liveness_.describe_moment(piece_use), describe(q.origin));
   }

@@ -87,15 +87,27 @@ class Rewriter {
   void remove_idle_write_backs() {
     const std::vector<Output> outputs = graph_.outputs();
     SideTable<ValueId, std::size_t> write_backs;
+    SideTable<ValueId, Values> targets;  // By origin, or all in one list if they may overlap.
+    const auto neighbours = [&](Value target) -> Values& {
+      return targets[storage().is_located(target) ? storage().origin_of(target) : storage().storage_of(target)];
+    };
     for (const Output& output : outputs) {
-      if (output.target) ++write_backs[*output.value.get<Value>()];
+      if (!output.target) continue;
+      ++write_backs[*output.value.get<Value>()];
+      neighbours(output.target).push_back(output.target);
     }
+    // One that overlaps another may undo what that wrote.
+    const auto is_alone = [&](Value target) {
+      const auto overlaps = [&](Value other) { return possibly(storage().overlap(target, other)); };
+      return neighbours(target).size() <= 1024 && std::ranges::count_if(neighbours(target), overlaps) <= 1;
+    };
     Edit edit;
     std::vector<bool> is_idle;
     for (const auto& [value, kind, target, metadata] : outputs) {
       // A value that is returned too stands for the last input that it is copied into, so that must stay the same.
       const Value source = value.value_or(Value());
-      is_idle.push_back(target && write_backs.get(source) == 1 && storage().coincide(source, target));
+      is_idle.push_back(target && write_backs.get(source) == 1 && storage().coincide(source, target) &&
+                        is_alone(target));
       if (is_idle.back()) edit.no_longer_written_back.push_back(target);
     }
     if (edit.no_longer_written_back.empty()) return;

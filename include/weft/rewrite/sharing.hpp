@@ -49,6 +49,11 @@ class Sharing {
   Status check(const Replacement& replacement) const {
     const auto& [from, to] = replacement;
     if (!from.is_tensor() || from.use_count() == 0) return {};
+    for (const auto& [returned, written_back] : {std::pair(from, to), std::pair(to, from)}) {
+      if (!rw_.is_staged(to) && storage_.facts(from).returned && is_output(from) &&
+          is_output(returned, OutputKind::user) && is_output(written_back, OutputKind::mutation))
+        return unsupported("an output would be written back, and the caller would get that input instead");
+    }
     const Node writer = storage_.first_writer(from, from.producer().next());
     const Values old_views = view_chain(from), new_views = view_chain(to);
     if (std::ranges::find_first_of(old_views, new_views) != old_views.end()) {
@@ -76,6 +81,8 @@ class Sharing {
       return unsupported("its storage would change, and is addressed directly");
     }
     if (has_own_storage && !may_be_saved) return {};
+    if (in_subgraph_ && old.returned && !was_shared && !rw_.is_staged(to) && may_be_autograd_view(to))
+      return unsupported("the subgraph might return a view, which autograd lets nothing write");
     if (writer) return unsupported("its storage would change, and {} writes it", describe(writer));
     if (was_shared && seen) return unsupported("its storage would change, and the caller sees it");
 
@@ -105,6 +112,13 @@ class Sharing {
     const Value root = chain.back();
     const auto is_part = [&](Value view) { return is_piece(view) || view.meta().numel() != root.meta().numel(); };
     return root.producer() && root.aliasing() == Aliasing::fresh && std::ranges::none_of(chain, is_part);
+  }
+
+  /// Whether the value itself is an output, of that kind if one is given.
+  bool is_output(Value value, std::optional<OutputKind> kind = {}) const {
+    return std::ranges::any_of(value.uses(), [&](const Use& use) {
+      return !use.user && use.access != Access::write && (!kind || rw_.graph().output(use.index).kind == kind);
+    });
   }
 
   std::uint32_t claim_key(Value value) const { return storage_.storage_of(home(rw_, value)).index; }

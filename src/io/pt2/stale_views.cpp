@@ -12,9 +12,7 @@ std::vector<std::pair<Value, Node>> stale_writes(const Graph& graph) {
   SideTable<ValueId, Moment> refreshed, written;  // The second is by storage.
   Moment now = 0;
   const auto check = [&](Value target, Node writer) {
-    const Node maker = target.producer();
-    const bool is_no_view = maker && target.aliasing() == Aliasing::fresh && maker.op().family == OpFamily::pointwise;
-    if (!target.is_tensor() || target.dtype() < DType::f16 || is_no_view) return;
+    if (!target.is_tensor() || target.dtype() < DType::f16 || !may_be_autograd_view(target)) return;
     if (refreshed.get(target) < written.get(storage.storage_of(target))) stale.emplace_back(target, writer);
     refreshed[target] = now;
   };
