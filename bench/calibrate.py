@@ -156,7 +156,8 @@ def main() -> None:
     model |= batching(worker, model, clock.target.startswith("torch"))
     order = "kernel_ns view_ns tensor_ns bytes_per_ns flops_per_ns product_ns member_ns piece_ns row_ns cache_bytes"
     names = [*order.split(), "spilled_bytes_per_ns", "uncertainty", "slow_row_ns"]
-    print("{" + ", ".join(f".{name} = {float(f'{max(model[name], 0):.2g}'):g}" for name in names) + "}")
+    fields = [f".{name} = {float(f'{max(model[name], 0):.2g}'):g}" for name in names]
+    print("{" + ", ".join(fields + [".fuses_neighbours = true"] * (clock.target == "cpu")) + "}")
 
 
 if __name__ == "__main__":

@@ -1,144 +1,173 @@
-// Groups of y[m, n] = x[m, k] w[n, k]ᵀ: one grouped call, one call for each member, and a loop of Eigen products.
+// weft's grouped GEMM beside its peers and the processor's peak. It ends with tables of medians and their ratios.
+//
+//     weft_gemm_bench [--benchmark_…] [MEMBERSxMxKxN]...
+//
+// Shapes that are given take the place of the standard cases. WEFT_INSTRUCTION_SET holds weft to one.
 #include <benchmark/benchmark.h>
+#include <fmt/format.h>
 
-#include <algorithm>
-#include <cmath>
-#include <cstdint>
-#include <functional>
-#include <limits>
-#include <memory>
-#include <random>
-#include <set>
-#include <span>
-#include <string>
-#include <vector>
+#include <cinttypes>
+#include <cstdio>
+#include <cstdlib>
+#include <map>
 
-#include "eigen_loop.hpp"
-#include "weft/exec/gemm.hpp"
-#include "weft/exec/thread_pool.hpp"
+#include "gemm_workload.hpp"
 
+namespace weft::bench {
 namespace {
 
-using weft::cpu::Gemm;
-using Index = std::int64_t;
-using Runner = std::function<void(std::span<const Gemm>)>;
+struct Variant {
+  enum class Role { weft, library, generator };
 
-struct Shape {
-  Index m, k, n;
+  std::string name;
+  bool is_packed;
+  std::function<Run(Group)> prepare;
+  /// LIBXSMM generates code for each shape, and is compared apart from the general libraries.
+  Role role = Role::weft;
 };
 
-struct Case {
-  const char* name;
-  Index members;
-  Shape (*shape)(Index member);
-};
-
-constexpr Case cases[] = {
-    {"serve", 64, [](Index) { return Shape{1, 128, 128}; }},
-    {"micro", 300, [](Index) { return Shape{16, 32, 32}; }},
-    {"tiny", 300, [](Index) { return Shape{64, 64, 64}; }},
-    {"towers", 64, [](Index) { return Shape{256, 128, 128}; }},
-    {"wide", 4, [](Index) { return Shape{2048, 512, 512}; }},
-    {"ragged", 64, [](Index i) { return Shape{512, 32 + 32 * (7 * i % 16), 32 + 32 * (5 * i % 8)}; }},
-    {"odd", 64, [](Index i) { return Shape{200, 17 + 37 * i % 240, 9 + 23 * i % 120}; }},
-};
-
-/// Random operands, each in its own allocation, and their products in f64.
-class Workload {
- public:
-  explicit Workload(const Case& c) {
-    for (Index i = 0; i < c.members; ++i) {
-      const auto [m, k, n] = c.shape(i);
-      const float *x = allocate(m * k), *w = allocate(n * k);
-      group_.push_back({.m = m, .n = n, .k = k, .a = {x, k, 1}, .b = {w, 1, k}, .c = {allocate(m * n), n, 1}});
-      flops_ += static_cast<double>(2 * m * n * k);
-      std::vector<double>& expected = expected_.emplace_back(m * n);
-      for (Index e = 0; e < m * n; ++e) expected[e] = dot(x + e / n * k, w + e % n * k, k);
-    }
+std::vector<Variant> variants(Parallel& pool) {
+  using enum Variant::Role;
+  const char* forced = std::getenv("WEFT_INSTRUCTION_SET");
+  const auto weft_run = [set = forced ? forced : ""](bool is_fused, Parallel* parallel) {
+    return [=, options = cpu::GemmOptions{parallel, set}](Group group) -> Run {
+      if (is_fused) return [=] { cpu::grouped_gemm(group, options); };
+      return [=] { std::ranges::for_each(group, [&](const cpu::Gemm& g) { cpu::grouped_gemm({&g, 1}, options); }); };
+    };
+  };
+  std::vector<Variant> all{{"Eigen", false, eigen_loop, library}};
+#ifdef WEFT_HAS_OPENBLAS
+  all.push_back({"OpenBLAS", false, openblas_loop, library});
+#endif
+#ifdef WEFT_HAS_ONEDNN
+  all.push_back({"oneDNN", false, onednn_loop, library});
+  all.push_back({"oneDNN", true, packed_onednn_loop, library});
+#endif
+#ifdef WEFT_HAS_LIBXSMM
+  all.push_back({"LIBXSMM", true, libxsmm_loop, generator});
+#endif
+  for (const bool is_packed : {false, true}) {
+    all.push_back({"fused", is_packed, weft_run(true, nullptr)});
+    all.push_back({"unfused", is_packed, weft_run(false, nullptr)});
+    all.push_back({"fused_threads", is_packed, weft_run(true, &pool)});
+    all.push_back({"unfused_threads", is_packed, weft_run(false, &pool)});
   }
-
-  std::span<const Gemm> group() const { return group_; }
-  double flops() const { return flops_; }
-
-  bool is_computed_by(const Runner& run) {
-    for (const Gemm& g : group_) std::fill_n(g.c.data, g.m * g.n, std::numeric_limits<float>::quiet_NaN());
-    run(group_);
-    for (std::size_t i = 0; i < group_.size(); ++i) {
-      const double tolerance = 1e-6 * static_cast<double>(group_[i].k);
-      const auto close = [&](double expected, float actual) { return std::abs(actual - expected) <= tolerance; };
-      if (!std::equal(expected_[i].begin(), expected_[i].end(), group_[i].c.data, close)) return false;
-    }
-    return true;
-  }
-
- private:
-  static double dot(const float* x, const float* w, Index k) {
-    double sum = 0;
-    for (Index p = 0; p < k; ++p) sum += static_cast<double>(x[p]) * w[p];
-    return sum;
-  }
-
-  float* allocate(Index size) {
-    std::vector<float>& values = storage_.emplace_back(size);
-    std::uniform_real_distribution<float> uniform(-1, 1);
-    for (float& value : values) value = uniform(random_);
-    return values.data();
-  }
-
-  std::mt19937 random_{1};
-  std::vector<std::vector<float>> storage_;
-  std::vector<std::vector<double>> expected_;
-  std::vector<Gemm> group_;
-  double flops_ = 0;
-};
-
-/// Built on first use and kept, so that all runners of a case see the same addresses.
-Workload& workload_of(const Case& c) {
-  static std::unique_ptr<Workload> workloads[std::size(cases)];
-  std::unique_ptr<Workload>& workload = workloads[&c - cases];
-  if (!workload) workload = std::make_unique<Workload>(c);
-  return *workload;
+  return all;
 }
 
+std::string name_of(const Case& c, const std::string& variant, bool is_packed) {
+  return fmt::format("{}/{}/{}", c.name, is_packed ? "packed" : "unpacked", variant);
+}
+
+/// GFLOP/s, by name.
+std::map<std::string, std::vector<double>> samples;
 bool any_wrong = false;
 
-void add(const Case& c, const std::string& variant, const Runner& run) {
-  const auto measure = [&c, run](benchmark::State& state) {
-    Workload& workload = workload_of(c);
-    if (!workload.is_computed_by(run)) {
-      any_wrong = true;
-      return state.SkipWithError("the result differs from the f64 product");
-    }
-    for ([[maybe_unused]] auto iteration : state) {
-      run(workload.group());
-      benchmark::ClobberMemory();
-    }
-    state.counters["GFLOP"] = {workload.flops() / 1e9, benchmark::Counter::kIsIterationInvariantRate};
+/// `prepare` returns the run and its operations. It is called once, when the benchmark is first needed.
+void add(const std::string& name, const std::function<std::pair<Run, double>()>& prepare) {
+  const auto measure = [=, prepared = std::make_shared<std::pair<Run, double>>()](benchmark::State& state) {
+    if (!prepared->first) *prepared = prepare();
+    const auto& [run, flops] = *prepared;
+    if (!run) return state.SkipWithError("the result differs from the f64 product");
+    run();  // Another case has had the cache.
+    for ([[maybe_unused]] auto iteration : state) run();
+    state.counters["GFLOP"] = {flops / 1e9, benchmark::Counter::kIsIterationInvariantRate};
   };
-  const std::string name = c.name + ("/" + variant);
   benchmark::RegisterBenchmark(name.c_str(), measure)->UseRealTime()->Unit(benchmark::kMicrosecond);
 }
 
-}  // namespace
+struct Collector final : benchmark::BenchmarkReporter {
+  bool ReportContext(const Context& /*context*/) override { return true; }
+  void ReportRuns(const std::vector<Run>& runs) override {
+    for (const Run& run : runs) {
+      if (run.run_type == Run::RT_Iteration && run.counters.contains("GFLOP"))
+        samples[run.run_name.function_name].push_back(run.counters.at("GFLOP"));
+    }
+  }
+};
 
-int main(int argc, char** argv) {
-  benchmark::Initialize(&argc, argv);
-  if (benchmark::ReportUnrecognizedArguments(argc, argv)) return 2;
-  benchmark::AddCustomContext("instruction_set", std::string(weft::cpu::instruction_sets().front()));
+/// 0 if it did not run.
+double median(const std::string& name) {
+  std::vector<double>& all = samples[name];
+  std::ranges::sort(all);
+  return all.empty() ? 0 : all[all.size() / 2];
+}
 
-  weft::ThreadPool pool;
+void print_table(const std::vector<Case>& cases, const std::vector<Variant>& all, bool is_packed) {
+  std::string head = fmt::format("\n{:18}", is_packed ? "Packed" : "Unpacked");
+  for (const Variant& each : all) head += each.is_packed == is_packed ? fmt::format("  {:>8}", each.name) : "";
+  fmt::print("{}  ÷ libraries  ÷ any peer  ÷ peak  threads ÷ one\n", head);
+  std::vector<double> logarithms;
   for (const Case& c : cases) {
-    add(c, "eigen_native", [](std::span<const Gemm> group) { weft::bench::eigen_loop(group.data(), group.size()); });
-    for (const int threads : std::set{1, pool.concurrency()}) {
-      const weft::cpu::GemmOptions options{.parallel = threads > 1 ? &pool : nullptr};
-      const std::string suffix = "/threads:" + std::to_string(threads);
-      add(c, "fused" + suffix, [options](std::span<const Gemm> group) { weft::cpu::grouped_gemm(group, options); });
-      add(c, "unfused" + suffix, [options](std::span<const Gemm> group) {
-        for (const Gemm& g : group) weft::cpu::grouped_gemm({&g, 1}, options);
+    const double own = median(name_of(c, "fused", is_packed));
+    if (own == 0) continue;
+    double best_library = 0, best_peer = 0;
+    fmt::print("{:18}", c.name);
+    for (const auto& [name, packs, prepare, role] : all) {
+      const double rate = packs && !is_packed ? 0 : median(name_of(c, name, packs));
+      if (packs == is_packed) fmt::print("  {:{}.1f}", rate, std::max<std::size_t>(name.size(), 8));
+      if (role == Variant::Role::library) best_library = std::max(best_library, rate);
+      if (role != Variant::Role::weft) best_peer = std::max(best_peer, rate);
+    }
+    fmt::print("{:13.2f}{:12.2f}{:8.2f}{:15.2f}\n", own / best_library, own / best_peer, own / median("peak"),
+               median(name_of(c, "fused_threads", is_packed)) / own);
+    logarithms.push_back(std::log(own / best_library));
+  }
+  double mean = 0;
+  for (const double each : logarithms) mean += each / static_cast<double>(logarithms.size());
+  fmt::print("Fused ÷ the fastest library, in the geometric mean: {:.2f}\n", std::exp(mean));
+}
+
+int run_all(int argc, char** argv) {
+  std::vector<Case> cases;
+  for (const char* given : std::span(argv, argc).subspan(1)) {
+    Index members = 0;
+    Shape s{};
+    if (std::sscanf(given, "%" SCNd64 "x%" SCNd64 "x%" SCNd64 "x%" SCNd64, &members, &s.m, &s.k, &s.n) != 4 ||
+        std::min({members, s.m, s.k, s.n}) < 1) {
+      fmt::print(stderr, "{} is no option, and no shape such as 64x256x128x128\n", given);
+      return 2;
+    }
+    cases.push_back({given, members, [=](Index) { return s; }});
+  }
+  if (cases.empty()) cases = standard_cases();
+
+  ThreadPool pool;
+  const std::vector<Variant> all = variants(pool);
+  std::map<std::string, Workload> workloads;  // All variants of a case see the same addresses.
+  add("peak", [] { return std::pair<Run, double>(peak_loop, peak_loop()); });
+  for (const Case& c : cases) {
+    for (const Variant& variant : all) {
+      add(name_of(c, variant.name, variant.is_packed), [&] {
+        Workload& workload = workloads.try_emplace(c.name, c).first->second;
+        const Run run = variant.prepare(workload.group(variant.is_packed));
+        const bool is_right = workload.is_computed_by(run);
+        if (!is_right) fmt::print(stderr, "{} is wrong\n", name_of(c, variant.name, variant.is_packed));
+        any_wrong |= !is_right;
+        return std::pair(is_right ? run : nullptr, workload.flops());
       });
     }
   }
-  benchmark::RunSpecifiedBenchmarks();
-  benchmark::Shutdown();
+  Collector collector;
+  benchmark::RunSpecifiedBenchmarks(&collector);
+  benchmark::ClearRegisteredBenchmarks();  // They hold memory of peers that shut down first.
+  fmt::print("In GFLOP/s. One core's peak is {:.0f}, the best instruction set is {}, and there are {} threads.\n",
+             median("peak"), cpu::instruction_sets().front(), pool.concurrency());
+  for (const bool is_packed : {false, true}) print_table(cases, all, is_packed);
   return any_wrong ? 1 : 0;
+}
+
+}  // namespace
+}  // namespace weft::bench
+
+int main(int argc, char** argv) {
+  weft::bench::configure_peers(argv);
+  // Many short runs in random order, so that a machine whose speed drifts treats all alike. Later flags win.
+  std::string defaults[] = {"--benchmark_min_time=0.03", "--benchmark_repetitions=15",
+                            "--benchmark_enable_random_interleaving=true"};
+  std::vector<char*> arguments(argv, argv + argc);
+  for (std::string& flag : defaults) arguments.insert(arguments.begin() + 1, flag.data());
+  argc = static_cast<int>(arguments.size());
+  benchmark::Initialize(&argc, arguments.data());
+  return weft::bench::run_all(argc, arguments.data());
 }

@@ -176,6 +176,7 @@ int main(int argc, char** argv) {
       benchmark::RegisterBenchmark((name + "/" + job.name).c_str(), time_job, shape, job)
           ->RangeMultiplier(10)
           ->Range(10'000, 1'000'000)
+          ->Iterations(1)  // A second would reuse the first's heap at the small sizes, but not at the largest.
           ->Unit(benchmark::kMillisecond);
     }
   }

@@ -5,24 +5,30 @@ find_package(Minizip REQUIRED)
 find_package(nlohmann_json 3.11 REQUIRED)
 find_package(Threads REQUIRED)
 
-set(kernel_sources exec/cpu/gemm.cpp exec/cpu/gemm_kernel.cpp exec/cpu/thread_pool.cpp)
+set(kernel_sources exec/cpu/gemm.cpp exec/cpu/rows.cpp exec/cpu/simd.cpp exec/cpu/thread_pool.cpp)
 add_library(weft
   ${kernel_sources}
-  exec/cpu/pointwise.cpp
+  exec/cpu/convolution.cpp
   exec/cpu/products.cpp
+  exec/cpu/row_ops.cpp
+  exec/cpu/tuned.cpp
   exec/executor.cpp
   exec/grouped.cpp
   exec/join_places.cpp
   exec/kernel.cpp
   exec/plan.cpp
   exec/planner.cpp
-  exec/reference/channels.cpp
+  exec/reference/convolution.cpp
   exec/reference/copies.cpp
   exec/reference/elements.cpp
   exec/reference/indexing.cpp
+  exec/reference/layers.cpp
+  exec/reference/norms.cpp
   exec/reference/pointwise.cpp
+  exec/reference/pooling.cpp
   exec/reference/products.cpp
   exec/reference/quantized.cpp
+  exec/reference/rearrangements.cpp
   exec/reference/reductions.cpp
   exec/reference/scale.cpp
   exec/tensor.cpp

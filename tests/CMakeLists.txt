@@ -5,6 +5,9 @@ include(GoogleTest)
 add_executable(weft_tests
   exec/executor_test.cpp
   exec/gemm_test.cpp
+  exec/kernels_test.cpp
+  exec/rows_test.cpp
+  exec/running.cpp
   exec/thread_pool_test.cpp
   golden/golden_test.cpp
   io/files_test.cpp

@@ -1,7 +1,10 @@
 #include "weft/exec/executor.hpp"
 
+#include <list>
+#include <mutex>
 #include <set>
 
+#include "exec/cpu/simd.hpp"
 #include "exec/memory.hpp"
 #include "exec/plan.hpp"
 #include "weft/analysis/storage.hpp"
@@ -48,7 +51,7 @@ class ReferenceEvaluator final : public Evaluator {
         call.results.push_back(view_of(result));
         results.push_back(tensor.bytes());
       }
-      WEFT_ASSIGN(const Step step, prepare_kernel(call, Kernels::reference));
+      WEFT_ASSIGN(const Step step, prepare_kernel(call));
       WEFT_TRY(step());
       return results;
     });
@@ -61,11 +64,56 @@ class ReferenceEvaluator final : public Evaluator {
 }  // namespace
 
 struct Executor::State {
+  using Plans = std::list<std::unique_ptr<Plan>>;
+
+  /// For a model that is run with a few sizes by turns.
+  static constexpr std::size_t spare_plans = 3;
+
+  State(Graph given, const ExecutorOptions& settings)
+      : graph(std::move(given)), options(settings), inputs(tensor_inputs(graph)) {
+    // The caller's text need not live on.
+    options.instruction_set = simd_kernels(options.instruction_set).instruction_set;
+  }
+
   Graph graph;
   ExecutorOptions options;
-  Values inputs{};
-  std::map<ValueId, Tensor> weights{};
-  std::unique_ptr<Plan> plan{};
+  Values inputs;
+  std::map<ValueId, Tensor> weights;
+  bool writes_weights = false;
+  /// Held by whoever uses weights that are written.
+  std::mutex weights_mutex;
+
+  /// Guards all below.
+  std::mutex plans_mutex;
+  PackedWeights packed;
+  /// Those that no thread is running, the last used first.
+  Plans idle;
+  std::size_t running = 0, most_running = 0, last_allocated = 0;
+
+  /// The one plan of a list, so that giving it back allocates nothing.
+  Result<Plans> take_plan(std::span<const Tensor> tensors) {
+    const std::scoped_lock lock(plans_mutex);
+    Plans taken;
+    const auto found = std::ranges::find_if(idle, [&](const auto& plan) { return plan->suits(tensors); });
+    if (found != idle.end()) {
+      taken.splice(taken.end(), idle, found);
+    } else {
+      SideTable<ValueId, const Tensor*> given;
+      for (const auto& [value, tensor] : weights) given[value] = &tensor;
+      for (std::size_t i = 0; i < tensors.size(); ++i) given[inputs[i]] = &tensors[i];
+      WEFT_ASSIGN(taken.emplace_back(), Plan::prepare(graph, given, options, packed));
+    }
+    most_running = std::max(most_running, ++running);
+    return taken;
+  }
+
+  void give_back(Plans& taken) {
+    const std::scoped_lock lock(plans_mutex);
+    --running;
+    last_allocated = taken.front()->allocated_bytes();
+    idle.splice(idle.begin(), taken);
+    if (idle.size() > most_running + spare_plans) idle.pop_back();
+  }
 
   /// A weight that is written, or that the caller could write through an output, gets a copy, which tied ones share.
   Status load_weights() {
@@ -77,6 +125,7 @@ struct Executor::State {
       if (!data) return invalid("the weight {} has no data", quote(target));
       const auto copy = copies.find({data.data(), data.size()});
       const bool needs_copy = storage.is_written(input) || storage.facts(input).returned;
+      writes_weights |= storage.is_written(input);
       WEFT_ASSIGN(const Tensor tensor,
                   !needs_copy            ? borrow_read_only(input.meta(), data)
                   : copy == copies.end() ? Tensor::copy_of(input.meta(), data)
@@ -99,8 +148,7 @@ Result<Executor> Executor::create(Graph graph, ExecutorOptions options) {
     if (needs_kernel(node) && !has_kernel(node.op())) missing.insert(node.op().name);
   });
   if (!missing.empty()) return unsupported("the executor has no kernel for {}", join(missing));
-  auto state = std::make_unique<State>(State{std::move(graph), options});
-  state->inputs = tensor_inputs(state->graph);
+  auto state = std::make_unique<State>(std::move(graph), options);
   WEFT_TRY(state->load_weights());
   return Executor(std::move(state));
 }
@@ -110,19 +158,26 @@ Result<std::vector<Tensor>> Executor::run(std::span<const Tensor> inputs) {
   if (inputs.size() != state.inputs.size())
     return invalid("the model takes {} tensors, not {}", state.inputs.size(), inputs.size());
   return guarded([&]() -> Result<std::vector<Tensor>> {
-    if (!state.plan || !state.plan->suits(inputs)) {
-      SideTable<ValueId, const Tensor*> given;
-      for (const auto& [value, tensor] : state.weights) given[value] = &tensor;
-      for (std::size_t i = 0; i < inputs.size(); ++i) given[state.inputs[i]] = &inputs[i];
-      WEFT_ASSIGN(state.plan, Plan::prepare(state.graph, given, state.options));
-    }
-    return state.plan->run(inputs);
+    const auto lock = state.writes_weights ? std::unique_lock(state.weights_mutex) : std::unique_lock<std::mutex>();
+    WEFT_ASSIGN(State::Plans taken, state.take_plan(inputs));
+    Result<std::vector<Tensor>> outputs = guarded([&] { return taken.front()->run(inputs); });
+    state.give_back(taken);
+    return outputs;
   });
 }
 
-std::size_t Executor::allocated_bytes() const { return state_->plan ? state_->plan->allocated_bytes() : 0; }
+std::size_t Executor::allocated_bytes() const {
+  const std::scoped_lock lock(state_->plans_mutex);
+  return state_->last_allocated;
+}
+
+std::size_t Executor::packed_bytes() const {
+  const std::scoped_lock lock(state_->plans_mutex);
+  return state_->packed.bytes();
+}
 
 Result<Tensor> Executor::weight(std::string_view target) const {
+  const std::scoped_lock lock(state_->weights_mutex);
   for (const auto& [value, tensor] : state_->weights) {
     if (state_->graph[value].input()->target == target) return tensor.clone();
   }

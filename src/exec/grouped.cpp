@@ -1,5 +1,4 @@
-// A fused op runs as its members, each of which writes straight into its place, and then their activations, in place.
-// So does an op of the foreach family.
+// A fused op runs as its members, each of which writes straight into its place. So does an op of the foreach family.
 #include "weft/ops/grouped.hpp"
 #include "weft/ops/foreach.hpp"
 
@@ -28,49 +27,29 @@ Result<std::vector<View>> member_results(const KernelCall& call, std::vector<Mem
   return places;
 }
 
-Result<Step> activation_step(const KernelCall& member, const Activation& activation, Kernels kind) {
-  WEFT_ASSIGN(const OpDef* op, member.context.op(activation.op));
-  // The member's result is no value of the graph, so an operand stands in for it.
-  const auto view_of = [&](Value) { return member.result(); };
-  KernelCall call{member.context, *op, {}, view_of, member.results, member.parallel};
-  const auto operand = std::ranges::find_if(member.args, [](const Arg& arg) { return arg.get<Value>() != nullptr; });
-  for (const CallArg& arg : activation.args(*operand->get<Value>())) call.args.push_back(arg.value);
-  return prepare_kernel(call, kind);
+KernelCall call_of(const MemberCall& member, const KernelCall& whole, const View& result) {
+  return {whole.context, *member.op,     member.args, whole.view_of,
+          {result},      whole.parallel, whole.tuned, member.activation};
 }
 
 }  // namespace
 
-Result<Step> prepare_grouped(const KernelCall& call, Kernels kind) {
+Result<Step> prepare_grouped(const KernelCall& call) {
   WEFT_ASSIGN(std::vector<MemberCall> members, member_calls(call.context, call.op, call.args));
   WEFT_ASSIGN(const std::vector<View> places, member_results(call, members));
   std::vector<KernelCall> calls;
   calls.reserve(members.size());
-  for (std::size_t i = 0; i < members.size(); ++i) {
-    calls.push_back({call.context, *members[i].op, members[i].args, call.view_of, {places[i]}, call.parallel});
-  }
-  const Step all_products =
-      kind == Kernels::tuned && call.op.family == OpFamily::gemm ? tuned_products(calls) : nullptr;
-  std::vector<Step> steps;
-  if (all_products) steps.push_back(all_products);
-  for (std::size_t i = 0; i < members.size(); ++i) {
-    if (!all_products) {
-      WEFT_ASSIGN(steps.emplace_back(), prepare_kernel(calls[i], kind));
-    }
-    if (members[i].activation) {
-      WEFT_ASSIGN(steps.emplace_back(), activation_step(calls[i], *members[i].activation, kind));
-    }
-  }
-  return in_sequence(std::move(steps));
+  for (std::size_t i = 0; i < members.size(); ++i) calls.push_back(call_of(members[i], call, places[i]));
+  return prepare_together(calls);
 }
 
-Result<Step> prepare_foreach(const KernelCall& call, Kernels kind) {
+/// In order, since members that write may depend on each other.
+Result<Step> prepare_foreach(const KernelCall& call) {
   WEFT_ASSIGN(const std::vector<MemberCall> members, foreach_members(call.context, call.op, call.args));
   std::vector<Step> steps;
   for (std::size_t i = 0; i < members.size(); ++i) {
     const View result = call.results.empty() ? *call.view(members[i].args[0]) : call.results[i];
-    WEFT_ASSIGN(
-        steps.emplace_back(),
-        prepare_kernel({call.context, *members[i].op, members[i].args, call.view_of, {result}, call.parallel}, kind));
+    WEFT_ASSIGN(steps.emplace_back(), prepare_kernel(call_of(members[i], call, result)));
   }
   return in_sequence(std::move(steps));
 }

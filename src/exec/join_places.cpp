@@ -45,7 +45,8 @@ void JoinPlaces::add_part(Value part, Place place) {
   // Scattering single elements would slow the kernel by more than the copy costs.
   const bool has_rows = part.rank() == 0 || place.meta.layout->strides.back() == 1;
   const bool is_matrix_product = producer.op().family == OpFamily::gemm && part.rank() == 2;
-  if (has_rows && (is_grouped(producer.op()) || is_matrix_product)) places_.insert(chain.begin(), chain.end());
+  const bool takes_any_place = is_grouped(producer.op()) || producer.op().family == OpFamily::pointwise;
+  if (has_rows && (takes_any_place || is_matrix_product)) places_.insert(chain.begin(), chain.end());
 }
 
 }  // namespace weft::inline v1::detail

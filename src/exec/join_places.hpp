@@ -1,5 +1,5 @@
-// A fused op or a product of matrices whose result goes only into a `cat` or a `stack` is computed there, and the join
-// copies nothing. That holds however many nodes the parts come from.
+// A fused op, a pointwise op or a product of matrices whose result goes only into a `cat` or a `stack` is computed
+// there, and the join copies nothing. That holds however many nodes the parts come from.
 #pragma once
 
 #include <map>

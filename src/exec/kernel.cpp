@@ -1,17 +1,12 @@
 #include "exec/kernel.hpp"
 
+#include "exec/cpu/tuned.hpp"
 #include "weft/ir/print.hpp"
 #include "weft/ops/foreach.hpp"
 #include "weft/ops/grouped.hpp"
 
 namespace weft::inline v1::detail {
 namespace {
-
-KernelTable make_table(std::initializer_list<void (*)(KernelTable&)> parts) {
-  KernelTable table;
-  for (const auto add : parts) add(table);
-  return table;
-}
 
 /// A vector counts as a row on the left and as a column on the right, and the result lacks that dimension.
 Product make_product(View a, View b, View c, std::optional<View> bias) {
@@ -29,33 +24,89 @@ Product make_product(View a, View b, View c, std::optional<View> bias) {
     restore(c.rank() - 1);
   }
   const auto batched = [&](const View& matrix) {
-    Dims sizes = c.sizes;
+    Extents sizes = c.sizes;
     std::copy(matrix.sizes.end() - 2, matrix.sizes.end(), sizes.end() - 2);
     return matrix.broadcast_to(sizes);
   };
   return {batched(a), batched(b), c, bias};
 }
 
-const Kernel* find_kernel(Kernels kind, const OpDef& op) {
-  static const KernelTable reference =
-      make_table({add_reference_channels, add_reference_copies, add_reference_indexing, add_reference_pointwise,
-                  add_reference_products, add_reference_quantized, add_reference_reductions, add_reference_scale});
-  static const KernelTable tuned = make_table({add_tuned_pointwise, add_tuned_products});
-  if (!op.is_known()) return nullptr;
-  const KernelTable& table = kind == Kernels::tuned ? tuned : reference;
-  auto found = table.find(op.name);
-  if (found == table.end() && op.name.starts_with("aten.")) {
-    std::string name = short_name(op);
-    if (name.ends_with('_')) name.pop_back();
-    found = table.find(name);
-  }
-  return found == table.end() ? nullptr : &found->second;
+const Kernel* reference_kernel(const OpDef& op) {
+  static const KernelTable all = [] {
+    KernelTable table;
+    for (const auto add :
+         {add_reference_convolution, add_reference_copies, add_reference_indexing, add_reference_layers,
+          add_reference_norms, add_reference_pointwise, add_reference_pooling, add_reference_products,
+          add_reference_quantized, add_reference_rearrangements, add_reference_reductions, add_reference_scale})
+      add(table);
+    return table;
+  }();
+  return find_by_op(all, op);
+}
+
+Result<Step> prepare_reference(const KernelCall& call) {
+  const bool only_moves = call.op.family == OpFamily::copy || call.op.family == OpFamily::view;
+  DType last = DType::f32;
+  if (!only_moves && !call.all_views([&](const View& view) { return is_computable(last = view.dtype); }))
+    return unsupported("weft does not compute with {}", to_string(last));
+  const Kernel* kernel = reference_kernel(call.op);
+  Step step = kernel ? (*kernel)(call) : nullptr;
+  return step ? Result<Step>(std::move(step)) : unsupported("there is no kernel for {}", call.op.name);
+}
+
+/// The call, and then its activation in place.
+Result<Step> prepare_apart(KernelCall call) {
+  const Activation& activation = *std::exchange(call.activation, nullptr);
+  WEFT_ASSIGN(const OpDef* op, call.context.op(activation.op));
+  // The result may be no value of the graph, so an operand stands in for it.
+  const auto view_of = [&](Value) { return call.result(); };
+  KernelCall second{call.context, *op, {}, view_of, {call.result()}, call.parallel, call.tuned};
+  const auto operand = std::ranges::find_if(call.args, [](const Arg& arg) { return arg.get<Value>() != nullptr; });
+  for (const CallArg& arg : activation.args(*operand->get<Value>())) second.args.push_back(arg.value);
+  std::vector<Step> steps(2);
+  WEFT_ASSIGN(steps[0], prepare_kernel(call));
+  WEFT_ASSIGN(steps[1], prepare_kernel(second));
+  return in_sequence(std::move(steps));
 }
 
 }  // namespace
 
-bool has_kernel(const OpDef& op) {
-  return is_grouped(op) || is_foreach(op) || find_kernel(Kernels::reference, op) != nullptr;
+bool KernelCall::all_views(FunctionRef<bool(const View&)> test) const {
+  bool passes = std::ranges::all_of(results, test);
+  for (std::size_t p = 0; p < args.size(); ++p) {
+    args[p].for_each_leaf([&](const Arg& leaf) {
+      if (leaf.get<Value>() && op.params[p].kind != Param::Kind::like) passes = passes && test(*view(leaf));
+    });
+  }
+  return passes;
+}
+
+std::int64_t KernelCall::setting(std::string_view name, std::int64_t d, std::int64_t fallback) const {
+  const Arg::List given = arg(name).items();
+  return given.empty() ? fallback : *given[given.size() == 1 ? 0 : d].get<std::int64_t>();
+}
+
+Sliding KernelCall::sliding(std::int64_t d) const {
+  const std::int64_t dilation = setting("dilation", d, 1);
+  const std::int64_t padding =
+      arg("padding") == "same" ? dilation * (tensor(1).sizes[d + 2] - 1) / 2 : setting("padding", d, 0);
+  return {setting("stride", d, 1), padding, dilation};
+}
+
+std::string kernel_name(const OpDef& op) {
+  std::string name = op.name.starts_with("aten.") ? short_name(op) : op.name;
+  if (op.name.starts_with("aten.") && name.ends_with('_')) name.pop_back();
+  return name;
+}
+
+bool has_kernel(const OpDef& op) { return is_grouped(op) || is_foreach(op) || reference_kernel(op) != nullptr; }
+
+const Activation* activation_of(const OpDef& op, const Arg& approximate) {
+  const auto* found = std::ranges::find_if(activations, [&](const Activation& each) {
+    return (op.name == each.op || op.functional_twin == each.op) &&
+           (each.variant.empty() || approximate == std::string(each.variant));
+  });
+  return found == activations.end() ? nullptr : found;
 }
 
 Step in_sequence(std::vector<Step> steps) {
@@ -70,19 +121,20 @@ void run_tasks(Parallel* parallel, std::size_t count, FunctionRef<void(std::size
   for (std::size_t i = 0; i < count; ++i) task(i);
 }
 
-Result<Step> prepare_kernel(const KernelCall& call, Kernels kind) {
-  if (is_grouped(call.op)) return prepare_grouped(call, kind);
-  if (is_foreach(call.op)) return prepare_foreach(call, kind);
-  const bool only_moves = call.op.family == OpFamily::copy || call.op.family == OpFamily::view;
-  for (const View& result : call.results) {
-    if (!only_moves && !is_computable(result.dtype))
-      return unsupported("weft does not compute with {}", to_string(result.dtype));
+Result<Step> prepare_kernel(const KernelCall& call) {
+  if (is_grouped(call.op)) return prepare_grouped(call);
+  return is_foreach(call.op) ? prepare_foreach(call) : prepare_together({&call, 1});
+}
+
+Result<Step> prepare_together(std::span<const KernelCall> calls) {
+  const TunedKernel tuned = !calls.empty() && calls[0].tuned ? tuned_kernel(calls[0].op) : nullptr;
+  if (Step step = tuned ? tuned(calls) : nullptr) return step;
+  if (calls.size() == 1) return calls[0].activation ? prepare_apart(calls[0]) : prepare_reference(calls[0]);
+  std::vector<Step> steps;
+  for (const KernelCall& call : calls) {
+    WEFT_ASSIGN(steps.emplace_back(), prepare_kernel(call));
   }
-  for (const Kernels each : {kind, Kernels::reference}) {
-    const Kernel* kernel = find_kernel(each, call.op);
-    if (Step step = kernel ? (*kernel)(call) : nullptr) return step;
-  }
-  return unsupported("there is no kernel for {}", call.op.name);
+  return in_sequence(std::move(steps));
 }
 
 Product product_of(const KernelCall& call) {

@@ -9,10 +9,18 @@
 
 #include "exec/view.hpp"
 #include "weft/exec/executor.hpp"
+#include "weft/ops/grouped.hpp"
 
 namespace weft::inline v1::detail {
 
 using Step = std::function<Status()>;
+
+struct TunedResources;
+
+/// How a convolution's window moves along one dimension.
+struct Sliding {
+  std::int64_t stride, padding, dilation;
+};
 
 struct KernelCall {
   const Context& context;
@@ -22,6 +30,10 @@ struct KernelCall {
   FunctionRef<View(Value)> view_of;
   std::vector<View> results;
   Parallel* parallel = nullptr;
+  /// Null keeps to the reference kernels.
+  TunedResources* tuned = nullptr;
+  /// It is applied to the first result.
+  const Activation* activation = nullptr;
 
   /// None if the op has no such parameter.
   Arg arg(std::string_view name) const {
@@ -33,42 +45,70 @@ struct KernelCall {
   }
   View tensor(std::size_t index) const { return *view(args[index]); }
   const View& result() const { return results[0]; }
+
+  /// Whether all operands and results pass the test.
+  bool all_views(FunctionRef<bool(const View&)> test) const;
+  /// Entry `d` of a list that may also have one for all dimensions, or none.
+  std::int64_t setting(std::string_view name, std::int64_t d, std::int64_t fallback) const;
+  Sliding sliding(std::int64_t d) const;
 };
 
-/// A tuned kernel returns no step for a call that it does not handle.
+/// It returns no step for a call that it does not handle.
 using Kernel = std::function<Step(const KernelCall&)>;
 
 /// By op name or, for all overloads and the in-place twin of an ATen op, by its short name: "add".
 using KernelTable = std::map<std::string, Kernel, std::less<>>;
 
+/// The short name of an ATen op or of its functional twin; the whole name of any other.
+std::string kernel_name(const OpDef& op);
+
+/// Null if the table has nothing for the op.
+template <class T>
+const T* find_by_op(const std::map<std::string, T, std::less<>>& table, const OpDef& op) {
+  auto found = table.find(op.name);
+  if (found == table.end()) found = table.find(kernel_name(op));
+  return found == table.end() || !op.is_known() ? nullptr : &found->second;
+}
+
 bool has_kernel(const OpDef& op);
 
+/// Null unless the call is an activation, in place or not.
+const Activation* activation_of(const OpDef& op, const Arg& approximate);
+
 /// The tuned kernel, if that is asked for and handles the call; else the reference one.
-Result<Step> prepare_kernel(const KernelCall& call, Kernels kind);
+Result<Step> prepare_kernel(const KernelCall& call);
+
+/// The same for independent calls of one op.
+Result<Step> prepare_together(std::span<const KernelCall> calls);
 
 /// The same for one of weft's fused ops.
-Result<Step> prepare_grouped(const KernelCall& call, Kernels kind);
+Result<Step> prepare_grouped(const KernelCall& call);
 
 /// The same for an op of the foreach family.
-Result<Step> prepare_foreach(const KernelCall& call, Kernels kind);
+Result<Step> prepare_foreach(const KernelCall& call);
 
 Step in_sequence(std::vector<Step> steps);
 
 /// On the calling thread if `parallel` is null.
 void run_tasks(Parallel* parallel, std::size_t count, FunctionRef<void(std::size_t)> task);
 
-void add_reference_channels(KernelTable& table);
+void add_reference_convolution(KernelTable& table);
 void add_reference_copies(KernelTable& table);
 void add_reference_indexing(KernelTable& table);
+void add_reference_layers(KernelTable& table);
+void add_reference_norms(KernelTable& table);
 void add_reference_pointwise(KernelTable& table);
+void add_reference_pooling(KernelTable& table);
 void add_reference_products(KernelTable& table);
 void add_reference_quantized(KernelTable& table);
+void add_reference_rearrangements(KernelTable& table);
 void add_reference_reductions(KernelTable& table);
 void add_reference_scale(KernelTable& table);
-void add_tuned_pointwise(KernelTable& table);
-void add_tuned_products(KernelTable& table);
 
-/// Broadcasts and converts. The two may overlap only if `may_overlap`.
+/// Broadcasts and converts, at once. The two must not overlap.
+void copy_elements(const View& from, const View& to);
+
+/// The same as a step. The two may overlap only if `may_overlap`.
 Step copy_step(const View& from, const View& to, bool may_overlap = false);
 
 /// c = alpha * a b + beta * bias. All have the same leading dimensions, then two for the matrix.
@@ -84,7 +124,11 @@ inline constexpr std::array<const char*, 7> product_ops = {
 /// What a call of one of the `product_ops` computes.
 Product product_of(const KernelCall& call);
 
-/// Calls of `product_ops` as one step; null unless the tuned kernel handles them all.
-Step tuned_products(std::span<const KernelCall> calls);
+inline constexpr std::array<const char*, 7> convolution_ops = {
+    "convolution", "conv1d", "conv2d", "conv3d", "conv_transpose1d", "conv_transpose2d", "conv_transpose3d"};
+
+inline bool is_transposed_convolution(const KernelCall& call) {
+  return call.op.name.starts_with("aten.conv_transpose") || call.arg("transposed") == true;
+}
 
 }  // namespace weft::inline v1::detail

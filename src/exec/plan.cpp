@@ -48,6 +48,14 @@ Status Plan::place_temporaries() {
   return {};
 }
 
+Status Plan::reserve_workspace() {
+  if (!tuned_.needs_workspace) return {};
+  const std::size_t size = cpu::workspace_size(tuned_.options.parallel ? tuned_.options.parallel->concurrency() : 1);
+  WEFT_ASSIGN(workspace_, allocate_bytes(size));
+  tuned_.options.workspace = {workspace_.get(), size};
+  return {};
+}
+
 std::size_t Plan::allocated_bytes() const {
   std::size_t total = arena_size_;
   for (const Buffer* buffer : returned_) total += buffer->size;
@@ -70,8 +78,10 @@ Result<std::vector<Tensor>> Plan::run(std::span<const Tensor> inputs) {
     buffer->data = memory.get();
     buffer->owner = memory;
   }
+  const Recycler::Scope scope(recycler_);
   WEFT_TRY(run_steps(steps_));
   std::vector<Tensor> outputs;
+  outputs.reserve(outputs_.size());
   for (const auto& [meta, buffer] : outputs_) {
     WEFT_ASSIGN(Tensor output, Tensor::borrow(meta, {buffer->data, buffer->size}, buffer->owner));
     outputs.push_back(std::move(output));

@@ -7,7 +7,7 @@
 #include <memory>
 #include <vector>
 
-#include "exec/kernel.hpp"
+#include "exec/cpu/tuned.hpp"
 
 namespace weft::inline v1::detail {
 
@@ -19,8 +19,12 @@ Status run_steps(const Steps& steps);
 class Plan {
  public:
   /// `given` has a tensor for each tensor input of the graph, weights included. Those with one storage are tied.
+  /// A plan serves one thread at a time.
   static Result<std::unique_ptr<Plan>> prepare(const Graph& graph, const SideTable<ValueId, const Tensor*>& given,
-                                               const ExecutorOptions& options);
+                                               const ExecutorOptions& options, PackedWeights& packed);
+
+  Plan(const ExecutorOptions& options, PackedWeights& packed)
+      : tuned_{{options.parallel, options.instruction_set}, packed} {}
 
   /// Whether the plan was prepared for user inputs like these.
   bool suits(std::span<const Tensor> inputs) const;
@@ -48,12 +52,15 @@ class Plan {
   };
 
   Status place_temporaries();
+  Status reserve_workspace();
 
   std::deque<Buffer> buffers_;
   std::vector<Located> inputs_, outputs_;
   std::vector<Buffer*> returned_;
   Steps steps_;
-  std::shared_ptr<std::byte> arena_;
+  TunedResources tuned_;
+  Recycler recycler_;
+  std::shared_ptr<std::byte> arena_, workspace_;
   std::size_t arena_size_ = 0;
 };
 

@@ -4,6 +4,7 @@
 #include "exec/plan.hpp"
 #include "weft/analysis/liveness.hpp"
 #include "weft/ir/verify.hpp"
+#include "weft/ops/gemm.hpp"
 
 namespace weft::inline v1::detail {
 
@@ -33,12 +34,17 @@ class Planner {
             Buffer{Buffer::Kind::given, tensor->storage().size(), tensor->storage().data(), tensor->owner()});
       if (is_user) plan_.inputs_.push_back({tensor->meta(), buffer});
       if (!is_user) weights[{buffer->data, buffer->size}] = buffer;
+      const bool is_marked = input.input()->metadata.contains(prepack_mark);
+      // A weight that may change has been copied.
+      if (is_marked && !is_user && buffer->data == input.input()->data.data())
+        plan_.tuned_.packable.insert(&buffer->data);
       TensorMeta meta = tensor->meta();
       meta.device = input.meta().device;  // Whatever device the graph was traced on, it runs here.
       scope[input] = {meta, buffer};
     }
     WEFT_TRY(plan_nodes(graph, scope, plan_.steps_));
     WEFT_TRY(plan_outputs(graph, scope));
+    WEFT_TRY(plan_.reserve_workspace());
     return plan_.place_temporaries();
   }
 
@@ -50,6 +56,8 @@ class Planner {
     Buffer* buffer = nullptr;
     /// If the value is computed into a join, where its elements lie. Inference goes on seeing `type`.
     std::optional<TensorMeta> place{};
+    /// The value is an activation's, which the kernel before it has applied.
+    bool is_absorbed = false;
   };
   using Scope = SideTable<ValueId, Bound>;
 
@@ -138,7 +146,19 @@ class Planner {
     return copy;
   }
 
+  /// The activation that alone reads the node's result, if the node's kernel can apply it on the way.
+  Node absorbed_activation(Node node) const {
+    if (options_.kernels != Kernels::tuned || !tuned_kernel(node.op()) || node.result().aliasing() != Aliasing::fresh)
+      return {};
+    const Node user = sole_user(node.result());
+    const bool fits =
+        user && activation_of(user.op(), user.arg("approximate")) && user.result().type() == node.result().type();
+    return fits && node.result().dtype() == DType::f32 && !activation_of(node.op(), node.arg("approximate")) ? user
+                                                                                                             : Node();
+  }
+
   Status plan_call(Node node, const JoinPlaces& places, Scope& scope, Steps& steps) {
+    if (node.result_count() == 1 && scope.get(node.result()).is_absorbed) return {};
     WEFT_ASSIGN(std::vector<Arg> args, resolved_args(node, scope));
     WEFT_ASSIGN(const Inferred inferred,
                 infer(node.op(), args, [&](Value value) -> const Type& { return scope.get(value).type; }));
@@ -146,18 +166,29 @@ class Planner {
       return invalid("with these sizes it has {} results", inferred.results.size());
     const auto view_of = [&](Value value) { return use(scope.get(value)); };
     KernelCall call{node.context(), node.op(), std::move(args), view_of, {}, options_.parallel};
+    if (options_.kernels == Kernels::tuned) call.tuned = &plan_.tuned_;
+    const Node absorbed = absorbed_activation(node);
     bool computes = node.effects().writes;
     for (std::size_t i = 0; i < node.result_count(); ++i) {
       const bool keeps_layout =
           copies_the_storage(node) && !may_have_zero_stride(*scope.get(node.operand(0)).type.tensor());
       WEFT_ASSIGN(const Bound bound, keeps_layout ? bind_storage_copy(node, scope.get(node.operand(0)), steps)
-                                                  : bind_result(node.result(i), inferred.results[i], places, scope));
+                                                  : bind_result(absorbed && i == 0 ? absorbed.result() : node.result(i),
+                                                                inferred.results[i], places, scope));
       scope[node.result(i)] = bound;
       if (bound.buffer) call.results.push_back(use(bound));
       computes |= bound.buffer && !inferred.results[i].base;
     }
     if (!computes) return {};
-    WEFT_ASSIGN(Step step, prepare_kernel(call, options_.kernels));
+    if (absorbed) {
+      call.activation = activation_of(absorbed.op(), absorbed.arg("approximate"));
+      const Bound result = scope.get(node.result());
+      scope[absorbed.result()] = {result.type, result.buffer, result.place, true};
+    }
+    // Core ATen always asks for the statistics, and seldom reads them.
+    if (node.is("aten.native_layer_norm") && node.result(1).use_count() + node.result(2).use_count() == 0)
+      call.results.resize(1);
+    WEFT_ASSIGN(Step step, prepare_kernel(call));
     steps.emplace_back(node, std::move(step));
     return {};
   }
@@ -259,8 +290,8 @@ class Planner {
 };
 
 Result<std::unique_ptr<Plan>> Plan::prepare(const Graph& graph, const SideTable<ValueId, const Tensor*>& given,
-                                            const ExecutorOptions& options) {
-  auto plan = std::make_unique<Plan>();
+                                            const ExecutorOptions& options, PackedWeights& packed) {
+  auto plan = std::make_unique<Plan>(options, packed);
   WEFT_TRY(Planner(*plan, options).plan(graph, given));
   return plan;
 }

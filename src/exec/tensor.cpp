@@ -70,7 +70,7 @@ Result<Tensor> Tensor::from_values(TensorMeta meta, std::span<const double> valu
   WEFT_ASSIGN(Tensor tensor, allocate(std::move(meta)));
   std::byte* const storage = tensor.storage_.data();
   return guarded([&]() -> Result<Tensor> {
-    store<double>(Elements<double>::Map(values.data(), std::ssize(values)), View::of(tensor.meta_, &storage));
+    store<double>(Eigen::ArrayXd::Map(values.data(), std::ssize(values)), View::of(tensor.meta_, &storage));
     return tensor;
   });
 }

@@ -15,19 +15,31 @@ View View::of(const TensorMeta& meta, std::byte* const* storage) {
   return view;
 }
 
-std::int64_t View::numel() const {
-  return std::accumulate(sizes.begin(), sizes.end(), std::int64_t{1}, std::multiplies());
+View View::row_major(std::byte* const* storage, DType dtype, const Extents& sizes) {
+  View view{storage, dtype, sizes, sizes};
+  for (std::int64_t d = 0; d < view.rank(); ++d) view.strides[d] = sizes[d] == 1 ? 0 : view.numel(d + 1);
+  return view;
 }
 
-View View::broadcast_to(const Dims& wanted) const {
-  View view{storage, dtype, wanted, Dims(wanted.size()), offset};
+std::int64_t View::numel(std::int64_t first, std::int64_t end) const {
+  return std::accumulate(sizes.begin() + first, sizes.begin() + std::min(end, rank()), std::int64_t{1},
+                         std::multiplies());
+}
+
+bool View::broadcasts_to(const Extents& wanted) const {
+  const auto fits = [](std::int64_t own, std::int64_t other) { return own == 1 || own == other; };
+  return sizes.size() <= wanted.size() && std::equal(sizes.rbegin(), sizes.rend(), wanted.rbegin(), fits);
+}
+
+View View::broadcast_to(const Extents& wanted) const {
+  View view{storage, dtype, wanted, Extents(wanted.size()), offset};
   for (std::size_t i = 1; i <= std::min(sizes.size(), wanted.size()); ++i) {
     if (sizes[sizes.size() - i] != 1) view.strides[wanted.size() - i] = strides[sizes.size() - i];
   }
   return view;
 }
 
-View View::permuted(const Dims& order) const {
+View View::permuted(const Extents& order) const {
   View view = *this;
   for (std::size_t d = 0; d < order.size(); ++d) {
     view.sizes[d] = sizes[order[d]];

@@ -6,26 +6,33 @@
 #include <cstdint>
 #include <vector>
 
+#include "exec/scratch.hpp"
 #include "weft/ir/layout.hpp"
 
 namespace weft::inline v1::detail {
+
+/// Sizes, strides or positions, which a running kernel may copy freely.
+using Extents = Scratch<std::int64_t>;
 
 struct View {
   /// Where the storage's address will be when the kernel runs, so that a plan can be prepared before it is known.
   std::byte* const* storage = nullptr;
   DType dtype = DType::f32;
-  Dims sizes{}, strides{};
+  Extents sizes{}, strides{};
   std::int64_t offset = 0;
 
   /// `meta` is static and has a layout.
   static View of(const TensorMeta& meta, std::byte* const* storage);
+  static View row_major(std::byte* const* storage, DType dtype, const Extents& sizes);
 
   std::byte* data() const { return *storage + offset * item_size(dtype); }
   std::int64_t rank() const { return std::ssize(sizes); }
-  std::int64_t numel() const;
+  /// Of the dimensions from `first` to before `end`.
+  std::int64_t numel(std::int64_t first = 0, std::int64_t end = max_rank) const;
+  bool broadcasts_to(const Extents& wanted) const;
 
-  View broadcast_to(const Dims& wanted) const;
-  View permuted(const Dims& order) const;
+  View broadcast_to(const Extents& wanted) const;
+  View permuted(const Extents& order) const;
   View narrowed(std::int64_t dim, std::int64_t start, std::int64_t length) const;
   View unsqueezed(std::int64_t dim) const;
   /// With the last two dimensions swapped.
@@ -89,7 +96,7 @@ class RowLoop {
   }
 
   std::array<std::pair<std::byte* const*, std::int64_t>, N> starts_;
-  std::vector<Level> levels_;
+  Scratch<Level> levels_;
   Level row_;
 };
 

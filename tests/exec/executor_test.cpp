@@ -1,96 +1,13 @@
-#include <cmath>
+#include <thread>
 
-#include "support/support.hpp"
+#include "exec/running.hpp"
 
 namespace weft::test {
 namespace {
 
-using ::testing::Pointwise;
-using Numbers = std::vector<double>;
-
-Tensor tensor(const Sizes& sizes, const Numbers& values, DType dtype = DType::f32) {
-  return must(Tensor::from_values(contiguous_tensor(dtype, sizes), values));
-}
-
-Result<std::vector<Tensor>> run(const std::string& statements, const std::vector<Tensor>& inputs,
-                                Kernels kernels = Kernels::tuned) {
-  WEFT_ASSIGN(Executor executor, Executor::create(graph_of(statements), {kernels}));
-  return executor.run(inputs);
-}
-
-TEST(Kernels, GiveTheValuesWorkedOutByHand) {
-  constexpr double nan = std::numeric_limits<double>::quiet_NaN(), inf = std::numeric_limits<double>::infinity();
-  const std::pair<std::string, Numbers> cases[] = {{"relu(%x)", {1, 0, 3, 4}},
-                                                   {"relu(%odd)", {nan, 0, inf, 0}},
-                                                   {"tanh(%odd)", {nan, -1, 1, 0}},
-                                                   {"sub.Tensor(%x, %row, alpha=2)", {-1, -8, 1, -2}},
-                                                   {"rsub.Scalar(%x, 1)", {0, 3, -2, -3}},
-                                                   {"clamp(%x, max=2)", {1, -2, 2, 2}},
-                                                   {"maximum(%x, %odd)", {nan, -2, inf, 4}},
-                                                   {"div.Scalar_mode(%i, 3, \"floor\")", {0, -1, 1, 1}},
-                                                   {"div.Scalar_mode(%i, 3, \"trunc\")", {0, 0, 1, 1}},
-                                                   {"mul.Tensor(%i, 100)", {100, 56, 44, -112}},
-                                                   {"div.Tensor(%i, 2)", {0.5, -1, 1.5, 2}},
-                                                   {"lt.Scalar(%i, 258)", {1, 1, 0, 0}},
-                                                   {"gt.Scalar(%i, 2.5)", {0, 0, 1, 1}},
-                                                   {"sigmoid(%row)", {0.7310586, 0.9525741}},
-                                                   {"gelu(%row)", {0.8413447, 2.9959503}},
-                                                   {"sum.dim_IntList(%x, [0])", {4, 2}},
-                                                   {"mean(%x)", {1.5}},
-                                                   {"amax(%odd, [1])", {nan, inf}},
-                                                   {"cumsum(%i, 1)", {1, -1, 3, 7}},
-                                                   {"softmax.int(%x, 0)", {0.1192029, 0.0024726, 0.8807971, 0.9975274}},
-                                                   {"layer_norm(%x, [2], %row, %row, 0.0)", {2, 0, 0, 6}},
-                                                   {"mm(%x, %x)", {-5, -10, 15, 10}},
-                                                   {"linear(%x, %x, %row)", {6, -2, -4, 28}},
-                                                   {"matmul(%row, %x)", {10, 10}},
-                                                   {"addmm(%odd, %x, %x, beta=0, alpha=2)", {-10, -20, 30, 20}},
-                                                   {"mm(%i, %i)", {-5, -10, 15, 10}},
-                                                   {"cat([%x, %i], 1)", {1, -2, 1, -2, 3, 4, 3, 4}},
-                                                   {"stack([%row, %row], 1)", {1, 1, 3, 3}},
-                                                   {"reshape(%t, [4])", {1, 3, -2, 4}},
-                                                   {"copy_(%x, %t)", {1, 3, -2, 4}},
-                                                   {"to.dtype(%i, u8)", {1, 254, 3, 4}},
-                                                   {"arange.start_step(5, 0, -2)", {5, 3, 1}},
-                                                   {"full([1], 257.0, bf16)", {256}}};
-  const std::string head =
-      "input %x: f32[2, 2] input %odd: f32[2, 2] input %row: f32[2] %i = aten.to.dtype(%x, i8) %t = aten.t(%x) %y = "
-      "aten.";
-  for (const auto& [call, wanted] : cases) {
-    for (const Kernels kernels : {Kernels::tuned, Kernels::reference}) {
-      const std::vector inputs{tensor({2, 2}, {1, -2, 3, 4}), tensor({2, 2}, {nan, -inf, inf, 0}), tensor({2}, {1, 3})};
-      const Numbers got = must(must(run(head + call + " output %y", inputs, kernels))[0].values());
-      EXPECT_THAT(got, Pointwise(::testing::NanSensitiveDoubleNear(1e-6), wanted)) << call;
-    }
-  }
-}
-
-TEST(Kernels, TunedOnesAgreeWithTheReferenceOnAnyStrides) {
-  const std::string operands = R"(
-    input %a: f32[3, 17, 9] input %gaps: f32[3, 17, 9]{400, 20, 2; 3} input %flipped: f32[3, 17, 9]{1, 3, 51}
-    input %one_row: f32[5, 1, 9]{40, 9, 1} input %b: f32[3, 9, 21] input %w: f32[21, 9] input %bias: f32[21] input %column: f32[17, 1]
-    input %v: f32[9] input %deep: f32[2, 1, 17, 9] input %empty: f32[3, 17, 0] input %none: f32[3, 0, 21] )";
-  ThreadPool pool(2);
-  for (const char* call :
-       {"aten.bmm(%a, %b)", "aten.bmm(%flipped, %b)", "aten.baddbmm(%column, %gaps, %b, beta=0.5, alpha=-2)",
-        "aten.baddbmm(%bias, %empty, %none)", "aten.linear(%a, %w, %bias)", "aten.linear(%gaps, %w, %column)",
-        "aten.linear(%a, %w, %column)", "aten.linear(%one_row, %w, %bias)", "aten.linear(%v, %w)",
-        "aten.matmul(%deep, %b)", "aten.matmul(%v, %b)", "aten.matmul(%flipped, %v)",
-        "weft.grouped_linear([%gaps], [%w], [%bias])",
-        R"(weft.grouped_linear.fused([%gaps, %a], [%w, %w], [%bias, none], ["relu", "tanh"], 2))",
-        R"(weft.grouped_pointwise("aten.mul.Tensor", [[%a, %v], [%flipped, 2]], ["relu", none], 1))",
-        "aten.add.Tensor(%a, %v)", "aten.mul_.Tensor(%a, %gaps)", "aten.tanh(%flipped)", "aten.relu(%one_row)"}) {
-    const Graph graph = graph_of(operands + "%y = " + call + " output %y");
-    const auto result = [&](Kernels kernels) {
-      return must(must(Executor::create(graph, {kernels, &pool})).run(must(random_inputs(graph))))[0];
-    };
-    EXPECT_EQ(difference(result(Kernels::reference), result(Kernels::tuned)), "") << call;
-  }
-}
-
 TEST(Executor, ListsEveryMissingKernelBeforeItRuns) {
-  EXPECT_EQ(error_of(run("input %x: f32[1, 1, 2, 2] %a = aten.max_pool2d(%x, 2) unknown host.op(%a)", {})),
-            "the executor has no kernel for aten.max_pool2d, host.op");
+  EXPECT_EQ(error_of(run("input %x: f32[1, 1, 2, 2] %a = aten.dropout(%x, 0.5, true) unknown host.op(%a)", {})),
+            "the executor has no kernel for aten.dropout, host.op");
 }
 
 TEST(Executor, ChecksInputsAgainstSymbols) {
@@ -117,6 +34,75 @@ TEST(Executor, KeepsStateAndLeavesTheGraphsBytesAlone) {
     for (const double added : {10, 20})
       EXPECT_THAT(must(must(executor.run({}))[0].values()), ElementsAre(start + added));
   }
+}
+
+TEST(Executor, ServesSeveralThreadsAtOnce) {
+  const Graph graph = graph_of(
+      "symbol n in [1, 64] input %x: f32[n, 32] parameter %w: f32[32, 32] with (\"prepack\"=\"true\") "
+      "%a = aten.linear(%x, %w) %b = aten.sin(%a) %y = aten.linear(%b, %w) output %y");
+  ThreadPool pool(2);
+  Executor shared = must(Executor::create(graph, {.parallel = &pool}));
+  Executor counter =
+      must(Executor::create(graph_of("buffer %n: i64[] %next = aten.add.Tensor(%n, 1) mutate %n = %next")));
+  const double start = must(must(counter.weight("n")).values())[0];
+  std::vector<std::jthread> threads;
+  threads.reserve(4);
+  for (std::int64_t t = 0; t < 4; ++t) {
+    threads.emplace_back([&, t] {
+      Executor own = must(Executor::create(graph));
+      for (std::int64_t i = 0; i < 60; ++i) {
+        const std::vector x{must(Tensor::random(contiguous_tensor(DType::f32, {1 + i / 5 * 5, 32}), 100 * t + i))};
+        EXPECT_EQ(must(must(shared.run(x))[0].values()), must(must(own.run(x))[0].values()));
+        must(counter.run({}));
+      }
+    });
+  }
+  threads.clear();
+  EXPECT_THAT(must(must(counter.weight("n")).values()), ElementsAre(start + 240));
+}
+
+TEST(Executor, KeepsThePlansOfSizesThatTakeTurns) {
+  Executor executor = must(Executor::create(graph_of("symbol n input %x: f32[n] %y = aten.sin(%x)")));
+  const std::vector one{tensor({1}, {0})}, two{tensor({2}, {0, 1})};
+  const auto both = [&] { must(executor.run(one)), must(executor.run(two)); };
+  EXPECT_GT(allocations_in(both), 0U);
+  EXPECT_EQ(allocations_in(both), 0U);
+}
+
+TEST(Executor, PacksMarkedWeightsOnceAndEqualOnesTogether) {
+  const auto packed_bytes = [](const std::string& more, Mode mode = Mode::frozen) {
+    Graph graph = graph_of("input %x: f32[3, 8] parameter %w: f32[32, 8] %a = aten.linear(%x, %w) output %a " + more);
+    const Graph before = graph;
+    must(optimize(graph, {{mode}}, {"constant_fold", "prepack_weights"}));
+    EXPECT_EQ(contract_violation(before, graph, {mode}), "");
+    Executor executor = must(Executor::create(graph));
+    must(executor.run(must(random_inputs(graph))));
+    return executor.packed_bytes();
+  };
+  constexpr std::size_t one = sizeof(float) * 32 * 8;
+  EXPECT_EQ(packed_bytes(""), one);
+  EXPECT_EQ(packed_bytes("", Mode::inference), 0U);
+  EXPECT_EQ(packed_bytes("%t = aten.t(%w) %v = aten.contiguous(%t) %b = aten.mm(%x, %v) output %b"), one);
+  EXPECT_EQ(packed_bytes("parameter %k: f32[32, 3, 1] %b = aten.conv1d(%x, %k) output %b"),
+            one + sizeof(float) * 32 * 3);
+  EXPECT_EQ(packed_bytes("%v = aten.neg(%w) %b = aten.linear(%x, %v) output %b"), 2 * one);
+}
+
+TEST(Executor, PacksNoMarkedWeightThatChanges) {
+  const std::string rest = " %y = aten.linear(%x, %w) %n = aten.neg_(%w) output %y",
+                    head = "input %x: f32[3, 8] buffer %w: f32[32, 8]";
+  EXPECT_EQ(contract_violation(graph_of(head + rest), graph_of(head + R"( with ("prepack"="true"))" + rest)), "");
+}
+
+TEST(Executor, AppliesAnActivationOnTheWayOnlyIfNothingElseReads) {
+  const auto allocated = [](const std::string& more) {
+    const Graph graph = graph_of("input %x: f32[16, 16] %a = aten.linear(%x, %x) %y = aten.tanh(%a) output %y " + more);
+    Executor executor = must(Executor::create(graph));
+    must(executor.run(must(random_inputs(graph))));
+    return executor.allocated_bytes();
+  };
+  EXPECT_EQ(allocated(""), 1024U);
+  EXPECT_EQ(allocated("output %a"), 2048U);
 }
 
 TEST(Executor, WriteBacksHappenTogether) {

@@ -2,72 +2,19 @@
 
 #include <gtest/gtest.h>
 
-#include <algorithm>
-#include <cmath>
-#include <cstdint>
 #include <deque>
-#include <limits>
-#include <random>
 #include <string>
-#include <vector>
+
+#include "exec/matrices.hpp"
 
 namespace weft::cpu {
 namespace {
-
-using Index = std::int64_t;
-
-constexpr float poison = std::numeric_limits<float>::quiet_NaN();
-
-/// The layouts before `row` give each element its own cell, and so suit c.
-enum class Layout { row_major, column_major, padded, padded_columns, scattered, reversed, row, column, scalar, absent };
-
-/// A matrix among NaNs, which spoil any result that reads them and reveal stray writes. Without guard cells its
-/// allocation fits exactly, for the address sanitizer to see reads whose values go unused.
-class Operand {
- public:
-  Operand(Index rows, Index columns, Layout layout, Index guard) : rows_(rows), columns_(columns) {
-    switch (layout) {
-      case Layout::row_major: matrix_ = {nullptr, columns, 1}; break;
-      case Layout::column_major: matrix_ = {nullptr, 1, rows}; break;
-      case Layout::padded: matrix_ = {nullptr, columns + 3, 1}; break;
-      case Layout::padded_columns: matrix_ = {nullptr, 1, rows + 5}; break;
-      case Layout::scattered: matrix_ = {nullptr, 2 * columns + 1, 2}; break;
-      case Layout::reversed: matrix_ = {nullptr, -columns, -1}; break;
-      case Layout::row: matrix_ = {nullptr, 0, 1}; break;
-      case Layout::column: matrix_ = {nullptr, 1, 0}; break;
-      case Layout::scalar: matrix_ = {nullptr, 0, 0}; break;
-      case Layout::absent: rows_ = 0; break;
-    }
-    if (rows_ == 0 || columns_ == 0) return;
-    const Index last = (rows - 1) * matrix_.row_stride + (columns - 1) * matrix_.column_stride;
-    cells_.assign(std::abs(last) + 1 + 2 * guard, poison);
-    matrix_.data = cells_.data() + guard + std::max<Index>(0, -last);
-  }
-
-  float& at(Index i, Index j) const { return matrix_.data[i * matrix_.row_stride + j * matrix_.column_stride]; }
-  Matrix<const float> input() const { return {matrix_.data, matrix_.row_stride, matrix_.column_stride}; }
-  Matrix<float> output() const { return matrix_; }
-  Index written() const {
-    return std::ranges::count_if(cells_, [](float x) { return !std::isnan(x); });
-  }
-  void clear() { std::ranges::fill(cells_, poison); }
-
-  void randomize(std::mt19937& random) {
-    for (Index i = 0; i < rows_; ++i) {
-      for (Index j = 0; j < columns_; ++j) at(i, j) = static_cast<float>(random()) * 0x1p-31F - 1;
-    }
-  }
-
- private:
-  Index rows_, columns_;
-  Matrix<float> matrix_;
-  std::vector<float> cells_;
-};
 
 struct Spec {
   Index m, n, k;
   Layout a = Layout::row_major, b = Layout::column_major, bias = Layout::row, c = Layout::row_major;
   float alpha = 1, beta = 1;
+  Activation activation = Activation::none;
 };
 
 class GemmTest : public testing::Test {
@@ -87,15 +34,22 @@ class GemmTest : public testing::Test {
     member.a.randomize(random_);
     member.b.randomize(random_);
     if (s.beta != 0) member.bias.randomize(random_);
-    group_.push_back(
-        {s.m, s.n, s.k, member.a.input(), member.b.input(), member.bias.input(), member.c.output(), s.alpha, s.beta});
+    group_.push_back({s.m, s.n, s.k, member.a.input(), member.b.input(), member.bias.input(), member.c.output(),
+                      s.alpha, s.beta, s.activation});
     return member;
   }
 
   /// The elements of every c, in order.
-  std::vector<float> run(const GemmOptions& options) {
+  std::vector<float> run(const GemmOptions& options, bool packs = false) {
     for (Member& member : members_) member.c.clear();
-    grouped_gemm(group_, options);
+    std::vector<Gemm> group = group_;
+    std::deque<std::vector<float>> packed;
+    for (Gemm& g : packs ? std::span(group) : std::span<Gemm>()) {
+      float* copy = packed.emplace_back(packed_size(g.k, g.n), poison).data();
+      pack(std::exchange(g.b, {}), g.k, g.n, copy);
+      g.packed_b = copy;
+    }
+    grouped_gemm(group, options);
     std::vector<float> results;
     for (const auto& [s, a, b, bias, c] : members_) {
       EXPECT_EQ(c.written(), s.m * s.n) << describe(s);
@@ -104,15 +58,16 @@ class GemmTest : public testing::Test {
     return results;
   }
 
-  /// Holds every instruction set to an f64 loop.
+  /// Holds every instruction set to an f64 loop, with b as it lies and packed.
   void check() {
     std::vector<double> expected;
     for (const Member& member : members_) {
       for (Index e = 0; e < member.spec.m * member.spec.n; ++e)
         expected.push_back(exact(member, e / member.spec.n, e % member.spec.n));
     }
-    for (const std::string_view set : instruction_sets()) {
-      const std::vector<float> actual = run({.instruction_set = set});
+    for (std::size_t i = 0; i < 2 * instruction_sets().size(); ++i) {
+      const std::string set = std::string(instruction_sets()[i / 2]) + (i % 2 == 1 ? ", packed" : "");
+      const std::vector<float> actual = run({.instruction_set = instruction_sets()[i / 2]}, i % 2 == 1);
       std::size_t next = 0;
       for (const auto& [s, a, b, bias, c] : members_) {
         const double tolerance = 5e-7 * static_cast<double>(s.k + 2);
@@ -129,7 +84,8 @@ class GemmTest : public testing::Test {
     const auto& [s, a, b, bias, c] = member;
     double sum = 0;
     for (Index p = 0; p < s.k; ++p) sum += static_cast<double>(a.at(i, p)) * b.at(p, j);
-    return s.alpha * sum + (s.bias == Layout::absent || s.beta == 0 ? 0 : static_cast<double>(s.beta) * bias.at(i, j));
+    const double term = s.bias == Layout::absent || s.beta == 0 ? 0 : static_cast<double>(s.beta) * bias.at(i, j);
+    return activated(s.activation, s.alpha * sum + term);
   }
 
   static std::string describe(const Spec& s) {
@@ -144,21 +100,10 @@ class GemmTest : public testing::Test {
   std::vector<Gemm> group_;
 };
 
-/// Claims any number of threads, and runs the tasks last to first.
-struct FakeParallel final : Parallel {
-  explicit FakeParallel(int claimed) : threads(claimed) {}
-  int concurrency() const override { return threads; }
-  void parallel_for(std::size_t count, FunctionRef<void(std::size_t)> task) override {
-    tasks += count;
-    while (count > 0) task(--count);
-  }
-  int threads;
-  std::size_t tasks = 0;
-};
-
 TEST_F(GemmTest, EveryTileShape) {
-  for (Index m = 1; m <= 14; ++m) {
-    for (Index n = 1; n <= 81; ++n) add({m, n, 1 + draw(35), Layout::row_major, draw_before(Layout::padded)});
+  for (Index m = 1; m <= 17; ++m) {
+    for (Index n = 1; n <= 230; n += n < 50 ? 1 : 7 + m % 3)
+      add({m, n, 1 + draw(20), Layout::row_major, draw_before(Layout::padded)});
   }
   check();
 }
@@ -171,6 +116,7 @@ TEST_F(GemmTest, EveryDepthOfDotProducts) {
     }
   }
   for (Index n = 1; n <= 17; ++n) add({1, n, 1000 + n});
+  for (Index m = 5; m <= 17; ++m) add({m, 30 + 3 * m, 130 + m});
   check();
 }
 
@@ -215,6 +161,29 @@ TEST_F(GemmTest, SeveralCacheBlocks) {
   check();
 }
 
+TEST_F(GemmTest, EveryActivationComesOnceAndLast) {
+  for (int i = 0; i < activation_count; ++i) {
+    const auto activation = static_cast<Activation>(i);
+    add({.m = 9, .n = 70, .k = 12, .activation = activation});
+    add({.m = 7, .n = 5, .k = 600, .activation = activation});
+    add({.m = 2, .n = 9, .k = 40, .activation = activation});
+    add({.m = 9, .n = 2, .k = 40, .activation = activation});
+    add({.m = 3, .n = 20, .k = 0, .activation = activation});
+    add({.m = 7, .n = 18, .k = 9, .bias = Layout::column, .c = Layout::scattered, .activation = activation});
+  }
+  check();
+}
+
+TEST_F(GemmTest, UsesAsManyThreadsAsItsWorkspaceHolds) {
+  add({120, 520, 48});
+  std::vector<std::byte> memory(workspace_size(3) + 1);
+  FakeParallel parallel(8);
+  EXPECT_TRUE(run({.parallel = &parallel, .workspace = std::span(memory).subspan(1)}) == run({}));
+  EXPECT_EQ(parallel.tasks, 3U);
+  EXPECT_LT(std::ranges::count(memory, std::byte{0}), std::ssize(memory));
+  EXPECT_TRUE(run({.workspace = std::span(memory).first(100)}) == run({}));
+}
+
 TEST_F(GemmTest, PaddingDoesNotTurnInfinityIntoNaN) {
   for (const Index m : {1, 7}) {
     for (Index p = 0; p < 19; ++p) {
@@ -230,6 +199,7 @@ TEST_F(GemmTest, ThreadsDoNotChangeABit) {
   add({0, 9, 9});
   add({2, 700, 130});
   add({500, 3, 64});
+  add({15, 300, 130});
   add({90, 90, 0});
   add({.m = 50, .n = 131, .k = 40, .b = Layout::row_major, .bias = Layout::row_major, .c = Layout::column_major});
   for (int i = 0; i < 20; ++i) add({draw(40), draw(80), draw(40)});
@@ -241,6 +211,7 @@ TEST_F(GemmTest, ThreadsDoNotChangeABit) {
     for (const int threads : {2, 5, 64}) {
       FakeParallel parallel(threads);
       EXPECT_TRUE(run({&parallel, set}) == alone) << set << ", " << threads << " threads";
+      EXPECT_TRUE(run({&parallel, set}, true) == run({nullptr, set}, true)) << set << ", " << threads << " threads";
       EXPECT_GT(parallel.tasks, 1U);
     }
   }

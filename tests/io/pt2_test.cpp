@@ -129,7 +129,7 @@ TEST(Pt2, UnknownOpsAreWrittenAsTheyWereRead) {
     EXPECT_FALSE(graph.nodes()[i].effects().writes);
     for (const char* part : {"target", "inputs", "outputs", "metadata"}) EXPECT_EQ(after[i][part], before[i][part]);
   }
-  EXPECT_EQ(unknown, 4);
+  EXPECT_EQ(unknown, 3);
 }
 
 TEST(Pt2, UnknownFieldsSurvive) {

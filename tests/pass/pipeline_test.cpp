@@ -27,7 +27,7 @@ TEST(Pipeline, HostPassesJoinBeforeAndAfterEachStage) {
   Graph graph = graph_of(foldable);
   const std::string names = detail::join(names_of(must(pipeline.run(graph))));
   EXPECT_THAT(names, HasSubstr("batch_pointwise, after_pre_grad, before_post_grad, batch_linear_post_grad"));
-  EXPECT_THAT(names, ::testing::EndsWith("constant_fold, last"));
+  EXPECT_THAT(names, ::testing::EndsWith("prepack_weights, last"));
 }
 
 TEST(Pipeline, AHostsFusionChainsWithTheOthers) {

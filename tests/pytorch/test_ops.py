@@ -53,6 +53,14 @@ aten.index_put(x, [None, torch.arange(-2, 0), None, torch.arange(2)], x[0, 0, 0]
 aten.index_put(x, [None, torch.arange(2)[:, None] * 0, torch.arange(3)], x[0, :, 0], True); x.masked_fill(x > 0, x.sum())
 x.index_put((x[..., 0, 0] > 0,), x[0, 0]); x.index_add(2, torch.arange(2) * 0, x[:, :, :2], alpha=2)
 x.scatter(3, torch.arange(2).expand(1, 2, 3, 2), x); x.scatter(1, (x > 0).long(), 3); x.scatter_add(2, (x > 0).long(), x)
+x.acosh(); x.asinh(); x.atanh(); x.atan2(x[0]); x.isnan(); x.isinf(); x.isfinite(); x.logical_and(x.mT); x.logical_or(x > 1)
+x.logical_xor(x[0]); (x > 0).int().bitwise_xor(3); x % 3; x.remainder(-2); x.fmod(2); x // -2; x.max(x.mT); x.min(x[0])
+torch.where(x > 0, x, 2); torch.where(x > 0, 1, x); torch.where(x > 0, 1, 2.5); F.threshold(x, 1, -3)
+x.max(); x.min(); x.max(1)[0]; x.max(1)[1]; x.min(-1, True)[1]; x.argmax(); x.argmin(2, True); x.any(); x.all((0, 2))
+x.sign().prod(); x.prod(0, True); x.cumprod(0); x.logsumexp((1, 3)); x.diff(); x.diff(2, 1, x[:, :1], x); (x > 0).diff(2)
+F.pad(x, (1, -1, 0, 2), value=3); aten.constant_pad_nd(x, [0, 1]); x.flip(0, -1); x.roll((1, -5), (1, 3)); x.repeat(2, 1, 1, 2, 1)
+x.tril(); x.triu(-1); x[:, torch.arange(-2, 0)]; x[torch.arange(2)[:, None], :, torch.arange(3)]
+x[..., torch.arange(2), torch.arange(2)]; x.index_select(2, torch.arange(3, 0, -2))
 """
 # PyTorch's own kernels disagree on gelu of infinity.
 FLOATING = """
@@ -70,11 +78,23 @@ torch._foreach_add([x, x[0]], [x[0], x[0, 0]], alpha=2)[1]; torch._foreach_mul([
 torch._foreach_div([x], x[0, 0, 0, 0])[0]; torch._foreach_maximum([x], 1)[0]; torch._foreach_clamp_max([x], [x.mT])[0]
 torch._foreach_addcmul([x], [x], [x[0]], [3])[0]; torch._foreach_lerp([x], [x[0]], 0.2)[0]; torch._foreach_pow([x], 2)[0]
 torch._foreach_sqrt([x[0], x])[1]; torch._foreach_sub([x], 2)[0]
+F.selu(x); F.celu(x, 2); F.hardshrink(x); F.softshrink(x); F.logsigmoid(x); F.prelu(x, x[0, :, 0, 0]); F.prelu(x, x[0, :1, 0, 0])
+F.glu(x); x.var(); x.var(1, False); x.std((0, 3), correction=0, keepdim=True); torch.var_mean(x[0], 1)[1]; torch.std_mean(x, 0)[0]
+x.norm(dim=1); torch.linalg.vector_norm(x, 1); torch.linalg.vector_norm(x, float("inf"), -1); aten._safe_softmax(x, 1)
+F.rms_norm(x[:1], (4,), x[0, 0, 0]); F.rms_norm(x[:1], (4, 4), None, 0.1); F.instance_norm(x[:1], weight=x[0, :, 0, 0])
+F.group_norm(x[:1].transpose(1, 2), 2, x[0, 0, 0], x[0, 0, 1]); F.batch_norm(x[:1], None, None, x[0, :, 0, 0], None, True)
+aten.native_group_norm(x[:1].contiguous(), None, None, 1, 3, 16, 3, 0.1)[2]
+aten._native_batch_norm_legit_functional(x[:1], None, None, x[0, :, 0, 0], x[0, :, 0, 1].abs(), True, 0.3, 0.1)[4]
+F.max_pool2d(x, 3, 2, 1, ceil_mode=True); F.max_pool2d(x, 2, 1, 0, 2, return_indices=True)[1]; F.max_pool1d(x[0], 2, 1, 1)
+F.max_pool3d(x[None], (1, 2, 3)); F.avg_pool2d(x, 3, 2, 1, True); F.avg_pool2d(x, 3, 2, 1, True, False); F.avg_pool1d(x[0], 3)
+F.avg_pool2d(x, 2, divisor_override=3); F.avg_pool3d(x[None].float(), 2); F.adaptive_avg_pool2d(x, (1, 3)); F.adaptive_avg_pool1d(x[0], 5)
+F.adaptive_avg_pool2d(x, 1); F.adaptive_avg_pool3d(x[None], 2); F.adaptive_max_pool2d(x, 3, True)[1]; F.adaptive_max_pool1d(x[0], 3)
+F.pad(x, (3, 1, -1, 2), "reflect"); F.pad(x, (5, 0, 1, 1), "replicate"); F.pad(x, (1, 4, 2, 0), "circular")
+aten.reflection_pad1d(x[0], [1, 2]); aten.replication_pad3d(x[None], [1, 0, 0, 1, 2, 0])
+attend(x[:1], x[:1].mT, x[:1]); attend(x[0], x[0, :1], x[0, :1, :, :2], x[0, 0] > 1); attend(x[:1, :, :2], x[:1], x[:1], is_causal=True)
+attend(x[0].transpose(0, 1), x[0, :2], x[0, :2], x[0, 0, :1], scale=0.2, enable_gqa=True)
 """
-WITHOUT_KERNEL = """
-F.max_pool2d(x, 3, 2, 1, ceil_mode=True); F.max_pool2d(x, 2, return_indices=True)[1]; F.adaptive_avg_pool2d(x, (1, 2))
-F.dropout(x, 0.5)
-"""
+WITHOUT_KERNEL = "F.dropout(x, 0.5)"
 LAYOUTS = {
     "contiguous": "a[..., :4].clone(memory_format=torch.contiguous_format)",
     "channels_last": "a[..., :4].clone(memory_format=torch.channels_last)",
@@ -93,7 +113,7 @@ def expressions(text):
 
 
 def evaluate(layout, sources, a):
-    names = {"a": a, "torch": torch, "F": F, "aten": aten}
+    names = {"a": a, "torch": torch, "F": F, "aten": aten, "attend": F.scaled_dot_product_attention}
     names["x"] = eval(LAYOUTS[layout], names)
     return [names["x"]] + [eval(source, names) for source in sources]
 

@@ -82,6 +82,9 @@ inline bool has_finite_derivative(const OpDef& op) {
       "abs",         "add",       "addcmul",  "clamp",      "clamp_max", "clamp_min", "cos", "erf",        "gelu",
       "hardsigmoid", "hardswish", "hardtanh", "leaky_relu", "maximum",   "minimum",   "mul", "nan_to_num", "neg",
       "relu",        "relu6",     "rsub",     "sigmoid",    "silu",      "sin",       "sub", "tanh",       "where"};
+  constexpr std::string_view singular[] = {"aten.std", "aten.linalg_vector_norm", "aten.logsumexp",
+                                           "aten.scaled_dot_product"};
+  if (std::ranges::any_of(singular, [&](std::string_view start) { return op.name.starts_with(start); })) return false;
   if (op.family != OpFamily::pointwise) return op.is_known() && op.family != OpFamily::region;
   const std::string_view name = op.functional_twin.empty() ? op.name : op.functional_twin;
   return name.starts_with("aten.") && std::ranges::count(names, name.substr(5, name.find('.', 5) - 5)) > 0;

@@ -21,10 +21,13 @@ struct ExecutorOptions {
   Kernels kernels = Kernels::tuned;
   /// Null keeps the work on the calling thread. It must outlive the executor.
   Parallel* parallel = nullptr;
+  /// One of `cpu::instruction_sets()`. Anything else selects the best.
+  std::string_view instruction_set{};
 };
 
 /// Runs a graph on the CPU, as it stands. The first run with given input sizes and strides prepares a plan, which
-/// later such runs reuse. One executor serves one thread at a time.
+/// later such runs reuse: they allocate only their outputs. Several threads may run it at once, each with a plan of its
+/// own, if its `Parallel` allows that. They take turns if the graph writes a weight.
 class Executor {
  public:
   /// It fails, naming them all, if any ops have no kernel. Weights that the graph writes are copied, and keep their
@@ -41,6 +44,9 @@ class Executor {
 
   /// The memory that the last run had for its intermediate tensors and its outputs.
   std::size_t allocated_bytes() const;
+
+  /// The memory of the weights that `prepack_weights` has marked and that plans have packed.
+  std::size_t packed_bytes() const;
 
   /// A copy of what the weight with that qualified name holds now.
   Result<Tensor> weight(std::string_view target) const;

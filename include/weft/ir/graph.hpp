@@ -180,6 +180,9 @@ class Graph {
   void set_metadata(Node node, Metadata metadata) {
     (*data_)[node.id()].metadata = data_->node_metadata.intern({std::move(metadata)});
   }
+  void set_metadata(Value input, Metadata metadata) {
+    data_->inputs[(*data_)[input.id()].index].input.metadata = std::move(metadata);
+  }
   void set_location(std::span<const Node> nodes, Location location) {
     const std::uint32_t stored = data_->locations.intern({std::move(location)});
     for (const Node node : nodes) (*data_)[node.id()].location = stored;

@@ -181,6 +181,14 @@ inline std::optional<Layout> suggested_layout(const Sizes& sizes, Truth channels
   return surely(channels_last) ? dense_layout(sizes, channels_last_order(std::ssize(sizes))) : contiguous_layout(sizes);
 }
 
+/// States a new tensor that is contiguous if all operands plainly are. Otherwise its layout is up to the backend.
+inline Status state_plain(Call& call, DType dtype, Sizes sizes) {
+  const auto is_plain = [](const TensorMeta* t) { return is_contiguous(*t) && !possibly(looks_channels_last(*t)); };
+  TensorMeta meta = contiguous_tensor(dtype, std::move(sizes), call.device());
+  if (!std::ranges::all_of(call.tensors(), is_plain)) meta.layout.reset();
+  return call.result(std::move(meta));
+}
+
 /// The layout of a new tensor like `source`.
 inline Result<std::optional<Layout>> layout_like(const TensorMeta& source, MemoryFormat format) {
   if (format == MemoryFormat::preserve) {

@@ -6,6 +6,9 @@
 
 namespace weft::inline v1::detail {
 
+/// The key of an input's metadata with which `prepack_weights` speaks to the executor.
+inline constexpr std::string_view prepack_mark = "prepack";
+
 inline Result<Sizes> matmul_sizes(const Sizes& a, const Sizes& b) {
   if (a.empty() || b.empty()) return invalid("an operand has no dimensions");
   if (!possibly(equal(a.back(), b[b.size() - std::min<std::size_t>(b.size(), 2)]))) {

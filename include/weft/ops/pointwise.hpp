@@ -49,14 +49,42 @@ inline void add_pointwise(OpTable& table, std::string_view name, std::string_vie
   table.add(fmt::format("aten.{}(Tensor self{})", name, params), std::move(op));
 }
 
-inline void add_pointwise_ops(OpTable& table, OpTable& fallbacks) {
+inline void add_rarer_pointwise_ops(OpTable& fallbacks) {
   using enum ResultDType;
-  for (const char* name : {"acos", "asin", "erfc", "lgamma"}) add_pointwise(fallbacks, name, "", floating);
+  for (const char* name : {"acos", "asin", "acosh", "asinh", "atanh", "erfc", "lgamma"})
+    add_pointwise(fallbacks, name, "", floating);
+  for (const char* name : {"isnan", "isinf", "isfinite"}) add_pointwise(fallbacks, name, "", boolean, false);
+  for (const char* name : {"logical_and", "logical_or", "logical_xor"})
+    add_pointwise(fallbacks, name, ", Tensor other", boolean);
+  for (const std::string name : {"remainder", "fmod", "bitwise_xor"}) {
+    add_pointwise(fallbacks, name + ".Tensor", ", Operand other", promoted);
+    add_pointwise(fallbacks, name + ".Scalar", ", Scalar other", promoted);
+  }
+  add_pointwise(fallbacks, "floor_divide", ", Operand other", promoted, false);
+  add_pointwise(fallbacks, "atan2", ", Tensor other", floating);
+  add_pointwise(fallbacks, "max.other", ", Tensor other", promoted, false);
+  add_pointwise(fallbacks, "min.other", ", Tensor other", promoted, false);
+  add_pointwise(fallbacks, "selu", "", first);
+  add_pointwise(fallbacks, "celu", ", Scalar alpha=1.0", first);
+  add_pointwise(fallbacks, "threshold", ", Scalar threshold, Scalar value", first);
+  add_pointwise(fallbacks, "hardshrink", ", Scalar lambd=0.5", first, false);
+  add_pointwise(fallbacks, "softshrink", ", Scalar lambd=0.5", first, false);
+  const OpDef where{.infer = [](Call& call) { return infer_pointwise(call, promoted); }, .family = OpFamily::pointwise};
+  fallbacks.add("aten.where.ScalarSelf(Tensor condition, Scalar self, Tensor other)", where);
+  fallbacks.add("aten.where.ScalarOther(Tensor condition, Tensor self, Scalar other)", where);
+  fallbacks.add("aten.where.Scalar(Tensor condition, Scalar self, Scalar other)", where);
+  // It is elementwise, but its strides are not those of the others.
+  fallbacks.add("aten.log_sigmoid(Tensor self)",
+                {.infer = [](Call& call) { return state_plain(call, call.self().dtype, call.self().sizes); }});
   add_pointwise(fallbacks, "frac", "", first);
   add_pointwise(fallbacks, "addcdiv", ", Tensor tensor1, Tensor tensor2, Scalar value=1", floating);
   add_pointwise(fallbacks, "lerp.Scalar", ", Tensor end, Scalar weight", promoted);
   add_pointwise(fallbacks, "lerp.Tensor", ", Tensor end, Tensor weight", promoted);
   add_pointwise(fallbacks, "pow.Tensor_Tensor", ", Tensor exponent", promoted, false);
+}
+
+inline void add_pointwise_ops(OpTable& table) {
+  using enum ResultDType;
   for (const char* name : {"abs", "neg", "relu", "floor", "ceil", "trunc", "round", "sign", "square", "bitwise_not"}) {
     add_pointwise(table, name, "", promoted);
   }

@@ -1,14 +1,12 @@
-// Ops that combine elements along dimensions: reductions, softmax and the norms.
+// Ops that combine elements along dimensions: reductions, scans and softmax.
 #pragma once
-
-#include <span>
 
 #include "weft/ops/common.hpp"
 
 namespace weft::inline v1::detail {
 
 /// With no `dim`, or an empty one, all dimensions are reduced.
-inline Status state_reduction(Call& call, DType dtype) {
+inline Result<Sizes> reduced_sizes(Call& call) {
   const TensorMeta& self = call.self();
   WEFT_ASSIGN(const Dims dims, call.dims("dim", self.rank()));
   Sizes sizes;
@@ -16,8 +14,15 @@ inline Status state_reduction(Call& call, DType dtype) {
     const bool reduced = dims.empty() || std::ranges::count(dims, d) > 0;
     if (!reduced || call.flag("keepdim")) sizes.push_back(reduced ? 1 : self.size(d));
   }
+  return sizes;
+}
+
+inline Status state_reduction(Call& call, DType dtype) {
+  WEFT_ASSIGN(Sizes sizes, reduced_sizes(call));
   return call.result(call.arg("dtype").value_or(dtype), std::move(sizes));
 }
+
+inline DType test_dtype(const Call& call) { return call.self().dtype == DType::u8 ? DType::u8 : DType::boolean; }
 
 inline DType sum_dtype(const Call& call) { return is_floating(call.self().dtype) ? call.self().dtype : DType::i64; }
 
@@ -26,51 +31,79 @@ inline Status state_scan(Call& call, DType dtype) {
   return call.result(call.arg("dtype").value_or(dtype), call.self().sizes);
 }
 
-inline Status infer_layer_norm(Call& call, bool with_statistics) {
-  const TensorMeta& input = call.self();
-  WEFT_ASSIGN(const Sizes shape, call.sizes("normalized_shape"));
-  WEFT_TRY(check_rank(input, std::max<std::int64_t>(std::ssize(shape), 1)));
-  Sizes outer(input.sizes.begin(), input.sizes.end() - std::ssize(shape));
-  bool matches = !sizes_conflict(Sizes(input.sizes.end() - std::ssize(shape), input.sizes.end()), shape);
-  for (const TensorMeta* affine : std::span(call.tensors()).subspan(1))
-    matches &= !sizes_conflict(affine->sizes, shape);
-  if (!matches) return invalid("an operand does not match the normalised shape {}", to_string(shape));
-  WEFT_TRY(call.result(input.dtype, input.sizes));
-  outer.resize(input.sizes.size(), 1);
-  for (int i = 0; with_statistics && i < 2; ++i) WEFT_TRY(call.varying_result(input.dtype, outer));
+/// For ops with any number of results, whose strides follow those of their operand on some backends.
+inline Status state_reductions(Call& call, std::initializer_list<DType> dtypes) {
+  WEFT_ASSIGN(const Sizes sizes, reduced_sizes(call));
+  for (const DType dtype : dtypes) WEFT_TRY(state_plain(call, call.arg("dtype").value_or(dtype), sizes));
   return {};
 }
 
-inline Status infer_batch_norm(Call& call, bool with_statistics) {
-  const TensorMeta& input = call.self();
-  WEFT_TRY(check_rank(input, 2));
-  for (const TensorMeta* operand : std::span(call.tensors()).subspan(1)) {
-    if (!possibly(equal(operand->numel(), input.size(1)))) {
-      return invalid("{} is not one value for each of {} channels", to_string(operand->sizes),
-                     to_string(input.size(1)));
-    }
+inline Status infer_diff(Call& call) {
+  const TensorMeta& self = call.self();
+  WEFT_TRY(check_rank(self, 1));
+  WEFT_ASSIGN(const std::int64_t dim, call.dim("dim", self.rank()));
+  WEFT_ASSIGN(const Size order, call.size("n", 1));
+  if (possibly(less(order, 1))) return unsupported("it may have nothing to do");
+  Sizes sizes = self.sizes;
+  sizes[dim] = 0;
+  for (const TensorMeta* part : call.tensors()) {
+    if (part->dtype != self.dtype) return unsupported("the parts differ in dtype");
+    Sizes others = part->sizes;
+    if (part->rank() == self.rank()) others[dim] = sizes[dim];
+    if (sizes_conflict(others, sizes)) return invalid("{} does not match self", to_string(part->sizes));
+    sizes[dim] = sizes[dim] + part->size(dim);
   }
-  // No schema says so, but training updates the running statistics.
-  for (const std::string_view name : {"running_mean", "running_var"}) {
-    if (call.flag("training") && call.has(name)) call.set_written(name);
+  sizes[dim] = max(sizes[dim] - order, 0);
+  return state_plain(call, self.dtype, std::move(sizes));
+}
+
+inline void add_rarer_reduction_ops(OpTable& table) {
+  const auto add = [&](const std::string& schema, std::function<Status(Call&)> infer) {
+    table.add("aten." + schema + ")", {.infer = std::move(infer), .family = OpFamily::reduction});
+  };
+  const auto same = [](Call& call) { return state_reductions(call, {call.self().dtype}); };
+  const auto two = [](Call& call) { return state_reductions(call, {call.self().dtype, call.self().dtype}); };
+  const auto product = [](Call& call) { return state_reductions(call, {sum_dtype(call)}); };
+  const auto test = [](Call& call) -> Status {
+    if (call.arg("dim") == Arg(Arg::List())) return unsupported("here no dimensions does not mean all");
+    return state_reductions(call, {test_dtype(call)});
+  };
+  const std::string keep = ", bool keepdim=False", dtype = ", DType? dtype=None";
+  for (const std::string name : {"var", "std", "var_mean", "std_mean"}) {
+    const auto infer = name.ends_with("mean") ? +two : +same;
+    add(name + "(Tensor self, bool unbiased=True", infer);
+    add(name + ".dim(Tensor self, int[1]? dim, bool unbiased=True, bool keepdim=False", infer);
+    add(name + ".correction(Tensor self, int[1]? dim=None, Scalar? correction=None, bool keepdim=False", infer);
   }
-  TensorMeta meta = contiguous_tensor(input.dtype, input.sizes, input.device);
-  if (!is_contiguous(input)) meta.layout.reset();
-  WEFT_TRY(call.result(std::move(meta)));
-  const Sizes saved{call.flag("training") ? input.size(1) : 0};
-  for (int i = 0; with_statistics && i < 2; ++i) WEFT_TRY(call.varying_result(input.dtype, saved));
-  return {};
+  for (const std::string name : {"max", "min"}) {
+    add(name + "(Tensor self", same);
+    add(name + ".dim(Tensor self, int dim, bool keepdim=False",
+        [](Call& call) { return state_reductions(call, {call.self().dtype, DType::i64}); });
+    add("arg" + name + "(Tensor self, int? dim=None, bool keepdim=False",
+        [](Call& call) { return state_reductions(call, {DType::i64}); });
+  }
+  for (const std::string name : {"any", "all"}) {
+    add(name + "(Tensor self", test);
+    add(name + ".dims(Tensor self, int[]? dim=None, bool keepdim=False", test);
+  }
+  add("prod(Tensor self" + dtype, product);
+  add("prod.dim_int(Tensor self, int dim" + keep + dtype, product);
+  add("linalg_vector_norm(Tensor self, Scalar ord=2, int[1]? dim=None" + keep + dtype, same);
+  add("logsumexp(Tensor self, int[1] dim" + keep, [](Call& call) {
+    return state_reductions(call, {is_floating(call.self().dtype) ? call.self().dtype : DType::f32});
+  });
+  add("cumprod(Tensor self, int dim" + dtype, [](Call& call) { return state_scan(call, sum_dtype(call)); });
+  add("_safe_softmax(Tensor self, int dim" + dtype, [](Call& call) { return state_scan(call, call.self().dtype); });
+  add("diff(Tensor self, int n=1, int dim=-1, Tensor? prepend=None, Tensor? append=None", infer_diff);
 }
 
 inline void add_reduction_ops(OpTable& table) {
-  const auto add = [&](const std::string& schema, std::function<Status(Call&)> infer, LayoutUse use = LayoutUse::none) {
-    table.add(schema, {.infer = std::move(infer), .family = OpFamily::reduction, .layout_use = use});
+  const auto add = [&](const std::string& schema, std::function<Status(Call&)> infer) {
+    table.add(schema, {.infer = std::move(infer), .family = OpFamily::reduction, .layout_use = LayoutUse::none});
   };
   const auto sum = [](Call& call) { return state_reduction(call, sum_dtype(call)); };
   const auto same = [](Call& call) { return state_reduction(call, call.self().dtype); };
-  const auto test = [](Call& call) {
-    return state_reduction(call, call.self().dtype == DType::u8 ? DType::u8 : DType::boolean);
-  };
+  const auto test = [](Call& call) { return state_reduction(call, test_dtype(call)); };
   add("aten.sum(Tensor self, DType? dtype=None)", sum);
   add("aten.sum.dim_IntList(Tensor self, int[1]? dim, bool keepdim=False, DType? dtype=None)", sum);
   add("aten.mean(Tensor self, DType? dtype=None)", same);
@@ -89,22 +122,6 @@ inline void add_reduction_ops(OpTable& table) {
   }
   add("aten.cumsum(Tensor self, int dim, DType? dtype=None)",
       [](Call& call) { return state_scan(call, sum_dtype(call)); });
-
-  add("aten.layer_norm(Tensor input, int[] normalized_shape, Tensor? weight=None, Tensor? bias=None, float eps=1e-05, "
-      "bool cudnn_enable=True)",
-      [](Call& call) { return infer_layer_norm(call, false); });
-  add("aten.native_layer_norm(Tensor input, int[] normalized_shape, Tensor? weight, Tensor? bias, float eps)",
-      [](Call& call) { return infer_layer_norm(call, true); });
-
-  const auto add_batch_norm = [&](const std::string& name, const std::string& rest, bool with_statistics) {
-    add(
-        name + "(Tensor input, Tensor? weight, Tensor? bias, " + rest,
-        [=](Call& call) { return infer_batch_norm(call, with_statistics); }, LayoutUse::inferred);
-  };
-  const std::string running = "Tensor? running_mean, Tensor? running_var, ";
-  add_batch_norm("aten.batch_norm", running + "bool training, float momentum, float eps, bool cudnn_enabled)", false);
-  add_batch_norm("aten._native_batch_norm_legit_no_training", running + "float momentum, float eps)", true);
-  add_batch_norm("aten._native_batch_norm_legit.no_stats", "bool training, float momentum, float eps)", true);
 }
 
 }  // namespace weft::inline v1::detail

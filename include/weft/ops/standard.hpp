@@ -7,8 +7,12 @@
 #include "weft/ops/gemm.hpp"
 #include "weft/ops/grouped.hpp"
 #include "weft/ops/indexing.hpp"
+#include "weft/ops/layers.hpp"
+#include "weft/ops/norms.hpp"
 #include "weft/ops/pointwise.hpp"
+#include "weft/ops/pooling.hpp"
 #include "weft/ops/quantized.hpp"
+#include "weft/ops/rearrangements.hpp"
 #include "weft/ops/reductions.hpp"
 #include "weft/ops/regions.hpp"
 #include "weft/ops/reshapes.hpp"
@@ -30,8 +34,14 @@ inline Status register_standard_ops(Context& context) {
   detail::add_gemm_ops(table);
   detail::add_grouped_ops(table, context);
   detail::add_indexing_ops(table, fallbacks);
-  detail::add_pointwise_ops(table, fallbacks);
+  detail::add_layer_ops(fallbacks);
+  detail::add_norm_ops(table, fallbacks);
+  detail::add_pointwise_ops(table);
+  detail::add_pooling_ops(table, fallbacks);
   detail::add_quantized_ops(table);
+  detail::add_rarer_pointwise_ops(fallbacks);
+  detail::add_rarer_reduction_ops(fallbacks);
+  detail::add_rearranging_ops(fallbacks);
   detail::add_reduction_ops(table);
   detail::add_region_ops(table);
   detail::add_reshape_ops(table);

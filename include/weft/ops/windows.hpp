@@ -1,4 +1,4 @@
-// Ops that slide a window over spatial dimensions: convolution and pooling.
+// Convolutions, and what they share with other ops that slide a window over spatial dimensions.
 #pragma once
 
 #include "weft/ops/common.hpp"
@@ -36,6 +36,7 @@ inline Status infer_convolution(Call& call, bool transposed) {
   }
   sizes[channel] = transposed ? weight.size(1) * groups : weight.size(0);
   for (std::size_t i = 0; i < count && !keeps_sizes; ++i) {
+    if (surely(less(min(stride[i], dilation[i]), 1))) return invalid("a stride or a dilation is not positive");
     Size& size = sizes[channel + 1 + i];
     const Size reach = dilation[i] * (weight.sizes[2 + i] - 1) + 1 - 2 * padding[i];
     size = transposed ? (size - 1) * stride[i] + reach + extra[i] : floor_div(size - reach, stride[i]) + 1;
@@ -46,39 +47,6 @@ inline Status infer_convolution(Call& call, bool transposed) {
     if (!is_contiguous(*operand) || possibly(looks_channels_last(*operand))) meta.layout.reset();
   }
   return call.result(std::move(meta));
-}
-
-inline Status state_pooled(Call& call, DType dtype, Sizes sizes) {
-  std::optional<Layout> layout = suggested_layout(sizes, looks_channels_last(call.self()));
-  return call.result({dtype, std::move(sizes), std::move(layout), call.device()});
-}
-
-inline Status infer_max_pool(Call& call, bool with_indices) {
-  WEFT_TRY(check_rank(call.self(), 3, 4));
-  WEFT_ASSIGN(const Sizes kernel, per_dimension(call, "kernel_size", 2, {}));
-  WEFT_ASSIGN(const Sizes stride, per_dimension(call, "stride", 2, kernel));
-  WEFT_ASSIGN(const Sizes padding, per_dimension(call, "padding", 2, {0}));
-  WEFT_ASSIGN(const Sizes dilation, per_dimension(call, "dilation", 2, {1}));
-  Sizes sizes = call.self().sizes;
-  for (std::size_t i = 0; i < 2; ++i) {
-    Size& size = sizes[sizes.size() - 2 + i];
-    const Size room = size + 2 * padding[i] - dilation[i] * (kernel[i] - 1) - 1;
-    // Rounding up never adds a window that starts in the padding.
-    const Size steps = call.flag("ceil_mode") ? min(floor_div(room + stride[i] - 1, stride[i]),
-                                                    floor_div(size + padding[i] - 1, stride[i]))
-                                              : floor_div(room, stride[i]);
-    size = steps + 1;
-  }
-  WEFT_TRY(state_pooled(call, call.self().dtype, sizes));
-  return with_indices ? state_pooled(call, DType::i64, sizes) : Status();
-}
-
-inline Status infer_adaptive_pool(Call& call) {
-  if (!check_rank(call.self(), 3, 4)) return unsupported("only some output sizes allow this rank");
-  WEFT_ASSIGN(const Sizes wanted, per_dimension(call, "output_size", 2, {}));
-  Sizes sizes = call.self().sizes;
-  std::ranges::copy(wanted, sizes.end() - 2);
-  return state_pooled(call, call.self().dtype, std::move(sizes));
 }
 
 inline void add_window_ops(OpTable& table) {
@@ -101,11 +69,6 @@ inline void add_window_ops(OpTable& table) {
                     head, n == 1 ? "" : ".input"),
         [](Call& call) { return infer_convolution(call, true); });
   }
-  const std::string pool =
-      "(Tensor self, int[2] kernel_size, int[2] stride=[], int[2] padding=0, int[2] dilation=1, bool ceil_mode=False)";
-  add("aten.max_pool2d" + pool, [](Call& call) { return infer_max_pool(call, false); });
-  add("aten.max_pool2d_with_indices" + pool, [](Call& call) { return infer_max_pool(call, true); });
-  add("aten.adaptive_avg_pool2d(Tensor self, int[2] output_size)", infer_adaptive_pool);
 }
 
 }  // namespace weft::inline v1::detail

@@ -4,7 +4,9 @@
 #include <algorithm>
 #include <limits>
 
+#include "weft/analysis/pieces.hpp"
 #include "weft/ir/estimate.hpp"
+#include "weft/ops/grouped.hpp"
 
 namespace weft::inline v1 {
 
@@ -27,6 +29,9 @@ struct CostModel {
   double uncertainty = 0;
   /// In place of `row_ns` for an op such as `tanh`, which computes the end of each stretch an element at a time.
   double slow_row_ns = 0;
+  /// Even unfused, a product or a norm applies the activation that follows it, and the parts of a join are computed
+  /// there.
+  bool fuses_neighbours = false;
 };
 
 namespace detail {
@@ -55,7 +60,7 @@ inline double ns_per_row(const CostModel& model, Node node) {
 /// Beyond the first of each operand.
 inline double rows_walked(Node node) {
   const OpFamily family = node.op().family;
-  const bool joins = node.is("aten.cat") || node.is("aten.stack");
+  const bool joins = is_join(node);
   if (family == OpFamily::gemm || family == OpFamily::window || node.op().lower || !node.result().is_tensor()) return 0;
   const std::int64_t dim = joins ? node.arg("dim").value_or<std::int64_t>(0) : 0;
   const TensorMeta& result = node.result().meta();
@@ -106,9 +111,27 @@ inline double flops(Node node) {
   return total;
 }
 
+/// Whether the work of the node is done by those that compute its operands.
+inline bool is_done_by_producers(Node node) {
+  const bool joins = is_join(node);
+  if (!joins && !activation_of(node)) return false;
+  return std::ranges::all_of(node.operands(), [&](Value operand) {
+    const Node maker = operand.producer();
+    if (!maker || operand.aliasing() != Aliasing::fresh || operand.data_use_count() != 1) return false;
+    const OpFamily family = maker.op().family;
+    if (joins) return family == OpFamily::pointwise || (family == OpFamily::gemm && operand.rank() == 2);
+    const bool is_norm = maker.is("aten.layer_norm") || maker.is("aten.native_layer_norm");
+    return is_norm || (family == OpFamily::gemm && !is_grouped(maker.op()));
+  });
+}
+
 inline double modelled_reading_cost(const CostModel& model, Node reader, const TensorMeta& operand) {
   if (!operand.layout || (reader.op().family == OpFamily::pointwise && is_dense(operand))) return 0;
-  return ns_per_row(model, reader) * std::max(estimated(operand.numel()) / row_length(operand) - 1, 0.0);
+  const double rows = ns_per_row(model, reader) * std::max(estimated(operand.numel()) / row_length(operand) - 1, 0.0);
+  // An activation of a piece of a product is a pass of its own again.
+  const bool comes_apart =
+      model.fuses_neighbours && !is_dense(operand) && !is_join(reader) && is_done_by_producers(reader);
+  return rows + (comes_apart ? model.kernel_ns + 2 * estimated_bytes(reader.result()) / model.bytes_per_ns : 0);
 }
 
 inline double modelled_cost(const CostModel& model, Node node) {
@@ -123,6 +146,8 @@ inline double modelled_cost(const CostModel& model, Node node) {
   double total = model.tensor_ns * (static_cast<double>(node.operand_count()) + results);
   if (family == OpFamily::scalar || is_view)
     return total + model.view_ns + (node.op().returns_list ? model.piece_ns * results : 0);
+
+  if (model.fuses_neighbours && is_done_by_producers(node)) return total;
 
   for (std::size_t i = 0; i < node.operand_count(); ++i) bytes_in += estimated_bytes(node.operand(i));
   const bool is_heavy = family == OpFamily::gemm || family == OpFamily::reduction || family == OpFamily::window;

@@ -30,6 +30,18 @@ inline std::string tally(std::span<const Node> nodes) {
   });
 }
 
+inline std::pair<std::string, std::string> subject_and_outcome(const Edit& edit) {
+  if (!edit.marked.empty()) return {fmt::format("{} × weight", edit.marked.size()), "marked"};
+  if (!edit.no_longer_written_back.empty())
+    return {fmt::format("{} × write-back", edit.no_longer_written_back.size()), "removed"};
+  const Input* constant = edit.replaced.empty() ? nullptr : edit.replaced[0].to.input();
+  const bool folded = constant && constant->kind == InputKind::constant;
+  return {edit.removed.empty() ? "unused values" : tally(edit.removed), !edit.added.empty()
+                                                                            ? "became " + tally(edit.added)
+                                                                        : folded ? "became constant"
+                                                                                 : "removed"};
+}
+
 struct ConfiguredPass {
   const Pass* pass;
   OptionValues options;
@@ -138,13 +150,7 @@ class PassRun final : public RewritePolicy {
 
   void committed(const Edit& edit) override {
     ++rewrites_;
-    const bool folded = !edit.replaced.empty() && edit.replaced[0].to.input() &&
-                        edit.replaced[0].to.input()->kind == InputKind::constant;
-    std::string outcome = !edit.added.empty() ? "became " + tally(edit.added) : folded ? "became constant" : "removed";
-    std::string subject = !edit.no_longer_written_back.empty()
-                              ? fmt::format("{} × write-back", edit.no_longer_written_back.size())
-                          : edit.removed.empty() ? "unused values"
-                                                 : tally(edit.removed);
+    auto [subject, outcome] = subject_and_outcome(edit);
     report_.remarks.push_back({pass_.name, true, std::move(subject), std::move(outcome), first_source(edit.removed)});
     for (Observer* observer : options_.observers) observer->after_edit(pass_, edit);
   }

@@ -5,6 +5,7 @@
 #include "weft/passes/freezing/binary_folding.hpp"
 #include "weft/passes/freezing/concat_linear.hpp"
 #include "weft/passes/freezing/constant_fold.hpp"
+#include "weft/passes/freezing/prepack_weights.hpp"
 #include "weft/passes/fusion/batch_conv_lhs.hpp"
 #include "weft/passes/fusion/batch_layernorm.hpp"
 #include "weft/passes/fusion/batch_linear.hpp"
@@ -59,6 +60,7 @@ inline Status register_standard_passes(Context& context) {
                           concat_linear,
                           batch_conv_lhs,
                           constant_fold,
+                          prepack_weights,
                           lower_to_aten}) {
     WEFT_TRY(context.registry<PassRegistry>().add(make()));
   }
@@ -91,7 +93,7 @@ inline Pipeline standard_pipeline(Mode mode) {
   // Late, since a write keeps other nodes from moving, but before `constant_fold` hides the masks of core ATen's
   // scatters.
   if (mode != Mode::training) add(Stage::post_grad, {detail::reinplace_pass(mode == Mode::frozen)});
-  if (mode == Mode::frozen) add(Stage::freezing, {batch_conv_lhs(), constant_fold()});
+  if (mode == Mode::frozen) add(Stage::freezing, {batch_conv_lhs(), constant_fold(), detail::prepack_pass(true)});
   return pipeline;
 }
 

@@ -40,6 +40,8 @@ struct Edit {
   std::vector<Node> redirected{};
   /// The inputs whose mutation outputs go, because they are now written in place.
   Values no_longer_written_back{};
+  /// The inputs that have been given a mark in their metadata.
+  Values marked{};
 };
 
 class Rewriter;

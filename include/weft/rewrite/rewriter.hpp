@@ -122,6 +122,18 @@ class Rewriter {
     policy_.committed(edit);
   }
 
+  /// Sets `key` to "true" in the metadata of those of the inputs that lack it.
+  void mark(const Values& inputs, std::string_view key) {
+    Edit edit;
+    for (const Value input : inputs) {
+      Metadata metadata = input.input()->metadata;
+      if (!metadata.emplace(key, "true").second) continue;
+      graph_.set_metadata(input, std::move(metadata));
+      edit.marked.push_back(input);
+    }
+    if (!edit.marked.empty()) policy_.committed(edit);
+  }
+
   /// Shows `inspect` what `attempt` would do, unless the rule replaces nothing, and then forgets it. The policy is not
   /// asked and hears nothing. An error is the reason for which the rewrite would be declined.
   Status preview(FunctionRef<void(Rewrite&)> rule, FunctionRef<void(const Edit&, Rewrite&)> inspect) {

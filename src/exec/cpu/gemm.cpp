@@ -3,9 +3,11 @@
 #include "weft/exec/gemm.hpp"
 
 #include <algorithm>
+#include <atomic>
 #include <cstddef>
+#include <memory>
 
-#include "exec/cpu/gemm_kernel.hpp"
+#include "exec/cpu/simd.hpp"
 
 namespace weft::inline v1::detail {
 namespace {
@@ -18,12 +20,35 @@ constexpr double min_task_work = 1 << 18;
 /// Spare tasks even out errors in `work` and threads that start late.
 constexpr int max_tasks_per_thread = 8;
 
-const GemmKernel& select_kernel(std::string_view instruction_set) {
-  static const std::span<const GemmKernel> kernels = gemm_kernels();
-  if (instruction_set.empty()) return kernels.front();
-  const auto found = std::ranges::find(kernels, instruction_set, &GemmKernel::instruction_set);
-  return found == kernels.end() ? kernels.front() : *found;
-}
+/// What one thread multiplies with.
+struct Worker {
+  const SimdKernels& kernels;
+  GemmWorkspace& workspace;
+};
+
+/// The host's memory, as one workspace for each thread. Without any, each thread has its own.
+class Workspaces {
+ public:
+  explicit Workspaces(std::span<std::byte> given) {
+    void* start = given.data();
+    std::size_t size = given.size();
+    if (std::align(alignof(GemmWorkspace), sizeof(GemmWorkspace), start, size))
+      all_ = {static_cast<GemmWorkspace*>(start), size / sizeof(GemmWorkspace)};
+  }
+
+  int threads_of(int offered) const {
+    return all_.empty() ? offered : static_cast<int>(std::min<std::ptrdiff_t>(offered, std::ssize(all_)));
+  }
+
+  GemmWorkspace& operator[](std::size_t worker) const {
+    if (!all_.empty()) return all_[worker];
+    thread_local const auto own = std::make_unique_for_overwrite<GemmWorkspace>();
+    return *own;
+  }
+
+ private:
+  std::span<GemmWorkspace> all_;
+};
 
 template <class T>
 cpu::Matrix<T> transposed(cpu::Matrix<T> matrix) {
@@ -32,6 +57,7 @@ cpu::Matrix<T> transposed(cpu::Matrix<T> matrix) {
 
 /// Kernels run vectors along the rows of c, or along k if there are very few rows.
 bool faster_transposed(const Gemm& g) {
+  if (g.packed_b) return false;
   if (std::min(g.m, g.n) <= max_dot_rows && g.a.column_stride == 1 && g.b.row_stride == 1) return g.n < g.m;
   return g.c.row_stride == 1 && (g.n == 1 || (g.c.column_stride != 1 && g.m > 1));
 }
@@ -39,7 +65,8 @@ bool faster_transposed(const Gemm& g) {
 /// Calls `use` with the product, or with cᵀ = bᵀ aᵀ. Not copying the usual case matters to the smallest members.
 void with_best_orientation(const Gemm& g, const auto& use) {
   if (!faster_transposed(g)) return use(g);
-  use(Gemm{g.n, g.m, g.k, transposed(g.b), transposed(g.a), transposed(g.bias), transposed(g.c), g.alpha, g.beta});
+  use(Gemm{g.n, g.m, g.k, transposed(g.b), transposed(g.a), transposed(g.bias), transposed(g.c), g.alpha, g.beta,
+           g.activation});
 }
 
 bool is_empty(const Gemm& g) { return g.m <= 0 || g.n <= 0; }
@@ -52,7 +79,7 @@ double work(const Gemm& g) {
 
 /// Computes the stretch between two fractions of c, which is ordered as bands of columns, each from top to bottom.
 /// Bands keep pieces squarish, so that tasks seldom pack the same part of b.
-void multiply_part(const GemmKernel& kernel, const Gemm& g, double begin, double end) {
+void multiply_part(const Worker& worker, const Gemm& g, double begin, double end) {
   const Index band = g.m > 16 * Index{tile_rows} ? 256 : 64;
   struct Cut {
     Index row, column;
@@ -66,7 +93,7 @@ void multiply_part(const GemmKernel& kernel, const Gemm& g, double begin, double
   };
   const auto multiply = [&](Index top, Index bottom, Index left, Index right) {
     right = std::min(right, g.n);
-    if (top < bottom && left < right) kernel.multiply(g, {top, bottom, left, right});
+    if (top < bottom && left < right) worker.kernels.multiply(g, {top, bottom, left, right}, nullptr, worker.workspace);
   };
   auto [row, column] = cut_at(begin);
   const Cut last = cut_at(end);
@@ -79,36 +106,57 @@ void multiply_part(const GemmKernel& kernel, const Gemm& g, double begin, double
   multiply(row, last.row, last.column, last.column + band);
 }
 
-/// Computes the stretch [begin, end) of the group's work. Neighbours derive their common cut from the same numbers.
-void multiply_stretch(const GemmKernel& kernel, std::span<const Gemm> group, double begin, double end) {
-  double start = 0;
-  for (const Gemm& member : group) {
-    if (start >= end) break;
-    const double size = work(member), stop = start + size;
-    if (size > 0 && stop > begin) {
-      const double first = (begin - start) / size, last = stop <= end ? 1 : (end - start) / size;
-      with_best_orientation(member, [&](const Gemm& g) { multiply_part(kernel, g, first, last); });
-    }
-    start = stop;
+void multiply_whole(const Worker& worker, std::span<const Gemm> members) {
+  while (!members.empty()) {
+    if (members[0].packed_b) members = members.subspan(worker.kernels.multiply_small(members));
+    if (members.empty()) return;
+    const Gemm* next = members.size() > 1 ? &members[1] : nullptr;
+    if (!is_empty(members[0]))
+      with_best_orientation(
+          members[0], [&](const Gemm& g) { worker.kernels.multiply(g, {0, g.m, 0, g.n}, next, worker.workspace); });
+    members = members.subspan(1);
   }
 }
 
+/// Computes the stretch [begin, end) of the group's work. Neighbours derive their common cut from the same numbers.
+void multiply_stretch(const Worker& worker, std::span<const Gemm> group, double begin, double end) {
+  double start = 0;
+  std::span<const Gemm> whole;
+  for (std::size_t i = 0; i < group.size() && start < end; ++i) {
+    const double size = work(group[i]), stop = start + size;
+    if (start >= begin && stop <= end) {
+      whole = group.subspan(i - whole.size(), whole.size() + 1);
+    } else if (size > 0 && stop > begin) {
+      const double first = (begin - start) / size, last = stop <= end ? 1 : (end - start) / size;
+      with_best_orientation(group[i], [&](const Gemm& g) { multiply_part(worker, g, first, last); });
+    }
+    start = stop;
+  }
+  multiply_whole(worker, whole);
+}
+
 /// Returns false, having done nothing, if the group is not worth sharing.
-bool multiply_in_parallel(const GemmKernel& kernel, std::span<const Gemm> group, Parallel& parallel) {
+bool multiply_in_parallel(const SimdKernels& kernels, const Workspaces& workspaces, std::span<const Gemm> group,
+                          Parallel& parallel) {
+  const int offered = workspaces.threads_of(parallel.concurrency());
+  if (offered <= 1) return false;
   double total = 0;
   for (const Gemm& g : group) total += work(g);
   if (total < 2 * min_task_work) return false;
-  const int threads = parallel.concurrency();
-  if (threads <= 1) return false;
 
-  // A cut may repack some of b, so tasks beyond one a thread have to be larger.
-  const double rounds = std::clamp<double>(total / (8 * min_task_work * threads), 1, max_tasks_per_thread);
-  const auto tasks =
-      static_cast<std::size_t>(std::min<double>(threads, total / min_task_work)) * static_cast<std::size_t>(rounds);
+  // A cut may repack some of b, so stretches beyond one a thread have to be larger.
+  const double rounds = std::clamp<double>(total / (8 * min_task_work * offered), 1, max_tasks_per_thread);
+  const auto threads = static_cast<std::size_t>(std::min<double>(offered, total / min_task_work));
+  const std::size_t stretches = threads * static_cast<std::size_t>(rounds);
   const auto boundary = [&](std::size_t i) {
-    return i == tasks ? total : total * static_cast<double>(i) / static_cast<double>(tasks);
+    return i == stretches ? total : total * static_cast<double>(i) / static_cast<double>(stretches);
   };
-  parallel.parallel_for(tasks, [&](std::size_t i) { multiply_stretch(kernel, group, boundary(i), boundary(i + 1)); });
+  std::atomic<std::size_t> taken = threads;
+  parallel.parallel_for(threads, [&](std::size_t thread) {
+    const Worker worker{kernels, workspaces[thread]};
+    for (std::size_t i = thread; i < stretches; i = taken++)
+      multiply_stretch(worker, group, boundary(i), boundary(i + 1));
+  });
   return true;
 }
 
@@ -119,17 +167,27 @@ namespace weft::inline v1::cpu {
 
 std::vector<std::string_view> instruction_sets() {
   std::vector<std::string_view> names;
-  for (const detail::GemmKernel& kernel : detail::gemm_kernels()) names.push_back(kernel.instruction_set);
+  for (const detail::SimdKernels& kernels : detail::all_simd_kernels()) names.push_back(kernels.instruction_set);
   return names;
 }
 
+std::int64_t packed_size(std::int64_t k, std::int64_t n) {
+  return k * detail::ceil_div(n, detail::panel_columns) * detail::panel_columns;
+}
+
+void pack(Matrix<const float> b, std::int64_t k, std::int64_t n, float* packed) {
+  detail::simd_kernels().pack(b, k, n, packed);
+}
+
+std::size_t workspace_size(int threads) {
+  return std::max(threads, 1) * sizeof(detail::GemmWorkspace) + alignof(detail::GemmWorkspace);
+}
+
 void grouped_gemm(std::span<const Gemm> group, const GemmOptions& options) {
-  const detail::GemmKernel& kernel = detail::select_kernel(options.instruction_set);
-  if (options.parallel && detail::multiply_in_parallel(kernel, group, *options.parallel)) return;
-  for (const Gemm& member : group) {
-    if (detail::is_empty(member)) continue;
-    detail::with_best_orientation(member, [&](const Gemm& g) { kernel.multiply(g, {0, g.m, 0, g.n}); });
-  }
+  const detail::SimdKernels& kernels = detail::simd_kernels(options.instruction_set);
+  const detail::Workspaces workspaces(options.workspace);
+  if (options.parallel && detail::multiply_in_parallel(kernels, workspaces, group, *options.parallel)) return;
+  detail::multiply_whole({kernels, workspaces[0]}, group);
 }
 
 }  // namespace weft::inline v1::cpu

@@ -6,19 +6,24 @@
 #define WEFT_GEMM_DOT_HPP
 #endif
 
-#include "exec/cpu/gemm_vector.hpp"
-
-#if HWY_TARGET != HWY_SCALAR
+#include "exec/cpu/gemm_epilogue.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace weft::inline v1::detail::HWY_NAMESPACE {
 
+#if HWY_TARGET == HWY_SCALAR
+
+HWY_INLINE bool suits_dots(const cpu::Gemm& /*g*/) { return false; }
+HWY_INLINE void multiply_dots(const cpu::Gemm& /*g*/, const Region& /*region*/) {}
+
+#else
+
 /// The totals of this many columns are gathered and stored together.
 inline constexpr int block_lanes = 4;
-using Block = hn::FixedTag<float, block_lanes>;
+using Quad = hn::FixedTag<float, block_lanes>;
 
 template <class D>
-HWY_INLINE hn::Vec<Block> add_blocks(D, hn::Vec<D> v) {
+HWY_INLINE hn::Vec<Quad> add_blocks(D, hn::Vec<D> v) {
   if constexpr (lanes_of<D> == block_lanes) {
     return v;
   } else {
@@ -32,7 +37,7 @@ HWY_INLINE Vector add_interleaved(Vector x, Vector y) {
 }
 
 /// Lane j of the result is the sum of the lanes of `v[j]`.
-HWY_INLINE hn::Vec<Block> totals(const Vector* v) {
+HWY_INLINE hn::Vec<Quad> totals(const Vector* v) {
   return add_blocks(floats, add_interleaved(add_interleaved(v[0], v[2]), add_interleaved(v[1], v[3])));
 }
 
@@ -47,7 +52,8 @@ HWY_INLINE void multiply_lanes(cpu::Matrix<const float> a, const float* const (&
     WEFT_UNROLL
     for (int j = 0; j < Columns; ++j) {
       const Vector column = hn::LoadU(floats, b[j] + p);
-      if (Columns == block_lanes && j * lanes % line_floats == 0) prefetch(b[0], ahead + p * Columns + j * lanes);
+      if (Columns == block_lanes && j * lanes % line_floats == 0)
+        prefetch(address_of(b[0], ahead + p * Columns + j * lanes));
       WEFT_UNROLL
       for (int i = 0; i < Rows; ++i) {
         sum[i][j] = hn::MulAdd(hn::LoadU(floats, a.data + i * a.row_stride + p), column, sum[i][j]);
@@ -73,6 +79,7 @@ HWY_NOINLINE void multiply_dot_rows(const cpu::Gemm& g, Index top, Index left, I
   const Epilogue out = epilogue_of(g);
   const cpu::Matrix<const float> a = from(g.a, top, 0), b = g.b;
   const Index depth = g.k, width = HWY_MIN(Columns, right - left);
+  const bool is_plain = width == Columns && out.has_unit_strides();
   for (Index next = left; next < right; next += Columns) {
     const Index first = HWY_MIN(next, right - width);  // The last step overlaps the one before.
     const float* columns[Columns];
@@ -84,36 +91,43 @@ HWY_NOINLINE void multiply_dot_rows(const cpu::Gemm& g, Index top, Index left, I
     for (int i = 0; i < Rows; ++i) {
       WEFT_UNROLL
       for (int j = 0; j < Columns; j += block_lanes) {
-        if (j < width) out.store(Block(), totals(sum[i] + j), top + i, first + j, width - j);
+        if (is_plain) {
+          out.store_whole(Quad(), totals(sum[i] + j), top + i, first + j);
+        } else if (j < width) {
+          out.store(Quad(), totals(sum[i] + j), top + i, first + j, width - j);
+        }
       }
     }
   }
 }
 
+/// Summing across lanes costs each result the same, and transposing b costs each column its length.
 HWY_INLINE bool suits_dots(const cpu::Gemm& g) {
-  return g.m <= max_dot_rows && g.k >= lanes && g.a.column_stride == 1 && g.b.row_stride == 1;
+  const bool has_few_rows = g.m <= max_dot_rows || (g.m <= 16 && g.m * 8 <= g.k);
+  return has_few_rows && !g.packed_b && g.k >= lanes && g.a.column_stride == 1 && g.b.row_stride == 1;
 }
 
 HWY_INLINE void multiply_dots(const cpu::Gemm& g, const Region& region) {
-  static_assert(max_dot_rows == 4);
   const auto [top, bottom, left, right] = region;
   // Columns as long as a page are streams that the hardware prefetches, and more of them keep memory busier.
   if (bottom - top == 1 && g.k > 768) return multiply_dot_rows<1, 2 * block_lanes>(g, top, left, right);
-  if (bottom - top == 1) return multiply_dot_rows<1>(g, top, left, right);
-  if (bottom - top == 2) return multiply_dot_rows<2>(g, top, left, right);
-  if (bottom - top == 3) return multiply_dot_rows<3>(g, top, left, right);
-  if constexpr (vector_registers >= 32) {
-    multiply_dot_rows<4>(g, top, left, right);
-  } else {
-    // Two passes, over few enough columns that the second finds them in the cache.
-    for (Index j = left; j < right; j += 32) {
-      for (const Index i : {top, top + 2}) multiply_dot_rows<2>(g, i, j, HWY_MIN(j + 32, right));
+  static constexpr std::array by_rows = {multiply_dot_rows<1>, multiply_dot_rows<2>, multiply_dot_rows<3>,
+                                         multiply_dot_rows<(vector_registers >= 32 ? 4 : 3)>};
+  constexpr Index most_rows = vector_registers >= 32 ? 4 : 3;
+  // Several passes go over few enough columns that the later ones find them in the cache.
+  const Index passes = ceil_div(bottom - top, most_rows), width = passes == 1 ? right - left : 32;
+  for (Index j = left; j < right; j += width) {
+    for (Index i = top, left_over = passes; i < bottom; --left_over) {
+      const Index rows = left_over == 1 ? bottom - i : ceil_div(bottom - i, left_over);
+      by_rows[rows - 1](g, i, j, HWY_MIN(j + width, right));
+      i += rows;
     }
   }
 }
 
+#endif
+
 }  // namespace weft::inline v1::detail::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
-#endif
 #endif

@@ -6,7 +6,7 @@
 #define WEFT_GEMM_PACK_HPP
 #endif
 
-#include "exec/cpu/gemm_tile.hpp"
+#include "exec/cpu/vectors.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace weft::inline v1::detail::HWY_NAMESPACE {
@@ -36,25 +36,26 @@ HWY_INLINE void pack_transposing(cpu::Matrix<const float> b, Index depth, Index 
     const Vector c2 = load_blocks(floats, columns + 2, p), c3 = load_blocks(floats, columns + 3, p);
     const Vector even01 = hn::InterleaveLower(floats, c0, c2), even23 = hn::InterleaveUpper(floats, c0, c2);
     const Vector odd01 = hn::InterleaveLower(floats, c1, c3), odd23 = hn::InterleaveUpper(floats, c1, c3);
-    float* rows = out + p * tile_columns;
-    hn::Store(hn::InterleaveLower(floats, even01, odd01), floats, rows);
-    hn::Store(hn::InterleaveUpper(floats, even01, odd01), floats, rows + tile_columns);
-    hn::Store(hn::InterleaveLower(floats, even23, odd23), floats, rows + 2 * tile_columns);
-    hn::Store(hn::InterleaveUpper(floats, even23, odd23), floats, rows + 3 * tile_columns);
+    float* rows = out + p * panel_columns;
+    hn::StoreU(hn::InterleaveLower(floats, even01, odd01), floats, rows);
+    hn::StoreU(hn::InterleaveUpper(floats, even01, odd01), floats, rows + panel_columns);
+    hn::StoreU(hn::InterleaveLower(floats, even23, odd23), floats, rows + 2 * panel_columns);
+    hn::StoreU(hn::InterleaveUpper(floats, even23, odd23), floats, rows + 3 * panel_columns);
     // Four steps use up a cache line of each column, and fetch one of each column to come.
     WEFT_UNROLL
-    for (Index j = 0; j < lanes; j += 4) prefetch(b.data, (lanes + j + next / 4 % 4) * b.column_stride + next);
+    for (Index j = 0; j < lanes; j += 4)
+      prefetch(address_of(b.data, (lanes + j + next / 4 % 4) * b.column_stride + next));
   }
 }
 
 #endif
 
-/// Copies b[depth, columns] into row-major panels of [depth, tile_columns], the last one padded to whole vectors.
-HWY_INLINE void pack_b(cpu::Matrix<const float> b, Index depth, Index columns, float* out) {
+/// Copies b[depth, columns] into row-major panels of [depth, panel_columns], the last one padded to whole vectors.
+HWY_NOINLINE void pack_b(cpu::Matrix<const float> b, Index depth, Index columns, float* out) {
 #if HWY_TARGET != HWY_SCALAR
   if (b.row_stride == 1 && b.column_stride != 1 && depth >= 4) {
     for (Index j = 0; j < columns; j += lanes) {
-      pack_transposing(from(b, 0, j), depth, columns - j, out + (j - j % tile_columns) * depth + j % tile_columns);
+      pack_transposing(from(b, 0, j), depth, columns - j, out + (j - j % panel_columns) * depth + j % panel_columns);
     }
     return;
   }
@@ -64,24 +65,21 @@ HWY_INLINE void pack_b(cpu::Matrix<const float> b, Index depth, Index columns, f
     const Index bottom = HWY_MIN(top + 8, depth);
     for (Index j = 0; j < columns; j += lanes) {
       const float* source = from(b, 0, j).data;
-      float* target = out + (j - j % tile_columns) * depth + j % tile_columns;
+      float* target = out + (j - j % panel_columns) * depth + j % panel_columns;
       for (Index p = top; p < bottom; ++p) {
-        hn::Store(load_strided(floats, source + p * b.row_stride, b.column_stride, columns - j), floats,
-                  target + p * tile_columns);
+        hn::StoreU(load_strided(floats, source + p * b.row_stride, b.column_stride, columns - j), floats,
+                   target + p * panel_columns);
       }
     }
   }
 }
 
-/// Copies a[rows, depth] column by column, for an `a` that would spend a cache line on each step of k.
+/// Copies a[rows, depth] to row-major, for an `a` that would spend a cache line on each step of k.
 HWY_INLINE cpu::Matrix<const float> pack_a(cpu::Matrix<const float> a, Index rows, Index depth, float* out) {
   for (Index p = 0; p < depth; ++p) {
-    WEFT_UNROLL
-    for (Index i = 0; i < tile_rows; ++i) {
-      out[p * tile_rows + i] = a.data[HWY_MIN(i, rows - 1) * a.row_stride + p * a.column_stride];
-    }
+    for (Index i = 0; i < rows; ++i) out[i * packed_row_floats + p] = a.data[i * a.row_stride + p * a.column_stride];
   }
-  return {out, 1, tile_rows};
+  return {out, packed_row_floats, 1};
 }
 
 }  // namespace weft::inline v1::detail::HWY_NAMESPACE

@@ -6,10 +6,7 @@
 #define WEFT_GEMM_TILE_HPP
 #endif
 
-#include <array>
-#include <utility>
-
-#include "exec/cpu/gemm_vector.hpp"
+#include "exec/cpu/gemm_epilogue.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace weft::inline v1::detail::HWY_NAMESPACE {
@@ -18,118 +15,139 @@ namespace weft::inline v1::detail::HWY_NAMESPACE {
 inline constexpr int tile_vectors = (vector_registers - 1) / (tile_rows + 1);
 inline constexpr Index tile_columns = tile_vectors * lanes;
 
-/// A block of b as a row of panels, each `tile_columns` wide. It is readable in whole vectors, even at its edge.
+/// A block of b, packed or where it lies. It is readable in whole vectors, even at its edge.
 struct Panels {
   const float* data;
-  Index row_stride;
-  Index column_step;  ///< The panel at column j starts at `data + j * column_step`.
+  Index row_stride, panel_stride;
+
+  HWY_INLINE Index offset_of(std::size_t column) const {
+    return static_cast<Index>(column / panel_columns) * panel_stride + static_cast<Index>(column % panel_columns);
+  }
 };
 
-/// Up to `tile_rows` rows of a, times a block of b.
-struct Strip {
-  cpu::Matrix<const float> a;
+/// One block of a product. Its own `b` and `packed_b` do not count, and of the activations only a relu.
+struct Block {
+  const cpu::Gemm& g;
   Panels b;
-  Index depth, columns;
-  Index prefetch_rate;  ///< Steps of k to prefetch from the next strip for each column computed, or 0.
-  Epilogue out;
+  /// What to fetch meanwhile, beside the next rows of a: the rows that come after the last, and the rest of the next b.
+  cpu::Matrix<const float> next_a;
+  std::uintptr_t next_b, next_b_end;
 };
 
-/// The epilogue of tiles that end within a vector or have unusual strides. `sums` is [rows, width].
-static HWY_NOINLINE void store_edge(const Strip& strip, const float* sums, int rows, Index left, Index width) {
-  const Epilogue out = strip.out;
-  const Index columns = HWY_MIN(width, strip.columns - left);
-  for (Index j = 0; j < columns; j += lanes) {
-    for (Index i = 0; i < rows; ++i) {
-      out.store(floats, hn::Load(floats, sums + i * width + j), i, left + j, columns - j);
-    }
-  }
-}
-
-template <int Rows, int Vectors>
-HWY_INLINE void store_tile(const Strip& strip, Vector (&sum)[Rows * Vectors], Index left) {
-  constexpr int size = Rows * Vectors;
-  const auto& [bias, c, alpha, beta] = strip.out;
-  if (HWY_UNLIKELY(left + Vectors * lanes > strip.columns || c.column_stride != 1 ||
-                   (bias.data && bias.column_stride != 1))) {
-    HWY_ALIGN float sums[size * lanes];
-    WEFT_UNROLL
-    for (int t = 0; t < size; ++t) hn::Store(sum[t], floats, sums + t * lanes);
-    return store_edge(strip, sums, Rows, left, Vectors * lanes);
-  }
-  if (alpha != 1) {
-    WEFT_UNROLL
-    for (Vector& value : sum) value = hn::Mul(value, hn::Set(floats, alpha));
-  }
-  if (bias.data) {
-    const float* source = bias.data + left;
-    WEFT_UNROLL
-    for (int t = 0; t < size; ++t) {
-      const Vector term = hn::LoadU(floats, source + t / Vectors * bias.row_stride + t % Vectors * lanes);
-      sum[t] = hn::MulAdd(term, hn::Set(floats, beta), sum[t]);
-    }
-  }
-  float* target = c.data + left;
-  const Index stride = c.row_stride;
+/// And moves past them.
+template <int Count>
+HWY_INLINE void prefetch_lines(std::uintptr_t& address) {
   WEFT_UNROLL
-  for (int t = 0; t < size; ++t) hn::StoreU(sum[t], floats, target + t / Vectors * stride + t % Vectors * lanes);
+  for (int line = 0; line < Count; ++line) prefetch(address + line * line_floats * sizeof(float));
+  address += Count * line_floats * sizeof(float);
 }
 
-/// Fetches a tile of c, and the tile's share of the next strip of a, whose rows are too short for the hardware to
-/// notice.
-template <int Rows>
-HWY_INLINE void prefetch_for_tile(const Strip& strip, Index left, Index right) {
-  for (Index j = left; j < right; j += line_floats) {
-    WEFT_UNROLL
-    for (int i = 0; i < Rows; ++i) prefetch(strip.out.c.data, i * strip.out.c.row_stride + j + line_floats - 1);
-  }
-  const Index end = HWY_MIN(right * strip.prefetch_rate, strip.depth);
-  for (Index p = left * strip.prefetch_rate; p < end; p += line_floats) {
-    WEFT_UNROLL
-    for (int i = 0; i < Rows; ++i) prefetch(strip.a.data, (Rows + i) * strip.a.row_stride + p);
-  }
-}
-
-/// Computes the tiles that start in columns [left, right). Sum t is vector `t % Vectors` of row `t / Vectors`.
 template <int Rows, int Vectors>
-HWY_NOINLINE void multiply_tiles(const Strip& strip, Index left, Index right) {
-  for (; left < right; left += Vectors * lanes) {
-    Vector sum[Rows * Vectors];
+HWY_INLINE void prefetch_tile(const cpu::Matrix<float>& c, Index top, Index left) {
+  std::uintptr_t row = address_of(c.data, top * c.row_stride + left);
+  WEFT_UNROLL
+  for (int i = 0; i < Rows; ++i, row = opaque(row + c.row_stride * sizeof(float))) {
     WEFT_UNROLL
-    for (Vector& value : sum) value = hn::Zero(floats);
+    for (Index j = 0; j < Vectors * lanes; j += line_floats) prefetch(row + j * sizeof(float));
+  }
+}
 
-    if (strip.prefetch_rate > 0) prefetch_for_tile<Rows>(strip, left, left + Vectors * lanes);
-    const float* b = strip.b.data + left * strip.b.column_step;
-    HWY_UNROLL(2)
-    for (Index p = 0; p < strip.depth; ++p) {
-      const float* a = strip.a.data + p * strip.a.column_stride;
-      const float* row = b + p * strip.b.row_stride;
-      WEFT_UNROLL
-      for (int t = 0; t < Rows * Vectors; ++t) {
-        const Vector scalar = hn::Set(floats, a[t / Vectors * strip.a.row_stride]);
-        sum[t] = hn::MulAdd(scalar, hn::LoadU(floats, row + t % Vectors * lanes), sum[t]);
+/// Evenly spaced addresses. Three are within reach of one register, with the stride in another.
+template <int Count>
+struct Spaced {
+  HWY_INLINE Spaced(const float* first, Index floats_apart) : stride(opaque(floats_apart * Index{sizeof(float)})) {
+    WEFT_UNROLL
+    for (int i = 0; i < Count; i += 3) bases[i / 3] = reinterpret_cast<const char*>(first) + i * stride;
+  }
+
+  HWY_INLINE const float* operator[](int i) const {
+    return reinterpret_cast<const float*>(bases[i / 3] + i % 3 * stride);
+  }
+  HWY_INLINE void advance(Index count) {
+    WEFT_UNROLL
+    for (const char*& base : bases) base = opaque(base + count * Index{sizeof(float)});
+    stride = opaque(stride);
+  }
+
+  const char* bases[(Count + 2) / 3];
+  Index stride;
+};
+
+/// sum += x y. Where registers are short, GCC must be kept from leaving the result in that of a factor: it then moves
+/// and spills the sums to get them back.
+template <bool AreRegistersShort>
+HWY_INLINE void accumulate(Vector& sum, Vector x, Vector y) {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2 && !HWY_COMPILER_CLANG
+  if constexpr (AreRegistersShort) {
+    asm volatile("vfmadd231ps %2, %1, %0" : "+v"(sum.raw) : "v"(x.raw), "v"(y.raw));
+    return;
+  }
+#endif
+  sum = hn::MulAdd(x, y, sum);
+}
+
+/// The step of k that lies `Ahead` of a and b. Sum t is vector `t % Vectors` of row `t / Vectors`.
+template <int Ahead, int Rows, int Vectors, int PanelCount>
+HWY_INLINE void add_products(Vector (&sum)[Rows * Vectors], const Spaced<Rows>& a, const Spaced<PanelCount>& b) {
+  WEFT_UNROLL
+  for (int t = 0; t < Rows * Vectors; ++t) {
+    const int column = t % Vectors * lanes;
+    const Vector row = hn::LoadU(floats, b[column / panel_columns] + Ahead * panel_columns + column % panel_columns);
+    accumulate<(Rows > 1 && Vectors > 1)>(sum[t], all(a[t / Vectors][Ahead]), row);
+  }
+}
+
+/// The tile starts a panel, or lies within one.
+template <int Rows, int Vectors>
+HWY_INLINE void multiply_tile(Block& block, Index top, Index left) {
+  const cpu::Gemm& g = block.g;
+  Vector sum[Rows * Vectors];
+  WEFT_UNROLL
+  for (Vector& value : sum) value = hn::Zero(floats);
+  if (Rows > 2) prefetch_tile<Rows, Vectors>(g.c, top, left);
+
+  Spaced<Rows> a(g.a.data + top * g.a.row_stride, g.a.row_stride);
+  Spaced<ceil_div(Vectors * lanes, panel_columns)> b(block.b.data + block.b.offset_of(left), block.b.panel_stride);
+  Index p = 0;
+  // Where the strides along k are known, four steps go at once. They fetch a line each of two rows of the next strip,
+  // which are too short for the hardware to notice. With fewer rows there is no time for that.
+  if (g.a.column_stride == 1 && block.b.row_stride == panel_columns) {
+    const bool is_last = top + Rows == g.m;
+    const std::uintptr_t next_a = is_last ? address_of(block.next_a.data) : address_of(a[0], Rows * g.a.row_stride);
+    const std::uintptr_t next_stride = is_last ? block.next_a.row_stride * sizeof(float) : a.stride;
+    const bool fetches_b = block.next_b < block.next_b_end;
+    std::uintptr_t next_b = block.next_b;
+    for (const Index end = g.k - 3; p < end; p += 4) {
+      if constexpr (Rows > 2) {
+        const std::uintptr_t row = next_a + (p * sizeof(float) + (p & 12) / 2 * next_stride);
+        prefetch(row);
+        prefetch(row + next_stride);
+        if (fetches_b) prefetch_lines<HWY_MAX(lanes / 4, 1)>(next_b);
       }
+      add_products<0, Rows, Vectors>(sum, a, b);
+      add_products<1, Rows, Vectors>(sum, a, b);
+      add_products<2, Rows, Vectors>(sum, a, b);
+      add_products<3, Rows, Vectors>(sum, a, b);
+      a.advance(4);
+      b.advance(4 * panel_columns);
     }
-    store_tile<Rows, Vectors>(strip, sum, left);
+    block.next_b = next_b;
   }
+  for (; p < g.k; ++p) {
+    add_products<0, Rows, Vectors>(sum, a, b);
+    a.advance(g.a.column_stride);
+    b.advance(block.b.row_stride);
+  }
+  store_tile<Rows, Vectors>(*opaque(&g), sum, top, left);
 }
 
-template <int... Shapes>
-constexpr auto tile_table(std::integer_sequence<int, Shapes...>) {
-  return std::array{&multiply_tiles<Shapes / tile_vectors + 1, Shapes % tile_vectors + 1>...};
-}
-
-HWY_INLINE void multiply_strip(const Strip& strip, Index rows) {
-  // One or two rows need wider tiles to hide the latency of FMA, which an unpacked b allows.
-  Index left = 0;
-  if (rows <= 2 && strip.b.column_step == 1) {
-    left = strip.columns - strip.columns % (8 * lanes);
-    (rows == 1 ? multiply_tiles<1, 8> : multiply_tiles<2, 4>)(strip, 0, left);
+/// The tiles that start in a region, strip by strip. The processor overlaps the end of one with the start of the next
+/// only if few instructions lie between, so these loops are part of the kernel.
+template <int Rows, int Vectors>
+HWY_NOINLINE void multiply_tiles(Block& block, Index top, Index bottom, Index left, Index right) {
+  for (Index i = top; i < bottom; i += Rows) {
+    for (Index j = left; j < right; j += Vectors * lanes) multiply_tile<Rows, Vectors>(*opaque(&block), i, j);
   }
-  static constexpr auto table = tile_table(std::make_integer_sequence<int, tile_rows * tile_vectors>());
-  const auto* by_width = &table[(rows - 1) * tile_vectors];
-  const Index vectors = ceil_div(strip.columns, lanes), rest = vectors % tile_vectors, edge = (vectors - rest) * lanes;
-  if (left < edge) by_width[tile_vectors - 1](strip, left, edge);
-  if (rest > 0) by_width[rest - 1](strip, edge, strip.columns);
 }
 
 }  // namespace weft::inline v1::detail::HWY_NAMESPACE

@@ -1,6 +1,5 @@
 // Every f32 product op becomes one call of `grouped_gemm`, on its operands where they lie.
-#include "exec/kernel.hpp"
-#include "weft/exec/gemm.hpp"
+#include "exec/cpu/tuned.hpp"
 
 namespace weft::inline v1::detail {
 namespace {
@@ -28,71 +27,37 @@ void fold_batch_into_rows(Product& product) {
   }
 }
 
-class GemmStep {
- public:
-  explicit GemmStep(Parallel* parallel) : parallel_(parallel) {}
-
-  void add(Product product) {
-    if (product.c.numel() == 0) return;
-    fold_batch_into_rows(product);
-    const std::int64_t row = product.c.rank() - 2;
-    cpu::Gemm gemm{.m = product.c.sizes[row],
-                   .n = product.c.sizes[row + 1],
-                   .k = product.a.sizes[row + 1],
-                   .alpha = static_cast<float>(*product.alpha.number()),
-                   .beta = static_cast<float>(*product.beta.number())};
-    for (std::int64_t index = 0; index < product.c.numel() / (gemm.m * gemm.n); ++index) {
-      const auto locate = [&](const View& view, auto& matrix) {
-        matrix.row_stride = view.strides[row];
-        matrix.column_stride = view.sizes[row + 1] == 1 ? 1 : view.strides[row + 1];
-        Place place{view.storage, view.offset};
-        for (std::int64_t d = row, rest = index; d-- > 0; rest /= view.sizes[d])
-          place.offset += rest % view.sizes[d] * view.strides[d];
-        return place;
-      };
-      places_.push_back({locate(product.a, gemm.a), locate(product.b, gemm.b), locate(product.c, gemm.c),
-                         product.bias ? locate(*product.bias, gemm.bias) : Place{}});
-      group_.push_back(gemm);
-    }
+void add_product(Group<cpu::Gemm>& group, const KernelCall& call) {
+  Product product = product_of(call);
+  if (product.c.numel() == 0) return;
+  fold_batch_into_rows(product);
+  const auto& [a, b, c, bias, alpha, beta] = product;
+  for (std::int64_t i = 0; i < c.numel(0, c.rank() - 2); ++i) {
+    cpu::Gemm& gemm = group.add({.m = c.sizes.end()[-2],
+                                 .n = c.sizes.back(),
+                                 .k = a.sizes.back(),
+                                 .alpha = static_cast<float>(*alpha.number()),
+                                 .beta = static_cast<float>(*beta.number()),
+                                 .activation = kind_of(call.activation)});
+    group.place(gemm.a, a, i);
+    const std::int64_t offset = group.place(gemm.b, b, i);
+    gemm.packed_b = call.tuned->packed_b(b.storage, offset, gemm);
+    group.place(gemm.c, c, i);
+    if (bias) group.place(gemm.bias, *bias, i);
   }
-
-  Status operator()() {
-    for (std::size_t i = 0; i < group_.size(); ++i) {
-      const auto& [a, b, c, bias] = places_[i];
-      group_[i].a.data = a.address();
-      group_[i].b.data = b.address();
-      group_[i].c.data = c.address();
-      group_[i].bias.data = bias.address();
-    }
-    cpu::grouped_gemm(group_, {.parallel = parallel_});
-    return {};
-  }
-
- private:
-  struct Place {
-    std::byte* const* storage = nullptr;
-    std::int64_t offset = 0;
-
-    float* address() const { return storage ? reinterpret_cast<float*>(*storage) + offset : nullptr; }
-  };
-
-  Parallel* parallel_;
-  std::vector<cpu::Gemm> group_;
-  std::vector<std::array<Place, 4>> places_;
-};
+}
 
 }  // namespace
 
 Step tuned_products(std::span<const KernelCall> calls) {
-  const auto is_f32 = [](const KernelCall& call) { return call.result().dtype == DType::f32; };
-  if (calls.empty() || !std::ranges::all_of(calls, is_f32)) return nullptr;
-  GemmStep step(calls[0].parallel);
-  for (const KernelCall& call : calls) step.add(product_of(call));
-  return step;
-}
-
-void add_tuned_products(KernelTable& table) {
-  for (const char* name : product_ops) table[name] = [](const KernelCall& call) { return tuned_products({&call, 1}); };
+  if (!std::ranges::all_of(calls, is_f32)) return nullptr;
+  Group<cpu::Gemm> group;
+  for (const KernelCall& call : calls) add_product(group, call);
+  calls[0].tuned->needs_workspace = true;
+  return [group = std::move(group), options = &calls[0].tuned->options]() mutable {
+    cpu::grouped_gemm(group.located(), *options);
+    return Status();
+  };
 }
 
 }  // namespace weft::inline v1::detail

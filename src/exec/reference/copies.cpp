@@ -6,28 +6,36 @@
 namespace weft::inline v1::detail {
 namespace {
 
+/// A constant size turns each `memmove` into a load and a store.
+template <std::size_t Size>
+void move_strided(const RowLoop<2>& loop) {
+  const std::int64_t length = loop.length(), from_step = loop.step(0), to_step = loop.step(1);
+  loop.run([&](const RowLoop<2>::Pointers& row) {
+    for (std::int64_t i = 0; i < length; ++i) std::memmove(row[1] + i * to_step, row[0] + i * from_step, Size);
+  });
+}
+
 /// Bit for bit, so it serves dtypes that weft does not compute with.
-Step move_bytes(const View& from, const View& to) {
-  const std::int64_t size = item_size(to.dtype);
-  return [loop = RowLoop<2>({from, to}), size] {
-    const bool whole_rows = loop.step(0) == size && loop.step(1) == size;
-    const std::int64_t count = whole_rows ? 1 : loop.length(), bytes = whole_rows ? size * loop.length() : size;
-    loop.run([&](const RowLoop<2>::Pointers& row) {
-      for (std::int64_t i = 0; i < count; ++i)
-        std::memmove(row[1] + i * loop.step(1), row[0] + i * loop.step(0), bytes);
-    });
-    return Status();
-  };
+void move_bytes(const RowLoop<2>& loop, std::int64_t size) {
+  const bool whole_rows = loop.step(0) == size && loop.step(1) == size;
+  if (!whole_rows && size == 4) return move_strided<4>(loop);
+  const std::int64_t count = whole_rows ? 1 : loop.length(), bytes = whole_rows ? size * loop.length() : size;
+  loop.run([&](const RowLoop<2>::Pointers& row) {
+    for (std::int64_t i = 0; i < count; ++i) std::memmove(row[1] + i * loop.step(1), row[0] + i * loop.step(0), bytes);
+  });
+}
+
+void convert_elements(const View& from, const View& to) {
+  with_wide_type(from.dtype, [&]<class T>(T) { store(load<T>(from), to); });
 }
 
 /// A new tensor is row-major, so it can take the shape of any source with as many elements.
 Step reshape(const KernelCall& call) {
   const View source = call.tensor(0);
-  const TensorMeta meta = contiguous_tensor(source.dtype, {source.sizes.begin(), source.sizes.end()});
-  return copy_step(source, View::of(meta, call.result().storage));
+  return copy_step(source, View::row_major(call.result().storage, source.dtype, source.sizes));
 }
 
-Step join(const KernelCall& call, bool adds_dimension) {
+Step join_parts(const KernelCall& call, bool adds_dimension) {
   const auto dim = call.arg("dim").value_or<std::int64_t>(0);
   std::vector<Step> steps;
   std::int64_t start = 0;
@@ -87,8 +95,7 @@ Step embedding(const KernelCall& call) {
     for (Eigen::Index i = 0; i < rows.size(); ++i) {
       if (rows[i] < 0 || rows[i] >= weight.sizes[0])
         return invalid("the index {} is out of range for {} rows", rows[i], weight.sizes[0]);
-      WEFT_TRY(
-          copy_step(weight.narrowed(0, rows[i], 1), {result.storage, result.dtype, {1, width}, {0, 1}, i * width})());
+      copy_elements(weight.narrowed(0, rows[i], 1), {result.storage, result.dtype, {1, width}, {0, 1}, i * width});
     }
     return {};
   };
@@ -96,13 +103,23 @@ Step embedding(const KernelCall& call) {
 
 }  // namespace
 
+void copy_elements(const View& from, const View& to) {
+  const View source = from.broadcast_to(to.sizes);
+  from.dtype == to.dtype ? move_bytes(RowLoop<2>({source, to}), item_size(to.dtype)) : convert_elements(source, to);
+}
+
 Step copy_step(const View& from, const View& to, bool may_overlap) {
   const View source = from.broadcast_to(to.sizes);
   const bool bitwise = !is_computable(from.dtype) || !is_computable(to.dtype);
-  if (from.dtype == to.dtype && item_size(to.dtype) > 0 && (bitwise || !may_overlap)) return move_bytes(source, to);
+  if (from.dtype == to.dtype && item_size(to.dtype) > 0 && (bitwise || !may_overlap)) {
+    return [loop = RowLoop<2>({source, to}), size = item_size(to.dtype)] {
+      move_bytes(loop, size);
+      return Status();
+    };
+  }
   return [=]() -> Status {
     if (bitwise) return unsupported("weft cannot copy {} to {}", to_string(source.dtype), to_string(to.dtype));
-    with_wide_type(source.dtype, [&]<class T>(T) { store(load<T>(source), to); });
+    convert_elements(source, to);
     return {};
   };
 }
@@ -119,8 +136,8 @@ void add_reference_copies(KernelTable& table) {
   table["aten.fill.Tensor"] = table["aten.fill_.Tensor"] = table["copy"];
   for (const char* name : {"select_scatter", "slice_scatter", "diagonal_scatter", "as_strided_scatter"})
     table[name] = scatter;
-  table["cat"] = [](const KernelCall& call) { return join(call, false); };
-  table["stack"] = [](const KernelCall& call) { return join(call, true); };
+  table["cat"] = [](const KernelCall& call) { return join_parts(call, false); };
+  table["stack"] = [](const KernelCall& call) { return join_parts(call, true); };
   table["embedding"] = embedding;
 
   for (const char* name : {"zeros", "zeros_like", "new_zeros", "zero"}) {

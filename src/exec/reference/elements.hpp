@@ -10,9 +10,37 @@
 
 namespace weft::inline v1::detail {
 
-/// Elements in row-major order. `T` is double or int64_t.
 template <class T>
-using Elements = Eigen::Array<T, Eigen::Dynamic, 1>;
+struct ElementStorage {
+  Scratch<T> storage;
+};
+
+/// Elements in row-major order, as an Eigen array in scratch memory. `T` is double or a 64-bit integer. Assigning does
+/// not change its size.
+template <class T>
+class Elements : ElementStorage<T>, public Eigen::Map<Eigen::Array<T, Eigen::Dynamic, 1>> {
+ public:
+  using Array = Eigen::Map<Eigen::Array<T, Eigen::Dynamic, 1>>;
+
+  /// Zeros.
+  explicit Elements(Eigen::Index count = 0)
+      : ElementStorage<T>{Scratch<T>(count)}, Array(this->storage.data(), count) {}
+  template <class Expression>
+  Elements(const Eigen::ArrayBase<Expression>& values) : Elements(values.size()) {
+    *this = values;
+  }
+  Elements(const Elements& other) : ElementStorage<T>(other), Array(this->storage.data(), other.size()) {}
+  Elements(Elements&& other) noexcept
+      : ElementStorage<T>{std::move(other.storage)}, Array(this->storage.data(), std::ssize(this->storage)) {}
+
+  using Array::operator=;
+  Elements& operator=(const Elements&) = delete;
+};
+
+using Reals = Elements<double>;
+
+template <class T>
+inline constexpr DType wide_dtype = std::is_integral_v<T> ? DType::i64 : DType::f64;
 
 template <class T>
 Elements<T> load(const View& view);
@@ -39,6 +67,11 @@ To convert(From value) {
 template <class T>
 using Wrapping = std::conditional_t<std::is_integral_v<T>, std::uint64_t, T>;
 
+template <class T>
+Wrapping<T> wrap(T value) {
+  return static_cast<Wrapping<T>>(value);
+}
+
 /// A literal number. An integer does not pass through a double.
 template <class T>
 T number_as(const Arg& arg) {
@@ -50,5 +83,7 @@ template <class F>
 auto with_wide_type(DType dtype, const F& body) {
   return is_floating(dtype) ? body(double{}) : body(std::int64_t{});
 }
+
+Reals softmax_of(const Reals& line);
 
 }  // namespace weft::inline v1::detail

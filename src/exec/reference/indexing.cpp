@@ -4,16 +4,15 @@
 
 #include "exec/kernel.hpp"
 #include "exec/reference/elements.hpp"
-#include "weft/ops/common.hpp"
 
 namespace weft::inline v1::detail {
 namespace {
 
 /// The offset of each element of a tensor, in row-major order.
-Dims offsets_of(const Dims& sizes, const Dims& strides) {
-  Dims offsets{0};
+Extents offsets_of(const Extents& sizes, const Extents& strides) {
+  Extents offsets{0};
   for (std::size_t d = 0; d < sizes.size(); ++d) {
-    Dims longer;
+    Extents longer;
     longer.reserve(offsets.size() * sizes[d]);
     for (const std::int64_t offset : offsets) {
       for (std::int64_t i = 0; i < sizes[d]; ++i) longer.push_back(offset + i * strides[d]);
@@ -23,14 +22,10 @@ Dims offsets_of(const Dims& sizes, const Dims& strides) {
   return offsets;
 }
 
-View row_major(std::byte* const* storage, DType dtype, const Dims& sizes) {
-  return View::of(contiguous_tensor(dtype, {sizes.begin(), sizes.end()}), storage);
-}
-
 /// Positions along one dimension of the indexed tensor.
 struct Index {
   std::int64_t dim;
-  Dims sizes;
+  Extents sizes;
   Elements<std::int64_t> positions;
 };
 
@@ -38,14 +33,14 @@ Index load_index(std::int64_t dim, const View& view) { return {dim, view.sizes, 
 
 /// Elements of a tensor, themselves in the shape of one.
 struct Selection {
-  Dims sizes, offsets;
+  Extents sizes, offsets;
 
   /// The index broadcasts to the dimensions before `end`.
   Status add(const Index& index, const View& self, std::size_t end, bool counts_from_end) {
-    Dims sizes_before(sizes.begin(), sizes.begin() + static_cast<std::ptrdiff_t>(end));
-    Dims steps = row_major(nullptr, DType::i64, index.sizes).broadcast_to(sizes_before).strides;
+    Extents sizes_before(sizes.begin(), sizes.begin() + static_cast<std::ptrdiff_t>(end));
+    Extents steps = View::row_major(nullptr, DType::i64, index.sizes).broadcast_to(sizes_before).strides;
     steps.resize(sizes.size());
-    const Dims which = offsets_of(sizes, steps);
+    const Extents which = offsets_of(sizes, steps);
     const std::int64_t size = self.sizes[index.dim];
     for (std::size_t i = 0; i < offsets.size(); ++i) {
       const std::int64_t given = index.positions[which[i]],
@@ -58,8 +53,8 @@ struct Selection {
 };
 
 /// A mask stands for the coordinates of its true elements.
-Result<std::vector<Index>> load_indices(const std::vector<std::optional<View>>& given, const View& self) {
-  std::vector<Index> indices;
+Result<Scratch<Index>> load_indices(const std::vector<std::optional<View>>& given, const View& self) {
+  Scratch<Index> indices;
   std::int64_t dim = 0;
   for (const std::optional<View>& view : given) {
     const bool is_mask = view && (view->dtype == DType::boolean || view->dtype == DType::u8);
@@ -72,9 +67,9 @@ Result<std::vector<Index>> load_indices(const std::vector<std::optional<View>>& 
     const Elements<std::int64_t> mask = load<std::int64_t>(*view);
     const std::int64_t count = (mask != 0).count();
     for (std::int64_t d = 0; d < view->rank(); ++d) {
-      Dims unit(view->sizes.size());
+      Extents unit(view->sizes.size());
       unit[d] = 1;
-      const Dims coordinates = offsets_of(view->sizes, unit);
+      const Extents coordinates = offsets_of(view->sizes, unit);
       Index& index = indices.emplace_back(Index{first + d, {count}, Elements<std::int64_t>(count)});
       for (Eigen::Index i = 0, found = 0; i < mask.size(); ++i) {
         if (mask[i] != 0) index.positions[found++] = coordinates[i];
@@ -85,21 +80,25 @@ Result<std::vector<Index>> load_indices(const std::vector<std::optional<View>>& 
 }
 
 /// `self[indices]`. Their common shape takes the place of their dimensions if those are neighbours, else it goes first.
-Result<Selection> select_by_indices(const View& self, const std::vector<Index>& indices, bool counts_from_end) {
+Result<Selection> select_by_indices(const View& self, const Scratch<Index>& indices, bool counts_from_end) {
   if (indices.empty()) return invalid("there is no index");
-  Sizes common;
+  Extents common;
   for (const Index& index : indices) {
-    WEFT_ASSIGN(common, broadcast(std::move(common), {index.sizes.begin(), index.sizes.end()}));
+    if (common.size() < index.sizes.size()) common.insert(common.begin(), index.sizes.size() - common.size(), 1);
+    for (std::ptrdiff_t d = -1; d >= -std::ssize(index.sizes); --d) {
+      if (common.end()[d] == 1) common.end()[d] = index.sizes.end()[d];
+    }
+    if (!View{.sizes = index.sizes}.broadcasts_to(common)) return invalid("the indices do not broadcast");
   }
-  Dims sizes, strides;
+  Extents sizes, strides;
   for (std::int64_t d = 0; d < self.rank(); ++d) {
     if (std::ranges::count(indices, d, &Index::dim) > 0) continue;
     sizes.push_back(self.sizes[d]);
     strides.push_back(self.strides[d]);
   }
   std::int64_t place = indices.back().dim - indices.front().dim + 1 == std::ssize(indices) ? indices.front().dim : 0;
-  for (const Size size : common) {
-    sizes.insert(sizes.begin() + place, size.constant());
+  for (const std::int64_t size : common) {
+    sizes.insert(sizes.begin() + place, size);
     strides.insert(strides.begin() + place++, 0);
   }
   Selection selection{sizes, offsets_of(sizes, strides)};
@@ -114,7 +113,7 @@ Result<Selection> select_along(const View& self, std::int64_t dim, const View& i
   bool fits = index.rank() == self.rank();
   for (std::int64_t d = 0; fits && d < self.rank(); ++d) fits = d == dim || index.sizes[d] <= self.sizes[d];
   if (!fits) return invalid("the index is larger than self, or has another rank");
-  Dims strides = self.strides;
+  Extents strides = self.strides;
   strides[dim] = 0;
   Selection selection{index.sizes, offsets_of(index.sizes, strides)};
   WEFT_TRY(selection.add(load_index(dim, index), self, index.sizes.size(), false));
@@ -125,13 +124,18 @@ View element_at(const View& view, std::int64_t offset) {
   return {view.storage, view.dtype, {}, {}, view.offset + offset};
 }
 
+std::string listed(const Extents& sizes) {
+  return join(sizes, [](std::int64_t size) { return std::to_string(size); });
+}
+
 /// Sets the selected elements to `values` or, given a `factor`, adds that multiple of them.
 Status write_selection(const View& self, const Selection& selection, View values, const Arg& factor) {
   while (values.rank() > std::ssize(selection.sizes) && values.sizes[0] == 1) {
     values.sizes.erase(values.sizes.begin());
     values.strides.erase(values.strides.begin());
   }
-  WEFT_TRY(check_expands({values.sizes.begin(), values.sizes.end()}, {selection.sizes.begin(), selection.sizes.end()}));
+  if (!values.broadcasts_to(selection.sizes))
+    return invalid("[{}] does not broadcast to [{}]", listed(values.sizes), listed(selection.sizes));
   if (!factor.is_none()) {
     with_wide_type(self.dtype, [&]<class T>(T) {
       const Elements<T> terms = load<T>(values.broadcast_to(selection.sizes));
@@ -145,9 +149,9 @@ Status write_selection(const View& self, const Selection& selection, View values
     return {};
   }
   const std::int64_t size = item_size(self.dtype);
-  std::vector<std::byte> packed(selection.offsets.size() * size);
+  Scratch<std::byte> packed(selection.offsets.size() * size);
   std::byte* const start = packed.data();
-  WEFT_TRY(copy_step(values, row_major(&start, self.dtype, selection.sizes))());
+  copy_elements(values, View::row_major(&start, self.dtype, selection.sizes));
   for (std::size_t i = 0; i < selection.offsets.size(); ++i)
     std::memcpy(self.data() + selection.offsets[i] * size, start + i * size, size);
   return {};
@@ -160,7 +164,7 @@ Status write_selection(const View& self, const Selection& selection, const std::
   return with_wide_type(number.get<double>() ? DType::f64 : DType::i64, [&]<class T>(T) {
     T value = number_as<T>(number);
     std::byte* const address = reinterpret_cast<std::byte*>(&value);
-    return write_selection(self, selection, View{&address, std::is_integral_v<T> ? DType::i64 : DType::f64}, factor);
+    return write_selection(self, selection, View{&address, wide_dtype<T>}, factor);
   });
 }
 
@@ -170,12 +174,16 @@ Step updating(const KernelCall& call, Step update) {
                                    : in_sequence({copy_step(call.tensor(0), call.result()), std::move(update)});
 }
 
-Step index_put(const KernelCall& call) {
+std::vector<std::optional<View>> indices_of(const KernelCall& call) {
   std::vector<std::optional<View>> given;
   for (const Arg& item : call.args[1].items()) given.push_back(call.view(item));
+  return given;
+}
+
+Step index_put(const KernelCall& call) {
   const Arg factor = call.arg("accumulate") == true ? Arg(1) : Arg();
-  return updating(call, [=, self = call.result(), values = call.tensor(2)]() -> Status {
-    WEFT_ASSIGN(const std::vector<Index> indices, load_indices(given, self));
+  return updating(call, [=, given = indices_of(call), self = call.result(), values = call.tensor(2)]() -> Status {
+    WEFT_ASSIGN(const Scratch<Index> indices, load_indices(given, self));
     WEFT_ASSIGN(const Selection selection, select_by_indices(self, indices, true));
     return write_selection(self, selection, values, factor);
   });
@@ -206,31 +214,50 @@ Step scatter_along(const KernelCall& call, const Arg& factor) {
 }
 
 Step masked_fill(const KernelCall& call) {
-  return updating(
-      call,
-      [self = call.result(), mask = call.tensor(1), value = call.view(call.args[2]),
-       number = call.args[2]]() -> Status {
-        WEFT_TRY(check_expands({mask.sizes.begin(), mask.sizes.end()}, {self.sizes.begin(), self.sizes.end()}));
-        const Elements<std::int64_t> chosen = load<std::int64_t>(mask.broadcast_to(self.sizes));
-        const Dims all = offsets_of(self.sizes, self.strides);
-        Selection selection{{(chosen != 0).count()}, {}};
-        for (Eigen::Index i = 0; i < chosen.size(); ++i) {
-          if (chosen[i] != 0) selection.offsets.push_back(all[i]);
-        }
-        return write_selection(self, selection, value, number);
-      });
+  return updating(call,
+                  [self = call.result(), mask = call.tensor(1), value = call.view(call.args[2]),
+                   number = call.args[2]]() -> Status {
+                    if (!mask.broadcasts_to(self.sizes)) return invalid("the mask does not broadcast to self");
+                    const Elements<std::int64_t> chosen = load<std::int64_t>(mask.broadcast_to(self.sizes));
+                    const Extents all = offsets_of(self.sizes, self.strides);
+                    Selection selection{{(chosen != 0).count()}, {}};
+                    for (Eigen::Index i = 0; i < chosen.size(); ++i) {
+                      if (chosen[i] != 0) selection.offsets.push_back(all[i]);
+                    }
+                    return write_selection(self, selection, value, number);
+                  });
+}
+
+void read_selection(const View& self, const Selection& selection, const View& result) {
+  const std::int64_t size = item_size(self.dtype);
+  const Extents places = offsets_of(result.sizes, result.strides);
+  for (std::size_t i = 0; i < places.size(); ++i)
+    std::memcpy(result.data() + places[i] * size, self.data() + selection.offsets[i] * size, size);
 }
 
 Step gather(const KernelCall& call) {
   return [self = with_a_dimension(call.tensor(0)), dim = *call.args[1].get<std::int64_t>(),
           index = with_a_dimension(call.tensor(2)), result = call.result()]() -> Status {
     WEFT_ASSIGN(const Selection selection, select_along(self, dim, index));
-    const std::int64_t size = item_size(self.dtype);
-    const Dims places = offsets_of(result.sizes, result.strides);
-    for (std::size_t i = 0; i < places.size(); ++i)
-      std::memcpy(result.data() + places[i] * size, self.data() + selection.offsets[i] * size, size);
+    read_selection(self, selection, result);
     return {};
   };
+}
+
+Step read_by_indices(const KernelCall& call, const std::vector<std::optional<View>>& given, bool counts_from_end) {
+  return [=, self = call.tensor(0), result = call.result()]() -> Status {
+    WEFT_ASSIGN(const Scratch<Index> indices, load_indices(given, self));
+    WEFT_ASSIGN(const Selection selection, select_by_indices(self, indices, counts_from_end));
+    read_selection(self, selection, result);
+    return {};
+  };
+}
+
+Step index_select(const KernelCall& call) {
+  if (call.tensor(2).dtype != DType::i64 && call.tensor(2).dtype != DType::i32) return nullptr;
+  std::vector<std::optional<View>> given(*call.args[1].get<std::int64_t>());
+  given.emplace_back(with_a_dimension(call.tensor(2)));
+  return read_by_indices(call, given, false);
 }
 
 }  // namespace
@@ -242,6 +269,9 @@ void add_reference_indexing(KernelTable& table) {
   table["scatter_add"] = [](const KernelCall& call) { return scatter_along(call, 1); };
   table["masked_fill"] = masked_fill;
   table["gather"] = gather;
+  table["index"] =
+      table["_unsafe_index"] = [](const KernelCall& call) { return read_by_indices(call, indices_of(call), true); };
+  table["index_select"] = index_select;
 }
 
 }  // namespace weft::inline v1::detail

@@ -31,11 +31,6 @@ struct Formula {
 #define WEFT_ROUNDING(...) \
   Formula { WEFT_LAMBDA(double, __VA_ARGS__), WEFT_LAMBDA(Integer, x) }
 
-template <class T>
-Wrapping<T> wrap(T value) {
-  return static_cast<Wrapping<T>>(value);
-}
-
 /// NaN wins, as in ATen.
 template <class T>
 T larger(T a, T b) {
@@ -73,6 +68,15 @@ double floored_quotient(double x, double y) {
   return std::round((x - remainder) / y) - (remainder != 0 && (remainder < 0) != (y < 0) ? 1 : 0);
 }
 
+/// With the sign of x, or of y.
+double truncated_remainder(double x, double y) { return std::fmod(x, y); }
+Integer truncated_remainder(Integer x, Integer y) { return y == -1 ? 0 : x % y; }
+template <class T>
+T floored_remainder(T x, T y) {
+  const T remainder = truncated_remainder(x, y);
+  return remainder != 0 && (remainder < 0) != (y < 0) ? remainder + y : remainder;
+}
+
 /// By short name, then a colon and the string argument, if there is one.
 const std::map<std::string, Formula, std::less<>>& formulas() {
   using std::numbers::pi, std::numbers::sqrt2;
@@ -105,6 +109,10 @@ const std::map<std::string, Formula, std::less<>>& formulas() {
       {"atan", WEFT_REAL(std::atan(x))},
       {"acos", WEFT_REAL(std::acos(x))},
       {"asin", WEFT_REAL(std::asin(x))},
+      {"acosh", WEFT_REAL(std::acosh(x))},
+      {"asinh", WEFT_REAL(std::asinh(x))},
+      {"atanh", WEFT_REAL(std::atanh(x))},
+      {"atan2", WEFT_REAL(std::atan2(x, y))},
       {"erfc", WEFT_REAL(std::erfc(x))},
       {"lgamma", WEFT_REAL(log_gamma(x))},
       {"frac", WEFT_REAL(x - std::trunc(x))},
@@ -122,6 +130,12 @@ const std::map<std::string, Formula, std::less<>>& formulas() {
       {"hardswish", WEFT_REAL(x * smaller(larger(x + 3, 0.0), 6.0) / 6)},
       {"mish", WEFT_REAL(x * std::tanh(std::log1p(std::exp(x))))},
       {"elu", WEFT_REAL(x > 0 ? x * z : std::expm1(x * w) * y * z)},
+      {"celu", WEFT_REAL(x > 0 ? x : std::expm1(x / y) * y)},
+      {"selu", WEFT_REAL(1.0507009873554805 * (x > 0 ? x : 1.6732632423543772 * std::expm1(x)))},
+      {"threshold", WEFT_BOTH(x <= y ? z : x)},
+      {"hardshrink", WEFT_REAL(std::fabs(x) <= y ? 0 : x)},
+      {"softshrink", WEFT_REAL(std::fabs(x) <= y ? 0 : x - std::copysign(y, x))},
+      {"log_sigmoid", WEFT_REAL(smaller(x, 0.0) - std::log1p(std::exp(-std::fabs(x))))},
       {"softplus", WEFT_REAL(x * y > z ? x : std::log1p(std::exp(x * y)) / y)},
       {"nan_to_num", WEFT_BOTH(std::isnan(x)    ? y
                                : !std::isinf(x) ? x
@@ -143,6 +157,8 @@ const std::map<std::string, Formula, std::less<>>& formulas() {
       {"div", WEFT_REAL(x / y)},
       {"div:trunc", WEFT_INTEGER(truncated_quotient(x, y))},
       {"div:floor", WEFT_BOTH(floored_quotient(x, y))},
+      {"remainder", WEFT_BOTH(floored_remainder(x, y))},
+      {"fmod", WEFT_BOTH(truncated_remainder(x, y))},
       {"eq", WEFT_BOTH(x == y)},
       {"ne", WEFT_BOTH(x != y)},
       {"lt", WEFT_BOTH(x < y)},
@@ -151,6 +167,13 @@ const std::map<std::string, Formula, std::less<>>& formulas() {
       {"ge", WEFT_BOTH(x >= y)},
       {"where", WEFT_BOTH(x != 0 ? y : z)},
       {"logical_not", WEFT_BOTH(x == 0)},
+      {"logical_and", WEFT_BOTH(x != 0 && y != 0)},
+      {"logical_or", WEFT_BOTH(x != 0 || y != 0)},
+      {"logical_xor", WEFT_BOTH((x != 0) != (y != 0))},
+      {"isnan", WEFT_BOTH(std::isnan(x))},
+      {"isinf", WEFT_BOTH(std::isinf(x))},
+      {"isfinite", WEFT_BOTH(std::isfinite(x))},
+      {"bitwise_xor", WEFT_INTEGER(x ^ y)},
       {"bitwise_not", WEFT_INTEGER(~x)},
       {"bitwise_and", WEFT_INTEGER(x & y)},
       {"bitwise_or", WEFT_INTEGER(x | y)},
@@ -199,13 +222,14 @@ struct PointwiseCall {
     const std::array<Elements<T>, 4> given = {elements<T>(0), elements<T>(1), elements<T>(2), elements<T>(3)};
     // ATen truncates a float quotient after rounding it.
     const bool truncates = std::is_floating_point_v<T> && name == "div:trunc";
-    const auto row = formulas().find(truncates ? "div" : name);
+    const auto row = formulas().find(truncates ? "div" : std::string_view(name));
     T (*formula)(T, T, T, T) = nullptr;
     if constexpr (std::is_floating_point_v<T>) {
       if (row != formulas().end()) formula = row->second.real;
     } else {
       if (row != formulas().end()) formula = row->second.integer;
-      if (name.starts_with("div") && (given[1] == 0).any()) return invalid("integer division by zero");
+      const bool divides = name.starts_with("div") || name == "remainder" || name == "fmod";
+      if (divides && (given[1] == 0).any()) return invalid("integer division by zero");
       if (name == "pow" && (given[1] < 0).any()) return invalid("an integer has no negative power");
     }
     if (!formula) return unsupported("{} is not defined for {}", name, to_string(common));
@@ -262,10 +286,16 @@ Step prepare_pointwise(const KernelCall& call, std::string name) {
 }  // namespace
 
 void add_reference_pointwise(KernelTable& table) {
+  const auto add = [&](const std::string& op, const std::string& formula) {
+    table[op] = [formula](const KernelCall& call) { return prepare_pointwise(call, formula); };
+  };
   for (const auto& [key, formula] : formulas()) {
     const std::string name = key.substr(0, key.find(':'));
-    table[name] = [name](const KernelCall& call) { return prepare_pointwise(call, name); };
+    add(name, name);
   }
+  add("floor_divide", "div:floor");
+  add("aten.max.other", "maximum");
+  add("aten.min.other", "minimum");
 }
 
 }  // namespace weft::inline v1::detail

@@ -6,13 +6,11 @@ namespace {
 template <class T>
 void multiply(const Product& product) {
   using Number = Wrapping<T>;
-  using Matrix = Eigen::Map<const Eigen::Matrix<Number, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor>>;
   const std::int64_t m = product.c.sizes[product.c.rank() - 2], n = product.c.sizes.back(), k = product.a.sizes.back();
   const Elements<Number> a = load<T>(product.a).template cast<Number>(), b = load<T>(product.b).template cast<Number>();
   Elements<Number> c(product.c.numel());
-  for (std::int64_t i = 0; i * m * n < c.size(); ++i) {
-    const typename Matrix::PlainObject part = Matrix(a.data() + i * m * k, m, k) * Matrix(b.data() + i * k * n, k, n);
-    std::copy_n(part.data(), m * n, c.data() + i * m * n);
+  for (std::int64_t row = 0; row * n < c.size(); ++row) {
+    for (std::int64_t p = 0; p < k; ++p) c.segment(row * n, n) += a[row * k + p] * b.segment((row / m * k + p) * n, n);
   }
   c *= static_cast<Number>(number_as<T>(product.alpha));
   if (product.bias)

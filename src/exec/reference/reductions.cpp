@@ -1,5 +1,6 @@
 // Each of these ops works on lines: the elements that differ only in the dimensions that it combines.
 #include <cmath>
+#include <limits>
 #include <numeric>
 
 #include "exec/reference/elements.hpp"
@@ -9,7 +10,7 @@ namespace {
 
 class Lines {
  public:
-  /// With no `dims`, the whole tensor is one line.
+  /// With no `dims`, the whole tensor is one line. Elements are converted to `dtype` first.
   Lines(const View& source, const Arg& dims, DType dtype) : dtype_(dtype), order_(source.sizes.size()) {
     Dims combined;
     dims.for_each_leaf([&](const Arg& dim) {
@@ -22,88 +23,134 @@ class Lines {
     source_ = source.permuted(order_);
   }
 
-  /// One line in each column, converted to the dtype in which the op works.
-  template <class T>
-  Eigen::Array<T, Eigen::Dynamic, Eigen::Dynamic> load_all() const {
-    Elements<T> elements = load<T>(source_);
-    if constexpr (std::is_floating_point_v<T>) {
-      if (dtype_ != source_.dtype) elements = elements.unaryExpr([&](double x) { return rounded(x, dtype_); });
-    }
-    return elements.reshaped(length_, count_);
+  /// Calls `visit` with each line and its index.
+  template <class T, class F>
+  void for_each(const F& visit) const {
+    Elements<T> all = load<T>(source_);
+    if (dtype_ != source_.dtype) all = all.unaryExpr([&](T x) { return rounded(x, dtype_); });
+    for (Eigen::Index i = 0; i < count_; ++i) visit(Elements<T>(all.segment(i * length_, length_)), i);
   }
 
-  /// `combine` makes one element of each line.
+  /// `combine` makes one number of each line.
   template <class T, class F>
   void reduce(const View& result, const F& combine) const {
-    const auto lines = load_all<T>();
-    Elements<T> reduced(count_);
-    for (Eigen::Index i = 0; i < count_; ++i) reduced[i] = combine(Elements<T>(lines.col(i)));
+    using Number =
+        std::conditional_t<std::is_floating_point_v<std::invoke_result_t<F, Elements<T>>>, double, std::int64_t>;
+    Elements<Number> reduced(count_);
+    for_each<T>([&](const Elements<T>& line, Eigen::Index i) { reduced[i] = combine(line); });
     store(reduced, result);
   }
 
   /// `change` makes another line of each line.
   template <class T, class F>
   void transform(const View& result, const F& change) const {
-    auto lines = load_all<T>();
-    for (Eigen::Index i = 0; length_ > 0 && i < count_; ++i) lines.col(i) = change(Elements<T>(lines.col(i)));
-    store<T>(lines.reshaped(), result.permuted(order_));
+    Elements<T> all(result.numel());
+    const Eigen::Index length = count_ > 0 ? all.size() / count_ : 0;
+    for_each<T>([&](const Elements<T>& line, Eigen::Index i) {
+      if (length > 0) all.segment(i * length, length) = change(line);
+    });
+    store(all, result.permuted(order_));
   }
 
  private:
   DType dtype_;
-  Dims order_;
+  Extents order_;
   View source_;
   std::int64_t count_ = 1, length_ = 1;
 };
-
-using Reals = Elements<double>;
 
 template <class T>
 T total(const Elements<T>& line) {
   return static_cast<T>(line.template cast<Wrapping<T>>().sum());
 }
 
-/// NaN wins. An empty line gives 0.
 template <class T>
-T extreme(const Elements<T>& line, bool largest) {
-  T best = line.size() > 0 ? line[0] : 0;
-  for (const T element : line) {
-    if (std::isnan(element) || (largest ? element > best : element < best)) best = element;
+double mean(const Elements<T>& line) {
+  return static_cast<double>(total(line)) / static_cast<double>(line.size());
+}
+
+/// The first NaN, or else the first of the largest or smallest.
+template <class T>
+Eigen::Index position_of_extreme(const Elements<T>& line, bool largest) {
+  Eigen::Index best = 0;
+  for (Eigen::Index i = 0; i < line.size() && !std::isnan(line[best]); ++i) {
+    if (std::isnan(line[i]) || (largest ? line[i] > line[best] : line[i] < line[best])) best = i;
   }
   return best;
 }
 
-/// `combine` takes a line of doubles or of integers. A test works in the operand's dtype, and others in the result's.
+template <class T>
+T extreme(const Elements<T>& line, bool largest) {
+  return line.size() > 0 ? line[position_of_extreme(line, largest)] : 0;
+}
+
+double log_sum_exp(const Reals& line) {
+  const double top = extreme(line, true), shift = std::isinf(top) ? 0 : top;
+  return shift + std::log(total<double>(line.unaryExpr([&](double x) { return std::exp(x - shift); })));
+}
+
+double norm(const Reals& line, double order) {
+  if (std::isinf(order)) return extreme<double>(line.abs(), order > 0);
+  if (order == 0) return static_cast<double>((line != 0).count());
+  return std::pow(total<double>(line.unaryExpr([&](double x) { return std::pow(std::fabs(x), order); })), 1 / order);
+}
+
+/// `combine` takes a line of doubles or of integers, in the op's `dtype` or else in that of its operand.
 template <class F>
-Kernel reduction(F combine, bool is_test = false) {
-  return [=](const KernelCall& call) -> Step {
-    const DType dtype = is_test ? call.tensor(0).dtype : call.result().dtype;
-    return [=, lines = Lines(call.tensor(0), call.arg("dim"), dtype), result = call.result()] {
-      with_wide_type(dtype, [&]<class T>(T) { lines.reduce<T>(result, combine); });
-      return Status();
-    };
+Step reduce(const KernelCall& call, std::size_t result_index, F combine, std::optional<DType> dtype = {}) {
+  const DType working = dtype.value_or(call.tensor(0).dtype);
+  return [=, lines = Lines(call.tensor(0), call.arg("dim"), working), result = call.results[result_index]] {
+    with_wide_type(working, [&]<class T>(T) { lines.reduce<T>(result, combine); });
+    return Status();
   };
 }
 
-Kernel softmax(bool logarithmic) {
+template <class F>
+Kernel arithmetic(F combine) {
+  return [=](const KernelCall& call) { return reduce(call, 0, combine, call.result().dtype); };
+}
+
+template <class F>
+Kernel comparing(F combine) {
+  return [=](const KernelCall& call) { return reduce(call, 0, combine); };
+}
+
+/// `max` and `min`, which return the position too if they have a dimension.
+Step extreme_and_position(const KernelCall& call, bool largest) {
+  std::vector<Step> steps{reduce(call, 0, [=](const auto& line) { return extreme(line, largest); })};
+  if (call.results.size() == 2)
+    steps.push_back(reduce(call, 1, [=](const auto& line) { return position_of_extreme(line, largest); }));
+  return in_sequence(std::move(steps));
+}
+
+/// `var` or `std`, maybe with the mean.
+Step spread(const KernelCall& call, bool takes_root) {
+  const double correction = call.arg("correction").number().value_or(call.arg("unbiased") == false ? 0 : 1);
+  std::vector<Step> steps{reduce(call, 0, [=](const auto& line) {
+    const double freedom = std::max(static_cast<double>(line.size()) - correction, 0.0);
+    const double variance = (line.template cast<double>() - mean(line)).square().sum() / freedom;
+    return takes_root ? std::sqrt(variance) : variance;
+  })};
+  if (call.results.size() == 2) steps.push_back(reduce(call, 1, [](const auto& line) { return mean(line); }));
+  return in_sequence(std::move(steps));
+}
+
+Kernel along_lines(Reals (*change)(const Reals&)) {
   return [=](const KernelCall& call) -> Step {
     return [=, lines = Lines(call.tensor(0), call.arg("dim"), call.result().dtype), result = call.result()] {
-      lines.transform<double>(result, [&](const Reals& line) -> Reals {
-        const Reals shifted = line - extreme(line, true);
-        const Reals weights = shifted.unaryExpr([](double x) { return std::exp(x); });
-        return logarithmic ? Reals(shifted - std::log(weights.sum())) : Reals(weights / weights.sum());
-      });
+      lines.transform<double>(result, change);
       return Status();
     };
   };
 }
 
-Step cumsum(const KernelCall& call) {
-  return [lines = Lines(call.tensor(0), call.arg("dim"), call.result().dtype), result = call.result()] {
+Step scan(const KernelCall& call, bool multiplies) {
+  return [=, lines = Lines(call.tensor(0), call.arg("dim"), call.result().dtype), result = call.result()] {
     with_wide_type(result.dtype, [&]<class T>(T) {
-      lines.transform<T>(result, [](Elements<T> line) {
-        Wrapping<T> sum = 0;
-        for (T& element : line) element = static_cast<T>(sum += static_cast<Wrapping<T>>(element));
+      lines.transform<T>(result, [&](Elements<T> line) {
+        Wrapping<T> so_far = multiplies ? 1 : 0;
+        for (T& element : line)
+          element = static_cast<T>(multiplies ? so_far *= wrap(element) : so_far += wrap(element));
         return line;
       });
     });
@@ -111,46 +158,75 @@ Step cumsum(const KernelCall& call) {
   };
 }
 
-Step layer_norm(const KernelCall& call) {
-  const View input = call.tensor(0);
-  Dims dims(call.arg("normalized_shape").items().size());
-  std::iota(dims.begin(), dims.end(), input.rank() - std::ssize(dims));
-  return [lines = Lines(input, dims, input.dtype), weight = call.view(call.arg("weight")),
-          bias = call.view(call.arg("bias")), eps = *call.arg("eps").number(), results = call.results] {
-    const auto mean = [](const Reals& line) { return line.sum() / static_cast<double>(line.size()); };
-    const auto inverse_deviation = [&](const Reals& line) {
-      return 1 / std::sqrt(mean((line - mean(line)).square()) + eps);
-    };
-    const Reals scale = weight ? load<double>(*weight) : Reals(), shift = bias ? load<double>(*bias) : Reals();
-    lines.transform<double>(results[0], [&](Reals line) {
-      line = (line - mean(line)) * inverse_deviation(line);
-      if (weight) line *= scale;
-      if (bias) line += shift;
-      return line;
+Step diff(const KernelCall& call) {
+  const std::int64_t dim = *call.arg("dim").get<std::int64_t>(), order = *call.arg("n").get<std::int64_t>();
+  std::vector<View> parts;
+  Extents sizes = call.result().sizes;
+  sizes[dim] = 0;
+  for (const char* name : {"prepend", "self", "append"}) {
+    if (const std::optional<View> part = call.view(call.arg(name))) sizes[dim] += parts.emplace_back(*part).sizes[dim];
+  }
+  return [=, result = call.result()] {
+    with_wide_type(result.dtype, [&]<class T>(T) {
+      Elements<T> all(View::row_major(nullptr, wide_dtype<T>, sizes).numel());
+      std::byte* const storage = reinterpret_cast<std::byte*>(all.data());
+      const View joined = View::row_major(&storage, wide_dtype<T>, sizes);
+      std::int64_t length = 0;
+      for (const View& part : parts) {
+        store(load<T>(part), joined.narrowed(dim, length, part.sizes[dim]));
+        length += part.sizes[dim];
+      }
+      for (std::int64_t round = 0; round < order && length > 0; ++round) {
+        const View heads = joined.narrowed(dim, 0, --length), tails = joined.narrowed(dim, 1, length);
+        const auto subtract = [&](T x, T y) { return rounded(static_cast<T>(wrap(x) - wrap(y)), result.dtype); };
+        store<T>(load<T>(tails).binaryExpr(load<T>(heads), subtract), heads);
+      }
+      store(load<T>(joined.narrowed(dim, 0, length)), result);
     });
-    if (results.size() == 3) {
-      lines.reduce<double>(results[1], mean);
-      lines.reduce<double>(results[2], inverse_deviation);
-    }
     return Status();
   };
 }
 
 }  // namespace
 
+Reals softmax_of(const Reals& line) {
+  const double top = extreme(line, true);
+  const Reals weights = line.unaryExpr([&](double x) { return std::exp(x - top); });
+  return weights / weights.sum();
+}
+
 void add_reference_reductions(KernelTable& table) {
-  table["sum"] = reduction([](const auto& line) { return total(line); });
-  table["mean"] = reduction([]<class T>(const Elements<T>& line) {
-    return convert<T>(static_cast<double>(total(line)) / static_cast<double>(line.size()));
+  table["sum"] = arithmetic([](const auto& line) { return total(line); });
+  table["mean"] = arithmetic([](const auto& line) { return mean(line); });
+  table["prod"] = arithmetic(
+      []<class T>(const Elements<T>& line) { return static_cast<T>(line.template cast<Wrapping<T>>().prod()); });
+  table["logsumexp"] = arithmetic([](const auto& line) { return log_sum_exp(line.template cast<double>()); });
+  table["linalg_vector_norm"] = [](const KernelCall& call) {
+    return reduce(call, 0, [order = *call.arg("ord").number()](const auto& line) {
+      return norm(line.template cast<double>(), order);
+    });
+  };
+  table["any"] = comparing([](const auto& line) { return (line != 0).any(); });
+  table["all"] = comparing([](const auto& line) { return (line != 0).all(); });
+  for (const std::string name : {"max", "min"}) {
+    const bool largest = name == "max";
+    table[name] = table["a" + name] = [=](const KernelCall& call) { return extreme_and_position(call, largest); };
+    table["arg" + name] = comparing([=](const auto& line) { return position_of_extreme(line, largest); });
+  }
+  table["var"] = table["var_mean"] = [](const KernelCall& call) { return spread(call, false); };
+  table["std"] = table["std_mean"] = [](const KernelCall& call) { return spread(call, true); };
+
+  table["softmax"] = table["_softmax"] = along_lines(softmax_of);
+  table["_safe_softmax"] = along_lines([](const Reals& line) {
+    return (line == -std::numeric_limits<double>::infinity()).all() ? Reals(line.size()) : softmax_of(line);
   });
-  table["amax"] = reduction([](const auto& line) { return extreme(line, true); });
-  table["amin"] = reduction([](const auto& line) { return extreme(line, false); });
-  table["any"] = reduction([](const auto& line) { return (line != 0).any(); }, true);
-  table["all"] = reduction([](const auto& line) { return (line != 0).all(); }, true);
-  table["softmax"] = table["_softmax"] = softmax(false);
-  table["log_softmax"] = table["_log_softmax"] = softmax(true);
-  table["cumsum"] = cumsum;
-  table["layer_norm"] = table["native_layer_norm"] = layer_norm;
+  table["log_softmax"] = table["_log_softmax"] = along_lines([](const Reals& line) -> Reals {
+    const Reals shifted = line - extreme(line, true);
+    return shifted - log_sum_exp(shifted);
+  });
+  table["cumsum"] = [](const KernelCall& call) { return scan(call, false); };
+  table["cumprod"] = [](const KernelCall& call) { return scan(call, true); };
+  table["diff"] = diff;
 }
 
 }  // namespace weft::inline v1::detail

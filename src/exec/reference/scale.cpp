@@ -29,7 +29,7 @@ void scale_rows(const RowLoop<3>& loop) {
 
 Step scale(const KernelCall& call) {
   // Outermost first, so that rows run along the memory and each task has a stretch of its own.
-  Dims order(call.result().sizes.size());
+  Extents order(call.result().sizes.size());
   std::iota(order.begin(), order.end(), 0);
   std::ranges::stable_sort(order, std::greater(),
                            [&](std::int64_t d) { return call.result().sizes[d] > 1 ? call.result().strides[d] : 0; });

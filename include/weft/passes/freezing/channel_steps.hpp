@@ -59,7 +59,7 @@ inline Status check_batch_norm(const Layer& layer, const ChannelStep& step) {
 }
 
 inline bool is_batch_norm(Node node) {
-  return node && node.op().family == OpFamily::reduction && node.op().param_index("momentum");
+  return node && node.op().family == OpFamily::reduction && node.op().name.find("batch_norm") != std::string::npos;
 }
 
 class ChannelSteps : public std::vector<ChannelStep> {

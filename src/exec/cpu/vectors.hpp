@@ -1,14 +1,14 @@
 // Vectors, and the ways to move them at the edge of an operand. The guard admits the file once for each target.
-#if defined(WEFT_GEMM_VECTOR_HPP) == defined(HWY_TARGET_TOGGLE)
-#ifdef WEFT_GEMM_VECTOR_HPP
-#undef WEFT_GEMM_VECTOR_HPP
+#if defined(WEFT_VECTORS_HPP) == defined(HWY_TARGET_TOGGLE)
+#ifdef WEFT_VECTORS_HPP
+#undef WEFT_VECTORS_HPP
 #else
-#define WEFT_GEMM_VECTOR_HPP
+#define WEFT_VECTORS_HPP
 #endif
 
 #include <hwy/highway.h>
 
-#include "exec/cpu/gemm_kernel.hpp"
+#include "exec/cpu/simd.hpp"
 
 // Unrolls a loop of constant length completely: one rolled loop over a tile would move all of it from registers to
 // memory. The address sanitizer does that anyway, and would take several times as long to compile.
@@ -87,34 +87,21 @@ HWY_INLINE void store_strided(hn::Vec<D> v, D d, float* p, Index stride, Index c
   for (Index i = 0; i < count && i < lanes_of<D>; ++i) p[i * stride] = values[i];
 }
 
-/// The address is an integer because it may lie outside every operand, which a hint is allowed to.
-HWY_INLINE void prefetch(const float* p, Index offset) {
-  const std::uintptr_t address = reinterpret_cast<std::uintptr_t>(p) + offset * sizeof(float);
+/// Addresses to prefetch are integers because they may lie outside every operand, which a hint is allowed to.
+HWY_INLINE std::uintptr_t address_of(const float* p, Index offset = 0) {
+  return reinterpret_cast<std::uintptr_t>(p) + offset * sizeof(float);
+}
+
+HWY_INLINE void prefetch(std::uintptr_t address) {
   __builtin_prefetch(reinterpret_cast<const void*>(address));  // NOLINT(performance-no-int-to-ptr)
 }
 
-/// Where sums go: c = alpha * sum + beta * bias.
-struct Epilogue {
-  cpu::Matrix<const float> bias;
-  cpu::Matrix<float> c;
-  float alpha, beta;
-
-  /// Finishes up to a vector of elements from (i, j) on, whatever the strides.
-  template <class D>
-  HWY_INLINE void store(D d, hn::Vec<D> sum, Index i, Index j, Index count) const {
-    sum = hn::Mul(sum, hn::Set(d, alpha));
-    if (bias.data) {
-      sum = hn::MulAdd(load_strided(d, from(bias, i, j).data, bias.column_stride, count), hn::Set(d, beta), sum);
-    }
-    store_strided(sum, d, c.data + i * c.row_stride + j * c.column_stride, c.column_stride, count);
-  }
-};
-
-/// The epilogue whose element (0, 0) is the product's (i, j). Its bias is null unless it counts.
-HWY_INLINE Epilogue epilogue_of(const cpu::Gemm& g, Index i = 0, Index j = 0) {
-  Epilogue out{from(g.bias, i, j), from(g.c, i, j), g.alpha, g.beta};
-  if (g.beta == 0) out.bias.data = nullptr;
-  return out;
+/// Hides from the compiler how a pointer came about. GCC would otherwise keep each multiple of a stride in a register
+/// of its own, and then spill them.
+template <class T>
+HWY_INLINE T opaque(T value) {
+  asm("" : "+r"(value));
+  return value;
 }
 
 }  // namespace weft::inline v1::detail::HWY_NAMESPACE

@@ -1,0 +1,91 @@
+// The activations, on vectors. Their polynomials are minimax fits of the relative error. NaN always passes through.
+#if defined(WEFT_ACTIVATIONS_HPP) == defined(HWY_TARGET_TOGGLE)
+#ifdef WEFT_ACTIVATIONS_HPP
+#undef WEFT_ACTIVATIONS_HPP
+#else
+#define WEFT_ACTIVATIONS_HPP
+#endif
+
+#include "exec/cpu/vectors.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace weft::inline v1::detail::HWY_NAMESPACE {
+
+HWY_INLINE Vector all(float value) { return hn::Set(floats, value); }
+
+/// The coefficients start with the constant one.
+template <class... Rest>
+HWY_INLINE Vector polynomial([[maybe_unused]] Vector x, float first, Rest... rest) {
+  if constexpr (sizeof...(rest) == 0) {
+    return all(first);
+  } else {
+    return hn::MulAdd(polynomial(x, rest...), x, all(first));
+  }
+}
+
+/// Instruction sets disagree on what their own maximum makes of NaN.
+HWY_INLINE Vector at_least(Vector x, float bound) { return hn::IfThenElse(hn::Lt(x, all(bound)), all(bound), x); }
+
+template <class D>
+HWY_INLINE hn::Vec<D> relu(D d, hn::Vec<D> x) {
+  return hn::IfThenZeroElse(hn::Lt(x, hn::Zero(d)), x);
+}
+
+/// exp(x) = 2ⁿ exp(r), for x <= 0. What would be subnormal is 0.
+HWY_INLINE Vector exp_of_negative(Vector given) {
+  constexpr float least = -87.3F, log2_e = 1.44269504F, ln2_high = 0.693359375F, ln2_low = -2.12194440e-4F;
+  // Adding this rounds to an integer, and leaves the exponent of 2ⁿ in the lowest bits.
+  constexpr float shifter = 0x1.8p23F + 127;
+  const Vector x = at_least(given, least), shifted = hn::MulAdd(x, all(log2_e), all(shifter));
+  const Vector n = hn::Sub(shifted, all(shifter));
+  const Vector r = hn::NegMulAdd(n, all(ln2_low), hn::NegMulAdd(n, all(ln2_high), x));
+  const Vector power = hn::BitCast(floats, hn::ShiftLeft<23>(hn::BitCast(hn::RebindToUnsigned<Floats>(), shifted)));
+  const Vector near_one =
+      polynomial(r, 1.0F, 1.0F, 0.49999994F, 0.166665211F, 0.041668389F, 0.00836871564F, 0.00138146023F);
+  return hn::IfThenZeroElse(hn::Lt(given, all(least)), hn::Mul(near_one, power));
+}
+
+HWY_INLINE Vector tanh(Vector x) {
+  const Vector square = hn::Mul(x, x);
+  const Vector above = polynomial(square, 1.0F, 0.133839801F, 0.00349899638F, 2.06612694e-05F, 1.34198315e-08F);
+  const Vector below = polynomial(square, 1.0F, 0.46717301F, 0.0258902088F, 0.000329103903F, 7.80473329e-07F);
+  const Vector size = hn::Div(hn::Mul(hn::Abs(x), above), below);
+  return hn::CopySign(hn::IfThenElse(hn::Or(hn::Gt(square, all(81)), hn::Gt(size, all(1))), all(1), size), x);
+}
+
+HWY_INLINE Vector sigmoid(Vector x) {
+  const Vector small = exp_of_negative(hn::Neg(hn::Abs(x)));
+  return hn::Div(hn::IfThenElse(hn::Lt(x, all(0)), small, all(1)), hn::Add(all(1), small));
+}
+
+/// x Φ(x), with Φ(-z) = exp(-z² / 2) P(1 / (1 + 0.3 z)), which stays accurate far into the tail.
+HWY_INLINE Vector gelu(Vector x) {
+  const Vector t = hn::Div(all(1), hn::MulAdd(hn::Abs(x), all(0.3F), all(1)));
+  const Vector factor = polynomial(t, 0.119623266F, 0.120845526F, 0.0993471518F, 0.130416334F, -0.057167124F,
+                                   0.2101181F, -0.159378126F, 0.0361948088F);
+  const Vector tail = hn::Mul(hn::Mul(t, factor), exp_of_negative(hn::Mul(hn::Mul(x, x), all(-0.5F))));
+  return hn::Mul(x, hn::IfThenElse(hn::Lt(x, all(0)), tail, hn::Sub(all(1), tail)));
+}
+
+/// (1 + tanh(u)) / 2 = sigmoid(2 u)
+HWY_INLINE Vector gelu_tanh(Vector x) {
+  constexpr float factor = 1.59576912F;  // sqrt(8 / π)
+  return hn::Mul(x, sigmoid(hn::Mul(x, polynomial(hn::Mul(x, x), factor, factor * 0.044715F))));
+}
+
+template <cpu::Activation Kind>
+HWY_INLINE Vector activated(Vector x) {
+  using enum cpu::Activation;
+  if constexpr (Kind == relu) return HWY_NAMESPACE::relu(floats, x);
+  if constexpr (Kind == tanh) return HWY_NAMESPACE::tanh(x);
+  if constexpr (Kind == sigmoid) return HWY_NAMESPACE::sigmoid(x);
+  if constexpr (Kind == silu) return hn::Mul(x, HWY_NAMESPACE::sigmoid(x));
+  if constexpr (Kind == gelu) return HWY_NAMESPACE::gelu(x);
+  if constexpr (Kind == gelu_tanh) return HWY_NAMESPACE::gelu_tanh(x);
+  return x;
+}
+
+}  // namespace weft::inline v1::detail::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

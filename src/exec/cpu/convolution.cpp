@@ -1,0 +1,226 @@
+// A convolution is a product with a matrix of patches, which has a row for each channel and tap, and a column for each
+// position of the result. A transposed one computes such a matrix, and adds it into its result:
+//
+//     y = w · patches(x)            patches(y) += wᵀ · x
+//
+// Call the tensor that the patches come from or go to the image, and the other one the grid. Patches are made for a few
+// lines of the grid at a time, so that they stay in the cache.
+#include "exec/cpu/tuned.hpp"
+
+namespace weft::inline v1::detail {
+namespace {
+
+/// Neighbouring positions of one line of the grid whose tap falls inside the image.
+struct Run {
+  std::int64_t tap, first, count, image_offset;
+};
+
+/// For each line of the grid: all its dimensions but the last.
+std::vector<std::vector<Run>> runs_of(const KernelCall& call, const View& grid, const View& image) {
+  const View weight = call.tensor(1);
+  std::vector<std::vector<Run>> lines{{Run{}}};
+  for (std::int64_t d = 2; d < grid.rank(); ++d) {
+    const auto [stride, padding, dilation] = call.sliding(d - 2);
+    const bool is_last = d + 1 == grid.rank();
+    for (const std::vector<Run>& outer : std::exchange(lines, {})) {
+      for (std::int64_t p = 0; p < (is_last ? 1 : grid.sizes[d]); ++p) {
+        std::vector<Run>& line = lines.emplace_back();
+        for (std::size_t i = 0; i < outer.size() * weight.sizes[d]; ++i) {
+          const Run& run = outer[i / weight.sizes[d]];
+          const auto t = static_cast<std::int64_t>(i % weight.sizes[d]);
+          const auto source = [&](std::int64_t position) { return position * stride - padding + t * dilation; };
+          std::int64_t first = p, end = is_last ? grid.sizes[d] : p + 1;
+          while (first < end && source(first) < 0) ++first;
+          while (first < end && source(end - 1) >= image.sizes[d]) --end;
+          if (first < end)
+            line.push_back({run.tap * weight.sizes[d] + t, first, end - first,
+                            run.image_offset + source(first) * image.strides[d]});
+        }
+      }
+    }
+  }
+  return lines;
+}
+
+/// With all dimensions from `first` on as one, if its strides allow that.
+std::optional<View> flattened(View view, std::int64_t first) {
+  return merge_dimensions(std::array{&view}, first, view.rank()) == 1 ? std::optional(view) : std::nullopt;
+}
+
+float* floats_of(const View& view) { return reinterpret_cast<float*>(view.data()); }
+
+class Convolution {
+ public:
+  Convolution(const KernelCall& call, const View& input, const View& result)
+      : is_transposed_(is_transposed_convolution(call)),
+        image_(is_transposed_ ? result : input),
+        grid_(is_transposed_ ? input : result),
+        weight_(call.tensor(1)),
+        bias_(call.view(call.args[2])),
+        groups_(*call.arg("groups").get<std::int64_t>()),
+        activation_(kind_of(call.activation)),
+        lines_(runs_of(call, grid_, image_)),
+        image_step_(call.sliding(grid_.rank() - 3).stride * image_.strides.back()),
+        options_(&call.tuned->options) {
+    call.tuned->needs_workspace = true;
+    is_pointwise_ = !is_transposed_ && weight_.numel(2) == 1 && flattened(image_, 2);
+    for (std::int64_t d = 2; d < grid_.rank(); ++d)
+      is_pointwise_ &= call.sliding(d - 2).stride == 1 && call.sliding(d - 2).padding == 0;
+
+    // With few positions, vectors are better filled with channels: yᵀ = patchesᵀ · wᵀ.
+    const std::optional<View> w = flattened(weight_, 1);
+    for (std::int64_t g = 0;
+         w && !is_transposed_ && grid_.numel(2) < std::min<std::int64_t>(grid_channels(), 48) && g < groups_; ++g) {
+      const cpu::Gemm shape{.n = grid_channels(), .k = w->sizes[1], .b = {nullptr, w->strides[1], w->strides[0]}};
+      packed_.push_back(call.tuned->packed_b(w->storage, w->offset + g * grid_channels() * w->strides[0], shape));
+    }
+  }
+
+  Status operator()() const {
+    Buffer weight_copy, grid_copy;
+    const View w = flat_or_copied(weight_, 1, weight_copy), grid = flat_or_copied(grid_, 2, grid_copy);
+    const std::int64_t width = grid_.sizes.back(), rows = groups_ * w.sizes[1], count = std::ssize(lines_);
+    const std::int64_t at_once =
+        is_pointwise_ ? count
+                      : std::clamp<std::int64_t>(std::max<std::int64_t>((1 << 17) / rows, 128) / width, 1, count);
+    Scratch<float> patches(is_pointwise_ ? 0 : rows * at_once * width);
+    Scratch<cpu::Gemm> products(groups_);
+    if (is_transposed_) start_with_bias();
+    for (std::int64_t n = 0; n < grid.sizes[0]; ++n) {
+      float* const image = floats_of(image_) + n * image_.strides[0];
+      for (std::int64_t top = 0; top < count; top += at_once) {
+        const std::span lines = std::span(lines_).subspan(top, std::min(at_once, count - top));
+        const std::int64_t columns = std::ssize(lines) * width;
+        const View part = grid.narrowed(0, n, 1).narrowed(2, top * width, columns);
+        cpu::Matrix<float> matrix{patches.data(), columns, 1};
+        if (is_pointwise_) matrix = {image, image_.strides[1], flattened(image_, 2)->strides[2]};
+        if (!is_pointwise_ && !is_transposed_) gather(lines, image, patches);
+        for (std::int64_t g = 0; g < groups_; ++g) products[g] = product(g, w, part, matrix);
+        cpu::grouped_gemm(products, *options_);
+        if (is_transposed_) scatter(lines, patches, image);
+      }
+    }
+    return {};
+  }
+
+ private:
+  struct Buffer {
+    Scratch<float> floats;
+    std::byte* start = nullptr;
+  };
+  using Lines = std::span<const std::vector<Run>>;
+
+  std::int64_t grid_channels() const { return grid_.sizes[1] / groups_; }
+
+  static View flat_or_copied(const View& view, std::int64_t first, Buffer& copy) {
+    if (const std::optional<View> flat = flattened(view, first)) return *flat;
+    copy.floats.resize(view.numel());
+    copy.start = reinterpret_cast<std::byte*>(copy.floats.data());
+    const View copied = View::row_major(&copy.start, DType::f32, view.sizes);
+    copy_elements(view, copied);
+    return *flattened(copied, first);
+  }
+
+  /// For one group, on some positions of the grid.
+  cpu::Gemm product(std::int64_t group, const View& w, const View& part, cpu::Matrix<float> patches) const {
+    const std::int64_t channels = grid_channels(), depth = w.sizes[1], positions = part.sizes[2];
+    const float* const weights = floats_of(w) + group * channels * w.strides[0];
+    float* const grid = floats_of(part) + group * channels * part.strides[1];
+    patches.data += group * depth * patches.row_stride;
+    if (is_transposed_)
+      return {
+          depth, positions, channels, {weights, w.strides[1], w.strides[0]}, {grid, part.strides[1], part.strides[2]},
+          {},    patches};
+    const std::int64_t bias_step = bias_ ? bias_->strides[0] : 0;
+    const float* const bias = bias_ ? floats_of(*bias_) + group * channels * bias_step : nullptr;
+    if (!packed_.empty() && packed_[group]) {
+      return {positions,
+              channels,
+              depth,
+              {patches.data, patches.column_stride, patches.row_stride},
+              {},
+              {bias, 0, bias_step},
+              {grid, part.strides[2], part.strides[1]},
+              1,
+              1,
+              activation_,
+              packed_[group]};
+    }
+    return {channels,
+            positions,
+            depth,
+            {weights, w.strides[0], w.strides[1]},
+            {patches.data, patches.row_stride, patches.column_stride},
+            {bias, bias_step, 0},
+            {grid, part.strides[1], part.strides[2]},
+            1,
+            1,
+            activation_};
+  }
+
+  /// Calls `visit` with the start of each run in the patches and in the image, and its length.
+  template <class F>
+  void for_each_run(Lines lines, float* patches, float* image, const F& visit) const {
+    const std::int64_t width = grid_.sizes.back(), columns = std::ssize(lines) * width, taps = weight_.numel(2);
+    for (std::int64_t c = 0; c < image_.sizes[1]; ++c) {
+      for (std::int64_t line = 0; line < std::ssize(lines); ++line) {
+        for (const auto& [tap, first, count, offset] : lines[line])
+          visit(patches + (c * taps + tap) * columns + line * width + first, image + c * image_.strides[1] + offset,
+                count);
+      }
+    }
+  }
+
+  void gather(Lines lines, float* image, Scratch<float>& patches) const {
+    std::ranges::fill(patches, 0.0F);
+    for_each_run(lines, patches.data(), image, [step = image_step_](float* to, const float* from, std::int64_t count) {
+      if (step == 1 && count >= 8) return static_cast<void>(std::copy_n(from, count, to));
+      for (std::int64_t i = 0; i < count; ++i) to[i] = from[i * step];
+    });
+  }
+
+  void scatter(Lines lines, Scratch<float>& patches, float* image) const {
+    for_each_run(lines, patches.data(), image, [step = image_step_](const float* from, float* to, std::int64_t count) {
+      for (std::int64_t i = 0; i < count; ++i) to[i * step] += from[i];
+    });
+  }
+
+  void start_with_bias() const {
+    float zero = 0;
+    std::byte* const address = reinterpret_cast<std::byte*>(&zero);
+    View start = bias_.value_or(View{&address});
+    while (start.rank() < image_.rank() - 1) start = start.unsqueezed(start.rank());
+    copy_elements(start, image_);
+  }
+
+  bool is_transposed_, is_pointwise_ = false;
+  View image_, grid_, weight_;
+  std::optional<View> bias_;
+  std::int64_t groups_;
+  cpu::Activation activation_;
+  std::vector<std::vector<Run>> lines_;
+  /// From one position of a run to the next.
+  std::int64_t image_step_;
+  const cpu::GemmOptions* options_;
+  /// For each group, if any.
+  std::vector<const float*> packed_;
+};
+
+}  // namespace
+
+Step tuned_convolution(std::span<const KernelCall> calls) {
+  const KernelCall& call = calls[0];
+  const View weight = call.tensor(1);
+  const auto batched = [&](const View& view) { return view.rank() < weight.rank() ? view.unsqueezed(0) : view; };
+  const View input = batched(call.tensor(0)), result = batched(call.result());
+  const std::optional<View> bias = call.view(call.args[2]);
+  const std::int64_t groups = *call.arg("groups").get<std::int64_t>();
+  // The reference kernel says what is wrong with a call.
+  const bool fits = groups >= 1 && weight.sizes[0] % groups == 0 && (!bias || bias->sizes == Extents{result.sizes[1]});
+  if (calls.size() > 1 || !is_f32(call) || !fits || input.numel() == 0 || result.numel() == 0 || weight.numel() == 0)
+    return nullptr;
+  if (is_transposed_convolution(call) ? call.activation != nullptr : !flattened(result, 2)) return nullptr;
+  return Convolution(call, input, result);
+}
+
+}  // namespace weft::inline v1::detail

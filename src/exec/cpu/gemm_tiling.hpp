@@ -1,0 +1,80 @@
+// Covers a block with tiles of the shapes that suit it.
+#if defined(WEFT_GEMM_TILING_HPP) == defined(HWY_TARGET_TOGGLE)
+#ifdef WEFT_GEMM_TILING_HPP
+#undef WEFT_GEMM_TILING_HPP
+#else
+#define WEFT_GEMM_TILING_HPP
+#endif
+
+#include <array>
+#include <utility>
+
+#include "exec/cpu/gemm_tile.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace weft::inline v1::detail::HWY_NAMESPACE {
+
+using TileFunction = void (*)(Block&, Index, Index, Index, Index);
+
+template <int Rows, int Vectors>
+constexpr TileFunction tile_function() {
+  if constexpr (Rows <= tile_rows || Vectors < tile_vectors) return multiply_tiles<Rows, Vectors>;
+  return nullptr;
+}
+
+template <int... Shapes>
+constexpr auto tile_table(std::integer_sequence<int, Shapes...>) {
+  return std::array{tile_function<Shapes / tile_vectors + 1, Shapes % tile_vectors + 1>()...};
+}
+
+/// How columns fall into tiles: first those that are `vectors` wide, then from `edge` on narrower ones.
+struct Tiling {
+  HWY_INLINE explicit Tiling(std::size_t columns) {
+    const std::size_t total = (columns + lanes - 1) / lanes, tiles = (total + tile_vectors - 1) / tile_vectors;
+    vectors = HWY_MIN(total, tile_vectors);
+    edge_vectors = tiles == 1 ? 0 : total % tile_vectors;
+    edge = total - edge_vectors;
+    // Where each vector is a panel, 5 can be 3 + 2 rather than 4 + 1, whose last tile would wait for its loads.
+    if (lanes == panel_columns && edge_vectors != 0) {
+      vectors = total <= (tile_vectors - 1) * tiles ? tile_vectors - 1 : tile_vectors;
+      edge_vectors = vectors - 1;
+      edge = (total - edge_vectors * tiles) * vectors;
+    }
+    edge *= lanes;
+  }
+
+  std::size_t vectors, edge, edge_vectors;
+};
+
+/// Strips of `rows` each, from `top` to `bottom`.
+HWY_INLINE void multiply_strips(Block& block, const Tiling& tiling, Index rows, Index top, Index bottom) {
+  static constexpr auto table = tile_table(std::make_integer_sequence<int, max_tile_rows * tile_vectors>());
+  const TileFunction* by_width = &table[(rows - 1) * tile_vectors];
+  const auto edge = static_cast<Index>(tiling.edge);
+  // One or two rows need wider tiles to hide the latency of FMA.
+  Index left = 0;
+  if (HWY_UNLIKELY(rows <= 2) && tiling.vectors == tile_vectors) {
+    left = edge - edge % (8 * lanes);
+    (rows == 1 ? multiply_tiles<1, 8> : multiply_tiles<2, 4>)(block, top, bottom, 0, left);
+  }
+  if (left < edge) by_width[tiling.vectors - 1](block, top, bottom, left, edge);
+  if (edge < block.g.n) by_width[tiling.edge_vectors - 1](block, top, bottom, edge, block.g.n);
+}
+
+/// All rows, as strips of one height and then two that share the rest, as a low tile has too few sums to hide the
+/// latency of FMA.
+HWY_INLINE void multiply_rows(Block& block, const Tiling& tiling, Index top, Index bottom) {
+  const auto count = static_cast<std::size_t>(bottom - top);
+  const bool is_wide = tiling.vectors == tile_vectors;
+  const Index rows = is_wide ? tile_rows : max_tile_rows,
+              odd = static_cast<Index>(is_wide ? count % tile_rows : count % max_tile_rows);
+  const Index rest = odd == 0 ? 0 : HWY_MIN(odd + rows, bottom - top), last = rest > rows ? rest / 2 : rest;
+  if (top < bottom - rest) multiply_strips(block, tiling, rows, top, bottom - rest);
+  if (rest > last) multiply_strips(block, tiling, rest - last, bottom - rest, bottom - last);
+  if (last > 0) multiply_strips(block, tiling, last, bottom - last, bottom);
+}
+
+}  // namespace weft::inline v1::detail::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

@@ -1,0 +1,153 @@
+// Pointwise ops, layer norm and softmax become one call of their row kernel, on their operands where they lie.
+#include <numeric>
+
+#include "exec/cpu/tuned.hpp"
+#include "weft/ir/print.hpp"
+
+namespace weft::inline v1::detail {
+namespace {
+
+/// Beyond this a call has so many small pieces that describing them would take more memory than they do.
+constexpr std::int64_t max_members = 1 << 16;
+
+std::int64_t matrix_count(const View& view) { return view.numel(0, view.rank() - 2); }
+
+/// Makes matrices of views of one shape, whose rows are the dimensions from `first` on. False if strides forbid that.
+bool make_rows(std::span<View* const> views, std::int64_t first) {
+  if (merge_dimensions(views, first, views[0]->rank()) > 1) return false;
+  merge_dimensions(views, 0, first);
+  return matrix_count(*views[0]) <= max_members;
+}
+
+template <class Member>
+Step step_of(Group<Member> group, void (*kernel)(std::span<const Member>, const cpu::RowOptions&),
+             const KernelCall& call) {
+  const cpu::RowOptions options{call.parallel, call.tuned->options.instruction_set};
+  return [=, group = std::move(group)]() mutable {
+    kernel(group.located(), options);
+    return Status();
+  };
+}
+
+/// A number among the arguments, as a tensor.
+struct Literal {
+  float value;
+  std::byte* storage = reinterpret_cast<std::byte*>(&value);
+};
+
+class PointwiseGroup {
+ public:
+  bool add(const KernelCall& call) {
+    using enum cpu::Pointwise::Op;
+    const std::string name = kernel_name(call.op);
+    const Activation* own = activation_of(call.op, call.arg("approximate"));
+    const bool has_options = !call.arg("rounding_mode").is_none() || call.arg("alpha").number().value_or(1) != 1;
+    if (!is_f32(call) || has_options || (own && call.activation)) return false;
+    if (call.result().numel() == 0) return true;
+
+    View y = call.result(), x = operand(call, call.args[0]), other = own ? x : operand(call, call.args[1]);
+    for (const View* read : {&x, &other}) {
+      if (read->storage == y.storage && (read->offset != y.offset || read->strides != y.strides)) return false;
+    }
+    for (std::int64_t d = 0; d < y.rank(); ++d) {
+      if (y.sizes[d] > 1 && y.strides[d] == 0) return false;
+    }
+    if (name == "rsub") std::swap(x, other);
+    if (!arrange({&y, &x, &other})) return false;
+    const auto op = own             ? none
+                    : name == "add" ? cpu::Pointwise::Op::add
+                    : name == "mul" ? mul
+                    : name == "div" ? div
+                                    : sub;
+    for (std::int64_t i = 0; i < matrix_count(y); ++i) {
+      cpu::Pointwise& member = group_.add(
+          {.m = y.sizes.end()[-2], .n = y.sizes.back(), .op = op, .activation = kind_of(own ? own : call.activation)});
+      group_.place(member.x, x, i);
+      if (!own) group_.place(member.other, other, i);
+      group_.place(member.y, y, i);
+    }
+    return true;
+  }
+
+  Step step(const KernelCall& call) && {
+    return [literals = std::move(literals_), run = step_of(std::move(group_), cpu::grouped_pointwise, call)] {
+      return run();
+    };
+  }
+
+ private:
+  View operand(const KernelCall& call, const Arg& arg) {
+    if (const std::optional<View> view = call.view(arg)) return view->broadcast_to(call.result().sizes);
+    const std::shared_ptr<Literal>& literal = literals_.emplace_back(std::make_shared<Literal>());
+    literal->value = static_cast<float>(arg.number().value_or(0));
+    return View{&literal->storage}.broadcast_to(call.result().sizes);
+  }
+
+  /// Rows run along the memory of the first view.
+  static bool arrange(const std::array<View*, 3>& views) {
+    Extents order(views[0]->sizes.size());
+    std::iota(order.begin(), order.end(), 0);
+    std::ranges::stable_sort(order, std::greater(), [&](std::int64_t d) { return views[0]->strides[d]; });
+    for (View* view : views) *view = view->permuted(order);
+    const std::int64_t rank = merge_dimensions(views, 0, std::ssize(order));
+    return make_rows(views, rank - 1);
+  }
+
+  Group<cpu::Pointwise> group_;
+  std::vector<std::shared_ptr<Literal>> literals_;
+};
+
+}  // namespace
+
+Step tuned_pointwise(std::span<const KernelCall> calls) {
+  PointwiseGroup group;
+  for (const KernelCall& call : calls) {
+    if (!group.add(call)) return nullptr;
+  }
+  return std::move(group).step(calls[0]);
+}
+
+Step tuned_layer_norm(std::span<const KernelCall> calls) {
+  Group<cpu::LayerNorm> group;
+  for (const KernelCall& call : calls) {
+    if (!is_f32(call) || call.results.size() > 1) return nullptr;
+    View x = call.tensor(0), y = call.result();
+    const auto affine = [&](std::string_view name) {
+      return call.view(call.arg(name)).value_or(x).broadcast_to(x.sizes);
+    };
+    View weight = affine("weight"), bias = affine("bias");
+    if (!make_rows(std::array{&x, &y, &weight, &bias}, x.rank() - std::ssize(call.arg("normalized_shape").items())))
+      return nullptr;
+    for (std::int64_t i = 0; y.numel() > 0 && i < matrix_count(y); ++i) {
+      cpu::LayerNorm& member = group.add({.m = y.sizes.end()[-2],
+                                          .n = y.sizes.back(),
+                                          .eps = static_cast<float>(*call.arg("eps").number()),
+                                          .activation = kind_of(call.activation)});
+      group.place(member.x, x, i);
+      group.place(member.y, y, i);
+      if (!call.arg("weight").is_none()) group.place(member.weight, weight, i);
+      if (!call.arg("bias").is_none()) group.place(member.bias, bias, i);
+    }
+  }
+  return step_of(std::move(group), cpu::grouped_layer_norm, calls[0]);
+}
+
+Step tuned_softmax(std::span<const KernelCall> calls) {
+  Group<cpu::Softmax> group;
+  for (const KernelCall& call : calls) {
+    if (!is_f32(call) || call.activation || call.result().rank() == 0) return nullptr;
+    Extents order(call.result().sizes.size());
+    std::iota(order.begin(), order.end(), 0);
+    std::swap(order[*call.arg("dim").get<std::int64_t>()], order.back());
+    View x = call.tensor(0).permuted(order), y = call.result().permuted(order);
+    if (!make_rows(std::array{&x, &y}, x.rank() - 1)) return nullptr;
+    for (std::int64_t i = 0; y.numel() > 0 && i < matrix_count(y); ++i) {
+      cpu::Softmax& member = group.add({.m = y.sizes.end()[-2], .n = y.sizes.back()});
+      group.place(member.x, x, i);
+      group.place(member.y, y, i);
+    }
+  }
+  return step_of(std::move(group), cpu::grouped_softmax, calls[0]);
+}
+
+}  // namespace weft::inline v1::detail

@@ -1,0 +1,57 @@
+// The SIMD code, compiled once for each instruction set, and the choice among those.
+#include "exec/cpu/simd.hpp"
+
+#include <algorithm>
+#include <vector>
+
+// Left out: targets that add nothing for f32 (those after AVX-512, and SSSE3), and those whose vectors have no size
+// at compile time and so cannot form a register tile.
+#ifndef HWY_DISABLED_TARGETS
+#define HWY_DISABLED_TARGETS ((HWY_AVX3 - 1) | HWY_SSSE3 | HWY_SVE | HWY_SVE2 | HWY_SVE_256 | HWY_SVE2_128 | HWY_RVV)
+#endif
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "exec/cpu/simd.cpp"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+#include "exec/cpu/gemm_blocks.hpp"
+#include "exec/cpu/row_kernels.hpp"
+
+namespace weft::inline v1::detail::HWY_NAMESPACE {
+
+SimdKernels own_kernels() {
+  return {hwy::TargetName(HWY_TARGET), multiply, multiply_small, pack_b, layer_norm, softmax, pointwise};
+}
+
+}  // namespace weft::inline v1::detail::HWY_NAMESPACE
+
+#if HWY_ONCE
+namespace weft::inline v1::detail {
+
+// Highway's own dispatch is steered through a global, which would affect other threads and other libraries.
+std::span<const SimdKernels> all_simd_kernels() {
+  static const std::vector<SimdKernels> kernels = [] {
+    std::vector<SimdKernels> found;
+    const std::int64_t supported = hwy::SupportedTargets();
+    const auto offer = [&](std::int64_t target, SimdKernels (*own)()) {
+      if (own && (supported & target) && target < HWY_STATIC_TARGET) found.push_back(own());
+    };
+    offer(HWY_AVX3, HWY_CHOOSE_AVX3(own_kernels));
+    offer(HWY_AVX2, HWY_CHOOSE_AVX2(own_kernels));
+    offer(HWY_SSE4, HWY_CHOOSE_SSE4(own_kernels));
+    offer(HWY_NEON, HWY_CHOOSE_NEON(own_kernels));
+    found.push_back(HWY_STATIC_DISPATCH(own_kernels)());
+    return found;
+  }();
+  return kernels;
+}
+
+const SimdKernels& simd_kernels(std::string_view instruction_set) {
+  static const std::span<const SimdKernels> all = all_simd_kernels();
+  if (instruction_set.empty()) return all.front();
+  const auto found = std::ranges::find(all, instruction_set, &SimdKernels::instruction_set);
+  return found == all.end() ? all.front() : *found;
+}
+
+}  // namespace weft::inline v1::detail
+#endif

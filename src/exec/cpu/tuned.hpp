@@ -1,0 +1,88 @@
+// The tuned kernels, as the executor sees them. Each turns calls of one op, the members of a fused op or a single call,
+// into one step that includes their activations. It returns no step for calls that it does not handle.
+#pragma once
+
+#include <cstring>
+#include <set>
+
+#include "exec/cpu/packed_weights.hpp"
+#include "exec/kernel.hpp"
+#include "weft/exec/rows.hpp"
+
+namespace weft::inline v1::detail {
+
+/// What the tuned kernels of one plan share.
+struct TunedResources {
+  cpu::GemmOptions options;
+  PackedWeights& packed;
+  /// The storages of the weights that may be packed.
+  std::set<std::byte* const*> packable{};
+  /// Set by a kernel that will use `options.workspace`.
+  bool needs_workspace = false;
+
+  /// Null unless b[k, n], with those strides at `offset` in the storage, is worth packing and may be.
+  const float* packed_b(std::byte* const* storage, std::int64_t offset, const cpu::Gemm& gemm);
+};
+
+using TunedKernel = Step (*)(std::span<const KernelCall> calls);
+
+/// Null if there is none.
+TunedKernel tuned_kernel(const OpDef& op);
+
+Step tuned_products(std::span<const KernelCall> calls);
+Step tuned_convolution(std::span<const KernelCall> calls);
+Step tuned_pointwise(std::span<const KernelCall> calls);
+Step tuned_layer_norm(std::span<const KernelCall> calls);
+Step tuned_softmax(std::span<const KernelCall> calls);
+
+cpu::Activation kind_of(const Activation* activation);
+
+/// Whether all its tensors are f32.
+bool is_f32(const KernelCall& call);
+
+/// Turns the dimensions from `first` to before `end` into as few as the strides of all views allow, but at least one.
+/// Returns how many that is.
+std::int64_t merge_dimensions(std::span<View* const> views, std::int64_t first, std::int64_t end);
+
+/// The members of a kernel's group. Their addresses are filled in for each run.
+template <class Member>
+class Group {
+ public:
+  Member& add(const Member& member) { return members_.emplace_back(member); }
+
+  /// Makes a `field` of the last member stand for matrix `index` of a view. Returns where that lies in the storage.
+  template <class T>
+  std::int64_t place(cpu::Matrix<T>& field, const View& view, std::int64_t index) {
+    const std::int64_t row = view.rank() - 2;
+    field.row_stride = view.strides[row];
+    field.column_stride = view.sizes[row + 1] == 1 ? 1 : view.strides[row + 1];
+    std::int64_t offset = view.offset;
+    for (std::int64_t d = row; d-- > 0; index /= view.sizes[d]) offset += index % view.sizes[d] * view.strides[d];
+    addresses_.push_back({reinterpret_cast<std::byte*>(&field.data) - bytes(), view.storage, offset});
+    return offset;
+  }
+
+  std::span<const Member> located() {
+    std::byte* const start = bytes();
+    for (const auto& [field, storage, offset] : addresses_) {
+      const float* const address = reinterpret_cast<const float*>(*storage) + offset;
+      std::memcpy(start + field, static_cast<const void*>(&address), sizeof address);
+    }
+    return members_;
+  }
+
+ private:
+  struct Address {
+    /// In bytes from the first member, since the members move while more are added.
+    std::ptrdiff_t field;
+    std::byte* const* storage;
+    std::int64_t offset;
+  };
+
+  std::byte* bytes() { return reinterpret_cast<std::byte*>(members_.data()); }
+
+  std::vector<Member> members_;
+  std::vector<Address> addresses_;
+};
+
+}  // namespace weft::inline v1::detail

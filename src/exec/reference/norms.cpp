@@ -1,0 +1,110 @@
+// Every norm is one formula. They differ in which elements form a set, and which share a weight.
+//
+//     y = (x - mean(set)) / sqrt(variance(set) + eps) * weight + bias
+#include <cmath>
+#include <limits>
+
+#include "exec/reference/elements.hpp"
+
+namespace weft::inline v1::detail {
+namespace {
+
+/// Sorts row-major indices into `count` classes: `span` neighbours go into one, the next `span` into the next.
+struct Classes {
+  std::int64_t span, count;
+
+  std::int64_t of(std::int64_t index) const { return index / span % count; }
+};
+
+struct Norm {
+  Norm(const KernelCall& call, Classes of_sets, Classes of_weights)
+      : sets(of_sets),
+        weights(of_weights),
+        input(call.tensor(0)),
+        weight(call.view(call.arg("weight"))),
+        bias(call.view(call.arg("bias"))),
+        running{call.view(call.arg("running_mean")), call.view(call.arg("running_var"))},
+        results(call.results),
+        eps(call.arg("eps").number().value_or(input.dtype == DType::f64 ? std::numeric_limits<double>::epsilon()
+                                                                        : std::numeric_limits<float>::epsilon())),
+        momentum(call.arg("momentum").number().value_or(0)),
+        centres(call.op.name != "aten.rms_norm"),
+        measures(!call.op.param_index("running_mean") || call.arg("training") == true ||
+                 call.arg("use_input_stats") == true) {}
+
+  Status operator()() const {
+    if (!measures && !(running[0] && running[1])) return invalid("there are no running statistics");
+    Reals x = load<double>(input);
+    const Reals mean = !measures ? load<double>(*running[0]) : centres ? average(x) : Reals(sets.count);
+    for (Eigen::Index i = 0; i < x.size(); ++i) x[i] -= mean[sets.of(i)];
+    const Reals variance = measures ? average(x.square()) : load<double>(*running[1]);
+    const Reals inverse_deviation = 1 / (variance + eps).sqrt();
+
+    const Reals scale = weight ? load<double>(*weight) : Reals::Ones(weights.count);
+    const Reals shift = bias ? load<double>(*bias) : Reals::Zero(weights.count);
+    for (Eigen::Index i = 0; i < x.size(); ++i)
+      x[i] = x[i] * inverse_deviation[sets.of(i)] * scale[weights.of(i)] + shift[weights.of(i)];
+    store(x, results[0]);
+    if (results.size() >= 3 && results[1].numel() == sets.count) {
+      store(mean, results[1]);
+      store(inverse_deviation, results[2]);
+    }
+    update_running(0, mean);
+    update_running(1, variance * set_size() / (set_size() - 1));
+    return {};
+  }
+
+  double set_size() const { return static_cast<double>(input.numel()) / static_cast<double>(sets.count); }
+
+  Reals average(const Reals& x) const {
+    Reals sums(sets.count);
+    for (Eigen::Index i = 0; i < x.size(); ++i) sums[sets.of(i)] += x[i];
+    return sums / set_size();
+  }
+
+  /// The functional form returns what the others write.
+  void update_running(std::size_t which, const Reals& measured) const {
+    const bool is_returned = results.size() == 5;
+    if (!running[which] || !(measures || is_returned)) return;
+    Reals statistic = load<double>(*running[which]);
+    if (measures) statistic = (1 - momentum) * statistic + momentum * measured;
+    store(statistic, is_returned ? results[3 + which] : *running[which]);
+  }
+
+  Classes sets, weights;
+  View input;
+  std::optional<View> weight, bias;
+  std::array<std::optional<View>, 2> running;
+  std::vector<View> results;
+  double eps, momentum;
+  bool centres, measures;
+};
+
+Step layer_norm(const KernelCall& call) {
+  const View input = call.tensor(0);
+  const std::int64_t first = input.rank() - std::ssize(call.arg("normalized_shape").items());
+  return Norm(call, {input.numel(first), input.numel(0, first)}, {1, input.numel(first)});
+}
+
+Step batch_norm(const KernelCall& call) {
+  const Classes channels{call.tensor(0).numel(2), call.tensor(0).sizes[1]};
+  return Norm(call, channels, channels);
+}
+
+Step group_norm(const KernelCall& call) {
+  const View input = call.tensor(0);
+  const std::int64_t groups = call.arg("num_groups").value_or(call.arg("group").value_or(input.sizes[1]));
+  return Norm(call, {input.numel(1) / groups, input.sizes[0] * groups}, {input.numel(2), input.sizes[1]});
+}
+
+}  // namespace
+
+void add_reference_norms(KernelTable& table) {
+  for (const char* name : {"layer_norm", "native_layer_norm", "rms_norm"}) table[name] = layer_norm;
+  for (const char* name : {"group_norm", "native_group_norm", "instance_norm"}) table[name] = group_norm;
+  table["batch_norm"] = batch_norm;
+  for (const std::string form : {"", "_no_training", "_functional"})
+    table["_native_batch_norm_legit" + form] = batch_norm;
+}
+
+}  // namespace weft::inline v1::detail

@@ -1,0 +1,105 @@
+// Each result of a pool combines one window of a plane: the last one, two or three dimensions.
+#include <cmath>
+#include <limits>
+
+#include "exec/reference/elements.hpp"
+
+namespace weft::inline v1::detail {
+namespace {
+
+struct Window {
+  /// Row-major, in the plane.
+  Dims positions{0};
+  /// What a mean divides by.
+  std::int64_t divisor = 1;
+};
+
+/// Along dimension `d` of the plane, for result `i` of `count`.
+Window window_along(const KernelCall& call, std::int64_t d, std::int64_t size, std::int64_t i, std::int64_t count) {
+  std::int64_t start = i * size / count, end = ((i + 1) * size + count - 1) / count, step = 1, padding = 0;
+  if (call.op.param_index("kernel_size")) {
+    const std::int64_t kernel = call.setting("kernel_size", d, 1);
+    step = call.setting("dilation", d, 1);
+    padding = call.setting("padding", d, 0);
+    start = i * call.setting("stride", d, kernel) - padding;
+    end = std::min(start + (kernel - 1) * step + 1, size + padding);
+  }
+  Window window{{}};
+  for (std::int64_t p = start; p < end; p += step) {
+    if (p >= 0 && p < size) window.positions.push_back(p);
+  }
+  window.divisor = call.arg("count_include_pad") == true ? end - start : std::ssize(window.positions);
+  return window;
+}
+
+std::vector<Window> windows_of(const KernelCall& call, std::int64_t first) {
+  const View input = call.tensor(0);
+  std::vector<Window> windows(1);
+  for (std::int64_t d = first; d < input.rank(); ++d) {
+    const std::int64_t size = input.sizes[d], count = call.result().sizes[d];
+    for (const Window& outer : std::exchange(windows, {})) {
+      for (std::int64_t i = 0; i < count; ++i) {
+        const Window inner = window_along(call, d - first, size, i, count);
+        Window& both = windows.emplace_back(Window{{}, outer.divisor * inner.divisor});
+        for (const std::int64_t p : outer.positions) {
+          for (const std::int64_t q : inner.positions) both.positions.push_back(p * size + q);
+        }
+      }
+    }
+  }
+  return windows;
+}
+
+template <class T>
+T mean_of(const T* plane, const Window& window, std::int64_t divisor) {
+  double sum = 0;
+  for (const std::int64_t p : window.positions) sum += static_cast<double>(plane[p]);
+  return convert<T>(sum / static_cast<double>(divisor != 0 ? divisor : window.divisor));
+}
+
+/// The first of the largest, or the last NaN.
+template <class T>
+std::int64_t position_of_largest(const T* plane, const Window& window) {
+  std::int64_t best = window.positions[0];
+  for (const std::int64_t p : window.positions) {
+    if (plane[p] > plane[best] || std::isnan(plane[p])) best = p;
+  }
+  return best;
+}
+
+Step pool(const KernelCall& call, std::int64_t dimensions, bool is_mean) {
+  const View input = call.tensor(0);
+  const std::vector<Window> windows = windows_of(call, input.rank() - dimensions);
+  if (!is_mean && std::ranges::any_of(windows, [](const Window& window) { return window.positions.empty(); }))
+    return [] { return Status(invalid("a window holds only padding")); };
+  return [=, results = call.results, divisor = call.arg("divisor_override").value_or<std::int64_t>(0)] {
+    with_wide_type(input.dtype, [&]<class T>(T) {
+      const Elements<T> x = load<T>(input);
+      Elements<T> values(results[0].numel());
+      Elements<std::int64_t> positions(values.size());
+      for (Eigen::Index i = 0; i < values.size(); ++i) {
+        const T* plane = x.data() + i / std::ssize(windows) * input.numel(input.rank() - dimensions);
+        const Window& window = windows[i % windows.size()];
+        if (!is_mean) positions[i] = position_of_largest(plane, window);
+        values[i] = is_mean ? mean_of(plane, window, divisor) : plane[positions[i]];
+      }
+      store(values, results[0]);
+      if (results.size() == 2) store(positions, results[1]);
+    });
+    return Status();
+  };
+}
+
+}  // namespace
+
+void add_reference_pooling(KernelTable& table) {
+  for (const int n : {1, 2, 3}) {
+    for (const std::string_view name : {"max_pool{}d", "max_pool{}d_with_indices", "adaptive_max_pool{}d",
+                                        "avg_pool{}d", "adaptive_avg_pool{}d", "_adaptive_avg_pool{}d"}) {
+      const bool is_mean = name.find("avg") != std::string_view::npos;
+      table[fmt::format(fmt::runtime(name), n)] = [=](const KernelCall& call) { return pool(call, n, is_mean); };
+    }
+  }
+}
+
+}  // namespace weft::inline v1::detail

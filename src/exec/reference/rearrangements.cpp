@@ -1,0 +1,92 @@
+// Along each dimension, these ops take the operand's positions in an order of their own.
+#include "weft/ops/rearrangements.hpp"
+
+#include "exec/reference/elements.hpp"
+
+namespace weft::inline v1::detail {
+namespace {
+
+constexpr std::int64_t nowhere = -1;
+
+std::int64_t wrapped(std::int64_t position, std::int64_t size) { return (position % size + size) % size; }
+
+/// `source(d, i, size)` is the operand's position that goes to position i of dimension d, or `nowhere`.
+Step rearrange(const KernelCall& call, FunctionRef<std::int64_t(std::int64_t, std::int64_t, std::int64_t)> source) {
+  View input = call.tensor(0);
+  while (input.rank() < call.result().rank()) input = input.unsqueezed(0);
+  std::vector<Dims> sources(input.sizes.size());
+  for (std::int64_t d = 0; d < input.rank(); ++d) {
+    for (std::int64_t i = 0; i < call.result().sizes[d]; ++i) sources[d].push_back(source(d, i, input.sizes[d]));
+  }
+  return [=, result = call.result(), fill = call.arg("value")] {
+    with_wide_type(result.dtype, [&]<class T>(T) {
+      const Elements<T> x = load<T>(input);
+      Elements<T> y(result.numel());
+      for (Eigen::Index i = 0; i < y.size(); ++i) {
+        std::int64_t from = 0;
+        for (std::int64_t d = result.rank() - 1, rest = i, span = 1; d >= 0 && from != nowhere; --d) {
+          const std::int64_t position = sources[d][rest % result.sizes[d]];
+          from = position == nowhere ? nowhere : from + position * span;
+          rest /= result.sizes[d];
+          span *= input.sizes[d];
+        }
+        y[i] = from == nowhere ? number_as<T>(fill) : x[from];
+      }
+      store(y, result);
+    });
+    return Status();
+  };
+}
+
+Step pad(const KernelCall& call) {
+  const std::string mode = padding_mode(call.op, call.arg("mode"));
+  const Arg::List& amounts = call.args[1].items();
+  return rearrange(call, [&](std::int64_t d, std::int64_t i, std::int64_t size) {
+    const auto pair = static_cast<std::size_t>(2 * (call.result().rank() - 1 - d));
+    const std::int64_t p = pair < amounts.size() ? i - *amounts[pair].get<std::int64_t>() : i;
+    if (p >= 0 && p < size) return p;
+    if (mode == "reflect") return p < 0 ? -p : 2 * (size - 1) - p;
+    if (mode == "replicate") return p < 0 ? 0 : size - 1;
+    return mode == "circular" ? wrapped(p, size) : nowhere;
+  });
+}
+
+Step flip_or_roll(const KernelCall& call) {
+  const Arg::List dims = call.arg("dims").items(), shifts = call.arg("shifts").items();
+  return rearrange(call, [&](std::int64_t d, std::int64_t i, std::int64_t size) {
+    const auto found = std::ranges::find(dims, Arg(d));
+    if (found == dims.end()) return i;
+    return shifts.empty() ? size - 1 - i : wrapped(i - *shifts[found - dims.begin()].get<std::int64_t>() % size, size);
+  });
+}
+
+Step triangle(const KernelCall& call, bool keeps_lower) {
+  return [=, input = call.tensor(0), diagonal = *call.args[1].get<std::int64_t>(), result = call.result()] {
+    with_wide_type(result.dtype, [&]<class T>(T) {
+      Elements<T> x = load<T>(input);
+      const std::int64_t rows = input.sizes.end()[-2], columns = input.sizes.back();
+      for (Eigen::Index i = 0; i < x.size(); ++i) {
+        const std::int64_t own = i % columns - i / columns % rows;
+        if (keeps_lower ? own > diagonal : own < diagonal) x[i] = 0;
+      }
+      store(x, result);
+    });
+    return Status();
+  };
+}
+
+}  // namespace
+
+void add_reference_rearrangements(KernelTable& table) {
+  table["pad"] = table["constant_pad_nd"] = pad;
+  for (const int n : {1, 2, 3})
+    table[fmt::format("reflection_pad{}d", n)] = table[fmt::format("replication_pad{}d", n)] = pad;
+  table["flip"] = table["roll"] = flip_or_roll;
+  table["repeat"] = [](const KernelCall& call) {
+    return rearrange(call, [](std::int64_t, std::int64_t i, std::int64_t size) { return i % size; });
+  };
+  table["tril"] = [](const KernelCall& call) { return triangle(call, true); };
+  table["triu"] = [](const KernelCall& call) { return triangle(call, false); };
+}
+
+}  // namespace weft::inline v1::detail

@@ -1,0 +1,93 @@
+// What the tests of the tuned kernels share.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <cstdint>
+#include <limits>
+#include <numbers>
+#include <random>
+#include <vector>
+
+#include "weft/exec/gemm.hpp"
+
+namespace weft::cpu {
+
+using Index = std::int64_t;
+
+inline constexpr float poison = std::numeric_limits<float>::quiet_NaN();
+
+/// The layouts before `row` give each element its own cell, and so suit c.
+enum class Layout { row_major, column_major, padded, padded_columns, scattered, reversed, row, column, scalar, absent };
+
+/// A matrix among NaNs, which spoil any result that reads them and reveal stray writes. Without guard cells its
+/// allocation fits exactly, for the address sanitizer to see reads whose values go unused.
+class Operand {
+ public:
+  Operand(Index rows, Index columns, Layout layout, Index guard) : rows_(rows), columns_(columns) {
+    switch (layout) {
+      case Layout::row_major: matrix_ = {nullptr, columns, 1}; break;
+      case Layout::column_major: matrix_ = {nullptr, 1, rows}; break;
+      case Layout::padded: matrix_ = {nullptr, columns + 3, 1}; break;
+      case Layout::padded_columns: matrix_ = {nullptr, 1, rows + 5}; break;
+      case Layout::scattered: matrix_ = {nullptr, 2 * columns + 1, 2}; break;
+      case Layout::reversed: matrix_ = {nullptr, -columns, -1}; break;
+      case Layout::row: matrix_ = {nullptr, 0, 1}; break;
+      case Layout::column: matrix_ = {nullptr, 1, 0}; break;
+      case Layout::scalar: matrix_ = {nullptr, 0, 0}; break;
+      case Layout::absent: rows_ = 0; break;
+    }
+    if (rows_ == 0 || columns_ == 0) return;
+    const Index last = (rows - 1) * matrix_.row_stride + (columns - 1) * matrix_.column_stride;
+    cells_.assign(std::abs(last) + 1 + 2 * guard, poison);
+    matrix_.data = cells_.data() + guard + std::max<Index>(0, -last);
+  }
+
+  float& at(Index i, Index j) const { return matrix_.data[i * matrix_.row_stride + j * matrix_.column_stride]; }
+  Matrix<const float> input() const { return {matrix_.data, matrix_.row_stride, matrix_.column_stride}; }
+  Matrix<float> output() const { return matrix_; }
+  Index written() const {
+    return std::ranges::count_if(cells_, [](float x) { return !std::isnan(x); });
+  }
+  void clear() { std::ranges::fill(cells_, poison); }
+
+  void randomize(std::mt19937& random) {
+    for (Index i = 0; i < rows_; ++i) {
+      for (Index j = 0; j < columns_; ++j) at(i, j) = static_cast<float>(random()) * 0x1p-31F - 1;
+    }
+  }
+
+ private:
+  Index rows_, columns_;
+  Matrix<float> matrix_;
+  std::vector<float> cells_;
+};
+
+/// Claims any number of threads, and runs the tasks last to first.
+struct FakeParallel final : Parallel {
+  explicit FakeParallel(int claimed) : threads(claimed) {}
+  int concurrency() const override { return threads; }
+  void parallel_for(std::size_t count, FunctionRef<void(std::size_t)> task) override {
+    tasks += count;
+    while (count > 0) task(--count);
+  }
+  int threads;
+  std::size_t tasks = 0;
+};
+
+inline constexpr int activation_count = static_cast<int>(Activation::gelu_tanh) + 1;
+
+inline double activated(Activation kind, double x) {
+  const double cubic = std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x);
+  switch (kind) {
+    case Activation::none: return x;
+    case Activation::relu: return x < 0 ? 0 : x;
+    case Activation::tanh: return std::tanh(x);
+    case Activation::sigmoid: return 1 / (1 + std::exp(-x));
+    case Activation::silu: return x / (1 + std::exp(-x));
+    case Activation::gelu: return x * std::erfc(-x / std::numbers::sqrt2) / 2;
+    default: return x / (1 + std::exp(-2 * cubic));
+  }
+}
+
+}  // namespace weft::cpu

@@ -1,0 +1,29 @@
+#include "exec/running.hpp"
+
+#include <atomic>
+#include <cstdlib>
+
+namespace {
+std::atomic<std::size_t> allocation_count = 0;
+}
+
+#ifdef __SANITIZE_ADDRESS__
+// The sanitizer's own allocator checks more than a replacement could, and reports each call.
+extern "C" void __sanitizer_malloc_hook(const volatile void* /*block*/, std::size_t /*size*/) {
+  ++allocation_count;
+}  // NOLINT
+#else
+void* operator new(std::size_t size) {
+  ++allocation_count;
+  void* block = std::malloc(std::max<std::size_t>(size, 1));
+  return block ? block : throw std::bad_alloc();
+}
+void operator delete(void* block) noexcept { std::free(block); }
+void operator delete(void* block, std::size_t /*size*/) noexcept { std::free(block); }
+#endif
+
+std::size_t weft::test::allocations_in(FunctionRef<void()> body) {
+  const std::size_t before = allocation_count;
+  body();
+  return allocation_count - before;
+}
