@@ -49,6 +49,8 @@ Result<Step> prepare_reference(const KernelCall& call) {
   DType last = DType::f32;
   if (!only_moves && !call.all_views([&](const View& view) { return is_computable(last = view.dtype); }))
     return unsupported("weft does not compute with {}", to_string(last));
+  // Its other sizes may be too large to make tables for.
+  if (call.results.size() == 1 && call.result().numel() == 0) return in_sequence({});
   const Kernel* kernel = reference_kernel(call.op);
   Step step = kernel ? (*kernel)(call) : nullptr;
   return step ? Result<Step>(std::move(step)) : unsupported("there is no kernel for {}", call.op.name);

@@ -137,6 +137,11 @@ TEST(Executor, FaultsAtRunTimeAreErrorsThatNameTheNode) {
   EXPECT_THAT(error_of(run("parameter %w: f32[2] nodata", {})), HasSubstr("\"w\" has no data"));
 }
 
+TEST(Executor, IsNotGivenSlopesThatItCannotBroadcast) {
+  EXPECT_THAT(error_of(try_graph("input %x: f32[1, 4, 9] input %w: f32[2, 2] %y = aten.prelu(%x, %w)")),
+              HasSubstr("too many dimensions"));
+}
+
 TEST(Tensor, BorrowingChecksTheStorage) {
   std::array<float, 4> data{1, 2, 3, 4};
   const std::span<std::byte> bytes = std::as_writable_bytes(std::span(data));

@@ -76,6 +76,9 @@ TEST(Kernels, GiveTheValuesWorkedOutByHand) {
       {"var.correction(%x, [1], correction=0)", {2.25, 0.25}},
       {"std(%row)", {1.4142136}},
       {"prod(%i)", {-24}},
+      {"sum(%half, bool)", {1}},
+      {"pow.Tensor_Tensor(%i, %i)", {1, 0, 27, 0}},
+      {"max_pool1d(%x, 4611686018427387904, 4611686018427387904, 2305843009213693952)", {1, 4}},
       {"argmin(%x, 1)", {1, 0}},
       {"argmax(%odd)", {0}},
       {"max(%i)", {4}},
@@ -109,7 +112,7 @@ TEST(Kernels, GiveTheValuesWorkedOutByHand) {
       {"scaled_dot_product_attention(%x, %x, %t, %mask, scale=0.1)", {1, 3, -1.8577224, 3.9525741}}};
   const std::string head =
       "input %x: f32[2, 2] input %odd: f32[2, 2] input %row: f32[2] %i = aten.to.dtype(%x, i8) %t = aten.t(%x) "
-      "%back = aten.arange.start_step(1, -1, -1) %mask = aten.gt.Scalar(%x, 0) %y = "
+      "%half = aten.div.Tensor(%row, 4) %back = aten.arange.start_step(1, -1, -1) %mask = aten.gt.Scalar(%x, 0) %y = "
       "aten.";
   for (const auto& [call, wanted] : cases) {
     for (const Kernels kernels : {Kernels::tuned, Kernels::reference}) {

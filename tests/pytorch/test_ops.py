@@ -50,17 +50,21 @@ x.select_scatter(x[0], 0, 1); x.slice_scatter(x[:, :2], 1, 1); x.diagonal_scatte
 x.contiguous().as_strided_scatter(x[0, 0], (4, 4), (9, 2), 5); aten.copy(x, x[0]); aten.zero(x); aten.fill(x, 2)
 aten.fill(x, x[0, 0, 0, 0]); x.index_put((torch.arange(1),), x[1:]); x.index_copy(1, torch.arange(2, 0, -1), x[:, :2])
 aten.index_put(x, [None, torch.arange(-2, 0), None, torch.arange(2)], x[0, 0, 0]); x.masked_fill(x[0] > 0, 2)
-aten.index_put(x, [None, torch.arange(2)[:, None] * 0, torch.arange(3)], x[0, :, 0], True); x.masked_fill(x > 0, x.sum())
-x.index_put((x[..., 0, 0] > 0,), x[0, 0]); x.index_add(2, torch.arange(2) * 0, x[:, :, :2], alpha=2)
-x.scatter(3, torch.arange(2).expand(1, 2, 3, 2), x); x.scatter(1, (x > 0).long(), 3); x.scatter_add(2, (x > 0).long(), x)
-x.acosh(); x.asinh(); x.atanh(); x.atan2(x[0]); x.isnan(); x.isinf(); x.isfinite(); x.logical_and(x.mT); x.logical_or(x > 1)
-x.logical_xor(x[0]); (x > 0).int().bitwise_xor(3); x % 3; x.remainder(-2); x.fmod(2); x // -2; x.max(x.mT); x.min(x[0])
-torch.where(x > 0, x, 2); torch.where(x > 0, 1, x); torch.where(x > 0, 1, 2.5); F.threshold(x, 1, -3)
-x.max(); x.min(); x.max(1)[0]; x.max(1)[1]; x.min(-1, True)[1]; x.argmax(); x.argmin(2, True); x.any(); x.all((0, 2))
-x.sign().prod(); x.prod(0, True); x.cumprod(0); x.logsumexp((1, 3)); x.diff(); x.diff(2, 1, x[:, :1], x); (x > 0).diff(2)
-F.pad(x, (1, -1, 0, 2), value=3); aten.constant_pad_nd(x, [0, 1]); x.flip(0, -1); x.roll((1, -5), (1, 3)); x.repeat(2, 1, 1, 2, 1)
-x.tril(); x.triu(-1); x[:, torch.arange(-2, 0)]; x[torch.arange(2)[:, None], :, torch.arange(3)]
-x[..., torch.arange(2), torch.arange(2)]; x.index_select(2, torch.arange(3, 0, -2))
+aten.index_put(x, [None, torch.arange(2)[:, None] * 0, torch.arange(3)], x[0, :, 0], True)
+x.masked_fill(x > 0, x.sum()); x.index_put((x[..., 0, 0] > 0,), x[0, 0])
+x.index_add(2, torch.arange(2) * 0, x[:, :, :2], alpha=2); x.scatter(3, torch.arange(2).expand(1, 2, 3, 2), x)
+x.scatter(1, (x > 0).long(), 3); x.scatter_add(2, (x > 0).long(), x); x.acosh(); x.asinh(); x.atanh(); x.atan2(x[0])
+x.isnan(); x.isinf(); x.isfinite(); x.logical_and(x.mT); x.logical_or(x > 1); x.logical_xor(x[0])
+(x > 0).int().bitwise_xor(3); x % 3; x.remainder(-2); x.fmod(2); x // -2; x.max(x.mT); x.min(x[0])
+torch.where(x > 0, x, 2); torch.where(x > 0, 1, x); torch.where(x > 0, 1, 2.5); F.threshold(x, 1, -3); x.max(); x.min()
+x.max(1)[0]; x.max(1)[1]; x.min(-1, True)[1]; x.argmax(); x.argmin(2, True); x.any(); x.all((0, 2)); x.sign().prod()
+x.prod(0, True); x.cumprod(0); x.logsumexp((1, 3)); x.diff(); x.diff(2, 1, x[:, :1], x); (x > 0).diff(2)
+F.pad(x, (1, -1, 0, 2), value=3); aten.constant_pad_nd(x, [0, 1]); x.flip(0, -1); x.roll((1, -5), (1, 3))
+x.repeat(2, 1, 1, 2, 1); x.tril(); x.triu(-1); x[:, torch.arange(-2, 0)]
+x[torch.arange(2)[:, None], :, torch.arange(3)]; x[..., torch.arange(2), torch.arange(2)]
+x.index_select(2, torch.arange(3, 0, -2))
+x.sum(1, dtype=torch.bool); 2 ** x.clamp(0, 5); x.clamp(x[0], x.mT); x.clamp(max=x[0])
+(x > 0).int().pow((x < 1).int() - 2)
 """
 # PyTorch's own kernels disagree on gelu of infinity.
 FLOATING = """
@@ -76,22 +80,27 @@ F.batch_norm(x, x[0, :, 0, 0], x[1, :, 0, 0].abs(), x[0, :, 1, 0]); F.alpha_drop
 x.frac(); x.addcdiv(x[0], x.mT, value=2); x.lerp(x[0], 0.7); x.lerp(x[0], x[0, 0].sigmoid())
 torch._foreach_add([x, x[0]], [x[0], x[0, 0]], alpha=2)[1]; torch._foreach_mul([x, x[0]], [2, 3])[1]
 torch._foreach_div([x], x[0, 0, 0, 0])[0]; torch._foreach_maximum([x], 1)[0]; torch._foreach_clamp_max([x], [x.mT])[0]
-torch._foreach_addcmul([x], [x], [x[0]], [3])[0]; torch._foreach_lerp([x], [x[0]], 0.2)[0]; torch._foreach_pow([x], 2)[0]
-torch._foreach_sqrt([x[0], x])[1]; torch._foreach_sub([x], 2)[0]
-F.selu(x); F.celu(x, 2); F.hardshrink(x); F.softshrink(x); F.logsigmoid(x); F.prelu(x, x[0, :, 0, 0]); F.prelu(x, x[0, :1, 0, 0])
-F.glu(x); x.var(); x.var(1, False); x.std((0, 3), correction=0, keepdim=True); torch.var_mean(x[0], 1)[1]; torch.std_mean(x, 0)[0]
-x.norm(dim=1); torch.linalg.vector_norm(x, 1); torch.linalg.vector_norm(x, float("inf"), -1); aten._safe_softmax(x, 1)
-F.rms_norm(x[:1], (4,), x[0, 0, 0]); F.rms_norm(x[:1], (4, 4), None, 0.1); F.instance_norm(x[:1], weight=x[0, :, 0, 0])
-F.group_norm(x[:1].transpose(1, 2), 2, x[0, 0, 0], x[0, 0, 1]); F.batch_norm(x[:1], None, None, x[0, :, 0, 0], None, True)
+torch._foreach_addcmul([x], [x], [x[0]], [3])[0]; torch._foreach_lerp([x], [x[0]], 0.2)[0]
+torch._foreach_pow([x], 2)[0]; torch._foreach_sqrt([x[0], x])[1]; torch._foreach_sub([x], 2)[0]
+x % 0.3; x.pow(x[0] * 0 + 0.5); F.max_pool2d(x[..., :1, :1], 2, 1, 1, 2); attend(x[:1, ..., :0], x[:1, ..., :0], x[:1])
+F.selu(x); F.celu(x, 2); F.hardshrink(x); F.softshrink(x); F.logsigmoid(x); F.prelu(x, x[0, :, 0, 0])
+F.prelu(x, x[0, :1, 0, 0]); F.glu(x); x.var(); x.var(1, False); x.std((0, 3), correction=0, keepdim=True)
+torch.var_mean(x[0], 1)[1]; torch.std_mean(x, 0)[0]; x.norm(dim=1); torch.linalg.vector_norm(x, 1)
+torch.linalg.vector_norm(x, float("inf"), -1); aten._safe_softmax(x, 1); F.rms_norm(x[:1], (4,), x[0, 0, 0])
+F.rms_norm(x[:1], (4, 4), None, 0.1); F.instance_norm(x[:1], weight=x[0, :, 0, 0])
+F.group_norm(x[:1].transpose(1, 2), 2, x[0, 0, 0], x[0, 0, 1])
+F.batch_norm(x[:1], None, None, x[0, :, 0, 0], None, True)
 aten.native_group_norm(x[:1].contiguous(), None, None, 1, 3, 16, 3, 0.1)[2]
 aten._native_batch_norm_legit_functional(x[:1], None, None, x[0, :, 0, 0], x[0, :, 0, 1].abs(), True, 0.3, 0.1)[4]
-F.max_pool2d(x, 3, 2, 1, ceil_mode=True); F.max_pool2d(x, 2, 1, 0, 2, return_indices=True)[1]; F.max_pool1d(x[0], 2, 1, 1)
-F.max_pool3d(x[None], (1, 2, 3)); F.avg_pool2d(x, 3, 2, 1, True); F.avg_pool2d(x, 3, 2, 1, True, False); F.avg_pool1d(x[0], 3)
-F.avg_pool2d(x, 2, divisor_override=3); F.avg_pool3d(x[None].float(), 2); F.adaptive_avg_pool2d(x, (1, 3)); F.adaptive_avg_pool1d(x[0], 5)
-F.adaptive_avg_pool2d(x, 1); F.adaptive_avg_pool3d(x[None], 2); F.adaptive_max_pool2d(x, 3, True)[1]; F.adaptive_max_pool1d(x[0], 3)
-F.pad(x, (3, 1, -1, 2), "reflect"); F.pad(x, (5, 0, 1, 1), "replicate"); F.pad(x, (1, 4, 2, 0), "circular")
-aten.reflection_pad1d(x[0], [1, 2]); aten.replication_pad3d(x[None], [1, 0, 0, 1, 2, 0])
-attend(x[:1], x[:1].mT, x[:1]); attend(x[0], x[0, :1], x[0, :1, :, :2], x[0, 0] > 1); attend(x[:1, :, :2], x[:1], x[:1], is_causal=True)
+F.max_pool2d(x, 3, 2, 1, ceil_mode=True); F.max_pool2d(x, 2, 1, 0, 2, return_indices=True)[1]
+F.max_pool1d(x[0], 2, 1, 1); F.max_pool3d(x[None], (1, 2, 3)); F.avg_pool2d(x, 3, 2, 1, True)
+F.avg_pool2d(x, 3, 2, 1, True, False); F.avg_pool1d(x[0], 3); F.avg_pool2d(x, 2, divisor_override=3)
+F.avg_pool3d(x[None].float(), 2); F.adaptive_avg_pool2d(x, (1, 3)); F.adaptive_avg_pool1d(x[0], 5)
+F.adaptive_avg_pool2d(x, 1); F.adaptive_avg_pool3d(x[None], 2); F.adaptive_max_pool2d(x, 3, True)[1]
+F.adaptive_max_pool1d(x[0], 3); F.pad(x, (3, 1, -1, 2), "reflect"); F.pad(x, (5, 0, 1, 1), "replicate")
+F.pad(x, (1, 4, 2, 0), "circular"); aten.reflection_pad1d(x[0], [1, 2])
+aten.replication_pad3d(x[None], [1, 0, 0, 1, 2, 0]); attend(x[:1], x[:1].mT, x[:1])
+attend(x[0], x[0, :1], x[0, :1, :, :2], x[0, 0] > 1); attend(x[:1, :, :2], x[:1], x[:1], is_causal=True)
 attend(x[0].transpose(0, 1), x[0, :2], x[0, :2], x[0, 0, :1], scale=0.2, enable_gqa=True)
 """
 WITHOUT_KERNEL = "F.dropout(x, 0.5)"
@@ -182,3 +191,13 @@ def test_kernels_give_the_values_of_eager_results(weft, module, tmp_path, layout
         if mine.dtype != eager.dtype or not torch.allclose(mine.double(), eager.double(), 0, limit * scale, True):
             wrong.append(source)
     assert not wrong
+
+
+@pytest.mark.parametrize("mode", ["reflect", "replicate", "circular"])
+def test_pads_run_in_core_aten(weft, module, tmp_path, mode):
+    x = torch.randn(2, 3, 4, 4)
+    program = torch.export.export(module(lambda _, x: F.pad(x, (1, 2, 3, 0), mode)), (x,))
+    torch.export.save(program.run_decompositions(), tmp_path / "m.pt2")
+    save_file({"inputs_0": x}, tmp_path / "in.safetensors")
+    weft("run", tmp_path / "m.pt2", "--inputs", tmp_path / "in.safetensors", "-o", tmp_path / "out.safetensors")
+    assert torch.equal(load_file(tmp_path / "out.safetensors")["output_0"], F.pad(x, (1, 2, 3, 0), mode))

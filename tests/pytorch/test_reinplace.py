@@ -100,7 +100,8 @@ out.append(x); out.append(s[1].clone()); out.append(t[2:]); t = t.index_put((i,)
 t = t.select_scatter(t[1], 1, 2); out.append(x.diagonal_scatter(v)); x.copy_(t.t()); t = t.t(); s.copy_(y)
 x.masked_fill_(y > 0, 3); t = t.slice_scatter(s[:2], end=2); x.copy_(x.sin().t())
 a, b = t.chunk(2); out.append(t.index_copy(0, i, y[:2]).sin()); x.copy_(x.t().clone()); out.append(t.flip(0)[0])
-torch._foreach_mul_([x, y], [y.clone(), x.clone()]); flip_into(t.clone(), t); out.append(t.as_strided((2, 2), (5, 1), 1) + 1)
+torch._foreach_mul_([x, y], [y.clone(), x.clone()]); flip_into(t.clone(), t)
+out.append(t.as_strided((2, 2), (5, 1), 1) + 1)
 """
 
 

@@ -39,6 +39,20 @@ inline bool is_piece(Value value) {
 
 inline bool is_join(Node node) { return node.is("aten.cat") || node.is("aten.stack"); }
 
+inline bool swaps_last_axes(Node node) {
+  if (!node || node.op().family != OpFamily::view || node.result_count() != 1 || node.result().rank() < 2) return false;
+  const std::int64_t rank = node.result().rank();
+  Dims order(rank);
+  std::iota(order.begin(), order.end(), 0);
+  std::swap(order[rank - 2], order[rank - 1]);
+  if (node.is("aten.transpose.int")) {
+    const auto a = node.arg("dim0").value_or<std::int64_t>(0), b = node.arg("dim1").value_or<std::int64_t>(0);
+    return a != b && std::min(a, b) == rank - 2;
+  }
+  return node.is("aten.t") || node.is("aten.mT") || (node.is("aten.numpy_T") && rank == 2) ||
+         (node.is("aten.permute") && node.arg("dims") == Arg(order));
+}
+
 inline bool is_reshape(Node node) {
   if (!node || node.op().family != OpFamily::view) return false;
   return node.op().reshapes || (node.is("aten.expand") && node.result().sizes() == node.operand(0).sizes());

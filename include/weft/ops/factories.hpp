@@ -38,13 +38,19 @@ inline Status infer_arange(Call& call) {
   return state_made(call, DType::f32, {static_cast<std::int64_t>(count)});
 }
 
-inline void add_factory_ops(OpTable& table) {
+inline Status infer_empty(Call& call) {
+  const bool is_plain = call.arg("memory_format").value_or(MemoryFormat::contiguous) == MemoryFormat::contiguous;
+  return is_plain ? infer_filled(call) : unsupported("it has a memory format");
+}
+
+inline void add_factory_ops(OpTable& table, OpTable& fallbacks) {
   const auto add = [&](std::string_view head, Status (*infer)(Call&)) {
-    const char* format = infer == infer_like ? ", MemoryFormat? memory_format=None" : "";
-    table.add(
-        fmt::format("aten.{}, DType? dtype=None, Layout? layout=None, Device? device=None, bool? pin_memory=None{})",
-                    head, format),
-        {.infer = infer, .family = OpFamily::factory, .differentiable = false});
+    const char* format = infer == infer_like || infer == infer_empty ? ", MemoryFormat? memory_format=None" : "";
+    (infer == infer_empty ? fallbacks : table)
+        .add(fmt::format(
+                 "aten.{}, DType? dtype=None, Layout? layout=None, Device? device=None, bool? pin_memory=None{})", head,
+                 format),
+             {.infer = infer, .family = OpFamily::factory, .differentiable = false});
   };
   for (const char* head : {"zeros(int[] size", "ones(int[] size", "full(int[] size, Scalar fill_value",
                            "new_zeros(Like self, int[] size", "new_ones(Like self, int[] size",
@@ -54,6 +60,7 @@ inline void add_factory_ops(OpTable& table) {
   for (const char* head : {"zeros_like(Like self", "ones_like(Like self", "full_like(Like self, Scalar fill_value"}) {
     add(head, infer_like);
   }
+  add("empty.memory_format(int[] size", infer_empty);
   for (const char* head : {"arange(Scalar end", "arange.start(Scalar start, Scalar end",
                            "arange.start_step(Scalar start, Scalar end, Scalar step=1"}) {
     add(head, infer_arange);

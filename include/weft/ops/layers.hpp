@@ -31,6 +31,7 @@ inline Status infer_attention(Call& call) {
 
 inline Status infer_prelu(Call& call) {
   const TensorMeta& self = call.self();
+  WEFT_TRY(check_rank(call.tensor("weight"), 0, 1));
   const Size slopes = call.tensor("weight").numel();
   if (slopes != 1 && (self.rank() < 2 || !possibly(equal(slopes, self.size(1)))))
     return invalid("the weight is neither one value, nor one for each channel");

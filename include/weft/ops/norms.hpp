@@ -64,6 +64,7 @@ inline Status infer_group_norm(Call& call, bool with_statistics) {
     return unsupported("it has running statistics");
   WEFT_TRY(check_one_for_each_channel(call));
   WEFT_ASSIGN(const Size groups, call.size(with_statistics ? "group" : "num_groups", input.size(1)));
+  if (input.size(1) == 0) return unsupported("it has no channels");
   if (surely(less(groups, 1)) || !possibly(equal(mod(input.size(1), groups), 0)))
     return invalid("{} channels do not form {} groups", to_string(input.size(1)), to_string(groups));
   WEFT_TRY(state_plain(call, input.dtype, input.sizes));

@@ -15,7 +15,8 @@ enum class ResultDType {
 /// The arguments that take part in promotion.
 inline std::vector<const Arg*> promoting_operands(const Call& call) {
   std::vector<const Arg*> operands;
-  for (const std::string_view name : {"self", "other", "exponent", "min", "max", "tensor1", "tensor2", "end"}) {
+  for (const std::string_view name :
+       {"self", "other", "exponent", "min", "max", "tensor1", "tensor2", "end", "weight"}) {
     if (call.has(name)) operands.push_back(&call.arg(name));
   }
   return operands;
@@ -61,6 +62,7 @@ inline void add_rarer_pointwise_ops(OpTable& fallbacks) {
     add_pointwise(fallbacks, name + ".Scalar", ", Scalar other", promoted);
   }
   add_pointwise(fallbacks, "floor_divide", ", Operand other", promoted, false);
+  add_pointwise(fallbacks, "clamp.Tensor", ", Tensor? min=None, Tensor? max=None", promoted);
   add_pointwise(fallbacks, "atan2", ", Tensor other", floating);
   add_pointwise(fallbacks, "max.other", ", Tensor other", promoted, false);
   add_pointwise(fallbacks, "min.other", ", Tensor other", promoted, false);
@@ -69,10 +71,12 @@ inline void add_rarer_pointwise_ops(OpTable& fallbacks) {
   add_pointwise(fallbacks, "threshold", ", Scalar threshold, Scalar value", first);
   add_pointwise(fallbacks, "hardshrink", ", Scalar lambd=0.5", first, false);
   add_pointwise(fallbacks, "softshrink", ", Scalar lambd=0.5", first, false);
-  const OpDef where{.infer = [](Call& call) { return infer_pointwise(call, promoted); }, .family = OpFamily::pointwise};
-  fallbacks.add("aten.where.ScalarSelf(Tensor condition, Scalar self, Tensor other)", where);
-  fallbacks.add("aten.where.ScalarOther(Tensor condition, Tensor self, Scalar other)", where);
-  fallbacks.add("aten.where.Scalar(Tensor condition, Scalar self, Scalar other)", where);
+  const OpDef promoting{.infer = [](Call& call) { return infer_pointwise(call, promoted); },
+                        .family = OpFamily::pointwise};
+  fallbacks.add("aten.where.ScalarSelf(Tensor condition, Scalar self, Tensor other)", promoting);
+  fallbacks.add("aten.where.ScalarOther(Tensor condition, Tensor self, Scalar other)", promoting);
+  fallbacks.add("aten.where.Scalar(Tensor condition, Scalar self, Scalar other)", promoting);
+  fallbacks.add("aten.pow.Scalar(Scalar self, Tensor exponent)", promoting);
   // It is elementwise, but its strides are not those of the others.
   fallbacks.add("aten.log_sigmoid(Tensor self)",
                 {.infer = [](Call& call) { return state_plain(call, call.self().dtype, call.self().sizes); }});

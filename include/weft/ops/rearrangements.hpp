@@ -22,7 +22,8 @@ inline Status infer_pad(Call& call) {
   for (std::size_t i = 0; i < amounts.size(); ++i) {
     const Size size = call.self().sizes[sizes.size() - 1 - i / 2];
     if (mode == "circular" && possibly(less(amounts[i], 0))) return unsupported("a circular padding may be negative");
-    if (mode != "constant" && (size == 0 || (mode == "reflect" && surely(less_equal(size, amounts[i])))))
+    if (mode != "constant" && amounts[i] != 0 &&
+        (size == 0 || (mode == "reflect" && surely(less_equal(size, amounts[i])))))
       return invalid("a size of {} is too small for a padding of {}", to_string(size), to_string(amounts[i]));
     Size& padded = sizes[sizes.size() - 1 - i / 2];
     padded = padded + amounts[i];
@@ -31,9 +32,10 @@ inline Status infer_pad(Call& call) {
 }
 
 inline Status infer_flip_or_roll(Call& call) {
-  WEFT_ASSIGN(const Dims dims, call.dims("dims", call.self().rank()));
-  if (call.has("shifts") && call.arg("shifts").items().size() != dims.size())
-    return unsupported("there is not one dimension for each shift");
+  const Result<Dims> dims = call.dims("dims", call.self().rank());
+  if (call.has("shifts") && (!dims || call.arg("shifts").items().size() != dims->size()))
+    return unsupported("the shifts do not each have a dimension of their own");
+  WEFT_TRY(dims);
   return state_plain(call, call.self().dtype, call.self().sizes);
 }
 

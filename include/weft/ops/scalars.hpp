@@ -32,7 +32,7 @@ inline Status infer_assert_scalar(Call& call) {
   return invalid("the assertion fails: {}", *call.arg("assert_msg").get<std::string>());
 }
 
-inline void add_scalar_ops(OpTable& table) {
+inline void add_scalar_ops(OpTable& table, OpTable& fallbacks) {
   const auto add = [&](const std::string& schema, std::function<Status(Call&)> infer, bool ordered = false) {
     table.add(schema,
               {.infer = std::move(infer), .family = OpFamily::scalar, .ordered = ordered, .differentiable = false});
@@ -56,6 +56,11 @@ inline void add_scalar_ops(OpTable& table) {
     add(fmt::format("python.{}(int a, int b)", name),
         [apply](Call& call) { return state_integer(call, apply(call.size(call.arg("a")), call.size(call.arg("b")))); });
   }
+
+  fallbacks.add("python._operator.neg(int a)",
+                {.infer = [](Call& call) { return state_integer(call, Size(0) - call.size(call.arg("a"))); },
+                 .family = OpFamily::scalar,
+                 .differentiable = false});
 
   using Comparison = Truth (*)(Size, Size);
   const std::pair<const char*, Comparison> comparisons[] = {{"eq", equal},

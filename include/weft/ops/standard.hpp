@@ -29,7 +29,7 @@ inline Status register_standard_ops(Context& context) {
   detail::OpTable table(context), fallbacks(context, true);
   detail::add_collective_ops(fallbacks);
   detail::add_copy_ops(table, fallbacks);
-  detail::add_factory_ops(table);
+  detail::add_factory_ops(table, fallbacks);
   detail::add_foreach_ops(fallbacks, context);
   detail::add_gemm_ops(table);
   detail::add_grouped_ops(table, context);
@@ -45,7 +45,7 @@ inline Status register_standard_ops(Context& context) {
   detail::add_reduction_ops(table);
   detail::add_region_ops(table);
   detail::add_reshape_ops(table);
-  detail::add_scalar_ops(table);
+  detail::add_scalar_ops(table, fallbacks);
   detail::add_scale_op(table);
   detail::add_view_ops(table);
   detail::add_window_ops(table);

@@ -11,22 +11,22 @@ namespace weft::inline v1::detail {
 namespace {
 
 /// Neighbouring positions of one line of the grid whose tap falls inside the image.
-struct Run {
+struct Stretch {
   std::int64_t tap, first, count, image_offset;
 };
 
 /// For each line of the grid: all its dimensions but the last.
-std::vector<std::vector<Run>> runs_of(const KernelCall& call, const View& grid, const View& image) {
+std::vector<std::vector<Stretch>> stretches_of(const KernelCall& call, const View& grid, const View& image) {
   const View weight = call.tensor(1);
-  std::vector<std::vector<Run>> lines{{Run{}}};
+  std::vector<std::vector<Stretch>> lines{{Stretch{}}};
   for (std::int64_t d = 2; d < grid.rank(); ++d) {
     const auto [stride, padding, dilation] = call.sliding(d - 2);
     const bool is_last = d + 1 == grid.rank();
-    for (const std::vector<Run>& outer : std::exchange(lines, {})) {
+    for (const std::vector<Stretch>& outer : std::exchange(lines, {})) {
       for (std::int64_t p = 0; p < (is_last ? 1 : grid.sizes[d]); ++p) {
-        std::vector<Run>& line = lines.emplace_back();
+        std::vector<Stretch>& line = lines.emplace_back();
         for (std::size_t i = 0; i < outer.size() * weight.sizes[d]; ++i) {
-          const Run& run = outer[i / weight.sizes[d]];
+          const Stretch& run = outer[i / weight.sizes[d]];
           const auto t = static_cast<std::int64_t>(i % weight.sizes[d]);
           const auto source = [&](std::int64_t position) { return position * stride - padding + t * dilation; };
           std::int64_t first = p, end = is_last ? grid.sizes[d] : p + 1;
@@ -59,7 +59,7 @@ class Convolution {
         bias_(call.view(call.args[2])),
         groups_(*call.arg("groups").get<std::int64_t>()),
         activation_(kind_of(call.activation)),
-        lines_(runs_of(call, grid_, image_)),
+        lines_(stretches_of(call, grid_, image_)),
         image_step_(call.sliding(grid_.rank() - 3).stride * image_.strides.back()),
         options_(&call.tuned->options) {
     call.tuned->needs_workspace = true;
@@ -108,7 +108,7 @@ class Convolution {
     Scratch<float> floats;
     std::byte* start = nullptr;
   };
-  using Lines = std::span<const std::vector<Run>>;
+  using Lines = std::span<const std::vector<Stretch>>;
 
   std::int64_t grid_channels() const { return grid_.sizes[1] / groups_; }
 
@@ -198,7 +198,7 @@ class Convolution {
   std::optional<View> bias_;
   std::int64_t groups_;
   cpu::Activation activation_;
-  std::vector<std::vector<Run>> lines_;
+  std::vector<std::vector<Stretch>> lines_;
   /// From one position of a run to the next.
   std::int64_t image_step_;
   const cpu::GemmOptions* options_;

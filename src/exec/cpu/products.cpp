@@ -27,7 +27,7 @@ void fold_batch_into_rows(Product& product) {
   }
 }
 
-void add_product(Group<cpu::Gemm>& group, const KernelCall& call) {
+void add_product(Members<cpu::Gemm>& group, const KernelCall& call) {
   Product product = product_of(call);
   if (product.c.numel() == 0) return;
   fold_batch_into_rows(product);
@@ -51,7 +51,7 @@ void add_product(Group<cpu::Gemm>& group, const KernelCall& call) {
 
 Step tuned_products(std::span<const KernelCall> calls) {
   if (!std::ranges::all_of(calls, is_f32)) return nullptr;
-  Group<cpu::Gemm> group;
+  Members<cpu::Gemm> group;
   for (const KernelCall& call : calls) add_product(group, call);
   calls[0].tuned->needs_workspace = true;
   return [group = std::move(group), options = &calls[0].tuned->options]() mutable {

@@ -20,7 +20,7 @@ bool make_rows(std::span<View* const> views, std::int64_t first) {
 }
 
 template <class Member>
-Step step_of(Group<Member> group, void (*kernel)(std::span<const Member>, const cpu::RowOptions&),
+Step step_of(Members<Member> group, void (*kernel)(std::span<const Member>, const cpu::RowOptions&),
              const KernelCall& call) {
   const cpu::RowOptions options{call.parallel, call.tuned->options.instruction_set};
   return [=, group = std::move(group)]() mutable {
@@ -93,7 +93,7 @@ class PointwiseGroup {
     return make_rows(views, rank - 1);
   }
 
-  Group<cpu::Pointwise> group_;
+  Members<cpu::Pointwise> group_;
   std::vector<std::shared_ptr<Literal>> literals_;
 };
 
@@ -108,7 +108,7 @@ Step tuned_pointwise(std::span<const KernelCall> calls) {
 }
 
 Step tuned_layer_norm(std::span<const KernelCall> calls) {
-  Group<cpu::LayerNorm> group;
+  Members<cpu::LayerNorm> group;
   for (const KernelCall& call : calls) {
     if (!is_f32(call) || call.results.size() > 1) return nullptr;
     View x = call.tensor(0), y = call.result();
@@ -133,7 +133,7 @@ Step tuned_layer_norm(std::span<const KernelCall> calls) {
 }
 
 Step tuned_softmax(std::span<const KernelCall> calls) {
-  Group<cpu::Softmax> group;
+  Members<cpu::Softmax> group;
   for (const KernelCall& call : calls) {
     if (!is_f32(call) || call.activation || call.result().rank() == 0) return nullptr;
     Extents order(call.result().sizes.size());

@@ -46,7 +46,7 @@ std::int64_t merge_dimensions(std::span<View* const> views, std::int64_t first, 
 
 /// The members of a kernel's group. Their addresses are filled in for each run.
 template <class Member>
-class Group {
+class Members {
  public:
   Member& add(const Member& member) { return members_.emplace_back(member); }
 

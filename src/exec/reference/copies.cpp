@@ -140,7 +140,7 @@ void add_reference_copies(KernelTable& table) {
   table["stack"] = [](const KernelCall& call) { return join_parts(call, true); };
   table["embedding"] = embedding;
 
-  for (const char* name : {"zeros", "zeros_like", "new_zeros", "zero"}) {
+  for (const char* name : {"zeros", "zeros_like", "new_zeros", "zero", "empty"}) {
     table[name] = [](const KernelCall& call) { return ramp(call.result(), 0, 0); };
   }
   for (const char* name : {"ones", "ones_like", "new_ones"}) {

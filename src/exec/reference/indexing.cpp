@@ -23,20 +23,20 @@ Extents offsets_of(const Extents& sizes, const Extents& strides) {
 }
 
 /// Positions along one dimension of the indexed tensor.
-struct Index {
+struct IndexTensor {
   std::int64_t dim;
   Extents sizes;
   Elements<std::int64_t> positions;
 };
 
-Index load_index(std::int64_t dim, const View& view) { return {dim, view.sizes, load<std::int64_t>(view)}; }
+IndexTensor load_index(std::int64_t dim, const View& view) { return {dim, view.sizes, load<std::int64_t>(view)}; }
 
 /// Elements of a tensor, themselves in the shape of one.
 struct Selection {
   Extents sizes, offsets;
 
   /// The index broadcasts to the dimensions before `end`.
-  Status add(const Index& index, const View& self, std::size_t end, bool counts_from_end) {
+  Status add(const IndexTensor& index, const View& self, std::size_t end, bool counts_from_end) {
     Extents sizes_before(sizes.begin(), sizes.begin() + static_cast<std::ptrdiff_t>(end));
     Extents steps = View::row_major(nullptr, DType::i64, index.sizes).broadcast_to(sizes_before).strides;
     steps.resize(sizes.size());
@@ -53,8 +53,8 @@ struct Selection {
 };
 
 /// A mask stands for the coordinates of its true elements.
-Result<Scratch<Index>> load_indices(const std::vector<std::optional<View>>& given, const View& self) {
-  Scratch<Index> indices;
+Result<Scratch<IndexTensor>> load_indices(const std::vector<std::optional<View>>& given, const View& self) {
+  Scratch<IndexTensor> indices;
   std::int64_t dim = 0;
   for (const std::optional<View>& view : given) {
     const bool is_mask = view && (view->dtype == DType::boolean || view->dtype == DType::u8);
@@ -70,7 +70,7 @@ Result<Scratch<Index>> load_indices(const std::vector<std::optional<View>>& give
       Extents unit(view->sizes.size());
       unit[d] = 1;
       const Extents coordinates = offsets_of(view->sizes, unit);
-      Index& index = indices.emplace_back(Index{first + d, {count}, Elements<std::int64_t>(count)});
+      IndexTensor& index = indices.emplace_back(IndexTensor{first + d, {count}, Elements<std::int64_t>(count)});
       for (Eigen::Index i = 0, found = 0; i < mask.size(); ++i) {
         if (mask[i] != 0) index.positions[found++] = coordinates[i];
       }
@@ -80,10 +80,10 @@ Result<Scratch<Index>> load_indices(const std::vector<std::optional<View>>& give
 }
 
 /// `self[indices]`. Their common shape takes the place of their dimensions if those are neighbours, else it goes first.
-Result<Selection> select_by_indices(const View& self, const Scratch<Index>& indices, bool counts_from_end) {
+Result<Selection> select_by_indices(const View& self, const Scratch<IndexTensor>& indices, bool counts_from_end) {
   if (indices.empty()) return invalid("there is no index");
   Extents common;
-  for (const Index& index : indices) {
+  for (const IndexTensor& index : indices) {
     if (common.size() < index.sizes.size()) common.insert(common.begin(), index.sizes.size() - common.size(), 1);
     for (std::ptrdiff_t d = -1; d >= -std::ssize(index.sizes); --d) {
       if (common.end()[d] == 1) common.end()[d] = index.sizes.end()[d];
@@ -92,7 +92,7 @@ Result<Selection> select_by_indices(const View& self, const Scratch<Index>& indi
   }
   Extents sizes, strides;
   for (std::int64_t d = 0; d < self.rank(); ++d) {
-    if (std::ranges::count(indices, d, &Index::dim) > 0) continue;
+    if (std::ranges::count(indices, d, &IndexTensor::dim) > 0) continue;
     sizes.push_back(self.sizes[d]);
     strides.push_back(self.strides[d]);
   }
@@ -102,7 +102,7 @@ Result<Selection> select_by_indices(const View& self, const Scratch<Index>& indi
     strides.insert(strides.begin() + place++, 0);
   }
   Selection selection{sizes, offsets_of(sizes, strides)};
-  for (const Index& index : indices) WEFT_TRY(selection.add(index, self, place, counts_from_end));
+  for (const IndexTensor& index : indices) WEFT_TRY(selection.add(index, self, place, counts_from_end));
   return selection;
 }
 
@@ -183,7 +183,7 @@ std::vector<std::optional<View>> indices_of(const KernelCall& call) {
 Step index_put(const KernelCall& call) {
   const Arg factor = call.arg("accumulate") == true ? Arg(1) : Arg();
   return updating(call, [=, given = indices_of(call), self = call.result(), values = call.tensor(2)]() -> Status {
-    WEFT_ASSIGN(const Scratch<Index> indices, load_indices(given, self));
+    WEFT_ASSIGN(const Scratch<IndexTensor> indices, load_indices(given, self));
     WEFT_ASSIGN(const Selection selection, select_by_indices(self, indices, true));
     return write_selection(self, selection, values, factor);
   });
@@ -246,7 +246,7 @@ Step gather(const KernelCall& call) {
 
 Step read_by_indices(const KernelCall& call, const std::vector<std::optional<View>>& given, bool counts_from_end) {
   return [=, self = call.tensor(0), result = call.result()]() -> Status {
-    WEFT_ASSIGN(const Scratch<Index> indices, load_indices(given, self));
+    WEFT_ASSIGN(const Scratch<IndexTensor> indices, load_indices(given, self));
     WEFT_ASSIGN(const Selection selection, select_by_indices(self, indices, counts_from_end));
     read_selection(self, selection, result);
     return {};

@@ -54,13 +54,14 @@ Step attention(const KernelCall& call) {
   Extents scores = call.result().sizes;
   scores.back() = call.tensor(1).sizes.end()[-2];
   const std::optional<View> mask = call.view(call.arg("attn_mask"));
-  return Attention{call.tensor(0),
-                   call.tensor(1),
-                   call.tensor(2),
-                   call.result(),
-                   mask ? std::optional(mask->broadcast_to(scores)) : std::nullopt,
-                   call.arg("is_causal") == true,
-                   call.arg("scale").number().value_or(1 / std::sqrt(call.tensor(0).sizes.back()))};
+  return Attention{
+      call.tensor(0),
+      call.tensor(1),
+      call.tensor(2),
+      call.result(),
+      mask ? std::optional(mask->broadcast_to(scores)) : std::nullopt,
+      call.arg("is_causal") == true,
+      call.arg("scale").number().value_or(1 / std::sqrt(std::max<std::int64_t>(call.tensor(0).sizes.back(), 1)))};
 }
 
 Step combine(const View& x, const View& y, const View& result, double (*formula)(double, double)) {

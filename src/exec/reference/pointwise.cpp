@@ -50,8 +50,9 @@ double log_gamma(double x) {
   return lgamma_r(x, &sign);
 }
 
-double power(double base, double exponent) { return exponent == 0.5 ? std::sqrt(base) : std::pow(base, exponent); }
+double power(double base, double exponent) { return std::pow(base, exponent); }
 std::uint64_t power(Integer base, Integer exponent) {
+  if (exponent < 0) return base == 1 || base == -1 ? power(base, -(exponent % 2)) : 0;
   std::uint64_t result = 1, square = wrap(base);
   for (; exponent > 0; exponent /= 2, square *= square) result *= exponent % 2 == 1 ? square : 1;
   return result;
@@ -197,6 +198,8 @@ struct PointwiseCall {
     return with_wide_type(common, [&]<class T>(T) { return run<T>(); });
   }
 
+  bool is_remainder() const { return name == "remainder" || name == "fmod"; }
+
   template <class T>
   Elements<T> elements(std::size_t index) const {
     const auto& [view, number] = operands[index];
@@ -206,8 +209,8 @@ struct PointwiseCall {
     const T scalar = !number.is_none() ? number_as<T>(number) : index == 1 ? -top - (Limits::is_integer ? 1 : 0) : top;
     Elements<T> loaded = view ? load<T>(*view) : Elements<T>::Constant(1, scalar);
     if constexpr (std::is_floating_point_v<T>) {
-      // Half-precision arithmetic takes its numbers as f32, but a comparison takes them as halves.
-      const bool keeps_f32 = !view && result.dtype != DType::boolean && common < DType::f32;
+      // Half-precision arithmetic takes its numbers as f32, but a comparison or a remainder takes them as halves.
+      const bool keeps_f32 = !view && result.dtype != DType::boolean && common < DType::f32 && !is_remainder();
       if (!view || view->dtype != common) {
         for (double& element : loaded) element = rounded(element, keeps_f32 ? DType::f32 : common);
       }
@@ -228,9 +231,9 @@ struct PointwiseCall {
       if (row != formulas().end()) formula = row->second.real;
     } else {
       if (row != formulas().end()) formula = row->second.integer;
-      const bool divides = name.starts_with("div") || name == "remainder" || name == "fmod";
-      if (divides && (given[1] == 0).any()) return invalid("integer division by zero");
-      if (name == "pow" && (given[1] < 0).any()) return invalid("an integer has no negative power");
+      if ((name.starts_with("div") || is_remainder()) && (given[1] == 0).any())
+        return invalid("integer division by zero");
+      if (name == "pow" && !operands[1].view && given[1][0] < 0) return invalid("an integer has no negative power");
     }
     if (!formula) return unsupported("{} is not defined for {}", name, to_string(common));
 
@@ -279,6 +282,7 @@ Step prepare_pointwise(const KernelCall& call, std::string name) {
   prepared.common = call.op.functional_twin.empty() && returned != DType::boolean
                         ? returned
                         : common_dtype(call, !is_floating(returned));
+  if (prepared.name == "pow" && call.arg("exponent").number() == 0.5) prepared.name = "sqrt";  // They differ at -inf.
   if (prepared.name == "bitwise_not" && returned == DType::boolean) prepared.name = "logical_not";
   return prepared;
 }

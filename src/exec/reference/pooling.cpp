@@ -25,9 +25,9 @@ Window window_along(const KernelCall& call, std::int64_t d, std::int64_t size, s
     end = std::min(start + (kernel - 1) * step + 1, size + padding);
   }
   Window window{{}};
-  for (std::int64_t p = start; p < end; p += step) {
-    if (p >= 0 && p < size) window.positions.push_back(p);
-  }
+  const std::int64_t first = start < 0 ? (start % step + step) % step : start;
+  for (std::int64_t n = 0; first < std::min(end, size) && n <= (std::min(end, size) - 1 - first) / step; ++n)
+    window.positions.push_back(first + n * step);
   window.divisor = call.arg("count_include_pad") == true ? end - start : std::ssize(window.positions);
   return window;
 }
@@ -70,8 +70,6 @@ std::int64_t position_of_largest(const T* plane, const Window& window) {
 Step pool(const KernelCall& call, std::int64_t dimensions, bool is_mean) {
   const View input = call.tensor(0);
   const std::vector<Window> windows = windows_of(call, input.rank() - dimensions);
-  if (!is_mean && std::ranges::any_of(windows, [](const Window& window) { return window.positions.empty(); }))
-    return [] { return Status(invalid("a window holds only padding")); };
   return [=, results = call.results, divisor = call.arg("divisor_override").value_or<std::int64_t>(0)] {
     with_wide_type(input.dtype, [&]<class T>(T) {
       const Elements<T> x = load<T>(input);
@@ -80,8 +78,13 @@ Step pool(const KernelCall& call, std::int64_t dimensions, bool is_mean) {
       for (Eigen::Index i = 0; i < values.size(); ++i) {
         const T* plane = x.data() + i / std::ssize(windows) * input.numel(input.rank() - dimensions);
         const Window& window = windows[i % windows.size()];
-        if (!is_mean) positions[i] = position_of_largest(plane, window);
-        values[i] = is_mean ? mean_of(plane, window, divisor) : plane[positions[i]];
+        if (is_mean) {
+          values[i] = mean_of(plane, window, divisor);
+        } else if (window.positions.empty()) {  // A dilated window can step over all that is not padding.
+          values[i] = convert<T>(-std::numeric_limits<double>::infinity());
+        } else {
+          values[i] = plane[positions[i] = position_of_largest(plane, window)];
+        }
       }
       store(values, results[0]);
       if (results.size() == 2) store(positions, results[1]);

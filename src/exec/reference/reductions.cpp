@@ -26,7 +26,8 @@ class Lines {
   /// Calls `visit` with each line and its index.
   template <class T, class F>
   void for_each(const F& visit) const {
-    Elements<T> all = load<T>(source_);
+    Elements<T> all =
+        dtype_ == DType::boolean ? Elements<T>((load<double>(source_) != 0).template cast<T>()) : load<T>(source_);
     if (dtype_ != source_.dtype) all = all.unaryExpr([&](T x) { return rounded(x, dtype_); });
     for (Eigen::Index i = 0; i < count_; ++i) visit(Elements<T>(all.segment(i * length_, length_)), i);
   }

@@ -70,6 +70,17 @@ bool squeezes_dynamic_size(Node node) {
   return found;
 }
 
+/// PyTorch's decompositions write `3 - x` as a `sub.Tensor` of a number, which that op's schema does not allow.
+void respell_subtraction_from_number(std::string& name, CallArgs& args) {
+  if (name != "aten.sub.Tensor" || args.size() < 2 || args[0].name != "self" || args[1].name != "other") return;
+  const auto is_tensor = [](const CallArg& arg) {
+    return arg.value.get<Value>() && arg.value.get<Value>()->type().tensor();
+  };
+  if (is_tensor(args[0]) || !is_tensor(args[1])) return;
+  name = "aten.rsub.Scalar";
+  std::swap(args[0].value, args[1].value);
+}
+
 /// The unread fields of a node, with those of its arguments under "inputs", by name.
 Json unread_fields(const Json& node) {
   Json fields = other_fields(node, {"target", "inputs", "outputs", "metadata", "name"});
@@ -263,7 +274,7 @@ Result<Node> GraphReader::create_known(const OpDef& op, CallArgs args, const std
 }
 
 Status GraphReader::read_node(const Json& json) {
-  const std::string name = op_name(string_of(json.at("target")));
+  std::string name = op_name(string_of(json.at("target")));
   const bool outer_autocast = shared_.in_autocast;
   shared_.in_autocast |= name == "higher_order.wrap_with_autocast";
   CallArgs args;
@@ -274,6 +285,7 @@ Status GraphReader::read_node(const Json& json) {
     kinds += field(input, "kind") == 1 ? '1' : field(input, "kind") == 2 ? '2' : '0';
   }
   shared_.in_autocast = outer_autocast;
+  respell_subtraction_from_number(name, args);
 
   WEFT_ASSIGN(const Outputs outputs, read_outputs(json));
   std::vector<Type> types;

@@ -12,11 +12,7 @@ namespace weft::inline v1::detail {
 
 /// The matrix of which `matrix` is the transpose, if a node says so; else null.
 inline Value transposed_source(Value matrix) {
-  const Node node = matrix.producer();
-  const bool swaps = node.is("aten.t") || node.is("aten.mT") || node.is("aten.numpy_T") ||
-                     (node.is("aten.permute") && node.arg("dims") == Arg::list({1, 0})) ||
-                     (node.is("aten.transpose.int") && node.arg("dim0") != node.arg("dim1"));
-  return swaps ? node.operand(0) : Value();
+  return swaps_last_axes(matrix.producer()) ? matrix.producer().operand(0) : Value();
 }
 
 /// alpha · input · right + beta · bias, where `right` is [k, n] and `weight`, its transpose, is [n, k].

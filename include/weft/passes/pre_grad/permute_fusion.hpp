@@ -10,20 +10,6 @@
 namespace weft::inline v1 {
 namespace detail {
 
-inline bool swaps_last_axes(Node node) {
-  if (!node || node.op().family != OpFamily::view || node.result_count() != 1 || node.result().rank() < 2) return false;
-  const std::int64_t rank = node.result().rank();
-  Dims order(rank);
-  std::iota(order.begin(), order.end(), 0);
-  std::swap(order[rank - 2], order[rank - 1]);
-  if (node.is("aten.transpose.int")) {
-    const auto a = node.arg("dim0").value_or<std::int64_t>(0), b = node.arg("dim1").value_or<std::int64_t>(0);
-    return a != b && std::min(a, b) == rank - 2;
-  }
-  return node.is("aten.t") || node.is("aten.mT") || (node.is("aten.numpy_T") && rank == 2) ||
-         (node.is("aten.permute") && node.arg("dims") == Arg(order));
-}
-
 /// The tensor of which `value` is the swap, or a copy of the swap that is made for this one reader; else null.
 inline Value swapped_source(Value value) {
   const bool is_copy = value.producer().is("aten.contiguous") || value.producer().is("aten.clone");
