@@ -1,20 +1,18 @@
 """Derives a target's cost model from small exported programs, and prints it as include/weft/pass/target.hpp holds it.
 
-Each constant is the difference between two programs that differ in one thing. `cpu` is timed in weft's executor, and
-`cuda` as replays of CUDA graphs, in which a kernel costs its launch and a view nothing.
+Each constant is the difference between two programs that differ in one thing. `cpu` and `cuda` are timed in weft's
+executors.
 """
 
 import argparse
 import json
-import statistics
 import tempfile
-import warnings
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
 import torch
-from timing import interleaved, run
+from timing import interleaved, replayed, run
 from torch import Tensor
 from torch.export import ExportedProgram
 from torch.nn.functional import linear
@@ -31,35 +29,34 @@ class Probe(torch.nn.Module):
         return self.function(*inputs)
 
 
-def replayed(call: Callable[[], object]) -> Callable[[], object]:
-    call()
-    with warnings.catch_warnings(), torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
-        warnings.simplefilter("ignore")  # A program of views launches nothing.
-        call()
-    return graph.replay
-
-
 class Clock:
-    def __init__(self, target: str) -> None:
-        self.target = target
-        self.device = "cuda" if target.endswith("cuda") else "cpu"
+    def __init__(self, target: str, replays: bool = False) -> None:
+        self.is_torch = target.startswith("torch")
+        self.device = target.removeprefix("torch-")
+        self.replays = replays
 
     def times(self, programs: list[ExportedProgram], inputs: tuple[Tensor, ...]) -> list[list[float]]:
         """Samples of the seconds that each program takes, drawn in turns."""
-        if self.target == "cpu":
+        if not self.is_torch:
             with tempfile.TemporaryDirectory() as folder:
                 paths = [Path(folder) / f"{i}.pt2" for i in range(len(programs))]
                 for program, path in zip(programs, paths, strict=True):
                     torch.export.save(program, path)
-                reports = [json.loads(run("weft", "bench", path, "--threads", 1, "--json")) for path in 3 * paths]
+                # A GPU's times hardly vary.
+                turns, flags = (3, ("--threads", 1)) if self.device == "cpu" else (1, ("--seconds", 0.05))
+                reports = [
+                    json.loads(run("weft", "bench", path, "--device", self.device, *flags, "--json"))
+                    for path in turns * paths
+                ]
             return [[report["median_us"] / 1e6 for report in reports[i :: len(paths)]] for i in range(len(paths))]
         calls: list[Callable[[], object]] = [partial(program.module(), *inputs) for program in programs]
         wait = torch.cuda.synchronize if self.device == "cuda" else lambda: None
-        return interleaved([replayed(call) for call in calls] if self.target == "cuda" else calls, 1, wait)
+        return interleaved([replayed(call) for call in calls] if self.replays else calls, 0.5, wait)
 
     def step(self, function: Function, *shapes: tuple[int, ...], count: int = 100) -> float:
         """The nanoseconds of `function`, which is applied to its own result, without the cost of calling a program."""
-        inputs = tuple(torch.randn(shape, device=self.device) / shape[-1] ** 0.5 for shape in shapes)
+        device = self.device if self.is_torch else "cpu"
+        inputs = tuple(torch.randn(shape, device=device) / shape[-1] ** 0.5 for shape in shapes)
 
         def repeat(times: int, x: object, *others: Tensor) -> object:
             for _ in range(times):
@@ -67,7 +64,7 @@ class Clock:
             return x
 
         programs = [torch.export.export(Probe(partial(repeat, times)), inputs) for times in (count, 2 * count)]
-        short, long = (statistics.quantiles(samples)[0] for samples in self.times(programs, inputs))
+        short, long = (sorted(samples)[len(samples) // 4] for samples in self.times(programs, inputs))
         return (long - short) / count * 1e9
 
 
@@ -122,7 +119,7 @@ def rates(clock: Clock, fixed: dict[str, float]) -> dict[str, float]:
     }
 
 
-def batching(clock: Clock, known: dict[str, float], is_torch: bool) -> dict[str, float]:
+def batching(clock: Clock, known: dict[str, float]) -> dict[str, float]:
     def batch(members: int, side: int) -> float:
         shapes = (members, side, side), (members, side, side), (members, 1, side)
         return clock.step(lambda x, w, b: torch.baddbmm(b, x, w.mT), *shapes, count=8)
@@ -136,7 +133,7 @@ def batching(clock: Clock, known: dict[str, float], is_torch: bool) -> dict[str,
         return batch(4, side) / (4 * single) - 1
 
     # weft's own kernels compute each member of a group as they would alone.
-    sides = () if not is_torch else (128, 256) if clock.device == "cpu" else (2048,)
+    sides = () if not clock.is_torch else (128, 256) if clock.device == "cpu" else (2048,)
     return {
         "member_ns": (batch(66, 8) - batch(2, 8)) / 64 - work(8),
         "uncertainty": max([0.05 if sides else 0, *(min(map(mismatch, [side] * 3)) for side in sides)]),
@@ -151,13 +148,13 @@ def main() -> None:
     torch.set_grad_enabled(False)
     model = overheads(clock)
     # Eager launches hide the GPU's work behind Python's, so that work is always timed in replays.
-    worker = Clock("cuda") if clock.target == "torch-cuda" else clock
+    worker = Clock("torch-cuda", replays=True) if clock.is_torch and clock.device == "cuda" else clock
     model |= rates(worker, model if worker is clock else overheads(worker))
-    model |= batching(worker, model, clock.target.startswith("torch"))
+    model |= batching(worker, model)
     order = "kernel_ns view_ns tensor_ns bytes_per_ns flops_per_ns product_ns member_ns piece_ns row_ns cache_bytes"
     names = [*order.split(), "spilled_bytes_per_ns", "uncertainty", "slow_row_ns"]
     fields = [f".{name} = {float(f'{max(model[name], 0):.2g}'):g}" for name in names]
-    print("{" + ", ".join(fields + [".fuses_neighbours = true"] * (clock.target == "cpu")) + "}")
+    print("{" + ", ".join(fields + [".fuses_neighbours = true"] * (not clock.is_torch)) + "}")
 
 
 if __name__ == "__main__":

@@ -6,7 +6,6 @@
 #include <benchmark/benchmark.h>
 #include <fmt/format.h>
 
-#include <cinttypes>
 #include <cstdio>
 #include <cstdlib>
 #include <map>
@@ -121,14 +120,12 @@ void print_table(const std::vector<Case>& cases, const std::vector<Variant>& all
 int run_all(int argc, char** argv) {
   std::vector<Case> cases;
   for (const char* given : std::span(argv, argc).subspan(1)) {
-    Index members = 0;
-    Shape s{};
-    if (std::sscanf(given, "%" SCNd64 "x%" SCNd64 "x%" SCNd64 "x%" SCNd64, &members, &s.m, &s.k, &s.n) != 4 ||
-        std::min({members, s.m, s.k, s.n}) < 1) {
+    const std::optional<Case> parsed = parse_case(given);
+    if (!parsed) {
       fmt::print(stderr, "{} is no option, and no shape such as 64x256x128x128\n", given);
       return 2;
     }
-    cases.push_back({given, members, [=](Index) { return s; }});
+    cases.push_back(*parsed);
   }
   if (cases.empty()) cases = standard_cases();
 

@@ -1,4 +1,4 @@
-// Groups of y[m, n] = x[m, k] w[n, k]ᵀ on random data, with their products in f64.
+// A group on random data, with its products in f64.
 #pragma once
 
 #include <algorithm>
@@ -11,33 +11,10 @@
 #include <string>
 #include <vector>
 
+#include "gemm_cases.hpp"
 #include "peers/peers.hpp"
 
 namespace weft::bench {
-
-using Index = std::int64_t;
-
-struct Shape {
-  Index m, k, n;
-};
-
-struct Case {
-  std::string name;
-  Index members;
-  std::function<Shape(Index member)> shape;
-};
-
-inline std::vector<Case> standard_cases() {
-  return {
-      {"serve", 64, [](Index) { return Shape{1, 128, 128}; }},
-      {"micro", 300, [](Index) { return Shape{16, 32, 32}; }},
-      {"tiny", 300, [](Index) { return Shape{64, 64, 64}; }},
-      {"towers", 64, [](Index) { return Shape{256, 128, 128}; }},
-      {"wide", 4, [](Index) { return Shape{2048, 512, 512}; }},
-      {"ragged", 64, [](Index i) { return Shape{512, 32 + 32 * (7 * i % 16), 32 + 32 * (5 * i % 8)}; }},
-      {"odd", 64, [](Index i) { return Shape{200, 17 + 37 * i % 240, 9 + 23 * i % 120}; }},
-  };
-}
 
 /// Each operand has its own allocation, aligned to a cache line as PyTorch's are.
 class Workload {

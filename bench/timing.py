@@ -3,8 +3,11 @@
 import statistics
 import subprocess
 import time
+import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
+
+import torch
 
 BINARIES = Path(__file__).resolve().parents[1] / "build/bin"
 
@@ -13,6 +16,15 @@ def run(program: str, *arguments: object) -> str:
     """Runs one of weft's programs, and returns what it prints."""
     command = [str(BINARIES / program), *map(str, arguments)]
     return subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
+
+
+def replayed(call: Callable[[], object]) -> Callable[[], object]:
+    """The call's kernels, as a CUDA graph."""
+    call()
+    with warnings.catch_warnings(), torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        warnings.simplefilter("ignore")  # A program of views launches nothing.
+        call()
+    return graph.replay
 
 
 def seconds_per_call(call: Callable[[], object], calls: int, wait: Callable[[], None]) -> float:

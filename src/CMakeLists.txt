@@ -16,6 +16,7 @@ add_library(weft
   exec/grouped.cpp
   exec/join_places.cpp
   exec/kernel.cpp
+  exec/moves.cpp
   exec/plan.cpp
   exec/planner.cpp
   exec/reference/convolution.cpp
@@ -60,11 +61,19 @@ target_precompile_headers(weft PRIVATE <Eigen/Core> <weft/ir/graph.hpp> <filesys
 # Highway compiles these once for each instruction set, and they need nothing of the IR.
 set_source_files_properties(${kernel_sources} PROPERTIES SKIP_PRECOMPILE_HEADERS ON SKIP_UNITY_BUILD_INCLUSION ON)
 
+if(weft_has_toolkit)
+  add_subdirectory(exec/cuda)
+endif()
+
 if(WEFT_BUILD_TOOLS)
   find_package(CLI11 REQUIRED)
-  add_executable(weft_cli cli/inspect.cpp cli/main.cpp cli/opt.cpp cli/progress.cpp cli/run.cpp)
+  add_executable(weft_cli cli/cuda_runner.cpp cli/inspect.cpp cli/main.cpp cli/opt.cpp cli/progress.cpp cli/run.cpp)
   weft_own_target(weft_cli)
   set_target_properties(weft_cli PROPERTIES OUTPUT_NAME weft)
   target_include_directories(weft_cli PRIVATE .)
   target_link_libraries(weft_cli PRIVATE weft::weft CLI11::CLI11 Threads::Threads)
+  if(TARGET weft::cuda)
+    target_compile_definitions(weft_cli PRIVATE WEFT_HAS_CUDA)
+    target_link_libraries(weft_cli PRIVATE weft::cuda weft_cuda_runtime)
+  endif()
 endif()

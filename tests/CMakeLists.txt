@@ -3,6 +3,7 @@ find_package(nlohmann_json REQUIRED)
 include(GoogleTest)
 
 add_executable(weft_tests
+  cuda/schedule_test.cpp
   exec/executor_test.cpp
   exec/gemm_test.cpp
   exec/kernels_test.cpp
@@ -35,6 +36,10 @@ target_compile_definitions(weft_tests PRIVATE WEFT_SOURCE_DIR="${PROJECT_SOURCE_
 target_link_libraries(weft_tests PRIVATE weft::weft GTest::gmock GTest::gtest_main nlohmann_json::nlohmann_json)
 target_precompile_headers(weft_tests PRIVATE support/support.hpp)
 
+if(TARGET weft::cuda)
+  target_sources(weft_tests PRIVATE cuda/gpu_executor_test.cpp cuda/gpu_gemm_test.cpp)
+  target_link_libraries(weft_tests PRIVATE weft::cuda weft_cuda_runtime)
+endif()
 if(WEFT_BUILD_TOOLS)
   target_sources(weft_tests PRIVATE cli/cli_test.cpp)
   target_compile_definitions(weft_tests PRIVATE WEFT_CLI="$<TARGET_FILE:weft_cli>")

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "weft/ir/graph.hpp"
+#include "weft/pass/options.hpp"
 
 namespace weft::cli {
 
@@ -18,7 +19,7 @@ struct OptArguments {
 };
 
 struct RunArguments {
-  std::string model, inputs, output, device = "cpu";
+  std::string model, inputs, output, config, device = "cpu";
   int threads = 0;
   std::uint64_t seed = 0;
   bool reference = false;
@@ -40,6 +41,9 @@ Status list_passes(const Context& context);
 
 /// Loads a model, and prints its warnings, if any, after calling `clear_line`.
 Result<Graph> load(const Context& context, const std::string& path, const std::function<void()>& clear_line = [] {});
+
+/// `options`, with what the file sets, if there is a path.
+Result<Options> configured(const Context& context, const std::string& path, Options options = {});
 
 /// Refuses to write a side output over one of `kept`, or over a text model's weights.
 Status check_distinct(const std::string& output, const std::vector<std::string>& kept);

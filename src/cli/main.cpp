@@ -67,9 +67,13 @@ CLI::App* add_runner(CLI::App& app, const std::string& name, const std::string& 
       ->excludes(inputs);
   command->add_option("--device", arguments.device, "Where to run (default: cpu)")
       ->check(CLI::IsMember({"cpu", "cuda"}));
-  command->add_option("--threads", arguments.threads, "How many threads to use (default: one for each processor)")
+  command->add_option("--config", arguments.config, "A JSON file as for opt, of which allow_tf32 counts here")
+      ->type_name("FILE");
+  command
+      ->add_option("--threads", arguments.threads,
+                   "How many threads to use on the CPU (default: one for each processor)")
       ->check(CLI::Range(1, 1024));
-  command->add_flag("--reference", arguments.reference, "Use only the plain f64 kernels");
+  command->add_flag("--reference", arguments.reference, "Use only the plain f64 kernels of the CPU");
   return command;
 }
 

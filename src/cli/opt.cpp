@@ -22,10 +22,7 @@ std::string default_target(const Graph& graph, const std::string& output) {
 Result<Options> options_for(const Context& context, const OptArguments& arguments) {
   Options options;
   options.contract.mode = arguments.training ? Mode::training : arguments.freeze ? Mode::frozen : Mode::inference;
-  if (arguments.config.empty()) return options;
-  WEFT_ASSIGN(const Bytes text, detail::map_file(arguments.config));
-  Result<Options> configured = parse_config(context, text.text(), options);
-  return configured ? configured : configured.error().at(arguments.config);
+  return configured(context, arguments.config, options);
 }
 
 /// Like remarks are printed once, with their number and the place of the first.
@@ -47,6 +44,13 @@ void explain(const Report& report) {
 }
 
 }  // namespace
+
+Result<Options> configured(const Context& context, const std::string& path, Options options) {
+  if (path.empty()) return options;
+  WEFT_ASSIGN(const Bytes text, detail::map_file(path));
+  Result<Options> parsed = parse_config(context, text.text(), std::move(options));
+  return parsed ? parsed : parsed.error().at(path);
+}
 
 Status opt(const Context& context, const OptArguments& arguments) {
   WEFT_TRY(check_distinct(arguments.report, {arguments.model, arguments.output, arguments.config}));

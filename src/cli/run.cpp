@@ -3,6 +3,7 @@
 #include <chrono>
 
 #include "cli/commands.hpp"
+#include "cli/runner.hpp"
 #include "weft/exec/executor.hpp"
 #include "weft/io/safetensors.hpp"
 
@@ -30,23 +31,55 @@ Result<std::vector<Tensor>> read_inputs(const Graph& graph, const std::string& p
   return inputs;
 }
 
-/// Calls `body` with a function that runs the model once.
-Status with_model(const Context& context, const RunArguments& arguments,
-                  FunctionRef<Status(FunctionRef<Result<std::vector<Tensor>>()>, const Executor&, int threads)> body) {
-  if (arguments.device != "cpu") return unsupported("this weft has no CUDA executor; use --device cpu");
+class CpuRunner final : public Runner {
+ public:
+  CpuRunner(std::unique_ptr<ThreadPool> pool, Executor executor, std::vector<Tensor> inputs)
+      : pool_(std::move(pool)), executor_(std::move(executor)), inputs_(std::move(inputs)) {}
+
+  Result<std::vector<Tensor>> run() override { return executor_.run(inputs_); }
+
+  Result<double> time() override {
+    if (!std::exchange(has_plan_, true)) WEFT_TRY(run());
+    return microseconds_of([&]() -> Status {
+      WEFT_TRY(run());
+      return {};
+    });
+  }
+
+  std::size_t allocated_bytes() const override { return executor_.allocated_bytes(); }
+  int threads() const override { return pool_->concurrency(); }
+  std::string device() const override { return "cpu"; }
+
+ private:
+  std::unique_ptr<ThreadPool> pool_;
+  Executor executor_;
+  std::vector<Tensor> inputs_;
+  bool has_plan_ = false;
+};
+
+Result<std::unique_ptr<Runner>> cpu_runner(Graph graph, std::vector<Tensor> inputs, const RunArguments& arguments) {
+  auto pool = std::make_unique<ThreadPool>(arguments.threads);
+  WEFT_ASSIGN(
+      Executor executor,
+      Executor::create(std::move(graph), {arguments.reference ? Kernels::reference : Kernels::tuned, pool.get()}));
+  return std::make_unique<CpuRunner>(std::move(pool), std::move(executor), std::move(inputs));
+}
+
+template <class T>
+Result<T> in_model(Result<T> result, const RunArguments& arguments) {
+  return result ? std::move(result) : result.error().at(arguments.model);
+}
+
+Result<std::unique_ptr<Runner>> runner_for(const Context& context, const RunArguments& arguments) {
+  const bool on_gpu = arguments.device == "cuda";
+  if (on_gpu && arguments.reference) return invalid("the reference kernels run only on the CPU");
+  WEFT_ASSIGN(const Options options, configured(context, arguments.config));
   WEFT_ASSIGN(Graph graph, load(context, arguments.model));
-  WEFT_ASSIGN(const std::vector<Tensor> inputs,
+  WEFT_ASSIGN(std::vector<Tensor> inputs,
               arguments.inputs.empty() ? random_inputs(graph, arguments.seed) : read_inputs(graph, arguments.inputs));
-  ThreadPool pool(arguments.threads);
-  Result<Executor> executor =
-      Executor::create(std::move(graph), {arguments.reference ? Kernels::reference : Kernels::tuned, &pool});
-  if (!executor) return executor.error().at(arguments.model);
-  return body(
-      [&]() -> Result<std::vector<Tensor>> {
-        Result<std::vector<Tensor>> outputs = executor->run(inputs);
-        return outputs ? std::move(outputs) : outputs.error().at(arguments.model);
-      },
-      *executor, pool.concurrency());
+  return in_model(on_gpu ? cuda_runner(std::move(graph), std::move(inputs), options.allow_tf32)
+                         : cpu_runner(std::move(graph), std::move(inputs), arguments),
+                  arguments);
 }
 
 std::string preview(const Tensor& tensor) {
@@ -62,44 +95,42 @@ std::string preview(const Tensor& tensor) {
 }  // namespace
 
 Status run(const Context& context, const RunArguments& arguments) {
-  WEFT_TRY(check_distinct(arguments.output, {arguments.model, arguments.inputs}));
-  return with_model(context, arguments, [&](auto run_once, const Executor&, int) -> Status {
-    WEFT_ASSIGN(const std::vector<Tensor> outputs, run_once());
-    StoredTensors stored;
-    for (std::size_t i = 0; i < outputs.size(); ++i) {
-      WEFT_ASSIGN(const Tensor flat, outputs[i].clone());
-      const std::string name = fmt::format("output_{}", i);
-      if (arguments.output.empty()) fmt::print("{}: {}{}\n", name, printable(to_string(flat.meta())), preview(flat));
-      stored[name] = {flat.meta().dtype, {}, flat.bytes()};
-      for (const Size size : flat.meta().sizes) stored[name].sizes.push_back(size.constant());
-    }
-    return arguments.output.empty() ? Status() : save_safetensors(stored, arguments.output);
-  });
+  WEFT_TRY(check_distinct(arguments.output, {arguments.model, arguments.inputs, arguments.config}));
+  WEFT_ASSIGN(const std::unique_ptr<Runner> runner, runner_for(context, arguments));
+  WEFT_ASSIGN(const std::vector<Tensor> outputs, in_model(runner->run(), arguments));
+  StoredTensors stored;
+  for (std::size_t i = 0; i < outputs.size(); ++i) {
+    WEFT_ASSIGN(const Tensor flat, outputs[i].clone());
+    const std::string name = fmt::format("output_{}", i);
+    if (arguments.output.empty()) fmt::print("{}: {}{}\n", name, printable(to_string(flat.meta())), preview(flat));
+    stored[name] = {flat.meta().dtype, {}, flat.bytes()};
+    for (const Size size : flat.meta().sizes) stored[name].sizes.push_back(size.constant());
+  }
+  return arguments.output.empty() ? Status() : save_safetensors(stored, arguments.output);
 }
 
 Status bench(const Context& context, const RunArguments& arguments) {
-  return with_model(context, arguments, [&](auto run_once, const Executor& executor, int threads) -> Status {
-    using Clock = std::chrono::steady_clock;
-    constexpr std::size_t least_runs = 5;
-    WEFT_TRY(run_once());  // Prepares the plan.
-    std::vector<double> times;
-    for (double spent = 0; times.size() < least_runs || spent < arguments.seconds * 1e6; spent += times.back()) {
-      const Clock::time_point start = Clock::now();
-      WEFT_TRY(run_once());
-      times.push_back(std::chrono::duration<double, std::micro>(Clock::now() - start).count());
-    }
-    std::ranges::sort(times);
-    const double median = times[times.size() / 2];
-    if (arguments.json) {
-      fmt::print(
-          "{{\"median_us\": {:.3f}, \"min_us\": {:.3f}, \"runs\": {}, \"threads\": {}, \"allocated_bytes\": {}}}\n",
-          median, times[0], times.size(), threads, executor.allocated_bytes());
-    } else {
-      fmt::print("median {:.1f} µs, fastest {:.1f} µs, over {} runs; threads: {}\n", median, times[0], times.size(),
-                 threads);
-    }
-    return {};
-  });
+  using Clock = std::chrono::steady_clock;
+  constexpr std::size_t least_runs = 5;
+  WEFT_ASSIGN(const std::unique_ptr<Runner> runner, runner_for(context, arguments));
+  std::vector<double> times;
+  for (Clock::time_point start;
+       times.size() < least_runs || Clock::now() - start < std::chrono::duration<double>(arguments.seconds);) {
+    WEFT_ASSIGN(times.emplace_back(), in_model(runner->time(), arguments));
+    if (times.size() == 1) start = Clock::now();
+  }
+  std::ranges::sort(times);
+  const double median = times[times.size() / 2];
+  if (arguments.json) {
+    fmt::print(
+        "{{\"median_us\": {:.3f}, \"min_us\": {:.3f}, \"runs\": {}, \"threads\": {}, \"allocated_bytes\": {}, "
+        "\"device\": {}}}\n",
+        median, times[0], times.size(), runner->threads(), runner->allocated_bytes(), detail::quote(runner->device()));
+  } else {
+    fmt::print("median {:.1f} µs, fastest {:.1f} µs, over {} runs; {}\n", median, times[0], times.size(),
+               arguments.device == "cpu" ? fmt::format("threads: {}", runner->threads()) : runner->device());
+  }
+  return {};
 }
 
 }  // namespace weft::cli

@@ -2,15 +2,14 @@
 
 #include <list>
 #include <mutex>
-#include <set>
 
+#include "exec/cpu/backend.hpp"
 #include "exec/cpu/simd.hpp"
 #include "exec/memory.hpp"
 #include "exec/plan.hpp"
 #include "weft/analysis/storage.hpp"
 #include "weft/ir/estimate.hpp"
 #include "weft/ir/verify.hpp"
-#include "weft/ir/walk.hpp"
 
 namespace weft::inline v1 {
 namespace {
@@ -101,7 +100,7 @@ struct Executor::State {
       SideTable<ValueId, const Tensor*> given;
       for (const auto& [value, tensor] : weights) given[value] = &tensor;
       for (std::size_t i = 0; i < tensors.size(); ++i) given[inputs[i]] = &tensors[i];
-      WEFT_ASSIGN(taken.emplace_back(), Plan::prepare(graph, given, options, packed));
+      WEFT_ASSIGN(taken.emplace_back(), Plan::prepare(graph, given, std::make_unique<CpuBackend>(options, packed)));
     }
     most_running = std::max(most_running, ++running);
     return taken;
@@ -143,11 +142,8 @@ Executor& Executor::operator=(Executor&&) noexcept = default;
 Executor::~Executor() = default;
 
 Result<Executor> Executor::create(Graph graph, ExecutorOptions options) {
-  std::set<std::string> missing;
-  for_each_nested_node(graph, [&](Node node) {
-    if (needs_kernel(node) && !has_kernel(node.op())) missing.insert(node.op().name);
-  });
-  if (!missing.empty()) return unsupported("the executor has no kernel for {}", join(missing));
+  const std::string missing = ops_without_kernel(graph, has_kernel);
+  if (!missing.empty()) return unsupported("the executor has no kernel for {}", missing);
   auto state = std::make_unique<State>(std::move(graph), options);
   WEFT_TRY(state->load_weights());
   return Executor(std::move(state));

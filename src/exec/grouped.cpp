@@ -32,26 +32,34 @@ KernelCall call_of(const MemberCall& member, const KernelCall& whole, const View
           {result},      whole.parallel, whole.tuned, member.activation};
 }
 
-}  // namespace
+using Together = FunctionRef<Result<Step>(std::span<const KernelCall>)>;
 
-Result<Step> prepare_grouped(const KernelCall& call) {
+Result<Step> prepare_grouped(const KernelCall& call, Together together) {
   WEFT_ASSIGN(std::vector<MemberCall> members, member_calls(call.context, call.op, call.args));
   WEFT_ASSIGN(const std::vector<View> places, member_results(call, members));
   std::vector<KernelCall> calls;
   calls.reserve(members.size());
   for (std::size_t i = 0; i < members.size(); ++i) calls.push_back(call_of(members[i], call, places[i]));
-  return prepare_together(calls);
+  return calls.empty() ? in_sequence({}) : together(calls);
 }
 
 /// In order, since members that write may depend on each other.
-Result<Step> prepare_foreach(const KernelCall& call) {
+Result<Step> prepare_foreach(const KernelCall& call, Together together) {
   WEFT_ASSIGN(const std::vector<MemberCall> members, foreach_members(call.context, call.op, call.args));
   std::vector<Step> steps;
   for (std::size_t i = 0; i < members.size(); ++i) {
     const View result = call.results.empty() ? *call.view(members[i].args[0]) : call.results[i];
-    WEFT_ASSIGN(steps.emplace_back(), prepare_kernel(call_of(members[i], call, result)));
+    const KernelCall member = call_of(members[i], call, result);
+    WEFT_ASSIGN(steps.emplace_back(), together({&member, 1}));
   }
   return in_sequence(std::move(steps));
+}
+
+}  // namespace
+
+Result<Step> prepare_members(const KernelCall& call, Together together) {
+  if (is_grouped(call.op)) return prepare_grouped(call, together);
+  return is_foreach(call.op) ? prepare_foreach(call, together) : together({&call, 1});
 }
 
 }  // namespace weft::inline v1::detail

@@ -4,6 +4,7 @@
 #include "weft/ir/print.hpp"
 #include "weft/ops/foreach.hpp"
 #include "weft/ops/grouped.hpp"
+#include "weft/ops/pointwise.hpp"
 
 namespace weft::inline v1::detail {
 namespace {
@@ -111,7 +112,24 @@ const Activation* activation_of(const OpDef& op, const Arg& approximate) {
   return found == activations.end() ? nullptr : found;
 }
 
+cpu::Activation kind_of(const Activation* activation) {
+  using enum cpu::Activation;
+  constexpr std::array<cpu::Activation, activations.size()> kinds = {relu, tanh, sigmoid, silu, gelu, gelu_tanh};
+  return activation ? kinds[activation - activations.data()] : none;
+}
+
+DType working_dtype(const KernelCall& call) {
+  const DType returned = call.result().dtype;
+  if (call.op.functional_twin.empty() && returned != DType::boolean) return returned;
+  std::vector<Arg> args = call.args;
+  const auto type_of = [](Value value) -> const Type& { return value.type(); };
+  const Call typed(call.op, args, type_of);
+  const DType common = promoted_dtype(typed, promoting_operands(typed));
+  return is_floating(common) || !is_floating(returned) ? common : returned;
+}
+
 Step in_sequence(std::vector<Step> steps) {
+  if (steps.size() == 1) return std::move(steps[0]);
   return [steps = std::move(steps)]() -> Status {
     for (const Step& step : steps) WEFT_TRY(step());
     return {};
@@ -123,13 +141,10 @@ void run_tasks(Parallel* parallel, std::size_t count, FunctionRef<void(std::size
   for (std::size_t i = 0; i < count; ++i) task(i);
 }
 
-Result<Step> prepare_kernel(const KernelCall& call) {
-  if (is_grouped(call.op)) return prepare_grouped(call);
-  return is_foreach(call.op) ? prepare_foreach(call) : prepare_together({&call, 1});
-}
+Result<Step> prepare_kernel(const KernelCall& call) { return prepare_members(call, &prepare_together); }
 
 Result<Step> prepare_together(std::span<const KernelCall> calls) {
-  const TunedKernel tuned = !calls.empty() && calls[0].tuned ? tuned_kernel(calls[0].op) : nullptr;
+  const TunedKernel tuned = calls[0].tuned ? tuned_kernel(calls[0].op) : nullptr;
   if (Step step = tuned ? tuned(calls) : nullptr) return step;
   if (calls.size() == 1) return calls[0].activation ? prepare_apart(calls[0]) : prepare_reference(calls[0]);
   std::vector<Step> steps;
@@ -137,6 +152,28 @@ Result<Step> prepare_together(std::span<const KernelCall> calls) {
     WEFT_ASSIGN(steps.emplace_back(), prepare_kernel(call));
   }
   return in_sequence(std::move(steps));
+}
+
+void fold_batch_into_rows(Product& product) {
+  std::vector<View*> by_row{&product.a, &product.c};
+  if (product.bias) by_row.push_back(&*product.bias);
+  for (std::int64_t row = product.c.rank() - 2; row > 0; --row) {
+    const std::int64_t rows = product.c.sizes[row], repeats = product.c.sizes[row - 1];
+    const auto continues = [&](const View* view) {
+      return rows == 1 || view->strides[row - 1] == rows * view->strides[row];
+    };
+    if (repeats != 1 && (product.b.strides[row - 1] != 0 || !std::ranges::all_of(by_row, continues))) return;
+    const auto drop = [&](View& view) {
+      view.sizes.erase(view.sizes.begin() + row - 1);
+      view.strides.erase(view.strides.begin() + row - 1);
+    };
+    for (View* view : by_row) {
+      view->sizes[row] *= repeats;
+      if (rows == 1) view->strides[row] = view->strides[row - 1];
+      drop(*view);
+    }
+    drop(product.b);
+  }
 }
 
 Product product_of(const KernelCall& call) {

@@ -9,6 +9,7 @@
 
 #include "exec/view.hpp"
 #include "weft/exec/executor.hpp"
+#include "weft/exec/gemm.hpp"
 #include "weft/ops/grouped.hpp"
 
 namespace weft::inline v1::detail {
@@ -75,17 +76,19 @@ bool has_kernel(const OpDef& op);
 /// Null unless the call is an activation, in place or not.
 const Activation* activation_of(const OpDef& op, const Arg& approximate);
 
+cpu::Activation kind_of(const Activation* activation);
+
+/// The dtype in which ATen computes a pointwise op. A comparison or an in-place op returns another.
+DType working_dtype(const KernelCall& call);
+
 /// The tuned kernel, if that is asked for and handles the call; else the reference one.
 Result<Step> prepare_kernel(const KernelCall& call);
 
-/// The same for independent calls of one op.
+/// The same for one or more independent calls of one op.
 Result<Step> prepare_together(std::span<const KernelCall> calls);
 
-/// The same for one of weft's fused ops.
-Result<Step> prepare_grouped(const KernelCall& call);
-
-/// The same for an op of the foreach family.
-Result<Step> prepare_foreach(const KernelCall& call);
+/// Hands `together` the call itself, all members of a fused op at once, or those of a foreach op one by one.
+Result<Step> prepare_members(const KernelCall& call, FunctionRef<Result<Step>(std::span<const KernelCall>)> together);
 
 Step in_sequence(std::vector<Step> steps);
 
@@ -123,6 +126,9 @@ inline constexpr std::array<const char*, 7> product_ops = {
 
 /// What a call of one of the `product_ops` computes.
 Product product_of(const KernelCall& call);
+
+/// Turns leading dimensions into more rows, while all of them meet the same `b` and the strides allow it.
+void fold_batch_into_rows(Product& product);
 
 inline constexpr std::array<const char*, 7> convolution_ops = {
     "convolution", "conv1d", "conv2d", "conv3d", "conv_transpose1d", "conv_transpose2d", "conv_transpose3d"};

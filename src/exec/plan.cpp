@@ -3,7 +3,6 @@
 
 #include <queue>
 
-#include "exec/memory.hpp"
 #include "weft/ir/verify.hpp"
 
 namespace weft::inline v1::detail {
@@ -42,17 +41,9 @@ Status Plan::place_temporaries() {
     in_use.push(block);
     offsets.emplace_back(&buffer, block.offset);
   }
-  WEFT_ASSIGN(arena_, allocate_bytes(total));
+  WEFT_ASSIGN(arena_, backend_->allocate(total));
   arena_size_ = total;
   for (const auto& [buffer, offset] : offsets) buffer->data = arena_.get() + offset;
-  return {};
-}
-
-Status Plan::reserve_workspace() {
-  if (!tuned_.needs_workspace) return {};
-  const std::size_t size = cpu::workspace_size(tuned_.options.parallel ? tuned_.options.parallel->concurrency() : 1);
-  WEFT_ASSIGN(workspace_, allocate_bytes(size));
-  tuned_.options.workspace = {workspace_.get(), size};
   return {};
 }
 
@@ -74,7 +65,7 @@ Result<std::vector<Tensor>> Plan::run(std::span<const Tensor> inputs) {
     inputs_[i].buffer->owner = inputs[i].owner();
   }
   for (Buffer* buffer : returned_) {
-    WEFT_ASSIGN(const auto memory, allocate_bytes(buffer->size));
+    WEFT_ASSIGN(const auto memory, backend_->allocate(buffer->size));
     buffer->data = memory.get();
     buffer->owner = memory;
   }

@@ -7,7 +7,7 @@
 #include <memory>
 #include <vector>
 
-#include "exec/cpu/tuned.hpp"
+#include "exec/backend.hpp"
 
 namespace weft::inline v1::detail {
 
@@ -21,10 +21,9 @@ class Plan {
   /// `given` has a tensor for each tensor input of the graph, weights included. Those with one storage are tied.
   /// A plan serves one thread at a time.
   static Result<std::unique_ptr<Plan>> prepare(const Graph& graph, const SideTable<ValueId, const Tensor*>& given,
-                                               const ExecutorOptions& options, PackedWeights& packed);
+                                               std::unique_ptr<Backend> backend);
 
-  Plan(const ExecutorOptions& options, PackedWeights& packed)
-      : tuned_{{options.parallel, options.instruction_set}, packed} {}
+  explicit Plan(std::unique_ptr<Backend> backend) : backend_(std::move(backend)) {}
 
   /// Whether the plan was prepared for user inputs like these.
   bool suits(std::span<const Tensor> inputs) const;
@@ -52,19 +51,18 @@ class Plan {
   };
 
   Status place_temporaries();
-  Status reserve_workspace();
 
+  std::unique_ptr<Backend> backend_;
   std::deque<Buffer> buffers_;
   std::vector<Located> inputs_, outputs_;
   std::vector<Buffer*> returned_;
   Steps steps_;
-  TunedResources tuned_;
   Recycler recycler_;
-  std::shared_ptr<std::byte> arena_, workspace_;
+  std::shared_ptr<std::byte> arena_;
   std::size_t arena_size_ = 0;
 };
 
-/// Whether running the node takes a kernel, going by the types that the graph holds.
-bool needs_kernel(Node node);
+/// The names of the ops that need a kernel and have none, joined. Empty if there are none.
+std::string ops_without_kernel(const Graph& graph, bool (*has_kernel)(const OpDef&));
 
 }  // namespace weft::inline v1::detail

@@ -1,23 +1,32 @@
 // Prepares a plan.
+#include <set>
+
 #include "exec/bindings.hpp"
 #include "exec/join_places.hpp"
 #include "exec/plan.hpp"
 #include "weft/analysis/liveness.hpp"
 #include "weft/ir/verify.hpp"
+#include "weft/ir/walk.hpp"
 #include "weft/ops/gemm.hpp"
 
 namespace weft::inline v1::detail {
 
-bool needs_kernel(Node node) {
-  const OpFamily family = node.op().family;
-  if (family == OpFamily::scalar || family == OpFamily::region || family == OpFamily::view) return false;
-  const auto is_view = [](Value result) { return static_cast<bool>(result.base()); };
-  return !node.op().is_known() || node.effects().any() || !std::ranges::all_of(node.results(), is_view);
+std::string ops_without_kernel(const Graph& graph, bool (*has_kernel)(const OpDef&)) {
+  std::set<std::string> missing;
+  for_each_nested_node(graph, [&](Node node) {
+    const OpFamily family = node.op().family;
+    if (family == OpFamily::scalar || family == OpFamily::region || family == OpFamily::view) return;
+    const auto is_view = [](Value result) { return static_cast<bool>(result.base()); };
+    const bool computes =
+        !node.op().is_known() || node.effects().any() || !std::ranges::all_of(node.results(), is_view);
+    if (computes && !has_kernel(node.op())) missing.insert(node.op().name);
+  });
+  return join(missing);
 }
 
 class Planner {
  public:
-  Planner(Plan& plan, const ExecutorOptions& options) : plan_(plan), options_(options) {}
+  explicit Planner(Plan& plan) : plan_(plan), backend_(*plan.backend_) {}
 
   Status plan(const Graph& graph, const SideTable<ValueId, const Tensor*>& given) {
     Scope scope;
@@ -36,15 +45,14 @@ class Planner {
       if (!is_user) weights[{buffer->data, buffer->size}] = buffer;
       const bool is_marked = input.input()->metadata.contains(prepack_mark);
       // A weight that may change has been copied.
-      if (is_marked && !is_user && buffer->data == input.input()->data.data())
-        plan_.tuned_.packable.insert(&buffer->data);
+      if (is_marked && !is_user && buffer->data == input.input()->data.data()) backend_.may_pack(&buffer->data);
       TensorMeta meta = tensor->meta();
       meta.device = input.meta().device;  // Whatever device the graph was traced on, it runs here.
       scope[input] = {meta, buffer};
     }
     WEFT_TRY(plan_nodes(graph, scope, plan_.steps_));
     WEFT_TRY(plan_outputs(graph, scope));
-    WEFT_TRY(plan_.reserve_workspace());
+    WEFT_TRY(backend_.finish());
     return plan_.place_temporaries();
   }
 
@@ -68,6 +76,12 @@ class Planner {
   View use(const Bound& bound) const {
     bound.buffer->dies = now_;
     return View::of(bound.place ? *bound.place : *bound.type.tensor(), &bound.buffer->data);
+  }
+
+  Status add_copy(Steps& steps, Node node, const View& from, const View& to) {
+    WEFT_ASSIGN(Step step, backend_.prepare_copy(from, to));
+    steps.emplace_back(node, std::move(step));
+    return {};
   }
 
   Status plan_nodes(const Graph& graph, Scope& scope, Steps& steps) {
@@ -132,29 +146,27 @@ class Planner {
   }
 
   /// As in PyTorch, the result lies in a copy of the whole storage, where the operand lies in its own.
-  Bound bind_storage_copy(Node node, const Bound& operand, Steps& steps) {
+  Result<Bound> bind_storage_copy(Node node, const Bound& operand, Steps& steps) {
     const Bound copy = allocate(*operand.type.tensor());
     const Buffer* from = operand.buffer;
     copy.buffer->size = from->size;
     const TensorMeta& meta = *copy.type.tensor();
     if (meta.numel() * item_size(meta.dtype) == static_cast<std::int64_t>(from->size)) return copy;
     operand.buffer->dies = now_;
-    steps.emplace_back(node, [from, to = copy.buffer] {
-      std::memcpy(to->data, from->data, from->size);
-      return Status();
-    });
+    const auto bytes = [&](const Buffer* buffer) {
+      return View::row_major(&buffer->data, DType::u8, {static_cast<std::int64_t>(from->size)});
+    };
+    WEFT_TRY(add_copy(steps, node, bytes(from), bytes(copy.buffer)));
     return copy;
   }
 
   /// The activation that alone reads the node's result, if the node's kernel can apply it on the way.
   Node absorbed_activation(Node node) const {
-    if (options_.kernels != Kernels::tuned || !tuned_kernel(node.op()) || node.result().aliasing() != Aliasing::fresh)
-      return {};
+    if (!backend_.applies_activation(node) || node.result().aliasing() != Aliasing::fresh) return {};
     const Node user = sole_user(node.result());
     const bool fits =
         user && activation_of(user.op(), user.arg("approximate")) && user.result().type() == node.result().type();
-    return fits && node.result().dtype() == DType::f32 && !activation_of(node.op(), node.arg("approximate")) ? user
-                                                                                                             : Node();
+    return fits && !activation_of(node.op(), node.arg("approximate")) ? user : Node();
   }
 
   Status plan_call(Node node, const JoinPlaces& places, Scope& scope, Steps& steps) {
@@ -165,8 +177,7 @@ class Planner {
     if (inferred.results.size() != node.result_count())
       return invalid("with these sizes it has {} results", inferred.results.size());
     const auto view_of = [&](Value value) { return use(scope.get(value)); };
-    KernelCall call{node.context(), node.op(), std::move(args), view_of, {}, options_.parallel};
-    if (options_.kernels == Kernels::tuned) call.tuned = &plan_.tuned_;
+    KernelCall call{node.context(), node.op(), std::move(args), view_of, {}};
     const Node absorbed = absorbed_activation(node);
     bool computes = node.effects().writes;
     for (std::size_t i = 0; i < node.result_count(); ++i) {
@@ -188,7 +199,7 @@ class Planner {
     // Core ATen always asks for the statistics, and seldom reads them.
     if (node.is("aten.native_layer_norm") && node.result(1).use_count() + node.result(2).use_count() == 0)
       call.results.resize(1);
-    WEFT_ASSIGN(Step step, prepare_kernel(call));
+    WEFT_ASSIGN(Step step, backend_.prepare(std::move(call)));
     steps.emplace_back(node, std::move(step));
     return {};
   }
@@ -228,6 +239,7 @@ class Planner {
       for (std::size_t i = 0; i < results.size(); ++i) scope[node.result(i)] = results[i];
       return {};
     }
+    if (!backend_.can_branch()) return unsupported("this device cannot branch on a tensor");
     if (scope.get(predicate).type.tensor()->numel() != 1) return invalid("the predicate must have one element");
     const View test = use(scope.get(predicate));
     const View flag = use(allocate(contiguous_tensor(DType::boolean, scope.get(predicate).type.tensor()->sizes)));
@@ -242,7 +254,7 @@ class Planner {
       for (std::size_t i = 0; i < results.size(); ++i) {
         const View from = use(results[i]), to = use(scope.get(node.result(i)));
         if (from.sizes != to.sizes) return invalid("with these sizes the branches differ in result {}", i);
-        branches[taken].emplace_back(node, copy_step(from, to));
+        WEFT_TRY(add_copy(branches[taken], node, from, to));
       }
     }
     steps.emplace_back(node, [decide = copy_step(test, flag), flag, branches = std::move(branches)]() -> Status {
@@ -273,26 +285,26 @@ class Planner {
       }
       if (bound.buffer->kind == Buffer::Kind::given) {  // An earlier write-back may overwrite it.
         const Bound saved = allocate(contiguous_tensor(value.dtype(), bound.type.tensor()->sizes));
-        plan_.steps_.emplace_back(Node(), copy_step(use(bound), use(saved)));
+        WEFT_TRY(add_copy(plan_.steps_, {}, use(bound), use(saved)));
         bound = saved;
       }
-      write_backs.emplace_back(Node(), copy_step(use(bound), use(scope.get(output.target))));
+      WEFT_TRY(add_copy(write_backs, {}, use(bound), use(scope.get(output.target))));
     }
     plan_.steps_.insert(plan_.steps_.end(), write_backs.begin(), write_backs.end());
     return {};
   }
 
   Plan& plan_;
-  const ExecutorOptions& options_;
+  Backend& backend_;
   Bindings bindings_;
   /// Counts nodes. Buffers that are needed at one moment do not share memory.
   std::size_t now_ = 0;
 };
 
 Result<std::unique_ptr<Plan>> Plan::prepare(const Graph& graph, const SideTable<ValueId, const Tensor*>& given,
-                                            const ExecutorOptions& options, PackedWeights& packed) {
-  auto plan = std::make_unique<Plan>(options, packed);
-  WEFT_TRY(Planner(*plan, options).plan(graph, given));
+                                            std::unique_ptr<Backend> backend) {
+  auto plan = std::make_unique<Plan>(std::move(backend));
+  WEFT_TRY(Planner(*plan).plan(graph, given));
   return plan;
 }
 

@@ -1,5 +1,6 @@
 #include "exec/view.hpp"
 
+#include <algorithm>
 #include <functional>
 #include <numeric>
 
@@ -67,6 +68,36 @@ View View::transposed() const {
   std::swap(view.sizes[rank() - 2], view.sizes[rank() - 1]);
   std::swap(view.strides[rank() - 2], view.strides[rank() - 1]);
   return view;
+}
+
+std::int64_t View::matrix_offset(std::int64_t index) const {
+  std::int64_t start = offset;
+  for (std::int64_t d = rank() - 2; d-- > 0; index /= sizes[d]) start += index % sizes[d] * strides[d];
+  return start;
+}
+
+void follow_memory(std::span<View* const> views) {
+  Extents order(views[0]->sizes.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, std::greater(), [&](std::int64_t d) { return views[0]->strides[d]; });
+  for (View* view : views) *view = view->permuted(order);
+}
+
+std::int64_t merge_dimensions(std::span<View* const> views, std::int64_t first, std::int64_t end) {
+  for (View* view : views) *view = view->unsqueezed(first);
+  for (std::int64_t inner = end++; inner > first; --inner) {
+    const std::int64_t size = views[0]->sizes[inner];
+    const auto continues = [&](const View* view) { return view->strides[inner - 1] == size * view->strides[inner]; };
+    if (size != 1 && views[0]->sizes[inner - 1] != 1 && !std::ranges::all_of(views, continues)) continue;
+    for (View* view : views) {
+      if (size != 1) view->strides[inner - 1] = view->strides[inner];
+      view->sizes[inner - 1] *= size;
+      view->sizes.erase(view->sizes.begin() + inner);
+      view->strides.erase(view->strides.begin() + inner);
+    }
+    --end;
+  }
+  return end - first;
 }
 
 }  // namespace weft::inline v1::detail

@@ -4,6 +4,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <span>
 #include <vector>
 
 #include "exec/scratch.hpp"
@@ -37,7 +38,16 @@ struct View {
   View unsqueezed(std::int64_t dim) const;
   /// With the last two dimensions swapped.
   View transposed() const;
+  /// Where in the storage the matrix with that row-major index among the leading dimensions begins.
+  std::int64_t matrix_offset(std::int64_t index) const;
 };
+
+/// Orders the dimensions of views of one shape as the first lies in memory.
+void follow_memory(std::span<View* const> views);
+
+/// Turns the dimensions from `first` to before `end` into as few as the strides of all views allow, but at least one.
+/// Returns how many that is.
+std::int64_t merge_dimensions(std::span<View* const> views, std::int64_t first, std::int64_t end);
 
 /// Walks N views of one shape in row-major order, a row at a time. Rows are as long as the strides allow.
 template <std::size_t N>

@@ -34,6 +34,11 @@ class CommandLine : public ::testing::Test {
   std::string out, err;
 };
 
+TEST_F(CommandLine, SaysWhyItCannotUseAGpu) {
+  EXPECT_EQ(weft("run m.pt2 --device cuda", "export CUDA_VISIBLE_DEVICES="), 1);
+  EXPECT_THAT(err, HasSubstr("there is no usable GPU: "));
+}
+
 TEST_F(CommandLine, OptimisedModelsGiveTheSameResults) {
   ASSERT_EQ(weft("run m.pt2 --reference -o wanted.safetensors"), 0) << err;
   for (const std::string output : {"o.pt2", "o.weft"}) {
@@ -95,7 +100,7 @@ TEST_F(CommandLine, AFailureIsStatusOneAndLeavesNothingBehind) {
       {"opt m.pt2 -o o.pt2 --config m.pt2", "m.pt2: "},
       {"opt m.pt2 -o o.pt2 --report ./m.pt2", "would destroy m.pt2"},
       {"run m.pt2 -o m.pt2", "would destroy m.pt2"},
-      {"run m.pt2 --device cuda", "no CUDA executor"}};
+      {"run m.pt2 --device cuda --reference", "only on the CPU"}};
   for (const auto& [arguments, message] : cases) {
     EXPECT_EQ(weft(arguments), 1) << arguments;
     EXPECT_THAT(err, HasSubstr(message));

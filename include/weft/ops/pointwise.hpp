@@ -38,7 +38,9 @@ inline Status infer_pointwise(Call& call, ResultDType rule) {
   if (rule == ResultDType::floating && !is_floating(dtype) && !call.has("rounding_mode")) dtype = DType::f32;
   if (rule == ResultDType::boolean) dtype = DType::boolean;
   if (rule == ResultDType::first) dtype = call.self().dtype;
-  std::optional<Layout> layout = elementwise_layout(sizes, call.tensors());
+  // A power of a number is row-major, however its exponents lie.
+  std::optional<Layout> layout =
+      call.op().name == "aten.pow.Scalar" ? contiguous_layout(sizes) : elementwise_layout(sizes, call.tensors());
   return call.result({dtype, std::move(sizes), std::move(layout), call.device()});
 }
 

@@ -4,29 +4,6 @@
 namespace weft::inline v1::detail {
 namespace {
 
-/// Turns leading dimensions into more rows, while all of them meet the same `b` and the strides allow it.
-void fold_batch_into_rows(Product& product) {
-  std::vector<View*> by_row{&product.a, &product.c};
-  if (product.bias) by_row.push_back(&*product.bias);
-  for (std::int64_t row = product.c.rank() - 2; row > 0; --row) {
-    const std::int64_t rows = product.c.sizes[row], repeats = product.c.sizes[row - 1];
-    const auto continues = [&](const View* view) {
-      return rows == 1 || view->strides[row - 1] == rows * view->strides[row];
-    };
-    if (repeats != 1 && (product.b.strides[row - 1] != 0 || !std::ranges::all_of(by_row, continues))) return;
-    const auto drop = [&](View& view) {
-      view.sizes.erase(view.sizes.begin() + row - 1);
-      view.strides.erase(view.strides.begin() + row - 1);
-    };
-    for (View* view : by_row) {
-      view->sizes[row] *= repeats;
-      if (rows == 1) view->strides[row] = view->strides[row - 1];
-      drop(*view);
-    }
-    drop(product.b);
-  }
-}
-
 void add_product(Members<cpu::Gemm>& group, const KernelCall& call) {
   Product product = product_of(call);
   if (product.c.numel() == 0) return;

@@ -85,11 +85,8 @@ class PointwiseGroup {
 
   /// Rows run along the memory of the first view.
   static bool arrange(const std::array<View*, 3>& views) {
-    Extents order(views[0]->sizes.size());
-    std::iota(order.begin(), order.end(), 0);
-    std::ranges::stable_sort(order, std::greater(), [&](std::int64_t d) { return views[0]->strides[d]; });
-    for (View* view : views) *view = view->permuted(order);
-    const std::int64_t rank = merge_dimensions(views, 0, std::ssize(order));
+    follow_memory(views);
+    const std::int64_t rank = merge_dimensions(views, 0, views[0]->rank());
     return make_rows(views, rank - 1);
   }
 

@@ -28,31 +28,8 @@ TunedKernel tuned_kernel(const OpDef& op) {
   return found ? *found : nullptr;
 }
 
-cpu::Activation kind_of(const Activation* activation) {
-  using enum cpu::Activation;
-  constexpr std::array<cpu::Activation, activations.size()> kinds = {relu, tanh, sigmoid, silu, gelu, gelu_tanh};
-  return activation ? kinds[activation - activations.data()] : none;
-}
-
 bool is_f32(const KernelCall& call) {
   return call.all_views([](const View& view) { return view.dtype == DType::f32; });
-}
-
-std::int64_t merge_dimensions(std::span<View* const> views, std::int64_t first, std::int64_t end) {
-  for (View* view : views) *view = view->unsqueezed(first);
-  for (std::int64_t inner = end++; inner > first; --inner) {
-    const std::int64_t size = views[0]->sizes[inner];
-    const auto continues = [&](const View* view) { return view->strides[inner - 1] == size * view->strides[inner]; };
-    if (size != 1 && views[0]->sizes[inner - 1] != 1 && !std::ranges::all_of(views, continues)) continue;
-    for (View* view : views) {
-      if (size != 1) view->strides[inner - 1] = view->strides[inner];
-      view->sizes[inner - 1] *= size;
-      view->sizes.erase(view->sizes.begin() + inner);
-      view->strides.erase(view->strides.begin() + inner);
-    }
-    --end;
-  }
-  return end - first;
 }
 
 }  // namespace weft::inline v1::detail

@@ -35,14 +35,8 @@ Step tuned_pointwise(std::span<const KernelCall> calls);
 Step tuned_layer_norm(std::span<const KernelCall> calls);
 Step tuned_softmax(std::span<const KernelCall> calls);
 
-cpu::Activation kind_of(const Activation* activation);
-
 /// Whether all its tensors are f32.
 bool is_f32(const KernelCall& call);
-
-/// Turns the dimensions from `first` to before `end` into as few as the strides of all views allow, but at least one.
-/// Returns how many that is.
-std::int64_t merge_dimensions(std::span<View* const> views, std::int64_t first, std::int64_t end);
 
 /// The members of a kernel's group. Their addresses are filled in for each run.
 template <class Member>
@@ -56,8 +50,7 @@ class Members {
     const std::int64_t row = view.rank() - 2;
     field.row_stride = view.strides[row];
     field.column_stride = view.sizes[row + 1] == 1 ? 1 : view.strides[row + 1];
-    std::int64_t offset = view.offset;
-    for (std::int64_t d = row; d-- > 0; index /= view.sizes[d]) offset += index % view.sizes[d] * view.strides[d];
+    const std::int64_t offset = view.matrix_offset(index);
     addresses_.push_back({reinterpret_cast<std::byte*>(&field.data) - bytes(), view.storage, offset});
     return offset;
   }

@@ -1,6 +1,7 @@
 // Kernels that move elements, or make them from numbers.
 #include <cstring>
 
+#include "exec/moves.hpp"
 #include "exec/reference/elements.hpp"
 
 namespace weft::inline v1::detail {
@@ -29,47 +30,30 @@ void convert_elements(const View& from, const View& to) {
   with_wide_type(from.dtype, [&]<class T>(T) { store(load<T>(from), to); });
 }
 
-/// A new tensor is row-major, so it can take the shape of any source with as many elements.
-Step reshape(const KernelCall& call) {
-  const View source = call.tensor(0);
-  return copy_step(source, View::row_major(call.result().storage, source.dtype, source.sizes));
-}
-
-Step join_parts(const KernelCall& call, bool adds_dimension) {
-  const auto dim = call.arg("dim").value_or<std::int64_t>(0);
+Step round_step(const std::vector<Move>& moves, Parallel* parallel) {
   std::vector<Step> steps;
-  std::int64_t start = 0;
-  bool has_one_dtype = true;
-  for (const Arg& item : call.args[0].items()) {
-    const View part = adds_dimension ? call.view(item)->unsqueezed(dim) : *call.view(item);
-    if (part.numel() == 0) continue;
-    has_one_dtype &= part.dtype == call.result().dtype;
-    const View place = call.result().narrowed(dim, start, part.sizes[dim]);
-    if (part.storage != place.storage) steps.push_back(copy_step(part, place));  // Else it was computed there.
-    start += part.sizes[dim];
+  std::int64_t elements = 0;
+  bool converts = false;
+  for (const auto& [from, to] : moves) {
+    steps.push_back(copy_step(from, to, from.storage == to.storage));
+    elements += to.numel();
+    converts |= from.dtype != to.dtype;
   }
   constexpr std::int64_t worth_sharing = 1 << 18;
-  if (!call.parallel || call.result().numel() < worth_sharing || !has_one_dtype) return in_sequence(std::move(steps));
-  return [steps = std::move(steps), parallel = call.parallel] {
+  if (!parallel || steps.size() < 2 || elements < worth_sharing || converts) return in_sequence(std::move(steps));
+  return [steps = std::move(steps), parallel] {
     // Moving bytes cannot fail.
     run_tasks(parallel, steps.size(), [&](std::size_t i) { static_cast<void>(steps[i]()); });
     return Status();
   };
 }
 
-Step scatter(const KernelCall& call) {
-  const View& result = call.result();
-  const Type whole = TensorMeta{result.dtype,
-                                {result.sizes.begin(), result.sizes.end()},
-                                Layout{{result.strides.begin(), result.strides.end()}, result.offset}};
-  std::vector<Arg> args = call.args;
-  args.erase(args.begin() + 1);
-  const Result<Inferred> viewed =
-      infer(*call.context.find_op(call.op.view_twin), args, [&](Value) -> const Type& { return whole; });
-  const TensorMeta* part = viewed ? viewed->results[0].type.tensor() : nullptr;
-  if (!part || storage_bytes(*part) > storage_bytes(*whole.tensor()))
-    return []() -> Status { return unsupported("it would write beyond the end of self"); };
-  return in_sequence({copy_step(call.tensor(0), result), copy_step(call.tensor(1), View::of(*part, result.storage))});
+Step moving_step(const KernelCall& call) {
+  const Result<Rounds> rounds = (*find_by_op(movers(), call.op))(call);
+  if (!rounds) return [error = rounds.error()]() -> Status { return error; };
+  std::vector<Step> steps;
+  for (const std::vector<Move>& moves : *rounds) steps.push_back(round_step(moves, call.parallel));
+  return in_sequence(std::move(steps));
 }
 
 /// Element i is `start + i * step`.
@@ -125,34 +109,10 @@ Step copy_step(const View& from, const View& to, bool may_overlap) {
 }
 
 void add_reference_copies(KernelTable& table) {
-  for (const char* name :
-       {"clone", "lift_fresh_copy", "_to_copy", "to", "type_as", "contiguous", "prims.convert_element_type"}) {
-    table[name] = [](const KernelCall& call) { return copy_step(call.tensor(0), call.result()); };
-  }
-  for (const char* name : {"reshape", "reshape_as", "flatten"}) table[name] = reshape;
-  table["copy"] = [](const KernelCall& call) {
-    return copy_step(call.tensor(1), call.result(), call.tensor(1).storage == call.result().storage);
-  };
-  table["aten.fill.Tensor"] = table["aten.fill_.Tensor"] = table["copy"];
-  for (const char* name : {"select_scatter", "slice_scatter", "diagonal_scatter", "as_strided_scatter"})
-    table[name] = scatter;
-  table["cat"] = [](const KernelCall& call) { return join_parts(call, false); };
-  table["stack"] = [](const KernelCall& call) { return join_parts(call, true); };
+  for (const auto& [name, mover] : movers()) table[name] = moving_step;
+  for (const auto& [name, value] : fillers())
+    table[name] = [](const KernelCall& call) { return ramp(call.result(), fill_value(call), 0); };
   table["embedding"] = embedding;
-
-  for (const char* name : {"zeros", "zeros_like", "new_zeros", "zero", "empty"}) {
-    table[name] = [](const KernelCall& call) { return ramp(call.result(), 0, 0); };
-  }
-  for (const char* name : {"ones", "ones_like", "new_ones"}) {
-    table[name] = [](const KernelCall& call) { return ramp(call.result(), 1, 0); };
-  }
-  for (const auto& [name, param] : {std::pair{"full", "fill_value"},
-                                    {"full_like", "fill_value"},
-                                    {"new_full", "fill_value"},
-                                    {"scalar_tensor", "s"},
-                                    {"fill", "value"}}) {
-    table[name] = [param](const KernelCall& call) { return ramp(call.result(), call.arg(param), 0); };
-  }
   table["arange"] = [](const KernelCall& call) {
     const Arg start = call.arg("start"), step = call.arg("step");
     return ramp(call.result(), start.is_none() ? 0 : start, step.is_none() ? 1 : step);

@@ -1,6 +1,4 @@
 // A pointwise op is a function of its first four arguments, tensors or numbers, in the order of its schema.
-#include "weft/ops/pointwise.hpp"
-
 #include <cmath>
 #include <limits>
 #include <numbers>
@@ -250,15 +248,6 @@ struct PointwiseCall {
   }
 };
 
-/// A comparison or an in-place op computes in another dtype than it returns.
-DType common_dtype(const KernelCall& call, bool integers_stay) {
-  std::vector<Arg> args = call.args;
-  const auto type_of = [](Value value) -> const Type& { return value.type(); };
-  const Call typed(call.op, args, type_of);
-  const DType common = promoted_dtype(typed, promoting_operands(typed));
-  return is_floating(common) || integers_stay ? common : call.result().dtype;
-}
-
 double largest_finite(DType dtype) {
   if (dtype == DType::f16) return 0x1.ffcp15;
   if (dtype == DType::bf16) return 0x1.fep127;
@@ -279,9 +268,7 @@ Step prepare_pointwise(const KernelCall& call, std::string name) {
     const double defaults[] = {0, largest_finite(returned), -largest_finite(returned)};
     for (std::size_t i = 0; i < 3; ++i) prepared.operands[i + 1].number = call.args[i + 1].value_or(defaults[i]);
   }
-  prepared.common = call.op.functional_twin.empty() && returned != DType::boolean
-                        ? returned
-                        : common_dtype(call, !is_floating(returned));
+  prepared.common = working_dtype(call);
   if (prepared.name == "pow" && call.arg("exponent").number() == 0.5) prepared.name = "sqrt";  // They differ at -inf.
   if (prepared.name == "bitwise_not" && returned == DType::boolean) prepared.name = "logical_not";
   return prepared;

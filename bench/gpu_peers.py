@@ -1,0 +1,98 @@
+"""Times weft on a GPU in bf16 beside what only PyTorch offers, in turns, all as replays of CUDA graphs.
+
+`experts` is that case of weft_cuda_bench against `torch._grouped_mm`. `towers` is a frozen model against Inductor's.
+"""
+
+import argparse
+import json
+import re
+import statistics
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+import torch
+from safetensors.torch import load_file, save_file
+from timing import interleaved, median_ratio, replayed, run
+from torch import Tensor, nn
+from torch._inductor import config
+
+
+class Towers(nn.Module):
+    def __init__(self, count: int, width: int) -> None:
+        super().__init__()
+        self.towers = nn.ModuleList(
+            nn.Sequential(nn.Linear(width, width), nn.LayerNorm(width), nn.ReLU(), nn.Linear(width, width), nn.Tanh())
+            for _ in range(count)
+        )
+        self.head = nn.Linear(count * width, 1)
+        self.width = width
+
+    def forward(self, x: Tensor) -> Tensor:
+        parts = [tower(part) for tower, part in zip(self.towers, x.split(self.width, 1), strict=True)]
+        return self.head(torch.cat(parts, 1)).sigmoid()
+
+
+def compare(name: str, peer: Callable[[], object], microseconds_in_weft: Callable[[], float], turns: int) -> None:
+    replay = replayed(peer)
+
+    def microseconds_in_peer() -> float:
+        return statistics.median(interleaved([replay], 0.1, torch.cuda.synchronize)[0]) * 1e6
+
+    theirs, ours = zip(*((microseconds_in_peer(), microseconds_in_weft()) for _ in range(turns)), strict=True)
+    times = f"{statistics.median(theirs):.1f} µs, weft {statistics.median(ours):.1f} µs"
+    print(f"{name} {times}: {median_ratio(theirs, ours):.2f}×", flush=True)
+
+
+def experts(turns: int) -> None:
+    rows = torch.tensor([16 + 16 * (11 * i % 32) for i in range(32)])
+    x = torch.randn(int(rows.sum()), 2048, device="cuda", dtype=torch.bfloat16)
+    weights = torch.randn(32, 1408, 2048, device="cuda", dtype=torch.bfloat16)
+    ends = rows.cumsum(0).to("cuda", torch.int32)
+
+    def in_weft() -> float:
+        return float(re.findall(r"\| fused ([\d.]+)", run("weft_cuda_bench", "bf16", "experts"))[0])
+
+    compare("experts: torch._grouped_mm", lambda: torch._grouped_mm(x, weights.mT, ends), in_weft, turns)
+
+
+def towers(turns: int) -> None:
+    model, x = Towers(64, 128).eval().bfloat16(), torch.randn(256, 64 * 128).bfloat16()
+    batches = ("linear", "layernorm", "relu", "tanh")
+    simplifications = ("normalization", "merge_splits", "split_cat", "unbind_stack", "merge_getitem_cat")
+    passes: dict[str, object] = {f"batch_{name}": {} for name in batches}
+    passes |= {f"{name}_pass": {} for name in simplifications}
+    with tempfile.TemporaryDirectory() as folder, config.patch(freezing=True, pre_grad_fusion_options=passes):
+        archive, frozen, given, taken = (Path(folder) / name for name in ("m.pt2", "m.weft", "in", "out"))
+        torch.export.save(torch.export.export(model, (x,)), archive)
+        save_file({"x": x}, given)
+        run("weft", "opt", archive, "--freeze", "--target", "cuda", "-o", frozen)
+        on_gpu = (frozen, "--device", "cuda", "--inputs", given)
+        run("weft", "run", *on_gpu, "-o", taken)
+
+        x = x.cuda()
+        wanted = model.cuda().double()(x.double())
+        compiled = torch.compile(model.bfloat16())
+        for got in (load_file(taken)["output_0"].cuda(), compiled(x)):
+            torch.testing.assert_close(got.double(), wanted, rtol=0, atol=1e-2)
+
+        def in_weft() -> float:
+            return float(json.loads(run("weft", "bench", *on_gpu, "--seconds", 0.1, "--json"))["median_us"])
+
+        compare("towers: Inductor", lambda: compiled(x), in_weft, turns)
+
+
+def main() -> None:
+    cases = {"experts": experts, "towers": towers}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", choices=cases)
+    parser.add_argument("--turns", type=int, default=5)
+    options = parser.parse_args()
+    torch.set_grad_enabled(False)
+    print(f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}")
+    for name in [options.only] if options.only else cases:
+        cases[name](options.turns)
+
+
+if __name__ == "__main__":
+    main()

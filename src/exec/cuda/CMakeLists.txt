@@ -1,0 +1,32 @@
+# CMake before 3.25.2 does not know that nvcc has C++20.
+set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
+set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
+
+# Only the kernels are CUDA code. Hopper gets its own instructions, and later GPUs compile the PTX for Ampere.
+add_library(weft_cuda_kernels OBJECT
+  kernels/dot_gemm.cu
+  kernels/elementwise.cu
+  kernels/float_gemm.cu
+  kernels/half_gemm.cu
+  kernels/hopper_gemm.cu
+  kernels/lines.cu)
+set_target_properties(weft_cuda_kernels PROPERTIES CUDA_STANDARD 20 CUDA_ARCHITECTURES OFF POSITION_INDEPENDENT_CODE ON)
+target_include_directories(weft_cuda_kernels PRIVATE ../.. "${PROJECT_SOURCE_DIR}/include")
+target_compile_options(weft_cuda_kernels PRIVATE
+  --expt-relaxed-constexpr
+  -gencode=arch=compute_80,code=sm_80 -gencode=arch=compute_80,code=compute_80 -gencode=arch=compute_90a,code=sm_90a
+  $<$<BOOL:${WEFT_WARNINGS_AS_ERRORS}>:-Werror=all-warnings>)
+
+# The runtime is static, and loads the driver only when it is first called.
+find_library(WEFT_CUDART cudart_static HINTS ${CMAKE_CUDA_IMPLICIT_LINK_DIRECTORIES} REQUIRED)
+add_library(weft_cuda_runtime INTERFACE)
+target_include_directories(weft_cuda_runtime SYSTEM INTERFACE ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
+target_link_libraries(weft_cuda_runtime INTERFACE "${WEFT_CUDART}" Threads::Threads ${CMAKE_DL_LIBS} rt)
+
+add_library(weft_cuda STATIC backend.cpp executor.cpp gemm.cpp loops.cpp ops.cpp program.cpp runtime.cpp
+  $<TARGET_OBJECTS:weft_cuda_kernels>)
+add_library(weft::cuda ALIAS weft_cuda)
+weft_own_target(weft_cuda)
+set_target_properties(weft_cuda PROPERTIES POSITION_INDEPENDENT_CODE ON LINKER_LANGUAGE CXX)
+target_include_directories(weft_cuda PRIVATE ../..)
+target_link_libraries(weft_cuda PUBLIC weft::weft PRIVATE weft_cuda_runtime)

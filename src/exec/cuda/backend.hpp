@@ -1,0 +1,46 @@
+// A plan's steps launch nothing on a GPU. They run once, when all addresses are known, and append to a program.
+#pragma once
+
+#include <deque>
+
+#include "exec/backend.hpp"
+#include "exec/cuda/loops.hpp"
+#include "exec/moves.hpp"
+#include "weft/exec/cuda/executor.hpp"
+
+namespace weft::inline v1::detail::gpu {
+
+class GpuBackend final : public Backend {
+ public:
+  GpuBackend(Program& program, const cuda::ExecutorOptions& options) : program_(program), options_(options) {}
+
+  Result<std::shared_ptr<std::byte>> allocate(std::size_t size) override { return cuda::allocate(size); }
+  Result<Step> prepare(KernelCall call) override;
+  Result<Step> prepare_copy(const View& from, const View& to) override { return prepare_moves({{from, to}}); }
+  bool applies_activation(Node node) const override;
+  bool can_branch() const override { return false; }
+
+  static bool has_kernel(const OpDef& op);
+
+ private:
+  using Calls = std::span<const KernelCall>;
+
+  Result<Step> prepare_together(Calls calls);
+  Result<Step> prepare_products(Calls calls);
+  Result<Step> prepare_moves(const std::vector<Move>& moves);
+
+  /// One launch, after copies of those operands that their own results overlap.
+  Result<Step> prepare_elementwise(LoopKind kind, std::vector<LoopDraft> drafts);
+  Step launch_step(LoopKind kind, std::vector<LoopDraft> drafts);
+
+  struct Spare {
+    std::shared_ptr<std::byte> owner;
+    std::byte* data;
+  };
+
+  Program& program_;
+  cuda::ExecutorOptions options_;
+  std::deque<Spare> spares_;
+};
+
+}  // namespace weft::inline v1::detail::gpu

@@ -1,0 +1,159 @@
+// Turns a group of products into tiles and launches.
+#include "exec/cuda/gemm.hpp"
+
+#include <cuda.h>
+
+#include "exec/cuda/schedule.hpp"
+#include "exec/memory.hpp"
+
+namespace weft::inline v1 {
+namespace detail::gpu {
+namespace {
+
+/// The stride of a dimension of size 1 is free, and becomes what the kernels like best.
+template <class T>
+cpu::Matrix<T> tidied(cpu::Matrix<T> matrix, std::int64_t rows, std::int64_t columns) {
+  if (columns == 1) matrix.column_stride = 1;
+  if (rows == 1) matrix.row_stride = divide_up(columns, 8) * 8;
+  return matrix;
+}
+
+Result<Tile> member_of(const cuda::Gemm& gemm, std::int64_t item_size) {
+  const auto& [m, n, k, a, b, bias, c, alpha, beta, activation] = gemm;
+  constexpr std::int64_t most = std::numeric_limits<std::int32_t>::max() - (1 << 16);
+  if (std::min({m, n, k}) < 0 || std::max({m, n, k}) > most)
+    return invalid("the sizes {}, {} and {} are not all between 0 and {}", m, n, k, most);
+  if (m == 0 || n == 0) return Tile{};
+  if (!c.data || (k > 0 && (!a.data || !b.data))) return invalid("a matrix is null");
+  Tile member{static_cast<std::int32_t>(m), static_cast<std::int32_t>(n), static_cast<std::int32_t>(k)};
+  if (k > 0) {
+    member.a = tidied(a, m, k);
+    member.w = tidied(transposed(b), n, k);
+  }
+  member.c = tidied(c, m, n);
+  if (bias.data && beta != 0) {
+    member.bias = {bias.data, m == 1 ? 0 : bias.row_stride, bias.column_stride};
+    member.beta = beta;
+  }
+  member.alpha = alpha;
+  member.activation = activation;
+  for (const void* address : {member.a.data, member.w.data, member.bias.data, static_cast<const void*>(c.data)}) {
+    if (reinterpret_cast<std::uintptr_t>(address) % item_size != 0)
+      return invalid("a matrix is not aligned to its elements");
+  }
+  return member;
+}
+
+/// The driver is not linked, so that weft starts without one.
+Result<decltype(&cuTensorMapEncodeTiled)> tensor_map_encoder() {
+  void* function = nullptr;
+  WEFT_TRY(check(cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &function, 12000, cudaEnableDefault),
+                 "search its driver"));
+  if (!function) return unsupported("NVIDIA's driver has no tensor maps");
+  return reinterpret_cast<decltype(&cuTensorMapEncodeTiled)>(function);
+}
+
+/// For each member, that of a and that of w.
+Result<std::vector<CUtensorMap>> tensor_maps(const Batch& batch) {
+  std::vector<CUtensorMap> maps;
+  if (batch.kind != TileKind::hopper) return maps;
+  WEFT_ASSIGN(const auto encode, tensor_map_encoder());
+  const auto add = [&](const cpu::Matrix<const void>& matrix, cuuint64_t rows, cuuint64_t columns) -> Status {
+    const cuuint64_t sizes[] = {columns, rows}, row_bytes = 2 * matrix.row_stride;
+    const cuuint32_t box[] = {box_side, box_side}, steps[] = {1, 1};
+    const CUresult status =
+        encode(&maps.emplace_back(), CU_TENSOR_MAP_DATA_TYPE_UINT16, 2, const_cast<void*>(matrix.data), sizes,
+               &row_bytes, box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
+               CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+    if (status != CUDA_SUCCESS) return invalid("CUDA cannot make a tensor map: error {}", static_cast<int>(status));
+    return {};
+  };
+  for (const Tile& member : batch.members) {
+    WEFT_TRY(add(member.a, member.m, member.k));
+    WEFT_TRY(batch.w_is_transposed ? add(transposed(member.w), member.k, member.n) : add(member.w, member.n, member.k));
+  }
+  return maps;
+}
+
+DeviceKernel kernel_for(const Batch& batch, Arithmetic arithmetic) {
+  if (batch.kind == TileKind::dot) return dot_gemm_kernel(arithmetic);
+  if (batch.kind == TileKind::hopper) return hopper_gemm_kernel(arithmetic, batch.w_is_transposed);
+  return bytes_of(arithmetic) == 2 ? half_gemm_kernel(batch.kind, arithmetic)
+                                   : float_gemm_kernel(batch.kind, arithmetic == Arithmetic::tf32);
+}
+
+std::vector<Batch> forced_batches(const std::vector<Tile>& members, TileKind kind, bool can_use_hopper) {
+  std::vector<Batch> batches{
+      {kind == TileKind::hopper ? TileKind::small : kind}, {TileKind::hopper}, {TileKind::hopper, true}};
+  for (const Tile& member : members) {
+    const bool tries_hopper = kind == TileKind::hopper && can_use_hopper;
+    batches[!tries_hopper                 ? 0
+            : suits_hopper(member, false) ? 1
+            : suits_hopper(member, true)  ? 2
+                                          : 0]
+        .members.push_back(member);
+  }
+  std::erase_if(batches, [](const Batch& batch) { return batch.members.empty(); });
+  return batches;
+}
+
+}  // namespace
+
+Result<Arithmetic> arithmetic_of(const cuda::GemmOptions& options) {
+  if (options.dtype == DType::f32) return options.allow_tf32 ? Arithmetic::tf32 : Arithmetic::f32;
+  if (options.dtype == DType::bf16) return Arithmetic::bf16;
+  if (options.dtype == DType::f16) return Arithmetic::f16;
+  return unsupported("the GPU multiplies f32, bf16 and f16, not {}", to_string(options.dtype));
+}
+
+Status add_gemms(Program& program, std::span<const cuda::Gemm> group, const cuda::GemmOptions& options,
+                 std::optional<TileKind> forced) {
+  WEFT_ASSIGN(const Arithmetic arithmetic, arithmetic_of(options));
+  std::vector<Tile> members;
+  for (std::size_t i = 0; i < group.size(); ++i) {
+    const Result<Tile> member = member_of(group[i], bytes_of(arithmetic));
+    if (!member) return member.error().at(fmt::format("member {}", i));
+    if (member->m > 0) members.push_back(*member);
+  }
+  const Gpu& gpu = program.gpu();
+  const bool can_use_hopper = gpu.is_hopper && bytes_of(arithmetic) == 2;
+  for (const Batch& batch : forced
+                                ? forced_batches(members, *forced, can_use_hopper)
+                                : choose_kernels(std::move(members), arithmetic, gpu.multiprocessors, can_use_hopper)) {
+    const DeviceKernel kernel = kernel_for(batch, arithmetic);
+    WEFT_ASSIGN(const int blocks, program.resident_blocks(kernel));
+    WEFT_ASSIGN(const std::vector<CUtensorMap> maps, tensor_maps(batch));
+    const std::vector<Tile> tiles = schedule(batch.members, batch.kind, arithmetic, blocks);
+    program.add(kernel, std::min<std::size_t>(blocks, tiles.size()), tiles, maps);
+  }
+  return {};
+}
+
+}  // namespace detail::gpu
+
+namespace cuda {
+
+struct GroupedGemm::State : detail::gpu::Program {
+  using Program::Program;
+};
+
+GroupedGemm::GroupedGemm(std::unique_ptr<State> state) : state_(std::move(state)) {}
+GroupedGemm::GroupedGemm(GroupedGemm&&) noexcept = default;
+GroupedGemm& GroupedGemm::operator=(GroupedGemm&&) noexcept = default;
+GroupedGemm::~GroupedGemm() = default;
+
+Result<GroupedGemm> GroupedGemm::prepare(std::span<const Gemm> group, const GemmOptions& options) {
+  return detail::guarded([&]() -> Result<GroupedGemm> {
+    WEFT_ASSIGN(const detail::gpu::Gpu gpu, detail::gpu::current_gpu());
+    auto state = std::make_unique<State>(gpu);
+    WEFT_TRY(detail::gpu::add_gemms(*state, group, options));
+    return GroupedGemm(std::move(state));
+  });
+}
+
+std::size_t GroupedGemm::workspace_size() const { return state_->workspace_size(); }
+Status GroupedGemm::load(std::span<std::byte> workspace, Stream stream) { return state_->load(workspace, stream); }
+Status GroupedGemm::run(Stream stream) const { return state_->run(stream); }
+
+}  // namespace cuda
+}  // namespace weft::inline v1

@@ -1,0 +1,152 @@
+// What all kernels share.
+#pragma once
+
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+
+#include <cstdint>
+#include <type_traits>
+
+#include "exec/cuda/kernels/kernels.hpp"
+
+namespace weft::inline v1::detail::gpu {
+
+inline constexpr unsigned whole_warp = 0xffffffff;
+
+template <class... Parameters>
+DeviceKernel describe(void (*function)(Parameters...), int threads, int shared_bytes = 0) {
+  return {reinterpret_cast<const void*>(function), threads, shared_bytes};
+}
+
+/// From Hopper on, a kernel starts while the one before it still runs. Until this returns it may read only its tables.
+__device__ inline void await_earlier_kernels() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+/// NaN wins, as in ATen.
+__device__ inline float larger(float a, float b) {
+  asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
+__device__ inline float smaller(float a, float b) {
+  asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
+
+template <int N, class F>
+__device__ __forceinline__ void transform(float (&values)[N], F change) {
+#pragma unroll
+  for (int i = 0; i < N; ++i) values[i] = change(values[i]);
+}
+
+template <int N>
+__device__ __forceinline__ void activate(cpu::Activation activation, float (&values)[N]) {
+  using Kind = cpu::Activation;
+  if (activation == Kind::none) return;
+  if (activation == Kind::relu) return transform(values, [](float x) { return larger(x, 0); });
+  if (activation == Kind::tanh) return transform(values, [](float x) { return tanhf(x); });
+  if (activation == Kind::gelu) return transform(values, [](float x) { return x / 2 * (1 + erff(x * 0.70710678F)); });
+  // The other three are one logistic function.
+  const bool is_gelu = activation == Kind::gelu_tanh, is_gated = activation != Kind::sigmoid;
+  transform(values, [=](float x) {
+    const float gate = is_gelu ? x * (1.59576912F + 0.0713548163F * x * x) : x;
+    return __fdividef(is_gated ? x : 1, 1 + expf(-gate));
+  });
+}
+
+/// Two halves in one register.
+template <class T>
+__device__ inline std::uint32_t pack(float low, float high) {
+  std::uint32_t bits;
+  if constexpr (std::is_same_v<T, __half>) {
+    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(high), "f"(low));
+  } else {
+    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(high), "f"(low));
+  }
+  return bits;
+}
+
+template <class T>
+__device__ inline float2 unpack(std::uint32_t bits) {
+  if constexpr (std::is_same_v<T, __half>) {
+    return {__half2float(__ushort_as_half(bits & 0xffff)), __half2float(__ushort_as_half(bits >> 16))};
+  } else {
+    return {__uint_as_float(bits << 16), __uint_as_float(bits & 0xffff0000)};
+  }
+}
+
+/// The elements of 16 bytes.
+template <class T>
+__device__ inline void unpack(uint4 bits, float (&values)[16 / sizeof(T)]) {
+  const std::uint32_t words[] = {bits.x, bits.y, bits.z, bits.w};
+#pragma unroll
+  for (int i = 0; i < 4; ++i) {
+    if constexpr (std::is_same_v<T, float>) {
+      values[i] = __uint_as_float(words[i]);
+    } else {
+      const float2 pair = unpack<T>(words[i]);
+      values[2 * i] = pair.x;
+      values[2 * i + 1] = pair.y;
+    }
+  }
+}
+
+/// The compiler cannot see that an address from a table is in global memory, and would use slower instructions.
+template <class T>
+__device__ __forceinline__ T* in_global(T* address) {
+  __builtin_assume(__isGlobal(address));
+  return address;
+}
+
+template <class T, class Void>
+__device__ __forceinline__ auto* element_at(const cpu::Matrix<Void>& matrix, std::int64_t row, std::int64_t column) {
+  using Pointer = std::conditional_t<std::is_const_v<Void>, const T*, T*>;
+  return in_global(static_cast<Pointer>(matrix.data) + row * matrix.row_stride + column * matrix.column_stride);
+}
+
+/// Whether rows are contiguous and begin at multiples of `bytes`.
+template <class T, class Void>
+__device__ inline bool has_aligned_rows(const cpu::Matrix<Void>& matrix, unsigned bytes = 16) {
+  const auto bits = reinterpret_cast<std::uintptr_t>(matrix.data) | matrix.row_stride * sizeof(T);
+  return matrix.column_stride == 1 && bits % bytes == 0;
+}
+
+__device__ inline std::uint32_t shared_address(const void* pointer) {
+  return static_cast<std::uint32_t>(__cvta_generic_to_shared(pointer));
+}
+
+/// Starts to copy `wanted` bytes to shared memory, and zeros for the rest of `Bytes`.
+template <int Bytes>
+__device__ inline void start_copy(std::uint32_t to, const void* from, int wanted) {
+  if constexpr (Bytes == 16) {
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(wanted));
+  } else {
+    asm volatile("cp.async.ca.shared.global [%0], [%1], %3, %2;" ::"r"(to), "l"(from), "r"(wanted), "n"(Bytes));
+  }
+}
+
+/// Calls `compute(step, stage)` for each step, once what `load(step, stage)` started has arrived for the whole block.
+/// Afterwards no thread uses a stage.
+template <int Stages, class Load, class Compute>
+__device__ __forceinline__ void run_pipeline(int steps, Load load, Compute compute) {
+  int filled = 0, ready = 0;
+#pragma unroll 1
+  for (int step = 1 - Stages; step < steps; ++step) {
+    if (step >= 0) {
+      asm volatile("cp.async.wait_group %0;" ::"n"(Stages - 2) : "memory");
+      __syncthreads();
+    }
+    if (step + Stages - 1 < steps) load(step + Stages - 1, filled);
+    asm volatile("cp.async.commit_group;" ::: "memory");
+    filled = filled + 1 == Stages ? 0 : filled + 1;
+    if (step < 0) continue;
+    compute(step, ready);
+    ready = ready + 1 == Stages ? 0 : ready + 1;
+  }
+  __syncthreads();
+}
+
+}  // namespace weft::inline v1::detail::gpu

@@ -1,0 +1,156 @@
+// Products of halves with any strides and alignment, on the tensor cores of Ampere and later.
+#include "exec/cuda/kernels/half_epilogue.cuh"
+
+namespace weft::inline v1::detail::gpu {
+namespace {
+
+constexpr int half_stages = 3;
+
+/// Rows of a or w. A box holds them as they lie, so a transposed operand is copied as fast as any other.
+template <int Threads>
+class HalfOperand {
+ public:
+  __device__ HalfOperand(const cpu::Matrix<const void>& matrix, int rows, int depth)
+      : is_transposed_(matrix.row_stride == 1 && matrix.column_stride != 1),
+        lying_(is_transposed_ ? cpu::Matrix<const void>{matrix.data, matrix.column_stride, 1} : matrix),
+        outers_(is_transposed_ ? depth : rows),
+        inners_(is_transposed_ ? rows : depth) {}
+
+  /// Fills the box that begins at `row` and `depth`, with zeros beyond the operand's edges.
+  __device__ __forceinline__ void load(std::byte* box, int row, int depth) const {
+    const int outer = is_transposed_ ? depth : row, inner = is_transposed_ ? row : depth;
+    const int outers = outers_ - outer, inners = inners_ - inner;
+    if (outers <= 0 || inners <= 0) return;
+    const auto* const corner = element_at<std::uint16_t>(lying_, outer, inner);
+    has_aligned_rows<std::uint16_t>(lying_) ? load_chunks(box, corner, outers, inners)
+                                            : load_elements(box, corner, outers, inners);
+  }
+
+  /// Four 8 × 8 matrices of the 16 × 16 at `row` and `depth`, in the order that `mma` wants for its left or right side.
+  template <bool IsLeft>
+  __device__ __forceinline__ uint4 fragment(std::uint32_t box, int row, int depth) const {
+    const unsigned lane = threadIdx.x % 32, low = lane / 8 % 2, high = lane / 16;
+    const int row_chunk = row / 8 + (IsLeft ? low : high), depth_chunk = depth / 8 + (IsLeft ? high : low);
+    uint4 f;
+    if (is_transposed_) {
+      asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+                   : "=r"(f.x), "=r"(f.y), "=r"(f.z), "=r"(f.w)
+                   : "r"(box + 8 * depth_chunk * box_row_bytes + swizzled(lane % 8, row_chunk)));
+    } else {
+      asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                   : "=r"(f.x), "=r"(f.y), "=r"(f.z), "=r"(f.w)
+                   : "r"(box + 8 * row_chunk * box_row_bytes + swizzled(lane % 8, depth_chunk)));
+    }
+    return f;
+  }
+
+ private:
+  __device__ __forceinline__ void load_chunks(std::byte* box, const std::uint16_t* corner, int outers,
+                                              int inners) const {
+    const int chunk = threadIdx.x % 8, first = threadIdx.x / 8, bytes = 2 * min(max(inners - 8 * chunk, 0), 8);
+    const std::uint32_t to = shared_address(box) + swizzled(first, chunk);
+    const std::uint16_t* const from = corner + first * lying_.row_stride + 8 * chunk;
+#pragma unroll
+    for (int r = 0; r < box_side; r += Threads / 8)
+      start_copy<16>(to + r * box_row_bytes, from + r * lying_.row_stride, first + r < outers ? bytes : 0);
+  }
+
+  /// Through registers, since no asynchronous copy is as small as a half.
+  __device__ __forceinline__ void load_elements(std::byte* box, const std::uint16_t* corner, int outers,
+                                                int inners) const {
+    constexpr int warps = Threads / 32, count = box_side / warps;
+    const int lane = threadIdx.x % 32, first = threadIdx.x / 32;
+    const std::uint16_t* from = corner + first * lying_.row_stride + 2 * lane * lying_.column_stride;
+    std::uint32_t low[count], high[count];
+#pragma unroll
+    for (int i = 0; i < count; ++i, from += warps * lying_.row_stride) {
+      const bool is_inside = first + i * warps < outers;
+      low[i] = is_inside && 2 * lane < inners ? *in_global(from) : 0;
+      high[i] = is_inside && 2 * lane + 1 < inners ? *in_global(from + lying_.column_stride) : 0;
+    }
+#pragma unroll
+    for (int i = 0; i < count; ++i) {
+      *reinterpret_cast<std::uint32_t*>(box + swizzled(first + i * warps, lane / 4) + lane % 4 * 4) =
+          low[i] | high[i] << 16;
+    }
+  }
+
+  bool is_transposed_;
+  cpu::Matrix<const void> lying_;
+  int outers_, inners_;
+};
+
+template <class T>
+__device__ __forceinline__ void multiply(float* sums, uint4 a, std::uint32_t b0, std::uint32_t b1) {
+#define WEFT_MMA(type)                                                       \
+  asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type                 \
+      ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
+      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])           \
+      : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b0), "r"(b1))
+  if constexpr (std::is_same_v<T, __half>) {
+    WEFT_MMA("f16");
+  } else {
+    WEFT_MMA("bf16");
+  }
+#undef WEFT_MMA
+}
+
+/// A tile is `Boxes` boxes high and wide. Each warp has that many patches, one below the other.
+template <class T, int Boxes>
+__global__ __launch_bounds__(128 * Boxes, 4 / Boxes) void half_gemm(const Tile* __restrict__ tiles, const void*) {
+  extern __shared__ __align__(128) std::byte boxes[];
+  constexpr int stage_bytes = 2 * Boxes * box_bytes;
+  const int warp = threadIdx.x / 32, row = warp % 4 * Boxes * patch_rows, column = warp / 4 * box_side;
+  for (int index = blockIdx.x; index >= 0;) {
+    const Tile tile = tiles[index];
+    index = tile.next;
+    const HalfOperand<128 * Boxes> a(tile.a, tile.m, tile.k), w(tile.w, tile.n, tile.k);
+    await_earlier_kernels();
+    const ushort2 bias = fetch_bias(tile, column);
+    float sums[Boxes][32] = {};
+    const auto load = [&](int step, int stage) {
+#pragma unroll
+      for (int i = 0; i < Boxes; ++i) {
+        a.load(boxes + stage * stage_bytes + i * box_bytes, i * box_side, step * box_side);
+        w.load(boxes + stage * stage_bytes + (Boxes + i) * box_bytes, i * box_side, step * box_side);
+      }
+    };
+    const auto compute = [&](int, int stage) {
+      if (row >= tile.m || column >= tile.n) return;
+      const std::uint32_t start = shared_address(boxes) + stage * stage_bytes;
+      const std::uint32_t a_box = start + row / box_side * box_bytes, w_box = start + (Boxes + warp / 4) * box_bytes;
+#pragma unroll
+      for (int depth = 0; depth < box_side; depth += 16) {
+        uint4 left[Boxes], right[4];
+#pragma unroll
+        for (int i = 0; i < Boxes; ++i) left[i] = a.template fragment<true>(a_box, row % box_side + 16 * i, depth);
+#pragma unroll
+        for (int j = 0; j < 4; ++j) right[j] = w.template fragment<false>(w_box, 16 * j, depth);
+#pragma unroll
+        for (int i = 0; i < 4 * Boxes; ++i) {
+          multiply<T>(&sums[i / 4][i % 4 * 8], left[i / 4], right[i % 4].x, right[i % 4].y);
+          multiply<T>(&sums[i / 4][i % 4 * 8 + 4], left[i / 4], right[i % 4].z, right[i % 4].w);
+        }
+      }
+    };
+    run_pipeline<half_stages>((tile.k + box_side - 1) / box_side, load, compute);
+#pragma unroll
+    for (int i = 0; i < Boxes; ++i)
+      finish_patch<T>(tile, row + i * patch_rows, column, sums[i], bias, boxes + warp * patch_bytes);
+    if (index >= 0) __syncthreads();
+  }
+}
+
+template <int Boxes>
+DeviceKernel half_gemm_of(Arithmetic arithmetic) {
+  return describe(arithmetic == Arithmetic::f16 ? half_gemm<__half, Boxes> : half_gemm<__nv_bfloat16, Boxes>,
+                  128 * Boxes, half_stages * 2 * Boxes * box_bytes);
+}
+
+}  // namespace
+
+DeviceKernel half_gemm_kernel(TileKind kind, Arithmetic arithmetic) {
+  return kind == TileKind::small ? half_gemm_of<1>(arithmetic) : half_gemm_of<2>(arithmetic);
+}
+
+}  // namespace weft::inline v1::detail::gpu

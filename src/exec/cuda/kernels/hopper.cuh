@@ -1,0 +1,108 @@
+// Hopper's own instructions: barriers that count bytes, the copy engine, and warpgroup products.
+#pragma once
+
+#include "exec/cuda/kernels/half_epilogue.cuh"
+
+namespace weft::inline v1::detail::gpu {
+
+class Barrier {
+ public:
+  __device__ void init(int arrivals) {
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(address()), "r"(arrivals) : "memory");
+  }
+  __device__ void arrive() { asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address()) : "memory"); }
+  /// The phase then also waits for that many bytes from the copy engine.
+  __device__ void arrive_and_expect(int bytes) {
+    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address()), "r"(bytes) : "memory");
+  }
+  /// For the end of the latest phase of that parity. A new barrier counts as past an odd one.
+  __device__ void wait(int parity) {
+    asm volatile(
+        "{ .reg .pred ended; again: mbarrier.try_wait.parity.shared::cta.b64 ended, [%0], %1; @!ended bra again; }" ::
+            "r"(address()),
+        "r"(parity)
+        : "memory");
+  }
+  __device__ std::uint32_t address() const { return shared_address(&state_); }
+
+ private:
+  std::uint64_t state_;
+};
+
+/// A `CUtensorMap`.
+struct alignas(128) TensorMap {
+  std::byte opaque[128];
+
+  /// The copy engine caches maps, and would not notice that a kernel has written this one.
+  __device__ void acquire() const {
+    asm volatile("fence.proxy.tensormap::generic.acquire.gpu [%0], 128;" ::"l"(this) : "memory");
+  }
+
+  /// Starts to copy a box, with zeros beyond the edges. Its bytes arrive at the barrier.
+  __device__ void load(std::uint32_t box, int inner, int outer, const Barrier& barrier) const {
+    asm volatile(
+        "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2, %3}], [%4];" ::"r"(
+            box),
+        "l"(this), "r"(inner), "r"(outer), "r"(barrier.address())
+        : "memory");
+  }
+};
+
+/// Swizzled boxes, as a warpgroup product reads them: from one box to the next, and from eight rows to the next eight.
+__device__ inline std::uint64_t box_descriptor(std::uint32_t address) {
+  constexpr std::uint64_t swizzle_of_128_bytes = 1;
+  return address % (1 << 18) / 16 | std::uint64_t{box_bytes / 16} << 16 | std::uint64_t{8 * box_row_bytes / 16} << 32 |
+         swizzle_of_128_bytes << 62;
+}
+
+// PTX has no ranges of registers.
+// clang-format off
+#define WEFT_SUMS_1 \
+  "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15" \
+  ", %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
+#define WEFT_SUMS_2 WEFT_SUMS_1 \
+  ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47" \
+  ", %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
+#define WEFT_SUMS_3 WEFT_SUMS_2 \
+  ", %64, %65, %66, %67, %68, %69, %70, %71, %72, %73, %74, %75, %76, %77, %78, %79" \
+  ", %80, %81, %82, %83, %84, %85, %86, %87, %88, %89, %90, %91, %92, %93, %94, %95"
+#define WEFT_SUMS_4 WEFT_SUMS_3 \
+  ", %96, %97, %98, %99, %100, %101, %102, %103, %104, %105, %106, %107, %108, %109, %110, %111" \
+  ", %112, %113, %114, %115, %116, %117, %118, %119, %120, %121, %122, %123, %124, %125, %126, %127"
+#define WEFT_FOUR(i) "+f"(s[i]), "+f"(s[i + 1]), "+f"(s[i + 2]), "+f"(s[i + 3])
+#define WEFT_SIXTEEN(i) WEFT_FOUR(i), WEFT_FOUR(i + 4), WEFT_FOUR(i + 8), WEFT_FOUR(i + 12)
+#define WEFT_PATCH(p) WEFT_SIXTEEN(32 * p), WEFT_SIXTEEN(32 * p + 16)
+#define WEFT_WGMMA(shape, sums, operands, transposes, ...)                                               \
+  asm volatile("wgmma.mma_async.sync.aligned." shape " {" sums "}, " operands ", 1, 1, 1, 0, " transposes ";" \
+               : __VA_ARGS__ : "l"(a), "l"(w), "n"(int{IsTransposed}))
+#define WEFT_ANY_WIDTH(type)                                                                             \
+  if constexpr (Patches == 1) {                                                                          \
+    WEFT_WGMMA("m64n64k16.f32" type, WEFT_SUMS_1, "%32, %33", "%34", WEFT_PATCH(0));                     \
+  } else if constexpr (Patches == 2) {                                                                   \
+    WEFT_WGMMA("m64n128k16.f32" type, WEFT_SUMS_2, "%64, %65", "%66", WEFT_PATCH(0), WEFT_PATCH(1));     \
+  } else if constexpr (Patches == 3) {                                                                   \
+    WEFT_WGMMA("m64n192k16.f32" type, WEFT_SUMS_3, "%96, %97", "%98", WEFT_PATCH(0), WEFT_PATCH(1),      \
+               WEFT_PATCH(2));                                                                           \
+  } else {                                                                                               \
+    WEFT_WGMMA("m64n256k16.f32" type, WEFT_SUMS_4, "%128, %129", "%130", WEFT_PATCH(0), WEFT_PATCH(1),   \
+               WEFT_PATCH(2), WEFT_PATCH(3));                                                            \
+  }
+// clang-format on
+
+/// Starts to add 16 depths to the first `Patches` patches of each of a warpgroup's four warps.
+template <class T, int Patches, bool IsTransposed>
+__device__ __forceinline__ void start_product(float (&s)[128], std::uint64_t a, std::uint64_t w) {
+  if constexpr (std::is_same_v<T, __half>) {
+    WEFT_ANY_WIDTH(".f16.f16")
+  } else {
+    WEFT_ANY_WIDTH(".bf16.bf16")
+  }
+}
+
+/// Keeps the compiler from moving uses of the sums past this point: it does not know that products are under way.
+__device__ __forceinline__ void pin(float (&sums)[128]) {
+#pragma unroll
+  for (float& sum : sums) asm volatile("" : "+f"(sum)::"memory");
+}
+
+}  // namespace weft::inline v1::detail::gpu

@@ -1,0 +1,35 @@
+// The kernels, as the host sees them. Only this folder needs nvcc.
+#pragma once
+
+#include <cstddef>
+
+#include "exec/cuda/tile.hpp"
+
+namespace weft::inline v1::detail::gpu {
+
+struct DeviceKernel {
+  const void* function = nullptr;
+  int threads = 0, shared_bytes = 0;
+};
+
+// Each of these takes the tiles, and then the tensor maps of each member's a and w, which only the last reads.
+DeviceKernel dot_gemm_kernel(Arithmetic arithmetic);
+DeviceKernel float_gemm_kernel(TileKind kind, bool in_tf32);
+DeviceKernel half_gemm_kernel(TileKind kind, Arithmetic arithmetic);
+DeviceKernel hopper_gemm_kernel(Arithmetic arithmetic, bool w_is_transposed);
+
+// Each of these takes the slices, and then the loops.
+DeviceKernel copy_kernel();
+DeviceKernel pointwise_kernel();
+DeviceKernel line_kernel();
+
+/// Bytes that travel as a kernel's argument. Unlike a copy from pageable memory, that never waits, and a CUDA graph
+/// that captures it holds the bytes themselves.
+struct alignas(16) Parcel {
+  std::byte bytes[32000];
+};
+
+/// It takes a `Parcel`, an address, and how many bytes to put there: an `unsigned` multiple of 16.
+DeviceKernel delivery_kernel();
+
+}  // namespace weft::inline v1::detail::gpu

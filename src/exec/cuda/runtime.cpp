@@ -1,0 +1,70 @@
+#include "exec/cuda/runtime.hpp"
+
+#include "exec/cuda/kernels/kernels.hpp"
+
+namespace weft::inline v1 {
+namespace detail::gpu {
+
+Status check(cudaError_t status, std::string_view doing) {
+  if (status == cudaSuccess) return {};
+  cudaGetLastError();  // Or the host's next check would find it.
+  return invalid("CUDA cannot {}: {}", doing, cudaGetErrorString(status));
+}
+
+Result<Gpu> current_gpu() {
+  Gpu gpu;
+  if (const cudaError_t status = cudaGetDevice(&gpu.index); status != cudaSuccess) {
+    cudaGetLastError();
+    return unsupported("there is no usable GPU: {}", status == cudaErrorInsufficientDriver
+                                                         ? "NVIDIA's driver is missing, or too old for this build"
+                                                         : cudaGetErrorString(status));
+  }
+  int major = 0;
+  WEFT_TRY(check(cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, gpu.index), "query the GPU"));
+  if (major < 8) return unsupported("weft needs a GPU of compute capability 8.0 or later, not {}.x", major);
+  WEFT_TRY(
+      check(cudaDeviceGetAttribute(&gpu.multiprocessors, cudaDevAttrMultiProcessorCount, gpu.index), "query the GPU"));
+  cudaFuncAttributes loaded{};
+  WEFT_TRY(check(cudaFuncGetAttributes(&loaded, delivery_kernel().function), "load weft's kernels"));
+  gpu.is_hopper = loaded.ptxVersion == 90;
+  return gpu;
+}
+
+Status check_is_current(const Gpu& gpu) {
+  int index = 0;
+  WEFT_TRY(check(cudaGetDevice(&index), "name the current GPU"));
+  if (index != gpu.index) return invalid("this was prepared for GPU {}, but GPU {} is current", gpu.index, index);
+  return {};
+}
+
+Status wait_for(cudaStream_t stream) { return check(cudaStreamSynchronize(stream), "finish its work"); }
+
+Status transfer(std::span<const std::byte> from, std::byte* to, cudaStream_t stream) {
+  if (!from.empty()) WEFT_TRY(check(cudaMemcpyAsync(to, from.data(), from.size(), cudaMemcpyDefault, stream), "copy"));
+  return wait_for(stream);
+}
+
+Result<OwnedStream> make_stream() {
+  cudaStream_t stream = nullptr;
+  WEFT_TRY(check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "make a stream"));
+  return OwnedStream(stream, cudaStreamDestroy);
+}
+
+}  // namespace detail::gpu
+
+Result<std::string> cuda::device_name() {
+  WEFT_ASSIGN(const detail::gpu::Gpu gpu, detail::gpu::current_gpu());
+  cudaDeviceProp properties{};
+  WEFT_TRY(detail::gpu::check(cudaGetDeviceProperties(&properties, gpu.index), "query the GPU"));
+  return std::string(properties.name);
+}
+
+Result<std::shared_ptr<std::byte>> cuda::allocate(std::size_t size) {
+  void* memory = nullptr;
+  // Even empty storages are told apart by their addresses.
+  WEFT_TRY(
+      detail::gpu::check(cudaMalloc(&memory, std::max<std::size_t>(size, 1)), fmt::format("allocate {} bytes", size)));
+  return std::shared_ptr<std::byte>(static_cast<std::byte*>(memory), cudaFree);
+}
+
+}  // namespace weft::inline v1

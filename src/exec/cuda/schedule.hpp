@@ -1,0 +1,166 @@
+// Which kernel computes a group of products, and which of its blocks computes which tile. None of this needs CUDA.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <cstdint>
+#include <numeric>
+#include <queue>
+#include <span>
+#include <vector>
+
+#include "exec/cuda/tile.hpp"
+
+namespace weft::inline v1::detail::gpu {
+
+constexpr std::int64_t bytes_of(Arithmetic arithmetic) { return arithmetic < Arithmetic::bf16 ? 4 : 2; }
+constexpr std::int64_t divide_up(std::int64_t count, std::int64_t part) { return (count + part - 1) / part; }
+
+/// Whether the copy engine can walk the matrix, whose rows must then be contiguous.
+inline bool has_mappable_rows(const cpu::Matrix<const void>& matrix) {
+  constexpr std::int64_t most_halves = std::int64_t{1} << 39;
+  return matrix.column_stride == 1 && matrix.row_stride > 0 && matrix.row_stride % 8 == 0 &&
+         matrix.row_stride < most_halves && reinterpret_cast<std::uintptr_t>(matrix.data) % 16 == 0;
+}
+
+inline cpu::Matrix<const void> transposed(const cpu::Matrix<const void>& matrix) {
+  return {matrix.data, matrix.column_stride, matrix.row_stride};
+}
+
+/// Here and below, a member is a `Tile` of any size. It is a product of halves.
+inline bool suits_hopper(const Tile& member, bool w_is_transposed) {
+  return member.k > 0 && has_mappable_rows(member.a) &&
+         has_mappable_rows(w_is_transposed ? transposed(member.w) : member.w);
+}
+
+/// In nanoseconds on an H100. Only the ratios matter.
+struct TileCosts {
+  /// What a multiprocessor spends on a whole tile, and for each k of it, while other tiles hide its waiting.
+  double busy, busy_per_depth;
+  /// The same for a tile that has the multiprocessor to itself.
+  double alone, alone_per_depth;
+};
+
+constexpr TileCosts costs_of(TileKind kind, Arithmetic arithmetic) {
+  constexpr TileCosts floats[] = {{500, 0.6, 1200, 0.6}, {500, 27, 2000, 40}, {1500, 92, 3000, 105}};
+  constexpr TileCosts tf32[] = {floats[0], {500, 12, 2000, 25}, {1500, 35, 3000, 50}};
+  constexpr TileCosts halves[] = {{500, 0.4, 1200, 0.4}, {350, 5, 1500, 7}, {1000, 13, 2200, 15}, {1500, 10, 3500, 10}};
+  const TileCosts* const row = arithmetic == Arithmetic::f32 ? floats : arithmetic == Arithmetic::tf32 ? tf32 : halves;
+  return row[static_cast<int>(kind)];
+}
+
+/// Warps whose part of a tile lies beyond the edge are idle, but a third of the cost stays.
+inline double busy_time(TileKind kind, Arithmetic arithmetic, std::int64_t m, std::int64_t n, std::int64_t k) {
+  const auto [rows, columns] = shape_of(kind);
+  const auto boxes = [](std::int64_t high, std::int64_t wide) {
+    return static_cast<double>(divide_up(high, box_side) * divide_up(wide, box_side));
+  };
+  const TileCosts costs = costs_of(kind, arithmetic);
+  return (costs.busy + costs.busy_per_depth * static_cast<double>(k)) * (1 + 2 * boxes(m, n) / boxes(rows, columns)) /
+         3;
+}
+
+/// Of one launch, without its tiles being made.
+inline double estimated_time(std::span<const Tile> members, TileKind kind, Arithmetic arithmetic, int multiprocessors) {
+  const auto [rows, columns] = shape_of(kind);
+  const TileCosts costs = costs_of(kind, arithmetic);
+  double count = 0, busy = 0, longest = 0;
+  for (const Tile& member : members) {
+    for (const auto& [m, high] : {std::pair{rows, member.m / rows}, {member.m % rows, member.m % rows > 0}}) {
+      for (const auto& [n, wide] :
+           {std::pair{columns, member.n / columns}, {member.n % columns, member.n % columns > 0}}) {
+        count += static_cast<double>(high) * wide;
+        busy += static_cast<double>(high) * wide * busy_time(kind, arithmetic, m, n, member.k);
+      }
+    }
+    longest = std::max(longest, costs.alone + costs.alone_per_depth * member.k);
+  }
+  if (count == 0) return 0;
+  return std::max(longest, costs.alone - costs.busy + std::ceil(count / multiprocessors) * busy / count);
+}
+
+/// The tiles of a member, in an order in which those that run at once share their operands in the cache.
+inline void cut_into_tiles(const Tile& member, TileShape shape, std::int64_t item_size, std::vector<Tile>& tiles) {
+  constexpr std::int64_t band = 1024;
+  const auto move = [&]<class T>(cpu::Matrix<T>& matrix, std::int64_t row, std::int64_t column) {
+    using Byte = std::conditional_t<std::is_const_v<T>, const char, char>;
+    if (matrix.data)
+      matrix.data =
+          static_cast<Byte*>(matrix.data) + (row * matrix.row_stride + column * matrix.column_stride) * item_size;
+  };
+  for (std::int64_t top = 0; top < member.m; top += band) {
+    for (std::int64_t column = 0; column < member.n; column += shape.columns) {
+      for (std::int64_t row = top; row < std::min<std::int64_t>(top + band, member.m); row += shape.rows) {
+        Tile& tile = tiles.emplace_back(member);
+        tile.row = static_cast<std::int32_t>(row);
+        tile.column = static_cast<std::int32_t>(column);
+        tile.m = std::min(shape.rows, member.m - tile.row);
+        tile.n = std::min(shape.columns, member.n - tile.column);
+        move(tile.a, row, 0);
+        move(tile.w, column, 0);
+        move(tile.bias, row, column);
+        move(tile.c, row, column);
+      }
+    }
+  }
+}
+
+/// Tiles for a launch of `min(blocks, tiles)` blocks. Each goes to the block that will be free first. The deepest
+/// members come first, so that short tiles are left to even out the end.
+inline std::vector<Tile> schedule(std::span<const Tile> members, TileKind kind, Arithmetic arithmetic, int blocks) {
+  std::vector<std::int32_t> order(members.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, std::greater(), [&](std::int32_t i) { return members[i].k; });
+  std::vector<Tile> tiles;
+  for (const std::int32_t i : order) {
+    Tile member = members[i];
+    member.member = i;
+    cut_into_tiles(member, shape_of(kind), bytes_of(arithmetic), tiles);
+  }
+  using Block = std::pair<double, std::int32_t>;  // When it will be free, and its last tile.
+  std::priority_queue<Block, std::vector<Block>, std::greater<>> queue;
+  for (std::int32_t i = 0; i < std::ssize(tiles); ++i) {
+    double start = 0;
+    if (i >= blocks) {
+      start = queue.top().first;
+      tiles[queue.top().second].next = i;
+      queue.pop();
+    }
+    queue.emplace(start + busy_time(kind, arithmetic, tiles[i].m, tiles[i].n, tiles[i].k), i);
+  }
+  return tiles;
+}
+
+/// Members that share a launch.
+struct Batch {
+  TileKind kind = TileKind::small;
+  bool w_is_transposed = false;
+  std::vector<Tile> members{};
+};
+
+/// One batch, unless the members that Hopper's kernel can take gain more by it than another launch costs.
+inline std::vector<Batch> choose_kernels(std::vector<Tile> members, Arithmetic arithmetic, int multiprocessors,
+                                         bool can_use_hopper) {
+  constexpr double launch_time = 1500;
+  const auto time_of = [&](std::span<const Tile> some, TileKind kind) {
+    return some.empty() ? 0 : launch_time + estimated_time(some, kind, arithmetic, multiprocessors);
+  };
+  const auto best_for = [&](std::span<const Tile> some) {
+    return std::ranges::min({TileKind::small, TileKind::large, TileKind::dot}, {},
+                            [&](TileKind kind) { return time_of(some, kind); });
+  };
+  std::vector<Batch> batches;
+  for (const bool w_is_transposed : {false, true}) {
+    if (!can_use_hopper) break;
+    std::vector<Tile> taken, rest;
+    for (const Tile& member : members) (suits_hopper(member, w_is_transposed) ? taken : rest).push_back(member);
+    if (time_of(taken, TileKind::hopper) + time_of(rest, best_for(rest)) >= time_of(members, best_for(members)))
+      continue;
+    if (!taken.empty()) batches.push_back({TileKind::hopper, w_is_transposed, std::move(taken)});
+    members = std::move(rest);
+  }
+  if (!members.empty()) batches.push_back({best_for(members), false, std::move(members)});
+  return batches;
+}
+
+}  // namespace weft::inline v1::detail::gpu

@@ -1,0 +1,45 @@
+// What the host and the GEMM kernels know of each other. A group is cut into tiles, each a small product that says all
+// about itself. Block b of a launch computes tile b, and then follows `next`.
+#pragma once
+
+#include <cstdint>
+
+#include "weft/exec/gemm.hpp"
+
+namespace weft::inline v1::detail::gpu {
+
+/// c[m, n] = activation(alpha * a[m, k] w[n, k]ᵀ + beta * bias[m, n]). `beta` is 0 if the bias is null.
+struct alignas(16) Tile {
+  std::int32_t m = 0, n = 0, k = 0;
+  /// Negative after a block's last tile.
+  std::int32_t next = -1;
+  cpu::Matrix<const void> a{}, w{}, bias{};
+  cpu::Matrix<void> c{};
+  float alpha = 1, beta = 0;
+  cpu::Activation activation = cpu::Activation::none;
+  /// Where it was cut from, for a kernel that reads through the member's tensor maps.
+  std::int32_t member = 0, row = 0, column = 0;
+};
+
+enum class TileKind {
+  dot,     ///< All threads share k, for a few results of long sums.
+  small,   ///< Any operands.
+  large,   ///< The same, with half the loads for each product.
+  hopper,  ///< Aligned halves only: the copy engine feeds warpgroup products.
+};
+
+struct TileShape {
+  int rows, columns;
+};
+
+constexpr TileShape shape_of(TileKind kind) {
+  constexpr TileShape shapes[] = {{4, 4}, {64, 64}, {128, 128}, {128, 256}};
+  return shapes[static_cast<int>(kind)];
+}
+
+/// Halves move in square boxes of this side, so a row of a box is 128 bytes.
+inline constexpr int box_side = 64;
+
+enum class Arithmetic { f32, tf32, bf16, f16 };
+
+}  // namespace weft::inline v1::detail::gpu

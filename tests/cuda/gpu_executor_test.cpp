@@ -1,0 +1,233 @@
+#include "cuda/gpu.hpp"
+#include "weft/exec/cuda/executor.hpp"
+#include "weft/io/model.hpp"
+
+namespace weft::test {
+namespace {
+
+class GpuExecutor : public OnGpu {
+ protected:
+  /// Runs the graph twice on both executors, and compares outputs, inputs and aliasing.
+  static void expect_as_on_cpu(const Graph& graph, FunctionRef<void(const Tensor&)> adjust = [](const Tensor&) {}) {
+    Executor on_cpu = must(Executor::create(graph, {Kernels::reference}));
+    cuda::Executor on_gpu = must(cuda::Executor::create(graph));
+    for (const std::uint64_t seed : {1, 2}) {
+      const auto observe = [&](auto& executor) {
+        std::vector<Tensor> tensors = must(random_inputs(graph, seed));
+        std::ranges::for_each(tensors, adjust);
+        const Result<std::vector<Tensor>> outputs = executor.run(tensors);
+        EXPECT_TRUE(outputs) << error_of(outputs);
+        if (outputs) tensors.insert(tensors.end(), outputs->begin(), outputs->end());
+        return tensors;
+      };
+      const std::vector<Tensor> wanted = observe(on_cpu), got = observe(on_gpu);
+      ASSERT_EQ(got.size(), wanted.size());
+      for (std::size_t i = 0; i < got.size(); ++i) {
+        EXPECT_EQ(difference(wanted[i], got[i]), "") << "tensor " << i;
+        EXPECT_EQ(wanted[i].meta(), got[i].meta());
+        for (std::size_t j = 0; j < i; ++j) {
+          EXPECT_EQ(wanted[i].storage().data() == wanted[j].storage().data(),
+                    got[i].storage().data() == got[j].storage().data());
+        }
+      }
+    }
+  }
+
+  /// In each of the three dtypes, which stand for T. `%y` is the output.
+  static void expect_all(
+      const std::string& head, std::initializer_list<std::string_view> calls,
+      FunctionRef<void(const Tensor&)> adjust = [](const Tensor&) {}) {
+    for (const std::string_view call : calls) {
+      for (const std::string_view dtype : {"f32", "bf16", "f16"}) {
+        std::string text = fmt::format("{} {}{} output %y", head, call.starts_with('%') ? "" : "%y = aten.", call);
+        for (std::size_t at = 0; (at = text.find(": T[")) != std::string::npos;) text.replace(at + 2, 1, dtype);
+        SCOPED_TRACE(text);
+        expect_as_on_cpu(graph_of(text), adjust);
+      }
+    }
+  }
+
+  static std::string error_on_gpu(const std::string& statements) {
+    const Graph graph = graph_of(statements);
+    Result<cuda::Executor> executor = cuda::Executor::create(graph);
+    return executor ? error_of(executor->run(must(random_inputs(graph)))) : error_of(executor);
+  }
+};
+
+/// Puts NaN, both infinities and zero at the start of a floating input.
+void add_extremes(const Tensor& input) {
+  if (!is_floating(input.meta().dtype) || input.meta().rank() < 2) return;
+  const Tensor odd = must(Tensor::from_values(contiguous_tensor(input.meta().dtype, {4}),
+                                              std::array{double{NAN}, double{INFINITY}, -double{INFINITY}, 0.0}));
+  std::ranges::copy(odd.storage(), input.storage().begin());
+}
+
+TEST_F(GpuExecutor, ComputesPointwiseOps) {
+  const std::initializer_list<std::string_view> calls = {"add.Tensor(%x, %z, alpha=2)",
+                                                         "sub.Tensor(%x, %row)",
+                                                         "rsub.Scalar(%x, 1)",
+                                                         "mul.Tensor(%x, %one)",
+                                                         "mul.Tensor(%x, %mask)",
+                                                         "div.Tensor(%x, %z)",
+                                                         "div.Scalar(%x, 3)",
+                                                         "addcmul(%x, %z, %row, value=2)",
+                                                         "addcdiv(%x, %z, %row, value=0.5)",
+                                                         "lerp.Scalar(%x, %z, 0.75)",
+                                                         "neg(%x)",
+                                                         "abs(%x)",
+                                                         "sign(%x)",
+                                                         "floor(%x)",
+                                                         "ceil(%x)",
+                                                         "trunc(%x)",
+                                                         "round(%x)",
+                                                         "square(%x)",
+                                                         "sqrt(%x)",
+                                                         "rsqrt(%x)",
+                                                         "reciprocal(%x)",
+                                                         "pow.Tensor_Scalar(%x, 3)",
+                                                         "pow.Tensor_Scalar(%x, 0.5)",
+                                                         "exp(%x)",
+                                                         "expm1(%x)",
+                                                         "log(%x)",
+                                                         "log1p(%x)",
+                                                         "sin(%x)",
+                                                         "cos(%x)",
+                                                         "erf(%x)",
+                                                         "maximum(%x, %row)",
+                                                         "minimum(%z, %x)",
+                                                         "clamp_min(%x, 0.1)",
+                                                         "clamp_max(%x, 0.1)",
+                                                         "clamp(%x, max=0.5)",
+                                                         "hardtanh(%x, -0.5, 0.5)",
+                                                         "relu6(%x)",
+                                                         "hardsigmoid(%x)",
+                                                         "hardswish(%x)",
+                                                         "leaky_relu(%x, 0.2)",
+                                                         "elu(%x, 2, 3, 4)",
+                                                         "softplus(%x, 2, 1)",
+                                                         "relu(%x)",
+                                                         "tanh(%x)",
+                                                         "sigmoid(%x)",
+                                                         "silu(%x)",
+                                                         "gelu(%x)",
+                                                         "gelu(%x, \"tanh\")",
+                                                         "eq.Tensor(%x, %x)",
+                                                         "ne.Scalar(%x, 0)",
+                                                         "lt.Tensor(%x, %z)",
+                                                         "le.Scalar(%x, 0.3)",
+                                                         "gt.Tensor(%x, %one)",
+                                                         "ge.Scalar(%x, 0)",
+                                                         "logical_not(%mask)",
+                                                         "logical_and(%mask, %x)",
+                                                         "logical_or(%mask, %x)",
+                                                         "where.self(%mask, %x, %row)",
+                                                         "masked_fill.Scalar(%x, %mask, -3)",
+                                                         "add_.Tensor(%x, %row)",
+                                                         "full_like(%x, 2.5)",
+                                                         "zeros_like(%mask)",
+                                                         "%a = aten.add.Tensor(%x, %z) %y = aten.tanh(%a)",
+                                                         "%a = aten.relu(%x) %y = aten.sigmoid(%a)"};
+  expect_all(
+      "input %x: T[3, 5, 12] input %z: T[3, 5, 12]{1, 3, 15} input %row: T[12] input %one: f32[] input %mask: bool[5, "
+      "1]",
+      calls, &add_extremes);
+  expect_all("input %x: T[700, 1001] input %row: T[1001]", {"mul.Tensor(%x, %row)"});
+  expect_all("input %x: T[0, 3]", {"exp(%x)"});
+}
+
+TEST_F(GpuExecutor, MovesElements) {
+  expect_all("input %x: T[4, 6, 16] input %z: T[4, 6, 16]{1, 4, 24} input %i: i64[4, 6, 16] input %part: T[4, 16]",
+             {"clone(%x)", "contiguous(%z)", "reshape(%z, [24, 16])", "cat([%x, %z, %x], 1)", "stack([%x, %z], 3)",
+              "cat([%i, %i], 2)", "cat([%x, %i], 0)", "_to_copy(%x, dtype=f32)", "_to_copy(%z, dtype=bf16)",
+              "_to_copy(%x, dtype=i32)", "_to_copy(%i, dtype=bool)", "copy_(%z, %x)", "select_scatter(%x, %part, 1, 2)",
+              "ones_like(%i)",
+              "%a = aten.slice.Tensor(%x, 2, 1, 16) %b = aten.slice.Tensor(%x, 2, 0, 15) %y = aten.copy_(%a, %b)",
+              "%y = aten.neg(%z) mutate %x = %y", "%a = aten.exp(%x) %y = aten.select.int(%a, 0, 1) output %a"});
+}
+
+TEST_F(GpuExecutor, ComputesAlongLines) {
+  for (const char* sizes : {"[3, 5, 7]", "[2, 40, 128]", "[1, 2, 3001]", "[70, 3, 1]", "[2, 3, 4]{1, 8, 2}"}) {
+    expect_all(
+        fmt::format("input %x: T{}", sizes),
+        {"sum(%x)", "sum.dim_IntList(%x, [0, 2])", "mean.dim(%x, [1], true)", "amax(%x, [2])", "amin(%x, [0])",
+         "max(%x)", "linalg_vector_norm(%x, 2, [2])", "var.correction(%x, [1])",
+         "std.correction(%x, [0, 1], correction=0)", "logsumexp(%x, [2])", "softmax.int(%x, 2)", "softmax.int(%x, 0)",
+         "log_softmax.int(%x, 1)", "_safe_softmax(%x, 2)", "sum.dim_IntList(%x, [2], dtype=f32)"});
+  }
+  expect_all("input %x: T[6, 1, 3]",
+             {"amax(%x, [2])", "softmax.int(%x, 1)", "_safe_softmax(%x, 1)", "logsumexp(%x, [1])"}, &add_extremes);
+  expect_all("input %x: T[3, 0, 2]", {"sum.dim_IntList(%x, [1])", "mean.dim(%x, [1, 2])", "softmax.int(%x, 2)"});
+  expect_all("input %x: T[]", {"sum(%x)"});
+  expect_all("input %x: T[9, 6, 20] input %z: T[9, 6, 20]{1, 9, 54} input %w: T[20] input %v: T[6, 20]",
+             {"layer_norm(%x, [20], %w, %w)", "layer_norm(%z, [6, 20], %v)", "rms_norm(%x, [20], %w, 0.01)",
+              "%a, %b, %y = aten.native_layer_norm(%x, [20], none, %w, 0.1) output %a output %b",
+              "%y = weft.grouped_layer_norm([%x, %z], [%w, none], [%w, %w], [20], 0.01, [\"relu\", none], 2)"});
+}
+
+TEST_F(GpuExecutor, Multiplies) {
+  expect_all(
+      "input %x: T[3, 70, 24] input %b: T[3, 24, 9] input %w: T[40, 24] input %bias: T[40] input %v: T[24] input %c: "
+      "T[3, 1, 9]",
+      {"bmm(%x, %b)", "baddbmm(%c, %x, %b, beta=0.5, alpha=2)", "linear(%x, %w, %bias)", "matmul(%x, %v)",
+       "matmul(%w, %b)", "%a = aten.linear(%x, %w) %y = aten.gelu(%a)",
+       "%y = weft.grouped_linear.fused([%x, %x], [%w, %w], [%bias, none], [\"tanh\", none], 2)",
+       "%a = aten.linear(%w, %w) %d = aten.relu(%w) %y = aten.cat([%d, %a], 1)"});
+}
+
+TEST_F(GpuExecutor, RunsAModelBeforeAndAfterFusion) {
+  Graph graph = must(load_model(context(), source_path("examples/towers.pt2")));
+  expect_as_on_cpu(graph);
+  must(optimize(graph, {.contract = {.mode = Mode::frozen}, .target = must(standard_target("cuda"))}));
+  EXPECT_THAT(text_of(graph), HasSubstr("weft.grouped_linear"));
+  expect_as_on_cpu(graph);
+}
+
+TEST_F(GpuExecutor, KeepsStateAcrossSizesAndPlans) {
+  const Graph graph = graph_of(
+      "symbol n in [1, 9] input %x: f32[n] buffer %total: f32[] %s = aten.sum(%x) %t = aten.add_.Tensor(%total, %s) "
+      "%y = aten.neg(%x) output %y");
+  cuda::Executor executor = must(cuda::Executor::create(graph));
+  const auto total = [&] { return must(must(executor.weight("total")).values())[0]; };
+  const double start = total();
+  const auto ones = [](std::int64_t n) {
+    return std::vector{must(Tensor::from_values({DType::f32, {n}}, std::vector(n, 1.0)))};
+  };
+  for (const std::int64_t n : {1, 2, 3, 4, 5, 1, 5})
+    EXPECT_EQ(must(must(executor.run(ones(n)))[0].values()), std::vector(n, -1.0));
+  EXPECT_NEAR(total(), start + 21, 1e-4);
+  EXPECT_THAT(error_of(executor.run(ones(10))), HasSubstr("outside its range"));
+
+  const cuda::Plan plan = must(executor.prepare(std::array{TensorMeta{DType::f32, {7}}}));
+  EXPECT_THAT(error_of(plan.upload(ones(6), stream())), HasSubstr("but the plan is for f32[7]"));
+  must(plan.upload(ones(7), stream()));
+  must(plan.launch(stream()));
+  replay([&] { must(plan.launch(stream())); });
+  EXPECT_NEAR(total(), start + 35, 1e-4);
+}
+
+TEST_F(GpuExecutor, NamesWhatItCannotRun) {
+  EXPECT_THAT(error_on_gpu("input %x: i64[2] %y = aten.add.Tensor(%x, %x) output %y"), HasSubstr("not in i64"));
+  EXPECT_THAT(error_on_gpu("input %x: f64[2, 2] %y = aten.mm(%x, %x) output %y"), HasSubstr("not in f64"));
+  EXPECT_THAT(error_on_gpu("input %x: i64[2] %y = aten._to_copy(%x, dtype=i32) output %y"),
+              HasSubstr("cannot convert i64 to i32"));
+  EXPECT_THAT(error_on_gpu("input %x: i64[2] %y = aten.full_like(%x, 16777217) output %y"),
+              HasSubstr("f32 does not hold"));
+}
+
+TEST_F(GpuExecutor, SurvivesRunningOutOfMemory) {
+  EXPECT_THAT(
+      error_on_gpu(
+          "input %x: f32[1] %y = aten.new_ones(%x, [4000000000]) %z = aten.stack([%y, %y, %y, %y, %y, %y, %y, %y, "
+          "%y, %y, %y, %y, %y, %y, %y, %y, %y, %y, %y, %y, %y, %y, %y, %y, %y, %y, %y, %y, %y, %y, %y, %y]) output %z"),
+      HasSubstr("out of memory"));
+  expect_all("input %x: T[3]", {"neg(%x)"});
+}
+
+TEST(GpuOps, AreCheckedWithoutAGpu) {
+  EXPECT_EQ(error_of(cuda::Executor::create(
+                graph_of("input %x: f32[2, 2] %a = aten.cumsum(%x, 0) %b = aten.tril(%a) output %b"))),
+            "the GPU has no kernel for aten.cumsum, aten.tril");
+}
+
+}  // namespace
+}  // namespace weft::test

@@ -1,0 +1,209 @@
+#include <cmath>
+#include <numbers>
+#include <random>
+
+#include "cuda/gpu.hpp"
+#include "exec/cuda/gemm.hpp"
+
+namespace weft::test {
+namespace {
+
+using detail::gpu::TileKind;
+
+enum class Lying { by_rows, by_columns, scattered, one_row };
+
+/// A matrix in an allocation of its own, which ends with its last element. All other elements are NaN.
+class GpuMatrix {
+ public:
+  GpuMatrix(DType dtype, std::int64_t rows, std::int64_t columns, Lying lying, bool is_aligned)
+      : dtype_(dtype), rows_(rows), columns_(columns), offset_(is_aligned ? 8 : 3) {
+    const auto padded = [&](std::int64_t size) { return is_aligned ? (size + 15) / 8 * 8 : size + 1; };
+    row_stride_ = lying == Lying::by_columns ? 1
+                  : lying == Lying::one_row  ? 0
+                                             : padded(columns) * (lying == Lying::scattered ? 2 : 1);
+    column_stride_ = lying == Lying::by_columns ? padded(rows) : lying == Lying::scattered ? 2 : 1;
+    values_.assign(rows * columns == 0 ? offset_ + 1 : place(rows - 1, columns - 1) + 1, std::nan(""));
+    memory_ = must(cuda::allocate(values_.size() * item_size(dtype)));
+  }
+
+  /// Without `random`, every element is NaN.
+  void upload(std::mt19937* random = nullptr) {
+    std::ranges::fill(values_, std::nan(""));
+    for (std::int64_t e = 0; random && e < rows_ * columns_; ++e)
+      values_[place(e / columns_, e % columns_)] = std::uniform_real_distribution<double>(-1, 1)(*random);
+    const Tensor rounded = must(Tensor::from_values(meta(), values_));
+    values_ = must(rounded.values());
+    must(detail::gpu::transfer(rounded.storage(), memory_.get(), nullptr));
+  }
+
+  /// Returns how many elements of the allocation are no NaN.
+  std::int64_t download() {
+    const Tensor copy = must(Tensor::allocate(meta()));
+    must(detail::gpu::transfer({memory_.get(), copy.storage().size()}, copy.storage().data(), nullptr));
+    values_ = must(copy.values());
+    return std::ranges::count_if(values_, [](double value) { return !std::isnan(value); });
+  }
+
+  double operator()(std::int64_t row, std::int64_t column) const { return values_[place(row, column)]; }
+
+  template <class T = const void>
+  cuda::Matrix<T> matrix() const {
+    return {memory_.get() + offset_ * item_size(dtype_), row_stride_, column_stride_};
+  }
+
+ private:
+  std::int64_t place(std::int64_t row, std::int64_t column) const {
+    return offset_ + row * row_stride_ + column * column_stride_;
+  }
+  TensorMeta meta() const { return contiguous_tensor(dtype_, {std::ssize(values_)}); }
+
+  DType dtype_;
+  std::int64_t rows_, columns_, offset_, row_stride_, column_stride_;
+  std::vector<double> values_;
+  std::shared_ptr<std::byte> memory_;
+};
+
+double activated(cuda::Activation activation, double x) {
+  const double logistic = 1 / (1 + std::exp(-x)), inner = std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x);
+  const double all[] = {x,
+                        std::max(x, 0.0),
+                        std::tanh(x),
+                        logistic,
+                        x * logistic,
+                        x / 2 * std::erfc(-x / std::numbers::sqrt2),
+                        x / 2 * (1 + std::tanh(inner))};
+  return all[static_cast<int>(activation)];
+}
+
+class GpuGemm : public OnGpu {
+ protected:
+  struct Member {
+    GpuMatrix a, b, bias, c;
+    cuda::Gemm gemm{};
+    /// Before the activation.
+    std::vector<double> sums{};
+  };
+
+  /// A plain member is aligned, with a and c in rows, which every kernel takes.
+  void add(std::int64_t m, std::int64_t n, std::int64_t k, bool is_plain) {
+    const auto matrix = [&](std::int64_t rows, std::int64_t columns, unsigned ways) {
+      return GpuMatrix(options_.dtype, rows, columns, static_cast<Lying>(random_() % ways),
+                       is_plain || random_() % 2 == 0);
+    };
+    Member& member = members_.emplace_back(
+        Member{matrix(m, k, is_plain ? 1 : 4), matrix(k, n, is_plain ? 2 : 4),
+               random_() % 2 == 0 ? GpuMatrix(options_.dtype, m, n, Lying::one_row, is_plain) : matrix(m, n, 3),
+               matrix(m, n, random_() % 3 == 0 ? 3 : 1)});
+    auto& [a, b, bias, c, gemm, sums] = member;
+    const float alpha = random_() % 2 == 0 ? 1 : -0.5F, beta = std::array{1.0F, 0.0F, 2.0F}[random_() % 3];
+    a.upload(&random_);
+    b.upload(&random_);
+    bias.upload(beta == 0 ? nullptr : &random_);
+    gemm = {m,
+            n,
+            k,
+            a.matrix(),
+            b.matrix(),
+            bias.matrix(),
+            c.matrix<void>(),
+            alpha,
+            beta,
+            static_cast<cuda::Activation>(members_.size() % 7)};
+    for (std::int64_t e = 0; e < m * n; ++e) {
+      double sum = 0;
+      for (std::int64_t p = 0; p < k; ++p) sum += a(e / n, p) * b(p, e % n);
+      sums.push_back(alpha * sum + (beta == 0 ? 0 : beta * bias(e / n, e % n)));
+    }
+  }
+
+  std::vector<cuda::Gemm> poisoned_group() {
+    std::vector<cuda::Gemm> group;
+    for (Member& member : members_) {
+      member.c.upload();
+      group.push_back(member.gemm);
+    }
+    return group;
+  }
+
+  void expect_right_results() {
+    const double rounding = options_.dtype == DType::bf16 ? 0x1p-7 : options_.dtype == DType::f16 ? 0x1p-10 : 0x1p-21;
+    for (auto& [a, b, bias, c, g, sums] : members_) {
+      SCOPED_TRACE(fmt::format("m {}, n {}, k {}, activation {}", g.m, g.n, g.k, static_cast<int>(g.activation)));
+      ASSERT_EQ(c.download(), g.m * g.n);
+      const double summing = (options_.allow_tf32 ? 1e-3 : 2e-6) * std::sqrt(g.k + 1);
+      for (std::int64_t e = 0; e < g.m * g.n; ++e) {
+        const double wanted = activated(g.activation, sums[e]);
+        ASSERT_NEAR(c(e / g.n, e % g.n), wanted, summing + rounding * (std::abs(sums[e]) + std::abs(wanted))) << e;
+      }
+    }
+  }
+
+  /// With few multiprocessors, each block has many tiles.
+  void expect_right_with_every_kernel() {
+    for (const TileKind kind : {TileKind::dot, TileKind::small, TileKind::large, TileKind::hopper}) {
+      SCOPED_TRACE(fmt::format("{}, tiles of kind {}", to_string(options_.dtype), static_cast<int>(kind)));
+      detail::gpu::Gpu gpu = must(detail::gpu::current_gpu());
+      gpu.multiprocessors = 3;
+      detail::gpu::Program program(gpu);
+      must(detail::gpu::add_gemms(program, poisoned_group(), options_, kind));
+      const auto workspace = must(cuda::allocate(program.workspace_size()));
+      must(program.load({workspace.get(), program.workspace_size()}, stream()));
+      must(program.run(stream()));
+      must(detail::gpu::wait_for(stream()));
+      expect_right_results();
+    }
+  }
+
+  void test_all_shapes(const cuda::GemmOptions& options) {
+    options_ = options;
+    const std::int64_t shapes[][3] = {{0, 5, 3},    {5, 0, 3},     {7, 9, 0},      {1, 1, 1},
+                                      {1, 70, 33},  {70, 1, 129},  {3, 2, 2500},   {64, 64, 64},
+                                      {65, 63, 17}, {130, 72, 96}, {20, 330, 70},  {129, 136, 8},
+                                      {16, 8, 16},  {33, 190, 40}, {66, 256, 330}, {1030, 9, 24}};
+    for (const bool is_plain : {true, false, false}) {
+      for (const auto& [m, n, k] : shapes) add(m, n, k, is_plain);
+    }
+    expect_right_with_every_kernel();
+  }
+
+  cuda::GemmOptions options_;
+  std::vector<Member> members_;
+  std::mt19937 random_{7};
+};
+
+TEST_F(GpuGemm, MatchesF64InF32) { test_all_shapes({DType::f32}); }
+TEST_F(GpuGemm, MatchesF64InTf32) { test_all_shapes({DType::f32, true}); }
+TEST_F(GpuGemm, MatchesF64InBf16) { test_all_shapes({DType::bf16}); }
+TEST_F(GpuGemm, MatchesF64InF16) { test_all_shapes({DType::f16}); }
+
+TEST_F(GpuGemm, IsCapturedWithItsTables) {
+  options_.dtype = DType::bf16;
+  for (int i = 0; i < 300; ++i) add(1 + i % 5, 8, 9, i % 2 == 0);  // Their tables take more than one parcel.
+  cuda::GroupedGemm gemm = must(cuda::GroupedGemm::prepare(poisoned_group(), options_));
+  const std::size_t size = gemm.workspace_size();
+  const auto workspace = must(cuda::allocate(size + 1));
+  EXPECT_THAT(error_of(gemm.run(stream())), HasSubstr("`load` must come before"));
+  EXPECT_THAT(error_of(gemm.load({workspace.get(), size - 1}, stream())), HasSubstr("but needs"));
+  EXPECT_THAT(error_of(gemm.load({workspace.get() + 1, size}, stream())), HasSubstr("not aligned"));
+  replay([&] {
+    must(gemm.load({workspace.get(), size}, stream()));
+    must(gemm.run(stream()));
+  });
+  expect_right_results();
+}
+
+TEST_F(GpuGemm, NamesTheMemberThatIsWrong) {
+  add(2, 3, 4, true);
+  const auto error_with = [&](auto change, DType dtype = DType::f32) {
+    std::vector group(2, members_[0].gemm);
+    change(group[1]);
+    return error_of(cuda::GroupedGemm::prepare(group, {dtype}));
+  };
+  EXPECT_EQ(error_with([](cuda::Gemm& g) { g.a.data = nullptr; }), "member 1: a matrix is null");
+  EXPECT_THAT(error_with([](cuda::Gemm& g) { g.k = -1; }), HasSubstr("member 1: the sizes 2, 3 and -1"));
+  EXPECT_THAT(error_with([](cuda::Gemm& g) { g.c.data = static_cast<char*>(g.c.data) + 2; }), HasSubstr("not aligned"));
+  EXPECT_THAT(error_with([](cuda::Gemm&) {}, DType::f64), HasSubstr("not f64"));
+}
+
+}  // namespace
+}  // namespace weft::test
