@@ -4,7 +4,6 @@
 #include <algorithm>
 
 #include "exec/cuda/runtime.hpp"
-#include "weft/exec/cuda/executor.hpp"
 
 namespace weft::cli {
 namespace {
@@ -53,8 +52,8 @@ class CudaRunner final : public Runner {
 
 }  // namespace
 
-Result<std::unique_ptr<Runner>> cuda_runner(Graph graph, std::vector<Tensor> inputs, bool allow_tf32) {
-  WEFT_ASSIGN(cuda::Executor executor, cuda::Executor::create(std::move(graph), {allow_tf32}));
+Result<std::unique_ptr<Runner>> cuda_runner(Graph graph, std::vector<Tensor> inputs, cuda::ExecutorOptions options) {
+  WEFT_ASSIGN(cuda::Executor executor, cuda::Executor::create(std::move(graph), options));
   WEFT_ASSIGN(std::string name, cuda::device_name());
   return std::make_unique<CudaRunner>(std::move(executor), std::move(inputs), std::move(name));
 }
@@ -63,9 +62,13 @@ Result<std::unique_ptr<Runner>> cuda_runner(Graph graph, std::vector<Tensor> inp
 
 #else
 
+namespace weft::cli {
+
 // NOLINTNEXTLINE(performance-unnecessary-value-param)
-weft::Result<std::unique_ptr<weft::cli::Runner>> weft::cli::cuda_runner(Graph, std::vector<Tensor>, bool) {
+Result<std::unique_ptr<Runner>> cuda_runner(Graph, std::vector<Tensor>, cuda::ExecutorOptions) {
   return unsupported("there is no usable GPU: this weft was built without a CUDA toolkit");
 }
+
+}  // namespace weft::cli
 
 #endif

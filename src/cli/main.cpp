@@ -67,7 +67,7 @@ CLI::App* add_runner(CLI::App& app, const std::string& name, const std::string& 
       ->excludes(inputs);
   command->add_option("--device", arguments.device, "Where to run (default: cpu)")
       ->check(CLI::IsMember({"cpu", "cuda"}));
-  command->add_option("--config", arguments.config, "A JSON file as for opt, of which allow_tf32 counts here")
+  command->add_option("--config", arguments.config, "A JSON file as for opt, of which the GPU keys count here")
       ->type_name("FILE");
   command
       ->add_option("--threads", arguments.threads,

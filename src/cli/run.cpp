@@ -77,7 +77,7 @@ Result<std::unique_ptr<Runner>> runner_for(const Context& context, const RunArgu
   WEFT_ASSIGN(Graph graph, load(context, arguments.model));
   WEFT_ASSIGN(std::vector<Tensor> inputs,
               arguments.inputs.empty() ? random_inputs(graph, arguments.seed) : read_inputs(graph, arguments.inputs));
-  return in_model(on_gpu ? cuda_runner(std::move(graph), std::move(inputs), options.allow_tf32)
+  return in_model(on_gpu ? cuda_runner(std::move(graph), std::move(inputs), {options.allow_tf32, options.allow_cublas})
                          : cpu_runner(std::move(graph), std::move(inputs), arguments),
                   arguments);
 }

@@ -4,8 +4,7 @@
 #include <chrono>
 #include <memory>
 
-#include "weft/exec/tensor.hpp"
-#include "weft/ir/graph.hpp"
+#include "weft/exec/cuda/executor.hpp"
 
 namespace weft::cli {
 
@@ -30,6 +29,6 @@ inline Result<double> microseconds_of(FunctionRef<Status()> work) {
 }
 
 /// An error if weft was built without CUDA.
-Result<std::unique_ptr<Runner>> cuda_runner(Graph graph, std::vector<Tensor> inputs, bool allow_tf32);
+Result<std::unique_ptr<Runner>> cuda_runner(Graph graph, std::vector<Tensor> inputs, cuda::ExecutorOptions options);
 
 }  // namespace weft::cli

@@ -38,15 +38,16 @@ Status read_pass_options(const Context& context, const Json& passes, Options& op
 }
 
 Status read_key(const Context& context, const std::string& key, const Json& value, Options& options) {
-  constexpr std::array<std::string_view, 9> keys = {"pre_grad_fusion_options",
-                                                    "post_grad_fusion_options",
-                                                    "freezing_options",
-                                                    "freezing",
-                                                    "permute_fusion",
-                                                    "inputs_may_overlap",
-                                                    "free_outputs",
-                                                    "may_reassociate",
-                                                    "allow_tf32"};
+  constexpr std::array<std::string_view, 10> keys = {"pre_grad_fusion_options",
+                                                     "post_grad_fusion_options",
+                                                     "freezing_options",
+                                                     "freezing",
+                                                     "permute_fusion",
+                                                     "inputs_may_overlap",
+                                                     "free_outputs",
+                                                     "may_reassociate",
+                                                     "allow_tf32",
+                                                     "allow_cublas"};
   if (std::ranges::count(keys, key) == 0) return invalid("there is no such key{}", suggestion(key, keys));
   if (key.ends_with("_options")) return read_pass_options(context, value, options);
   if (!value.is_boolean()) return invalid("expected true or false");
@@ -56,6 +57,7 @@ Status read_key(const Context& context, const std::string& key, const Json& valu
   if (key == "may_reassociate") contract.may_reassociate = value.get<bool>();
   if (key == "permute_fusion") options.permute_fusion = value.get<bool>();
   if (key == "allow_tf32") options.allow_tf32 = value.get<bool>();
+  if (key == "allow_cublas") options.allow_cublas = value.get<bool>();
   if (key == "freezing" && value.get<bool>()) {
     if (contract.mode == Mode::training) return invalid("a model cannot be frozen for training");
     contract.mode = Mode::frozen;

@@ -164,6 +164,19 @@ TEST_F(GpuExecutor, ComputesAlongLines) {
               "%y = weft.grouped_layer_norm([%x, %z], [%w, none], [%w, %w], [20], 0.01, [\"relu\", none], 2)"});
 }
 
+TEST_F(GpuExecutor, HoldsShortLinesInRegisters) {
+  for (const int length : {8, 24, 128, 1000, 4096, 4104}) {
+    expect_all(
+        fmt::format("input %x: T[5, 7, {0}] input %z: T[5, 7, {0}]{{{0}, {1}, 1}} input %w: T[{0}]", length,
+                    5 * length),
+        {"softmax.int(%x, 2)", "log_softmax.int(%z, 2)", fmt::format("rms_norm(%x, [{}], %w, 0.01)", length),
+         fmt::format("%a, %b, %y = aten.native_layer_norm(%z, [{}], none, %w, 0.1) output %a output %b", length),
+         fmt::format("%y = weft.grouped_layer_norm([%x, %z], [%w, none], [%w, %w], [{}], 0.01, [\"relu\", none], 2)",
+                     length)});
+  }
+  expect_all("input %x: T[3, 8]", {"softmax.int(%x, 1)", "layer_norm(%x, [8])"}, &add_extremes);
+}
+
 TEST_F(GpuExecutor, Multiplies) {
   expect_all(
       "input %x: T[3, 70, 24] input %b: T[3, 24, 9] input %w: T[40, 24] input %bias: T[40] input %v: T[24] input %c: "

@@ -1,3 +1,5 @@
+#include <dlfcn.h>
+
 #include <cmath>
 #include <numbers>
 #include <random>
@@ -175,6 +177,43 @@ TEST_F(GpuGemm, MatchesF64InF32) { test_all_shapes({DType::f32}); }
 TEST_F(GpuGemm, MatchesF64InTf32) { test_all_shapes({DType::f32, true}); }
 TEST_F(GpuGemm, MatchesF64InBf16) { test_all_shapes({DType::bf16}); }
 TEST_F(GpuGemm, MatchesF64InF16) { test_all_shapes({DType::f16}); }
+
+TEST_F(GpuGemm, LeavesLargeMembersToCublas) {
+  // Work is large for one multiprocessor. Hopper's own kernel would keep the halves.
+  const detail::gpu::Gpu gpu{.index = must(detail::gpu::current_gpu()).index, .multiprocessors = 1};
+  for (const cuda::GemmOptions& options : {cuda::GemmOptions{}, {DType::f32, true}, {DType::bf16}, {DType::f16}}) {
+    options_ = options;
+    members_.clear();
+    for (int i = 0; i < 24; ++i) add(256, 256, 520, i % 8 != 0);
+    // The halves of a member, by rows or by columns, are a series.
+    std::vector<cuda::Gemm> group;
+    for (cuda::Gemm half : poisoned_group()) {
+      const bool by_rows = group.size() % 4 == 0;
+      (by_rows ? half.m : half.n) = 128;
+      group.push_back(half);
+      const auto move = [&](auto& matrix) {
+        const std::int64_t elements = 128 * (by_rows ? matrix.row_stride : matrix.column_stride);
+        matrix.data = static_cast<char*>(const_cast<void*>(matrix.data)) + elements * item_size(options.dtype);
+      };
+      move(by_rows ? half.a : half.b);
+      move(half.bias);
+      move(half.c);
+      group.push_back(half);
+    }
+    detail::gpu::Program own(gpu), program(gpu);
+    must(detail::gpu::add_gemms(own, group, {options.dtype, options.allow_tf32, false}));
+    must(detail::gpu::add_gemms(program, group, options));
+    EXPECT_EQ(own.call_count(), 0);
+    if (program.call_count() == 0 && !dlopen("libcublasLt.so", RTLD_LAZY)) GTEST_SKIP() << "there is no cuBLASLt";
+    EXPECT_GT(program.call_count(), 3);
+    const auto workspace = must(cuda::allocate(program.workspace_size()));
+    replay([&] {
+      must(program.load({workspace.get(), program.workspace_size()}, stream()));
+      must(program.run(stream()));
+    });
+    expect_right_results();
+  }
+}
 
 TEST_F(GpuGemm, IsCapturedWithItsTables) {
   options_.dtype = DType::bf16;

@@ -1,5 +1,6 @@
 #include "exec/cuda/schedule.hpp"
 
+#include "exec/cuda/series.hpp"
 #include "support/support.hpp"
 
 namespace weft::test {
@@ -9,7 +10,7 @@ namespace gpu = detail::gpu;
 
 /// On addresses that nothing reads.
 gpu::Tile product_of_halves(int m, int n, int k, int shift = 0) {
-  alignas(16) static std::uint16_t start[8];
+  alignas(16) static std::uint16_t start[64];
   return {.m = m, .n = n, .k = k, .a = {start + shift, k, 1}, .w = {start, k, 1}, .c = {nullptr, n, 1}};
 }
 
@@ -36,7 +37,7 @@ TEST(GpuSchedule, BlocksComputeEveryResultOnce) {
   for (const gpu::TileKind kind :
        {gpu::TileKind::dot, gpu::TileKind::small, gpu::TileKind::large, gpu::TileKind::hopper}) {
     std::ranges::fill(c, 0);
-    const std::vector<gpu::Tile> tiles = gpu::schedule(members, kind, gpu::Arithmetic::f32, blocks);
+    const std::vector<gpu::Tile> tiles = gpu::schedule(members, kind, gpu::Arithmetic::f32, blocks, blocks);
     for (int block = 0; block < blocks; ++block) {
       for (int index = block; index >= 0; index = tiles[index].next) {
         const gpu::Tile& t = tiles[index];
@@ -56,12 +57,47 @@ TEST(GpuSchedule, BlocksGetEqualWork) {
   std::vector<gpu::Tile> members;
   for (int i = 0; i < 64; ++i) members.push_back(product_of_halves(512, 128, 64 + 64 * (7 * i % 16)));
   constexpr int blocks = 20;
-  const std::vector<gpu::Tile> tiles = gpu::schedule(members, gpu::TileKind::large, gpu::Arithmetic::bf16, blocks);
+  const std::vector<gpu::Tile> tiles =
+      gpu::schedule(members, gpu::TileKind::large, gpu::Arithmetic::bf16, blocks, blocks);
   std::vector<double> depths(blocks);
   for (int block = 0; block < blocks; ++block) {
     for (int index = block; index >= 0; index = tiles[index].next) depths[block] += tiles[index].k;
   }
   EXPECT_LT(std::ranges::max(depths) / std::ranges::min(depths), 1.05);
+}
+
+TEST(GpuSchedule, MultiprocessorsGetEqualWorkWhenAllTilesRunAtOnce) {
+  std::vector<gpu::Tile> members;
+  for (int i = 0; i < 12; ++i) members.push_back(product_of_halves(64, 64, 8 + 8 * (5 * i % 12)));
+  const std::vector<gpu::Tile> tiles = gpu::schedule(members, gpu::TileKind::small, gpu::Arithmetic::bf16, 12, 3);
+  std::array<int, 3> depths{};
+  for (std::size_t i = 0; i < tiles.size(); ++i) depths[i % 3] += tiles[i].k;
+  EXPECT_THAT(depths, ElementsAre(208, 208, 208));
+}
+
+TEST(GpuSchedule, FindsSeriesOfEvenlySpacedMembers) {
+  std::vector<gpu::Tile> members;
+  for (const int shift : {0, 8, 16, 32, 24, 33}) members.push_back(product_of_halves(64, 64, 64, shift));
+  const auto length_from = [&](int first) { return gpu::leading_series(std::span(members).subspan(first), 2).size(); };
+  EXPECT_EQ(length_from(0), 3);
+  EXPECT_EQ(length_from(3), 1);  // The next lies before it.
+  EXPECT_EQ(length_from(4), 1);  // The next is not aligned,
+  EXPECT_EQ(length_from(5), 0);  // and cannot begin one either.
+  members[2].alpha = 2;
+  EXPECT_EQ(length_from(0), 2);
+  members[0].bias = members[0].a;
+  members[0].beta = 1;
+  EXPECT_EQ(length_from(0), 0);  // Its bias differs from row to row.
+}
+
+TEST(GpuSchedule, CallsCublasOnlyForMuchWork) {
+  using enum gpu::Arithmetic;
+  const std::vector big(1, product_of_halves(1024, 4096, 4096)), towers(64, product_of_halves(256, 128, 128));
+  EXPECT_TRUE(gpu::cublas_pays(big, tf32, 132, false));
+  EXPECT_TRUE(gpu::cublas_pays(big, bf16, 132, false));
+  EXPECT_FALSE(gpu::cublas_pays(big, bf16, 132, true));
+  EXPECT_FALSE(gpu::cublas_pays(towers, f32, 132, false));
+  EXPECT_FALSE(gpu::cublas_pays(std::span(towers).first(1), tf32, 132, false));
 }
 
 TEST(GpuSchedule, ChoosesKernelsByShapeAndAlignment) {
@@ -70,6 +106,7 @@ TEST(GpuSchedule, ChoosesKernelsByShapeAndAlignment) {
   EXPECT_THAT(kinds_for({}), IsEmpty());
   EXPECT_THAT(kinds_for({product_of_halves(256, 1, 8192)}), ElementsAre(dot));
   EXPECT_THAT(kinds_for(std::vector(300, product_of_halves(64, 64, 64))), ElementsAre(small));
+  EXPECT_THAT(kinds_for(std::vector(64, product_of_halves(256, 128, 128))), ElementsAre(hopper));
   EXPECT_THAT(kinds_for(big), ElementsAre(hopper));
   EXPECT_THAT(kinds_for(big, false), ElementsAre(large));
   EXPECT_THAT(kinds_for(std::vector(8, product_of_halves(1024, 4096, 4096, 1))), ElementsAre(large));

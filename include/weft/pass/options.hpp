@@ -21,8 +21,8 @@ struct Options {
   std::vector<Observer*> observers{};
   /// A standard pipeline makes the permute fusions for any target, not only for those with fused ops.
   bool permute_fusion = false;
-  /// For whoever runs the result on a GPU. No pass reads it.
-  bool allow_tf32 = false;
+  /// For whoever runs the result on a GPU. No pass reads them.
+  bool allow_tf32 = false, allow_cublas = true;
 };
 
 }  // namespace weft::inline v1

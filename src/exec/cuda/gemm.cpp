@@ -3,7 +3,9 @@
 
 #include <cuda.h>
 
-#include "exec/cuda/schedule.hpp"
+#include "exec/cuda/cublas.hpp"
+#include "exec/cuda/loops.hpp"
+#include "exec/cuda/series.hpp"
 #include "exec/memory.hpp"
 
 namespace weft::inline v1 {
@@ -75,6 +77,16 @@ Result<std::vector<CUtensorMap>> tensor_maps(const Batch& batch) {
   return maps;
 }
 
+/// Block b finds the maps of its first tile as pair b, so it need not wait for the tile before it fetches them.
+void put_first_maps_first(std::span<Tile> tiles, std::size_t blocks, std::vector<CUtensorMap>& maps) {
+  maps.insert(maps.begin(), 2 * blocks, {});
+  for (Tile& tile : tiles) tile.member += static_cast<std::int32_t>(blocks);
+  for (std::size_t b = 0; b < blocks; ++b) {
+    std::copy_n(&maps[2 * std::size_t(tiles[b].member)], 2, &maps[2 * b]);
+    tiles[b].member = static_cast<std::int32_t>(b);
+  }
+}
+
 DeviceKernel kernel_for(const Batch& batch, Arithmetic arithmetic) {
   if (batch.kind == TileKind::dot) return dot_gemm_kernel(arithmetic);
   if (batch.kind == TileKind::hopper) return hopper_gemm_kernel(arithmetic, batch.w_is_transposed);
@@ -97,6 +109,40 @@ std::vector<Batch> forced_batches(const std::vector<Tile>& members, TileKind kin
   return batches;
 }
 
+/// In place, for the members that have one.
+Status add_activations(Program& program, std::span<const Tile> members, DType dtype) {
+  std::vector<std::byte*> addresses(members.size());
+  std::vector<LoopDraft> drafts;
+  for (std::size_t i = 0; i < members.size(); ++i) {
+    const Tile& member = members[i];
+    if (member.activation == cuda::Activation::none) continue;
+    addresses[i] = static_cast<std::byte*>(member.c.data);
+    const View c{&addresses[i], dtype, {member.m, member.n}, {member.c.row_stride, member.c.column_stride}};
+    const Loop loop{
+        .activation = member.activation, .formula = Formula::identity, .common = static_cast<Element>(dtype)};
+    WEFT_TRY(arrange(drafts.emplace_back(LoopDraft{loop, c, {c}}), LoopKind::pointwise));
+  }
+  add_loops(program, LoopKind::pointwise, drafts);
+  return {};
+}
+
+/// Appends calls for the members that cuBLASLt does faster, and returns the others.
+Result<std::vector<Tile>> leave_to_cublas(Program& program, std::span<const Tile> members, DType dtype,
+                                          Arithmetic arithmetic, bool can_use_hopper) {
+  std::vector<Tile> left, kept;
+  while (!members.empty()) {
+    const std::span<const Tile> series = leading_series(members, bytes_of(arithmetic));
+    const bool pays = !series.empty() && cublas_pays(series, arithmetic, program.gpu().multiprocessors, can_use_hopper);
+    const auto call = pays ? cublas_call(series, arithmetic, program.gpu()) : std::nullopt;
+    if (call) program.add(*call);
+    const std::size_t count = std::max<std::size_t>(series.size(), 1);
+    std::ranges::copy(members.first(count), std::back_inserter(call ? left : kept));
+    members = members.subspan(count);
+  }
+  WEFT_TRY(add_activations(program, left, dtype));
+  return kept;
+}
+
 }  // namespace
 
 Result<Arithmetic> arithmetic_of(const cuda::GemmOptions& options) {
@@ -117,14 +163,19 @@ Status add_gemms(Program& program, std::span<const cuda::Gemm> group, const cuda
   }
   const Gpu& gpu = program.gpu();
   const bool can_use_hopper = gpu.is_hopper && bytes_of(arithmetic) == 2;
+  if (options.allow_cublas && !forced) {
+    WEFT_ASSIGN(members, leave_to_cublas(program, members, options.dtype, arithmetic, can_use_hopper));
+  }
   for (const Batch& batch : forced
                                 ? forced_batches(members, *forced, can_use_hopper)
                                 : choose_kernels(std::move(members), arithmetic, gpu.multiprocessors, can_use_hopper)) {
     const DeviceKernel kernel = kernel_for(batch, arithmetic);
     WEFT_ASSIGN(const int blocks, program.resident_blocks(kernel));
-    WEFT_ASSIGN(const std::vector<CUtensorMap> maps, tensor_maps(batch));
-    const std::vector<Tile> tiles = schedule(batch.members, batch.kind, arithmetic, blocks);
-    program.add(kernel, std::min<std::size_t>(blocks, tiles.size()), tiles, maps);
+    std::vector<Tile> tiles = schedule(batch.members, batch.kind, arithmetic, blocks, gpu.multiprocessors);
+    const std::size_t launched = std::min<std::size_t>(blocks, tiles.size());
+    WEFT_ASSIGN(std::vector<CUtensorMap> maps, tensor_maps(batch));
+    if (!maps.empty()) put_first_maps_first(tiles, launched, maps);
+    program.add(kernel, launched, tiles, maps);
   }
   return {};
 }

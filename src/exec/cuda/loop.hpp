@@ -15,6 +15,9 @@ enum class Element : std::uint8_t { boolean, u8, i8, i16, i32, i64, f16, bf16, f
 
 inline constexpr int loop_threads = 256, max_outer_rank = 6;
 
+/// How many elements of a line a thread can keep in registers.
+inline constexpr int held_elements = 16;
+
 struct Walker {
   /// If null, every element is `number`.
   std::byte* data = nullptr;

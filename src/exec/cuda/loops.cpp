@@ -75,6 +75,16 @@ std::uint32_t lanes_for(const LoopDraft& draft, std::int64_t lines) {
   return std::bit_floor(static_cast<std::uint32_t>(std::max<std::int64_t>(lanes, 1)));
 }
 
+/// Whether the op writes lines that fit a block's registers, all of them in aligned chunks of 16 bytes of that element.
+bool can_hold(const Loop& loop, Element element) {
+  const std::int64_t size = item_size(static_cast<DType>(element));
+  const auto is_in_chunks = [&](const Walker& walker) {
+    return !walker.data || (walker.has_quads && walker.element == element && row_bits(walker) % 16 == 0);
+  };
+  return loop.segments == 1 && loop.length > 0 && loop.length <= held_elements * loop_threads &&
+         loop.length * size % 16 == 0 && is_in_chunks(loop.result) && std::ranges::all_of(loop.operands, is_in_chunks);
+}
+
 }  // namespace
 
 Status arrange(LoopDraft& draft, LoopKind kind, std::span<const std::int64_t> combined) {
@@ -123,10 +133,15 @@ void add_loops(Program& program, LoopKind kind, std::span<const LoopDraft> draft
     std::int64_t items, at_once;
   };
   std::vector<Loop> loops;
+  for (const LoopDraft& draft : drafts) loops.push_back(loop_of(draft, kind));
+  if (loops.empty()) return;
+  const Element element = loops[0].result.element;
+  const bool holds_lines =
+      kind == LoopKind::lines && std::ranges::all_of(loops, [&](const Loop& loop) { return can_hold(loop, element); });
   std::vector<Work> work;
   std::int64_t rounds = 0;
-  for (const LoopDraft& draft : drafts) {
-    const Loop& loop = loops.emplace_back(loop_of(draft, kind));
+  for (Loop& loop : loops) {
+    if (holds_lines) loop.lanes = std::bit_ceil(static_cast<std::uint32_t>(divide_up(loop.length, held_elements)));
     work.push_back(kind == LoopKind::lines
                        ? Work{row_count(loop) / loop.segments, loop_threads / loop.lanes}
                        : Work{row_count(loop) * divide_up(loop.length, kind == LoopKind::copy ? 1 : 4), loop_threads});
@@ -143,6 +158,7 @@ void add_loops(Program& program, LoopKind kind, std::span<const LoopDraft> draft
           {i, static_cast<std::uint32_t>(first), static_cast<std::uint32_t>(std::min(each, items - first))});
   }
   const DeviceKernel kernel = kind == LoopKind::copy    ? copy_kernel()
+                              : holds_lines             ? held_line_kernel(element)
                               : kind == LoopKind::lines ? line_kernel()
                                                         : pointwise_kernel();
   program.add(kernel, slices.size(), slices, loops);

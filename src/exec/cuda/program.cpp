@@ -42,10 +42,10 @@ std::size_t Program::append(std::span<const std::byte> table) {
 }
 
 Status Program::load(std::span<std::byte> workspace, cudaStream_t stream) {
-  if (launches_.empty()) return {};
+  if (workspace_size() == 0) return {};
   WEFT_TRY(check_is_current(gpu_));
-  if (workspace.size() < tables_.size())
-    return invalid("the workspace has {} bytes, but needs {}", workspace.size(), tables_.size());
+  if (workspace.size() < workspace_size())
+    return invalid("the workspace has {} bytes, but needs {}", workspace.size(), workspace_size());
   if (!workspace.data() || reinterpret_cast<std::uintptr_t>(workspace.data()) % table_alignment != 0)
     return invalid("the workspace is null, or not aligned to {} bytes", table_alignment);
   loaded_ = nullptr;
@@ -65,12 +65,12 @@ Status Program::load(std::span<std::byte> workspace, cudaStream_t stream) {
 
 Status Program::run(cudaStream_t stream) const {
   if (launches_.empty()) return {};
-  if (!loaded_) return invalid("`load` must come before `run`");
+  if (!loaded_ && workspace_size() > 0) return invalid("`load` must come before `run`");
   WEFT_TRY(check_is_current(gpu_));
-  for (const auto& [kernel, blocks, offsets] : launches_) {
+  for (const auto& [kernel, blocks, offsets, call] : launches_) {
     std::byte* tables[] = {loaded_ + offsets[0], loaded_ + offsets[1]};
     void* arguments[] = {static_cast<void*>(&tables[0]), static_cast<void*>(&tables[1])};
-    WEFT_TRY(launch(kernel, blocks, arguments, stream, gpu_.is_hopper));
+    WEFT_TRY(call.queue ? call.queue(loaded_ + tables_.size(), stream) : launch(kernel, blocks, arguments, stream, gpu_.is_hopper));
   }
   return {};
 }

@@ -1,7 +1,8 @@
 // A list of launches, with the tables that tell their blocks what to do.
 #pragma once
 
-#include <cstring>
+#include <algorithm>
+#include <functional>
 #include <vector>
 
 #include "exec/cuda/kernels/kernels.hpp"
@@ -11,6 +12,12 @@ namespace weft::inline v1::detail::gpu {
 
 class Program {
  public:
+  /// A library's work.
+  struct Call {
+    std::function<Status(std::byte* scratch, cudaStream_t stream)> queue{};
+    std::size_t scratch_size = 0;
+  };
+
   explicit Program(Gpu gpu) : gpu_(gpu) {}
 
   const Gpu& gpu() const { return gpu_; }
@@ -27,8 +34,13 @@ class Program {
           {kernel, blocks, {append(std::as_bytes(std::span(first))), append(std::as_bytes(std::span(second)))}});
   }
 
-  std::size_t launch_count() const { return launches_.size(); }
-  std::size_t workspace_size() const { return tables_.size(); }
+  void add(Call call) {
+    scratch_size_ = std::max(scratch_size_, call.scratch_size);
+    launches_.push_back({.call = std::move(call)});
+  }
+
+  std::size_t call_count() const { return std::ranges::count(launches_, std::size_t{0}, &Launch::blocks); }
+  std::size_t workspace_size() const { return tables_.size() + scratch_size_; }
 
   // As in `cuda::GroupedGemm`.
   Status load(std::span<std::byte> workspace, cudaStream_t stream);
@@ -36,9 +48,11 @@ class Program {
 
  private:
   struct Launch {
-    DeviceKernel kernel;
-    std::size_t blocks;
-    std::size_t offsets[2];
+    DeviceKernel kernel{};
+    std::size_t blocks = 0;
+    std::size_t offsets[2] = {};
+    /// In place of the kernel.
+    Call call{};
   };
 
   std::size_t append(std::span<const std::byte> table);
@@ -46,6 +60,8 @@ class Program {
   Gpu gpu_;
   std::vector<std::byte> tables_;
   std::vector<Launch> launches_;
+  /// All calls share it. It follows the tables.
+  std::size_t scratch_size_ = 0;
   std::byte* loaded_ = nullptr;
 };
 

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <cstdint>
 #include <numeric>
@@ -33,7 +34,10 @@ inline bool suits_hopper(const Tile& member, bool w_is_transposed) {
          has_mappable_rows(w_is_transposed ? transposed(member.w) : member.w);
 }
 
-/// In nanoseconds on an H100. Only the ratios matter.
+/// Every GPU has them, for any member.
+inline constexpr std::array portable_kinds{TileKind::small, TileKind::large, TileKind::dot};
+
+/// In nanoseconds on an H200, fitted to `weft_cuda_bench --tiles`. Only the ratios matter.
 struct TileCosts {
   /// What a multiprocessor spends on a whole tile, and for each k of it, while other tiles hide its waiting.
   double busy, busy_per_depth;
@@ -42,39 +46,58 @@ struct TileCosts {
 };
 
 constexpr TileCosts costs_of(TileKind kind, Arithmetic arithmetic) {
-  constexpr TileCosts floats[] = {{500, 0.6, 1200, 0.6}, {500, 27, 2000, 40}, {1500, 92, 3000, 105}};
-  constexpr TileCosts tf32[] = {floats[0], {500, 12, 2000, 25}, {1500, 35, 3000, 50}};
-  constexpr TileCosts halves[] = {{500, 0.4, 1200, 0.4}, {350, 5, 1500, 7}, {1000, 13, 2200, 15}, {1500, 10, 3500, 10}};
+  constexpr TileCosts floats[] = {{500, 0.6, 1200, 0.6}, {600, 25, 1500, 32}, {3000, 94, 5000, 135}};
+  constexpr TileCosts tf32[] = {floats[0], {600, 17, 1500, 19}, {3000, 38, 4000, 40}};
+  constexpr TileCosts halves[] = {
+      {500, 0.4, 1200, 0.4}, {350, 5.4, 900, 6}, {1200, 18, 2000, 19}, {1500, 11, 2300, 11}};
   const TileCosts* const row = arithmetic == Arithmetic::f32 ? floats : arithmetic == Arithmetic::tf32 ? tf32 : halves;
   return row[static_cast<int>(kind)];
 }
 
-/// Warps whose part of a tile lies beyond the edge are idle, but a third of the cost stays.
-inline double busy_time(TileKind kind, Arithmetic arithmetic, std::int64_t m, std::int64_t n, std::int64_t k) {
+/// The share of its cost that a tile at an edge keeps. Warps beyond the edge are idle, but a third of the cost stays.
+inline double share_of_tile(TileKind kind, std::int64_t m, std::int64_t n) {
   const auto [rows, columns] = shape_of(kind);
-  const auto boxes = [](std::int64_t high, std::int64_t wide) {
-    return static_cast<double>(divide_up(high, box_side) * divide_up(wide, box_side));
+  // All warps of the other kernels work on any box that has a row.
+  const auto parts = [&](std::int64_t high, std::int64_t wide) {
+    return static_cast<double>(divide_up(high, kind == TileKind::small ? 16 : box_side) * divide_up(wide, box_side));
   };
-  const TileCosts costs = costs_of(kind, arithmetic);
-  return (costs.busy + costs.busy_per_depth * static_cast<double>(k)) * (1 + 2 * boxes(m, n) / boxes(rows, columns)) /
-         3;
+  return (1 + 2 * parts(m, n) / parts(rows, columns)) / 3;
 }
 
-/// Of one launch, without its tiles being made.
-inline double estimated_time(std::span<const Tile> members, TileKind kind, Arithmetic arithmetic, int multiprocessors) {
+inline double busy_time(TileKind kind, Arithmetic arithmetic, std::int64_t m, std::int64_t n, std::int64_t k) {
+  const TileCosts costs = costs_of(kind, arithmetic);
+  return (costs.busy + costs.busy_per_depth * static_cast<double>(k)) * share_of_tile(kind, m, n);
+}
+
+struct Load {
+  /// Of all tiles: their number, the sum of their busy times, and the longest that one takes alone.
+  double count = 0, busy = 0, longest = 0;
+};
+
+/// Without the tiles being made.
+inline Load load_of(std::span<const Tile> members, TileKind kind, Arithmetic arithmetic) {
   const auto [rows, columns] = shape_of(kind);
   const TileCosts costs = costs_of(kind, arithmetic);
-  double count = 0, busy = 0, longest = 0;
+  Load load;
   for (const Tile& member : members) {
     for (const auto& [m, high] : {std::pair{rows, member.m / rows}, {member.m % rows, member.m % rows > 0}}) {
       for (const auto& [n, wide] :
            {std::pair{columns, member.n / columns}, {member.n % columns, member.n % columns > 0}}) {
-        count += static_cast<double>(high) * wide;
-        busy += static_cast<double>(high) * wide * busy_time(kind, arithmetic, m, n, member.k);
+        load.count += static_cast<double>(high) * wide;
+        load.busy += static_cast<double>(high) * wide * busy_time(kind, arithmetic, m, n, member.k);
       }
     }
-    longest = std::max(longest, costs.alone + costs.alone_per_depth * member.k);
+    // Only Hopper's products get shorter with a tile's width.
+    const double share = kind == TileKind::hopper ? share_of_tile(kind, rows, std::min(member.n, columns)) : 1;
+    load.longest = std::max(load.longest, costs.alone + costs.alone_per_depth * member.k * share);
   }
+  return load;
+}
+
+/// Of one launch.
+inline double estimated_time(std::span<const Tile> members, TileKind kind, Arithmetic arithmetic, int multiprocessors) {
+  const TileCosts costs = costs_of(kind, arithmetic);
+  const auto [count, busy, longest] = load_of(members, kind, arithmetic);
   if (count == 0) return 0;
   return std::max(longest, costs.alone - costs.busy + std::ceil(count / multiprocessors) * busy / count);
 }
@@ -107,7 +130,9 @@ inline void cut_into_tiles(const Tile& member, TileShape shape, std::int64_t ite
 
 /// Tiles for a launch of `min(blocks, tiles)` blocks. Each goes to the block that will be free first. The deepest
 /// members come first, so that short tiles are left to even out the end.
-inline std::vector<Tile> schedule(std::span<const Tile> members, TileKind kind, Arithmetic arithmetic, int blocks) {
+inline std::vector<Tile> schedule(std::span<const Tile> members, TileKind kind, Arithmetic arithmetic, int blocks,
+                                  int multiprocessors) {
+  const auto time_of = [&](const Tile& tile) { return busy_time(kind, arithmetic, tile.m, tile.n, tile.k); };
   std::vector<std::int32_t> order(members.size());
   std::iota(order.begin(), order.end(), 0);
   std::ranges::stable_sort(order, std::greater(), [&](std::int32_t i) { return members[i].k; });
@@ -116,6 +141,13 @@ inline std::vector<Tile> schedule(std::span<const Tile> members, TileKind kind, 
     Tile member = members[i];
     member.member = i;
     cut_into_tiles(member, shape_of(kind), bytes_of(arithmetic), tiles);
+  }
+  if (std::ssize(tiles) <= blocks) {
+    // All start at once, and the GPU deals blocks to its multiprocessors in turn. Dealt back and forth, they even out.
+    std::ranges::stable_sort(tiles, std::greater(), time_of);
+    for (std::int64_t i = multiprocessors; i < std::ssize(tiles); i += std::int64_t{2} * multiprocessors)
+      std::reverse(tiles.begin() + i, tiles.begin() + std::min(i + multiprocessors, std::ssize(tiles)));
+    return tiles;
   }
   using Block = std::pair<double, std::int32_t>;  // When it will be free, and its last tile.
   std::priority_queue<Block, std::vector<Block>, std::greater<>> queue;
@@ -126,7 +158,7 @@ inline std::vector<Tile> schedule(std::span<const Tile> members, TileKind kind, 
       tiles[queue.top().second].next = i;
       queue.pop();
     }
-    queue.emplace(start + busy_time(kind, arithmetic, tiles[i].m, tiles[i].n, tiles[i].k), i);
+    queue.emplace(start + time_of(tiles[i]), i);
   }
   return tiles;
 }
@@ -146,8 +178,7 @@ inline std::vector<Batch> choose_kernels(std::vector<Tile> members, Arithmetic a
     return some.empty() ? 0 : launch_time + estimated_time(some, kind, arithmetic, multiprocessors);
   };
   const auto best_for = [&](std::span<const Tile> some) {
-    return std::ranges::min({TileKind::small, TileKind::large, TileKind::dot}, {},
-                            [&](TileKind kind) { return time_of(some, kind); });
+    return std::ranges::min(portable_kinds, {}, [&](TileKind kind) { return time_of(some, kind); });
   };
   std::vector<Batch> batches;
   for (const bool w_is_transposed : {false, true}) {

@@ -13,7 +13,7 @@ namespace weft::inline v1::cuda {
 
 struct ExecutorOptions {
   /// See `GemmOptions`.
-  bool allow_tf32 = false;
+  bool allow_tf32 = false, allow_cublas = true;
 };
 
 /// Elements on the GPU.

@@ -30,9 +30,12 @@ struct GemmOptions {
   DType dtype = DType::f32;
   /// Lets tensor cores multiply f32 operands, of whose significands they keep 11 bits.
   bool allow_tf32 = false;
+  /// Lets cuBLASLt, if it is installed, compute the large members that it does faster. The first `prepare` that has
+  /// such a member loads it.
+  bool allow_cublas = true;
 };
 
-/// A group that is ready to launch. Nothing here allocates on the GPU or waits for it, so `load` and `run` can be
+/// A group that is ready to launch. `load` and `run` neither allocate on the GPU nor wait for it, so they can be
 /// captured in a CUDA graph.
 class GroupedGemm {
  public:
@@ -45,8 +48,8 @@ class GroupedGemm {
 
   std::size_t workspace_size() const;
 
-  /// Writes the group's description into device memory that is aligned to 256 bytes. It is the caller's, and must stay
-  /// as it is until the last run has ended.
+  /// Writes the group's description into device memory that is aligned to 256 bytes. The caller owns it, but must not
+  /// touch it until the last run has ended.
   Status load(std::span<std::byte> workspace, Stream stream);
 
   /// Computes every product, on the stream of `load` or on one that waits for it.

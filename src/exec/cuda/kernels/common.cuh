@@ -4,6 +4,7 @@
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 
+#include <cmath>
 #include <cstdint>
 #include <type_traits>
 
@@ -94,6 +95,15 @@ __device__ inline void unpack(uint4 bits, float (&values)[16 / sizeof(T)]) {
   }
 }
 
+template <class T>
+__device__ inline uint4 pack(const float* v) {
+  if constexpr (std::is_same_v<T, float>) {
+    return {__float_as_uint(v[0]), __float_as_uint(v[1]), __float_as_uint(v[2]), __float_as_uint(v[3])};
+  } else {
+    return {pack<T>(v[0], v[1]), pack<T>(v[2], v[3]), pack<T>(v[4], v[5]), pack<T>(v[6], v[7])};
+  }
+}
+
 /// The compiler cannot see that an address from a table is in global memory, and would use slower instructions.
 template <class T>
 __device__ __forceinline__ T* in_global(T* address) {
@@ -116,6 +126,12 @@ __device__ inline bool has_aligned_rows(const cpu::Matrix<Void>& matrix, unsigne
 
 __device__ inline std::uint32_t shared_address(const void* pointer) {
   return static_cast<std::uint32_t>(__cvta_generic_to_shared(pointer));
+}
+
+/// Without the branch that the compiler would make, and to which it would move all work on the address.
+__device__ inline void store_if(bool wanted, void* to, uint4 bits) {
+  asm volatile("{ .reg .pred p; setp.ne.b32 p, %0, 0; @p st.global.v4.b32 [%1], {%2, %3, %4, %5}; }" ::"r"(int{wanted}),
+               "l"(to), "r"(bits.x), "r"(bits.y), "r"(bits.z), "r"(bits.w));
 }
 
 /// Starts to copy `wanted` bytes to shared memory, and zeros for the rest of `Bytes`.

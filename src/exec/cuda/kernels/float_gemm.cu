@@ -1,20 +1,25 @@
-// Products in f32. Each element is copied on its own, which transposes it for free and takes any strides and alignment.
+// Products in f32. Operands are transposed on their way into shared memory, which holds a line of rows for each k: only
+// then do the registers of a multiplication lie in different banks.
 #include "exec/cuda/kernels/common.cuh"
 
+#ifndef RUN
+#define RUN 8
+#endif
 namespace weft::inline v1::detail::gpu {
 namespace {
 
-constexpr int float_stages = 4, step_depth = 16;
+constexpr int float_stages = 3, step_depth = 16;
 
-/// Shared memory holds a line of `Side` rows for each k. The padding spreads eight lines over all banks.
+/// The padding spreads eight lines over all banks.
 template <int Side>
 constexpr int pitch = Side + 4;
 
-/// A thread copies four rows at two depths. Neighbouring threads take neighbouring elements, whichever way they lie.
-template <int Side>
-class FloatOperand {
+/// For any strides and alignment, each element is copied on its own. Neighbouring threads take neighbouring elements,
+/// whichever way they lie.
+template <int Side, int Threads>
+class ElementLoader {
  public:
-  __device__ FloatOperand(const cpu::Matrix<const void>& matrix, int rows, int depth)
+  __device__ ElementLoader(const cpu::Matrix<const void>& matrix, int rows, int depth)
       : row_step_(matrix.row_stride * spacing), depth_step_(matrix.column_stride * 8) {
     const bool is_transposed = matrix.row_stride == 1 && matrix.column_stride != 1;
     const int row = is_transposed ? threadIdx.x % spacing : threadIdx.x / 8;
@@ -25,28 +30,103 @@ class FloatOperand {
     depth_ = depth - k;
   }
 
-  /// Starts to copy the next step, with zeros beyond the operand's edges.
+  /// Starts to copy the next step, with zeros beyond the last k. What lies beyond the last row reaches no result.
   __device__ __forceinline__ void load(const float* lines) {
     const std::uint32_t to = shared_address(lines) + place_;
-    // What lies beyond the last row reaches no result, and a copy that always reads is cheaper.
-    const bool is_whole = depth_ > 8;
 #pragma unroll
-    for (int j = 0; j < 2; ++j, from_ += depth_step_, depth_ -= 8) {
+    for (int k = 0; k < step_depth; k += 8, from_ += depth_step_, depth_ -= 8) {
       const float* from = from_;
 #pragma unroll
-      for (int i = 0; i < 4; ++i, from += row_step_) {
-        const std::uint32_t place = to + (8 * j * pitch<Side> + i * spacing) * sizeof(float);
-        if (i * spacing < rows_) start_copy<4>(place, from, is_whole || depth_ > 0 ? 4 : 0);
+      for (int r = 0; r < Side; r += spacing, from += row_step_) {
+        if (r < rows_) start_copy<4>(to + (k * pitch<Side> + r) * sizeof(float), from, depth_ > 0 ? 4 : 0);
       }
     }
   }
 
  private:
-  static constexpr int spacing = Side / 4;
+  static constexpr int spacing = Threads / 8;
 
   const float* from_;
   std::int64_t row_step_, depth_step_;
   int place_, rows_, depth_;
+};
+
+template <int Side, int Threads>
+class RegLoader {
+ public:
+  __device__ RegLoader(const cpu::Matrix<const void>& matrix, int rows)
+      : row_step_(matrix.row_stride * spacing), depth_step_(matrix.column_stride * RUN) {
+    const bool is_transposed = matrix.row_stride == 1 && matrix.column_stride != 1;
+    const int row = is_transposed ? threadIdx.x % spacing : threadIdx.x / RUN;
+    own_k_ = is_transposed ? threadIdx.x / spacing : threadIdx.x % RUN;
+    from_ = element_at<float>(matrix, row, own_k_);
+    place_ = own_k_ * pitch<Side> + row;
+    rows_ = rows - row;
+  }
+
+  __device__ __forceinline__ void fetch(int k, int depth) {
+#pragma unroll
+    for (int i = 0; i < step_depth / RUN; ++i, from_ += depth_step_) {
+      const float* from = from_;
+      const int rows = k + i * RUN + own_k_ < depth ? rows_ : 0;
+#pragma unroll
+      for (int r = 0; r < Side / spacing; ++r, from += row_step_) held_[i][r] = r * spacing < rows ? *in_global(from) : 0;
+    }
+  }
+
+  __device__ __forceinline__ void put(float* lines) const {
+#pragma unroll
+    for (int i = 0; i < step_depth / RUN; ++i) {
+#pragma unroll
+      for (int r = 0; r < Side / spacing; ++r) lines[place_ + i * RUN * pitch<Side> + r * spacing] = held_[i][r];
+    }
+  }
+
+ private:
+  static constexpr int spacing = Threads / RUN;
+
+  const float* from_;
+  std::int64_t row_step_, depth_step_;
+  int own_k_, place_, rows_;
+  float held_[step_depth / RUN][Side / spacing];
+};
+
+/// For aligned rows, whose elements pass through registers four at a time, at a third of the cost.
+template <int Side, int Threads>
+class QuadLoader {
+ public:
+  /// Rows beyond the edge repeat the last.
+  __device__ QuadLoader(const cpu::Matrix<const void>& matrix, int rows) {
+#pragma unroll
+    for (int i = 0; i < count; ++i) from_[i] = element_at<float>(matrix, min(row() + i * spacing, rows - 1), own_k());
+  }
+
+  __device__ __forceinline__ void fetch(int k, int depth) {
+#pragma unroll
+    for (int i = 0; i < count; ++i)
+      held_[i] = k + own_k() < depth ? *in_global(reinterpret_cast<const float4*>(from_[i] + k)) : float4{};
+  }
+
+  /// The order of the lines is free, and with this one the lanes write different banks.
+  __device__ __forceinline__ void put(float* lines) const {
+    float* const to = lines + own_k() / 2 * pitch<Side> + row();
+#pragma unroll
+    for (int i = 0; i < count; ++i) {
+      to[i * spacing] = held_[i].x;
+      to[i * spacing + pitch<Side>] = held_[i].y;
+      to[i * spacing + 8 * pitch<Side>] = held_[i].z;
+      to[i * spacing + 9 * pitch<Side>] = held_[i].w;
+    }
+  }
+
+ private:
+  static constexpr int per_row = step_depth / 4, spacing = Threads / per_row, count = Side / spacing;
+
+  __device__ static int row() { return threadIdx.x / per_row; }
+  __device__ static int own_k() { return threadIdx.x % per_row * 4; }
+
+  const float* from_[count];
+  float4 held_[count];
 };
 
 /// How a warp computes a patch of 16 × 64 sums, and where in it a lane's runs of neighbouring sums lie.
@@ -111,77 +191,140 @@ struct OnTensorCores {
   }
 };
 
-template <class Unit>
-__device__ __forceinline__ void finish_floats(const Tile& tile, int row, int column, float (&sums)[32]) {
-  constexpr int run = Unit::run;
-  transform(sums, [&](float sum) { return tile.alpha * sum; });
-  const auto add_bias = [&](bool is_one_row) {
+constexpr int staging_pitch = 64 + 4;
+
+/// A lane's four columns of its warp's 64: neighbours if it can store them at once, else as far apart as the lanes.
+struct OwnColumns {
+  bool are_neighbours;
+
+  __device__ explicit OwnColumns(const Tile& tile)
+      : are_neighbours(has_aligned_rows<float>(tile.c) && tile.n % 4 == 0) {}
+  __device__ int operator[](int e) const {
+    return are_neighbours ? threadIdx.x % 16 * 4 + e : threadIdx.x % 16 + 16 * e;
+  }
+
+  __device__ __forceinline__ void fetch_bias(const Tile& tile, int row, int column, float (&bias)[4]) const {
 #pragma unroll
-    for (int i = 0; i < 32; ++i) {
-      const int r = is_one_row ? 0 : min(row + Unit::row(i / run), tile.m - 1);
-      const int c = min(column + Unit::column(i / run) + i % run, tile.n - 1);
-      sums[i] = fmaf(tile.beta, *element_at<float>(tile.bias, r, c), sums[i]);
+    for (int e = 0; e < 4; ++e)
+      bias[e] = tile.bias.data ? *element_at<float>(tile.bias, row, min(column + (*this)[e], tile.n - 1)) : 0;
+  }
+};
+
+/// Finishes a warp's staged sums, two rows at a time. As a loop it is short, and a launch may run it only once.
+__device__ __forceinline__ void finish_rows(const Tile& tile, int row, int rows, int column, const float* staged,
+                                            float (&bias)[4]) {
+  const OwnColumns own(tile);
+  const int end = min(row + rows, tile.m), columns = tile.n - column;
+  row += threadIdx.x / 16 % 2;
+  staged += threadIdx.x / 16 % 2 * staging_pitch + own[0];
+  float* to = element_at<float>(tile.c, row, column + own[0]);
+  if (own.are_neighbours && tile.bias.row_stride == 0 && tile.activation <= cpu::Activation::relu) {
+    const float least = tile.activation == cpu::Activation::relu ? 0 : -INFINITY;
+    if (own[0] >= columns) return;
+#pragma unroll 2
+    for (; row < end; row += 2, staged += 2 * staging_pitch, to += 2 * tile.c.row_stride) {
+      const float4 v = *reinterpret_cast<const float4*>(staged);
+      const auto f = [&](float sum, int e) { return larger(fmaf(tile.alpha, sum, tile.beta * bias[e]), least); };
+      *in_global(reinterpret_cast<float4*>(to)) = {f(v.x, 0), f(v.y, 1), f(v.z, 2), f(v.w, 3)};
     }
-  };
-  if (tile.bias.data) tile.bias.row_stride == 0 ? add_bias(true) : add_bias(false);
-  activate(tile.activation, sums);
-  const bool has_runs = has_aligned_rows<float>(tile.c, run * sizeof(float));
+    return;
+  }
+  const int gap = own[1] - own[0];
+#pragma unroll 1
+  for (; row < end; row += 2, staged += 2 * staging_pitch, to += 2 * tile.c.row_stride) {
+    if (tile.bias.row_stride != 0) own.fetch_bias(tile, row, column, bias);
+    float v[4];
 #pragma unroll
-  for (int i = 0; i < 32 / run; ++i) {
-    const int r = row + Unit::row(i), c = column + Unit::column(i);
-    if (r >= tile.m) continue;
-    float* const to = element_at<float>(tile.c, r, c);
-    const float* const s = &sums[i * run];
-    if (!has_runs || c + run > tile.n) {
+    for (int e = 0; e < 4; ++e) v[e] = fmaf(tile.alpha, staged[e * gap], tile.beta * bias[e]);
+    activate(tile.activation, v);
+    if (own.are_neighbours) {
+      store_if(own[0] < columns, to, pack<float>(v));
+      continue;
+    }
 #pragma unroll
-      for (int e = 0; e < run; ++e) {
-        if (c + e < tile.n) *in_global(to + e * tile.c.column_stride) = s[e];
-      }
-    } else if constexpr (run == 4) {
-      *reinterpret_cast<float4*>(to) = {s[0], s[1], s[2], s[3]};
-    } else {
-      *reinterpret_cast<float2*>(to) = {s[0], s[1]};
+    for (int e = 0; e < 4; ++e) {
+      if (own[e] < columns) *in_global(to + 16 * e * tile.c.column_stride) = v[e];
     }
   }
 }
 
-template <class Unit, int Side>
-__global__ __launch_bounds__(2 * Side, 256 / Side) void float_gemm(const Tile* __restrict__ tiles, const void*) {
+template <int Side, int Patches>
+constexpr int float_threads = 32 * (Side / 16 / Patches) * (Side / 64);
+
+/// Each warp has `Patches` patches, one below the other.
+template <class Unit, int Side, int Patches>
+__global__ __launch_bounds__(float_threads<Side, Patches>,
+                             Side == 64 ? 4 : 2) void float_gemm(const Tile* __restrict__ tiles, const void*) {
   extern __shared__ __align__(128) float lines[];
-  constexpr int patches = Side / 64, operand_floats = step_depth * pitch<Side>;
-  const int warp = threadIdx.x / 32, row = warp % 4 * patches * 16, column = warp / 4 * 64;
-  for (int index = blockIdx.x; index >= 0; index = tiles[index].next) {
-    const Tile& tile = tiles[index];
-    FloatOperand<Side> a(tile.a, tile.m, tile.k), w(tile.w, tile.n, tile.k);
+  constexpr int threads = float_threads<Side, Patches>, rows = 16 * Patches, operand_floats = step_depth * pitch<Side>;
+  const int warp = threadIdx.x / 32, row = warp % (Side / rows) * rows, column = warp / (Side / rows) * 64;
+  const auto a_lines = [&](int stage) { return lines + 2 * stage * operand_floats; };
+  const auto w_lines = [&](int stage) { return a_lines(stage) + operand_floats; };
+  for (int index = blockIdx.x; index >= 0;) {
+    const Tile tile = tiles[index];
     const bool has_work = row < tile.m && column < tile.n;
+    const int steps = (tile.k + step_depth - 1) / step_depth;
     await_earlier_kernels();
-    float sums[patches][32] = {};
-    const auto load = [&](int, int stage) {
-      a.load(lines + 2 * stage * operand_floats);
-      w.load(lines + (2 * stage + 1) * operand_floats);
-    };
+    float sums[Patches][32] = {}, bias[4];
+    OwnColumns(tile).fetch_bias(tile, 0, column, bias);
     const auto compute = [&](int, int stage) {
-      const float* const start = lines + 2 * stage * operand_floats;
-      if (has_work) Unit::template multiply<pitch<Side>>(sums, start + row, start + operand_floats + column);
+      if (has_work) Unit::template multiply<pitch<Side>>(sums, a_lines(stage) + row, w_lines(stage) + column);
     };
-    run_pipeline<float_stages>((tile.k + step_depth - 1) / step_depth, load, compute);
-    if (!has_work) continue;
-    const Tile own = tile;
+    const auto run = [&](auto a, auto w) {
+#pragma unroll 1
+      for (int step = -1; step < steps; ++step) {
+        a.fetch((step + 1) * step_depth, tile.k);
+        w.fetch((step + 1) * step_depth, tile.k);
+        if (step >= 0) compute(step, step & 1);
+        a.put(a_lines(~step & 1));
+        w.put(w_lines(~step & 1));
+        __syncthreads();
+      }
+    };
+    if (has_aligned_rows<float>(tile.a) && has_aligned_rows<float>(tile.w) && tile.k % 4 == 0) {
+      run(QuadLoader<Side, threads>(tile.a, tile.m), QuadLoader<Side, threads>(tile.w, tile.n));
+#ifndef ASYNC
+    } else if (true) {
+      run(RegLoader<Side, threads>(tile.a, tile.m), RegLoader<Side, threads>(tile.w, tile.n));
+#endif
+    } else {
+      ElementLoader<Side, threads> a(tile.a, tile.m, tile.k), w(tile.w, tile.n, tile.k);
+      const auto load = [&](int, int stage) {
+        a.load(a_lines(stage));
+        w.load(w_lines(stage));
+      };
+      run_pipeline<float_stages>(steps, load, compute);
+    }
+    // Read again, so that it takes no registers meanwhile.
+    asm volatile("" : "+r"(index));
+    const Tile finished = tiles[index];
+    index = finished.next;
+    if (has_work) {
+      float* const staged = lines + warp * rows * staging_pitch;
 #pragma unroll
-    for (int p = 0; p < patches; ++p) finish_floats<Unit>(own, row + 16 * p, column, sums[p]);
+      for (int i = 0; i < 32 * Patches; ++i) {
+        const int run = i % 32 / Unit::run;
+        staged[(i / 32 * 16 + Unit::row(run)) * staging_pitch + Unit::column(run) + i % Unit::run] =
+            sums[i / 32][i % 32];
+      }
+      __syncwarp();
+      finish_rows(finished, row, rows, column, staged, bias);
+    }
+    if (index >= 0) __syncthreads();
   }
 }
 
-template <int Side>
+template <int Side, int Patches>
 DeviceKernel float_gemm_of(bool in_tf32) {
-  return describe(in_tf32 ? float_gemm<OnTensorCores, Side> : float_gemm<OnCores, Side>, 2 * Side,
-                  float_stages * 2 * step_depth * pitch<Side> * sizeof(float));
+  const int floats = std::max(float_stages * 2 * step_depth * pitch<Side>, Side * Side / 64 * staging_pitch);
+  return describe(in_tf32 ? float_gemm<OnTensorCores, Side, Patches> : float_gemm<OnCores, Side, Patches>,
+                  float_threads<Side, Patches>, floats * sizeof(float));
 }
 
 }  // namespace
 
 DeviceKernel float_gemm_kernel(TileKind kind, bool in_tf32) {
-  return kind == TileKind::small ? float_gemm_of<64>(in_tf32) : float_gemm_of<128>(in_tf32);
+  return kind == TileKind::small ? float_gemm_of<64, 1>(in_tf32) : float_gemm_of<128, 4>(in_tf32);
 }
 
 }  // namespace weft::inline v1::detail::gpu

@@ -14,106 +14,149 @@ __device__ inline int swizzled(int row, int chunk) { return row * box_row_bytes 
 
 /// This lane's two columns of a bias that is the same for all rows, else zeros. It is fetched before the sums are.
 __device__ inline ushort2 fetch_bias(const Tile& tile, int column) {
-  ushort2 pair{0, 0};
-  if (!tile.bias.data || tile.bias.row_stride != 0) return pair;
   column += 2 * (threadIdx.x % 32);
-  if (column < tile.n) pair.x = *element_at<std::uint16_t>(tile.bias, 0, column);
-  if (column + 1 < tile.n) pair.y = *element_at<std::uint16_t>(tile.bias, 0, column + 1);
+  const int count = tile.bias.data && tile.bias.row_stride == 0 ? tile.n - column : 0;
+  const std::uint16_t* const from = element_at<std::uint16_t>(tile.bias, 0, column);
+  ushort2 pair{0, 0};
+  if (count > 0) pair.x = from[0];
+  if (count > 1) pair.y = from[tile.bias.column_stride];
   return pair;
 }
 
+/// NaN wins.
 template <class T>
-__device__ inline std::uint32_t relu_of_pair(std::uint32_t bits) {
+__device__ inline std::uint32_t larger_of_pairs(std::uint32_t a, std::uint32_t b) {
   if constexpr (std::is_same_v<T, __half>) {
-    asm("max.NaN.f16x2 %0, %0, %1;" : "+r"(bits) : "r"(0));
+    asm("max.NaN.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
   } else {
-    asm("max.NaN.bf16x2 %0, %0, %1;" : "+r"(bits) : "r"(0));
+    asm("max.NaN.bf16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
   }
-  return bits;
+  return a;
 }
 
-/// Scales the sums, adds the bias, and rounds them into `staging`.
+/// Right to 11 bits, of which bf16 keeps 8.
+__device__ inline float rough_tanh(float x) {
+  asm("tanh.approx.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
+/// A patch on its way through `patch_bytes` of shared memory that only its warp uses. A short launch runs this code
+/// once, straight from memory, so the rare cases are small loops.
 template <class T>
-__device__ __forceinline__ void stage_patch(const Tile& tile, int row, int column, const float* sums, ushort2 bias,
-                                            std::byte* staging) {
-  const unsigned lane = threadIdx.x % 32, g = lane / 4, t = lane % 4;
-  const auto put = [&](int j, int h, float2 added) {
-    *reinterpret_cast<std::uint32_t*>(staging + swizzled(g + 8 * h, j) + 4 * t) =
-        pack<T>(fmaf(tile.alpha, sums[4 * j + 2 * h], added.x), fmaf(tile.alpha, sums[4 * j + 2 * h + 1], added.y));
-  };
-  if (tile.bias.row_stride == 0) {
-    const float2 own = unpack<T>(bias.x | std::uint32_t{bias.y} << 16);
+class StagedPatch {
+ public:
+  __device__ StagedPatch(const Tile& tile, int row, int column, std::byte* staging)
+      : tile_(tile), row_(row), column_(column), staging_(staging) {}
+
+  /// With the sums that begin at `32 * patch`.
+  template <int Count>
+  __device__ __forceinline__ void finish(const float (&sums)[Count], int patch, ushort2 row_bias) const {
+    if (row_ >= tile_.m || column_ >= tile_.n) return;
+    float2 added[16];
+    scale_bias(row_bias, added);
 #pragma unroll
-    for (int j = 0; j < 8; ++j) {
-      const float2 added{__shfl_sync(whole_warp, tile.beta * own.x, 4 * j + t),
-                         __shfl_sync(whole_warp, tile.beta * own.y, 4 * j + t)};
-      put(j, 0, added);
-      put(j, 1, added);
+    for (int p = 0; p < Count / 32; ++p) {
+      if (p == patch) round(sums + 32 * p, added);
     }
-    return;
+    __syncwarp();
+    if (tile_.activation > cpu::Activation::relu) [[unlikely]]
+      activate_all();
+    const int columns = tile_.n - column_;
+    if (has_aligned_rows<T>(tile_.c) && (columns >= box_side || columns % 8 == 0)) [[likely]] {
+      store_chunks();
+    } else {
+      store_elements();
+    }
+    __syncwarp();
   }
-#pragma unroll
-  for (int i = 0; i < 16; ++i) {
-    const auto at = [&](int e) {
-      const int r = row + g + 8 * (i % 2), c = column + 8 * (i / 2) + 2 * t + e;
-      return tile.beta * static_cast<float>(*element_at<T>(tile.bias, min(r, tile.m - 1), min(c, tile.n - 1)));
-    };
-    put(i / 2, i % 2, {at(0), at(1)});
-  }
-}
 
-/// Applies the activation to the rounded values, as PyTorch's separate op would, and stores whole rows at a time.
-template <class T>
-__device__ __forceinline__ void store_patch(const Tile& tile, int row, int column, std::byte* staging) {
-  const unsigned lane = threadIdx.x % 32;
-  const auto chunk = [&](int i) -> uint4& {
-    return *reinterpret_cast<uint4*>(staging + swizzled(4 * i + lane / 8, lane % 8));
-  };
-  if (tile.activation > cpu::Activation::relu) {
+ private:
+  __device__ static int lane() { return threadIdx.x % 32; }
+
+  /// The place of this lane's sums 2i and 2i + 1.
+  __device__ std::uint32_t& pair(int i) const {
+    const int first = swizzled(lane() / 4, 0) + lane() % 4 * 4;
+    return *reinterpret_cast<std::uint32_t*>(staging_ + (first ^ i / 2 * 16) + i % 2 * 8 * box_row_bytes);
+  }
+  /// The eight results that this lane stores in round i.
+  __device__ uint4& chunk(int i) const {
+    return *reinterpret_cast<uint4*>(staging_ + swizzled(4 * i + lane() / 8, lane() % 8));
+  }
+  __device__ std::uint16_t& element(int row, int column) const {
+    return *reinterpret_cast<std::uint16_t*>(staging_ + swizzled(row, column / 8) + column % 8 * 2);
+  }
+
+  /// Calls `visit(element of the matrix, staged element)` for this lane's share of the patch.
+  template <class Void, class Visit>
+  __device__ __forceinline__ void for_each_element(const cpu::Matrix<Void>& matrix, Visit visit) const {
+    auto* at = element_at<std::uint16_t>(matrix, row_, column_ + lane());
+    const int rows = min(tile_.m - row_, patch_rows), left = tile_.n - column_ - lane();
+#pragma unroll 2
+    for (int r = 0; r < rows; ++r, at += matrix.row_stride) {
+      if (left > 0) visit(*in_global(at), element(r, lane()));
+      if (left > 32) visit(*in_global(at + 32 * matrix.column_stride), element(r, lane() + 32));
+    }
+  }
+
+  __device__ __forceinline__ void scale_bias(ushort2 row_bias, float2 (&added)[16]) const {
+    const auto scaled = [&](std::uint32_t bits) {
+      return float2{tile_.beta * unpack<T>(bits).x, tile_.beta * unpack<T>(bits).y};
+    };
+    if (tile_.bias.row_stride == 0) [[likely]] {
+      const float2 own = scaled(row_bias.x | std::uint32_t{row_bias.y} << 16);
+#pragma unroll
+      for (int i = 0; i < 16; i += 2) {
+        const int holder = 2 * i + lane() % 4;
+        added[i] = added[i + 1] = {__shfl_sync(whole_warp, own.x, holder), __shfl_sync(whole_warp, own.y, holder)};
+      }
+      return;
+    }
+    for_each_element(tile_.bias, [](std::uint16_t bias, std::uint16_t& staged) { staged = bias; });
+    __syncwarp();
+#pragma unroll
+    for (int i = 0; i < 16; ++i) added[i] = scaled(pair(i));
+  }
+
+  __device__ __forceinline__ void round(const float* sums, const float2 (&added)[16]) const {
+    const float least = tile_.activation == cpu::Activation::relu ? 0 : -INFINITY;
+#pragma unroll
+    for (int i = 0; i < 16; ++i) {
+      const float x = fmaf(tile_.alpha, sums[2 * i], added[i].x), y = fmaf(tile_.alpha, sums[2 * i + 1], added[i].y);
+      pair(i) = larger_of_pairs<T>(pack<T>(x, y), pack<T>(least, least));
+    }
+  }
+
+  /// On the rounded values, as PyTorch's separate op would.
+  __device__ __forceinline__ void activate_all() const {
 #pragma unroll 1
     for (int i = 0; i < 4; ++i) {
       float v[8];
       unpack<T>(chunk(i), v);
-      activate(tile.activation, v);
-      chunk(i) = {pack<T>(v[0], v[1]), pack<T>(v[2], v[3]), pack<T>(v[4], v[5]), pack<T>(v[6], v[7])};
+      if (std::is_same_v<T, __nv_bfloat16> && tile_.activation == cpu::Activation::tanh) {
+        transform(v, rough_tanh);
+      } else {
+        activate(tile_.activation, v);
+      }
+      chunk(i) = pack<T>(v);
     }
+    __syncwarp();
   }
-  const bool rectifies = tile.activation == cpu::Activation::relu;
-  const auto finished = [&](std::uint32_t bits) { return rectifies ? relu_of_pair<T>(bits) : bits; };
-  const int rows = tile.m - row, columns = tile.n - column;
-  if (has_aligned_rows<T>(tile.c) && (columns >= box_side || columns % 8 == 0)) {
-    T* const first = static_cast<T*>(tile.c.data) + (row + lane / 8) * tile.c.row_stride + column + lane % 8 * 8;
+
+  __device__ __forceinline__ void store_chunks() const {
+    const int row = row_ + lane() / 8, column = column_ + lane() % 8 * 8, rows = column < tile_.n ? tile_.m - row : 0;
+    T* to = static_cast<T*>(tile_.c.data) + row * tile_.c.row_stride + column;
     const uint4 chunks[] = {chunk(0), chunk(1), chunk(2), chunk(3)};
 #pragma unroll
-    for (int i = 0; i < 4; ++i) {
-      const auto& [x, y, z, w] = chunks[i];
-      if (static_cast<int>(4 * i + lane / 8) < rows && static_cast<int>(lane % 8 * 8) < columns) {
-        *in_global(reinterpret_cast<uint4*>(first + 4 * i * tile.c.row_stride)) = {finished(x), finished(y),
-                                                                                   finished(z), finished(w)};
-      }
-    }
-    return;
+    for (int i = 0; i < 4; ++i, to += 4 * tile_.c.row_stride) store_if(4 * i < rows, to, chunks[i]);
   }
-  __syncwarp();
-  const int own = 2 * lane;
-#pragma unroll 4
-  for (int r = 0; r < min(rows, patch_rows); ++r) {
-    const std::uint32_t bits =
-        finished(*reinterpret_cast<std::uint32_t*>(staging + swizzled(r, lane / 4) + lane % 4 * 4));
-    if (own < columns) *element_at<std::uint16_t>(tile.c, row + r, column + own) = bits & 0xffff;
-    if (own + 1 < columns) *element_at<std::uint16_t>(tile.c, row + r, column + own + 1) = bits >> 16;
-  }
-}
 
-/// `staging` is `patch_bytes` of shared memory that only this warp uses.
-template <class T>
-__device__ __forceinline__ void finish_patch(const Tile& tile, int row, int column, const float* sums, ushort2 bias,
-                                             std::byte* staging) {
-  if (row >= tile.m || column >= tile.n) return;
-  stage_patch<T>(tile, row, column, sums, bias, staging);
-  __syncwarp();
-  store_patch<T>(tile, row, column, staging);
-  __syncwarp();
-}
+  __device__ __forceinline__ void store_elements() const {
+    for_each_element(tile_.c, [](std::uint16_t& result, std::uint16_t staged) { result = staged; });
+  }
+
+  const Tile& tile_;
+  int row_, column_;
+  std::byte* staging_;
+};
 
 }  // namespace weft::inline v1::detail::gpu

@@ -14,7 +14,8 @@ class HalfOperand {
       : is_transposed_(matrix.row_stride == 1 && matrix.column_stride != 1),
         lying_(is_transposed_ ? cpu::Matrix<const void>{matrix.data, matrix.column_stride, 1} : matrix),
         outers_(is_transposed_ ? depth : rows),
-        inners_(is_transposed_ ? rows : depth) {}
+        inners_(is_transposed_ ? rows : depth),
+        is_aligned_(has_aligned_rows<std::uint16_t>(lying_)) {}
 
   /// Fills the box that begins at `row` and `depth`, with zeros beyond the operand's edges.
   __device__ __forceinline__ void load(std::byte* box, int row, int depth) const {
@@ -22,27 +23,12 @@ class HalfOperand {
     const int outers = outers_ - outer, inners = inners_ - inner;
     if (outers <= 0 || inners <= 0) return;
     const auto* const corner = element_at<std::uint16_t>(lying_, outer, inner);
-    has_aligned_rows<std::uint16_t>(lying_) ? load_chunks(box, corner, outers, inners)
-                                            : load_elements(box, corner, outers, inners);
+    if (is_aligned_) [[likely]]
+      return load_chunks(box, corner, outers, inners);
+    load_elements(box, corner, outers, inners);
   }
 
-  /// Four 8 × 8 matrices of the 16 × 16 at `row` and `depth`, in the order that `mma` wants for its left or right side.
-  template <bool IsLeft>
-  __device__ __forceinline__ uint4 fragment(std::uint32_t box, int row, int depth) const {
-    const unsigned lane = threadIdx.x % 32, low = lane / 8 % 2, high = lane / 16;
-    const int row_chunk = row / 8 + (IsLeft ? low : high), depth_chunk = depth / 8 + (IsLeft ? high : low);
-    uint4 f;
-    if (is_transposed_) {
-      asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
-                   : "=r"(f.x), "=r"(f.y), "=r"(f.z), "=r"(f.w)
-                   : "r"(box + 8 * depth_chunk * box_row_bytes + swizzled(lane % 8, row_chunk)));
-    } else {
-      asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-                   : "=r"(f.x), "=r"(f.y), "=r"(f.z), "=r"(f.w)
-                   : "r"(box + 8 * row_chunk * box_row_bytes + swizzled(lane % 8, depth_chunk)));
-    }
-    return f;
-  }
+  __device__ bool is_transposed() const { return is_transposed_; }
 
  private:
   __device__ __forceinline__ void load_chunks(std::byte* box, const std::uint16_t* corner, int outers,
@@ -78,6 +64,7 @@ class HalfOperand {
   bool is_transposed_;
   cpu::Matrix<const void> lying_;
   int outers_, inners_;
+  bool is_aligned_;
 };
 
 template <class T>
@@ -95,6 +82,44 @@ __device__ __forceinline__ void multiply(float* sums, uint4 a, std::uint32_t b0,
 #undef WEFT_MMA
 }
 
+/// Four 8 × 8 matrices of the 16 × 16 at `row` and `depth`, in the order that `mma` wants for its left or right side.
+template <bool IsLeft, bool IsTransposed>
+__device__ __forceinline__ uint4 fragment(std::uint32_t box, int row, int depth) {
+  const unsigned lane = threadIdx.x % 32, low = lane / 8 % 2, high = lane / 16;
+  const bool low_is_outer = IsLeft != IsTransposed;
+  const std::uint32_t own = box + swizzled(lane % 8 + 8 * (low_is_outer ? low : high), low_is_outer ? high : low);
+  const std::uint32_t address = (own ^ 2 * (IsTransposed ? row : depth)) + (IsTransposed ? depth : row) * box_row_bytes;
+  uint4 f;
+  if constexpr (IsTransposed) {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(f.x), "=r"(f.y), "=r"(f.z), "=r"(f.w)
+                 : "r"(address));
+  } else {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(f.x), "=r"(f.y), "=r"(f.z), "=r"(f.w)
+                 : "r"(address));
+  }
+  return f;
+}
+
+/// Adds a box's depths to the patches from `row` down.
+template <class T, bool AIsTransposed, bool WIsTransposed, int Count>
+__device__ __forceinline__ void multiply_boxes(float (&sums)[Count], std::uint32_t a, int row, std::uint32_t w) {
+#pragma unroll
+  for (int depth = 0; depth < box_side; depth += 16) {
+    uint4 left[Count / 32], right[4];
+#pragma unroll
+    for (int i = 0; i < Count / 32; ++i) left[i] = fragment<true, AIsTransposed>(a, row + 16 * i, depth);
+#pragma unroll
+    for (int j = 0; j < 4; ++j) right[j] = fragment<false, WIsTransposed>(w, 16 * j, depth);
+#pragma unroll
+    for (int i = 0; i < Count / 8; ++i) {
+      multiply<T>(&sums[8 * i], left[i / 4], right[i % 4].x, right[i % 4].y);
+      multiply<T>(&sums[8 * i + 4], left[i / 4], right[i % 4].z, right[i % 4].w);
+    }
+  }
+}
+
 /// A tile is `Boxes` boxes high and wide. Each warp has that many patches, one below the other.
 template <class T, int Boxes>
 __global__ __launch_bounds__(128 * Boxes, 4 / Boxes) void half_gemm(const Tile* __restrict__ tiles, const void*) {
@@ -107,7 +132,7 @@ __global__ __launch_bounds__(128 * Boxes, 4 / Boxes) void half_gemm(const Tile* 
     const HalfOperand<128 * Boxes> a(tile.a, tile.m, tile.k), w(tile.w, tile.n, tile.k);
     await_earlier_kernels();
     const ushort2 bias = fetch_bias(tile, column);
-    float sums[Boxes][32] = {};
+    float sums[32 * Boxes] = {};
     const auto load = [&](int step, int stage) {
 #pragma unroll
       for (int i = 0; i < Boxes; ++i) {
@@ -119,24 +144,20 @@ __global__ __launch_bounds__(128 * Boxes, 4 / Boxes) void half_gemm(const Tile* 
       if (row >= tile.m || column >= tile.n) return;
       const std::uint32_t start = shared_address(boxes) + stage * stage_bytes;
       const std::uint32_t a_box = start + row / box_side * box_bytes, w_box = start + (Boxes + warp / 4) * box_bytes;
-#pragma unroll
-      for (int depth = 0; depth < box_side; depth += 16) {
-        uint4 left[Boxes], right[4];
-#pragma unroll
-        for (int i = 0; i < Boxes; ++i) left[i] = a.template fragment<true>(a_box, row % box_side + 16 * i, depth);
-#pragma unroll
-        for (int j = 0; j < 4; ++j) right[j] = w.template fragment<false>(w_box, 16 * j, depth);
-#pragma unroll
-        for (int i = 0; i < 4 * Boxes; ++i) {
-          multiply<T>(&sums[i / 4][i % 4 * 8], left[i / 4], right[i % 4].x, right[i % 4].y);
-          multiply<T>(&sums[i / 4][i % 4 * 8 + 4], left[i / 4], right[i % 4].z, right[i % 4].w);
-        }
+      if (!a.is_transposed() && !w.is_transposed()) [[likely]] {
+        multiply_boxes<T, false, false>(sums, a_box, row % box_side, w_box);
+      } else if (!a.is_transposed()) {
+        multiply_boxes<T, false, true>(sums, a_box, row % box_side, w_box);
+      } else if (!w.is_transposed()) {
+        multiply_boxes<T, true, false>(sums, a_box, row % box_side, w_box);
+      } else {
+        multiply_boxes<T, true, true>(sums, a_box, row % box_side, w_box);
       }
     };
     run_pipeline<half_stages>((tile.k + box_side - 1) / box_side, load, compute);
-#pragma unroll
+#pragma unroll 1
     for (int i = 0; i < Boxes; ++i)
-      finish_patch<T>(tile, row + i * patch_rows, column, sums[i], bias, boxes + warp * patch_bytes);
+      StagedPatch<T>(tile, row + i * patch_rows, column, boxes + warp * patch_bytes).finish(sums, i, bias);
     if (index >= 0) __syncthreads();
   }
 }

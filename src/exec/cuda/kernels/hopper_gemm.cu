@@ -2,6 +2,9 @@
 // next tiles. Two warpgroups multiply 64 rows each, by as many boxes of columns as the tile has.
 #include "exec/cuda/kernels/hopper.cuh"
 
+#ifndef HV
+#define HV 0
+#endif
 namespace weft::inline v1::detail::gpu {
 namespace {
 
@@ -27,19 +30,43 @@ struct RingPosition {
 
 __device__ inline int boxes_in(int length) { return (length + box_side - 1) / box_side; }
 
+/// The filling warp sets up the barriers. It need not wait for the others, which wait for it as late as they can.
+__device__ inline void announce_ring(Ring& ring) {
+  if (threadIdx.x % 32 == 0) {
+#pragma unroll
+    for (int stage = 0; stage < ring_stages; ++stage) {
+      ring.filled[stage].init(1);
+      ring.emptied[stage].init(multiplying_warps);
+    }
+    asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
+  }
+  __syncwarp();
+  asm volatile("bar.arrive 1, %0;" ::"n"(32 * (multiplying_warps + 1)) : "memory");
+}
+__device__ inline void await_ring() { asm volatile("bar.sync 1, %0;" ::"n"(32 * (multiplying_warps + 1)) : "memory"); }
+
+/// Those of a member's a and w.
+__device__ inline const TensorMap* acquire_maps(const TensorMap* maps, int member) {
+  const TensorMap* const pair = maps + 2 * member;
+  pair[0].acquire();
+  pair[1].acquire();
+#if HV != 1
+  pair[0].prefetch();
+  pair[1].prefetch();
+#endif
+  return pair;
+}
+
 template <bool IsTransposed>
 __device__ __forceinline__ void fill_ring(Ring& ring, const Tile* tiles, const TensorMap* maps) {
-  RingPosition at;
-  const TensorMap* acquired = nullptr;
-  for (int index = blockIdx.x; index >= 0;) {
-    const Tile tile = tiles[index];
-    index = tile.next;
-    const TensorMap *const a = maps + 2 * tile.member, *const w = a + 1;
-    if (a != acquired) {
-      a->acquire();
-      w->acquire();
-      acquired = a;
-    }
+  int member = blockIdx.x;
+  const TensorMap* a = acquire_maps(maps, member);
+  Tile tile = tiles[blockIdx.x];
+  announce_ring(ring);
+  if (threadIdx.x % 32 != 0) return;
+  for (RingPosition at;; tile = tiles[tile.next]) {
+    if (tile.member != member) a = acquire_maps(maps, member = tile.member);
+    const TensorMap* const w = a + 1;
     await_earlier_kernels();
     const int high = boxes_in(tile.m), wide = boxes_in(tile.n);
     for (int depth = 0; depth < tile.k; depth += box_side, at.advance()) {
@@ -53,6 +80,7 @@ __device__ __forceinline__ void fill_ring(Ring& ring, const Tile* tiles, const T
         w->load(start + (2 + i) * box_bytes, IsTransposed ? column : depth, IsTransposed ? depth : column, filled);
       }
     }
+    if (tile.next < 0) return;
   }
 }
 
@@ -88,6 +116,7 @@ __device__ __forceinline__ void empty_ring(Ring& ring, const Tile* tiles, int wa
   const int group = warp / 4;
   for (int index = blockIdx.x; index >= 0;) {
     const Tile tile = tiles[index];
+    if (index == static_cast<int>(blockIdx.x)) await_ring();
     index = tile.next;
     await_earlier_kernels();
     // The compiler overlaps products only if it sees that a warp's threads agree on the way.
@@ -115,9 +144,11 @@ __device__ __forceinline__ void empty_ring(Ring& ring, const Tile* tiles, int wa
     } else {
       multiply_tile<T, 1, IsTransposed>(ring, at, steps, group, sums);
     }
-#pragma unroll
-    for (int p = 0; p < 4; ++p)
-      finish_patch<T>(tile, warp * patch_rows, p * box_side, sums + 32 * p, bias[p], ring.staging[warp]);
+#pragma unroll 1
+    for (int p = 0; p < patches; ++p) {
+      StagedPatch<T>(tile, warp * patch_rows, p * box_side, ring.staging[warp]).finish(sums, p, bias[0]);
+      bias[0] = bias[1], bias[1] = bias[2], bias[2] = bias[3];
+    }
   }
 }
 
@@ -128,16 +159,14 @@ __global__ __launch_bounds__(384, 1) void hopper_gemm(const Tile* __restrict__ t
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
   extern __shared__ __align__(128) std::byte unaligned[];
   Ring& ring = *reinterpret_cast<Ring*>(unaligned + -shared_address(unaligned) % swizzle_period);
-  if (threadIdx.x < ring_stages) {
-    ring.filled[threadIdx.x].init(1);
-    ring.emptied[threadIdx.x].init(multiplying_warps);
-    asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
-  }
-  __syncthreads();
   const int warp = __shfl_sync(whole_warp, threadIdx.x / 32, 0);
+#if HV == 2
+  if (warp >= multiplying_warps) [[likely]] {
+#else
   if (warp >= multiplying_warps) {
+#endif
     asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
-    if (threadIdx.x == 32 * multiplying_warps) fill_ring<IsTransposed>(ring, tiles, maps);
+    if (warp == multiplying_warps) fill_ring<IsTransposed>(ring, tiles, maps);
   } else {
     asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
     empty_ring<T, IsTransposed>(ring, tiles, warp);

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 
+#include "exec/cuda/loop.hpp"
 #include "exec/cuda/tile.hpp"
 
 namespace weft::inline v1::detail::gpu {
@@ -22,6 +23,7 @@ DeviceKernel hopper_gemm_kernel(Arithmetic arithmetic, bool w_is_transposed);
 DeviceKernel copy_kernel();
 DeviceKernel pointwise_kernel();
 DeviceKernel line_kernel();
+DeviceKernel held_line_kernel(Element element);
 
 /// Bytes that travel as a kernel's argument. Unlike a copy from pageable memory, that never waits, and a CUDA graph
 /// that captures it holds the bytes themselves.
