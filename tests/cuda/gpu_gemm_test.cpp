@@ -178,6 +178,19 @@ TEST_F(GpuGemm, MatchesF64InTf32) { test_all_shapes({DType::f32, true}); }
 TEST_F(GpuGemm, MatchesF64InBf16) { test_all_shapes({DType::bf16}); }
 TEST_F(GpuGemm, MatchesF64InF16) { test_all_shapes({DType::f16}); }
 
+TEST_F(GpuGemm, MatchesF64WhenAllFloatsLieInQuads) {
+  for (const bool allow_tf32 : {false, true}) {
+    options_.allow_tf32 = allow_tf32;
+    members_.clear();
+    for (std::int64_t i = 0; i < 24; ++i) {
+      add(1 + 37 * i % 200, 1 + 53 * i % 150, 4 + 4 * i, true);
+      if (members_.back().gemm.b.row_stride != 1) members_.pop_back();
+    }
+    ASSERT_GT(members_.size(), 5);
+    expect_right_with_every_kernel();
+  }
+}
+
 TEST_F(GpuGemm, LeavesLargeMembersToCublas) {
   // Work is large for one multiprocessor. Hopper's own kernel would keep the halves.
   const detail::gpu::Gpu gpu{.index = must(detail::gpu::current_gpu()).index, .multiprocessors = 1};

@@ -37,7 +37,7 @@ TEST(GpuSchedule, BlocksComputeEveryResultOnce) {
   for (const gpu::TileKind kind :
        {gpu::TileKind::dot, gpu::TileKind::small, gpu::TileKind::large, gpu::TileKind::hopper}) {
     std::ranges::fill(c, 0);
-    const std::vector<gpu::Tile> tiles = gpu::schedule(members, kind, gpu::Arithmetic::f32, blocks, blocks);
+    const std::vector<gpu::Tile> tiles = gpu::schedule(members, kind, gpu::Arithmetic::f32, blocks);
     for (int block = 0; block < blocks; ++block) {
       for (int index = block; index >= 0; index = tiles[index].next) {
         const gpu::Tile& t = tiles[index];
@@ -57,22 +57,12 @@ TEST(GpuSchedule, BlocksGetEqualWork) {
   std::vector<gpu::Tile> members;
   for (int i = 0; i < 64; ++i) members.push_back(product_of_halves(512, 128, 64 + 64 * (7 * i % 16)));
   constexpr int blocks = 20;
-  const std::vector<gpu::Tile> tiles =
-      gpu::schedule(members, gpu::TileKind::large, gpu::Arithmetic::bf16, blocks, blocks);
+  const std::vector<gpu::Tile> tiles = gpu::schedule(members, gpu::TileKind::large, gpu::Arithmetic::bf16, blocks);
   std::vector<double> depths(blocks);
   for (int block = 0; block < blocks; ++block) {
     for (int index = block; index >= 0; index = tiles[index].next) depths[block] += tiles[index].k;
   }
   EXPECT_LT(std::ranges::max(depths) / std::ranges::min(depths), 1.05);
-}
-
-TEST(GpuSchedule, MultiprocessorsGetEqualWorkWhenAllTilesRunAtOnce) {
-  std::vector<gpu::Tile> members;
-  for (int i = 0; i < 12; ++i) members.push_back(product_of_halves(64, 64, 8 + 8 * (5 * i % 12)));
-  const std::vector<gpu::Tile> tiles = gpu::schedule(members, gpu::TileKind::small, gpu::Arithmetic::bf16, 12, 3);
-  std::array<int, 3> depths{};
-  for (std::size_t i = 0; i < tiles.size(); ++i) depths[i % 3] += tiles[i].k;
-  EXPECT_THAT(depths, ElementsAre(208, 208, 208));
 }
 
 TEST(GpuSchedule, FindsSeriesOfEvenlySpacedMembers) {

@@ -180,6 +180,13 @@ TEST(Config, TakesInductorsNames) {
   EXPECT_EQ(options.pass_options.at("batch_relu").at("min_fuse_set_size"), Arg(9));
 }
 
+TEST(Config, HoldsTheSwitchesOfTheGpu) {
+  const Options usual = must(parse_config(context(), "{}"));
+  EXPECT_TRUE(!usual.allow_tf32 && usual.allow_cublas);
+  const Options turned = must(parse_config(context(), R"({"allow_tf32": true, "allow_cublas": false})"));
+  EXPECT_TRUE(turned.allow_tf32 && !turned.allow_cublas);
+}
+
 TEST(Config, ErrorsNameTheKey) {
   const std::string of_pass = R"({"pre_grad_fusion_options": {"batch_linear": )";
   const std::pair<std::string, std::string> cases[] = {

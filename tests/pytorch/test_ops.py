@@ -9,7 +9,8 @@ from safetensors.torch import load_file, save_file
 
 aten = torch.ops.aten
 
-# Each takes a [2, 3, 4, 4] tensor, whatever its layout.
+# Each takes a [2, 3, 4, 4] tensor, whatever its layout. Export misreports the strides of `aten.zero` and the dtype
+# of running statistics, so those are pinned.
 ANY_DTYPE = """
 x.abs(); -x; x.relu(); x.sign(); x.floor(); x.ceil(); x.trunc(); x.round(); x.sin(); x.cos(); x.tanh(); x.erf()
 x.exp(); x.expm1(); x.log(); x.log1p(); x.sqrt(); x.rsqrt(); x.reciprocal(); x.sigmoid(); x.logical_not()
@@ -47,7 +48,8 @@ x.new_full((2,), 3); torch.zeros(2, 3); torch.full((2,), 3); torch.full((2,), Tr
 torch.arange(7, -2, -2); torch.arange(0.5, 2, 0.4); torch.scalar_tensor(2); F.embedding((x > 0).long(), x[0, 0])
 x.acos(); x.asin(); x.erfc(); x.lgamma(); x.abs().pow(x[0, 0, 0].sign().abs()); x.gather(1, (x > 0).long())
 x.select_scatter(x[0], 0, 1); x.slice_scatter(x[:, :2], 1, 1); x.diagonal_scatter(x[..., 0, :3], 1, 2, 3)
-x.contiguous().as_strided_scatter(x[0, 0], (4, 4), (9, 2), 5); aten.copy(x, x[0]); aten.zero(x); aten.fill(x, 2)
+x.contiguous().as_strided_scatter(x[0, 0], (4, 4), (9, 2), 5); aten.copy(x, x[0]); aten.fill(x, 2)
+aten.zero(x.contiguous())
 aten.fill(x, x[0, 0, 0, 0]); x.index_put((torch.arange(1),), x[1:]); x.index_copy(1, torch.arange(2, 0, -1), x[:, :2])
 aten.index_put(x, [None, torch.arange(-2, 0), None, torch.arange(2)], x[0, 0, 0]); x.masked_fill(x[0] > 0, 2)
 aten.index_put(x, [None, torch.arange(2)[:, None] * 0, torch.arange(3)], x[0, :, 0], True)
@@ -91,7 +93,7 @@ F.rms_norm(x[:1], (4, 4), None, 0.1); F.instance_norm(x[:1], weight=x[0, :, 0, 0
 F.group_norm(x[:1].transpose(1, 2), 2, x[0, 0, 0], x[0, 0, 1])
 F.batch_norm(x[:1], None, None, x[0, :, 0, 0], None, True)
 aten.native_group_norm(x[:1].contiguous(), None, None, 1, 3, 16, 3, 0.1)[2]
-aten._native_batch_norm_legit_functional(x[:1], None, None, x[0, :, 0, 0], x[0, :, 0, 1].abs(), True, 0.3, 0.1)[4]
+aten._native_batch_norm_legit_functional(x[:1], None, None, x[0, :, 0, 0], x[0, :, 0, 1]**2, True, 0.3, 0.1)[4].to(x)
 F.max_pool2d(x, 3, 2, 1, ceil_mode=True); F.max_pool2d(x, 2, 1, 0, 2, return_indices=True)[1]
 F.max_pool1d(x[0], 2, 1, 1); F.max_pool3d(x[None], (1, 2, 3)); F.avg_pool2d(x, 3, 2, 1, True)
 F.avg_pool2d(x, 3, 2, 1, True, False); F.avg_pool1d(x[0], 3); F.avg_pool2d(x, 2, divisor_override=3)

@@ -86,19 +86,20 @@ inline constexpr CostModel cpu_model{.kernel_ns = 10,
                                      .uncertainty = 0,
                                      .slow_row_ns = 8.9,
                                      .fuses_neighbours = true};
-inline constexpr CostModel cuda_model{.kernel_ns = 1300,
+inline constexpr CostModel cuda_model{.kernel_ns = 960,
                                       .view_ns = 0,
-                                      .tensor_ns = 0,
-                                      .bytes_per_ns = 5900,
-                                      .flops_per_ns = 50000,
-                                      .product_ns = 510,
-                                      .member_ns = 7.9,
+                                      .tensor_ns = 0.58,
+                                      .bytes_per_ns = 3800,
+                                      .flops_per_ns = 51000,
+                                      .product_ns = 630,
+                                      .member_ns = 5.6,
                                       .piece_ns = 0,
-                                      .row_ns = 0.016,
+                                      .row_ns = 0.0074,
                                       .cache_bytes = 6.3e+07,
-                                      .spilled_bytes_per_ns = 5800,
+                                      .spilled_bytes_per_ns = 9200,
                                       .uncertainty = 0,
-                                      .slow_row_ns = 0.017};
+                                      .slow_row_ns = 0.0064,
+                                      .fuses_neighbours = true};
 
 }  // namespace detail
 

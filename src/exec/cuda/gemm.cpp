@@ -90,8 +90,12 @@ void put_first_maps_first(std::span<Tile> tiles, std::size_t blocks, std::vector
 DeviceKernel kernel_for(const Batch& batch, Arithmetic arithmetic) {
   if (batch.kind == TileKind::dot) return dot_gemm_kernel(arithmetic);
   if (batch.kind == TileKind::hopper) return hopper_gemm_kernel(arithmetic, batch.w_is_transposed);
-  return bytes_of(arithmetic) == 2 ? half_gemm_kernel(batch.kind, arithmetic)
-                                   : float_gemm_kernel(batch.kind, arithmetic == Arithmetic::tf32);
+  if (bytes_of(arithmetic) == 2) return half_gemm_kernel(batch.kind, arithmetic);
+  const bool all_in_quads = std::ranges::all_of(batch.members, [](const Tile& member) {
+    return member.k % 4 == 0 && has_plain_rows(member.a, 0, sizeof(float)) &&
+           has_plain_rows(member.w, 0, sizeof(float));
+  });
+  return float_gemm_kernel(batch.kind, arithmetic == Arithmetic::tf32, all_in_quads);
 }
 
 std::vector<Batch> forced_batches(const std::vector<Tile>& members, TileKind kind, bool can_use_hopper) {
@@ -171,7 +175,7 @@ Status add_gemms(Program& program, std::span<const cuda::Gemm> group, const cuda
                                 : choose_kernels(std::move(members), arithmetic, gpu.multiprocessors, can_use_hopper)) {
     const DeviceKernel kernel = kernel_for(batch, arithmetic);
     WEFT_ASSIGN(const int blocks, program.resident_blocks(kernel));
-    std::vector<Tile> tiles = schedule(batch.members, batch.kind, arithmetic, blocks, gpu.multiprocessors);
+    std::vector<Tile> tiles = schedule(batch.members, batch.kind, arithmetic, blocks);
     const std::size_t launched = std::min<std::size_t>(blocks, tiles.size());
     WEFT_ASSIGN(std::vector<CUtensorMap> maps, tensor_maps(batch));
     if (!maps.empty()) put_first_maps_first(tiles, launched, maps);

@@ -130,9 +130,7 @@ inline void cut_into_tiles(const Tile& member, TileShape shape, std::int64_t ite
 
 /// Tiles for a launch of `min(blocks, tiles)` blocks. Each goes to the block that will be free first. The deepest
 /// members come first, so that short tiles are left to even out the end.
-inline std::vector<Tile> schedule(std::span<const Tile> members, TileKind kind, Arithmetic arithmetic, int blocks,
-                                  int multiprocessors) {
-  const auto time_of = [&](const Tile& tile) { return busy_time(kind, arithmetic, tile.m, tile.n, tile.k); };
+inline std::vector<Tile> schedule(std::span<const Tile> members, TileKind kind, Arithmetic arithmetic, int blocks) {
   std::vector<std::int32_t> order(members.size());
   std::iota(order.begin(), order.end(), 0);
   std::ranges::stable_sort(order, std::greater(), [&](std::int32_t i) { return members[i].k; });
@@ -141,13 +139,6 @@ inline std::vector<Tile> schedule(std::span<const Tile> members, TileKind kind, 
     Tile member = members[i];
     member.member = i;
     cut_into_tiles(member, shape_of(kind), bytes_of(arithmetic), tiles);
-  }
-  if (std::ssize(tiles) <= blocks) {
-    // All start at once, and the GPU deals blocks to its multiprocessors in turn. Dealt back and forth, they even out.
-    std::ranges::stable_sort(tiles, std::greater(), time_of);
-    for (std::int64_t i = multiprocessors; i < std::ssize(tiles); i += std::int64_t{2} * multiprocessors)
-      std::reverse(tiles.begin() + i, tiles.begin() + std::min(i + multiprocessors, std::ssize(tiles)));
-    return tiles;
   }
   using Block = std::pair<double, std::int32_t>;  // When it will be free, and its last tile.
   std::priority_queue<Block, std::vector<Block>, std::greater<>> queue;
@@ -158,7 +149,7 @@ inline std::vector<Tile> schedule(std::span<const Tile> members, TileKind kind, 
       tiles[queue.top().second].next = i;
       queue.pop();
     }
-    queue.emplace(start + time_of(tiles[i]), i);
+    queue.emplace(start + busy_time(kind, arithmetic, tiles[i].m, tiles[i].n, tiles[i].k), i);
   }
   return tiles;
 }

@@ -134,14 +134,9 @@ __device__ inline void store_if(bool wanted, void* to, uint4 bits) {
                "l"(to), "r"(bits.x), "r"(bits.y), "r"(bits.z), "r"(bits.w));
 }
 
-/// Starts to copy `wanted` bytes to shared memory, and zeros for the rest of `Bytes`.
-template <int Bytes>
-__device__ inline void start_copy(std::uint32_t to, const void* from, int wanted) {
-  if constexpr (Bytes == 16) {
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(wanted));
-  } else {
-    asm volatile("cp.async.ca.shared.global [%0], [%1], %3, %2;" ::"r"(to), "l"(from), "r"(wanted), "n"(Bytes));
-  }
+/// Starts to copy 16 bytes to shared memory, or zeros in their place.
+__device__ inline void start_copy(std::uint32_t to, const void* from, bool is_wanted) {
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(is_wanted ? 16 : 0));
 }
 
 /// Calls `compute(step, stage)` for each step, once what `load(step, stage)` started has arrived for the whole block.

@@ -2,63 +2,25 @@
 // then do the registers of a multiplication lie in different banks.
 #include "exec/cuda/kernels/common.cuh"
 
-#ifndef RUN
-#define RUN 8
-#endif
 namespace weft::inline v1::detail::gpu {
 namespace {
 
-constexpr int float_stages = 3, step_depth = 16;
+constexpr int float_stages = 2, step_depth = 16;
 
 /// The padding spreads eight lines over all banks.
 template <int Side>
 constexpr int pitch = Side + 4;
 
-/// For any strides and alignment, each element is copied on its own. Neighbouring threads take neighbouring elements,
-/// whichever way they lie.
+/// Fetches an operand's next step into registers, and puts it into shared memory once that is free. For any strides and
+/// alignment: neighbouring threads take neighbouring elements, whichever way they lie.
 template <int Side, int Threads>
 class ElementLoader {
  public:
-  __device__ ElementLoader(const cpu::Matrix<const void>& matrix, int rows, int depth)
-      : row_step_(matrix.row_stride * spacing), depth_step_(matrix.column_stride * 8) {
+  __device__ ElementLoader(const cpu::Matrix<const void>& matrix, int rows)
+      : row_step_(matrix.row_stride * spacing), depth_step_(matrix.column_stride * run) {
     const bool is_transposed = matrix.row_stride == 1 && matrix.column_stride != 1;
-    const int row = is_transposed ? threadIdx.x % spacing : threadIdx.x / 8;
-    const int k = is_transposed ? threadIdx.x / spacing : threadIdx.x % 8;
-    from_ = element_at<float>(matrix, row, k);
-    place_ = (k * pitch<Side> + row) * sizeof(float);
-    rows_ = rows - row;
-    depth_ = depth - k;
-  }
-
-  /// Starts to copy the next step, with zeros beyond the last k. What lies beyond the last row reaches no result.
-  __device__ __forceinline__ void load(const float* lines) {
-    const std::uint32_t to = shared_address(lines) + place_;
-#pragma unroll
-    for (int k = 0; k < step_depth; k += 8, from_ += depth_step_, depth_ -= 8) {
-      const float* from = from_;
-#pragma unroll
-      for (int r = 0; r < Side; r += spacing, from += row_step_) {
-        if (r < rows_) start_copy<4>(to + (k * pitch<Side> + r) * sizeof(float), from, depth_ > 0 ? 4 : 0);
-      }
-    }
-  }
-
- private:
-  static constexpr int spacing = Threads / 8;
-
-  const float* from_;
-  std::int64_t row_step_, depth_step_;
-  int place_, rows_, depth_;
-};
-
-template <int Side, int Threads>
-class RegLoader {
- public:
-  __device__ RegLoader(const cpu::Matrix<const void>& matrix, int rows)
-      : row_step_(matrix.row_stride * spacing), depth_step_(matrix.column_stride * RUN) {
-    const bool is_transposed = matrix.row_stride == 1 && matrix.column_stride != 1;
-    const int row = is_transposed ? threadIdx.x % spacing : threadIdx.x / RUN;
-    own_k_ = is_transposed ? threadIdx.x / spacing : threadIdx.x % RUN;
+    const int row = is_transposed ? threadIdx.x % spacing : threadIdx.x / run;
+    own_k_ = is_transposed ? threadIdx.x / spacing : threadIdx.x % run;
     from_ = element_at<float>(matrix, row, own_k_);
     place_ = own_k_ * pitch<Side> + row;
     rows_ = rows - row;
@@ -66,32 +28,32 @@ class RegLoader {
 
   __device__ __forceinline__ void fetch(int k, int depth) {
 #pragma unroll
-    for (int i = 0; i < step_depth / RUN; ++i, from_ += depth_step_) {
+    for (int i = 0; i < step_depth / run; ++i, from_ += depth_step_) {
       const float* from = from_;
-      const int rows = k + i * RUN + own_k_ < depth ? rows_ : 0;
+      const int rows = k + i * run + own_k_ < depth ? rows_ : 0;
 #pragma unroll
-      for (int r = 0; r < Side / spacing; ++r, from += row_step_) held_[i][r] = r * spacing < rows ? *in_global(from) : 0;
+      for (int r = 0; r < count; ++r, from += row_step_) held_[i][r] = r * spacing < rows ? *in_global(from) : 0;
     }
   }
 
   __device__ __forceinline__ void put(float* lines) const {
 #pragma unroll
-    for (int i = 0; i < step_depth / RUN; ++i) {
+    for (int i = 0; i < step_depth / run; ++i) {
 #pragma unroll
-      for (int r = 0; r < Side / spacing; ++r) lines[place_ + i * RUN * pitch<Side> + r * spacing] = held_[i][r];
+      for (int r = 0; r < count; ++r) lines[place_ + i * run * pitch<Side> + r * spacing] = held_[i][r];
     }
   }
 
  private:
-  static constexpr int spacing = Threads / RUN;
+  static constexpr int run = 8, spacing = Threads / run, count = Side / spacing;
 
   const float* from_;
   std::int64_t row_step_, depth_step_;
   int own_k_, place_, rows_;
-  float held_[step_depth / RUN][Side / spacing];
+  float held_[step_depth / run][count];
 };
 
-/// For aligned rows, whose elements pass through registers four at a time, at a third of the cost.
+/// The same for aligned rows, four elements at a time and at a third of the cost.
 template <int Side, int Threads>
 class QuadLoader {
  public:
@@ -137,7 +99,7 @@ struct OnCores {
   __device__ static int row(int i) { return (threadIdx.x / 2 % 2 + threadIdx.x / 16 % 2 * 2) * 4 + i / 2; }
   __device__ static int column(int i) { return (threadIdx.x % 2 + threadIdx.x / 4 % 4 * 2) * 4 + i % 2 * 32; }
 
-  template <int Pitch, int Patches>
+  template <int Pitch, int Columns, int Patches>
   __device__ __forceinline__ static void multiply(float (&sums)[Patches][32], const float* a, const float* w) {
 #pragma unroll
     for (int k = 0; k < step_depth; ++k) {
@@ -146,11 +108,14 @@ struct OnCores {
       for (int p = 0; p < Patches; ++p)
         unpack<float>(*reinterpret_cast<const uint4*>(a + k * Pitch + 16 * p + row(0)), left[p]);
 #pragma unroll
-      for (int h = 0; h < 2; ++h) unpack<float>(*reinterpret_cast<const uint4*>(w + k * Pitch + column(h)), right[h]);
+      for (int h = 0; h < Columns / 32; ++h)
+        unpack<float>(*reinterpret_cast<const uint4*>(w + k * Pitch + column(h)), right[h]);
 #pragma unroll
-      for (int i = 0; i < 32 * Patches; ++i) {
+      for (int j = 0; j < 32 * Patches; ++j) {
+        // Down one column and up the next, so that each product finds an operand still latched from the one before.
+        const int c = j / (4 * Patches), r = j % (4 * Patches), i = (c % 2 == 0 ? r : 4 * Patches - 1 - r) * 8 + c;
         float& sum = sums[i / 32][i % 32];
-        sum = fmaf(left[i / 32][i % 32 / 8], right[i % 8 / 4][i % 4], sum);
+        if (c / 4 < Columns / 32) sum = fmaf(left[i / 32][i % 32 / 8], right[c / 4][c % 4], sum);
       }
     }
   }
@@ -168,7 +133,7 @@ struct OnTensorCores {
     return bits;
   }
 
-  template <int Pitch, int Patches>
+  template <int Pitch, int Columns, int Patches>
   __device__ __forceinline__ static void multiply(float (&sums)[Patches][32], const float* a, const float* w) {
     // The order of k is free, and with this one the lanes read different banks.
     const int own = threadIdx.x % 4 * 2 * Pitch + threadIdx.x % 32 / 4;
@@ -180,6 +145,7 @@ struct OnTensorCores {
 #pragma unroll
       for (int i = 0; i < 8 * Patches; ++i) {
         const int row = i / 8 * 16, column = i % 8 * 8;
+        if (column >= Columns) continue;
         float* const s = &sums[i / 8][i % 8 * 4];
         asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, "
             "{%0, %1, %2, %3};"
@@ -251,8 +217,8 @@ __device__ __forceinline__ void finish_rows(const Tile& tile, int row, int rows,
 template <int Side, int Patches>
 constexpr int float_threads = 32 * (Side / 16 / Patches) * (Side / 64);
 
-/// Each warp has `Patches` patches, one below the other.
-template <class Unit, int Side, int Patches>
+/// Each warp has `Patches` patches, one below the other. With only one loader in it, the kernel gets better registers.
+template <class Unit, int Side, int Patches, bool AllInQuads>
 __global__ __launch_bounds__(float_threads<Side, Patches>,
                              Side == 64 ? 4 : 2) void float_gemm(const Tile* __restrict__ tiles, const void*) {
   extern __shared__ __align__(128) float lines[];
@@ -267,33 +233,26 @@ __global__ __launch_bounds__(float_threads<Side, Patches>,
     await_earlier_kernels();
     float sums[Patches][32] = {}, bias[4];
     OwnColumns(tile).fetch_bias(tile, 0, column, bias);
-    const auto compute = [&](int, int stage) {
-      if (has_work) Unit::template multiply<pitch<Side>>(sums, a_lines(stage) + row, w_lines(stage) + column);
-    };
-    const auto run = [&](auto a, auto w) {
+    const auto run = [&](auto a, auto w, bool is_narrow) {
 #pragma unroll 1
       for (int step = -1; step < steps; ++step) {
         a.fetch((step + 1) * step_depth, tile.k);
         w.fetch((step + 1) * step_depth, tile.k);
-        if (step >= 0) compute(step, step & 1);
+        if (step >= 0 && has_work) {
+          const float *const left = a_lines(step & 1) + row, *const right = w_lines(step & 1) + column;
+          if (is_narrow) Unit::template multiply<pitch<Side>, 32>(sums, left, right);
+          if (!is_narrow) Unit::template multiply<pitch<Side>, 64>(sums, left, right);
+        }
         a.put(a_lines(~step & 1));
         w.put(w_lines(~step & 1));
         __syncthreads();
       }
     };
-    if (has_aligned_rows<float>(tile.a) && has_aligned_rows<float>(tile.w) && tile.k % 4 == 0) {
-      run(QuadLoader<Side, threads>(tile.a, tile.m), QuadLoader<Side, threads>(tile.w, tile.n));
-#ifndef ASYNC
-    } else if (true) {
-      run(RegLoader<Side, threads>(tile.a, tile.m), RegLoader<Side, threads>(tile.w, tile.n));
-#endif
+    if (AllInQuads || (has_aligned_rows<float>(tile.a) && has_aligned_rows<float>(tile.w) && tile.k % 4 == 0)) {
+      run(QuadLoader<Side, threads>(tile.a, tile.m), QuadLoader<Side, threads>(tile.w, tile.n), false);
     } else {
-      ElementLoader<Side, threads> a(tile.a, tile.m, tile.k), w(tile.w, tile.n, tile.k);
-      const auto load = [&](int, int stage) {
-        a.load(a_lines(stage));
-        w.load(w_lines(stage));
-      };
-      run_pipeline<float_stages>(steps, load, compute);
+      run(ElementLoader<Side, threads>(tile.a, tile.m), ElementLoader<Side, threads>(tile.w, tile.n),
+          Side == 64 && tile.n <= 32);
     }
     // Read again, so that it takes no registers meanwhile.
     asm volatile("" : "+r"(index));
@@ -314,17 +273,20 @@ __global__ __launch_bounds__(float_threads<Side, Patches>,
   }
 }
 
-template <int Side, int Patches>
+template <int Side, int Patches, bool AllInQuads>
 DeviceKernel float_gemm_of(bool in_tf32) {
   const int floats = std::max(float_stages * 2 * step_depth * pitch<Side>, Side * Side / 64 * staging_pitch);
-  return describe(in_tf32 ? float_gemm<OnTensorCores, Side, Patches> : float_gemm<OnCores, Side, Patches>,
-                  float_threads<Side, Patches>, floats * sizeof(float));
+  return describe(
+      in_tf32 ? float_gemm<OnTensorCores, Side, Patches, AllInQuads> : float_gemm<OnCores, Side, Patches, AllInQuads>,
+      float_threads<Side, Patches>, floats * sizeof(float));
 }
 
 }  // namespace
 
-DeviceKernel float_gemm_kernel(TileKind kind, bool in_tf32) {
-  return kind == TileKind::small ? float_gemm_of<64, 1>(in_tf32) : float_gemm_of<128, 4>(in_tf32);
+DeviceKernel float_gemm_kernel(TileKind kind, bool in_tf32, bool all_in_quads) {
+  if (kind == TileKind::small)
+    return all_in_quads ? float_gemm_of<64, 1, true>(in_tf32) : float_gemm_of<64, 1, false>(in_tf32);
+  return all_in_quads ? float_gemm_of<128, 4, true>(in_tf32) : float_gemm_of<128, 4, false>(in_tf32);
 }
 
 }  // namespace weft::inline v1::detail::gpu

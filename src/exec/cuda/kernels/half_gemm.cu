@@ -23,7 +23,8 @@ class HalfOperand {
     const int outers = outers_ - outer, inners = inners_ - inner;
     if (outers <= 0 || inners <= 0) return;
     const auto* const corner = element_at<std::uint16_t>(lying_, outer, inner);
-    if (is_aligned_) [[likely]]
+    // Chunks are read whole, so one that the edge cuts could leave the allocation.
+    if (is_aligned_ && min(inners, box_side) % 8 == 0) [[likely]]
       return load_chunks(box, corner, outers, inners);
     load_elements(box, corner, outers, inners);
   }
@@ -33,12 +34,12 @@ class HalfOperand {
  private:
   __device__ __forceinline__ void load_chunks(std::byte* box, const std::uint16_t* corner, int outers,
                                               int inners) const {
-    const int chunk = threadIdx.x % 8, first = threadIdx.x / 8, bytes = 2 * min(max(inners - 8 * chunk, 0), 8);
+    const int chunk = threadIdx.x % 8, first = threadIdx.x / 8;
     const std::uint32_t to = shared_address(box) + swizzled(first, chunk);
     const std::uint16_t* const from = corner + first * lying_.row_stride + 8 * chunk;
 #pragma unroll
     for (int r = 0; r < box_side; r += Threads / 8)
-      start_copy<16>(to + r * box_row_bytes, from + r * lying_.row_stride, first + r < outers ? bytes : 0);
+      start_copy(to + r * box_row_bytes, from + r * lying_.row_stride, first + r < outers && 8 * chunk < inners);
   }
 
   /// Through registers, since no asynchronous copy is as small as a half.

@@ -2,9 +2,6 @@
 // next tiles. Two warpgroups multiply 64 rows each, by as many boxes of columns as the tile has.
 #include "exec/cuda/kernels/hopper.cuh"
 
-#ifndef HV
-#define HV 0
-#endif
 namespace weft::inline v1::detail::gpu {
 namespace {
 
@@ -50,10 +47,8 @@ __device__ inline const TensorMap* acquire_maps(const TensorMap* maps, int membe
   const TensorMap* const pair = maps + 2 * member;
   pair[0].acquire();
   pair[1].acquire();
-#if HV != 1
   pair[0].prefetch();
   pair[1].prefetch();
-#endif
   return pair;
 }
 
@@ -160,11 +155,7 @@ __global__ __launch_bounds__(384, 1) void hopper_gemm(const Tile* __restrict__ t
   extern __shared__ __align__(128) std::byte unaligned[];
   Ring& ring = *reinterpret_cast<Ring*>(unaligned + -shared_address(unaligned) % swizzle_period);
   const int warp = __shfl_sync(whole_warp, threadIdx.x / 32, 0);
-#if HV == 2
-  if (warp >= multiplying_warps) [[likely]] {
-#else
   if (warp >= multiplying_warps) {
-#endif
     asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
     if (warp == multiplying_warps) fill_ring<IsTransposed>(ring, tiles, maps);
   } else {

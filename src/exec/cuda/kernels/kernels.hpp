@@ -15,7 +15,8 @@ struct DeviceKernel {
 
 // Each of these takes the tiles, and then the tensor maps of each member's a and w, which only the last reads.
 DeviceKernel dot_gemm_kernel(Arithmetic arithmetic);
-DeviceKernel float_gemm_kernel(TileKind kind, bool in_tf32);
+/// `all_in_quads`: the rows of every a and w consist of aligned runs of four floats.
+DeviceKernel float_gemm_kernel(TileKind kind, bool in_tf32, bool all_in_quads);
 DeviceKernel half_gemm_kernel(TileKind kind, Arithmetic arithmetic);
 DeviceKernel hopper_gemm_kernel(Arithmetic arithmetic, bool w_is_transposed);
 
