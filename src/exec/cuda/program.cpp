@@ -70,7 +70,8 @@ Status Program::run(cudaStream_t stream) const {
   for (const auto& [kernel, blocks, offsets, call] : launches_) {
     std::byte* tables[] = {loaded_ + offsets[0], loaded_ + offsets[1]};
     void* arguments[] = {static_cast<void*>(&tables[0]), static_cast<void*>(&tables[1])};
-    WEFT_TRY(call.queue ? call.queue(loaded_ + tables_.size(), stream) : launch(kernel, blocks, arguments, stream, gpu_.is_hopper));
+    WEFT_TRY(call.queue ? call.queue(loaded_ + tables_.size(), stream)
+                        : launch(kernel, blocks, arguments, stream, gpu_.is_hopper));
   }
   return {};
 }

@@ -37,9 +37,7 @@ struct alignas(128) TensorMap {
   __device__ void acquire() const {
     asm volatile("fence.proxy.tensormap::generic.acquire.gpu [%0], 128;" ::"l"(this) : "memory");
   }
-  __device__ void prefetch() const {
-    asm volatile("prefetch.tensormap [%0];" ::"l"(this));
-  }
+  __device__ void prefetch() const { asm volatile("prefetch.tensormap [%0];" ::"l"(this)); }
 
   /// Starts to copy a box, with zeros beyond the edges. Its bytes arrive at the barrier.
   __device__ void load(std::uint32_t box, int inner, int outer, const Barrier& barrier) const {
