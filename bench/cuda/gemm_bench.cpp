@@ -101,6 +101,7 @@ void add_tile_routes(const Bench& bench, const GpuWorkload& workload, const cuda
   using enum gpu::TileKind;
   const std::vector<cuda::Gemm>& group = workload.group();
   std::vector<gpu::Tile> members;
+  members.reserve(group.size());
   for (const cuda::Gemm& g : group)
     members.push_back({static_cast<int>(g.m), static_cast<int>(g.n), static_cast<int>(g.k)});
   const gpu::Arithmetic arithmetic = must(gpu::arithmetic_of(options));

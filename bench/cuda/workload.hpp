@@ -15,7 +15,7 @@
 namespace weft::bench {
 
 template <class T>
-T must(Result<T> result) {
+T must(Result<T>&& result) {
   if (!result) throw std::runtime_error(result.error().message);
   if constexpr (!std::is_void_v<T>) return *std::move(result);
 }

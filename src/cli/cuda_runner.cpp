@@ -34,6 +34,7 @@ class CudaRunner final : public Runner {
  private:
   Status prepare() {
     std::vector<TensorMeta> metas;
+    metas.reserve(inputs_.size());
     for (const Tensor& input : inputs_) metas.push_back(input.meta());
     WEFT_ASSIGN(stream_, detail::gpu::make_stream());
     WEFT_ASSIGN(plan_, executor_.prepare(metas));

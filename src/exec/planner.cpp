@@ -147,7 +147,7 @@ class Planner {
 
   /// As in PyTorch, the result lies in a copy of the whole storage, where the operand lies in its own.
   Result<Bound> bind_storage_copy(Node node, const Bound& operand, Steps& steps) {
-    const Bound copy = allocate(*operand.type.tensor());
+    Bound copy = allocate(*operand.type.tensor());
     const Buffer* from = operand.buffer;
     copy.buffer->size = from->size;
     const TensorMeta& meta = *copy.type.tensor();

@@ -4,19 +4,19 @@ namespace weft::inline v1::detail {
 namespace {
 
 /// The library copies and prints values recursively.
-constexpr int max_depth = 400;
+constexpr int max_json_depth = 400;
 
 bool nests_too_deep(std::string_view text) {
   int depth = 0;
   bool in_string = false;
-  for (std::size_t i = 0; i < text.size() && depth <= max_depth; ++i) {
+  for (std::size_t i = 0; i < text.size() && depth <= max_json_depth; ++i) {
     const char c = text[i];
     if (c == '\\') ++i;
     if (c == '"') in_string = !in_string;
     if (!in_string && (c == '[' || c == '{')) ++depth;
     if (!in_string && (c == ']' || c == '}')) --depth;
   }
-  return depth > max_depth;
+  return depth > max_json_depth;
 }
 
 }  // namespace
@@ -24,7 +24,7 @@ bool nests_too_deep(std::string_view text) {
 Result<Json> parse_json(std::string_view text) {
   if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF"))
     return invalid("the text is UTF-16; save it as UTF-8");
-  if (nests_too_deep(text)) return invalid("the JSON is nested more than {} deep", max_depth);
+  if (nests_too_deep(text)) return invalid("the JSON is nested more than {} deep", max_json_depth);
   try {
     return Json::parse(text);
   } catch (const Json::exception& exception) {

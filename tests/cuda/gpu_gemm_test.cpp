@@ -1,11 +1,11 @@
 #include <dlfcn.h>
 
 #include <cmath>
-#include <numbers>
 #include <random>
 
 #include "cuda/gpu.hpp"
 #include "exec/cuda/gemm.hpp"
+#include "exec/matrices.hpp"
 
 namespace weft::test {
 namespace {
@@ -65,18 +65,6 @@ class GpuMatrix {
   std::shared_ptr<std::byte> memory_;
 };
 
-double activated(cuda::Activation activation, double x) {
-  const double logistic = 1 / (1 + std::exp(-x)), inner = std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x);
-  const double all[] = {x,
-                        std::max(x, 0.0),
-                        std::tanh(x),
-                        logistic,
-                        x * logistic,
-                        x / 2 * std::erfc(-x / std::numbers::sqrt2),
-                        x / 2 * (1 + std::tanh(inner))};
-  return all[static_cast<int>(activation)];
-}
-
 class GpuGemm : public OnGpu {
  protected:
   struct Member {
@@ -134,7 +122,7 @@ class GpuGemm : public OnGpu {
       ASSERT_EQ(c.download(), g.m * g.n);
       const double summing = (options_.allow_tf32 ? 1e-3 : 2e-6) * std::sqrt(g.k + 1);
       for (std::int64_t e = 0; e < g.m * g.n; ++e) {
-        const double wanted = activated(g.activation, sums[e]);
+        const double wanted = cpu::activated(g.activation, sums[e]);
         ASSERT_NEAR(c(e / g.n, e % g.n), wanted, summing + rounding * (std::abs(sums[e]) + std::abs(wanted))) << e;
       }
     }
@@ -206,7 +194,8 @@ TEST_F(GpuGemm, LeavesLargeMembersToCublas) {
       group.push_back(half);
       const auto move = [&](auto& matrix) {
         const std::int64_t elements = 128 * (by_rows ? matrix.row_stride : matrix.column_stride);
-        matrix.data = static_cast<char*>(const_cast<void*>(matrix.data)) + elements * item_size(options.dtype);
+        void* const start = const_cast<void*>(matrix.data);
+        matrix.data = static_cast<char*>(start) + elements * item_size(options.dtype);
       };
       move(by_rows ? half.a : half.b);
       move(half.bias);

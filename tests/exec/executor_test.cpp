@@ -158,9 +158,9 @@ TEST(Executor, ComputesTheResultsOfSeveralGroupsInTheirJoin) {
       "%d = aten.linear(%x, %w) %e = aten.unsqueeze(%d, 1) %f = aten.squeeze.dim(%e, 1) ";
   for (const std::string join : {"%y = aten.cat([%b, %c, %x, %f, %a], 1) ", "%y = aten.stack([%a, %f], 1) "}) {
     // A second reader keeps each part in memory of its own.
-    const std::string keep = "keep %a keep %b keep %c keep %d";
-    Executor direct = must(Executor::create(graph_of(head + join + "output %y")));
-    Executor copying = must(Executor::create(graph_of(head + join + "output %y " + keep)));
+    const std::string text = head + join + "output %y ";
+    Executor direct = must(Executor::create(graph_of(text)));
+    Executor copying = must(Executor::create(graph_of(text + "keep %a keep %b keep %c keep %d")));
     const std::vector<Tensor> inputs{must(Tensor::random(contiguous_tensor(DType::f32, {5, 16}), 1))};
     const Tensor joined = must(direct.run(inputs))[0];
     EXPECT_EQ(difference(must(copying.run(inputs))[0], joined), "");

@@ -16,7 +16,7 @@ class FunctionRef<R(Args...)> {
   template <class F>
     requires(!std::is_same_v<F, FunctionRef> && std::is_invocable_r_v<R, const F&, Args...>)
   FunctionRef(const F& callable)
-      : callable_(std::addressof(callable)), call_([](const void* erased, Args... args) -> R {
+      : callable_(static_cast<const void*>(std::addressof(callable))), call_([](const void* erased, Args... args) -> R {
           return (*static_cast<const F*>(erased))(std::forward<Args>(args)...);
         }) {}
 

@@ -52,8 +52,8 @@ HWY_INLINE void multiply_block(const cpu::Gemm& g, const Panels& b, const cpu::G
 }
 
 /// Adds the steps [p, p + depth) of k to a region.
-HWY_NOINLINE void multiply_steps(const cpu::Gemm& g, const Region& region, Index p, Index depth, const Panels& b,
-                                 const cpu::Gemm* next, GemmWorkspace& workspace) {
+HWY_NOINLINE inline void multiply_steps(const cpu::Gemm& g, const Region& region, Index p, Index depth, const Panels& b,
+                                        const cpu::Gemm* next, GemmWorkspace& workspace) {
   const auto [top, bottom, left, right] = region;
   const bool is_last = p + depth == g.k;
   const bool packs_a = std::abs(g.a.column_stride) * depth > resident_floats && right - left > 2 * tile_columns;
@@ -75,8 +75,8 @@ HWY_NOINLINE void multiply_steps(const cpu::Gemm& g, const Region& region, Index
   }
 }
 
-HWY_NOINLINE void multiply_blocks(const cpu::Gemm& g, const Region& region, const cpu::Gemm* next,
-                                  GemmWorkspace& workspace) {
+HWY_NOINLINE inline void multiply_blocks(const cpu::Gemm& g, const Region& region, const cpu::Gemm* next,
+                                         GemmWorkspace& workspace) {
   const auto [top, bottom, left, right] = region;
   // Row-major b needs no packing if it is small, or if it is used just once and streams past a few rows at a time.
   const Index b_stride = std::abs(g.b.row_stride);
@@ -110,7 +110,7 @@ HWY_NOINLINE void multiply_blocks(const cpu::Gemm& g, const Region& region, cons
 }
 
 /// With k = 0 every sum is empty, and a and b may be null.
-HWY_NOINLINE void store_bias(const cpu::Gemm& g, const Region& region) {
+HWY_NOINLINE inline void store_bias(const cpu::Gemm& g, const Region& region) {
   const Epilogue out = epilogue_of(g);
   for (Index i = region.top; i < region.bottom; ++i) {
     for (Index j = region.left; j < region.right; j += lanes)
@@ -118,7 +118,7 @@ HWY_NOINLINE void store_bias(const cpu::Gemm& g, const Region& region) {
   }
 }
 
-std::size_t multiply_small(std::span<const cpu::Gemm> group) {
+inline std::size_t multiply_small(std::span<const cpu::Gemm> group) {
   for (const cpu::Gemm& g : group) {
     const bool is_one_block =
         g.k > 0 && g.k <= max_depth && g.n > 0 && g.k * g.n <= block_floats && g.a.column_stride == 1;
@@ -128,7 +128,7 @@ std::size_t multiply_small(std::span<const cpu::Gemm> group) {
   return group.size();
 }
 
-void multiply(const cpu::Gemm& g, const Region& region, const cpu::Gemm* next, GemmWorkspace& workspace) {
+inline void multiply(const cpu::Gemm& g, const Region& region, const cpu::Gemm* next, GemmWorkspace& workspace) {
   if (g.k > 0 && !suits_dots(g)) return multiply_blocks(g, region, next, workspace);
   g.k > 0 ? multiply_dots(g, region) : store_bias(g, region);
   finish_activation(g.activation, from(g.c, region.top, region.left), region.bottom - region.top,

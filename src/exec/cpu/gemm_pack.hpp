@@ -51,7 +51,7 @@ HWY_INLINE void pack_transposing(cpu::Matrix<const float> b, Index depth, Index 
 #endif
 
 /// Copies b[depth, columns] into row-major panels of [depth, panel_columns], the last one padded to whole vectors.
-HWY_NOINLINE void pack_b(cpu::Matrix<const float> b, Index depth, Index columns, float* out) {
+HWY_NOINLINE inline void pack_b(cpu::Matrix<const float> b, Index depth, Index columns, float* out) {
 #if HWY_TARGET != HWY_SCALAR
   if (b.row_stride == 1 && b.column_stride != 1 && depth >= 4) {
     for (Index j = 0; j < columns; j += lanes) {

@@ -129,7 +129,7 @@ HWY_INLINE void combine(const cpu::Pointwise& given) {
   }
 }
 
-void pointwise(std::span<const cpu::Pointwise> group) {
+inline void pointwise(std::span<const cpu::Pointwise> group) {
   using enum cpu::Pointwise::Op;
   for (const cpu::Pointwise& p : group) {
     if (p.m <= 0 || p.n <= 0) continue;
@@ -165,7 +165,7 @@ HWY_INLINE void normalise_row(const cpu::LayerNorm& norm, Index i, bool is_plain
   })
 }
 
-void layer_norm(std::span<const cpu::LayerNorm> group) {
+inline void layer_norm(std::span<const cpu::LayerNorm> group) {
   for (const cpu::LayerNorm& given : group) {
     const cpu::LayerNorm norm = given;
     const bool is_plain = norm.x.column_stride == 1 && norm.y.column_stride == 1 && norm.weight.column_stride == 1 &&
@@ -194,7 +194,7 @@ HWY_INLINE void softmax_row(const Row<const float>& x, const Row<float>& y, Inde
   WEFT_FOR_COLUMNS(n, is_plain, columns.store(hn::Mul(columns.load(y), scale), y))
 }
 
-void softmax(std::span<const cpu::Softmax> group) {
+inline void softmax(std::span<const cpu::Softmax> group) {
   for (const cpu::Softmax& s : group) {
     for (Index i = 0; i < s.m; ++i) softmax_row({s.x, i}, {s.y, i}, s.n);
   }

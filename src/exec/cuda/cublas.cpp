@@ -24,6 +24,7 @@ class CublasLt {
   }
 
  public:
+// NOLINTNEXTLINE(bugprone-macro-parentheses): `name` is being declared
 #define WEFT_FUNCTION(name, symbol) decltype(&(symbol)) name = reinterpret_cast<decltype(&(symbol))>(find(#symbol))
   WEFT_FUNCTION(create, cublasLtCreate);
   WEFT_FUNCTION(init_product, cublasLtMatmulDescInit_internal);
