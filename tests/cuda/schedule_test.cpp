@@ -55,6 +55,7 @@ TEST(GpuSchedule, BlocksComputeEveryResultOnce) {
 
 TEST(GpuSchedule, BlocksGetEqualWork) {
   std::vector<gpu::Tile> members;
+  members.reserve(64);
   for (int i = 0; i < 64; ++i) members.push_back(product_of_halves(512, 128, 64 + 64 * (7 * i % 16)));
   constexpr int blocks = 20;
   const std::vector<gpu::Tile> tiles = gpu::schedule(members, gpu::TileKind::large, gpu::Arithmetic::bf16, blocks);

@@ -46,10 +46,10 @@ struct TileCosts {
 };
 
 constexpr TileCosts costs_of(TileKind kind, Arithmetic arithmetic) {
+  if (kind == TileKind::hopper) return {1500, 11, 2300, 11};  // It takes only halves.
   constexpr TileCosts floats[] = {{500, 0.6, 1200, 0.6}, {600, 25, 1500, 32}, {3000, 94, 5000, 135}};
   constexpr TileCosts tf32[] = {floats[0], {600, 17, 1500, 19}, {3000, 38, 4000, 40}};
-  constexpr TileCosts halves[] = {
-      {500, 0.4, 1200, 0.4}, {350, 5.4, 900, 6}, {1200, 18, 2000, 19}, {1500, 11, 2300, 11}};
+  constexpr TileCosts halves[] = {{500, 0.4, 1200, 0.4}, {350, 5.4, 900, 6}, {1200, 18, 2000, 19}};
   const TileCosts* const row = arithmetic == Arithmetic::f32 ? floats : arithmetic == Arithmetic::tf32 ? tf32 : halves;
   return row[static_cast<int>(kind)];
 }
