@@ -76,6 +76,7 @@ TEST(Text, ErrorsNameThePlaceAndTheCause) {
       {"%y = aten.relu()", "the argument \"self\" is missing"},
       {"%y = unknown host.op(%x)", "every result needs a type"},
       {"%y = aten.relu(%x", "expected \")\", found the end"},
+      {"%y = aten.relu(%x 一二三四五六七八)", "found \"一二三四五六七\""},
       {"input %y: f32[n]", "3:15: the symbol \"n\" is not declared"},
       {"input %y: f32[-1]", "negative size"},
       {"input %y: f32[2]{1, 1}", "needs a stride for each size"},

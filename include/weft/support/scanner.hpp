@@ -69,8 +69,10 @@ class Scanner {
   }
 
   void fail_expecting(std::string_view what) {
-    const std::string_view rest = text_.substr(position(), 20);
-    const std::string found = rest.empty() ? "the end" : quote(rest.substr(0, rest.find_first_of(" \r\n")));
+    const std::string_view rest = text_.substr(position());
+    std::size_t length = std::min<std::size_t>(rest.find_first_of(" \r\n"), 20);
+    while (length < rest.size() && length < 23 && (rest[length] & 0xc0) == 0x80) ++length;  // Ends a UTF-8 character.
+    const std::string found = rest.empty() ? "the end" : quote(rest.substr(0, length));
     fail(invalid("expected {}, found {}", what, found));
   }
 
