@@ -47,6 +47,7 @@ TEST(Inference, StridesOfNewTensors) {
                    {"add.Tensor(%t, %x)", "{1, 8, 2}"},
                    {"add.Tensor(%x, %t)", "f32[2, 3, 4]"},
                    {"add.Tensor(%h, %t)", "{1, 8, 2}"},
+                   {"pow.Scalar(2, %t)", "f32[2, 3, 4]"},
                    {"clone(%t)", "{1, 8, 2}"},
                    {"clone(%t, contiguous)", "f32[2, 3, 4]"},
                    {"cat([%nhwc, %nhwc], 1)", "f32[2, 6, 4, 4]{96, 1, 24, 6}"},

@@ -9,8 +9,8 @@ from safetensors.torch import load_file, save_file
 
 aten = torch.ops.aten
 
-# Each takes a [2, 3, 4, 4] tensor, whatever its layout. Export misreports the strides of `aten.zero` and the dtype
-# of running statistics, so those are pinned.
+# Each takes a [2, 3, 4, 4] tensor, whatever its layout. Export misreports the strides of `aten.zero` and `2 ** x`,
+# and the dtype of running statistics, so those are pinned.
 ANY_DTYPE = """
 x.abs(); -x; x.relu(); x.sign(); x.floor(); x.ceil(); x.trunc(); x.round(); x.sin(); x.cos(); x.tanh(); x.erf()
 x.exp(); x.expm1(); x.log(); x.log1p(); x.sqrt(); x.rsqrt(); x.reciprocal(); x.sigmoid(); x.logical_not()
@@ -65,7 +65,7 @@ F.pad(x, (1, -1, 0, 2), value=3); aten.constant_pad_nd(x, [0, 1]); x.flip(0, -1)
 x.repeat(2, 1, 1, 2, 1); x.tril(); x.triu(-1); x[:, torch.arange(-2, 0)]
 x[torch.arange(2)[:, None], :, torch.arange(3)]; x[..., torch.arange(2), torch.arange(2)]
 x.index_select(2, torch.arange(3, 0, -2))
-x.sum(1, dtype=torch.bool); 2 ** x.clamp(0, 5); x.clamp(x[0], x.mT); x.clamp(max=x[0])
+x.sum(1, dtype=torch.bool); 2 ** x.clamp(0, 5).contiguous(); x.clamp(x[0], x.mT); x.clamp(max=x[0])
 (x > 0).int().pow((x < 1).int() - 2)
 """
 # PyTorch's own kernels disagree on gelu of infinity.
@@ -93,7 +93,7 @@ F.rms_norm(x[:1], (4, 4), None, 0.1); F.instance_norm(x[:1], weight=x[0, :, 0, 0
 F.group_norm(x[:1].transpose(1, 2), 2, x[0, 0, 0], x[0, 0, 1])
 F.batch_norm(x[:1], None, None, x[0, :, 0, 0], None, True)
 aten.native_group_norm(x[:1].contiguous(), None, None, 1, 3, 16, 3, 0.1)[2]
-aten._native_batch_norm_legit_functional(x[:1], None, None, x[0, :, 0, 0], x[0, :, 0, 1]**2, True, 0.3, 0.1)[4].to(x)
+track(x[:1], None, None, x[0, :, 0, 0], x[0, :, 0, 1] ** 2, True, 0.3, 0.1)[4].type_as(x)
 F.max_pool2d(x, 3, 2, 1, ceil_mode=True); F.max_pool2d(x, 2, 1, 0, 2, return_indices=True)[1]
 F.max_pool1d(x[0], 2, 1, 1); F.max_pool3d(x[None], (1, 2, 3)); F.avg_pool2d(x, 3, 2, 1, True)
 F.avg_pool2d(x, 3, 2, 1, True, False); F.avg_pool1d(x[0], 3); F.avg_pool2d(x, 2, divisor_override=3)
@@ -125,6 +125,7 @@ def expressions(text):
 
 def evaluate(layout, sources, a):
     names = {"a": a, "torch": torch, "F": F, "aten": aten, "attend": F.scaled_dot_product_attention}
+    names["track"] = aten._native_batch_norm_legit_functional
     names["x"] = eval(LAYOUTS[layout], names)
     return [names["x"]] + [eval(source, names) for source in sources]
 
