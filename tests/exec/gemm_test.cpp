@@ -7,7 +7,7 @@
 
 #include "exec/matrices.hpp"
 
-namespace weft::cpu {
+namespace weft::inline v1::cpu {
 namespace {
 
 struct Spec {
@@ -238,4 +238,4 @@ TEST_F(GemmTest, UnknownInstructionSetSelectsTheBest) {
 }
 
 }  // namespace
-}  // namespace weft::cpu
+}  // namespace weft::inline v1::cpu

@@ -11,7 +11,7 @@
 
 #include "weft/exec/gemm.hpp"
 
-namespace weft::cpu {
+namespace weft::inline v1::cpu {
 
 using Index = std::int64_t;
 
@@ -90,4 +90,4 @@ inline double activated(Activation kind, double x) {
   }
 }
 
-}  // namespace weft::cpu
+}  // namespace weft::inline v1::cpu

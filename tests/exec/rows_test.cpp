@@ -7,7 +7,7 @@
 
 #include "exec/matrices.hpp"
 
-namespace weft::cpu {
+namespace weft::inline v1::cpu {
 namespace {
 
 constexpr float infinity = std::numeric_limits<float>::infinity();
@@ -152,4 +152,4 @@ TEST_F(RowsTest, ActivationsAreAccurateEverywhere) {
 }
 
 }  // namespace
-}  // namespace weft::cpu
+}  // namespace weft::inline v1::cpu

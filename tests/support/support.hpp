@@ -16,10 +16,10 @@
 #include "weft/weft.hpp"
 
 namespace weft::inline v1 {
-
 inline void PrintTo(Size size, std::ostream* out) { *out << to_string(size); }  // NOLINT: GoogleTest's name
+}  // namespace weft::inline v1
 
-namespace test {
+namespace weft::test {
 
 using ::testing::ElementsAre;
 using ::testing::HasSubstr;
@@ -78,5 +78,4 @@ class TempDir {
   std::filesystem::path path_;
 };
 
-}  // namespace test
-}  // namespace weft::inline v1
+}  // namespace weft::test

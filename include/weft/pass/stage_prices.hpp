@@ -143,9 +143,10 @@ class StagePrices {
     const std::size_t parts = join.operand_count();
     std::optional<double> whole;
     for (std::size_t first = 0, end = 0; first < parts; first = end) {
-      const auto [stage, index] = origin_of(join.operand(first));
-      const auto continues = [&, stage = stage, index = index](Origin next) {
-        return next.stage == stage && next.index == index + end - first;
+      const Origin start = origin_of(join.operand(first));
+      const Id<StageCost> stage = start.stage;
+      const auto continues = [&](Origin next) {
+        return next.stage == stage && next.index == start.index + end - first;
       };
       for (end = first + 1; stage && end < parts && continues(origin_of(join.operand(end)));) ++end;
       const std::size_t count = end - first;
