@@ -38,27 +38,29 @@ Status read_pass_options(const Context& context, const Json& passes, Options& op
 }
 
 Status read_key(const Context& context, const std::string& key, const Json& value, Options& options) {
-  constexpr std::array<std::string_view, 10> keys = {"pre_grad_fusion_options",
-                                                     "post_grad_fusion_options",
-                                                     "freezing_options",
-                                                     "freezing",
-                                                     "permute_fusion",
-                                                     "inputs_may_overlap",
-                                                     "free_outputs",
-                                                     "may_reassociate",
-                                                     "allow_tf32",
-                                                     "allow_cublas"};
-  if (std::ranges::count(keys, key) == 0) return invalid("there is no such key{}", suggestion(key, keys));
-  if (key.ends_with("_options")) return read_pass_options(context, value, options);
-  if (!value.is_boolean()) return invalid("expected true or false");
   Contract& contract = options.contract;
-  if (key == "inputs_may_overlap") contract.inputs_may_overlap = value.get<bool>();
-  if (key == "free_outputs") contract.free_outputs = value.get<bool>();
-  if (key == "may_reassociate") contract.may_reassociate = value.get<bool>();
-  if (key == "permute_fusion") options.permute_fusion = value.get<bool>();
-  if (key == "allow_tf32") options.allow_tf32 = value.get<bool>();
-  if (key == "allow_cublas") options.allow_cublas = value.get<bool>();
-  if (key == "freezing" && value.get<bool>()) {
+  bool freezes = false;
+  // Each key with its switch. Those without one hold the options of passes.
+  const std::pair<std::string_view, bool*> keys[] = {{"pre_grad_fusion_options", nullptr},
+                                                     {"post_grad_fusion_options", nullptr},
+                                                     {"freezing_options", nullptr},
+                                                     {"freezing", &freezes},
+                                                     {"permute_fusion", &options.permute_fusion},
+                                                     {"inputs_may_overlap", &contract.inputs_may_overlap},
+                                                     {"free_outputs", &contract.free_outputs},
+                                                     {"may_reassociate", &contract.may_reassociate},
+                                                     {"allow_tf32", &options.allow_tf32},
+                                                     {"allow_cublas", &options.allow_cublas}};
+  const auto* const found = std::ranges::find(keys, key, [](const auto& entry) { return entry.first; });
+  if (found == std::end(keys)) {
+    std::vector<std::string_view> names;
+    for (const auto& entry : keys) names.push_back(entry.first);
+    return invalid("there is no such key{}", suggestion(key, names));
+  }
+  if (!found->second) return read_pass_options(context, value, options);
+  if (!value.is_boolean()) return invalid("expected true or false");
+  *found->second = value.get<bool>();
+  if (freezes) {
     if (contract.mode == Mode::training) return invalid("a model cannot be frozen for training");
     contract.mode = Mode::frozen;
   }
