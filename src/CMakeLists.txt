@@ -33,11 +33,21 @@ add_library(weft
   exec/reference/reductions.cpp
   exec/reference/scale.cpp
   exec/tensor.cpp
+  exec/verify/autograd.cpp
+  exec/verify/copier.cpp
+  exec/verify/observation.cpp
+  exec/verify/region.cpp
+  exec/verify/reproducer.cpp
+  exec/verify/samples.cpp
+  exec/verify/trial.cpp
+  exec/verify/verification.cpp
+  exec/verify/whole.cpp
   exec/view.cpp
   io/config.cpp
   io/file.cpp
   io/json.cpp
   io/model.cpp
+  io/pt2/archive.cpp
   io/pt2/graph_reader.cpp
   io/pt2/graph_writer.cpp
   io/pt2/read.cpp
@@ -46,6 +56,8 @@ add_library(weft
   io/pt2/sympy.cpp
   io/pt2/write.cpp
   io/safetensors.cpp
+  io/text.cpp
+  io/views.cpp
   io/zip.cpp
   weft.cpp)
 add_library(weft::weft ALIAS weft)
@@ -60,6 +72,8 @@ target_link_libraries(weft
 target_precompile_headers(weft PRIVATE <Eigen/Core> <weft/ir/graph.hpp> <filesystem>)
 # Highway compiles these once for each instruction set, and they need nothing of the IR.
 set_source_files_properties(${kernel_sources} PROPERTIES SKIP_PRECOMPILE_HEADERS ON SKIP_UNITY_BUILD_INCLUSION ON)
+# This one alone includes the passes, so a change to them rebuilds nothing else.
+set_source_files_properties(weft.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 if(weft_has_toolkit)
   add_subdirectory(exec/cuda)
@@ -67,13 +81,18 @@ endif()
 
 if(WEFT_BUILD_TOOLS)
   find_package(CLI11 REQUIRED)
-  add_executable(weft_cli cli/cuda_runner.cpp cli/inspect.cpp cli/main.cpp cli/opt.cpp cli/progress.cpp cli/run.cpp)
+  add_library(weft_tool STATIC cli/cuda_runner.cpp cli/inspect.cpp cli/opt.cpp cli/progress.cpp cli/run.cpp cli/tool.cpp)
+  add_library(weft::tool ALIAS weft_tool)
+  weft_own_target(weft_tool)
+  target_include_directories(weft_tool PRIVATE .)
+  target_link_libraries(weft_tool PUBLIC weft::weft PRIVATE CLI11::CLI11 Threads::Threads)
+  if(TARGET weft::cuda)
+    target_compile_definitions(weft_tool PRIVATE WEFT_HAS_CUDA)
+    target_link_libraries(weft_tool PRIVATE weft::cuda weft_cuda_runtime)
+  endif()
+
+  add_executable(weft_cli cli/main.cpp)
   weft_own_target(weft_cli)
   set_target_properties(weft_cli PROPERTIES OUTPUT_NAME weft)
-  target_include_directories(weft_cli PRIVATE .)
-  target_link_libraries(weft_cli PRIVATE weft::weft CLI11::CLI11 Threads::Threads)
-  if(TARGET weft::cuda)
-    target_compile_definitions(weft_cli PRIVATE WEFT_HAS_CUDA)
-    target_link_libraries(weft_cli PRIVATE weft::cuda weft_cuda_runtime)
-  endif()
+  target_link_libraries(weft_cli PRIVATE weft::tool)
 endif()

@@ -5,6 +5,15 @@
 #include "weft/passes/standard.hpp"
 
 namespace weft::inline v1 {
+namespace {
+
+Result<Pipeline> prepare_pipeline(const Graph& graph, Options& options, const std::vector<std::string>& passes) {
+  if (!options.evaluator) options.evaluator = &reference_evaluator();
+  if (passes.empty()) return standard_pipeline(options.contract.mode);
+  return Pipeline::of(graph.context(), passes);
+}
+
+}  // namespace
 
 std::unique_ptr<Context> standard_context() {
   auto context = std::make_unique<Context>();
@@ -13,11 +22,16 @@ std::unique_ptr<Context> standard_context() {
   return filled ? std::move(context) : nullptr;
 }
 
+Pipeline compiled_pipeline(Mode mode) { return standard_pipeline(mode); }
+
 Result<Report> optimize(Graph& graph, Options options, const std::vector<std::string>& passes) {
-  if (!options.evaluator) options.evaluator = &reference_evaluator();
-  if (passes.empty()) return standard_pipeline(options.contract.mode).run(graph, options);
-  WEFT_ASSIGN(const Pipeline pipeline, Pipeline::of(graph.context(), passes));
+  WEFT_ASSIGN(const Pipeline pipeline, prepare_pipeline(graph, options, passes));
   return pipeline.run(graph, std::move(options));
+}
+
+Result<Verification> optimize_verified(Graph& graph, Options options, const std::vector<std::string>& passes) {
+  WEFT_ASSIGN(const Pipeline pipeline, prepare_pipeline(graph, options, passes));
+  return run_verified(pipeline, graph, std::move(options));
 }
 
 }  // namespace weft::inline v1

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "weft/exec/verification.hpp"
 #include "weft/io/model.hpp"
 #include "weft/pass/options.hpp"
 #include "weft/pass/report.hpp"
@@ -17,5 +18,10 @@ std::unique_ptr<Context> standard_context();
 /// Runs the standard pipeline for the contract's mode or, if `passes` are named, just those, wherever they are legal.
 /// Unless `options` has an evaluator, constants are folded by the reference kernels.
 Result<Report> optimize(Graph& graph, Options options = {}, const std::vector<std::string>& passes = {});
+/// The same, checked as `run_verified` does it.
+Result<Verification> optimize_verified(Graph& graph, Options options = {}, const std::vector<std::string>& passes = {});
+
+/// `standard_pipeline`, for a host that adds passes to it. To use it, include "weft/pass/pipeline.hpp".
+Pipeline compiled_pipeline(Mode mode);
 
 }  // namespace weft::inline v1

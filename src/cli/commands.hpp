@@ -1,4 +1,4 @@
-// The commands, with their arguments already parsed. Each prints its result, and returns any error to `main`.
+// The commands, with their arguments already parsed. Each prints its result, and returns any error to `run_tool`.
 #pragma once
 
 #include <cstdint>
@@ -9,13 +9,17 @@
 
 #include "weft/ir/graph.hpp"
 #include "weft/pass/options.hpp"
+#include "weft/tool.hpp"
 
 namespace weft::cli {
+
+/// Exit statuses.
+inline constexpr int bad_model = 1, bad_usage = 2, inconclusive = 3;
 
 struct OptArguments {
   std::string model, output, target, config, report;
   std::vector<std::string> passes;
-  bool training = false, freeze = false, explain = false;
+  bool training = false, freeze = false, explain = false, verify = false;
 };
 
 struct RunArguments {
@@ -33,7 +37,8 @@ struct ShowArguments {
   bool dot = false, annotations = false;
 };
 
-Status opt(const Context& context, const OptArguments& arguments);
+/// Returns the exit status.
+Result<int> opt(const Context& context, const Tool& tool, const OptArguments& arguments);
 Status run(const Context& context, const RunArguments& arguments);
 Status bench(const Context& context, const RunArguments& arguments);
 Status show(const Context& context, const ShowArguments& arguments);

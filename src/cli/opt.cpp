@@ -1,21 +1,21 @@
-#include <filesystem>
-#include <map>
-#include <tuple>
-
 #include "cli/commands.hpp"
 #include "cli/progress.hpp"
 #include "io/file.hpp"
+#include "weft/analysis/summary.hpp"
 #include "weft/exec/executor.hpp"
 #include "weft/io/config.hpp"
+#include "weft/pass/explain.hpp"
+#include "weft/pass/pipeline.hpp"
 #include "weft/weft.hpp"
 
 namespace weft::cli {
 namespace {
 
-/// Whoever will run the output: PyTorch for an archive, else weft, on the device that the model is on.
-std::string default_target(const Graph& graph, const std::string& output) {
+/// By default whoever will run the output: PyTorch for an archive, else weft, on the device that the model is on.
+std::string target_name(const Graph& graph, const OptArguments& arguments) {
+  if (!arguments.target.empty()) return arguments.target;
   const auto on_gpu = [](Value input) { return input.is_tensor() && input.meta().device.name.starts_with("cuda"); };
-  return std::string(output.ends_with(".pt2") ? "torch-" : "") +
+  return std::string(arguments.output.ends_with(".pt2") ? "torch-" : "") +
          (std::ranges::any_of(graph.inputs(), on_gpu) ? "cuda" : "cpu");
 }
 
@@ -25,22 +25,54 @@ Result<Options> options_for(const Context& context, const OptArguments& argument
   return configured(context, arguments.config, options);
 }
 
-/// Like remarks are printed once, with their number and the place of the first.
-void explain(const Report& report) {
-  std::vector<std::pair<const Remark*, std::size_t>> groups;
-  std::map<std::tuple<std::string_view, std::string_view, std::string_view>, std::size_t> group_of;
-  for (const Remark& remark : report.remarks) {
-    const auto [entry, is_new] = group_of.try_emplace({remark.pass, remark.subject, remark.message}, groups.size());
-    if (is_new) groups.emplace_back(&remark, 0);
-    ++groups[entry->second].second;
+Result<Pipeline> pipeline_for(const Context& context, const Tool& tool, const OptArguments& arguments, Mode mode) {
+  if (!arguments.passes.empty()) return Pipeline::of(context, arguments.passes);
+  Pipeline pipeline = compiled_pipeline(mode);
+  if (tool.adjust_pipeline) tool.adjust_pipeline(pipeline);
+  return pipeline;
+}
+
+/// Without `--verify`, only the report is filled in.
+Result<Verification> rewrite(const Pipeline& pipeline, Graph& graph, const Options& options, bool verifies) {
+  if (verifies) return run_verified(pipeline, graph, options);
+  WEFT_ASSIGN(Report report, pipeline.run(graph, options));
+  if (const Status sound = verify(graph); !sound) return sound.error().at("a pass left the graph malformed");
+  return Verification{.report = std::move(report)};
+}
+
+std::string reproducer_path(const OptArguments& arguments) { return arguments.output + ".reproducer.weft"; }
+
+/// Writes the reproducer, and says so.
+Error describe_failure(const Verification& outcome, const OptArguments& arguments, const std::string& target) {
+  const auto& [number, remark, reproducer] = *outcome.culprit;
+  const std::string path = reproducer_path(arguments);
+  Status saved = check_distinct(path, {arguments.model, arguments.config});
+  if (saved) saved = save_model(reproducer, path);
+  return invalid("{}: verification failed at rewrite {}, in the pass {}{}: {} {}, and then {}. No model was written. {}",
+                 arguments.model, number, remark.pass, remark.location.empty() ? "" : " at " + to_string(remark.location[0]),
+                 remark.subject, remark.message, outcome.reason,
+                 saved ? fmt::format("{} fails too, with the same options and --target {}", path, target)
+                       : "Nor was a reproducer: " + saved.error().message);
+}
+
+/// "1,234,567"
+std::string with_commas(std::size_t number) {
+  std::string digits = std::to_string(number);
+  for (std::size_t end = digits.size(); end > 3; end -= 3) digits.insert(end - 3, ",");
+  return digits;
+}
+
+void print_summary(const Report& report, const Summary& before, const Summary& after) {
+  std::vector<std::string> fired;
+  for (const auto& [pass, count] : report.counters) {
+    if (count > 0) fired.push_back(fmt::format("{} {}", pass, count));
   }
-  for (const auto& [remark, count] : groups) {
-    std::string line =
-        fmt::format("{}: {} {}{}", remark->pass, remark->subject, remark->rewritten ? "" : "stayed: ", remark->message);
-    if (count > 1) line += fmt::format(" ({} times)", count);
-    fmt::print("{}\n", printable(line));
-    if (!remark->location.empty()) fmt::print("    at {}\n", printable(to_string(remark->location[0])));
-  }
+  fmt::print("{} nodes became {}; rewrites: {}\n\n", before.nodes, after.nodes, fired.empty() ? "none" : detail::join(fired));
+  const std::pair<const char*, std::size_t Summary::*> rows[] = {
+      {"nodes", &Summary::nodes}, {"GEMMs", &Summary::gemms}, {"copies", &Summary::copies}, {"weight bytes", &Summary::weight_bytes}};
+  fmt::print("{:<12} {:>15} {:>15}\n", "", "before", "after");
+  for (const auto& [name, figure] : rows)
+    fmt::print("{:<12} {:>15} {:>15}\n", name, with_commas(before.*figure), with_commas(after.*figure));
 }
 
 }  // namespace
@@ -52,9 +84,10 @@ Result<Options> configured(const Context& context, const std::string& path, Opti
   return parsed ? parsed : parsed.error().at(path);
 }
 
-Status opt(const Context& context, const OptArguments& arguments) {
+Result<int> opt(const Context& context, const Tool& tool, const OptArguments& arguments) {
   WEFT_TRY(check_distinct(arguments.report, {arguments.model, arguments.output, arguments.config}));
   WEFT_ASSIGN(Options options, options_for(context, arguments));
+  WEFT_ASSIGN(const Pipeline pipeline, pipeline_for(context, tool, arguments, options.contract.mode));
   std::optional<Progress> progress(std::in_place);
   progress->begin("reading the model");
   WEFT_ASSIGN(Graph graph, load(context, arguments.model, [&] { progress.emplace(); }));
@@ -62,19 +95,18 @@ Status opt(const Context& context, const OptArguments& arguments) {
   const std::unique_ptr<Evaluator> evaluator = threaded_evaluator(threads);
   options.evaluator = evaluator.get();
   options.observers.push_back(&*progress);
-  WEFT_ASSIGN(options.target,
-              standard_target(arguments.target.empty() ? default_target(graph, arguments.output) : arguments.target));
+  const std::string target = target_name(graph, arguments);
+  WEFT_ASSIGN(options.target, tool.targets.contains(target) ? tool.targets.at(target) : standard_target(target));
 
-  const std::size_t nodes_before = graph.node_count();
-  const Result<Report> report = optimize(graph, options, arguments.passes);
-  if (!report) return report.error().at(arguments.model);
-  if (const Status sound = verify(graph); !sound)
-    return sound.error().at(arguments.model + ": a pass left the graph malformed");
+  const Summary before = summarize(graph);
+  const Result<Verification> outcome = rewrite(pipeline, graph, options, arguments.verify);
+  if (!outcome) return outcome.error().at(arguments.model);
+  if (outcome->culprit) return describe_failure(*outcome, arguments, target);
 
   // The report is made ready first, so that failing to write either file leaves neither.
   std::optional<detail::OutputFile> report_file;
   if (!arguments.report.empty()) {
-    report_file.emplace(arguments.report).write(to_json(*report));
+    report_file.emplace(arguments.report).write(arguments.verify ? verification_json(*outcome) : to_json(outcome->report));
     WEFT_TRY(report_file->finish());
   }
   progress->begin("writing the model");
@@ -82,14 +114,13 @@ Status opt(const Context& context, const OptArguments& arguments) {
   progress.reset();
   if (report_file) WEFT_TRY(report_file->publish());
 
-  if (arguments.explain) explain(*report);
-  std::vector<std::string> fired;
-  for (const auto& [pass, count] : report->counters) {
-    if (count > 0) fired.push_back(fmt::format("{} {}", pass, count));
+  if (arguments.explain) {
+    for (const std::string& line : explain(outcome->report)) fmt::print("{}\n", printable(line));
   }
-  fmt::print("{} nodes became {}; rewrites: {}\n", nodes_before, graph.node_count(),
-             fired.empty() ? "none" : detail::join(fired));
-  return {};
+  print_summary(outcome->report, before, summarize(graph));
+  if (!arguments.verify) return 0;
+  fmt::print("\n{}: {}\n", to_string(outcome->verdict), printable(outcome->reason));
+  return outcome->verdict == Verdict::verified ? 0 : inconclusive;
 }
 
 }  // namespace weft::cli

@@ -13,6 +13,8 @@ namespace weft::inline v1::detail {
 /// Aligned to a cache line, and not filled in.
 Result<std::shared_ptr<std::byte>> allocate_bytes(std::size_t size);
 
+inline bool is_out_of_memory(const Error& error) { return error.message.find("out of memory") != std::string::npos; }
+
 template <class F>
 auto guarded(const F& body) -> decltype(body()) {
   try {

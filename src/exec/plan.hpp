@@ -62,6 +62,8 @@ class Plan {
   std::size_t arena_size_ = 0;
 };
 
+/// Whether there is more to a node than what inference resolves.
+bool needs_kernel(Node node);
 /// The names of the ops that need a kernel and have none, joined. Empty if there are none.
 std::string ops_without_kernel(const Graph& graph, bool (*has_kernel)(const OpDef&));
 

@@ -11,15 +11,17 @@
 
 namespace weft::inline v1::detail {
 
+bool needs_kernel(Node node) {
+  const OpFamily family = node.op().family;
+  if (family == OpFamily::scalar || family == OpFamily::region || family == OpFamily::view) return false;
+  const auto is_view = [](Value result) { return static_cast<bool>(result.base()); };
+  return !node.op().is_known() || node.effects().any() || !std::ranges::all_of(node.results(), is_view);
+}
+
 std::string ops_without_kernel(const Graph& graph, bool (*has_kernel)(const OpDef&)) {
   std::set<std::string> missing;
   for_each_nested_node(graph, [&](Node node) {
-    const OpFamily family = node.op().family;
-    if (family == OpFamily::scalar || family == OpFamily::region || family == OpFamily::view) return;
-    const auto is_view = [](Value result) { return static_cast<bool>(result.base()); };
-    const bool computes =
-        !node.op().is_known() || node.effects().any() || !std::ranges::all_of(node.results(), is_view);
-    if (computes && !has_kernel(node.op())) missing.insert(node.op().name);
+    if (needs_kernel(node) && !has_kernel(node.op())) missing.insert(node.op().name);
   });
   return join(missing);
 }

@@ -1,6 +1,9 @@
 #include "weft/io/config.hpp"
 
+#include <utility>
+
 #include "io/json.hpp"
+#include "weft/exec/verification.hpp"
 
 namespace weft::inline v1 {
 namespace {
@@ -37,53 +40,53 @@ Status read_pass_options(const Context& context, const Json& passes, Options& op
   return {};
 }
 
-Status read_key(const Context& context, const std::string& key, const Json& value, Options& options) {
-  Contract& contract = options.contract;
-  bool freezes = false;
-  // Each key with its switch. Those without one hold the options of passes.
-  const std::pair<std::string_view, bool*> keys[] = {{"pre_grad_fusion_options", nullptr},
-                                                     {"post_grad_fusion_options", nullptr},
-                                                     {"freezing_options", nullptr},
-                                                     {"freezing", &freezes},
-                                                     {"permute_fusion", &options.permute_fusion},
-                                                     {"inputs_may_overlap", &contract.inputs_may_overlap},
-                                                     {"free_outputs", &contract.free_outputs},
-                                                     {"may_reassociate", &contract.may_reassociate},
-                                                     {"allow_tf32", &options.allow_tf32},
-                                                     {"allow_cublas", &options.allow_cublas}};
-  const auto* const found = std::ranges::find(keys, key, [](const auto& entry) { return entry.first; });
-  if (found == std::end(keys)) {
-    std::vector<std::string_view> names;
-    for (const auto& entry : keys) names.push_back(entry.first);
-    return invalid("there is no such key{}", suggestion(key, names));
-  }
-  if (!found->second) return read_pass_options(context, value, options);
-  if (!value.is_boolean()) return invalid("expected true or false");
-  *found->second = value.get<bool>();
-  if (freezes) {
-    if (contract.mode == Mode::training) return invalid("a model cannot be frozen for training");
-    contract.mode = Mode::frozen;
+using KeyReader = std::function<Status(const Json&)>;
+using KeyReaders = std::map<std::string_view, KeyReader>;
+
+Status read_keys(const Json& object, const KeyReaders& readers) {
+  if (!object.is_object()) return invalid("expected a JSON object");
+  for (const auto& entry : object_of(object)) {
+    const auto found = readers.find(entry.first);
+    WEFT_TRY(at_place(quote(entry.first), [&]() -> Status {
+      if (found != readers.end()) return found->second(entry.second);
+      std::vector<std::string_view> names;
+      for (const auto& each : readers) names.push_back(each.first);
+      return invalid("there is no such key{}", suggestion(entry.first, names));
+    }));
   }
   return {};
 }
 
-}  // namespace
-
-Result<Options> parse_config(const Context& context, std::string_view json, Options options) {
-  WEFT_ASSIGN(const Json config, parse_json(json));
-  if (!config.is_object()) return invalid("expected a JSON object");
-  for (const auto& entry : object_of(config)) {
-    WEFT_TRY(at_place(quote(entry.first), [&] { return read_key(context, entry.first, entry.second, options); }));
-  }
-  // A standard pipeline needs only one of each pair of twins, and runs the pre-grad one.
-  for (const std::string op : {"tanh", "sigmoid", "relu"}) {
-    const auto twin = options.pass_options.find("batch_aten_" + op);
-    if (twin != options.pass_options.end()) options.pass_options.try_emplace("batch_" + op, twin->second);
-  }
-  return options;
+KeyReader switch_for(bool& setting) {
+  return [&setting](const Json& value) -> Status {
+    if (!value.is_boolean()) return invalid("expected true or false");
+    setting = value.get<bool>();
+    return {};
+  };
 }
 
-std::string to_json(const Report& report) {
+template <class Int>
+KeyReader count_for(Int& setting, std::int64_t least) {
+  return [&setting, least](const Json& value) -> Status {
+    if (!value.is_number_integer() || integer_of(value) < least || !std::in_range<Int>(integer_of(value)))
+      return invalid("expected a whole number of at least {}", least);
+    setting = value.get<Int>();
+    return {};
+  };
+}
+
+Status read_verify_options(const Json& object, VerifyOptions& options) {
+  const auto precision = [&](const Json& value) -> Status {
+    if (!value.is_number() || value.get<double>() < 0) return invalid("expected a number of at least 0");
+    options.precision = value.get<double>();
+    return {};
+  };
+  return read_keys(object, {{"iterations", count_for(options.iterations, 1)},
+                            {"precision", precision},
+                            {"seed", count_for(options.seed, 0)}});
+}
+
+Json report_json(const Report& report) {
   Json passes = Json::array(), remarks = Json::array();
   for (const auto& [name, seconds] : report.passes) passes.push_back({{"name", name}, {"seconds", seconds}});
   for (const auto& [pass, rewritten, subject, message, location] : report.remarks) {
@@ -93,7 +96,44 @@ std::string to_json(const Report& report) {
     remarks.push_back(
         {{"pass", pass}, {"rewritten", rewritten}, {"subject", subject}, {"message", message}, {"location", sources}});
   }
-  return dump_json({{"counters", report.counters}, {"passes", passes}, {"remarks", remarks}}, 2) + "\n";
+  return {{"counters", report.counters}, {"passes", passes}, {"remarks", remarks}};
+}
+
+}  // namespace
+
+Result<Options> parse_config(const Context& context, std::string_view json, Options options) {
+  WEFT_ASSIGN(const Json config, parse_json(json));
+  Contract& contract = options.contract;
+  bool freezes = false;
+  const KeyReader passes = [&](const Json& value) { return read_pass_options(context, value, options); };
+  WEFT_TRY(read_keys(config, {{"pre_grad_fusion_options", passes},
+                              {"post_grad_fusion_options", passes},
+                              {"freezing_options", passes},
+                              {"freezing", switch_for(freezes)},
+                              {"permute_fusion", switch_for(options.permute_fusion)},
+                              {"inputs_may_overlap", switch_for(contract.inputs_may_overlap)},
+                              {"free_outputs", switch_for(contract.free_outputs)},
+                              {"may_reassociate", switch_for(contract.may_reassociate)},
+                              {"allow_tf32", switch_for(options.allow_tf32)},
+                              {"allow_cublas", switch_for(options.allow_cublas)},
+                              {"max_rewrites", count_for(options.max_rewrites, 0)},
+                              {"verify", [&](const Json& value) { return read_verify_options(value, options.verify); }}}));
+  if (freezes && contract.mode == Mode::training) return invalid("\"freezing\": a model cannot be frozen for training");
+  if (freezes) contract.mode = Mode::frozen;
+  // A standard pipeline needs only one of each pair of twins, and runs the pre-grad one.
+  for (const std::string op : {"tanh", "sigmoid", "relu"}) {
+    const auto twin = options.pass_options.find("batch_aten_" + op);
+    if (twin != options.pass_options.end()) options.pass_options.try_emplace("batch_" + op, twin->second);
+  }
+  return options;
+}
+
+std::string to_json(const Report& report) { return dump_json(report_json(report), 2) + "\n"; }
+
+std::string verification_json(const Verification& verification) {
+  Json json = report_json(verification.report);
+  json["verification"] = {{"verdict", to_string(verification.verdict)}, {"reason", verification.reason}};
+  return dump_json(json, 2) + "\n";
 }
 
 }  // namespace weft::inline v1

@@ -1,32 +1,42 @@
 #include "io/json.hpp"
 
+#include "io/text.hpp"
+
 namespace weft::inline v1::detail {
 namespace {
 
 /// The library copies and prints values recursively.
 constexpr int max_json_depth = 400;
 
-bool nests_too_deep(std::string_view text) {
+/// A node takes about 60, and each takes some 100 bytes once it is parsed.
+constexpr std::size_t max_json_values = std::size_t{1} << 27;
+
+/// Before anything is allocated. In an archive's program, each node has one "target".
+Status check_limits(std::string_view text) {
   int depth = 0;
-  bool in_string = false;
-  for (std::size_t i = 0; i < text.size() && depth <= max_json_depth; ++i) {
+  std::size_t values = 0, nodes = 0;
+  for (std::size_t i = 0; i < text.size(); ++i) {
     const char c = text[i];
-    if (c == '\\') ++i;
-    if (c == '"') in_string = !in_string;
-    if (!in_string && (c == '[' || c == '{')) ++depth;
-    if (!in_string && (c == ']' || c == '}')) --depth;
+    if (c == '"') {
+      if (text.substr(i).starts_with("\"target\"")) WEFT_TRY(check_node_count(++nodes));
+      for (++i; i < text.size() && text[i] != '"';) i += text[i] == '\\' ? 2 : 1;
+    }
+    if (c == ']' || c == '}') --depth;
+    if (c != '[' && c != '{' && c != ',') continue;
+    if (c != ',' && ++depth > max_json_depth) return invalid("the JSON is nested more than {} deep", max_json_depth);
+    if (++values > max_json_values) return invalid("the JSON has more than {} values", max_json_values);
   }
-  return depth > max_json_depth;
+  return {};
 }
 
 }  // namespace
 
 Result<Json> parse_json(std::string_view text) {
-  if (text.starts_with("\xFF\xFE") || text.starts_with("\xFE\xFF"))
-    return invalid("the text is UTF-16; save it as UTF-8");
-  if (nests_too_deep(text)) return invalid("the JSON is nested more than {} deep", max_json_depth);
+  WEFT_TRY(check_not_lfs_pointer(text));
+  WEFT_ASSIGN(const Bytes utf8, as_utf8({text.data(), text.size()}));
+  WEFT_TRY(check_limits(utf8.text()));
   try {
-    return Json::parse(text);
+    return Json::parse(utf8.text());
   } catch (const Json::exception& exception) {
     return json_error(exception);
   }

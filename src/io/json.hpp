@@ -30,6 +30,8 @@ auto at_place(std::string_view place, const Step& step) -> decltype(step()) {
     return result.error().at(place);
   } catch (const Json::exception& exception) {
     return json_error(exception).at(place);
+  } catch (const std::bad_alloc&) {
+    return invalid("out of memory").at(place);
   }
 }
 

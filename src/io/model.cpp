@@ -2,8 +2,11 @@
 
 #include <optional>
 
+#include "exec/memory.hpp"
 #include "io/pt2/pt2.hpp"
 #include "io/safetensors_writer.hpp"
+#include "io/text.hpp"
+#include "io/views.hpp"
 #include "io/zip.hpp"
 #include "weft/ir/parse.hpp"
 
@@ -35,7 +38,21 @@ Status check_stored(const StoredTensor& stored, const TensorMeta& meta) {
                  to_string(sizes));
 }
 
-Result<Graph> load_text(const Context& context, const fs::path& path, const Bytes& text) {
+/// The nodes of a text, found without building any: a parenthesis opens their arguments unless it is part of a type, a
+/// literal or metadata.
+std::size_t count_calls(std::string_view text) {
+  constexpr std::string_view others[] = {"with", "device", "foreign", "int", "flag", "floor_div", "mod", "min", "max"};
+  std::size_t calls = 0;
+  for (Scanner in(text); !in.at_end();) {
+    const std::size_t start = in.position();
+    const bool is_name = in.peek() == '"' || is_word_char(in.peek());
+    if (!is_name) in.rewind(start + 1);
+    if (is_name && std::ranges::count(others, in.name()) == 0 && in.peek() == '(') ++calls;
+  }
+  return calls;
+}
+
+Result<Graph> load_text(const Context& context, const fs::path& path, const Bytes& file) {
   std::optional<StoredTensors> weights;
   const auto source = [&](const std::string& key, const TensorMeta* meta) -> Result<Bytes> {
     if (!weights) {
@@ -46,11 +63,15 @@ Result<Graph> load_text(const Context& context, const fs::path& path, const Byte
     if (meta) WEFT_TRY(check_stored(found->second, *meta));
     return aligned(found->second.data, meta ? item_size(meta->dtype) : 1);
   };
-  if (text.text().starts_with("\xFF\xFE") || text.text().starts_with("\xFE\xFF")) {
-    return invalid("{}: the text is UTF-16; save it as UTF-8", path.string());
-  }
+  WEFT_ASSIGN(const Bytes text, at_place(path.string(), [&]() -> Result<Bytes> {
+    WEFT_TRY(check_not_lfs_pointer(file.text()));
+    WEFT_ASSIGN(const Bytes utf8, as_utf8(file));
+    WEFT_TRY(check_node_count(count_calls(utf8.text())));
+    return utf8;
+  }));
   Result<Graph> graph = parse(context, text.text(), source);
   if (!graph) return Error{path.string() + ":" + graph.error().message, graph.error().kind};
+  WEFT_TRY(at_place(path.string(), [&] { return check_views_lie_within(*graph); }));
   return graph;
 }
 
@@ -82,7 +103,10 @@ fs::path weights_path(const fs::path& text_path) { return text_path.string() + "
 
 Result<Graph> load_model(const Context& context, const fs::path& path, std::vector<std::string>* warnings) {
   WEFT_ASSIGN(const Bytes file, map_file(path));
-  if (path.extension() == ".weft" || file.text().starts_with("weft ")) return load_text(context, path, file);
+  if (path.extension() == ".weft" || Scanner(file.text().substr(0, 4096)).eat("weft")) {
+    Result<Graph> graph = guarded([&] { return load_text(context, path, file); });
+    return graph || !is_out_of_memory(graph.error()) ? std::move(graph) : graph.error().at(path.string());
+  }
   return at_place(path.string(), [&] { return read_pt2(context, file, warnings); });
 }
 

@@ -5,6 +5,7 @@
 
 #include "io/json.hpp"
 #include "io/safetensors_writer.hpp"
+#include "io/text.hpp"
 #include "weft/ir/layout.hpp"
 
 namespace weft::inline v1 {
@@ -56,6 +57,7 @@ Result<StoredTensor> read_tensor(const Json& entry, const Bytes& data) {
 bool detail::safetensors_has(DType dtype) { return !name_of(dtype).empty(); }
 
 Result<StoredTensors> read_safetensors(const Bytes& file) {
+  WEFT_TRY(check_not_lfs_pointer(file.text()));
   std::uint64_t length = UINT64_MAX;
   if (file.size() >= sizeof length) std::memcpy(&length, file.data(), sizeof length);
   if (file.size() < sizeof length || length > file.size() - sizeof length) {
@@ -83,7 +85,7 @@ Status detail::write_safetensors(const StoredTensors& tensors, OutputFile& out) 
   // The format allows no padding, so wide elements come first to keep all of them aligned.
   std::vector<const StoredTensors::value_type*> order;
   for (const auto& entry : tensors) order.push_back(&entry);
-  std::ranges::stable_sort(order, std::greater(), [](const auto* entry) { return item_size(entry->second.dtype); });
+  std::ranges::sort(order, {}, [](const auto* entry) { return std::pair(-item_size(entry->second.dtype), std::string_view(entry->first)); });
 
   Json header = Json::object();
   std::size_t offset = 0;

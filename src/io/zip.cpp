@@ -10,6 +10,7 @@
 #include <memory>
 #include <optional>
 
+#include "exec/memory.hpp"
 #include "weft/exec/thread_pool.hpp"
 #include "weft/support/text.hpp"
 
@@ -128,7 +129,21 @@ Result<Bytes> inflated(std::string_view compressed, std::uint64_t size) {
   return Bytes::own(std::move(content));
 }
 
-Result<Bytes> read_current(unzFile zip, const unz_file_info64& info, std::string_view extra, const Bytes& archive) {
+struct Entry {
+  std::string name;
+  std::uint64_t offset = 0, size = 0;
+  bool is_deflated = false;
+  uLong crc = 0;
+  Bytes content{};
+  bool crc_matches = false;
+};
+
+/// Tensors may be zeros, as a cache is, which deflate to a thousandth. Text does not, so it is held to its own size.
+constexpr std::uint64_t inflated_allowance = std::uint64_t{4} << 30, inflated_ratio = 32;
+constexpr std::uint64_t text_allowance = std::uint64_t{64} << 20, text_ratio = 512;
+
+Result<Entry> current_entry(unzFile zip, std::string name, const unz_file_info64& info, std::string_view extra,
+                            const Bytes& archive) {
   if ((info.flag & 1) != 0) return unsupported("it is encrypted");
   if (info.compression_method != 0 && info.compression_method != Z_DEFLATED) {
     return unsupported("it uses compression method {}; only store and deflate can be read", info.compression_method);
@@ -139,27 +154,52 @@ Result<Bytes> read_current(unzFile zip, const unz_file_info64& info, std::string
   const bool is_deflated = info.compression_method == Z_DEFLATED;
   if (offset > archive.size() || (!is_deflated && size > archive.size() - offset))
     return invalid("it runs past the end of the file");
-  return is_deflated ? inflated(archive.text().substr(offset), size) : archive.slice(offset, size);
+  const bool is_tensor_data = ("/" + name).find("/data/") != std::string::npos && !name.ends_with(".json");
+  const std::uint64_t most = text_allowance + text_ratio * std::min<std::uint64_t>(info.compressed_size, archive.size());
+  if (!is_tensor_data && size > most) return invalid("it would inflate to {} bytes, and the limit for it is {}", size, most);
+  return Entry{std::move(name), offset, size, is_deflated, info.crc};
 }
 
-struct Checksum {
-  std::string entry;
-  Bytes content;
-  uLong recorded;
-  bool matches = false;
-};
+/// Nothing is inflated yet, so a file that is over a limit costs no memory.
+Result<std::vector<Entry>> read_directory(const Bytes& archive) {
+  Cursor cursor{archive.text()};
+  zlib_filefunc64_def io = reading(cursor);
+  const std::unique_ptr<void, decltype(&unzClose)> zip(unzOpen2_64("", &io), unzClose);
+  if (!zip) return invalid("the zip directory is missing: the file is truncated or damaged");
 
-Status check_all(std::vector<Checksum>& checksums) {
+  std::vector<Entry> entries;
+  const std::uint64_t most = inflated_allowance + inflated_ratio * archive.size();
+  std::string buffer(UINT16_MAX + 1, '\0'), extra = buffer;
+  unz_global_info64 directory{};
+  unzGetGlobalInfo64(zip.get(), &directory);
+  for (std::uint64_t i = 0, total = 0; i < directory.number_entry; ++i) {
+    unz_file_info64 info{};
+    if ((i == 0 ? unzGoToFirstFile(zip.get()) : unzGoToNextFile(zip.get())) != UNZ_OK ||
+        unzGetCurrentFileInfo64(zip.get(), &info, buffer.data(), buffer.size(), extra.data(), extra.size(), nullptr,
+                                0) != UNZ_OK) {
+      return invalid("the zip directory is damaged");
+    }
+    std::string name = buffer.substr(0, info.size_filename);
+    if (name.find('/') == std::string::npos) std::ranges::replace(name, '\\', '/');  // As Windows PowerShell writes them.
+    if (name.ends_with('/')) continue;
+    Result<Entry> entry = current_entry(zip.get(), name, info, {extra.data(), info.size_file_extra}, archive);
+    if (!entry) return entry.error().at("entry " + quote(name));
+    if (entry->size > most - total) return invalid("entry {}: the archive would inflate to more than its limit of {} bytes", quote(name), most);
+    total += entry->size;
+    entries.push_back(*std::move(entry));
+  }
+  return entries;
+}
+
+Status check_crcs(std::vector<Entry>& entries) {
   constexpr std::size_t worth_threads = 1 << 24;
   std::size_t bytes = 0;
-  for (const Checksum& each : checksums) bytes += each.content.size();
-  ThreadPool(bytes < worth_threads ? 1 : 0).parallel_for(checksums.size(), [&](std::size_t i) {
-    checksums[i].matches = crc_of(checksums[i].content) == checksums[i].recorded;
+  for (const Entry& each : entries) bytes += each.content.size();
+  ThreadPool(bytes < worth_threads ? 1 : 0).parallel_for(entries.size(), [&](std::size_t i) {
+    entries[i].crc_matches = crc_of(entries[i].content) == entries[i].crc;
   });
-  const auto damaged = std::ranges::find(checksums, false, &Checksum::matches);
-  return damaged == checksums.end()
-             ? Status()
-             : invalid("entry {}: its CRC does not match: the file is damaged", quote(damaged->entry));
+  const auto damaged = std::ranges::find(entries, false, &Entry::crc_matches);
+  return damaged == entries.end() ? Status() : invalid("entry {}: its CRC does not match: the file is damaged", quote(damaged->name));
 }
 
 // minizip copies a stored entry a byte at a time, which takes longer than all the rest of freezing a model. So it is
@@ -215,31 +255,16 @@ bool write_entry(zipFile zip, OutputFile& out, const std::string& name, const By
 }  // namespace
 
 Result<std::map<std::string, Bytes>> read_zip(const Bytes& archive) {
-  Cursor cursor{archive.text()};
-  zlib_filefunc64_def io = reading(cursor);
-  const std::unique_ptr<void, decltype(&unzClose)> zip(unzOpen2_64("", &io), unzClose);
-  if (!zip) return invalid("the zip directory is missing: the file is truncated or damaged");
-
+  WEFT_ASSIGN(std::vector<Entry> entries, read_directory(archive));
   std::map<std::string, Bytes> files;
-  std::vector<Checksum> checksums;
-  std::string buffer(UINT16_MAX + 1, '\0'), extra = buffer;
-  unz_global_info64 directory{};
-  unzGetGlobalInfo64(zip.get(), &directory);
-  for (std::uint64_t i = 0; i < directory.number_entry; ++i) {
-    unz_file_info64 info{};
-    if ((i == 0 ? unzGoToFirstFile(zip.get()) : unzGoToNextFile(zip.get())) != UNZ_OK ||
-        unzGetCurrentFileInfo64(zip.get(), &info, buffer.data(), buffer.size(), extra.data(), extra.size(), nullptr,
-                                0) != UNZ_OK) {
-      return invalid("the zip directory is damaged");
-    }
-    const std::string name = buffer.substr(0, info.size_filename);
-    if (name.ends_with('/')) continue;
-    Result<Bytes> content = read_current(zip.get(), info, {extra.data(), info.size_file_extra}, archive);
-    if (!content) return content.error().at("entry " + quote(name));
-    checksums.push_back({name, *content, info.crc});
-    if (!files.emplace(name, *std::move(content)).second) return invalid("the entry {} is there twice", quote(name));
+  for (Entry& entry : entries) {
+    const Result<Bytes> content = entry.is_deflated ? guarded([&] { return inflated(archive.text().substr(entry.offset), entry.size); })
+                                                    : archive.slice(entry.offset, entry.size);
+    if (!content) return content.error().at("entry " + quote(entry.name));
+    entry.content = *content;
+    if (!files.emplace(entry.name, *content).second) return invalid("the entry {} is there twice", quote(entry.name));
   }
-  WEFT_TRY(check_all(checksums));
+  WEFT_TRY(check_crcs(entries));
   return files;
 }
 

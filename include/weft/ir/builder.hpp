@@ -44,6 +44,15 @@ class Builder {
     return Values(count);
   }
 
+  /// Calls an op that weft only carries, as `Graph::create_unknown` does. Null after an error.
+  Node unknown(const std::string& name, CallArgs args, const std::vector<Type>& results,
+               const UnknownEffects& effects = {}) {
+    if (error_) return {};
+    const Node made = keep(graph_.create_unknown(name, std::move(args), results, effects));
+    if (made) place(made);
+    return made;
+  }
+
   Value input(const std::string& name, Type type, Input input = {}) {
     if (error_) return {};
     Result<Value> made = graph_.add_input(name, std::move(type), std::move(input));

@@ -5,12 +5,14 @@
 
 namespace weft::inline v1::detail {
 
-/// The size with each symbol at its hint or, lacking one, at a modest value in its range.
-inline Size typical(Size size) {
+/// The hint or, lacking one, a modest value in the range.
+inline std::int64_t typical_value(const Symbol& symbol) {
   constexpr std::int64_t modest = 8;
-  return size.evaluate([&](const Symbol& symbol) {
-    return symbol.hint.value_or(std::max(symbol.range.min, std::min(modest, symbol.range.max)));
-  });
+  return symbol.hint.value_or(std::max(symbol.range.min, std::min(modest, symbol.range.max)));
+}
+
+inline Size typical(Size size) {
+  return size.evaluate([](const Symbol& symbol) { return typical_value(symbol); });
 }
 
 inline double estimated(Size size) {

@@ -191,6 +191,14 @@ class Graph {
 
   // Editing
 
+  /// Gives a weight or constant other data, as loading a checkpoint does.
+  Status set_data(Value input, Bytes data) {
+    if (!owns(input) || !input.input()) return invalid("only an input of this graph can be given data");
+    WEFT_TRY(check_input(input.type(), {.kind = input.input()->kind, .data = data}));
+    data_->inputs[(*data_)[input.id()].index].input.data = std::move(data);
+    return {};
+  }
+
   void set_type(Value value, Type type) { (*data_)[value.id()].type = data_->types.intern(std::move(type)); }
 
   void replace_uses(Value from, Value to) {

@@ -83,6 +83,8 @@ struct Pass {
   bool hides_private_writes = false;
   /// `fusion_pass` sets this, so that a pipeline can plan its fusions together.
   std::function<std::optional<detail::FusionRequest>(const PassContext&)> request{};
+  /// A pipeline of only such passes runs again until it changes nothing.
+  bool repeatable = false;
 };
 
 /// Get a context's with `context.registry<PassRegistry>()`.

@@ -14,6 +14,9 @@ class Observer {
   virtual ~Observer() = default;
 
   virtual Status before_pass(const Pass& /*pass*/, const Graph& /*graph*/) { return {}; }
+  /// The edit has been approved, and `rewriter.graph()` is still without it. Edits that replace no value, such as
+  /// dropping dead nodes, come only to `after_edit`.
+  virtual void before_edit(const Pass& /*pass*/, const Edit& /*edit*/, const Rewriter& /*rewriter*/) {}
   /// The edit's handles belong to the graph or subgraph that was edited, and hold only during this call.
   virtual void after_edit(const Pass& /*pass*/, const Edit& /*edit*/) {}
   /// `rewrites` is 0 only if the graph is exactly as it was.

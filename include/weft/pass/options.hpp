@@ -9,6 +9,16 @@
 
 namespace weft::inline v1 {
 
+/// How a graph is compared with its original. See exec/verification.hpp.
+struct VerifyOptions {
+  /// Each draws new inputs and weights, and calls both graphs twice.
+  int iterations = 1;
+  /// How far an element may be off, as a share of the largest in its tensor. 0 chooses by dtype, and allows for
+  /// models that amplify rounding.
+  double precision = 0;
+  std::uint64_t seed = 0;
+};
+
 /// How a pipeline runs. What the pointers point to must outlive the run.
 struct Options {
   Contract contract{};
@@ -23,6 +33,10 @@ struct Options {
   bool permute_fusion = false;
   /// For whoever runs the result on a GPU. No pass reads them.
   bool allow_tf32 = false, allow_cublas = true;
+  /// The pipeline stops after this many rewrites, which serves to find a bad one by bisection.
+  std::size_t max_rewrites = SIZE_MAX;
+  /// Only a verified run reads them.
+  VerifyOptions verify{};
 };
 
 }  // namespace weft::inline v1

@@ -60,6 +60,9 @@ struct Handover {
   AdviceByGraph advice;
   /// Of the outermost graph.
   KeptAnalyses analyses;
+  std::size_t rewrites = 0;
+  /// Near misses were reported in the first round.
+  bool is_repeat = false;
 };
 
 class PassRun final : public RewritePolicy {
@@ -141,6 +144,13 @@ class PassRun final : public RewritePolicy {
   bool can_emit(const OpDef& op) const override { return options_.target->can_lower(op); }
 
   Status approve(const Edit& edit, const Rewriter& rewriter) override {
+    if (handover_.rewrites >= options_.max_rewrites) return unsupported("max_rewrites is reached");
+    WEFT_TRY(check_price(edit, rewriter));
+    for (Observer* observer : options_.observers) observer->before_edit(pass_, edit, rewriter);
+    return {};
+  }
+
+  Status check_price(const Edit& edit, const Rewriter& rewriter) const {
     if (!remaining_[0].is_priced || (advice_ && advice_->is_being_followed)) return {};
     const double before = cost_of(edit.removed, *options_.target, rewriter);
     const double after = cost_after(edit, *options_.target, rewriter);
@@ -150,12 +160,15 @@ class PassRun final : public RewritePolicy {
 
   void committed(const Edit& edit) override {
     ++rewrites_;
+    ++handover_.rewrites;
     auto [subject, outcome] = subject_and_outcome(edit);
-    report_.remarks.push_back({pass_.name, true, std::move(subject), std::move(outcome), first_source(edit.removed)});
+    Location place = first_source(edit.removed.empty() ? edit.added : edit.removed);
+    report_.remarks.push_back({pass_.name, true, std::move(subject), std::move(outcome), std::move(place)});
     for (Observer* observer : options_.observers) observer->after_edit(pass_, edit);
   }
 
   void declined(std::span<const Node> subjects, std::string_view reason) override {
+    if (handover_.is_repeat) return;
     // The worklist may offer a node again.
     if (!subjects.empty() && !declined_.emplace(subjects[0].id().index, hash_text(reason)).second) return;
     report_.remarks.push_back({pass_.name, false, subjects.empty() ? "the whole graph" : tally(subjects),

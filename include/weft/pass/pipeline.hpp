@@ -53,17 +53,36 @@ struct Pipeline {
       WEFT_ASSIGN(OptionValues values, resolve_options(pass, options.pass_options[pass.name]));
       configured.push_back({&pass, std::move(values), uses_cost_model && pass.may_not_pay});
     }
+    // One pass may open the way for an earlier one.
+    const int rounds = std::ranges::all_of(passes, &Pass::repeatable) ? max_rounds : 1;
     detail::Handover handover;
-    for (std::span remaining = configured; !remaining.empty(); remaining = remaining.subspan(1)) {
-      const Status status = run_first(remaining, graph, options, handover, report);
-      if (!status) return status.error().at(remaining[0].pass->name);
+    for (int round = 0; round < rounds; ++round) {
+      const std::size_t rewrites_before = handover.rewrites;
+      WEFT_TRY(run_round(configured, graph, options, handover, report));
+      if (handover.rewrites == rewrites_before) break;
+      handover.advice.clear();
+      handover.is_repeat = true;
     }
     return report;
   }
 
  private:
-  static Status run_first(std::span<const detail::ConfiguredPass> remaining, Graph& graph, const Options& options,
+  /// Keeps the time linear, even if two passes undo each other.
+  static constexpr int max_rounds = 8;
+
+  static Status run_round(std::span<const detail::ConfiguredPass> configured, Graph& graph, const Options& options,
                           detail::Handover& handover, Report& report) {
+    for (std::size_t i = 0; i < configured.size() && handover.rewrites < options.max_rewrites; ++i) {
+      const std::string& name = configured[i].pass->name;
+      if (i == report.passes.size()) report.passes.push_back({name});
+      const Status status = run_first(configured.subspan(i), graph, options, handover, report, report.passes[i]);
+      if (!status) return status.error().at(name);
+    }
+    return {};
+  }
+
+  static Status run_first(std::span<const detail::ConfiguredPass> remaining, Graph& graph, const Options& options,
+                          detail::Handover& handover, Report& report, PassTime& time) {
     const Pass& pass = *remaining[0].pass;
     for (Observer* observer : options.observers) WEFT_TRY(observer->before_pass(pass, graph));
 
@@ -72,8 +91,7 @@ struct Pipeline {
     WEFT_TRY(current.run(graph));
     // Any other pass may have made or unmade candidates.
     if (current.rewrites() > 0 && !remaining[0].is_advised()) handover.advice.clear();
-    report.passes.push_back(
-        {pass.name, std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count()});
+    time.seconds += std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
     report.counters[pass.name] += current.rewrites();
 
     for (Observer* observer : options.observers) WEFT_TRY(observer->after_pass(pass, graph, current.rewrites()));

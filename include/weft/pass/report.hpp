@@ -27,7 +27,7 @@ struct PassTime {
 struct Report {
   /// The rewrites made, for each pass that ran.
   std::map<std::string, std::size_t> counters;
-  /// In the order in which they ran.
+  /// In the order in which they ran, with the times of all rounds added up.
   std::vector<PassTime> passes;
   std::vector<Remark> remarks;
 };

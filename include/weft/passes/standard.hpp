@@ -72,7 +72,11 @@ inline Pipeline standard_pipeline(Mode mode) {
   using namespace passes;
   Pipeline pipeline{{}, true};
   const auto add = [&](Stage stage, std::vector<Pass> more) {
-    for (Pass& pass : more) pipeline.passes.emplace_back(std::move(pass)).stage = stage;
+    for (Pass& pass : more) {
+      pass.stage = stage;
+      pass.repeatable = true;
+      pipeline.passes.push_back(std::move(pass));
+    }
   };
   add(Stage::pre_grad, {remove_unused(), remove_identity(), unnecessary_dtype_convert(), remove_reshape(),
                         quant_lift_up(), split_cat(), fuse_split_linear_add()});

@@ -56,15 +56,6 @@ class Rewrite final : public Builder {
     return made ? made->result() : Value();
   }
 
-  /// Calls an op that weft only carries, as `Graph::create_unknown` does. Null after an error.
-  Node unknown(const std::string& name, CallArgs args, const std::vector<Type>& results,
-               const UnknownEffects& effects) {
-    if (!ok()) return {};
-    const Result<Node> made = mutable_graph().create_unknown(name, std::move(args), results, effects);
-    made ? place(*made) : fail(made.error());
-    return made ? *made : Node();
-  }
-
   /// Gives up, and says why. Whatever was built is forgotten.
   template <class... Args>
   void decline(fmt::format_string<Args...> reason, Args&&... args) {

@@ -15,6 +15,8 @@ using Files = std::map<std::string, Bytes>;
 
 inline constexpr std::int64_t schema_major = 8;
 inline constexpr std::int64_t strided_layout = 7;
+inline constexpr std::string_view export_again =
+    "export it again with PyTorch 2.10 or later: torch.export.save(torch.export.export(model, inputs), \"model.pt2\")";
 inline const std::string program_file = "models/model.json";
 inline const std::string sample_inputs_file = "data/sample_inputs/model.pt";
 
@@ -83,6 +85,8 @@ inline std::string_view kept_text(const Metadata& metadata, std::string_view nam
 /// The JSON kept under `name`; null if there is none.
 Result<Json> kept_json(const Metadata& metadata, const std::string& name);
 
+Result<Files> open_archive(const Bytes& file);
+Result<Graph> read_files(const Context& context, const Files& files, std::vector<std::string>* warnings = nullptr);
 Result<Files> write_files(const Graph& graph);
 
 }  // namespace weft::inline v1::detail::pt2

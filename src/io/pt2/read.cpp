@@ -1,68 +1,14 @@
-// Opens an archive, and joins its graph to its signature and weights.
+// Joins an archive's graph to its signature and weights.
 #include <set>
 
 #include "io/pt2/graph_reader.hpp"
-#include "io/zip.hpp"
+#include "io/file.hpp"
+#include "io/text.hpp"
+#include "io/views.hpp"
 #include "weft/io/model.hpp"
 
 namespace weft::inline v1::detail::pt2 {
 namespace {
-
-constexpr std::string_view export_again =
-    "export it again with PyTorch 2.10 or later: torch.export.save(torch.export.export(model, inputs), \"model.pt2\")";
-
-/// Says what a file that is no `.pt2` archive is instead.
-Error explain_other_file(const Bytes& file, const Files& entries) {
-  const auto has = [&](std::string_view end) {
-    return std::ranges::any_of(entries, [&](const auto& entry) { return entry.first.ends_with(end); });
-  };
-  if (file.size() == 0) return invalid("the file is empty");
-  if (file.text().starts_with("version https://git-lfs"))
-    return invalid("this is a Git LFS pointer; run `git lfs pull`");
-  if (has("serialized_exported_program.json")) {
-    return unsupported("this archive is from PyTorch 2.7 or earlier, and its weights are pickled; {}", export_again);
-  }
-  if (has("data.pkl") || file.text().starts_with('\x80')) {
-    return unsupported("this is a pickle from torch.save or TorchScript, which weft never loads; {}", export_again);
-  }
-  return invalid("this is neither a torch.export archive nor a .weft text");
-}
-
-Result<Files> open_archive(const Bytes& file) {
-  Files entries;
-  if (file.text().starts_with("PK")) {
-    WEFT_ASSIGN(entries, read_zip(file));
-  }
-  std::erase_if(entries, [](const auto& entry) {
-    return entry.first.starts_with("__MACOSX/") || entry.first.ends_with(".DS_Store");
-  });
-  constexpr std::string_view marker = "archive_format";
-  std::optional<std::string> root;
-  for (const auto& [name, data] : entries) {
-    const bool marks = name == marker || name.ends_with("/" + std::string(marker));
-    if (marks && (!root || name.size() < root->size() + marker.size()))
-      root = name.substr(0, name.size() - marker.size());
-  }
-  if (!root) return explain_other_file(file, entries);
-
-  Files files;
-  for (const auto& [name, data] : entries) {
-    if (name.starts_with(*root)) files[name.substr(root->size())] = data;
-  }
-  if (!files.at(std::string(marker)).text().starts_with("pt2")) return invalid("archive_format is not \"pt2\"");
-  if (files.contains("byteorder") && !files.at("byteorder").text().starts_with("little"))
-    return unsupported("the weights are big-endian");
-  if (files.contains("data/weights/model.pt")) {
-    return unsupported("this archive is from PyTorch 2.8 or so, and its weights are pickled; {}", export_again);
-  }
-  for (const auto& [name, data] : files) {
-    if (name.starts_with("models/") && name != program_file) {
-      return unsupported("the archive holds {}; weft reads those with one model, as torch.export.save writes them",
-                         quote(name));
-    }
-  }
-  return files;
-}
 
 Result<Json> read_json(const Files& files, const std::string& name) {
   if (!files.contains(name)) return invalid("the archive has no {}", name);
@@ -140,6 +86,7 @@ class ProgramReader {
     const std::string path = folder.path + string_of(entry.at("path_name"));
     if (!files_.contains(path)) return invalid("its payload {} is missing", quote(path));
     if (type.tensor()->device.name != "meta") {
+      WEFT_TRY(at_place(path, [&] { return check_not_lfs_pointer(files_.at(path).text()); }));
       Bytes& payload = payloads_[path];  // Once for all weights that share it, in case aligning makes a copy.
       if (!payload) payload = aligned(files_.at(path), alignof(std::max_align_t));
       input.data = payload;
@@ -195,6 +142,7 @@ Status read_program(Graph& graph, const Files& files, Json& program, std::vector
   if (major > schema_major)
     return unsupported("its schema version {} is newer than the {} that this weft reads", major, schema_major);
   WEFT_TRY(ProgramReader(graph, files, program, warnings).read());
+  WEFT_TRY(check_views_lie_within(graph));
 
   Json& module = program.at("graph_module");
   module.erase("graph");
@@ -204,17 +152,11 @@ Status read_program(Graph& graph, const Files& files, Json& program, std::vector
 }
 
 }  // namespace
-}  // namespace weft::inline v1::detail::pt2
 
-namespace weft::inline v1 {
-
-Result<Graph> read_pt2(const Context& context, const Bytes& archive, std::vector<std::string>* warnings) {
-  using namespace detail::pt2;
-  WEFT_ASSIGN(const Files files, open_archive(archive));
-  WEFT_ASSIGN(detail::Json program, read_json(files, program_file));
+Result<Graph> read_files(const Context& context, const Files& files, std::vector<std::string>* warnings) {
+  WEFT_ASSIGN(Json program, read_json(files, program_file));
   Graph graph(context);
-  WEFT_TRY(detail::at_place(program_file, [&] { return read_program(graph, files, program, warnings); }));
-
+  WEFT_TRY(at_place(program_file, [&] { return read_program(graph, files, program, warnings); }));
   for (const auto& [name, data] : files) {
     const bool rewritten = name == program_file || name.starts_with(weights_folder.path) ||
                            name.starts_with(constants_folder.path) || name.starts_with("archive_") ||
@@ -222,6 +164,15 @@ Result<Graph> read_pt2(const Context& context, const Bytes& archive, std::vector
     if (!rewritten) graph.attachments()[name] = data;
   }
   return graph;
+}
+
+}  // namespace weft::inline v1::detail::pt2
+
+namespace weft::inline v1 {
+
+Result<Graph> read_pt2(const Context& context, const Bytes& archive, std::vector<std::string>* warnings) {
+  WEFT_ASSIGN(const detail::pt2::Files files, detail::pt2::open_archive(archive));
+  return detail::pt2::read_files(context, files, warnings);
 }
 
 }  // namespace weft::inline v1

@@ -1,0 +1,155 @@
+// A differential fuzzer of whole pipelines. Each seed draws a graph and options, and the result must be verified, the
+// same from run to run, and left alone by a standard pipeline.
+//
+//     weft_fuzz_pipelines FIRST_SEED COUNT [FOLDER]
+//
+// With a folder, each graph and its result are saved there too, for PyTorch to judge.
+#include <charconv>
+#include <filesystem>
+
+#include "dice.hpp"
+#include "random_graph.hpp"
+#include "weft/ir/parse.hpp"
+#include "weft/weft.hpp"
+
+namespace weft::fuzz {
+namespace {
+
+struct Setting {
+  Options options{};
+  std::string target{};
+  /// None for the standard pipeline.
+  std::vector<std::string> passes{};
+
+  std::string text() const {
+    const auto& [mode, may_overlap, free_outputs, may_reassociate] = options.contract;
+    return fmt::format("{} {}{}{}{}{} passes={}", mode == Mode::training ? "training" : mode == Mode::frozen ? "frozen" : "inference",
+                       target, may_overlap ? " inputs_may_overlap" : "", free_outputs ? " free_outputs" : "",
+                       options.permute_fusion ? " permute_fusion" : "",
+                       options.max_rewrites == SIZE_MAX ? "" : fmt::format(" max_rewrites={}", options.max_rewrites),
+                       detail::join(passes, std::identity(), ","));
+  }
+};
+
+Setting random_setting(const Context& context, Dice dice) {
+  Setting setting{.target = dice.pick({"torch-cpu", "torch-cuda", "cpu", "cuda"})};
+  Options& options = setting.options;
+  options.target = *standard_target(setting.target);
+  options.contract = {dice.pick({Mode::training, Mode::inference, Mode::frozen}), dice.percent(8), dice.percent(8), dice.percent(92)};
+  options.permute_fusion = dice.percent(10);
+  if (dice.percent(5)) options.max_rewrites = dice.below(8);  // Bisection counts on every step being right.
+  const bool is_standard = dice.percent(50);
+  const int share = dice.pick({30, 70, 100});
+  for (const Pass& pass : context.registry<PassRegistry>().passes()) {
+    if (is_standard || !dice.percent(share)) continue;
+    setting.passes.insert(dice.percent(70) ? setting.passes.end() : setting.passes.begin() + dice.below(setting.passes.size()), pass.name);
+    if (pass.request) options.pass_options[pass.name] = {{"min_fuse_set_size", 2}, {"max_fuse_set_size", dice.pick({3, 300, 300})}};
+  }
+  return setting;
+}
+
+/// As a file would hold it.
+std::string bytes_of(const Graph& graph) {
+  PrintedGraph printed = print(graph);
+  for (const Payload& payload : printed.payloads) printed.text += payload.data.text();
+  return printed.text;
+}
+
+Result<Graph> read_again(const Graph& graph) {
+  const PrintedGraph printed = print(graph);
+  return parse(graph.context(), printed.text, [&](const std::string& key, const TensorMeta*) -> Result<Bytes> {
+    return std::ranges::find(printed.payloads, key, &Payload::key)->data;
+  });
+}
+
+Status check_settled(const Graph& result, const Setting& setting) {
+  WEFT_ASSIGN(Graph again, read_again(result));
+  WEFT_ASSIGN(const Report report, optimize(again, setting.options));
+  if (bytes_of(again) == bytes_of(result)) return {};
+  const auto first = std::ranges::find(report.remarks, true, &Remark::rewritten);
+  return invalid("a second run changes the result: {}\n{}",
+                 first == report.remarks.end() ? "without a rewrite" : first->pass + ": " + first->subject + " " + first->message,
+                 to_string(result, {.annotations = false}));
+}
+
+class Fuzzer {
+ public:
+  explicit Fuzzer(std::filesystem::path folder) : folder_(std::move(folder)) {}
+
+  void run(std::uint64_t seed) {
+    const Graph graph = random_graph(*context_, seed);
+    const Setting setting = random_setting(*context_, Dice(~seed));
+    ++graphs_;
+    nodes_ += graph.node_count();
+    const Status status = check(graph, setting, seed);
+    if (status) return;
+    if (!folder_.empty()) static_cast<void>(save_model(graph, folder_ / fmt::format("{}.weft", seed)));
+    ++faults_;
+    fmt::print("FAULT at seed {}, {}\n{}\n", seed, setting.text(), status.error().message);
+    std::fflush(stdout);
+  }
+
+  /// A fuzzer that checks little, or that never tempts a pass, has failed too.
+  bool print_totals() const {
+    fmt::print("{} graphs of {} nodes: {} faults, {} inconclusive\n", graphs_, nodes_, faults_, doubts_);
+    bool all_fired = true;
+    for (const auto& [pass, count] : rewrites_) {
+      fmt::print("{:>10} {}\n", count, pass);
+      all_fired &= count > 0 || graphs_ < 1000;
+    }
+    return faults_ == 0 && doubts_ <= graphs_ / 20 && all_fired;
+  }
+
+ private:
+  Status check(const Graph& graph, const Setting& setting, std::uint64_t seed) {
+    Graph result = graph, again = graph;
+    WEFT_ASSIGN(const Verification outcome, optimize_verified(result, setting.options, setting.passes));
+    if (outcome.culprit) {
+      const auto& [number, remark, reproducer] = *outcome.culprit;
+      return invalid("{}: {} {}: {}\n{}", remark.pass, remark.subject, remark.message, outcome.reason,
+                     to_string(reproducer, {.annotations = false}));
+    }
+    if (outcome.verdict != Verdict::verified) {
+      ++doubts_;
+      fmt::print("seed {} is inconclusive: {}\n", seed, outcome.reason);
+      if (!folder_.empty()) WEFT_TRY(save_model(graph, folder_ / fmt::format("{}.weft", seed)));
+    }
+    for (const auto& [pass, count] : outcome.report.counters) rewrites_[pass] += count;
+
+    WEFT_TRY(optimize(again, setting.options, setting.passes));
+    if (bytes_of(again) != bytes_of(result)) return invalid("two runs differ");
+    if (setting.passes.empty() && setting.options.max_rewrites == SIZE_MAX) WEFT_TRY(check_settled(result, setting));
+    return folder_.empty() ? Status() : save(graph, result, setting, seed);
+  }
+
+  Status save(const Graph& graph, const Graph& result, const Setting& setting, std::uint64_t seed) const {
+    const auto is_known = [](Node node) { return node.op().is_known(); };
+    if (setting.options.contract.free_outputs || !std::ranges::all_of(graph.nodes(), is_known)) return {};
+    const std::string stem = fmt::format("{}.{}", seed, setting.text().substr(0, setting.text().find(' ')));
+    WEFT_TRY(save_model(graph, folder_ / (stem + ".before.pt2")));
+    return save_model(result, folder_ / (stem + ".after.pt2"));
+  }
+
+  std::unique_ptr<Context> context_ = standard_context();
+  std::filesystem::path folder_;
+  std::size_t graphs_ = 0, nodes_ = 0, faults_ = 0, doubts_ = 0;
+  std::map<std::string, std::size_t> rewrites_;
+};
+
+bool read_number(std::string_view text, std::uint64_t& number) {
+  return !text.empty() && std::from_chars(text.data(), text.data() + text.size(), number).ptr == text.data() + text.size();
+}
+
+}  // namespace
+}  // namespace weft::fuzz
+
+int main(int argc, char** argv) {
+  std::uint64_t first = 0, count = 0;
+  if (argc < 3 || argc > 4 || !weft::fuzz::read_number(argv[1], first) || !weft::fuzz::read_number(argv[2], count)) {
+    fmt::print(stderr, "usage: weft_fuzz_pipelines FIRST_SEED COUNT [FOLDER]\n");
+    return 2;
+  }
+  weft::fuzz::Fuzzer fuzzer(argc == 4 ? argv[3] : "");
+  for (std::uint64_t seed = first; seed < first + count; ++seed) fuzzer.run(seed);
+  return fuzzer.print_totals() ? 0 : 1;
+}

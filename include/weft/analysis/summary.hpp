@@ -1,0 +1,44 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <set>
+#include <utility>
+
+#include "weft/ir/estimate.hpp"
+#include "weft/ir/walk.hpp"
+
+namespace weft::inline v1 {
+
+/// The figures by which to compare a graph before and after. Subgraphs count too.
+struct Summary {
+  std::size_t nodes = 0;
+  /// A batched or grouped product is one.
+  std::size_t gemms = 0;
+  /// What only moves elements: clones, casts, joins, scatters, reshapes that are no views, and write-backs.
+  std::size_t copies = 0;
+  /// Of weights and constants. Tied ones count once.
+  std::size_t weight_bytes = 0;
+};
+
+inline Summary summarize(const Graph& graph) {
+  Summary summary;
+  detail::for_each_nested_node(graph, [&](Node node) {
+    const OpFamily family = node.op().family;
+    const bool moves = (family == OpFamily::copy || family == OpFamily::view) && node.result_count() > 0;
+    ++summary.nodes;
+    summary.gemms += family == OpFamily::gemm ? 1 : 0;
+    summary.copies += moves && (node.effects().writes || node.result().aliasing() == Aliasing::fresh) ? 1 : 0;
+  });
+  for (const Output& output : graph.outputs()) summary.copies += output.kind == OutputKind::mutation ? 1 : 0;
+  std::set<std::pair<const std::byte*, std::size_t>> storages;
+  for (const Value value : graph.inputs()) {
+    const Bytes& data = value.input()->data;
+    if (data && storages.emplace(data.data(), data.size()).second) summary.weight_bytes += data.size();
+    if (!data && value.input()->kind != InputKind::user)
+      summary.weight_bytes += static_cast<std::size_t>(detail::estimated_bytes(value));
+  }
+  return summary;
+}
+
+}  // namespace weft::inline v1

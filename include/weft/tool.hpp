@@ -1,0 +1,30 @@
+// weft's command line as a function, for a host's own `opt` tool. It is compiled into `weft::tool`.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <string>
+
+#include "weft/support/result.hpp"
+
+namespace weft::inline v1 {
+
+class Context;
+class Target;
+struct Pipeline;
+
+struct Tool {
+  std::string name = "weft";
+  /// Adds ops and passes to the standard ones.
+  std::function<Status(Context&)> extend{};
+  /// More choices for `--target`.
+  std::map<std::string, std::shared_ptr<const Target>> targets{};
+  /// Changes the standard pipeline, which runs unless `--passes` is given.
+  std::function<void(Pipeline&)> adjust_pipeline{};
+};
+
+/// Does what the arguments say, prints the outcome, and returns the exit status.
+int run_tool(int argc, const char* const* argv, const Tool& tool = {});
+
+}  // namespace weft::inline v1

@@ -1,0 +1,107 @@
+#include "exec/verify/autograd.hpp"
+
+#include "exec/verify/copier.hpp"
+#include "weft/analysis/gradients.hpp"
+#include "weft/rewrite/sharing.hpp"
+
+namespace weft::inline v1::detail {
+namespace {
+
+/// By what is wrong, with the node that first does it.
+using AutogradFaults = std::map<std::string, std::string>;
+
+constexpr std::string_view overwrites_saved = "writes what a gradient may need";
+
+AutogradFaults autograd_faults(const Graph& graph, Mode mode) {
+  const StorageAnalysis storage(graph);
+  const SideTable<ValueId, Tracked> tracked = gradient_tracking(graph, storage, false);
+  const Tracked least = mode == Mode::training ? Tracked::if_inputs_are : Tracked::always;
+  SideTable<ValueId, bool> is_in_piece, is_saved;  // The second by storage.
+  AutogradFaults faults;
+  const auto check_write = [&](Value written, bool is_tracked, const std::string& writer) {
+    const Value origin = graph[storage.origin_of(written)];
+    if (origin.input() && tracked.get(origin) >= least)
+      faults.emplace(fmt::format("writes {}, a leaf that may require grad", describe(origin)), writer);
+    if (is_tracked && is_in_piece.get(written)) faults.emplace("writes a piece of a split", writer);
+    if (is_saved.get(storage.storage_of(written))) faults.emplace(overwrites_saved, writer);
+  };
+
+  for (Node node = graph.first_node(); node; node = node.next()) {
+    if (!passes_gradients(node)) continue;
+    const bool is_tracked = std::ranges::any_of(node.operands(), [&](Value v) { return tracked.get(v) >= least; });
+    for (std::size_t i = 0; node.op().is_known() && i < node.operand_count(); ++i) {
+      if (node.access(i) == Access::write) check_write(node.operand(i), is_tracked, describe(node));
+    }
+    for (const Value result : node.results()) is_in_piece[result] = is_piece(result) || is_in_piece.get(result.base());
+    if (mode != Mode::training || !is_tracked) continue;
+    for (std::size_t i = 0; may_save_operands(node) && i < node.operand_count(); ++i) {
+      if (node.access(i) == Access::read) is_saved[storage.storage_of(node.operand(i))] = true;
+    }
+    for (std::size_t i = 0; may_save_results(node) && i < node.result_count(); ++i)
+      is_saved[storage.storage_of(node.result(i))] = true;
+  }
+  for (const Output& output : graph.outputs()) {
+    if (output.target) check_write(output.target, false, "a write-back");
+  }
+  return faults;
+}
+
+bool is_float(Value value) { return value.is_tensor() && is_floating(value.dtype()); }
+
+/// As `detach` and a region without gradients do.
+bool stops_gradients(Node node) {
+  return !passes_gradients(node) && node.op().family != OpFamily::factory &&
+         std::ranges::any_of(node.results(), is_float) && std::ranges::any_of(node.operands(), is_float);
+}
+
+/// The graph twice, on two sets of inputs and weights. Where gradients stop, the second copy takes its value from the
+/// first. Autograd's gradients are thus the true derivatives of the second copy, and equal functions have equal ones.
+Result<Graph> with_held_values(const Graph& graph) {
+  Graph both = blank_like(graph);
+  Copier held(both), moving(both);
+  const StorageAnalysis storage(graph);
+  for (const Value input : graph.inputs()) held.copy_input(input);
+  for (const Value input : graph.inputs())
+    moving.bind(input, input.input()->kind == InputKind::constant ? held[input] : moving.stand_in(input));
+  for (Node node = graph.first_node(); node; node = node.next()) {
+    held.copy_node(node);
+    moving.copy_node(node);
+    for (std::size_t i = 0; stops_gradients(node) && i < node.result_count(); ++i) {
+      const Value result = node.result(i);
+      // Each copy must go on writing its own.
+      if (is_float(result) && !storage.first_writer(result, node.next())) moving.bind(result, held[result]);
+    }
+  }
+  for (const Output& output : graph.outputs()) {
+    if (output.kind == OutputKind::user) moving.copy_output(output);
+  }
+  WEFT_TRY(held.status());
+  WEFT_TRY(moving.status());
+  return both;
+}
+
+}  // namespace
+
+Comparison compare_writes_under_autograd(const Graph& before, const Graph& after, Mode mode) {
+  const AutogradFaults known = autograd_faults(before, mode);
+  Comparison found;
+  for (const auto& [fault, writer] : autograd_faults(after, mode)) {
+    if (known.contains(fault)) continue;
+    // Which operands an op saves is not modelled.
+    found = worse_of(found, {fault == overwrites_saved ? Verdict::inconclusive : Verdict::failed,
+                             fmt::format("with grad mode on, {} {}", writer, fault)});
+  }
+  return found;
+}
+
+Comparison compare_gradients(const Graph& before, const Graph& after, const VerifyOptions& options) {
+  if (std::ranges::none_of(before.nodes(), stops_gradients) && std::ranges::none_of(after.nodes(), stops_gradients))
+    return {};
+  const Result<Graph> wanted = with_held_values(before), got = with_held_values(after);
+  Comparison found = wanted && got ? compare_runs(*wanted, *got, {Mode::training}, options, {.values_only = true})
+                                   : doubt((wanted ? got : wanted).error().message);
+  found.reason.insert(0, found.verdict == Verdict::verified ? "" : "with detached values held, as for a gradient, ");
+  return found;
+}
+
+}  // namespace weft::inline v1::detail

@@ -1,0 +1,49 @@
+// All that a caller can see of a graph over two calls, and how two such records differ.
+#pragma once
+
+#include <set>
+#include <string>
+#include <vector>
+
+#include "exec/verify/samples.hpp"
+
+namespace weft::inline v1::detail {
+
+/// What counts in a comparison.
+struct Attention {
+  /// Only the outputs' values do, as for a region, whose surroundings are not there.
+  bool values_only = false;
+  /// The tensor inputs after these stand for results, which may be overwritten and returned.
+  std::size_t own_inputs = SIZE_MAX;
+  /// Names for the last tensor outputs, which stand for what an op is given.
+  std::vector<std::string> added_outputs{};
+  bool free_outputs = false;
+  /// For each tensor output. An unspecified layout is none to keep.
+  std::vector<bool> has_layout{};
+  /// The weights that either graph writes.
+  std::set<std::string> written{};
+};
+
+/// Two of them under one `Attention` have the same labels in the same order.
+struct Observation {
+  std::vector<std::pair<std::string, Tensor>> tensors;
+  std::vector<std::pair<std::string, std::string>> facts;
+};
+
+/// Inputs are drawn for `original`, from which also comes a weight that `graph` has dropped.
+Result<Observation> observe(const Graph& graph, const Graph& original, const Sampling& sampling,
+                            const Attention& attention);
+
+struct Deviation {
+  /// Between two elements. It is infinite where only one of them is finite.
+  double largest = 0;
+  /// The largest finite magnitude that was wanted.
+  double scale = 0;
+  std::string description{};
+  bool has_nan = false, is_all_nan = false;
+};
+
+/// A deviation in dtype or sizes is infinite.
+Result<Deviation> deviation_of(const Tensor& got, const Tensor& wanted);
+
+}  // namespace weft::inline v1::detail

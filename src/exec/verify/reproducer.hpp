@@ -1,0 +1,12 @@
+#pragma once
+
+#include <optional>
+
+#include "weft/ir/graph.hpp"
+
+namespace weft::inline v1::detail {
+
+/// A small part of `graph`, near `suspects`, that still `fails`. None if not even all of it does.
+std::optional<Graph> reduce(const Graph& graph, const std::vector<Node>& suspects, FunctionRef<bool(const Graph&)> fails);
+
+}  // namespace weft::inline v1::detail

@@ -1,0 +1,126 @@
+#include "exec/verify/samples.hpp"
+
+#include <cmath>
+#include <random>
+
+#include "weft/ir/estimate.hpp"
+
+namespace weft::inline v1::detail {
+namespace {
+
+/// In [-1, 1), and the same on every platform.
+double signed_uniform(std::mt19937_64& bits) { return static_cast<double>(bits() >> 11) * 0x1p-52 - 1; }
+
+/// FNV-1a, which is the same everywhere too.
+std::uint64_t seed_of(std::string_view name) {
+  std::uint64_t seed = 0xcbf29ce484222325U;
+  for (const char c : name) seed = (seed ^ static_cast<unsigned char>(c)) * 0x100000001b3U;
+  return seed;
+}
+
+/// Near the hint, and by a step of the symbol's own, so that two symbols are unlikely to stay equal.
+Size other_size(const Symbol& symbol) {
+  const std::int64_t usual = typical_value(symbol), step = 1 + static_cast<std::int64_t>(seed_of(symbol.name) % 3);
+  if (usual < symbol.range.max) return min(Size(usual) + step, symbol.range.max);
+  return max(Size(usual) - step, std::min(usual, std::max<std::int64_t>(symbol.range.min, 2)));
+}
+
+TensorMeta concrete(TensorMeta meta, bool at_hints) {
+  const auto settle = [&](Size& size) {
+    size = at_hints ? typical(size) : size.evaluate([](const Symbol& symbol) { return other_size(symbol); });
+  };
+  meta.device = {};
+  std::ranges::for_each(meta.sizes, settle);
+  if (!meta.layout) return meta;
+  std::ranges::for_each(meta.layout->strides, settle);
+  settle(meta.layout->offset);
+  return meta;
+}
+
+void add_jitter(std::vector<double>& values, const Sampling& sampling, std::uint64_t seed) {
+  if (sampling.jitter == 0) return;
+  std::mt19937_64 bits(mix(sampling.jitter_seed, seed));
+  for (double& value : values) value *= 1 + sampling.jitter * signed_uniform(bits);
+}
+
+Result<Tensor> sample(TensorMeta meta, const Sampling& sampling, double magnitude, std::uint64_t seed) {
+  if (!meta.layout) meta.layout = contiguous_layout(meta.sizes);
+  if (!is_static(meta)) return unsupported("the sizes {} cannot be drawn", to_string(meta.sizes));
+  WEFT_TRY(check_meta(meta));
+  // The whole storage, since a view may reach the gaps. Of a dtype that is only moved, any bytes will do.
+  const bool computable = is_computable(meta.dtype);
+  const Size count = computable ? storage_end(meta) : static_cast<std::int64_t>(storage_bytes(meta));
+  const auto [low, high] = meta.dtype == DType::boolean ? std::pair(0, 1) : sampling.integers;
+  std::mt19937_64 bits(seed);
+  std::vector<double> values(count.constant());
+  for (double& value : values) {
+    value = is_floating(meta.dtype) ? magnitude * signed_uniform(bits)
+                                    : low + static_cast<int>(bits() % static_cast<unsigned>(high - low + 1));
+    if (sampling.only_positive) value = std::abs(value);
+  }
+  if (is_floating(meta.dtype)) add_jitter(values, sampling, seed);
+  WEFT_ASSIGN(const Tensor flat, Tensor::from_values({computable ? meta.dtype : DType::u8, {count}}, values));
+  return Tensor::borrow(std::move(meta), flat.storage(), flat.owner());
+}
+
+}  // namespace
+
+Result<std::vector<Tensor>> sample_inputs(const Graph& graph, const Sampling& sampling, bool is_later_call) {
+  std::vector<Tensor> tensors;
+  std::map<std::string, std::size_t> first_of_type;
+  for (const Value input : tensor_inputs(graph)) {
+    const TensorMeta meta = concrete(input.meta(), !is_later_call || !sampling.varies_sizes);
+    if (is_later_call && sampling.overlaps) {
+      if (const auto [first, is_new] = first_of_type.emplace(to_string(meta), tensors.size()); !is_new) {
+        tensors.push_back(tensors[first->second]);
+        continue;
+      }
+    }
+    const std::uint64_t seed = mix(mix(sampling.seed, is_later_call ? 1 : 0), tensors.size());
+    Result<Tensor> tensor = sample(meta, sampling, is_later_call ? sampling.later_magnitude : 1, seed);
+    if (!tensor) return tensor.error().at("input " + quote(input.name()));
+    tensors.push_back(*std::move(tensor));
+  }
+  return tensors;
+}
+
+Result<Graph> WeightSampler::with_weights(Graph graph) {
+  for (const Value input : graph.inputs()) {
+    if (input.input()->kind == InputKind::user) continue;
+    const Result<Bytes> data = data_for(input);
+    if (!data) return data.error().at("weight " + quote(input.input()->target));
+    if (!input.meta().layout) graph.set_type(input, contiguous_tensor(input.dtype(), input.sizes(), input.meta().device));
+    WEFT_TRY(graph.set_data(input, *data));
+  }
+  return graph;
+}
+
+Result<Bytes> WeightSampler::data_for(Value weight) {
+  const Input& input = *weight.input();
+  const std::uint64_t seed = mix(sampling_.seed, seed_of(input.target));
+  if (!input.data) {
+    WEFT_ASSIGN(const Tensor drawn, sample(weight.meta(), sampling_, 1, seed));
+    return drawn.bytes();
+  }
+  const bool replaces = sampling_.replaces_weights && input.kind != InputKind::constant;
+  if (!is_floating(weight.dtype()) || (!replaces && sampling_.jitter == 0)) return input.data;
+  Bytes& data = drawn_[{input.data.data(), input.data.size(), replaces}];
+  if (data) return data;
+
+  const auto count = static_cast<std::int64_t>(input.data.size()) / item_size(weight.dtype());
+  const TensorMeta flat = contiguous_tensor(weight.dtype(), {count});
+  WEFT_ASSIGN(const Tensor storage, Tensor::copy_of(flat, input.data));
+  WEFT_ASSIGN(std::vector<double> values, storage.values());
+  std::mt19937_64 bits(seed);
+  // Signs and sizes stay, so that a variance is still one. A bias that starts as zeros would hide much.
+  for (std::size_t i = 0; replaces && i < values.size(); ++i) {
+    const double change = signed_uniform(bits) / 4;
+    values[i] = values[i] == 0 ? std::abs(change) / 4 : values[i] * (0.75 + change);
+  }
+  add_jitter(values, sampling_, seed);
+  WEFT_ASSIGN(const Tensor changed, Tensor::from_values(flat, values));
+  std::ranges::copy(changed.storage(), storage.storage().begin());
+  return data = storage.bytes();
+}
+
+}  // namespace weft::inline v1::detail

@@ -1,0 +1,49 @@
+// The seeded inputs and weights on which graphs are compared.
+#pragma once
+
+#include <map>
+#include <utility>
+#include <vector>
+
+#include "weft/exec/executor.hpp"
+
+namespace weft::inline v1::detail {
+
+/// How one iteration draws. The first choice of each kind tells the most, and the others are for graphs that refuse it.
+struct Sampling {
+  std::uint64_t seed = 0;
+  /// The second call has other symbolic sizes than the hints.
+  bool varies_sizes = true;
+  /// Both ends included.
+  std::pair<int, int> integers{0, 7};
+  bool only_positive = false;
+  /// The largest magnitude in the second call. That in the first is 1.
+  double later_magnitude = 1;
+  /// In the second call, inputs of one type are one tensor.
+  bool overlaps = false;
+  /// Weights get other values, as they may unless the graph is frozen.
+  bool replaces_weights = false;
+  /// Every float is then off by up to this share, drawn from `jitter_seed`.
+  double jitter = 0;
+  std::uint64_t jitter_seed = 0;
+};
+
+/// A tensor for each of `tensor_inputs`, for the first or the second call.
+Result<std::vector<Tensor>> sample_inputs(const Graph& graph, const Sampling& sampling, bool is_later_call);
+
+/// Gives graphs their weights. One name gets the same values in each, and tied weights stay tied.
+class WeightSampler {
+ public:
+  explicit WeightSampler(const Sampling& sampling) : sampling_(sampling) {}
+
+  Result<Graph> with_weights(Graph graph);
+
+ private:
+  Result<Bytes> data_for(Value weight);
+
+  Sampling sampling_;
+  /// By the old storage, and whether it is replaced.
+  std::map<std::tuple<const std::byte*, std::size_t, bool>, Bytes> drawn_;
+};
+
+}  // namespace weft::inline v1::detail

@@ -1,0 +1,202 @@
+#include "exec/verify/trial.hpp"
+
+#include "exec/memory.hpp"
+#include "weft/analysis/storage.hpp"
+#include "weft/ir/print.hpp"
+#include "weft/ir/walk.hpp"
+
+namespace weft::inline v1::detail {
+namespace {
+
+struct Accuracy {
+  /// As a share of a tensor's largest magnitude.
+  double tolerance;
+  /// A few roundings' worth.
+  double jitter;
+};
+
+Accuracy accuracy_of(DType dtype) {
+  switch (dtype) {
+    case DType::f64: return {1e-10, 1e-13};
+    case DType::f32: return {1e-4, 1e-5};
+    case DType::f16: return {5e-3, 2e-3};
+    case DType::bf16: return {4e-2, 16e-3};
+    default: return {0, 0};
+  }
+}
+
+Accuracy coarsest_accuracy(const Graph& graph) {
+  Accuracy coarsest{0, 0};
+  for_each_nested_node(graph, [&](Node node) {
+    for (const Values& values : {node.operands(), node.results()}) {
+      for (const Value value : values) {
+        if (value.is_tensor() && accuracy_of(value.dtype()).jitter > coarsest.jitter) coarsest = accuracy_of(value.dtype());
+      }
+    }
+  });
+  return coarsest;
+}
+
+std::vector<Arg> user_outputs(const Graph& graph) {
+  std::vector<Arg> found;
+  for (const Output& output : graph.outputs()) {
+    if (output.kind == OutputKind::user) found.push_back(output.value);
+  }
+  return found;
+}
+
+/// Of an output, what running does not show.
+std::string kind_text(const Arg& output) {
+  const Value value = output.value_or(Value());
+  if (!value) return literal_text(output);
+  return value.is_tensor() ? "a tensor on " + quote(value.meta().device.name) : to_string(value.type());
+}
+
+Comparison compare_outputs(const Graph& before, const Graph& after) {
+  const std::vector<Arg> wanted = user_outputs(before), got = user_outputs(after);
+  if (wanted.size() != got.size()) return failure("there are {} outputs, not {}", got.size(), wanted.size());
+  for (std::size_t i = 0; i < wanted.size(); ++i) {
+    if (kind_text(wanted[i]) != kind_text(got[i]))
+      return failure("output {} is {}, not {}", i, kind_text(got[i]), kind_text(wanted[i]));
+  }
+  return {};
+}
+
+/// One iteration.
+class Trial {
+ public:
+  Trial(const Graph& before, const Graph& after, const Attention& attention, double precision, Sampling sampling)
+      : before_(before), after_(after), attention_(attention), precision_(precision), sampling_(std::move(sampling)) {}
+
+  Result<Comparison> run() {
+    WEFT_ASSIGN(Comparison found, attempt());
+    // A `log` or a `sqrt` turns half of the draws into NaN, which equals itself.
+    if (found.verdict != Verdict::failed && has_nan_) {
+      sampling_.only_positive = true;
+      if (const Result<Comparison> again = attempt()) found = worse_of(found, *again);
+    }
+    const auto blind = std::ranges::find(all_nan_, true, [](const auto& entry) { return entry.second; });
+    return blind == all_nan_.end() ? found : worse_of(found, doubt(blind->first + " is NaN throughout"));
+  }
+
+ private:
+  /// Integers may be indices or divisors, and sizes may have to divide, so it tries until the original accepts a draw.
+  Result<Observation> observe_original(const Graph& original) {
+    Result<Observation> seen = observe(original, original, sampling_, attention_);
+    const bool has_symbols = !original.symbols()->symbols().empty();
+    for (int i = 1; i < (has_symbols ? 8 : 4) && !seen && seen.error().kind == Error::Kind::invalid; ++i) {
+      sampling_.integers = std::array<std::pair<int, int>, 4>{{{0, 7}, {0, 1}, {1, 1}, {0, 0}}}[i % 4];
+      sampling_.varies_sizes = i < 4;
+      seen = observe(original, original, sampling_, attention_);
+    }
+    return seen;
+  }
+
+  Result<Comparison> attempt() {
+    WeightSampler weights(sampling_);
+    WEFT_ASSIGN(const Graph original, weights.with_weights(before_));
+    WEFT_ASSIGN(const Graph rewritten, weights.with_weights(after_));
+    weight_sampling_ = sampling_;
+    jittered_.clear();
+    const Result<Observation> wanted = observe_original(original);
+    if (!wanted) return wanted.error().at("the original does not run");
+    const Result<Observation> got = observe(rewritten, original, sampling_, attention_);
+    if (!got) {
+      const bool is_at_fault = got.error().kind == Error::Kind::invalid && !is_out_of_memory(got.error());
+      return Comparison{is_at_fault ? Verdict::failed : Verdict::inconclusive,
+                        "the result does not run: " + got.error().message};
+    }
+    for (std::size_t i = 0; i < wanted->facts.size(); ++i) {
+      const auto& [label, fact] = wanted->facts[i];
+      if (got->facts[i].second != fact) return failure("{} {}, but the original {}", label, got->facts[i].second, fact);
+    }
+    Comparison found;
+    for (std::size_t i = 0; i < wanted->tensors.size() && found.verdict != Verdict::failed; ++i) {
+      WEFT_ASSIGN(const Comparison own, compare_tensor(i, got->tensors[i].second, *wanted));
+      found = worse_of(found, own);
+    }
+    return found;
+  }
+
+  Result<Comparison> compare_tensor(std::size_t index, const Tensor& got, const Observation& seen) {
+    const auto& [label, wanted] = seen.tensors[index];
+    WEFT_ASSIGN(const Deviation off, deviation_of(got, wanted));
+    has_nan_ |= off.has_nan;
+    all_nan_.try_emplace(label, true).first->second &= off.is_all_nan;
+    const DType dtype = wanted.meta().dtype;
+    const double usual = (attention_.values_only ? coarsest_ : accuracy_of(dtype)).tolerance;
+    const double tolerance = !is_floating(dtype) ? 0 : precision_ > 0 ? precision_ : usual;
+    if (off.largest <= tolerance * off.scale) return Comparison{};
+    const bool same_type = dtype == got.meta().dtype && wanted.meta().sizes == got.meta().sizes;
+    if (precision_ == 0 && same_type && off.largest <= rounding_noise(index, wanted))
+      return doubt(fmt::format("{}: {}, but rounding alone may do that", label, off.description));
+    return failure("{}: {}", label, off.description);
+  }
+
+  /// How far the original moves when its inputs and weights are off by a few roundings. Terms near 1 that cancel
+  /// exactly leave the least of that.
+  double rounding_noise(std::size_t index, const Tensor& wanted) {
+    constexpr std::uint64_t runs = 3;
+    if (coarsest_.jitter == 0) return 0;
+    for (std::uint64_t run = jittered_.size(); run < runs; ++run) {
+      const auto shaken = [&](Sampling sampling) {
+        sampling.jitter = coarsest_.jitter;
+        sampling.jitter_seed = run;
+        return sampling;
+      };
+      const Result<Graph> graph = WeightSampler(shaken(weight_sampling_)).with_weights(before_);
+      jittered_.push_back(graph ? observe(*graph, *graph, shaken(sampling_), attention_) : graph.error());
+    }
+    double noise = is_floating(wanted.meta().dtype) ? coarsest_.jitter : 0;
+    for (const Result<Observation>& seen : jittered_) {
+      const Result<Deviation> moved = seen ? deviation_of(seen->tensors[index].second, wanted) : seen.error();
+      if (moved) noise = std::max(noise, 2 * moved->largest);
+    }
+    return noise;
+  }
+
+  const Graph &before_, &after_;
+  const Attention& attention_;
+  double precision_;
+  Sampling sampling_, weight_sampling_;
+  Accuracy coarsest_ = coarsest_accuracy(before_);
+  std::vector<Result<Observation>> jittered_;
+  bool has_nan_ = false;
+  /// By label, in every attempt so far.
+  std::map<std::string, bool> all_nan_;
+};
+
+}  // namespace
+
+Comparison compare_runs(const Graph& before, const Graph& after, const Contract& contract, const VerifyOptions& options,
+                        Attention attention) {
+  if (options.iterations < 1) return doubt("there are no iterations");
+  Comparison found = compare_outputs(before, after);
+  attention.free_outputs = contract.free_outputs;
+  for (const Arg& output : user_outputs(before)) {
+    if (const Value value = output.value_or(Value()); value && value.is_tensor())
+      attention.has_layout.push_back(value.meta().layout.has_value());
+  }
+  for (const Graph* graph : {&before, &after}) {
+    if (attention.values_only) break;
+    const StorageAnalysis storage(*graph);
+    for (const Value input : graph->inputs()) {
+      const InputKind kind = input.input()->kind;
+      if (kind != InputKind::user && kind != InputKind::constant && storage.is_written(input))
+        attention.written.insert(input.input()->target);
+    }
+  }
+  for (int i = 0; i < options.iterations && found.verdict != Verdict::failed; ++i) {
+    // A region may come after anything, so its inputs go beyond where a clamp would set in.
+    const Sampling sampling{.seed = mix(options.seed, static_cast<std::size_t>(i)),
+                            .later_magnitude = attention.values_only ? 8.0 : 1.0,
+                            .overlaps = contract.inputs_may_overlap && !attention.values_only,
+                            .replaces_weights = contract.mode != Mode::frozen};
+    const Result<Comparison> own =
+        guarded([&] { return Trial(before, after, attention, options.precision, sampling).run(); });
+    found = worse_of(found, own ? *own : doubt(own.error().message));
+  }
+  return found;
+}
+
+}  // namespace weft::inline v1::detail
