@@ -1,9 +1,16 @@
-add_executable(weft_demo demo.cpp)
-weft_own_target(weft_demo)
-target_link_libraries(weft_demo PRIVATE weft::weft)
+function(weft_add_example name source library)
+  add_executable(${name} ${source})
+  weft_own_target(${name})
+  # They take far longer to compile than to run, and the library does their work.
+  target_compile_options(${name} PRIVATE -O0)
+  target_link_libraries(${name} PRIVATE ${library})
+endfunction()
 
-# As an LLVM-based host would build it: weft::core alone, without exceptions or RTTI.
-add_executable(weft_custom_pass custom_pass.cpp)
-weft_own_target(weft_custom_pass)
-target_compile_options(weft_custom_pass PRIVATE -fno-exceptions -fno-rtti)
-target_link_libraries(weft_custom_pass PRIVATE weft::core)
+weft_add_example(weft_demo demo.cpp weft::weft)
+weft_add_example(weft_own_ops own_ops.cpp weft::core)
+weft_add_example(weft_planner_only planner_only.cpp weft::core)
+target_compile_options(weft_own_ops PRIVATE -fno-exceptions -fno-rtti)
+if(TARGET weft::tool)
+  weft_add_example(npu-opt own_tool.cpp weft::tool)
+endif()
+# freeze.cpp and host_compiler/ are built by the tests of packaging, as a host would build them.

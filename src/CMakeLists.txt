@@ -5,6 +5,11 @@ find_package(Minizip REQUIRED)
 find_package(nlohmann_json 3.11 REQUIRED)
 find_package(Threads REQUIRED)
 
+# Most of a source's compile time goes to weft's headers, so sources are joined unless a host says otherwise.
+if(NOT DEFINED CMAKE_UNITY_BUILD)
+  set(CMAKE_UNITY_BUILD ON)
+endif()
+
 set(kernel_sources exec/cpu/gemm.cpp exec/cpu/rows.cpp exec/cpu/simd.cpp exec/cpu/thread_pool.cpp)
 add_library(weft
   ${kernel_sources}
@@ -67,7 +72,8 @@ target_compile_options(weft PRIVATE $<$<CXX_COMPILER_ID:GNU>:-fno-semantic-inter
 target_include_directories(weft PRIVATE .)
 target_link_libraries(weft
   PUBLIC weft::core
-  PRIVATE Eigen3::Eigen hwy::hwy Libdeflate::Libdeflate Minizip::Minizip nlohmann_json::nlohmann_json Threads::Threads)
+  PRIVATE hwy::hwy Libdeflate::Libdeflate Minizip::Minizip Threads::Threads
+          $<BUILD_INTERFACE:Eigen3::Eigen> $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
 # Eigen comes first: in an unoptimised GCC build, a pragma in a precompiled fmt breaks intrinsics that are read later.
 target_precompile_headers(weft PRIVATE <Eigen/Core> <weft/ir/graph.hpp> <filesystem>)
 # Highway compiles these once for each instruction set, and they need nothing of the IR.
@@ -85,10 +91,10 @@ if(WEFT_BUILD_TOOLS)
   add_library(weft::tool ALIAS weft_tool)
   weft_own_target(weft_tool)
   target_include_directories(weft_tool PRIVATE .)
-  target_link_libraries(weft_tool PUBLIC weft::weft PRIVATE CLI11::CLI11 Threads::Threads)
+  target_link_libraries(weft_tool PUBLIC weft::weft PRIVATE $<BUILD_INTERFACE:CLI11::CLI11> Threads::Threads)
   if(TARGET weft::cuda)
     target_compile_definitions(weft_tool PRIVATE WEFT_HAS_CUDA)
-    target_link_libraries(weft_tool PRIVATE weft::cuda weft_cuda_runtime)
+    target_link_libraries(weft_tool PRIVATE weft::cuda $<BUILD_INTERFACE:weft_cuda_runtime>)
   endif()
 
   add_executable(weft_cli cli/main.cpp)

@@ -1,7 +1,11 @@
-# A public header includes only its own layer and those before it, the standard library and fmt.
+# A public header includes only its own layer and those before it, the standard library and fmt. The opt-in
+# interop headers add one library each.
 set(allowed "")
-foreach(layer support ir ops analysis rewrite pass passes io exec)
+foreach(layer support ir ops analysis rewrite pass passes io exec interop)
   string(APPEND allowed "|weft/${layer}/.*")
+  if(layer STREQUAL "interop")
+    string(APPEND allowed "|Eigen/Core|dlpack/dlpack.h")
+  endif()
   file(GLOB_RECURSE headers "${INCLUDE_DIR}/weft/${layer}/*.hpp")
   if(NOT headers)
     message(SEND_ERROR "the layer ${layer} has no headers")

@@ -34,7 +34,7 @@ struct RunArguments {
 
 struct ShowArguments {
   std::string model;
-  bool dot = false, annotations = false;
+  bool dot = false, expand = false, annotations = false;
 };
 
 /// Returns the exit status.

@@ -102,6 +102,7 @@ Result<int> run_command_line(int argc, const char* const* argv, const Tool& tool
   CLI::App* show = app.add_subcommand("show", "Print a model in weft's text form");
   show->add_option("MODEL", show_arguments.model, model_help)->required();
   CLI::Option* dot = show->add_flag("--dot", show_arguments.dot, "Print it for Graphviz instead");
+  show->add_flag("--expand", show_arguments.expand, "Draw every node, rather than one box for like siblings")->needs(dot);
   show->add_flag("--annotations", show_arguments.annotations, "Include source locations and metadata")->excludes(dot);
   const CLI::App* passes = app.add_subcommand("passes", "List the passes and their options");
 

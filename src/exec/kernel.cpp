@@ -104,14 +104,6 @@ std::string kernel_name(const OpDef& op) {
 
 bool has_kernel(const OpDef& op) { return is_grouped(op) || is_foreach(op) || reference_kernel(op) != nullptr; }
 
-const Activation* activation_of(const OpDef& op, const Arg& approximate) {
-  const auto* found = std::ranges::find_if(activations, [&](const Activation& each) {
-    return (op.name == each.op || op.functional_twin == each.op) &&
-           (each.variant.empty() || approximate == std::string(each.variant));
-  });
-  return found == activations.end() ? nullptr : found;
-}
-
 cpu::Activation kind_of(const Activation* activation) {
   using enum cpu::Activation;
   constexpr std::array<cpu::Activation, activations.size()> kinds = {relu, tanh, sigmoid, silu, gelu, gelu_tanh};

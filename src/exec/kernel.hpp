@@ -73,8 +73,6 @@ const T* find_by_op(const std::map<std::string, T, std::less<>>& table, const Op
 
 bool has_kernel(const OpDef& op);
 
-/// Null unless the call is an activation, in place or not.
-const Activation* activation_of(const OpDef& op, const Arg& approximate);
 
 cpu::Activation kind_of(const Activation* activation);
 

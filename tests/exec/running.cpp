@@ -7,7 +7,11 @@ namespace {
 std::atomic<std::size_t> allocation_count = 0;
 }
 
-#ifdef __SANITIZE_ADDRESS__
+#ifndef __has_feature
+#define __has_feature(feature) 0  // NOLINT: Clang's name, which GCC 12 lacks
+#endif
+
+#if defined(__SANITIZE_ADDRESS__) || __has_feature(address_sanitizer)
 // The sanitizer's own allocator checks more than a replacement could, and reports each call.
 extern "C" void __sanitizer_malloc_hook(const volatile void* /*block*/, std::size_t /*size*/) {
   ++allocation_count;

@@ -33,13 +33,18 @@ inline constexpr std::array<Activation, 6> activations = {{{"relu", "aten.relu"}
                                                            {"gelu", "aten.gelu", "none"},
                                                            {"gelu_tanh", "aten.gelu", "tanh"}}};
 
-/// Null if the node is none.
+/// Null unless the call is an activation, in place or not.
+inline const Activation* activation_of(const OpDef& op, const Arg& approximate) {
+  const auto* found = std::ranges::find_if(activations, [&](const Activation& each) {
+    return (op.name == each.op || op.functional_twin == each.op) && (each.variant.empty() || approximate == std::string(each.variant));
+  });
+  return found == activations.end() ? nullptr : found;
+}
+
+/// Null unless the node is an activation that writes nothing.
 inline const Activation* activation_of(Node node) {
-  for (const Activation& each : activations) {
-    if (node.is(each.op) && (each.variant.empty() || node.arg("approximate") == std::string(each.variant)))
-      return &each;
-  }
-  return nullptr;
+  const bool is_plain = node && node.op().family == OpFamily::pointwise && !node.effects().writes;
+  return is_plain ? activation_of(node.op(), node.arg("approximate")) : nullptr;
 }
 
 struct MemberCall {

@@ -53,9 +53,7 @@ inline void add_users(Key& key, Node node) {
 
 /// None if the options rule the pass out.
 inline std::optional<FusionRequest> request_for(Fusion fusion, const PassContext& pass) {
-  const OpDef* grouped_gemm = pass.rewriter.graph().context().find_op("weft.grouped_linear");
-  if (pass.option<bool>("require_fbgemm") && !(grouped_gemm && pass.rewriter.policy().can_emit(*grouped_gemm)))
-    return std::nullopt;
+  if (pass.option<bool>("require_fbgemm") && !pass.rewriter.can_emit(grouped_linear)) return std::nullopt;
   const bool same_parent = pass.option<bool>("fuse_nodes_with_same_parent");
   const bool same_users = pass.option<bool>("fuse_nodes_with_same_users");
   if (same_parent || same_users) {

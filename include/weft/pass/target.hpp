@@ -43,6 +43,23 @@ class ModelledTarget : public Target {
   bool has_fused_ops_;
 };
 
+/// Another target's costs, for a host that can lower only some ops. weft then makes no others.
+class RestrictedTarget : public Target {
+ public:
+  RestrictedTarget(std::shared_ptr<const Target> costs, std::function<bool(const OpDef&)> can_lower)
+      : costs_(std::move(costs)), can_lower_(std::move(can_lower)) {}
+
+  bool can_lower(const OpDef& op) const override { return can_lower_(op); }
+  double cost(Node node) const override { return costs_->cost(node); }
+  double reading_cost(Node reader, const TensorMeta& operand) const override { return costs_->reading_cost(reader, operand); }
+  double uncertainty() const override { return costs_->uncertainty(); }
+  bool in_place_pays(Node scatter) const override { return costs_->in_place_pays(scatter); }
+
+ private:
+  std::shared_ptr<const Target> costs_;
+  std::function<bool(const OpDef&)> can_lower_;
+};
+
 namespace detail {
 
 // The medians of several runs of bench/calibrate.py, on the hardware that docs/performance.md names.

@@ -40,14 +40,12 @@ inline std::vector<Group> split_by_common_user(const Dag& dag, const Group& grou
   for (std::size_t i = 0; i < group.size(); ++i) {
     for (const std::uint32_t v : downstream(dag, group[i], depth, is_returned)) upstream[v].push_back(i);
   }
-  std::vector<std::span<const std::size_t>> claims;
-  claims.reserve(upstream.size());
-  for (const auto& entry : upstream) claims.emplace_back(entry.second);
-  std::ranges::stable_sort(claims, [](auto a, auto b) { return a.size() > b.size(); });
+  std::multimap<std::size_t, std::span<const std::size_t>, std::greater<>> claims;
+  for (const auto& entry : upstream) claims.emplace(entry.second.size(), entry.second);
 
   std::vector<Group> parts;
   std::vector<bool> taken(group.size());
-  for (const std::span<const std::size_t> claim : claims) {
+  for (const auto& [size, claim] : claims) {
     if (std::ranges::count_if(claim, [&](std::size_t i) { return !taken[i]; }) < 2) continue;
     parts.emplace_back();
     for (const std::size_t i : claim) {

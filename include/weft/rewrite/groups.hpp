@@ -35,7 +35,13 @@ inline void commit_groups(Rewriter& rewriter, const GroupSearch& search, const s
         members.size() < 2 ? std::nullopt : rewriter.attempt(members, [&](Rewrite& rw) { fusion.fuse(members, rw); });
     all_fused = all_fused && edit;
     const std::uint32_t last = std::ranges::max(group);
-    for (std::size_t i = 0; edit && i < edit->added.size(); ++i) rank[edit->added[i]] = last;
+    for (std::size_t i = 0; edit && i < edit->added.size(); ++i) {
+      const Node added = edit->added[i];
+      rank[added] = last;
+      const OpFamily family = added.op().family;
+      if (family != OpFamily::view && family != OpFamily::copy && family != OpFamily::scalar && family != OpFamily::factory)
+        rewriter.annotate(added, fused_mark, std::to_string(members.size()));
+    }
   }
   if (!all_fused) restore_order(rewriter, rank);
 }

@@ -10,6 +10,7 @@
 
 #include "weft/analysis/accesses.hpp"
 #include "weft/rewrite/rewriter.hpp"
+#include "weft/rewrite/writable.hpp"
 
 namespace weft::inline v1::detail {
 
@@ -32,13 +33,6 @@ struct Permit {
   bool is_overwritten = false;
 };
 
-inline std::string describe_with_producer(Value value) {
-  const bool is_first = value.producer() && value.producer().result() == value;
-  return is_first           ? describe(value.producer())
-         : value.producer() ? describe(value) + " of " + describe(value.producer())
-                            : describe(value);
-}
-
 class Overwrites {
  public:
   explicit Overwrites(Rewriter& rewriter)
@@ -54,7 +48,7 @@ class Overwrites {
   Result<Permit> permit(Node node, const Update& update) {
     const Value target = node.operand(update.operand);
     if (!update.objection.empty()) return unsupported("{}", update.objection);
-    WEFT_TRY(check_target(target, update.result));
+    WEFT_TRY(check_writable(rewriter_.graph(), storage_, target, update.result));
     Question question{node,
                       update,
                       target,
@@ -108,52 +102,6 @@ class Overwrites {
 
   /// Any later write may bring a gradient to it, and `detach` hides no write from autograd.
   static bool may_be_tracked(Value origin) { return origin.dtype() >= DType::f16; }
-
-  /// Views that repeat no element hand that on from their base, whatever their sizes.
-  static bool is_free_of_overlap(Value value) {
-    for (std::size_t i = 0; i < max_view_steps && value.is_tensor() && value; ++i, value = value.base()) {
-      if (has_distinct_elements(value.meta())) return true;
-      const Node view = value.producer();
-      if (value.aliasing() != Aliasing::view || view.layout_use() >= LayoutUse::opaque ||
-          !view.op().name.starts_with("aten.") || view.op().name.starts_with("aten.expand")) {
-        break;
-      }
-    }
-    return false;
-  }
-
-  /// What does not depend on the rest of the graph.
-  Status check_target(Value target, Value result) const {
-    const TensorMeta &old = target.meta(), &made = result.meta();
-    if (old.dtype != made.dtype || old.sizes != made.sizes || old.device != made.device)
-      return unsupported("the result is {}, but {} is {}", to_string(made), describe(target), to_string(old));
-    if (!old.layout) return unsupported("the layout of {} is unspecified", describe(target));
-    if (!made.layout && !copies_the_storage(result.producer()))
-      return unsupported("the layout of the result is unspecified");
-    if (result.producer().op().is_known() && result.producer().layout_use() == LayoutUse::opaque &&
-        !same_strides(old, made))
-      return unsupported("the result has other strides than {}", describe(target));
-    if (!is_free_of_overlap(target)) return unsupported("{} may overlap itself", describe_with_producer(target));
-    if (!storage_.is_located(target)) {
-      const Value origin = rewriter_.graph()[storage_.origin_of(target)];
-      return origin.input() ? unsupported("{} may overlap other inputs", describe(origin))
-                            : unsupported("{} may be a view of something else", describe(origin.producer()));
-    }
-    for (const Value value : {target, result}) {
-      if (storage_.facts(value).reshaped)
-        return unsupported("{} may change its shape", describe(unknown_writer(value)));
-    }
-    if (const Node barrier = storage_.first_barrier(rewriter_.graph().first_node()))
-      return unsupported("{} may change global state, such as grad mode", describe(barrier));
-    return {};
-  }
-
-  Node unknown_writer(Value value) const {
-    const std::vector<Node>& writers = storage_.writers(value);
-    const auto first = writers.begin(), last = first + std::min<std::ptrdiff_t>(std::ssize(writers), 64);
-    const auto found = std::find_if(first, last, [](Node writer) { return !writer.op().is_known(); });
-    return found == last ? writers.back() : *found;
-  }
 
   /// What follows from the two storages becoming one, whichever bytes are written.
   Status check_storage(const Question& q) const {

@@ -43,6 +43,11 @@ class Rewriter {
   detail::KeptAnalyses& kept_analyses() { return analyses_; }
   bool is_subgraph() const { return is_subgraph_; }
 
+  /// Whether the target can run an op.
+  bool can_emit(std::string_view op_name) const {
+    const OpDef* op = graph_.context().find_op(op_name);
+    return op && policy_.can_emit(*op);
+  }
   Tracked tracked(Value value) {
     if (!tracking_) tracking_.emplace(graph_, storage(), contract_.mode == Mode::frozen);
     return tracking_->table().get(value);
@@ -132,6 +137,13 @@ class Rewriter {
       edit.marked.push_back(input);
     }
     if (!edit.marked.empty()) policy_.committed(edit);
+  }
+
+  /// Sets one entry of a node's metadata, which counts as no rewrite.
+  void annotate(Node node, std::string_view key, std::string text) {
+    Metadata metadata = node.metadata();
+    metadata.insert_or_assign(std::string(key), std::move(text));
+    graph_.set_metadata(node, std::move(metadata));
   }
 
   /// Shows `inspect` what `attempt` would do, unless the rule replaces nothing, and then forgets it. The policy is not

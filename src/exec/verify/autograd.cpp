@@ -68,8 +68,13 @@ Result<Graph> with_held_values(const Graph& graph) {
     moving.copy_node(node);
     for (std::size_t i = 0; stops_gradients(node) && i < node.result_count(); ++i) {
       const Value result = node.result(i);
-      // Each copy must go on writing its own.
-      if (is_float(result) && !storage.first_writer(result, node.next())) moving.bind(result, held[result]);
+      if (!is_float(result)) continue;
+      // Each copy must go on writing its own, so a view that is written is not held.
+      if (result.aliasing() == Aliasing::fresh) {
+        moving.bind(result, moving("aten.clone", {held[result]}));
+      } else if (!storage.first_writer(result, node.next())) {
+        moving.bind(result, held[result]);
+      }
     }
   }
   for (const Output& output : graph.outputs()) {

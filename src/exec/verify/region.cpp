@@ -33,6 +33,13 @@ class Region {
 
   /// A node that only one side needs, and that could not be taken in; else null.
   Node loose_end() const { return loose_end_; }
+  /// One of the region's own nodes that cannot run; else null.
+  Node missing_kernel() const {
+    for (const std::vector<Node>* nodes : {&nodes_, &edit_.added}) {
+      if (const auto found = std::ranges::find_if_not(*nodes, can_run); found != nodes->end()) return *found;
+    }
+    return {};
+  }
   /// Whether a larger margin would add nothing.
   bool is_widest() const { return is_widest_; }
 
@@ -126,6 +133,7 @@ class Region {
 };
 
 Comparison compare_sides(const Region& region, const Rewriter& rewriter, const VerifyOptions& options) {
+  if (const Node node = region.missing_kernel()) return doubt(node.op().name + " has no kernel");
   const Result<Graph> before = region.graph(rewriter, false), after = region.graph(rewriter, true);
   if (!before || !after) return doubt((before ? after : before).error().message);
   return compare_runs(*before, *after, {rewriter.contract().mode}, options, {.values_only = true});

@@ -28,14 +28,14 @@ class RegionChecker final : public Observer {
     const RegionCheck check = check_region(edit, rewriter, options_);
     const Finding finding{rewrites + 1, check.comparison.reason};
     if (check.comparison.verdict == Verdict::failed) failed = finding;
-    if (check.comparison.verdict == Verdict::verified) ++checked;
+    if (check.comparison.verdict == Verdict::inconclusive) ++unchecked;
     if (check.is_suspect && !suspect) suspect = finding;
     if ((check.comparison.verdict != Verdict::verified || !check.is_pure) && !left_to_whole) left_to_whole = finding;
   }
 
   void after_edit(const Pass& /*pass*/, const Edit& /*edit*/) override { ++rewrites; }
 
-  std::size_t rewrites = 0, checked = 0;
+  std::size_t rewrites = 0, unchecked = 0;
   /// The first of each kind.
   std::optional<Finding> failed, suspect, left_to_whole;
 
@@ -110,9 +110,10 @@ class Verifier {
     };
     if (regions.suspect) return unproved(*regions.suspect, regions.suspect->reason);
     if (whole.verdict == Verdict::verified) {
-      const auto cut = std::ranges::count_if(graph.nodes(), std::not_fn(can_run));
-      return {Verdict::verified, fmt::format("the whole model agrees{}, and so do the regions of {} of its {} rewrites",
-                                             cut == 0 ? "" : " around its ops without a kernel", regions.checked, regions.rewrites)};
+      return {Verdict::verified,
+              fmt::format("the whole model agrees{}, and so does each rewrite on its region{}",
+                          std::ranges::all_of(graph.nodes(), can_run) ? "" : " around its ops without a kernel",
+                          regions.unchecked == 0 ? "" : fmt::format(", but for {} that only the whole can show", regions.unchecked))};
     }
     if (const std::optional<Finding>& open = regions.left_to_whole)
       return unproved(*open, open->reason.empty() ? whole.reason : open->reason);

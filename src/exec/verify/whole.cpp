@@ -6,6 +6,7 @@
 
 #include "exec/verify/autograd.hpp"
 #include "exec/verify/copier.hpp"
+#include "weft/ir/edit_log.hpp"
 #include "weft/ir/verify.hpp"
 
 namespace weft::inline v1::detail {
@@ -49,8 +50,8 @@ Comparison compare_runnable(const Graph& before, const Graph& after, const Contr
 
 /// The node with the same id, if it is still there.
 Node counterpart(Node node, const Graph& other) {
-  const bool exists = node.id().index < other.checkpoint().nodes && other[node.id()].is_placed();
-  return exists && other[node.id()].operand_count() == node.operand_count() ? other[node.id()] : Node();
+  const Node found = placed_in(other, node);
+  return found && found.operand_count() == node.operand_count() ? found : Node();
 }
 
 /// What running does not show of the nodes that both graphs have: their order, and the layouts that they are given.

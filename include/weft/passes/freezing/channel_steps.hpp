@@ -18,11 +18,6 @@ struct ChannelStep {
   Value input;
 };
 
-inline bool is_cast(Node node) {
-  return node.is("aten._to_copy") || node.is("aten.to.dtype") || node.is("aten.to.device") ||
-         node.is("aten.to.dtype_layout") || node.is("aten.type_as") || node.is("prims.convert_element_type");
-}
-
 /// "add", "sub", "rsub", "mul", "div" or "neg"; else empty.
 inline std::string arithmetic_kind(Node node) {
   if (!node || node.op().family != OpFamily::pointwise || !node.op().name.starts_with("aten.")) return {};

@@ -7,6 +7,7 @@
 #include <optional>
 
 #include "weft/passes/fusion/batch_conv_lhs.hpp"
+#include "weft/rewrite/casts.hpp"
 
 namespace weft::inline v1::detail {
 
@@ -91,10 +92,6 @@ class ChannelMap {
   Device device_;
   Value scale_, shift_;
 };
-
-inline Value cast(Rewrite& rw, Value x, DType dtype) {
-  return x.dtype() == dtype ? x : rw("aten._to_copy", {x, {"dtype", dtype}});
-}
 
 /// The scale, in a shape that broadcasts against the weight.
 inline Value weight_factor(Rewrite& rw, const Layer& layer, Value scale) {

@@ -32,9 +32,8 @@ inline void fuse_as_grouped_linear(std::span<const Node> members, Rewrite& rw) {
 }
 
 inline Fusion group_linear_fusion(const PassContext& pass) {
-  const OpDef* op = pass.rewriter.graph().context().find_op(grouped_linear);
   // Where the pass was asked for by name, it goes on, so that each group gets the remark that the target lacks the op.
-  const bool is_in_vain = pass.uses_cost_model && !(op && pass.rewriter.policy().can_emit(*op));
+  const bool is_in_vain = pass.uses_cost_model && !pass.rewriter.can_emit(grouped_linear);
   const auto largest = static_cast<double>(pass.option<std::int64_t>("max_fuse_tensor_size_group_linear"));
   const auto key = [=](Node node) -> std::optional<Key> {
     const std::optional<MatrixProduct> product = is_in_vain ? std::nullopt : matrix_product(node);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "weft/pass/pass.hpp"
+#include "weft/rewrite/casts.hpp"
 
 namespace weft::inline v1 {
 namespace detail {
@@ -30,8 +31,7 @@ inline Pass remove_identity() {
 }
 
 inline Pass unnecessary_dtype_convert() {
-  const Pattern ops = pattern::one_of({"aten._to_copy", "aten.to.dtype", "aten.to.device", "aten.to.dtype_layout",
-                                       "aten.type_as", "prims.convert_element_type"});
+  const Pattern ops = pattern::one_of({detail::cast_ops.begin(), detail::cast_ops.end()});
   return rule_pass("unnecessary_dtype_convert", Stage::freezing, "drops a cast to the dtype that the value has",
                    {{ops, detail::forward_operand}});
 }

@@ -52,8 +52,11 @@ inline void fuse_permute_linear(Node linear, Rewrite& rw, bool must_pay) {
   rw.replace(linear, product_with_bias(rw, x, rw.transpose(linear.operand(1), 0, 1), linear.operand("bias")));
 }
 
-inline void fuse_permute_matmul(Node product, Rewrite& rw, bool /*must_pay*/) {
+inline void fuse_permute_matmul(Node product, Rewrite& rw, bool must_pay) {
   const Value a = swapped_source(product.operand(0)), b = swapped_source(product.operand(1));
+  const auto is_copy = [&](Value source, std::size_t i) { return source && !swaps_last_axes(product.operand(i).producer()); };
+  // ATen would spell it just as it is.
+  if (must_pay && !rw.can_emit("weft.transposed_matmul") && !is_copy(a, 0) && !is_copy(b, 1)) return;
   const Value left = a ? a : product.operand(0), right = b ? b : product.operand(1);
   const bool swaps_left = static_cast<bool>(a), swaps_right = static_cast<bool>(b);
   rw.replace(product, rw.can_emit("weft.transposed_matmul")
@@ -66,8 +69,7 @@ inline Pass permute_pass(std::string name, std::string description, bool (*match
                          void (*fuse)(Node, Rewrite&, bool), bool is_optional) {
   const auto run = [=](PassContext& pass) {
     Rewriter& rewriter = pass.rewriter;
-    const OpDef* fused = rewriter.graph().context().find_op("weft.transposed_matmul");
-    if (is_optional && !pass.permute_fusion && !(fused && rewriter.policy().can_emit(*fused))) return Status();
+    if (is_optional && !pass.permute_fusion && !rewriter.can_emit("weft.transposed_matmul")) return Status();
     for (const Node node : rewriter.graph().nodes()) {
       if (node.is_placed() && matches(node))
         rewriter.attempt({&node, 1}, [&](Rewrite& rw) { fuse(node, rw, is_optional); });

@@ -1,0 +1,13 @@
+# Sets weft_has_toolkit if weft::cuda is wanted and can be built.
+if(WEFT_BUILD_CUDA)
+  include(CheckLanguage)
+  check_language(CUDA)
+  if(CMAKE_CUDA_COMPILER)
+    enable_language(CUDA)
+    if(NOT CMAKE_CUDA_COMPILER_ID STREQUAL "NVIDIA" OR CMAKE_CUDA_COMPILER_VERSION VERSION_LESS 12.5)
+      message(STATUS "weft::cuda is left out, as it needs nvcc 12.5 or later")
+    else()
+      set(weft_has_toolkit ON)
+    endif()
+  endif()
+endif()
