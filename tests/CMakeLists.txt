@@ -1,3 +1,5 @@
+find_package(dlpack REQUIRED)
+find_package(Eigen3 REQUIRED NO_MODULE)
 find_package(GTest REQUIRED)
 find_package(nlohmann_json REQUIRED)
 include(GoogleTest)
@@ -10,7 +12,10 @@ add_executable(weft_tests
   exec/rows_test.cpp
   exec/running.cpp
   exec/thread_pool_test.cpp
+  exec/verification_test.cpp
   golden/golden_test.cpp
+  interop/interop_test.cpp
+  io/damage_test.cpp
   io/files_test.cpp
   io/pt2_test.cpp
   ir/graph_test.cpp
@@ -18,6 +23,7 @@ add_executable(weft_tests
   ir/size_test.cpp
   ir/text_test.cpp
   pass/chains_test.cpp
+  pass/explain_test.cpp
   pass/pipeline_test.cpp
   passes/reinplace_random_test.cpp
   passes/reinplace_test.cpp
@@ -26,15 +32,18 @@ add_executable(weft_tests
   rewrite/planner_test.cpp
   rewrite/random_programs_test.cpp
   support/contract.cpp
-  support/contract_test.cpp
-  support/support.cpp)
+  support/support.cpp
+  ../fuzz/random_graph.cpp
+  ../fuzz/readers.cpp)
 weft_own_target(weft_tests)
 # Compiling the tests takes far longer than running them.
 target_compile_options(weft_tests PRIVATE -O0)
 target_include_directories(weft_tests PRIVATE . ../src)
 target_compile_definitions(weft_tests PRIVATE WEFT_SOURCE_DIR="${PROJECT_SOURCE_DIR}" WEFT_CMAKE="${CMAKE_COMMAND}")
-target_link_libraries(weft_tests PRIVATE weft::weft GTest::gmock GTest::gtest_main nlohmann_json::nlohmann_json)
-target_precompile_headers(weft_tests PRIVATE support/support.hpp)
+target_link_libraries(weft_tests PRIVATE
+  weft::weft dlpack::dlpack Eigen3::Eigen GTest::gmock GTest::gtest_main nlohmann_json::nlohmann_json)
+# Eigen comes first, as it does in the library.
+target_precompile_headers(weft_tests PRIVATE <Eigen/Core> support/support.hpp)
 
 if(TARGET weft::cuda)
   target_sources(weft_tests PRIVATE cuda/gpu_executor_test.cpp cuda/gpu_gemm_test.cpp)
@@ -56,7 +65,30 @@ if(TARGET npu-opt)
     COMMAND npu-opt opt "${PROJECT_SOURCE_DIR}/examples/decay.weft" -o decay.weft --target npu --verify --explain)
   set_tests_properties(Examples.OwnTool PROPERTIES PASS_REGULAR_EXPRESSION "became npu[.]axpy_.*\nverified: ")
 endif()
-gtest_discover_tests(weft_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES)
+
+set(WEFT_TEST_SHARDS 0 CACHE STRING "Runs the tests in this many processes, rather than each in its own")
+if(WEFT_TEST_SHARDS)
+  foreach(shard RANGE 1 ${WEFT_TEST_SHARDS})
+    math(EXPR index "${shard} - 1")
+    add_test(NAME Shard${shard} COMMAND weft_tests)
+    set_tests_properties(Shard${shard} PROPERTIES ENVIRONMENT "GTEST_TOTAL_SHARDS=${WEFT_TEST_SHARDS};GTEST_SHARD_INDEX=${index}")
+  endforeach()
+else()
+  gtest_discover_tests(weft_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES)
+endif()
 
 add_test(NAME Headers.Layering
   COMMAND "${CMAKE_COMMAND}" "-DINCLUDE_DIR=${PROJECT_SOURCE_DIR}/include" -P "${CMAKE_CURRENT_SOURCE_DIR}/layering.cmake")
+add_test(NAME Docs.CodeIsCompiled COMMAND "${CMAKE_COMMAND}" "-DROOT=${PROJECT_SOURCE_DIR}" -P "${CMAKE_CURRENT_SOURCE_DIR}/docs.cmake")
+
+option(WEFT_TEST_PACKAGING "Test weft as hosts would build with it" ${WEFT_INSTALL})
+if(WEFT_TEST_PACKAGING)
+  add_test(NAME Headers.EachOnItsOwn COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/packaging/headers" "${CMAKE_CXX_COMPILER}"
+    "-I$<JOIN:$<TARGET_PROPERTY:weft_tests,INCLUDE_DIRECTORIES>,;-I>" COMMAND_EXPAND_LISTS)
+  foreach(way Installed Archive Fetched)
+    add_test(NAME Packaging.${way} COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/packaging/check" ${way} "${PROJECT_BINARY_DIR}")
+    set_tests_properties(Packaging.${way} PROPERTIES ENVIRONMENT "CXX=${CMAKE_CXX_COMPILER}")
+  endforeach()
+  # The longest goes first.
+  set_tests_properties(Headers.EachOnItsOwn PROPERTIES COST 1000)
+endif()

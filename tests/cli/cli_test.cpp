@@ -1,10 +1,14 @@
 #include <sys/wait.h>
 
+#include <csignal>
+
 #include <cstdlib>
 #include <nlohmann/json.hpp>
 
 #include "support/support.hpp"
+#include "support/wrong_passes.hpp"
 #include "weft/io/safetensors.hpp"
+#include "weft/tool.hpp"
 
 namespace weft::test {
 namespace {
@@ -22,6 +26,23 @@ class CommandLine : public ::testing::Test {
     out = read_file(logs / "out");
     err = read_file(logs / "err");
     return WIFEXITED(status) ? WEXITSTATUS(status) : -1;
+  }
+
+  /// The same in this process, as a host's tool that has the wrong passes.
+  int wrong_tool(const std::vector<std::string>& arguments) {
+    std::vector<const char*> argv{"wrong"};
+    for (const std::string& each : arguments) argv.push_back(each.c_str());
+    const auto extend = [](Context& host) -> Status {
+      WEFT_TRY(host.registry<PassRegistry>().add(wrong_passes::dropped_alpha()));
+      return host.registry<PassRegistry>().add(wrong_passes::guess_at_unknown_ops());
+    };
+    ::testing::internal::CaptureStdout();
+    ::testing::internal::CaptureStderr();
+    const int status = run_tool(static_cast<int>(argv.size()), argv.data(), {.name = "wrong", .extend = extend});
+    std::signal(SIGXFSZ, SIG_DFL);
+    out = ::testing::internal::GetCapturedStdout();
+    err = ::testing::internal::GetCapturedStderr();
+    return status;
   }
 
   Tensor first_output(const std::string& name) const {
@@ -51,6 +72,38 @@ TEST_F(CommandLine, OptimisedModelsGiveTheSameResults) {
     ASSERT_EQ(weft("run --threads 2 -o o.safetensors " + output), 0) << err;
     EXPECT_EQ(difference(first_output("wanted.safetensors"), first_output("o.safetensors")), "");
   }
+}
+
+TEST_F(CommandLine, EndsWithATableAndLeavesItsOwnOutputAlone) {
+  ASSERT_EQ(weft("opt m.pt2 --freeze -o o.pt2"), 0) << err;
+  EXPECT_THAT(out, ::testing::ContainsRegex("before +after\nnodes +76 +9\nGEMMs +49 +3\ncopies +1 +1\nweight bytes +405,508 +405,508\n$"));
+  ASSERT_EQ(weft("opt o.pt2 --freeze -o again.pt2"), 0) << err;
+  EXPECT_THAT(out, HasSubstr("rewrites: none"));
+  EXPECT_TRUE(read_file(folder / "o.pt2") == read_file(folder / "again.pt2"));
+}
+
+TEST_F(CommandLine, AVerifiedModelIsWritten) {
+  write_file(folder / "c.json", R"({"verify": {"iterations": 2, "precision": 1e-5, "seed": 7}})");
+  ASSERT_EQ(weft("opt --verify --config c.json --report r.json -o o.pt2 " + source_path("tests/data/features.core.pt2").string()), 0) << err;
+  EXPECT_THAT(out, HasSubstr("\nverified: the whole model agrees"));
+  EXPECT_EQ(nlohmann::json::parse(read_file(folder / "r.json"))["verification"]["verdict"], "verified");
+}
+
+TEST_F(CommandLine, AFailedVerificationWritesOnlyAReproducer) {
+  const std::string model = folder / "t.weft", output = folder / "o.pt2", reproducer = output + ".reproducer.weft";
+  write_file(model, R"(weft 1 input %x: f32[4] %s = aten.sin(%x) %y = aten.sub.Tensor(%x, %s, alpha=2) @"net.py":5 in "head" output %y end)");
+  ASSERT_EQ(wrong_tool({"opt", model, "-o", output, "--passes", "dropped_alpha", "--verify", "--report", folder / "r.json"}), 1);
+  EXPECT_THAT(err, ::testing::AllOf(HasSubstr("in the pass dropped_alpha at net.py:5, head"), HasSubstr(reproducer)));
+  EXPECT_THAT(folder.names(), ElementsAre("m.pt2", "o.pt2.reproducer.weft", "t.weft"));
+  EXPECT_EQ(wrong_tool({"opt", reproducer, "-o", folder / "o.weft", "--passes", "dropped_alpha", "--verify"}), 1);
+  EXPECT_THAT(err, HasSubstr("verification failed at rewrite 1"));
+}
+
+TEST_F(CommandLine, AnInconclusiveVerificationIsStatusThree) {
+  write_file(folder / "t.weft", "weft 1 input %x: f32[4] %y: f32[4] = unknown<> host.twice(%x) output %y end");
+  EXPECT_EQ(wrong_tool({"opt", folder / "t.weft", "-o", folder / "o.weft", "--passes", "guess", "--verify"}), 3);
+  EXPECT_THAT(out, ::testing::AllOf(HasSubstr("\ninconclusive: guess ("), Not(HasSubstr("verified"))));
+  EXPECT_THAT(folder.names(), ElementsAre("m.pt2", "o.weft", "t.weft"));
 }
 
 TEST_F(CommandLine, TheOutputIsDeterministicAndMayReplaceTheInput) {

@@ -1,4 +1,4 @@
-// On archives that PyTorch wrote (see tests/data/make_archives.py), as they are and with edits.
+// On archives that PyTorch wrote, as they are and with edits.
 #include "io/pt2/pt2.hpp"
 
 #include "io/zip.hpp"
@@ -7,45 +7,6 @@
 
 namespace weft::test {
 namespace {
-
-using detail::Json;
-using detail::pt2::Files;
-
-const std::string program_file = "models/model.json", weights_config = "data/weights/model_weights_config.json";
-
-std::filesystem::path data_path(const std::string& name) { return source_path("tests/data/" + name); }
-
-Files files_of(const std::filesystem::path& path) {
-  Files files;
-  for (const auto& [name, data] : must(detail::read_zip(Bytes::own(read_file(path)))))
-    files[name.substr(name.find('/') + 1)] = data;
-  return files;
-}
-
-std::string zipped(const Files& files, const std::string& root = "root/") {
-  const TempDir folder;
-  std::vector<std::pair<std::string, Bytes>> entries;
-  for (const auto& [name, data] : files) entries.emplace_back(root + name, data);
-  detail::OutputFile out(folder / "a.zip");
-  must(detail::write_zip(entries, out));
-  must(out.publish());
-  return read_file(folder / "a.zip");
-}
-
-Json json_in(const Files& files, const std::string& name = program_file) { return Json::parse(files.at(name).text()); }
-
-/// The default form, with the JSON value at `pointer` in one of its files set.
-Files edited(const std::string& pointer, const Json& value, const std::string& name = program_file,
-             Files files = files_of(data_path("features.default.pt2"))) {
-  Json json = json_in(files, name);
-  json[Json::json_pointer(pointer)] = value;
-  files[name] = Bytes::own(json.dump());
-  return files;
-}
-
-Result<Graph> read(const Files& files, std::vector<std::string>* warnings = nullptr) {
-  return read_pt2(context(), Bytes::own(zipped(files)), warnings);
-}
 
 /// Saves as text first, since all that an archive holds must survive that too.
 Files written(const Graph& graph) {

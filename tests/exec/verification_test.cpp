@@ -1,0 +1,213 @@
+// The verifier is the judge of all other rewrite tests, so it must itself be able to fail.
+#include "support/support.hpp"
+#include "support/wrong_passes.hpp"
+#include "weft/ir/parse.hpp"
+#include "weft/pass/pipeline.hpp"
+
+namespace weft::test {
+namespace {
+
+/// "verified", or the verdict and the reason.
+std::string compared(const std::string& before, const std::string& after, Contract contract = {}, VerifyOptions options = {}) {
+  const std::string head = "symbol n in [2, 9] hint 3 input %x: f32[3, 3] buffer %state: f32[3, 3] ";
+  const auto [verdict, reason] = compare(graph_of(head + before), graph_of(head + after), contract, options);
+  return std::string(to_string(verdict)) + (reason.empty() ? "" : ": " + reason);
+}
+
+auto fails_with(const std::string& part) { return ::testing::AllOf(::testing::StartsWith("failed: "), HasSubstr(part)); }
+auto doubts(const std::string& part) { return ::testing::AllOf(::testing::StartsWith("inconclusive: "), HasSubstr(part)); }
+
+const std::string sine = "%y = aten.sin(%x) output %y ";
+
+TEST(Compare, AcceptsAnEquivalentGraph) {
+  EXPECT_EQ(compared("%y = aten.add.Tensor(%x, %x) output %y", "%y = aten.mul.Tensor(%x, 2) output %y"), "verified");
+}
+
+TEST(Compare, SeesValuesWritesSharingAndStrides) {
+  EXPECT_THAT(compared(sine, "%y = aten.cos(%x) output %y"), fails_with("output 0 in the first call: element ["));
+  EXPECT_THAT(compared(sine, sine + "output %y"), fails_with("2 outputs, not 1"));
+  EXPECT_THAT(compared(sine + "output 1", sine + "output 2"), fails_with("output 1 is 2, not 1"));
+  EXPECT_THAT(compared(sine, "%s = aten.sin(%x) %y = aten.to.dtype(%s, f64) output %y"), fails_with("it is f64[3, 3]"));
+  EXPECT_THAT(compared(sine, sine + "%z = aten.neg_(%x)"), fails_with("input \"x\" after the first call"));
+  EXPECT_THAT(compared(sine, sine + "%z = aten.add_.Tensor(%state, 1)"), fails_with("weight \"state\" after both calls"));
+  EXPECT_THAT(compared(sine + "%z = aten.sin(%x) output %z", sine + "output %y"), fails_with("shares memory with output 0"));
+  EXPECT_THAT(compared("%y = aten.clone(%x) output %y", "output %x"), fails_with("shares memory with input \"x\""));
+  EXPECT_THAT(compared("%y = aten.clone(%state) output %y", "output %state"), fails_with("output 0 in the second call"));
+  const std::string turned = "%t = aten.t(%x) %c = aten.contiguous(%t) %s = aten.sin(%c) %y = aten.t(%s) output %y";
+  EXPECT_THAT(compared(sine, turned), fails_with("has the strides [1, 3]"));
+  EXPECT_EQ(compared(sine, turned, {.free_outputs = true}), "verified");
+}
+
+TEST(Compare, WeightsMustStayReplaceableUnlessFrozen) {
+  const std::string live = "parameter %w: f32[3] %y = aten.mul.Tensor(%x, %w) output %y";
+  const std::string baked = R"(constant %c: f32[3] in "w" %y = aten.mul.Tensor(%x, %c) output %y)";
+  EXPECT_THAT(compared(live, baked), fails_with("the weight \"w\" of f32[3] is gone"));
+  EXPECT_THAT(compared(live, "parameter %w: f32[3] " + baked), fails_with("output 0"));
+  EXPECT_EQ(compared(live, baked, {Mode::frozen}), "verified");
+}
+
+TEST(Compare, TriesOtherSizesThanTheHints) {
+  const std::string sum = "input %v: f32[n] %s = aten.sum(%v) ";
+  EXPECT_THAT(compared(sum + "%y = aten.mean(%v) output %y", sum + "%y = aten.div.Tensor(%s, 3) output %y"), fails_with("second call"));
+}
+
+TEST(Compare, OverlapsInputsIfTheContractSaysTheyMay) {
+  const std::string other = "input %z: f32[3, 3] ", write = "%w = aten.neg_(%z) ";
+  EXPECT_EQ(compared(other + sine + write, other + write + sine), "verified");
+  EXPECT_THAT(compared(other + sine + write, other + write + sine, {.inputs_may_overlap = true}), fails_with("output 0"));
+}
+
+TEST(Compare, SeesWhatAutogradWould) {
+  const std::string held = "%d = aten.detach(%x) %y = aten.mul.Tensor(%x, %d) output %y";
+  const std::string squared = "%y = aten.mul.Tensor(%x, %x) output %y";
+  EXPECT_EQ(compared(held, squared), "verified");
+  EXPECT_THAT(compared(held, squared, {Mode::training}), fails_with("as for a gradient"));
+  EXPECT_EQ(compared(held, "%d = aten.detach(%x) %y = aten.mul.Tensor(%d, %x) output %y", {Mode::training}), "verified");
+
+  const std::string pieces = "parameter %w: f32[3, 3] grad %p = aten.mm(%x, %w) %a, %b, %c = aten.unbind.int(%p) ";
+  const std::string plain = pieces + "%r = aten.relu(%a) %y = aten.neg(%r) output %y";
+  EXPECT_THAT(compared(plain, pieces + "%r = aten.relu_(%a) %y = aten.neg(%r) output %y"), fails_with("writes a piece of a split"));
+  EXPECT_THAT(compared(plain, plain + " %v = aten.mul_.Tensor(%w, 1)"), fails_with("a leaf that may require grad"));
+  EXPECT_THAT(compared("%e = aten.exp(%x) %y = aten.neg(%e) output %y", "%e = aten.exp(%x) %y = aten.neg_(%e) output %y", {Mode::training}),
+              doubts("what a gradient may need"));
+}
+
+TEST(Compare, NanThroughoutProvesNothing) {
+  const auto summed_log = [](const std::string& of, const std::string& then) {
+    return of + " %l = aten.log(%v) %s = aten.sum(%l) %y = " + then + " output %y";
+  };
+  const std::string plain = "%v = aten.alias(%x)", negative = "%a = aten.abs(%x) %v = aten.neg(%a)";
+  EXPECT_THAT(compared(summed_log(plain, "aten.sin(%s)"), summed_log(plain, "aten.cos(%s)")), fails_with("output 0"));
+  EXPECT_THAT(compared(summed_log(negative, "aten.sin(%s)"), summed_log(negative, "aten.cos(%s)")), doubts("NaN throughout"));
+}
+
+TEST(Compare, RoundingThatAModelAmplifiesIsNoFailure) {
+  const std::string wild = " %b = aten.mul.Tensor(%a, 1e6) %y = aten.sin(%b) output %y";
+  const std::string third = "%a = aten.div.Tensor(%x, 3.0)" + wild, about_a_third = "%a = aten.mul.Tensor(%x, 0.3333334)" + wild;
+  EXPECT_THAT(compared(third, about_a_third), doubts("rounding alone may do that"));
+  EXPECT_THAT(compared(third, about_a_third, {}, {.precision = 1e-4}), fails_with("output 0"));
+}
+
+TEST(Compare, PrecisionAndIterationsAreOptions) {
+  const std::string nearly = "%s = aten.sin(%x) %y = aten.mul.Tensor(%s, 1.001) output %y";
+  EXPECT_THAT(compared(sine, nearly), fails_with("output 0"));
+  EXPECT_EQ(compared(sine, nearly, {}, {.precision = 0.01}), "verified");
+  // About one draw in a hundred has an element beyond the bound.
+  const std::string same = "%y = aten.clone(%x) output %y", rarely_other = "%y = aten.clamp(%x, -0.999) output %y";
+  EXPECT_EQ(compared(same, rarely_other, {}, {.precision = 1e-9}), "verified");
+  EXPECT_THAT(compared(same, rarely_other, {}, {.iterations = 1000, .precision = 1e-9}), fails_with("output 0"));
+}
+
+TEST(Compare, AnOpWithoutAKernelIsInconclusive) {
+  const std::string opaque = "%y: f32[3, 3] = unknown<> host.op(%x) output %y";
+  EXPECT_THAT(compared(opaque, opaque), doubts("no kernel for host.op"));
+}
+
+/// A chain in which the one node of `middle`, at line 7, lies among right rewrites. It takes %in and gives %out.
+std::string model_around(const std::string& middle, const std::string& end = "output %v19") {
+  std::string text = "input %v0: f32[4, 4] input %z: f32[4, 4]\n";
+  for (int i = 1; i < 20; ++i) {
+    text += fmt::format("%c{0} = aten.alias(%v{1}) %v{0} = aten.cos(%{2})\n", i, i - 1, i == 10 ? "out" : fmt::format("c{}", i));
+    if (i == 9) text += "%in = aten.mm(%v9, %z) " + middle + "\n";
+  }
+  return text + end;
+}
+
+Verification verified_run(Graph& graph, const Pass& wrong) {
+  Pipeline pipeline = must(Pipeline::of(context(), {"remove_identity"}));
+  pipeline.passes.insert(pipeline.passes.end(), {wrong, wrong_passes::negate_twice()});
+  return must(run_verified(pipeline, graph));
+}
+
+struct Mistake {
+  std::string name;
+  Pass (*pass)();
+  std::string middle;
+};
+
+void PrintTo(const Mistake& mistake, std::ostream* out) { *out << mistake.name; }  // NOLINT: GoogleTest's name
+
+class WrongPass : public ::testing::TestWithParam<Mistake> {
+ protected:
+  static void expect_caught(const std::string& model) {
+    Graph graph = graph_of(model);
+    const std::string before = text_of(graph);
+    const Verification outcome = verified_run(graph, GetParam().pass());
+    ASSERT_EQ(outcome.verdict, Verdict::failed) << outcome.reason;
+    EXPECT_EQ(text_of(graph), before);
+    const auto& [number, remark, reproducer] = *outcome.culprit;
+    EXPECT_EQ(number, outcome.report.counters.at("remove_identity") + 1);
+    EXPECT_EQ(remark.pass, GetParam().name);
+    EXPECT_EQ(to_string(remark.location.at(0)), "model.py:7");
+
+    EXPECT_LE(reproducer.node_count(), 2) << text_of(reproducer);
+    Graph again = must(parse(context(), to_string(reproducer)));
+    EXPECT_EQ(verified_run(again, GetParam().pass()).verdict, Verdict::failed);
+  }
+};
+
+TEST_P(WrongPass, IsFoundAndReproduced) { expect_caught(model_around(GetParam().middle)); }
+
+TEST_P(WrongPass, IsFoundAmongOpsWithoutKernels) {
+  expect_caught(model_around(GetParam().middle + " %seen: f32[4] = unknown<ordered> host.look(%out)",
+                             "%end: i64[2] = unknown host.sample(%v19) output %end"));
+}
+
+INSTANTIATE_TEST_SUITE_P(
+    , WrongPass,
+    ::testing::Values(
+        Mistake{"wrong_axis", wrong_passes::wrong_axis, R"(%out = aten.softmax.int(%in, 1) @"model.py":7)"},
+        Mistake{"dropped_alpha", wrong_passes::dropped_alpha, R"(%out = aten.sub.Tensor(%in, %z, alpha=2) @"model.py":7)"},
+        Mistake{"unsafe_write", wrong_passes::unsafe_write, R"(%r = aten.relu(%in) @"model.py":7 %out = aten.mul.Tensor(%r, %in) output %in)"}),
+    [](const auto& given) { return given.param.name; });
+
+TEST(VerifiedRun, AcceptsTheSamePassesWhereTheyAreRight) {
+  Graph graph = graph_of(model_around("%d = aten.sub.Tensor(%in, %z) %out = aten.relu(%d)"));
+  const Verification outcome = must(run_verified({{wrong_passes::dropped_alpha(), wrong_passes::unsafe_write()}}, graph));
+  EXPECT_EQ(outcome.verdict, Verdict::verified) << outcome.reason;
+  EXPECT_THAT(text_of(graph), HasSubstr("aten.relu_("));
+}
+
+TEST(VerifiedRun, SeesAMistakeThatReachesNoOutput) {
+  Graph graph = graph_of("input %x: f32[4, 4] %s = aten.softmax.int(%x, 1) %y = aten.gt.Scalar(%s, 0) output %y");
+  EXPECT_THAT(must(run_verified({{wrong_passes::wrong_axis()}}, graph)).reason, HasSubstr("in its region"));
+}
+
+TEST(VerifiedRun, SeesAMistakeInABranchThatIsNotTaken) {
+  Graph graph = graph_of(R"(input %x: f32[4] %y = higher_order.cond(true,
+      { input %a: f32[4] %b = aten.sin(%a) output %b },
+      { input %a: f32[4] %b = aten.relu(%a) %c = aten.sin(%b) %d = aten.add.Tensor(%c, %a) output %d }, [%x]) output %y)");
+  const Verification outcome = must(run_verified({{wrong_passes::unsafe_write()}}, graph));
+  EXPECT_EQ(outcome.verdict, Verdict::failed);
+  EXPECT_THAT(outcome.reason, HasSubstr("in the false_fn of"));
+}
+
+TEST(VerifiedRun, ARuleMayRelyOnWhatComesBeforeItsRegion) {
+  const auto drop_abs = [](const Match& m, Rewrite& rw) { rw.replace(m.root(), m["x"]); };
+  const Pass pass = rule_pass("drop_abs", Stage::pre_grad, "", {{pattern::op("aten.abs", {"x"}), drop_abs}});
+  for (const auto& [op, verdict] : {std::pair("exp", Verdict::verified), std::pair("sin", Verdict::failed)}) {
+    Graph graph = graph_of(fmt::format("input %x: f32[9] %e = aten.{}(%x) %a = aten.abs(%e) %y = aten.tanh(%a) output %y", op));
+    EXPECT_EQ(must(run_verified({{pass}}, graph)).verdict, verdict) << op;
+  }
+}
+
+TEST(VerifiedRun, OpsWithoutKernelsDoNotKeepOthersFromBeingVerified) {
+  Graph graph = graph_of(R"(symbol u in [0, ?] input %x: f32[4, 4] buffer %cache: f32[2, 4]
+      %rows: f32[u, 4] = unknown<> aten.masked_rows(%x) %same = aten.clone(%rows) %sum = aten.sum.dim_IntList(%same, [0])
+      %next = aten.select_scatter(%cache, %sum, 0, 1) mutate %cache = %next
+      %y: i64[] = unknown<ordered> aten.multinomial(%next) output %y)");
+  const Verification outcome = must(optimize_verified(graph));
+  EXPECT_EQ(outcome.verdict, Verdict::verified) << outcome.reason;
+  EXPECT_THAT(outcome.reason, HasSubstr("around its ops without a kernel"));
+  EXPECT_THAT(text_of(graph), HasSubstr("aten.copy_("));
+}
+
+TEST(VerifiedRun, ARewriteOfAnOpWithoutAKernelIsInconclusive) {
+  Graph graph = graph_of(R"(input %x: f32[4] %a: f32[4] = unknown<> host.twice(%x) @"model.py":3 %y = aten.sin(%a) output %y)");
+  const Verification outcome = must(run_verified({{wrong_passes::guess_at_unknown_ops()}}, graph));
+  EXPECT_EQ(outcome.verdict, Verdict::inconclusive);
+  EXPECT_THAT(outcome.reason, HasSubstr("at model.py:3) is unchecked: host.twice has no kernel"));
+}
+
+}  // namespace
+}  // namespace weft::test
