@@ -22,6 +22,7 @@ add_executable(weft_tests
   ir/inference_test.cpp
   ir/size_test.cpp
   ir/text_test.cpp
+  manual_test.cpp
   pass/chains_test.cpp
   pass/explain_test.cpp
   pass/pipeline_test.cpp

@@ -66,7 +66,7 @@ class Drawing {
   }
 
   std::string text() const {
-    std::string out = "digraph weft {\n  ranksep=0.3;\n  node [shape=box, fontname=\"Helvetica\", fontsize=11];\n";
+    std::string out = "digraph weft {\n  ranksep=0.3;\n  node [shape=box, fontname=\"Helvetica\", fontsize=11, margin=\"0.15,0.08\"];\n";
     std::set<std::pair<std::size_t, std::size_t>> edges;
     for (std::size_t i = 0; i < items_.size(); ++i) {
       const Item& item = items_[i];

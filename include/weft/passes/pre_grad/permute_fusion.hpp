@@ -52,11 +52,14 @@ inline void fuse_permute_linear(Node linear, Rewrite& rw, bool must_pay) {
   rw.replace(linear, product_with_bias(rw, x, rw.transpose(linear.operand(1), 0, 1), linear.operand("bias")));
 }
 
-inline void fuse_permute_matmul(Node product, Rewrite& rw, bool must_pay) {
+/// In ATen a transposed read is spelled as a swap again, so only this tells that the product has had its turn.
+inline constexpr std::string_view transposed_mark = "weft.reads_transposed";
+
+inline void fuse_permute_matmul(Node product, Rewrite& rw, bool /*must_pay*/) {
   const Value a = swapped_source(product.operand(0)), b = swapped_source(product.operand(1));
   const auto is_copy = [&](Value source, std::size_t i) { return source && !swaps_last_axes(product.operand(i).producer()); };
-  // ATen would spell it just as it is.
-  if (must_pay && !rw.can_emit("weft.transposed_matmul") && !is_copy(a, 0) && !is_copy(b, 1)) return;
+  const bool is_done = product.metadata().contains(transposed_mark) && !is_copy(a, 0) && !is_copy(b, 1);
+  if (is_done && !rw.can_emit("weft.transposed_matmul")) return;
   const Value left = a ? a : product.operand(0), right = b ? b : product.operand(1);
   const bool swaps_left = static_cast<bool>(a), swaps_right = static_cast<bool>(b);
   rw.replace(product, rw.can_emit("weft.transposed_matmul")
@@ -64,15 +67,18 @@ inline void fuse_permute_matmul(Node product, Rewrite& rw, bool must_pay) {
                           : transposed_product(rw, product.op().name, left, right, swaps_left, swaps_right));
 }
 
-/// One sweep, since in ATen a transposed read is spelled as a swap again. `is_optional` is for a standard pipeline.
+/// `is_optional` is for a standard pipeline.
 inline Pass permute_pass(std::string name, std::string description, bool (*matches)(Node),
                          void (*fuse)(Node, Rewrite&, bool), bool is_optional) {
   const auto run = [=](PassContext& pass) {
     Rewriter& rewriter = pass.rewriter;
     if (is_optional && !pass.permute_fusion && !rewriter.can_emit("weft.transposed_matmul")) return Status();
     for (const Node node : rewriter.graph().nodes()) {
-      if (node.is_placed() && matches(node))
-        rewriter.attempt({&node, 1}, [&](Rewrite& rw) { fuse(node, rw, is_optional); });
+      if (!node.is_placed() || !matches(node)) continue;
+      const std::optional<Edit> edit = rewriter.attempt({&node, 1}, [&](Rewrite& rw) { fuse(node, rw, is_optional); });
+      for (std::size_t i = 0; edit && i < edit->added.size(); ++i) {
+        if (node.op().family == OpFamily::gemm && &edit->added[i].op() == &node.op()) rewriter.annotate(edit->added[i], transposed_mark, "true");
+      }
     }
     return Status();
   };
