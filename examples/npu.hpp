@@ -18,7 +18,8 @@ inline Status add_ops(Context& context) {
     const char* add = node.effects().writes ? "aten.add_.Tensor" : "aten.add.Tensor";
     return Values{b(add, {node.operand("y"), node.operand("x"), node.arg("a")})};
   };
-  WEFT_TRY(context.add_op("npu.axpy(Tensor y, Tensor x, Scalar a)", {.infer = infer, .in_place_twin = "npu.axpy_", .lower = lower}));
+  WEFT_TRY(context.add_op("npu.axpy(Tensor y, Tensor x, Scalar a)",
+                          {.infer = infer, .in_place_twin = "npu.axpy_", .lower = lower}));
   return context.add_op("npu.axpy_(Tensor! y, Tensor x, Scalar a)", {.infer = infer, .lower = lower});
 }
 

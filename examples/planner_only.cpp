@@ -11,6 +11,7 @@ int main() {
   const std::vector<std::uint32_t> order = weft::order_for_groups(dag, *groups);  // 0, 2, 1, 3, 4
 
   for (const weft::Group& group : *groups) fmt::print("fuse {} and {}\n", group.front(), group.back());
-  const bool is_right = *groups == std::vector<weft::Group>{{0, 2}, {1, 3}} && order == std::vector<std::uint32_t>{0, 2, 1, 3, 4};
+  const bool is_right =
+      *groups == std::vector<weft::Group>{{0, 2}, {1, 3}} && order == std::vector<std::uint32_t>{0, 2, 1, 3, 4};
   return is_right ? 0 : 1;
 }

@@ -18,7 +18,8 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
 extern "C" std::size_t LLVMFuzzerCustomMutator(std::uint8_t* data, std::size_t size, std::size_t most, unsigned seed) {
   weft::fuzz::Dice dice(seed);
   const std::string_view input(reinterpret_cast<const char*>(data), size);
-  const auto mutated = dice.percent(input.starts_with("PK") ? 20 : 90) ? weft::fuzz::mutated_archive(input, dice) : std::nullopt;
+  const auto mutated =
+      dice.percent(input.starts_with("PK") ? 20 : 90) ? weft::fuzz::mutated_archive(input, dice) : std::nullopt;
   if (!mutated || mutated->size() > most) return LLVMFuzzerMutate(data, size, most);
   std::memcpy(data, mutated->data(), mutated->size());
   return mutated->size();

@@ -23,7 +23,10 @@ struct Setting {
 
   std::string text() const {
     const auto& [mode, may_overlap, free_outputs, may_reassociate] = options.contract;
-    return fmt::format("{} {}{}{}{}{} passes={}", mode == Mode::training ? "training" : mode == Mode::frozen ? "frozen" : "inference",
+    return fmt::format("{} {}{}{}{}{} passes={}",
+                       mode == Mode::training ? "training"
+                       : mode == Mode::frozen ? "frozen"
+                                              : "inference",
                        target, may_overlap ? " inputs_may_overlap" : "", free_outputs ? " free_outputs" : "",
                        options.permute_fusion ? " permute_fusion" : "",
                        options.max_rewrites == SIZE_MAX ? "" : fmt::format(" max_rewrites={}", options.max_rewrites),
@@ -35,15 +38,19 @@ Setting random_setting(const Context& context, Dice dice) {
   Setting setting{.target = dice.pick({"torch-cpu", "torch-cuda", "cpu", "cuda"})};
   Options& options = setting.options;
   options.target = *standard_target(setting.target);
-  options.contract = {dice.pick({Mode::training, Mode::inference, Mode::frozen}), dice.percent(8), dice.percent(8), dice.percent(92)};
+  options.contract = {dice.pick({Mode::training, Mode::inference, Mode::frozen}), dice.percent(8), dice.percent(8),
+                      dice.percent(92)};
   options.permute_fusion = dice.percent(10);
   if (dice.percent(5)) options.max_rewrites = dice.below(8);  // Bisection counts on every step being right.
   const bool is_standard = dice.percent(50);
   const int share = dice.pick({30, 70, 100});
   for (const Pass& pass : context.registry<PassRegistry>().passes()) {
     if (is_standard || !dice.percent(share)) continue;
-    setting.passes.insert(dice.percent(70) ? setting.passes.end() : setting.passes.begin() + dice.below(setting.passes.size()), pass.name);
-    if (pass.request) options.pass_options[pass.name] = {{"min_fuse_set_size", 2}, {"max_fuse_set_size", dice.pick({3, 300, 300})}};
+    setting.passes.insert(
+        dice.percent(70) ? setting.passes.end() : setting.passes.begin() + dice.below(setting.passes.size()),
+        pass.name);
+    if (pass.request)
+      options.pass_options[pass.name] = {{"min_fuse_set_size", 2}, {"max_fuse_set_size", dice.pick({3, 300, 300})}};
   }
   return setting;
 }
@@ -67,9 +74,10 @@ Status check_settled(const Graph& result, const Setting& setting) {
   WEFT_ASSIGN(const Report report, optimize(again, setting.options));
   if (bytes_of(again) == bytes_of(result)) return {};
   const auto first = std::ranges::find(report.remarks, true, &Remark::rewritten);
-  return invalid("a second run changes the result: {}\n{}",
-                 first == report.remarks.end() ? "without a rewrite" : first->pass + ": " + first->subject + " " + first->message,
-                 to_string(result, {.annotations = false}));
+  return invalid(
+      "a second run changes the result: {}\n{}",
+      first == report.remarks.end() ? "without a rewrite" : first->pass + ": " + first->subject + " " + first->message,
+      to_string(result, {.annotations = false}));
 }
 
 class Fuzzer {
@@ -137,7 +145,8 @@ class Fuzzer {
 };
 
 bool read_number(std::string_view text, std::uint64_t& number) {
-  return !text.empty() && std::from_chars(text.data(), text.data() + text.size(), number).ptr == text.data() + text.size();
+  return !text.empty() &&
+         std::from_chars(text.data(), text.data() + text.size(), number).ptr == text.data() + text.size();
 }
 
 }  // namespace

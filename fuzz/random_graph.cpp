@@ -8,9 +8,10 @@ namespace weft::fuzz {
 namespace {
 
 /// With how often each is drawn.
-constexpr std::pair<Step, int> steps[] = {{product, 24},   {unary, 18}, {binary, 18},     {view, 14},  {layer_norm, 6},
-                                          {copy, 7},       {write, 7},  {update, 7},      {region, 1}, {convolution, 7},
-                                          {batch_norm, 2}, {opaque, 1}, {batched_product, 3}, {quantize, 2}};
+constexpr std::pair<Step, int> steps[] = {{product, 24},        {unary, 18},      {binary, 18},    {view, 14},
+                                          {layer_norm, 6},      {copy, 7},        {write, 7},      {update, 7},
+                                          {region, 1},          {convolution, 7}, {batch_norm, 2}, {opaque, 1},
+                                          {batched_product, 3}, {quantize, 2}};
 
 class Generator {
  public:
@@ -18,7 +19,8 @@ class Generator {
     if (dice_.percent(35)) {
       symbols_ = {graph.symbols()->declare({"rows", {2, 64}, 4}), graph.symbols()->declare({"steps", {2, 64}, 3})};
     }
-    dtype_ = dice_.pick({DType::f32, DType::f32, DType::f32, DType::f32, DType::f64, DType::f64, DType::f64, DType::f16, DType::bf16});
+    dtype_ = dice_.pick(
+        {DType::f32, DType::f32, DType::f32, DType::f32, DType::f64, DType::f64, DType::f64, DType::f16, DType::bf16});
   }
 
   void run() {
@@ -34,16 +36,22 @@ class Generator {
   Sizes shape() {
     Sizes sizes(dice_.pick({0, 1, 1, 2, 2, 2, 2, 2, 2, 2, 2, 3, 3, 3, 3, 4, 4}));
     for (Size& size : sizes) size = dice_.percent(2) ? 0 : dice_.pick({1, 2, 3, 4, 4, 4, 4, 6});
-    if (!sizes.empty() && !symbols_.empty()) sizes[dice_.percent(80) ? 0 : dice_.below(sizes.size())] = dice_.pick(symbols_);
+    if (!sizes.empty() && !symbols_.empty())
+      sizes[dice_.percent(80) ? 0 : dice_.below(sizes.size())] = dice_.pick(symbols_);
     return sizes;
   }
 
-  static bool is_usable(Value value) { return value && detail::estimated(value.meta().numel()) <= 2048 && value.rank() < 6; }
+  static bool is_usable(Value value) {
+    return value && detail::estimated(value.meta().numel()) <= 2048 && value.rank() < 6;
+  }
 
   Value some_tensor() {
-    const Value earlier = p_.tensors.empty() ? Value() : p_.tensors[p_.tensors.size() - 1 - dice_.below(1 + dice_.below(p_.tensors.size()))];
+    const Value earlier = p_.tensors.empty()
+                              ? Value()
+                              : p_.tensors[p_.tensors.size() - 1 - dice_.below(1 + dice_.below(p_.tensors.size()))];
     if (is_usable(earlier) && dice_.percent(70)) return earlier;
-    const DType dtype = dice_.percent(90) ? dtype_ : dice_.pick({DType::f32, DType::i64, DType::i32, DType::boolean, DType::f16});
+    const DType dtype =
+        dice_.percent(90) ? dtype_ : dice_.pick({DType::f32, DType::i64, DType::i32, DType::boolean, DType::f16});
     const Sizes sizes = shape();
     return p_.input(dtype, sizes, dice_.percent(80) ? InputKind::user : InputKind::buffer);
   }
@@ -78,7 +86,8 @@ class Generator {
       case 5: parts = p_.call("aten.chunk", {x, dice_.pick({2, 3}), dim}); break;
       default:
         for (std::int64_t i = 0; i < x.size(dim).constant(); ++i)
-          parts.push_back(dim % 2 == 0 ? p_("aten.select.int", {x, dim, i}) : p_("aten.slice.Tensor", {x, dim, i, i + 1}));
+          parts.push_back(dim % 2 == 0 ? p_("aten.select.int", {x, dim, i})
+                                       : p_("aten.slice.Tensor", {x, dim, i, i + 1}));
     }
     parts.resize(std::clamp<std::size_t>(parts.size(), 1, 8), x);
     return parts;
@@ -105,8 +114,10 @@ class Generator {
   void add_motif() {
     const Size rows = symbols_.empty() ? 2 : symbols_[0];
     const Step layer = dice_.pick<Step>({product, product, convolution});
-    const Value x = p_.data(dtype_, layer == product ? dice_.pick<Sizes>({{rows, 6}, {rows, 2, 6}}) : Sizes{rows, 2, 4, 6});
-    Values members = dice_.percent(50) ? p_.call("aten.split.Tensor", {x, dice_.pick({2, 3}), -1}) : Values(2 + dice_.below(3), x);
+    const Value x =
+        p_.data(dtype_, layer == product ? dice_.pick<Sizes>({{rows, 6}, {rows, 2, 6}}) : Sizes{rows, 2, 4, 6});
+    Values members =
+        dice_.percent(50) ? p_.call("aten.split.Tensor", {x, dice_.pick({2, 3}), -1}) : Values(2 + dice_.below(3), x);
     const Dice seed = dice_.fork();
     const std::int64_t length = dice_.pick({0, 0, 1, 2, 3});
     for (Value& member : members) {

@@ -37,7 +37,8 @@ bool is_small(const Graph& graph) {
   detail::for_each_nested_node(graph, [&](Node node) {
     small = small && node.result_count() <= 64 && std::ranges::all_of(node.results(), is_tiny);
     for (const Arg& arg : node.args()) {
-      if (node.op().family == OpFamily::window) arg.for_each_leaf([&](const Arg& leaf) { small &= leaf.number().value_or(0) < 64; });
+      if (node.op().family == OpFamily::window)
+        arg.for_each_leaf([&](const Arg& leaf) { small &= leaf.number().value_or(0) < 64; });
     }
   });
   return small;
@@ -47,9 +48,10 @@ bool is_small(const Graph& graph) {
 Status exercise(Graph graph, std::size_t choice) {
   WEFT_TRY(verify(graph));
   const PrintedGraph printed = print(graph);
-  const Result<Graph> again = parse(graph.context(), printed.text, [&](const std::string& key, const TensorMeta*) -> Result<Bytes> {
-    return std::ranges::find(printed.payloads, key, &Payload::key)->data;
-  });
+  const Result<Graph> again =
+      parse(graph.context(), printed.text, [&](const std::string& key, const TensorMeta*) -> Result<Bytes> {
+        return std::ranges::find(printed.payloads, key, &Payload::key)->data;
+      });
   if (!again) return again.error().at("its own text does not parse");
   if (to_dot(graph).empty()) return invalid("there is no drawing");
   static_cast<void>(detail::at_place("writing", [&] { return detail::pt2::write_files(graph); }));
@@ -59,7 +61,8 @@ Status exercise(Graph graph, std::size_t choice) {
   WEFT_TRY(optimize(graph, {{static_cast<Mode>(choice % 3)}, target}));
   WEFT_TRY(verify(graph));
   Result<Executor> executor = Executor::create(graph, {choice % 5 == 0 ? Kernels::reference : Kernels::tuned});
-  if (const Result<std::vector<Tensor>> inputs = random_inputs(graph); executor && inputs) static_cast<void>(executor->run(*inputs));
+  if (const Result<std::vector<Tensor>> inputs = random_inputs(graph); executor && inputs)
+    static_cast<void>(executor->run(*inputs));
   return {};
 }
 
@@ -82,7 +85,8 @@ std::optional<Json> unpacked(std::string_view input) {
 void collect(Json& json, const std::string& key, std::vector<std::pair<std::string, Json*>>& places) {
   places.emplace_back(key, &json);
   if (!json.is_structured()) return;
-  for (auto item = json.begin(); item != json.end(); ++item) collect(*item, json.is_object() ? item.key() : key + "[]", places);
+  for (auto item = json.begin(); item != json.end(); ++item)
+    collect(*item, json.is_object() ? item.key() : key + "[]", places);
 }
 
 }  // namespace
@@ -101,7 +105,8 @@ Status sizes(std::string_view input) {
   symbols.declare({"a", {2, 64}, 4});
   symbols.declare({"b", {-3, 5}, -2});
   symbols.declare({"c", {}, 7});
-  const Json program = {{"range_constraints", Json::object()}, {"graph_module", {{"graph", {{"tensor_values", Json::object()}}}}}};
+  const Json program = {{"range_constraints", Json::object()},
+                        {"graph_module", {{"graph", {{"tensor_values", Json::object()}}}}}};
   detail::Scanner in(input);
   const Size own = detail::parse_size(in, symbols);
   const Size foreign = detail::pt2::SympyReader(program, symbols).read({{"as_expr", {{"expr_str", input}}}});
@@ -111,7 +116,8 @@ Status sizes(std::string_view input) {
     if (const Size read = detail::parse_size(again, symbols); again.ok() && read != size)
       return invalid("{} is read back as {}", printed, to_string(read));
     const std::optional<std::int64_t> value = size.hint();
-    if (value && (*value < size.range().min || *value > size.range().max)) return invalid("{} is {}, outside its range", printed, *value);
+    if (value && (*value < size.range().min || *value > size.range().max))
+      return invalid("{} is {}, outside its range", printed, *value);
   }
   return {};
 }
@@ -122,7 +128,8 @@ Status pt2(std::string_view input) {
     if (!json) return read_pt2(shared_context(), {input.data(), input.size()});
     detail::pt2::Files files;
     for (const auto& [name, content] : detail::object_of(*json)) {
-      files[name] = content.is_number_unsigned() ? payload_of(content.get<std::size_t>() % max_payload) : Bytes::own(detail::dump_json(content));
+      files[name] = content.is_number_unsigned() ? payload_of(content.get<std::size_t>() % max_payload)
+                                                 : Bytes::own(detail::dump_json(content));
     }
     return detail::pt2::read_files(shared_context(), files);
   };
@@ -134,7 +141,9 @@ Status safetensors(std::string_view input) {
   const Result<StoredTensors> tensors = read_safetensors({input.data(), input.size()});
   if (!tensors) return {};
   for (const auto& [name, stored] : *tensors) {
-    WEFT_ASSIGN(const Tensor tensor, Tensor::copy_of(contiguous_tensor(stored.dtype, {stored.sizes.begin(), stored.sizes.end()}), stored.data));
+    WEFT_ASSIGN(
+        const Tensor tensor,
+        Tensor::copy_of(contiguous_tensor(stored.dtype, {stored.sizes.begin(), stored.sizes.end()}), stored.data));
     WEFT_TRY(tensor.clone());
   }
   return {};
@@ -152,7 +161,8 @@ std::optional<std::string> mutated_archive(std::string_view input, Dice& dice) {
   }
   const std::int64_t how = dice.below(10);
   if (how < 3 && place->is_number()) {
-    *place = dice.pick<std::int64_t>({0, 1, -1, 2, 3, 4, 5, 7, 13, 65, 1 << 20, std::int64_t{1} << 32, std::int64_t{1} << 62, INT64_MAX, INT64_MIN});
+    *place = dice.pick<std::int64_t>(
+        {0, 1, -1, 2, 3, 4, 5, 7, 13, 65, 1 << 20, std::int64_t{1} << 32, std::int64_t{1} << 62, INT64_MAX, INT64_MIN});
   } else if (how < 3 && place->is_structured() && !place->empty()) {
     place->erase(std::next(place->begin(), dice.below(place->size())));
   } else if (how == 3 && place->is_array() && !place->empty()) {

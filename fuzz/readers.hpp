@@ -1,5 +1,5 @@
-// What the libFuzzer targets do with an input. Any bytes may be refused, so an error here means a fault in weft: something
-// was accepted, and then did not hold up.
+// What the libFuzzer targets do with an input. Any bytes may be refused, so an error here means a fault in weft:
+// something was accepted, and then did not hold up.
 #pragma once
 
 #include <optional>
@@ -18,8 +18,8 @@ Status sizes(std::string_view input);
 Status pt2(std::string_view input);
 Status safetensors(std::string_view input);
 
-/// Changed bytes fail the CRC or the JSON parser, and never reach the reader. So this turns an archive into one JSON object
-/// of its files, and changes a value in that. None if the input is neither.
+/// Changed bytes fail the CRC or the JSON parser, and never reach the reader. So this turns an archive into one JSON
+/// object of its files, and changes a value in that. None if the input is neither.
 std::optional<std::string> mutated_archive(std::string_view input, Dice& dice);
 
 }  // namespace weft::fuzz

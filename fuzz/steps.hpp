@@ -111,7 +111,8 @@ inline Value product(Program& p, Dice& alike, Value x) {
   const Value columns = p("aten.t", {w});
   if (x.rank() != 2 || spelling == 6) return p("aten.matmul", {x, columns});
   if (!bias) return p("aten.mm", {x, columns});
-  return p("aten.addmm", {bias, x, columns, {"beta", alike.pick({1., 1., 1., .5, 0.})}, {"alpha", alike.pick({1., 1., 2.})}});
+  return p("aten.addmm",
+           {bias, x, columns, {"beta", alike.pick({1., 1., 1., .5, 0.})}, {"alpha", alike.pick({1., 1., 2.})}});
 }
 
 inline Value batched_product(Program& p, Dice& alike, Value x) {
@@ -126,13 +127,16 @@ inline Value batch_norm(Program& p, Dice& alike, Value x) {
   const Sizes channels{x.size(1)};
   const auto affine = [&] { return alike.percent(80) ? p.weight(x.dtype(), channels) : Value(); };
   const Value gamma = affine(), beta = affine();
-  const Value mean = p.input(x.dtype(), channels, InputKind::buffer), variance = p.input(x.dtype(), channels, InputKind::buffer, true);
-  return alike.percent(50) ? p("aten.batch_norm", {x, gamma, beta, mean, variance, false, 0.1, 1e-5, false})
-                           : p("aten._native_batch_norm_legit_no_training", {x, gamma, beta, mean, variance, 0.1, 1e-5});
+  const Value mean = p.input(x.dtype(), channels, InputKind::buffer),
+              variance = p.input(x.dtype(), channels, InputKind::buffer, true);
+  return alike.percent(50)
+             ? p("aten.batch_norm", {x, gamma, beta, mean, variance, false, 0.1, 1e-5, false})
+             : p("aten._native_batch_norm_legit_no_training", {x, gamma, beta, mean, variance, 0.1, 1e-5});
 }
 
 inline Value convolution(Program& p, Dice& alike, Value x) {
-  if (x.rank() < 3 || x.rank() > 4 || !is_floating(x.dtype()) || !x.size(1).is_constant() || detail::is_empty(x.meta())) return {};
+  if (x.rank() < 3 || x.rank() > 4 || !is_floating(x.dtype()) || !x.size(1).is_constant() || detail::is_empty(x.meta()))
+    return {};
   const std::int64_t in = x.size(1).constant(), groups = in % 2 == 0 && alike.percent(25) ? 2 : 1;
   const std::int64_t out = alike.pick({2, 4}), window = alike.pick({1, 3});
   const bool transposed = alike.percent(20);
@@ -160,7 +164,8 @@ inline Value layer_norm(Program& p, Dice& alike, Value x) {
 
 inline Value unary(Program& p, Dice& alike, Value x) {
   if (x.dtype() == DType::boolean) return p("aten.logical_not", {x});
-  if (!is_floating(x.dtype())) return p(alike.pick({"aten.neg", "aten.relu", "aten.abs", "aten.sigmoid", "aten.tanh"}), {x});
+  if (!is_floating(x.dtype()))
+    return p(alike.pick({"aten.neg", "aten.relu", "aten.abs", "aten.sigmoid", "aten.tanh"}), {x});
   switch (alike.below(14)) {
     case 0: return p("aten.gelu", {x, alike.pick({"none", "tanh"})});
     case 1: return p("aten.clamp", {x, -0.5, p.dice.pick({0.5, 0.5, 0.25})});
@@ -168,17 +173,24 @@ inline Value unary(Program& p, Dice& alike, Value x) {
     case 3: return p("aten.sqrt", {p("aten.abs", {x})});
     case 4: return p("aten.softmax.int", {x, alike.below(x.rank())});
     case 5: return p("aten.sum.dim_IntList", {x, Arg::list({alike.below(x.rank())}), alike.percent(50)});
-    default: return p(alike.pick({"aten.relu", "aten.relu", "aten.tanh", "aten.tanh", "aten.sigmoid", "aten.silu", "aten.neg", "aten.sin"}), {x});
+    default:
+      return p(alike.pick({"aten.relu", "aten.relu", "aten.tanh", "aten.tanh", "aten.sigmoid", "aten.silu", "aten.neg",
+                           "aten.sin"}),
+               {x});
   }
 }
 
 inline Value binary(Program& p, Dice& alike, Value x) {
-  if (x.dtype() == DType::boolean) return p("aten.where.self", {x, p.data(DType::f32, x.sizes()), p.weight(DType::f32, {})});
+  if (x.dtype() == DType::boolean)
+    return p("aten.where.self", {x, p.data(DType::f32, x.sizes()), p.weight(DType::f32, {})});
   const DType dtype = alike.percent(90) ? x.dtype() : alike.pick({DType::f32, DType::f64, DType::i64, DType::f16});
   const Sizes sizes = broadcastable(alike, x.sizes());
   const std::int64_t op = alike.below(9), kind = alike.below(4);
-  if (op == 0) return p("aten.div.Tensor", {x, kind == 0 ? Arg(1.5) : p.input(dtype, sizes, InputKind::parameter, true)});
-  const Arg other = kind == 0 ? p.dice.pick<Arg>({2, 2, 2, 0.5, -1.25, 0}) : kind == 1 ? p.weight(dtype, sizes) : p.data(dtype, sizes);
+  if (op == 0)
+    return p("aten.div.Tensor", {x, kind == 0 ? Arg(1.5) : p.input(dtype, sizes, InputKind::parameter, true)});
+  const Arg other = kind == 0   ? p.dice.pick<Arg>({2, 2, 2, 0.5, -1.25, 0})
+                    : kind == 1 ? p.weight(dtype, sizes)
+                                : p.data(dtype, sizes);
   const bool swaps = kind != 0 && alike.percent(25);
   const Arg a = swaps ? other : x, b = swaps ? x : other;
   if (op < 4) return p("aten.mul.Tensor", {a, b});
@@ -195,7 +207,8 @@ inline Value view(Program& p, Dice& alike, Value x) {
     case 3: return x.size(d).is_constant() ? p("aten.squeeze.dim", {x, d}) : Value();
     case 4: return p("aten.flatten.using_ints", {x, std::min(d, e), std::max(d, e)});
     case 5: return p("aten.select.int", {x, d, p.dice.pick({0, 1, -1})});
-    case 6: return p("aten.slice.Tensor", {x, d, alike.pick({0, 1}), alike.pick({2, 1, -1, 1000}), alike.pick({1, 1, 2})});
+    case 6:
+      return p("aten.slice.Tensor", {x, d, alike.pick({0, 1}), alike.pick({2, 1, -1, 1000}), alike.pick({1, 1, 2})});
     case 7: return p("aten.unflatten.int", {x, d, Arg::list({alike.pick({2, 1}), -1})});
     default: break;
   }
@@ -248,7 +261,8 @@ inline Value update(Program& p, Dice& alike, Value x) {
   const std::int64_t d = alike.below(x.rank()), at = p.dice.pick({0, 1});
   const auto source = [&](Value old) {
     if (!old) return old;
-    return alike.percent(50) ? p("aten.add.Tensor", {old, p.data(x.dtype(), old.sizes())}) : p.data(x.dtype(), old.sizes());
+    return alike.percent(50) ? p("aten.add.Tensor", {old, p.data(x.dtype(), old.sizes())})
+                             : p.data(x.dtype(), old.sizes());
   };
   switch (alike.below(4)) {
     case 0: return p("aten.select_scatter", {x, source(p("aten.select.int", {x, d, at})), d, at});
@@ -289,7 +303,8 @@ inline Value region(Program& p, Dice& alike, Value x) {
   const Value left = b("aten.tanh", {b.mul(copied, 2)});
   const Value right = b("aten.tanh", {operand});
   b.output(alike.percent(70) ? b.add(left, right) : copied);
-  return p("higher_order.wrap_with_set_grad_enabled", {false, Subgraph(std::make_shared<const Graph>(std::move(body))), Values{x}});
+  return p("higher_order.wrap_with_set_grad_enabled",
+           {false, Subgraph(std::make_shared<const Graph>(std::move(body))), Values{x}});
 }
 
 }  // namespace weft::fuzz

@@ -8,7 +8,8 @@ namespace weft::test {
 
 // These two are only compiled. The tests in cuda/ make the same calls on a GPU.
 
-inline Status run_on_gpu(const Graph& graph, std::span<const Tensor> inputs, std::span<const TensorMeta> input_metas, cuda::Stream stream) {
+inline Status run_on_gpu(const Graph& graph, std::span<const Tensor> inputs, std::span<const TensorMeta> input_metas,
+                         cuda::Stream stream) {
   WEFT_ASSIGN(weft::cuda::Executor executor, weft::cuda::Executor::create(graph));
   WEFT_ASSIGN(std::vector<weft::Tensor> outputs, executor.run(inputs));  // From and to host memory.
 
@@ -17,10 +18,16 @@ inline Status run_on_gpu(const Graph& graph, std::span<const Tensor> inputs, std
   return plan.launch(stream);
 }
 
-inline Status multiply_on_gpu(std::int64_t m, std::int64_t n, std::int64_t k, const void* x, const void* w, const void* bias, void* y,
-                              std::span<std::byte> workspace, cuda::Stream stream) {
+inline Status multiply_on_gpu(std::int64_t m, std::int64_t n, std::int64_t k, const void* x, const void* w,
+                              const void* bias, void* y, std::span<std::byte> workspace, cuda::Stream stream) {
   // y = relu(x wᵀ + bias), as one member of a group
-  cuda::Gemm linear{.m = m, .n = n, .k = k, .a = {x, k, 1}, .b = {w, 1, k}, .bias = {bias, 0, 1}, .c = {y, n, 1},
+  cuda::Gemm linear{.m = m,
+                    .n = n,
+                    .k = k,
+                    .a = {x, k, 1},
+                    .b = {w, 1, k},
+                    .bias = {bias, 0, 1},
+                    .c = {y, n, 1},
                     .activation = cuda::Activation::relu};
   WEFT_ASSIGN(auto group, cuda::GroupedGemm::prepare({&linear, 1}, {.dtype = DType::bf16}));
   WEFT_TRY(group.load(workspace, stream));  // Once, into group.workspace_size() bytes on the GPU.
@@ -52,7 +59,13 @@ TEST(Manual, CallsTheKernelsAlone) {
   std::vector<std::byte> memory(cpu::workspace_size(threads.concurrency()));
 
   // y = relu(x wᵀ + bias), as one member of a group
-  cpu::Gemm linear{.m = m, .n = n, .k = k, .a = {x, k, 1}, .b = {w, 1, k}, .bias = {bias, 0, 1}, .c = {y, n, 1},
+  cpu::Gemm linear{.m = m,
+                   .n = n,
+                   .k = k,
+                   .a = {x, k, 1},
+                   .b = {w, 1, k},
+                   .bias = {bias, 0, 1},
+                   .c = {y, n, 1},
                    .activation = cpu::Activation::relu};
   cpu::pack(linear.b, k, n, packed);  // Optional, into cpu::packed_size(k, n) floats.
   linear.packed_b = packed;

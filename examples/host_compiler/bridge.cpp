@@ -12,8 +12,10 @@ namespace {
 using Place = std::list<Instruction>::iterator;
 
 /// What the host can lower, by weft's names. weft makes no other op.
-const std::map<std::string, Op> lowered = {
-    {"aten.linear", Op::dense}, {"aten.relu", Op::relu}, {"aten.cat", Op::concat}, {"aten.split_with_sizes", Op::split}};
+const std::map<std::string, Op> lowered = {{"aten.linear", Op::dense},
+                                           {"aten.relu", Op::relu},
+                                           {"aten.cat", Op::concat},
+                                           {"aten.split_with_sizes", Op::split}};
 
 class Bridge {
  public:
@@ -59,7 +61,9 @@ class Bridge {
 
  private:
   /// With no layout, so weft spends no copy on keeping strides.
-  weft::TensorMeta type_of(int id) const { return {weft::DType::f32, {program_.values[id].rows, program_.values[id].columns}}; }
+  weft::TensorMeta type_of(int id) const {
+    return {weft::DType::f32, {program_.values[id].rows, program_.values[id].columns}};
+  }
 
   void bind(int id, weft::Value value) {
     values_[id] = value;
@@ -93,7 +97,8 @@ class Bridge {
   Instruction lower(weft::Node node) {
     for (const weft::Value result : node.results())
       numbers_[result] = program_.add_value({result.size(0).constant(), result.size(1).constant()});
-    return {lowered.at(node.op().name), numbers_of(node.operands()), numbers_of(node.results()), node.arg("dim").value_or<std::int64_t>(0)};
+    return {lowered.at(node.op().name), numbers_of(node.operands()), numbers_of(node.results()),
+            node.arg("dim").value_or<std::int64_t>(0)};
   }
 
   Program& program_;

@@ -34,8 +34,11 @@ Program heads() {
 }
 
 weft::Status check(const Program& before, const Program& after) {
-  const auto products = [](const Program& program) { return std::ranges::count(program.code, Op::dense, &Instruction::op); };
-  fmt::print("{} instructions with {} products became {} with {}\n", before.code.size(), products(before), after.code.size(), products(after));
+  const auto products = [](const Program& program) {
+    return std::ranges::count(program.code, Op::dense, &Instruction::op);
+  };
+  fmt::print("{} instructions with {} products became {} with {}\n", before.code.size(), products(before),
+             after.code.size(), products(after));
   if (products(after) >= products(before)) return weft::invalid("nothing was fused");
   if (after.code.front().note != "first" || after.code.back().note != "last") return weft::invalid("a note was lost");
 

@@ -45,12 +45,14 @@ struct Program {
 
 /// Calls `visit` with each element of the parts, and with its place in the whole.
 template <class Visit>
-void for_each_joined(std::vector<Matrix>& values, const std::vector<int>& parts, std::int64_t axis, Matrix& whole, const Visit& visit) {
+void for_each_joined(std::vector<Matrix>& values, const std::vector<int>& parts, std::int64_t axis, Matrix& whole,
+                     const Visit& visit) {
   std::int64_t start = 0;
   for (const int id : parts) {
     Matrix& part = values[id];
     for (std::int64_t i = 0; i < part.rows; ++i) {
-      for (std::int64_t j = 0; j < part.columns; ++j) visit(part.at(i, j), axis == 0 ? whole.at(start + i, j) : whole.at(i, start + j));
+      for (std::int64_t j = 0; j < part.columns; ++j)
+        visit(part.at(i, j), axis == 0 ? whole.at(start + i, j) : whole.at(i, start + j));
     }
     start += axis == 0 ? part.rows : part.columns;
   }
@@ -59,13 +61,15 @@ void for_each_joined(std::vector<Matrix>& values, const std::vector<int>& parts,
 inline void execute(const Instruction& instruction, std::vector<Matrix>& values) {
   const auto& [op, operands, results, axis, note] = instruction;
   Matrix &x = values[operands[0]], &y = values[results[0]];
-  if (op == Op::concat) return for_each_joined(values, operands, axis, y, [](float part, float& whole) { whole = part; });
+  if (op == Op::concat)
+    return for_each_joined(values, operands, axis, y, [](float part, float& whole) { whole = part; });
   if (op == Op::split) return for_each_joined(values, results, axis, x, [](float& part, float whole) { part = whole; });
   for (std::int64_t i = 0; i < y.rows; ++i) {
     for (std::int64_t j = 0; j < y.columns; ++j) {
       if (op == Op::relu) y.at(i, j) = std::max(x.at(i, j), 0.F);
       if (op == Op::ripple) y.at(i, j) = x.at(i, j) + (i > 0 ? y.at(i - 1, j) : 0);
-      for (std::int64_t k = 0; op == Op::dense && k < x.columns; ++k) y.at(i, j) += x.at(i, k) * values[operands[1]].at(j, k);
+      for (std::int64_t k = 0; op == Op::dense && k < x.columns; ++k)
+        y.at(i, j) += x.at(i, k) * values[operands[1]].at(j, k);
     }
   }
 }

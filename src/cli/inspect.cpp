@@ -42,7 +42,8 @@ Status check_distinct(const std::string& output, const std::vector<std::string>&
 
 Status show(const Context& context, const ShowArguments& arguments) {
   WEFT_ASSIGN(const Graph graph, load(context, arguments.model));
-  fmt::print("{}", arguments.dot ? to_dot(graph, {.collapses_siblings = !arguments.expand}) : to_string(graph, {.annotations = arguments.annotations}));
+  fmt::print("{}", arguments.dot ? to_dot(graph, {.collapses_siblings = !arguments.expand})
+                                 : to_string(graph, {.annotations = arguments.annotations}));
   return {};
 }
 

@@ -48,11 +48,12 @@ Error describe_failure(const Verification& outcome, const OptArguments& argument
   const std::string path = reproducer_path(arguments);
   Status saved = check_distinct(path, {arguments.model, arguments.config});
   if (saved) saved = save_model(reproducer, path);
-  return invalid("{}: verification failed at rewrite {}, in the pass {}{}: {} {}, and then {}. No model was written. {}",
-                 arguments.model, number, remark.pass, remark.location.empty() ? "" : " at " + to_string(remark.location[0]),
-                 remark.subject, remark.message, outcome.reason,
-                 saved ? fmt::format("{} fails too, with the same options and --target {}", path, target)
-                       : "Nor was a reproducer: " + saved.error().message);
+  return invalid(
+      "{}: verification failed at rewrite {}, in the pass {}{}: {} {}, and then {}. No model was written. {}",
+      arguments.model, number, remark.pass, remark.location.empty() ? "" : " at " + to_string(remark.location[0]),
+      remark.subject, remark.message, outcome.reason,
+      saved ? fmt::format("{} fails too, with the same options and --target {}", path, target)
+            : "Nor was a reproducer: " + saved.error().message);
 }
 
 /// "1,234,567"
@@ -67,9 +68,12 @@ void print_summary(const Report& report, const Summary& before, const Summary& a
   for (const auto& [pass, count] : report.counters) {
     if (count > 0) fired.push_back(fmt::format("{} {}", pass, count));
   }
-  fmt::print("{} nodes became {}; rewrites: {}\n\n", before.nodes, after.nodes, fired.empty() ? "none" : detail::join(fired));
-  const std::pair<const char*, std::size_t Summary::*> rows[] = {
-      {"nodes", &Summary::nodes}, {"GEMMs", &Summary::gemms}, {"copies", &Summary::copies}, {"weight bytes", &Summary::weight_bytes}};
+  fmt::print("{} nodes became {}; rewrites: {}\n\n", before.nodes, after.nodes,
+             fired.empty() ? "none" : detail::join(fired));
+  const std::pair<const char*, std::size_t Summary::*> rows[] = {{"nodes", &Summary::nodes},
+                                                                 {"GEMMs", &Summary::gemms},
+                                                                 {"copies", &Summary::copies},
+                                                                 {"weight bytes", &Summary::weight_bytes}};
   fmt::print("{:<12} {:>15} {:>15}\n", "", "before", "after");
   for (const auto& [name, figure] : rows)
     fmt::print("{:<12} {:>15} {:>15}\n", name, with_commas(before.*figure), with_commas(after.*figure));
@@ -106,7 +110,8 @@ Result<int> opt(const Context& context, const Tool& tool, const OptArguments& ar
   // The report is made ready first, so that failing to write either file leaves neither.
   std::optional<detail::OutputFile> report_file;
   if (!arguments.report.empty()) {
-    report_file.emplace(arguments.report).write(arguments.verify ? verification_json(*outcome) : to_json(outcome->report));
+    report_file.emplace(arguments.report)
+        .write(arguments.verify ? verification_json(*outcome) : to_json(outcome->report));
     WEFT_TRY(report_file->finish());
   }
   progress->begin("writing the model");

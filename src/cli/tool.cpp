@@ -53,12 +53,12 @@ CLI::App* add_opt(CLI::App& app, const Context& context, const Tool& tool, OptAr
       ->type_name("FILE");
   command->footer(
       "Without --passes the standard pipeline runs, and the target's cost model decides each fusion.\n\n"
-      "Example: " + tool.name + " opt model.pt2 -o fast.pt2 --freeze --verify --explain");
+      "Example: " +
+      tool.name + " opt model.pt2 -o fast.pt2 --freeze --verify --explain");
   return command;
 }
 
-CLI::App* add_runner(CLI::App& app, const std::string& name, const std::string& description,
-                     RunArguments& arguments) {
+CLI::App* add_runner(CLI::App& app, const std::string& name, const std::string& description, RunArguments& arguments) {
   CLI::App* command = app.add_subcommand(name, description);
   command->add_option("MODEL", arguments.model, model_help)->required();
   CLI::Option* inputs =
@@ -83,8 +83,9 @@ Result<int> run_command_line(int argc, const char* const* argv, const Tool& tool
   if (tool.extend) WEFT_TRY(tool.extend(*context));
   CLI::App app("weft rewrites tensor graphs: it fuses parallel operators and folds constants.", tool.name);
   app.set_version_flag("--version", "weft " + std::string(version));
-  app.footer("Exit status: 0 on success, 1 for a bad model or file or a failed verification, 2 for bad usage,\n"
- "3 for an inconclusive verification.");
+  app.footer(
+      "Exit status: 0 on success, 1 for a bad model or file or a failed verification, 2 for bad usage,\n"
+      "3 for an inconclusive verification.");
   app.require_subcommand(0, 1);
 
   OptArguments opt_arguments;
@@ -102,7 +103,8 @@ Result<int> run_command_line(int argc, const char* const* argv, const Tool& tool
   CLI::App* show = app.add_subcommand("show", "Print a model in weft's text form");
   show->add_option("MODEL", show_arguments.model, model_help)->required();
   CLI::Option* dot = show->add_flag("--dot", show_arguments.dot, "Print it for Graphviz instead");
-  show->add_flag("--expand", show_arguments.expand, "Draw every node, rather than one box for like siblings")->needs(dot);
+  show->add_flag("--expand", show_arguments.expand, "Draw every node, rather than one box for like siblings")
+      ->needs(dot);
   show->add_flag("--annotations", show_arguments.annotations, "Include source locations and metadata")->excludes(dot);
   const CLI::App* passes = app.add_subcommand("passes", "List the passes and their options");
 

@@ -73,7 +73,6 @@ const T* find_by_op(const std::map<std::string, T, std::less<>>& table, const Op
 
 bool has_kernel(const OpDef& op);
 
-
 cpu::Activation kind_of(const Activation* activation);
 
 /// The dtype in which ATen computes a pointwise op. A comparison or an in-place op returns another.

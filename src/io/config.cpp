@@ -106,18 +106,19 @@ Result<Options> parse_config(const Context& context, std::string_view json, Opti
   Contract& contract = options.contract;
   bool freezes = false;
   const KeyReader passes = [&](const Json& value) { return read_pass_options(context, value, options); };
-  WEFT_TRY(read_keys(config, {{"pre_grad_fusion_options", passes},
-                              {"post_grad_fusion_options", passes},
-                              {"freezing_options", passes},
-                              {"freezing", switch_for(freezes)},
-                              {"permute_fusion", switch_for(options.permute_fusion)},
-                              {"inputs_may_overlap", switch_for(contract.inputs_may_overlap)},
-                              {"free_outputs", switch_for(contract.free_outputs)},
-                              {"may_reassociate", switch_for(contract.may_reassociate)},
-                              {"allow_tf32", switch_for(options.allow_tf32)},
-                              {"allow_cublas", switch_for(options.allow_cublas)},
-                              {"max_rewrites", count_for(options.max_rewrites, 0)},
-                              {"verify", [&](const Json& value) { return read_verify_options(value, options.verify); }}}));
+  WEFT_TRY(
+      read_keys(config, {{"pre_grad_fusion_options", passes},
+                         {"post_grad_fusion_options", passes},
+                         {"freezing_options", passes},
+                         {"freezing", switch_for(freezes)},
+                         {"permute_fusion", switch_for(options.permute_fusion)},
+                         {"inputs_may_overlap", switch_for(contract.inputs_may_overlap)},
+                         {"free_outputs", switch_for(contract.free_outputs)},
+                         {"may_reassociate", switch_for(contract.may_reassociate)},
+                         {"allow_tf32", switch_for(options.allow_tf32)},
+                         {"allow_cublas", switch_for(options.allow_cublas)},
+                         {"max_rewrites", count_for(options.max_rewrites, 0)},
+                         {"verify", [&](const Json& value) { return read_verify_options(value, options.verify); }}}));
   if (freezes && contract.mode == Mode::training) return invalid("\"freezing\": a model cannot be frozen for training");
   if (freezes) contract.mode = Mode::frozen;
   // A standard pipeline needs only one of each pair of twins, and runs the pre-grad one.

@@ -64,11 +64,11 @@ Result<Graph> load_text(const Context& context, const fs::path& path, const Byte
     return aligned(found->second.data, meta ? item_size(meta->dtype) : 1);
   };
   WEFT_ASSIGN(const Bytes text, at_place(path.string(), [&]() -> Result<Bytes> {
-    WEFT_TRY(check_not_lfs_pointer(file.text()));
-    WEFT_ASSIGN(const Bytes utf8, as_utf8(file));
-    WEFT_TRY(check_node_count(count_calls(utf8.text())));
-    return utf8;
-  }));
+                WEFT_TRY(check_not_lfs_pointer(file.text()));
+                WEFT_ASSIGN(const Bytes utf8, as_utf8(file));
+                WEFT_TRY(check_node_count(count_calls(utf8.text())));
+                return utf8;
+              }));
   Result<Graph> graph = parse(context, text.text(), source);
   if (!graph) return Error{path.string() + ":" + graph.error().message, graph.error().kind};
   WEFT_TRY(at_place(path.string(), [&] { return check_views_lie_within(*graph); }));

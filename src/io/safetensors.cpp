@@ -85,7 +85,9 @@ Status detail::write_safetensors(const StoredTensors& tensors, OutputFile& out) 
   // The format allows no padding, so wide elements come first to keep all of them aligned.
   std::vector<const StoredTensors::value_type*> order;
   for (const auto& entry : tensors) order.push_back(&entry);
-  std::ranges::sort(order, {}, [](const auto* entry) { return std::pair(-item_size(entry->second.dtype), std::string_view(entry->first)); });
+  std::ranges::sort(order, {}, [](const auto* entry) {
+    return std::pair(-item_size(entry->second.dtype), std::string_view(entry->first));
+  });
 
   Json header = Json::object();
   std::size_t offset = 0;

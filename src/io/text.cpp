@@ -22,13 +22,15 @@ Result<Bytes> as_utf8(const Bytes& text) {
   if (in.size() % 2 != 0) return invalid("the UTF-16 text stops within a character: it may be truncated");
   const auto unit_at = [&](std::size_t at) -> std::uint32_t {
     if (at >= in.size()) return 0;
-    return static_cast<unsigned char>(in[at + (is_little ? 1 : 0)]) << 8 | static_cast<unsigned char>(in[at + (is_little ? 0 : 1)]);
+    return static_cast<unsigned char>(in[at + (is_little ? 1 : 0)]) << 8 |
+           static_cast<unsigned char>(in[at + (is_little ? 0 : 1)]);
   };
   std::string out;
   for (std::size_t at = 2; at < in.size(); at += 2) {
     std::uint32_t code = unit_at(at);
     if (code >> 11 == 0xd800 >> 11) {  // Half of a surrogate pair.
-      if (code >= 0xdc00 || unit_at(at + 2) >> 10 != 0xdc00 >> 10) return invalid("byte {}: the UTF-16 text is damaged", at);
+      if (code >= 0xdc00 || unit_at(at + 2) >> 10 != 0xdc00 >> 10)
+        return invalid("byte {}: the UTF-16 text is damaged", at);
       at += 2;
       code = 0x10000 + ((code & 0x3ff) << 10 | (unit_at(at) & 0x3ff));
     }

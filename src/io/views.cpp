@@ -11,7 +11,8 @@ namespace {
 std::optional<std::size_t> known_storage_bytes(Value origin) {
   if (origin.input()) return origin.input()->data ? std::optional(origin.input()->data.size()) : std::nullopt;
   const Node maker = origin.producer();
-  const bool is_plain = origin.aliasing() == Aliasing::fresh && maker.layout_use() < LayoutUse::opaque && !copies_the_storage(maker);
+  const bool is_plain =
+      origin.aliasing() == Aliasing::fresh && maker.layout_use() < LayoutUse::opaque && !copies_the_storage(maker);
   if (!is_plain || !origin.meta().layout || !is_static(origin.meta())) return std::nullopt;
   return storage_bytes(origin.meta());
 }

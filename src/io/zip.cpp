@@ -155,9 +155,21 @@ Result<Entry> current_entry(unzFile zip, std::string name, const unz_file_info64
   if (offset > archive.size() || (!is_deflated && size > archive.size() - offset))
     return invalid("it runs past the end of the file");
   const bool is_tensor_data = ("/" + name).find("/data/") != std::string::npos && !name.ends_with(".json");
-  const std::uint64_t most = text_allowance + text_ratio * std::min<std::uint64_t>(info.compressed_size, archive.size());
-  if (!is_tensor_data && size > most) return invalid("it would inflate to {} bytes, and the limit for it is {}", size, most);
+  const std::uint64_t most =
+      text_allowance + text_ratio * std::min<std::uint64_t>(info.compressed_size, archive.size());
+  if (!is_tensor_data && size > most)
+    return invalid("it would inflate to {} bytes, and the limit for it is {}", size, most);
   return Entry{std::move(name), offset, size, is_deflated, info.crc};
+}
+
+/// minizip makes do with less, if there is a zip64 record before it.
+bool has_whole_end_record(std::string_view archive) {
+  constexpr std::size_t fixed_part = 22, comment_length = 20;
+  const std::string_view tail =
+      archive.substr(archive.size() - std::min<std::size_t>(archive.size(), fixed_part + UINT16_MAX));
+  const std::size_t start = tail.rfind("PK\5\6");
+  return start != std::string_view::npos &&
+         start + fixed_part + number_at(tail, start + comment_length, 2) <= tail.size();
 }
 
 /// Nothing is inflated yet, so a file that is over a limit costs no memory.
@@ -165,7 +177,8 @@ Result<std::vector<Entry>> read_directory(const Bytes& archive) {
   Cursor cursor{archive.text()};
   zlib_filefunc64_def io = reading(cursor);
   const std::unique_ptr<void, decltype(&unzClose)> zip(unzOpen2_64("", &io), unzClose);
-  if (!zip) return invalid("the zip directory is missing: the file is truncated or damaged");
+  if (!zip || !has_whole_end_record(archive.text()))
+    return invalid("the zip directory is missing: the file is truncated or damaged");
 
   std::vector<Entry> entries;
   const std::uint64_t most = inflated_allowance + inflated_ratio * archive.size();
@@ -180,11 +193,13 @@ Result<std::vector<Entry>> read_directory(const Bytes& archive) {
       return invalid("the zip directory is damaged");
     }
     std::string name = buffer.substr(0, info.size_filename);
-    if (name.find('/') == std::string::npos) std::ranges::replace(name, '\\', '/');  // As Windows PowerShell writes them.
+    if (name.find('/') == std::string::npos)
+      std::ranges::replace(name, '\\', '/');  // As Windows PowerShell writes them.
     if (name.ends_with('/')) continue;
     Result<Entry> entry = current_entry(zip.get(), name, info, {extra.data(), info.size_file_extra}, archive);
     if (!entry) return entry.error().at("entry " + quote(name));
-    if (entry->size > most - total) return invalid("entry {}: the archive would inflate to more than its limit of {} bytes", quote(name), most);
+    if (entry->size > most - total)
+      return invalid("entry {}: the archive would inflate to more than its limit of {} bytes", quote(name), most);
     total += entry->size;
     entries.push_back(*std::move(entry));
   }
@@ -199,7 +214,9 @@ Status check_crcs(std::vector<Entry>& entries) {
     entries[i].crc_matches = crc_of(entries[i].content) == entries[i].crc;
   });
   const auto damaged = std::ranges::find(entries, false, &Entry::crc_matches);
-  return damaged == entries.end() ? Status() : invalid("entry {}: its CRC does not match: the file is damaged", quote(damaged->name));
+  return damaged == entries.end()
+             ? Status()
+             : invalid("entry {}: its CRC does not match: the file is damaged", quote(damaged->name));
 }
 
 // minizip copies a stored entry a byte at a time, which takes longer than all the rest of freezing a model. So it is
@@ -254,12 +271,18 @@ bool write_entry(zipFile zip, OutputFile& out, const std::string& name, const By
 
 }  // namespace
 
-Result<std::map<std::string, Bytes>> read_zip(const Bytes& archive) {
+Result<std::map<std::string, Bytes>> read_zip(const Bytes& archive,
+                                              const std::function<Status(std::set<std::string>&)>& choose) {
   WEFT_ASSIGN(std::vector<Entry> entries, read_directory(archive));
+  std::set<std::string> names;
+  for (const Entry& entry : entries) names.insert(entry.name);
+  if (choose) WEFT_TRY(choose(names));
+  std::erase_if(entries, [&](const Entry& entry) { return !names.contains(entry.name); });
   std::map<std::string, Bytes> files;
   for (Entry& entry : entries) {
-    const Result<Bytes> content = entry.is_deflated ? guarded([&] { return inflated(archive.text().substr(entry.offset), entry.size); })
-                                                    : archive.slice(entry.offset, entry.size);
+    const Result<Bytes> content =
+        entry.is_deflated ? guarded([&] { return inflated(archive.text().substr(entry.offset), entry.size); })
+                          : archive.slice(entry.offset, entry.size);
     if (!content) return content.error().at("entry " + quote(entry.name));
     entry.content = *content;
     if (!files.emplace(entry.name, *content).second) return invalid("the entry {} is there twice", quote(entry.name));

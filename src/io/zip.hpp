@@ -1,6 +1,8 @@
 #pragma once
 
+#include <functional>
 #include <map>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -9,7 +11,9 @@
 namespace weft::inline v1::detail {
 
 /// The files of an archive, by name, with their CRCs checked. Stored ones share `archive`; deflated ones are inflated.
-Result<std::map<std::string, Bytes>> read_zip(const Bytes& archive);
+/// Before that, `choose` may drop names that are not wanted, or refuse the archive.
+Result<std::map<std::string, Bytes>> read_zip(const Bytes& archive,
+                                              const std::function<Status(std::set<std::string>&)>& choose = {});
 
 /// Stores the files uncompressed and aligned to 64 bytes, so that a reader can map them.
 Status write_zip(const std::vector<std::pair<std::string, Bytes>>& files, OutputFile& out);

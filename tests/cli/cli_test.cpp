@@ -76,7 +76,8 @@ TEST_F(CommandLine, OptimisedModelsGiveTheSameResults) {
 
 TEST_F(CommandLine, EndsWithATableAndLeavesItsOwnOutputAlone) {
   ASSERT_EQ(weft("opt m.pt2 --freeze -o o.pt2"), 0) << err;
-  EXPECT_THAT(out, ::testing::ContainsRegex("before +after\nnodes +76 +9\nGEMMs +49 +3\ncopies +1 +1\nweight bytes +405,508 +405,508\n$"));
+  EXPECT_THAT(out, ::testing::ContainsRegex(
+                       "before +after\nnodes +76 +9\nGEMMs +49 +3\ncopies +1 +1\nweight bytes +405,508 +405,508\n$"));
   ASSERT_EQ(weft("opt o.pt2 --freeze -o again.pt2"), 0) << err;
   EXPECT_THAT(out, HasSubstr("rewrites: none"));
   EXPECT_TRUE(read_file(folder / "o.pt2") == read_file(folder / "again.pt2"));
@@ -84,15 +85,22 @@ TEST_F(CommandLine, EndsWithATableAndLeavesItsOwnOutputAlone) {
 
 TEST_F(CommandLine, AVerifiedModelIsWritten) {
   write_file(folder / "c.json", R"({"verify": {"iterations": 2, "precision": 1e-5, "seed": 7}})");
-  ASSERT_EQ(weft("opt --verify --config c.json --report r.json -o o.pt2 " + source_path("tests/data/features.core.pt2").string()), 0) << err;
+  ASSERT_EQ(weft("opt --verify --config c.json --report r.json -o o.pt2 " +
+                 source_path("tests/data/features.core.pt2").string()),
+            0)
+      << err;
   EXPECT_THAT(out, HasSubstr("\nverified: the whole model agrees"));
   EXPECT_EQ(nlohmann::json::parse(read_file(folder / "r.json"))["verification"]["verdict"], "verified");
 }
 
 TEST_F(CommandLine, AFailedVerificationWritesOnlyAReproducer) {
   const std::string model = folder / "t.weft", output = folder / "o.pt2", reproducer = output + ".reproducer.weft";
-  write_file(model, R"(weft 1 input %x: f32[4] %s = aten.sin(%x) %y = aten.sub.Tensor(%x, %s, alpha=2) @"net.py":5 in "head" output %y end)");
-  ASSERT_EQ(wrong_tool({"opt", model, "-o", output, "--passes", "dropped_alpha", "--verify", "--report", folder / "r.json"}), 1);
+  write_file(
+      model,
+      R"(weft 1 input %x: f32[4] %s = aten.sin(%x) %y = aten.sub.Tensor(%x, %s, alpha=2) @"net.py":5 in "head" output %y end)");
+  ASSERT_EQ(
+      wrong_tool({"opt", model, "-o", output, "--passes", "dropped_alpha", "--verify", "--report", folder / "r.json"}),
+      1);
   EXPECT_THAT(err, ::testing::AllOf(HasSubstr("in the pass dropped_alpha at net.py:5, head"), HasSubstr(reproducer)));
   EXPECT_THAT(folder.names(), ElementsAre("m.pt2", "o.pt2.reproducer.weft", "t.weft"));
   EXPECT_EQ(wrong_tool({"opt", reproducer, "-o", folder / "o.weft", "--passes", "dropped_alpha", "--verify"}), 1);

@@ -8,14 +8,20 @@ namespace weft::test {
 namespace {
 
 /// "verified", or the verdict and the reason.
-std::string compared(const std::string& before, const std::string& after, Contract contract = {}, VerifyOptions options = {}) {
+std::string compared(const std::string& before, const std::string& after, Contract contract = {},
+                     VerifyOptions options = {}) {
   const std::string head = "symbol n in [2, 9] hint 3 input %x: f32[3, 3] buffer %state: f32[3, 3] ";
-  const auto [verdict, reason] = compare(graph_of(head + before), graph_of(head + after), contract, options);
+  const auto [verdict, reason, is_suspect] =
+      compare(graph_of(head + before), graph_of(head + after), contract, options);
   return std::string(to_string(verdict)) + (reason.empty() ? "" : ": " + reason);
 }
 
-auto fails_with(const std::string& part) { return ::testing::AllOf(::testing::StartsWith("failed: "), HasSubstr(part)); }
-auto doubts(const std::string& part) { return ::testing::AllOf(::testing::StartsWith("inconclusive: "), HasSubstr(part)); }
+auto fails_with(const std::string& part) {
+  return ::testing::AllOf(::testing::StartsWith("failed: "), HasSubstr(part));
+}
+auto doubts(const std::string& part) {
+  return ::testing::AllOf(::testing::StartsWith("inconclusive: "), HasSubstr(part));
+}
 
 const std::string sine = "%y = aten.sin(%x) output %y ";
 
@@ -29,13 +35,30 @@ TEST(Compare, SeesValuesWritesSharingAndStrides) {
   EXPECT_THAT(compared(sine + "output 1", sine + "output 2"), fails_with("output 1 is 2, not 1"));
   EXPECT_THAT(compared(sine, "%s = aten.sin(%x) %y = aten.to.dtype(%s, f64) output %y"), fails_with("it is f64[3, 3]"));
   EXPECT_THAT(compared(sine, sine + "%z = aten.neg_(%x)"), fails_with("input \"x\" after the first call"));
-  EXPECT_THAT(compared(sine, sine + "%z = aten.add_.Tensor(%state, 1)"), fails_with("weight \"state\" after both calls"));
-  EXPECT_THAT(compared(sine + "%z = aten.sin(%x) output %z", sine + "output %y"), fails_with("shares memory with output 0"));
+  EXPECT_THAT(compared(sine, sine + "%z = aten.add_.Tensor(%state, 1)"),
+              fails_with("weight \"state\" after both calls"));
+  EXPECT_THAT(compared(sine + "%z = aten.sin(%x) output %z", sine + "output %y"),
+              fails_with("shares memory with output 0"));
   EXPECT_THAT(compared("%y = aten.clone(%x) output %y", "output %x"), fails_with("shares memory with input \"x\""));
-  EXPECT_THAT(compared("%y = aten.clone(%state) output %y", "output %state"), fails_with("output 0 in the second call"));
+  EXPECT_THAT(compared("%y = aten.clone(%state) output %y", "output %state"),
+              fails_with("output 0 in the second call"));
   const std::string turned = "%t = aten.t(%x) %c = aten.contiguous(%t) %s = aten.sin(%c) %y = aten.t(%s) output %y";
   EXPECT_THAT(compared(sine, turned), fails_with("has the strides [1, 3]"));
   EXPECT_EQ(compared(sine, turned, {.free_outputs = true}), "verified");
+}
+
+TEST(Compare, AMaskDoesNotExcuseErrorsBesideIt) {
+  const std::string masked = " %m = aten.gt.Scalar(%state, 0) %y = aten.masked_fill.Scalar(%v, %m, -1e9) output %y";
+  EXPECT_THAT(compared("%v = aten.sin(%x)" + masked, "%v = aten.tanh(%x)" + masked), fails_with("output 0"));
+}
+
+TEST(Compare, IntegersAreNegativeUnlessTheyAreIndices) {
+  const std::string head = "input %i: i64[9] ";
+  EXPECT_THAT(compared(head + "%y = aten.abs(%i) output %y", head + "%y = aten.clone(%i) output %y"),
+              fails_with("output 0"));
+  EXPECT_EQ(
+      compared(head + "%y = aten.embedding(%x, %i) output %y", head + "%y = aten.index_select(%x, 0, %i) output %y"),
+      "verified");
 }
 
 TEST(Compare, WeightsMustStayReplaceableUnlessFrozen) {
@@ -48,13 +71,15 @@ TEST(Compare, WeightsMustStayReplaceableUnlessFrozen) {
 
 TEST(Compare, TriesOtherSizesThanTheHints) {
   const std::string sum = "input %v: f32[n] %s = aten.sum(%v) ";
-  EXPECT_THAT(compared(sum + "%y = aten.mean(%v) output %y", sum + "%y = aten.div.Tensor(%s, 3) output %y"), fails_with("second call"));
+  EXPECT_THAT(compared(sum + "%y = aten.mean(%v) output %y", sum + "%y = aten.div.Tensor(%s, 3) output %y"),
+              fails_with("second call"));
 }
 
 TEST(Compare, OverlapsInputsIfTheContractSaysTheyMay) {
   const std::string other = "input %z: f32[3, 3] ", write = "%w = aten.neg_(%z) ";
   EXPECT_EQ(compared(other + sine + write, other + write + sine), "verified");
-  EXPECT_THAT(compared(other + sine + write, other + write + sine, {.inputs_may_overlap = true}), fails_with("output 0"));
+  EXPECT_THAT(compared(other + sine + write, other + write + sine, {.inputs_may_overlap = true}),
+              fails_with("output 0"));
 }
 
 TEST(Compare, SeesWhatAutogradWould) {
@@ -62,13 +87,16 @@ TEST(Compare, SeesWhatAutogradWould) {
   const std::string squared = "%y = aten.mul.Tensor(%x, %x) output %y";
   EXPECT_EQ(compared(held, squared), "verified");
   EXPECT_THAT(compared(held, squared, {Mode::training}), fails_with("as for a gradient"));
-  EXPECT_EQ(compared(held, "%d = aten.detach(%x) %y = aten.mul.Tensor(%d, %x) output %y", {Mode::training}), "verified");
+  EXPECT_EQ(compared(held, "%d = aten.detach(%x) %y = aten.mul.Tensor(%d, %x) output %y", {Mode::training}),
+            "verified");
 
   const std::string pieces = "parameter %w: f32[3, 3] grad %p = aten.mm(%x, %w) %a, %b, %c = aten.unbind.int(%p) ";
   const std::string plain = pieces + "%r = aten.relu(%a) %y = aten.neg(%r) output %y";
-  EXPECT_THAT(compared(plain, pieces + "%r = aten.relu_(%a) %y = aten.neg(%r) output %y"), fails_with("writes a piece of a split"));
+  EXPECT_THAT(compared(plain, pieces + "%r = aten.relu_(%a) %y = aten.neg(%r) output %y"),
+              fails_with("writes a piece of a split"));
   EXPECT_THAT(compared(plain, plain + " %v = aten.mul_.Tensor(%w, 1)"), fails_with("a leaf that may require grad"));
-  EXPECT_THAT(compared("%e = aten.exp(%x) %y = aten.neg(%e) output %y", "%e = aten.exp(%x) %y = aten.neg_(%e) output %y", {Mode::training}),
+  EXPECT_THAT(compared("%e = aten.exp(%x) %y = aten.neg(%e) output %y",
+                       "%e = aten.exp(%x) %y = aten.neg_(%e) output %y", {Mode::training}),
               doubts("what a gradient may need"));
 }
 
@@ -78,12 +106,14 @@ TEST(Compare, NanThroughoutProvesNothing) {
   };
   const std::string plain = "%v = aten.alias(%x)", negative = "%a = aten.abs(%x) %v = aten.neg(%a)";
   EXPECT_THAT(compared(summed_log(plain, "aten.sin(%s)"), summed_log(plain, "aten.cos(%s)")), fails_with("output 0"));
-  EXPECT_THAT(compared(summed_log(negative, "aten.sin(%s)"), summed_log(negative, "aten.cos(%s)")), doubts("NaN throughout"));
+  EXPECT_THAT(compared(summed_log(negative, "aten.sin(%s)"), summed_log(negative, "aten.cos(%s)")),
+              doubts("NaN throughout"));
 }
 
 TEST(Compare, RoundingThatAModelAmplifiesIsNoFailure) {
   const std::string wild = " %b = aten.mul.Tensor(%a, 1e6) %y = aten.sin(%b) output %y";
-  const std::string third = "%a = aten.div.Tensor(%x, 3.0)" + wild, about_a_third = "%a = aten.mul.Tensor(%x, 0.3333334)" + wild;
+  const std::string third = "%a = aten.div.Tensor(%x, 3.0)" + wild,
+                    about_a_third = "%a = aten.mul.Tensor(%x, 0.3333334)" + wild;
   EXPECT_THAT(compared(third, about_a_third), doubts("rounding alone may do that"));
   EXPECT_THAT(compared(third, about_a_third, {}, {.precision = 1e-4}), fails_with("output 0"));
 }
@@ -107,7 +137,8 @@ TEST(Compare, AnOpWithoutAKernelIsInconclusive) {
 std::string model_around(const std::string& middle, const std::string& end = "output %v19") {
   std::string text = "input %v0: f32[4, 4] input %z: f32[4, 4]\n";
   for (int i = 1; i < 20; ++i) {
-    text += fmt::format("%c{0} = aten.alias(%v{1}) %v{0} = aten.cos(%{2})\n", i, i - 1, i == 10 ? "out" : fmt::format("c{}", i));
+    text += fmt::format("%c{0} = aten.alias(%v{1}) %v{0} = aten.cos(%{2})\n", i, i - 1,
+                        i == 10 ? "out" : fmt::format("c{}", i));
     if (i == 9) text += "%in = aten.mm(%v9, %z) " + middle + "\n";
   }
   return text + end;
@@ -155,15 +186,18 @@ TEST_P(WrongPass, IsFoundAmongOpsWithoutKernels) {
 
 INSTANTIATE_TEST_SUITE_P(
     , WrongPass,
-    ::testing::Values(
-        Mistake{"wrong_axis", wrong_passes::wrong_axis, R"(%out = aten.softmax.int(%in, 1) @"model.py":7)"},
-        Mistake{"dropped_alpha", wrong_passes::dropped_alpha, R"(%out = aten.sub.Tensor(%in, %z, alpha=2) @"model.py":7)"},
-        Mistake{"unsafe_write", wrong_passes::unsafe_write, R"(%r = aten.relu(%in) @"model.py":7 %out = aten.mul.Tensor(%r, %in) output %in)"}),
+    ::testing::Values(Mistake{"wrong_axis", wrong_passes::wrong_axis,
+                              R"(%out = aten.softmax.int(%in, 1) @"model.py":7)"},
+                      Mistake{"dropped_alpha", wrong_passes::dropped_alpha,
+                              R"(%out = aten.sub.Tensor(%in, %z, alpha=2) @"model.py":7)"},
+                      Mistake{"unsafe_write", wrong_passes::unsafe_write,
+                              R"(%r = aten.relu(%in) @"model.py":7 %out = aten.mul.Tensor(%r, %in) output %in)"}),
     [](const auto& given) { return given.param.name; });
 
 TEST(VerifiedRun, AcceptsTheSamePassesWhereTheyAreRight) {
   Graph graph = graph_of(model_around("%d = aten.sub.Tensor(%in, %z) %out = aten.relu(%d)"));
-  const Verification outcome = must(run_verified({{wrong_passes::dropped_alpha(), wrong_passes::unsafe_write()}}, graph));
+  const Verification outcome =
+      must(run_verified({{wrong_passes::dropped_alpha(), wrong_passes::unsafe_write()}}, graph));
   EXPECT_EQ(outcome.verdict, Verdict::verified) << outcome.reason;
   EXPECT_THAT(text_of(graph), HasSubstr("aten.relu_("));
 }
@@ -186,7 +220,8 @@ TEST(VerifiedRun, ARuleMayRelyOnWhatComesBeforeItsRegion) {
   const auto drop_abs = [](const Match& m, Rewrite& rw) { rw.replace(m.root(), m["x"]); };
   const Pass pass = rule_pass("drop_abs", Stage::pre_grad, "", {{pattern::op("aten.abs", {"x"}), drop_abs}});
   for (const auto& [op, verdict] : {std::pair("exp", Verdict::verified), std::pair("sin", Verdict::failed)}) {
-    Graph graph = graph_of(fmt::format("input %x: f32[9] %e = aten.{}(%x) %a = aten.abs(%e) %y = aten.tanh(%a) output %y", op));
+    Graph graph =
+        graph_of(fmt::format("input %x: f32[9] %e = aten.{}(%x) %a = aten.abs(%e) %y = aten.tanh(%a) output %y", op));
     EXPECT_EQ(must(run_verified({{pass}}, graph)).verdict, verdict) << op;
   }
 }
@@ -202,8 +237,32 @@ TEST(VerifiedRun, OpsWithoutKernelsDoNotKeepOthersFromBeingVerified) {
   EXPECT_THAT(text_of(graph), HasSubstr("aten.copy_("));
 }
 
+TEST(VerifiedRun, AWriteToWhatAnOpaqueOpMayViewIsInconclusive) {
+  Graph graph = graph_of(
+      "input %x: f32[4] %v: f32[4] = unknown<aliases> host.view(%x) %r = aten.relu(%v) %y = aten.sin(%r) output %y");
+  const Verification outcome = must(run_verified({{wrong_passes::unsafe_write()}}, graph));
+  EXPECT_EQ(outcome.verdict, Verdict::inconclusive);
+  EXPECT_THAT(outcome.reason, HasSubstr("host.view may be a view of"));
+}
+
+TEST(VerifiedRun, IfTheModelDoesNotRunOnlySelfContainedRewritesAreVerified) {
+  const auto verdict = [](const std::string& rest, Mode mode = Mode::inference) {
+    Graph graph = graph_of(
+        "input %x: f32[2, 2] input %i: i64[2] %far = aten.add.Tensor(%i, 900) %rows = aten.embedding(%x, %far) "
+        "%s = aten.sin(%rows) %c = aten.clone(%s) " +
+        rest);
+    const Verification outcome = must(optimize_verified(graph, {{mode}}));
+    EXPECT_THAT(text_of(graph), Not(HasSubstr("clone")));
+    return outcome.verdict;
+  };
+  EXPECT_EQ(verdict("%y = aten.cos(%c) output %y"), Verdict::verified);
+  EXPECT_EQ(verdict("%y = aten.cos(%c) output %y", Mode::training), Verdict::inconclusive);
+  EXPECT_EQ(verdict("%w = aten.cos_(%c) %y = aten.tanh(%w) output %y"), Verdict::inconclusive);
+}
+
 TEST(VerifiedRun, ARewriteOfAnOpWithoutAKernelIsInconclusive) {
-  Graph graph = graph_of(R"(input %x: f32[4] %a: f32[4] = unknown<> host.twice(%x) @"model.py":3 %y = aten.sin(%a) output %y)");
+  Graph graph =
+      graph_of(R"(input %x: f32[4] %a: f32[4] = unknown<> host.twice(%x) @"model.py":3 %y = aten.sin(%a) output %y)");
   const Verification outcome = must(run_verified({{wrong_passes::guess_at_unknown_ops()}}, graph));
   EXPECT_EQ(outcome.verdict, Verdict::inconclusive);
   EXPECT_THAT(outcome.reason, HasSubstr("at model.py:3) is unchecked: host.twice has no kernel"));

@@ -23,11 +23,13 @@ struct HostTensor {
   std::array<std::int64_t, 2> sizes{2, 3}, strides{1, 2};
   int deletions = 0;
   DLManagedTensor managed{{data.data(), {kDLCPU, 0}, 2, {kDLFloat, 32, 1}, sizes.data(), strides.data(), sizeof(float)},
-                          this, [](DLManagedTensor* self) { ++static_cast<HostTensor*>(self->manager_ctx)->deletions; }};
+                          this,
+                          [](DLManagedTensor* self) { ++static_cast<HostTensor*>(self->manager_ctx)->deletions; }};
 };
 
 Executor negate_and_select() {
-  return must(Executor::create(graph_of("input %x: f32[2, 3]{1, 2} %n = aten.neg_(%x) %y = aten.select.int(%n, 0, 1) output %y")));
+  return must(Executor::create(
+      graph_of("input %x: f32[2, 3]{1, 2} %n = aten.neg_(%x) %y = aten.select.int(%n, 0, 1) output %y")));
 }
 
 TEST(Dlpack, MemoryCrossesBothWaysAndIsReleasedOnce) {
@@ -59,11 +61,12 @@ TEST(Dlpack, EveryDtypeAndAnEmptyTensorRoundTrip) {
 }
 
 TEST(Dlpack, WhatIsRefusedStaysTheCallers) {
-  const std::pair<void (*)(DLTensor&), const char*> cases[] = {{[](DLTensor& t) { t.strides[0] = -1; }, "negative stride"},
-                                                               {[](DLTensor& t) { t.dtype.lanes = 4; }, "4 lanes"},
-                                                               {[](DLTensor& t) { t.device = {kDLCUDA, 1}; }, "on cuda:1"},
-                                                               {[](DLTensor& t) { t.byte_offset = 2; }, "misaligned"},
-                                                               {[](DLTensor& t) { t.data = nullptr; }, "no data"}};
+  const std::pair<void (*)(DLTensor&), const char*> cases[] = {
+      {[](DLTensor& t) { t.strides[0] = -1; }, "negative stride"},
+      {[](DLTensor& t) { t.dtype.lanes = 4; }, "4 lanes"},
+      {[](DLTensor& t) { t.device = {kDLCUDA, 1}; }, "on cuda:1"},
+      {[](DLTensor& t) { t.byte_offset = 2; }, "misaligned"},
+      {[](DLTensor& t) { t.data = nullptr; }, "no data"}};
   for (const auto& [spoil, message] : cases) {
     HostTensor host;
     spoil(host.managed.dl_tensor);

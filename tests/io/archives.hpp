@@ -31,11 +31,13 @@ inline std::string zipped(const Files& files, const std::string& root = "root/")
   return read_file(folder / "a.zip");
 }
 
-inline Json json_in(const Files& files, const std::string& name = program_file) { return Json::parse(files.at(name).text()); }
+inline Json json_in(const Files& files, const std::string& name = program_file) {
+  return Json::parse(files.at(name).text());
+}
 
 /// The default form, with the JSON value at `pointer` in one of its files set.
 inline Files edited(const std::string& pointer, const Json& value, const std::string& name = program_file,
-             Files files = files_of(data_path("features.default.pt2"))) {
+                    Files files = files_of(data_path("features.default.pt2"))) {
   Json json = json_in(files, name);
   json[Json::json_pointer(pointer)] = value;
   files[name] = Bytes::own(json.dump());

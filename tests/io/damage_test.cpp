@@ -39,10 +39,12 @@ TEST(Repacked, AnArchiveGivesTheSameBytes) {
   };
   const Files original = files_of(data_path("features.default.pt2"));
   const std::string wanted = result(zipped(original));
-  for (const char* root : {"", "./", "Downloads/my model (1)/"}) EXPECT_TRUE(result(zipped(original, root)) == wanted) << root;
+  for (const char* root : {"", "./", "Downloads/my model (1)/"})
+    EXPECT_TRUE(result(zipped(original, root)) == wanted) << root;
 
   Files littered = original, windows;
-  for (const char* name : {"models/", "__MACOSX/models/._model.json", "models/._model.json", "data/.DS_Store", "extra/Thumbs.db", "models/model.json~"})
+  for (const char* name : {"models/", "__MACOSX/models/._model.json", "models/._model.json", "data/.DS_Store",
+                           "extra/Thumbs.db", "models/model.json~"})
     littered[name] = Bytes::own("");
   for (const std::string& json : as_editors_save(json_in(original).dump(2, ' ', true))) {
     littered[program_file] = Bytes::own(json);
@@ -88,20 +90,30 @@ TEST(Damaged, OtherKindsOfFileAreNamed) {
   EXPECT_THAT(error_of(read(files)), HasSubstr("weight_0: this is a Git LFS pointer"));
 }
 
+TEST(Damaged, AnArchiveThatLacksItsLastByteIsTruncated) {
+  const std::string archive = read_file(data_path("unknown.pt2"));
+  for (const std::size_t lost : {1, 10, 22, 100})
+    EXPECT_THAT(load_error("m.pt2", archive.substr(0, archive.size() - lost)), HasSubstr("truncated"));
+}
+
 TEST(Damaged, AViewOutsideItsStorageOrASizeThatOverflows) {
   const auto strided = [](const std::string& base, int offset) {
-    return load_error("m.weft", fmt::format("weft 1 input %x: f32[4] %y = aten.sin(%x) %v = aten.as_strided({}, [2], [2], {}) end", base, offset));
+    return load_error(
+        "m.weft", fmt::format("weft 1 input %x: f32[4] %y = aten.sin(%x) %v = aten.as_strided({}, [2], [2], {}) end",
+                              base, offset));
   };
   EXPECT_EQ(strided("%y", 1), "(no error)");
   EXPECT_EQ(strided("%x", 2), "(no error)");
   EXPECT_THAT(strided("%y", 2), HasSubstr("lies outside its storage: it needs 20 bytes of 16"));
   EXPECT_THAT(load_error("m.weft", "weft 1 input %x: f32[4294967296, 4294967296] end"), HasSubstr("overflows"));
-  EXPECT_THAT(error_of(read(edited("/config/calls/tensor_meta/strides/0/as_int", INT64_MAX, weights_config))), HasSubstr("overflows"));
+  EXPECT_THAT(error_of(read(edited("/config/calls/tensor_meta/strides/0/as_int", INT64_MAX, weights_config))),
+              HasSubstr("overflows"));
 }
 
 /// The archive, with its directory and the entry's own header saying that the entry is deflated and of that size.
 std::string claiming_size(std::string archive, const std::string& entry, std::uint32_t size) {
-  for (const auto& [header, method] : {std::pair(archive.find("root/" + entry) - 30, 8), std::pair(archive.rfind("root/" + entry) - 46, 10)}) {
+  for (const auto& [header, method] :
+       {std::pair(archive.find("root/" + entry) - 30, 8), std::pair(archive.rfind("root/" + entry) - 46, 10)}) {
     archive[header + method] = 8;
     std::memcpy(&archive[header + method + 14], &size, sizeof size);
   }
@@ -110,11 +122,14 @@ std::string claiming_size(std::string archive, const std::string& entry, std::ui
 
 TEST(Limits, AreRefusedBeforeAnythingIsInflatedOrBuilt) {
   const Bytes junk = Bytes::own("junk");
-  const std::string archive = zipped({{"models/model.json", junk}, {"data/weights/a", junk}, {"data/weights/b", junk}});
+  const std::string archive = zipped(
+      {{"archive_format", junk}, {"models/model.json", junk}, {"data/weights/a", junk}, {"data/weights/b", junk}});
   const std::string one_large = claiming_size(archive, "data/weights/a", 3'000'000'000);
-  EXPECT_THAT(load_error("m.pt2", claiming_size(archive, program_file, 100'000'000)), HasSubstr("would inflate to 100000000 bytes"));
+  EXPECT_THAT(load_error("m.pt2", claiming_size(archive, program_file, 100'000'000)),
+              HasSubstr("would inflate to 100000000 bytes"));
   EXPECT_THAT(load_error("m.pt2", one_large), HasSubstr("the compressed data is damaged"));
-  EXPECT_THAT(load_error("m.pt2", claiming_size(one_large, "data/weights/b", 3'000'000'000)), HasSubstr("more than its limit"));
+  EXPECT_THAT(load_error("m.pt2", claiming_size(one_large, "data/weights/b", 3'000'000'000)),
+              HasSubstr("more than its limit"));
   EXPECT_THAT(load_error("m.weft", "weft 1 output " + std::string(100'000, '[')), HasSubstr("nested more than 100"));
   EXPECT_THAT(error_of(parse_config(context(), std::string(100'000, '['))), HasSubstr("nested more than 400"));
 }

@@ -33,7 +33,8 @@ Status run(const std::string& from, const std::string& to) {
   workers.reserve(results.size());
   for (std::size_t i = 0; i < results.size(); ++i) {
     workers.emplace_back([&, i] {
-      results[i] = job(from, fmt::format("{}.{}.{}", to, i, i % 2 == 0 ? "weft" : "pt2"), i % 2 == 0 ? "cpu" : "torch-cpu");
+      results[i] =
+          job(from, fmt::format("{}.{}.{}", to, i, i % 2 == 0 ? "weft" : "pt2"), i % 2 == 0 ? "cpu" : "torch-cpu");
     });
   }
   for (std::thread& worker : workers) worker.join();

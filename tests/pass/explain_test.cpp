@@ -16,7 +16,8 @@ Graph blocks_with_two_readers(int count) {
   for (int i = 0; i < count; ++i) {
     text += fmt::format(R"(%c{0} = aten.conv1d(%x, %w) @"net.py":8 in "blocks.{0}.conv"
         %n{0} = aten.batch_norm(%c{0}, none, none, %s, %s, false, 0.1, 2.0, false) @"net.py":9 in "blocks.{0}.norm"
-        output %c{0} output %n{0} )", i);
+        output %c{0} output %n{0} )",
+                        i);
   }
   return graph_of(text);
 }
@@ -25,34 +26,46 @@ TEST(Explain, ThreeHundredLikeRemarksReadAsOne) {
   Graph graph = blocks_with_two_readers(300);
   const Report report = must(optimize(graph, {{Mode::frozen}}, {"fuse_conv_bn"}));
   ASSERT_EQ(report.remarks.size(), 300);
-  EXPECT_THAT(explain(report), ElementsAre(::testing::MatchesRegex("fuse_conv_bn: aten.batch_norm stayed: %c0 .*other users.*[(]300 times, or much the same[)]"),
-                                           "    at net.py:9, blocks.*.norm"));
+  EXPECT_THAT(
+      explain(report),
+      ElementsAre(::testing::MatchesRegex(
+                      "fuse_conv_bn: aten.batch_norm stayed: %c0 .*other users.*[(]300 times, or much the same[)]"),
+                  "    at net.py:9, blocks.*.norm"));
 }
 
 TEST(Explain, KeepsOtherReasonsApartAndListsAFewPlaces) {
   Report report;
   for (int line = 1; line <= 5; ++line) {
-    report.remarks.push_back({"p", false, fmt::format("{} × aten.mm", line + 1), fmt::format(R"(%"a {0}" = aten.mm (m.py:{0}) takes {0}.5 µs)", line), {{"m.py", line}}});
+    report.remarks.push_back({"p",
+                              false,
+                              fmt::format("{} × aten.mm", line + 1),
+                              fmt::format(R"(%"a {0}" = aten.mm (m.py:{0}) takes {0}.5 µs)", line),
+                              {{"m.py", line}}});
     report.remarks.push_back({"p", false, "aten.conv1d", "it is f16", {}});
   }
   report.remarks.push_back({"p", false, "aten.conv2d", "it is f16", {}});
   report.remarks.push_back({"p", false, "aten.conv2d", "it is f32", {}});
-  EXPECT_THAT(explain(report), ElementsAre(HasSubstr("(5 times, or much the same)"), "    at m.py:1", "    at m.py:2", "    at m.py:3, and 2 more",
-                                           "p: aten.conv1d stayed: it is f16 (5 times)", "p: aten.conv2d stayed: it is f16", "p: aten.conv2d stayed: it is f32"));
+  EXPECT_THAT(explain(report), ElementsAre(HasSubstr("(5 times, or much the same)"), "    at m.py:1", "    at m.py:2",
+                                           "    at m.py:3, and 2 more", "p: aten.conv1d stayed: it is f16 (5 times)",
+                                           "p: aten.conv2d stayed: it is f16", "p: aten.conv2d stayed: it is f32"));
 }
 
 TEST(Summary, CountsProductsCopiesAndEachStorageOnce) {
-  const Summary summary = summarize(graph_of(R"(input %x: f32[2, 2] parameter %w: f32[2, 2] parameter %tied: f32[2, 2] in "w"
+  const Summary summary =
+      summarize(graph_of(R"(input %x: f32[2, 2] parameter %w: f32[2, 2] parameter %tied: f32[2, 2] in "w"
       buffer %b: f16[2, 2] nodata %y = aten.linear(%x, %w) %t = aten.t(%y) %copied = aten.reshape(%t, [4])
       %viewed = aten.reshape(%y, [4]) %joined = aten.cat([%copied, %viewed]) %written = aten.copy_(%x, %y) mutate %b = %y)"));
-  EXPECT_THAT((std::vector{summary.nodes, summary.gemms, summary.copies, summary.weight_bytes}), ElementsAre(6, 1, 4, 24));
+  EXPECT_THAT((std::vector{summary.nodes, summary.gemms, summary.copies, summary.weight_bytes}),
+              ElementsAre(6, 1, 4, 24));
 }
 
 Graph towers_of_many_widths(int count) {
   std::string text = fmt::format("input %x: f32[2, {}]\n", count), parts;
   for (int i = 0; i < count; ++i) {
-    text += fmt::format(R"(parameter %w{0}: f32[{2}, 1] as "towers.{0}.weight" %s{0} = aten.slice.Tensor(%x, 1, {0}, {1})
-        %l{0} = aten.linear(%s{0}, %w{0}) %r{0} = aten.relu(%l{0}) )", i, i + 1, 2 + i % 2);
+    text +=
+        fmt::format(R"(parameter %w{0}: f32[{2}, 1] as "towers.{0}.weight" %s{0} = aten.slice.Tensor(%x, 1, {0}, {1})
+        %l{0} = aten.linear(%s{0}, %w{0}) %r{0} = aten.relu(%l{0}) )",
+                    i, i + 1, 2 + i % 2);
     parts += fmt::format("{}%r{}", i > 0 ? ", " : "", i);
   }
   return graph_of(text + "%y = aten.cat([" + parts + "], 1) output %y");
@@ -68,13 +81,15 @@ TEST(Dot, SiblingsAreOneBox) {
 }
 
 TEST(Dot, MarksFusedNodesInEitherFormat) {
-  for (const auto& [target, file, box] : {std::tuple("torch-cpu", "m.pt2", "aten.bmm (5 fused)"), std::tuple("cpu", "m.weft", "(5 fused)")}) {
+  for (const auto& [target, file, box] :
+       {std::tuple("torch-cpu", "m.pt2", "aten.bmm (5 fused)"), std::tuple("cpu", "m.weft", "(5 fused)")}) {
     Graph graph = towers_of_many_widths(10);
     EXPECT_THAT(to_dot(graph), Not(HasSubstr("filled")));
     must(optimize(graph, {.target = must(standard_target(target))}, {"batch_linear"}));
     const TempDir folder;
     must(save_model(graph, folder / file));
-    EXPECT_THAT(to_dot(must(load_model(context(), folder / file))), ::testing::AllOf(HasSubstr(box), HasSubstr("filled")));
+    EXPECT_THAT(to_dot(must(load_model(context(), folder / file))),
+                ::testing::AllOf(HasSubstr(box), HasSubstr("filled")));
   }
 }
 
@@ -109,8 +124,9 @@ class Listing {
     std::string out = node.op().name;
     for (const Arg& arg : node.args()) {
       arg.for_each_leaf([&](const Arg& leaf) {
-        out += " " + (leaf.get<Value>() ? fmt::format("%{}", leaf.get<Value>()->id().index)
-                      : leaf.get<Subgraph>() ? text_of(**leaf.get<Subgraph>()) : detail::literal_text(leaf));
+        out += " " + (leaf.get<Value>()      ? fmt::format("%{}", leaf.get<Value>()->id().index)
+                      : leaf.get<Subgraph>() ? text_of(**leaf.get<Subgraph>())
+                                             : detail::literal_text(leaf));
       });
     }
     for (const Value result : node.results()) out += to_string(result.type());
@@ -132,7 +148,8 @@ TEST(EditLog, PatchesTheOldGraphIntoTheNew) {
   for (std::uint64_t seed = 0; seed < 60; ++seed) {
     const Graph before = fuzz::random_graph(context(), seed);
     Graph after = before;
-    must(optimize(after, {{static_cast<Mode>(seed % 3)}, must(standard_target(seed % 2 == 0 ? "cuda" : "torch-cuda"))}));
+    must(
+        optimize(after, {{static_cast<Mode>(seed % 3)}, must(standard_target(seed % 2 == 0 ? "cuda" : "torch-cuda"))}));
     const EditLog log = edit_log(before, after);
     Listing host(before);
     host.patch(log, after);

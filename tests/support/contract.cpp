@@ -24,7 +24,7 @@ std::string difference(const Tensor& wanted, const Tensor& got) {
 }
 
 std::string contract_violation(const Graph& before, const Graph& after, const Contract& contract) {
-  const auto [verdict, reason] = compare(before, after, contract);
+  const auto [verdict, reason, is_suspect] = compare(before, after, contract);
   return verdict == Verdict::verified ? "" : fmt::format("{}: {}", to_string(verdict), reason);
 }
 

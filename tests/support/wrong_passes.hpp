@@ -26,7 +26,8 @@ inline Pass unsafe_write() {
   const auto run = [](PassContext& pass) -> Status {
     for (const Node node : pass.rewriter.graph().nodes()) {
       if (!node.is("aten.relu")) continue;
-      WEFT_TRY(pass.rewriter.attempt_in_place(node, {}, [&](Rewrite& rw) { rw.replace(node, rw("aten.relu_", {node.operand(0)})); }));
+      WEFT_TRY(pass.rewriter.attempt_in_place(
+          node, {}, [&](Rewrite& rw) { rw.replace(node, rw("aten.relu_", {node.operand(0)})); }));
     }
     return {};
   };

@@ -26,6 +26,8 @@ struct Comparison {
   Verdict verdict = Verdict::verified;
   /// What differs, or what could not be checked.
   std::string reason{};
+  /// It is inconclusive because something differs that may be harmless, rather than because nothing could be seen.
+  bool is_suspect = false;
 };
 
 /// Whether a caller could tell `after` from `before`. It is inconclusive if an op has no kernel.

@@ -23,10 +23,10 @@ struct Code {
 
 /// As numbers, since older headers lack the names from 6 on.
 inline constexpr Code codes[] = {
-    {DType::i8, 0},        {DType::i16, 0},         {DType::i32, 0},     {DType::i64, 0},         {DType::u8, 1},
-    {DType::u16, 1},       {DType::u32, 1},         {DType::u64, 1},     {DType::f16, 2},         {DType::f32, 2},
-    {DType::f64, 2},       {DType::bf16, 4},        {DType::c32, 5},     {DType::c64, 5},         {DType::c128, 5},
-    {DType::boolean, 6},   {DType::f8e4m3fn, 10},   {DType::f8e4m3fnuz, 11}, {DType::f8e5m2, 12}, {DType::f8e5m2fnuz, 13},
+    {DType::i8, 0},        {DType::i16, 0},       {DType::i32, 0},         {DType::i64, 0},     {DType::u8, 1},
+    {DType::u16, 1},       {DType::u32, 1},       {DType::u64, 1},         {DType::f16, 2},     {DType::f32, 2},
+    {DType::f64, 2},       {DType::bf16, 4},      {DType::c32, 5},         {DType::c64, 5},     {DType::c128, 5},
+    {DType::boolean, 6},   {DType::f8e4m3fn, 10}, {DType::f8e4m3fnuz, 11}, {DType::f8e5m2, 12}, {DType::f8e5m2fnuz, 13},
     {DType::f8e8m0fnu, 14}};
 
 }  // namespace detail
@@ -41,7 +41,8 @@ inline Result<TensorMeta> meta_of(const DLTensor& tensor) {
                        int{tensor.dtype.bits}, tensor.dtype.lanes);
   }
   const auto kind = static_cast<int>(tensor.device.device_type);
-  if (kind != kDLCPU && kind != kDLCUDAHost && kind != kDLCUDA) return unsupported("weft has no name for DLPack's device type {}", kind);
+  if (kind != kDLCPU && kind != kDLCUDAHost && kind != kDLCUDA)
+    return unsupported("weft has no name for DLPack's device type {}", kind);
   if (tensor.ndim < 0 || (tensor.ndim > 0 && !tensor.shape)) return invalid("the DLPack tensor has no shape");
   TensorMeta meta = contiguous_tensor(found->dtype, Sizes(tensor.shape, tensor.shape + tensor.ndim));
   if (kind == kDLCUDA) meta.device = {fmt::format("cuda:{}", tensor.device.device_id)};
@@ -55,7 +56,8 @@ inline Result<Bytes> bytes_of(const DLTensor& tensor, std::shared_ptr<const void
   WEFT_ASSIGN(const TensorMeta meta, meta_of(tensor));
   if (meta.device != Device{}) return unsupported("the DLPack tensor is on {}, not in host memory", meta.device.name);
   if (!tensor.data && storage_bytes(meta) > 0) return invalid("the DLPack tensor has no data");
-  return Bytes(tensor.data ? static_cast<const std::byte*>(tensor.data) + tensor.byte_offset : nullptr, storage_bytes(meta), std::move(owner));
+  return Bytes(tensor.data ? static_cast<const std::byte*>(tensor.data) + tensor.byte_offset : nullptr,
+               storage_bytes(meta), std::move(owner));
 }
 
 /// A view of the same memory, which the executor writes if the graph says so.
@@ -65,14 +67,15 @@ inline Result<Tensor> borrow(const DLTensor& tensor, std::shared_ptr<void> owner
   return Tensor::borrow(std::move(meta), {const_cast<std::byte*>(bytes.data()), bytes.size()}, std::move(owner));
 }
 
-/// Takes over a `DLManagedTensor` or a `DLManagedTensorVersioned`, whose deleter runs when the last view of it goes. After
-/// an error it is still the caller's.
+/// Takes over a `DLManagedTensor` or a `DLManagedTensorVersioned`, whose deleter runs when the last view of it goes.
+/// After an error it is still the caller's.
 template <class Managed>
 Result<Tensor> adopt(Managed* managed) {
   if (!managed) return invalid("the DLPack tensor is null");
   if constexpr (requires { managed->version; }) {
     if (managed->version.major != 1) return unsupported("the tensor is of DLPack {}, not 1", managed->version.major);
-    if ((managed->flags & 1U) != 0) return unsupported("the DLPack tensor is read-only, and a weft tensor may be written");
+    if ((managed->flags & 1U) != 0)
+      return unsupported("the DLPack tensor is read-only, and a weft tensor may be written");
   }
   WEFT_TRY(borrow(managed->dl_tensor));
   const auto release = [](Managed* owned) {

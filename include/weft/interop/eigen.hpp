@@ -24,10 +24,15 @@ constexpr DType dtype_of() {
     constexpr DType without[] = {DType::u8, DType::u16, DType::u32, DType::u64};
     return (std::is_signed_v<T> ? with_sign : without)[std::countr_zero(sizeof(T))];
   } else {
-    constexpr bool is[] = {std::is_same_v<T, bool>,  std::is_same_v<T, Eigen::half>, std::is_same_v<T, Eigen::bfloat16>,
-                           std::is_same_v<T, float>, std::is_same_v<T, double>,      std::is_same_v<T, std::complex<float>>,
+    constexpr bool is[] = {std::is_same_v<T, bool>,
+                           std::is_same_v<T, Eigen::half>,
+                           std::is_same_v<T, Eigen::bfloat16>,
+                           std::is_same_v<T, float>,
+                           std::is_same_v<T, double>,
+                           std::is_same_v<T, std::complex<float>>,
                            std::is_same_v<T, std::complex<double>>};
-    constexpr DType dtypes[] = {DType::boolean, DType::f16, DType::bf16, DType::f32, DType::f64, DType::c64, DType::c128};
+    constexpr DType dtypes[] = {DType::boolean, DType::f16, DType::bf16, DType::f32,
+                                DType::f64,     DType::c64, DType::c128};
     constexpr auto index = std::find(std::begin(is), std::end(is), true) - std::begin(is);
     static_assert(index < std::ssize(dtypes), "weft has no dtype for this scalar");
     return dtypes[index];
@@ -41,7 +46,9 @@ concept InMemory = (std::remove_cvref_t<Matrix>::Flags & Eigen::DirectAccessBit)
 /// Of rank 1 if the type is a vector's, and else of rank 2.
 template <InMemory Matrix>
 Result<TensorMeta> meta_of(const Matrix& matrix) {
-  TensorMeta meta{dtype_of<typename Matrix::Scalar>(), {matrix.rows(), matrix.cols()}, Layout{{matrix.rowStride(), matrix.colStride()}}};
+  TensorMeta meta{dtype_of<typename Matrix::Scalar>(),
+                  {matrix.rows(), matrix.cols()},
+                  Layout{{matrix.rowStride(), matrix.colStride()}}};
   if constexpr (Matrix::IsVectorAtCompileTime) meta = {meta.dtype, {matrix.size()}, Layout{{matrix.innerStride()}}};
   WEFT_TRY(detail::check_meta(meta));
   return meta;
@@ -72,10 +79,13 @@ using Map = Eigen::Map<Eigen::Matrix<T, Eigen::Dynamic, Eigen::Dynamic, Eigen::R
 template <class T>
 Result<Map<T>> map(const Tensor& tensor) {
   const TensorMeta& meta = tensor.meta();
-  if (meta.dtype != dtype_of<T>() || meta.rank() > 2) return invalid("{} is no matrix of {}", to_string(meta), to_string(dtype_of<T>()));
+  if (meta.dtype != dtype_of<T>() || meta.rank() > 2)
+    return invalid("{} is no matrix of {}", to_string(meta), to_string(dtype_of<T>()));
   const auto at = [&](const Sizes& list, std::int64_t d) { return d < meta.rank() ? list[d].constant() : 1; };
-  T* const first = reinterpret_cast<T*>(tensor.storage().data()) + (meta.numel() == 0 ? 0 : meta.layout->offset.constant());
-  return Map<T>(first, at(meta.sizes, 0), at(meta.sizes, 1), {at(meta.layout->strides, 0), at(meta.layout->strides, 1)});
+  T* const first =
+      reinterpret_cast<T*>(tensor.storage().data()) + (meta.numel() == 0 ? 0 : meta.layout->offset.constant());
+  return Map<T>(first, at(meta.sizes, 0), at(meta.sizes, 1),
+                {at(meta.layout->strides, 0), at(meta.layout->strides, 1)});
 }
 
 }  // namespace weft::inline v1::eigen

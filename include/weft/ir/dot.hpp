@@ -66,13 +66,17 @@ class Drawing {
   }
 
   std::string text() const {
-    std::string out = "digraph weft {\n  ranksep=0.3;\n  node [shape=box, fontname=\"Helvetica\", fontsize=11, margin=\"0.15,0.08\"];\n";
+    std::string out =
+        "digraph weft {\n  ranksep=0.3;\n  node [shape=box, fontname=\"Helvetica\", fontsize=11, "
+        "margin=\"0.15,0.08\"];\n";
     std::set<std::pair<std::size_t, std::size_t>> edges;
     for (std::size_t i = 0; i < items_.size(); ++i) {
       const Item& item = items_[i];
       if (item.box == i) {
         out += fmt::format("  {} [label={}{}{}];\n", id(i), dot_label(label(item)), item.style,
-                           item.count == 1 ? "" : item.style == ellipse ? ", peripheries=2" : ", shape=box3d");
+                           item.count == 1         ? ""
+                           : item.style == ellipse ? ", peripheries=2"
+                                                   : ", shape=box3d");
       }
       for (const std::size_t source : item.sources) {
         if (edges.emplace(items_[source].box, item.box).second) out += fmt::format("  {} -> {};\n", id(source), id(i));
@@ -82,7 +86,8 @@ class Drawing {
   }
 
  private:
-  static constexpr std::string_view ellipse = ", shape=ellipse", fused = R"(, style=filled, fillcolor="#ffe2a8", penwidth=2)";
+  static constexpr std::string_view ellipse = ", shape=ellipse",
+                                    fused = R"(, style=filled, fillcolor="#ffe2a8", penwidth=2)";
 
   struct Weight {
     std::string name, type;
@@ -101,7 +106,9 @@ class Drawing {
     bool types_differ = false;
   };
 
-  std::string id(std::size_t item) const { return fmt::format("{}{}", item < input_count_ ? 'i' : 'n', items_[item].box); }
+  std::string id(std::size_t item) const {
+    return fmt::format("{}{}", item < input_count_ ? 'i' : 'n', items_[item].box);
+  }
 
   static bool is_weight(Value value) { return value.input() && value.input()->kind != InputKind::user; }
 
@@ -134,7 +141,8 @@ class Drawing {
     for (const Value result : node.results()) item_of_[result] = index;
   }
 
-  /// Items are of one kind if they are the same `what` on sources of the same kinds, so they cannot depend on each other.
+  /// Items are of one kind if they are the same `what` on sources of the same kinds, so they cannot depend on each
+  /// other.
   std::size_t add(Item item, const std::string& what) {
     std::vector<std::size_t> source_kinds;
     source_kinds.reserve(item.sources.size());
@@ -154,7 +162,8 @@ class Drawing {
       ++first.count;
       first.title = common_pattern(first.title, item.title);
       first.types_differ |= first.type != item.type;
-      for (std::size_t i = 0; i < std::min(first.weights.size(), item.weights.size()); ++i) merge(first.weights[i], item.weights[i]);
+      for (std::size_t i = 0; i < std::min(first.weights.size(), item.weights.size()); ++i)
+        merge(first.weights[i], item.weights[i]);
     }
   }
 
@@ -185,6 +194,8 @@ class Drawing {
 }  // namespace detail
 
 /// A box for each node, with its result's shape and its weights. Fused nodes are filled. Subgraphs are not opened.
-inline std::string to_dot(const Graph& graph, DotOptions options = {}) { return detail::Drawing(graph, options).text(); }
+inline std::string to_dot(const Graph& graph, DotOptions options = {}) {
+  return detail::Drawing(graph, options).text();
+}
 
 }  // namespace weft::inline v1

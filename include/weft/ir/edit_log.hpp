@@ -70,7 +70,9 @@ inline SideTable<NodeId, bool> unmoved_nodes(const Graph& before, const Graph& a
 /// `after` was edited from a copy of `before`, or the other way round. Both must outlive the log.
 inline EditLog edit_log(const Graph& before, const Graph& after) {
   EditLog log;
-  const auto lacks = [](const Graph& graph, ValueId id) { return id.index >= graph.checkpoint().values || !graph[id].is_defined(); };
+  const auto lacks = [](const Graph& graph, ValueId id) {
+    return id.index >= graph.checkpoint().values || !graph[id].is_defined();
+  };
   for (const Value input : after.inputs()) {
     if (lacks(before, input)) log.added_inputs.push_back(input);
   }
@@ -80,7 +82,8 @@ inline EditLog edit_log(const Graph& before, const Graph& after) {
     if (!unmoved.get(node)) log.placed.push_back({node, !old});
     if (old && !detail::is_same_call(old, node)) log.updated.push_back(node);
   }
-  log.outputs_differ = !std::ranges::equal(before.outputs(), after.outputs(), detail::is_same_arg, &Output::value, &Output::value);
+  log.outputs_differ =
+      !std::ranges::equal(before.outputs(), after.outputs(), detail::is_same_arg, &Output::value, &Output::value);
   for (Node node = before.first_node(); node; node = node.next()) {
     if (!detail::placed_in(after, node)) log.removed.push_back(node);
   }

@@ -53,6 +53,7 @@ class Graph {
   bool has_rewritable_subgraphs() const { return data_->region_count > 0; }
   Node first_node() const { return (*this)[data_->first]; }
 
+  Node last_node() const { return (*this)[data_->last]; }
   /// A snapshot, in order.
   std::vector<Node> nodes() const {
     std::vector<Node> all;
@@ -200,6 +201,9 @@ class Graph {
   }
 
   void set_type(Value value, Type type) { (*data_)[value.id()].type = data_->types.intern(std::move(type)); }
+
+  /// For a value that may be a view, once inference can tell.
+  void set_aliasing(Value value, Aliasing aliasing) { (*data_)[value.id()].aliasing = aliasing; }
 
   void replace_uses(Value from, Value to) {
     while (from != to && from.use_count() > 0) redirect((*data_)[from.id()].first_use, to);

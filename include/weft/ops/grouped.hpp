@@ -36,7 +36,8 @@ inline constexpr std::array<Activation, 6> activations = {{{"relu", "aten.relu"}
 /// Null unless the call is an activation, in place or not.
 inline const Activation* activation_of(const OpDef& op, const Arg& approximate) {
   const auto* found = std::ranges::find_if(activations, [&](const Activation& each) {
-    return (op.name == each.op || op.functional_twin == each.op) && (each.variant.empty() || approximate == std::string(each.variant));
+    return (op.name == each.op || op.functional_twin == each.op) &&
+           (each.variant.empty() || approximate == std::string(each.variant));
   });
   return found == activations.end() ? nullptr : found;
 }

@@ -73,7 +73,8 @@ class RemarkGroup {
     const auto& [pass, rewritten, subject, message, location] = *first_;
     std::vector<std::string> out{fmt::format("{}: {} {}{}", pass, subject, rewritten ? "" : "stayed: ", message)};
     if (count_ > 1) out[0] += fmt::format(" ({} times{})", count_, is_uniform_ ? "" : ", or much the same");
-    for (std::size_t i = 0; i < std::min(places_.size(), most_places); ++i) out.push_back("    at " + to_string(places_[i]));
+    for (std::size_t i = 0; i < std::min(places_.size(), most_places); ++i)
+      out.push_back("    at " + to_string(places_[i]));
     if (places_.size() > most_places) out.back() += fmt::format(", and {} more", places_.size() - most_places);
     return out;
   }
@@ -88,8 +89,8 @@ class RemarkGroup {
 
 }  // namespace detail
 
-/// Lines that say what was rewritten, and what nearly was and why not. Remarks that differ only in names and numbers are
-/// given once, with their count and their sources. Names from the model are in them as they are.
+/// Lines that say what was rewritten, and what nearly was and why not. Remarks that differ only in names and numbers
+/// are given once, with their count and their sources. Names from the model are in them as they are.
 inline std::vector<std::string> explain(const Report& report) {
   std::vector<detail::RemarkGroup> groups;
   std::map<std::tuple<std::string_view, bool, std::string, std::string>, std::size_t> group_of;

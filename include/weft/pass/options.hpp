@@ -13,7 +13,7 @@ namespace weft::inline v1 {
 struct VerifyOptions {
   /// Each draws new inputs and weights, and calls both graphs twice.
   int iterations = 1;
-  /// How far an element may be off, as a share of the largest in its tensor. 0 chooses by dtype, and allows for
+  /// How far an element may be off, as a share of its tensor's scale. 0 chooses by dtype, and allows for
   /// models that amplify rounding.
   double precision = 0;
   std::uint64_t seed = 0;

@@ -11,6 +11,7 @@
 #include "weft/pass/options.hpp"
 #include "weft/pass/report.hpp"
 #include "weft/rewrite/private_writes.hpp"
+#include "weft/rewrite/refresh.hpp"
 
 namespace weft::inline v1::detail {
 
@@ -87,6 +88,7 @@ class PassRun final : public RewritePolicy {
     Status status = run_on_own_nodes(rewriter, path);
     if (is_as_before()) handover_.analyses = std::move(rewriter.kept_analyses());
     writes.restore(graph, options_.contract.mode == Mode::training);
+    if (rewrites_ > 0) refresh_views(graph);
     return status;
   }
 

@@ -51,7 +51,9 @@ class RestrictedTarget : public Target {
 
   bool can_lower(const OpDef& op) const override { return can_lower_(op); }
   double cost(Node node) const override { return costs_->cost(node); }
-  double reading_cost(Node reader, const TensorMeta& operand) const override { return costs_->reading_cost(reader, operand); }
+  double reading_cost(Node reader, const TensorMeta& operand) const override {
+    return costs_->reading_cost(reader, operand);
+  }
   double uncertainty() const override { return costs_->uncertainty(); }
   bool in_place_pays(Node scatter) const override { return costs_->in_place_pays(scatter); }
 

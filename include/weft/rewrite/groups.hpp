@@ -39,7 +39,8 @@ inline void commit_groups(Rewriter& rewriter, const GroupSearch& search, const s
       const Node added = edit->added[i];
       rank[added] = last;
       const OpFamily family = added.op().family;
-      if (family != OpFamily::view && family != OpFamily::copy && family != OpFamily::scalar && family != OpFamily::factory)
+      if (family != OpFamily::view && family != OpFamily::copy && family != OpFamily::scalar &&
+          family != OpFamily::factory)
         rewriter.annotate(added, fused_mark, std::to_string(members.size()));
     }
   }

@@ -84,7 +84,8 @@ class Sharing {
     if (in_subgraph_ && old.returned && !was_shared && !rw_.is_staged(to) && may_be_autograd_view(to))
       return unsupported("the subgraph might return a view, which autograd lets nothing write");
     if (writer) return unsupported("its storage would change, and {} writes it", describe(writer));
-    if (was_shared && (seen || (old.returned && old.external))) return unsupported("its storage would change, and the caller sees it");
+    if (was_shared && (seen || (old.returned && old.external)))
+      return unsupported("its storage would change, and the caller sees it");
 
     const StorageAnalysis::Facts& joined = storage_.facts(target);
     if (const Node other = storage_.first_writer(target, point_)) {

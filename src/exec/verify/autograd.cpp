@@ -92,9 +92,9 @@ Comparison compare_writes_under_autograd(const Graph& before, const Graph& after
   Comparison found;
   for (const auto& [fault, writer] : autograd_faults(after, mode)) {
     if (known.contains(fault)) continue;
+    const std::string reason = fmt::format("with grad mode on, {} {}", writer, fault);
     // Which operands an op saves is not modelled.
-    found = worse_of(found, {fault == overwrites_saved ? Verdict::inconclusive : Verdict::failed,
-                             fmt::format("with grad mode on, {} {}", writer, fault)});
+    found = worse_of(found, fault == overwrites_saved ? suspicion(reason) : failure("{}", reason));
   }
   return found;
 }

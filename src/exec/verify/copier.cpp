@@ -29,7 +29,9 @@ bool can_run(Node node) {
   if (op.family != OpFamily::region) return true;
   if (node.is("higher_order.wrap_with_autocast") && node.arg("enabled") == Arg(true)) return false;
   // A body is not copied, so nothing in it is lowered.
-  const auto runs_as_it_is = [](Node inner) { return can_run(inner) && (!needs_kernel(inner) || has_kernel(inner.op())); };
+  const auto runs_as_it_is = [](Node inner) {
+    return can_run(inner) && (!needs_kernel(inner) || has_kernel(inner.op()));
+  };
   return std::ranges::all_of(node.args(), [&](const Arg& arg) {
     return !arg.get<Subgraph>() || std::ranges::all_of((*arg.get<Subgraph>())->nodes(), runs_as_it_is);
   });
@@ -46,7 +48,8 @@ Arg Copier::operator[](Arg arg) const {
 
 Value Copier::witness(const Symbol& symbol) {
   Value& found = witnesses_[&symbol];
-  if (!found) found = input("size_" + symbol.name, contiguous_tensor(DType::u8, {*graph().symbols()->find(symbol.name)}));
+  if (!found)
+    found = input("size_" + symbol.name, contiguous_tensor(DType::u8, {*graph().symbols()->find(symbol.name)}));
   bound_.insert(&symbol);
   return found;
 }
@@ -94,10 +97,14 @@ void Copier::copy_node(Node source, bool lowers) {
   for (const Value result : source.results()) types.push_back(result.type());
 
   // A file may know strides that inference does not, but only of the operands as they were.
-  const auto is_as_before = [&](Value operand) { return (*this)[operand].value_or(operand).type() == operand.type(); };
-  const bool keeps_types = op.family != OpFamily::scalar && std::ranges::all_of(source.operands(), is_as_before);
+  const auto is_as_before = [&](Value operand) {
+    const Value image = (*this)[operand].value_or(Value());
+    return image ? image.type() == operand.type() : op.family != OpFamily::scalar;
+  };
+  const bool keeps_types = std::ranges::all_of(source.operands(), is_as_before);
   const auto shares = [](Value result) { return result.aliasing() != Aliasing::fresh; };
-  const UnknownEffects effects{source.effects().writes, std::ranges::any_of(source.results(), shares), source.effects().ordered};
+  const UnknownEffects effects{source.effects().writes, std::ranges::any_of(source.results(), shares),
+                               source.effects().ordered};
   const Result<Node> made = op.is_known() ? mutable_graph().create(op, std::move(args), keeps_types ? &types : nullptr)
                                           : mutable_graph().create_unknown(op.name, std::move(args), types, effects);
   if (!made) return fail(made.error());

@@ -36,16 +36,19 @@ class Watcher {
     }
     const std::size_t own_outputs = outputs.size() - attention_.added_outputs.size();
     for (std::size_t i = 0; i < outputs.size(); ++i) {
-      const std::string name = i < own_outputs ? fmt::format("output {}", i) : attention_.added_outputs[i - own_outputs];
+      const std::string name =
+          i < own_outputs ? fmt::format("output {}", i) : attention_.added_outputs[i - own_outputs];
       const std::string label = fmt::format("{} in the {} call", name, call);
       WEFT_TRY(record(label, outputs[i]));
       if (attention_.values_only || i >= own_outputs) continue;
       const bool is_empty = outputs[i].meta().numel() == 0;
       const auto first = is_empty ? first_in_storage.end() : first_in_storage.find(outputs[i].storage().data());
-      seen_.facts.emplace_back(label, "shares memory with " + (first == first_in_storage.end() ? "nothing" : first->second));
+      seen_.facts.emplace_back(label,
+                               "shares memory with " + (first == first_in_storage.end() ? "nothing" : first->second));
       if (attention_.free_outputs) continue;
       if (!is_empty) first_in_storage.emplace(outputs[i].storage().data(), name);
-      if (attention_.has_layout[i]) seen_.facts.emplace_back(label, "has the strides " + strides_that_matter(outputs[i].meta()));
+      if (attention_.has_layout[i])
+        seen_.facts.emplace_back(label, "has the strides " + strides_that_matter(outputs[i].meta()));
     }
     return {};
   }
@@ -57,6 +60,19 @@ class Watcher {
   const Attention& attention_;
   Observation seen_;
 };
+
+/// The largest magnitude, leaving out those that dwarf the others. A mask of -1e9 would excuse any error beside it.
+double scale_of(std::vector<double> values) {
+  std::erase_if(values, [](double value) { return value == 0 || !std::isfinite(value); });
+  double scale = std::numeric_limits<double>::min();
+  if (values.empty()) return scale;
+  for (double& value : values) value = std::abs(value);
+  const auto low = values.begin() + std::ssize(values) / 100;
+  std::ranges::nth_element(values, low);
+  const double bound = 1000 * std::max(*low, 1.0);
+  for (const double value : values) scale = value <= bound ? std::max(scale, value) : scale;
+  return scale;
+}
 
 std::string index_text(std::size_t position, const Sizes& sizes) {
   Sizes index(sizes.size());
@@ -97,27 +113,31 @@ Result<Deviation> deviation_of(const Tensor& got, const Tensor& wanted) {
   constexpr double infinite = std::numeric_limits<double>::infinity();
   const TensorMeta& meta = wanted.meta();
   if (meta.dtype != got.meta().dtype || meta.sizes != got.meta().sizes)
-    return Deviation{infinite, 0, fmt::format("it is {}, not {}", to_string(got.meta()), to_string(meta))};
+    return Deviation{infinite, infinite, fmt::format("it is {}, not {}", to_string(got.meta()), to_string(meta))};
   const bool same_bytes = std::ranges::equal(got.storage(), wanted.storage());
-  if (!is_computable(meta.dtype)) return Deviation{same_bytes ? 0 : infinite, 0, "its bytes differ"};
+  if (!is_computable(meta.dtype)) return same_bytes ? Deviation{} : Deviation{infinite, infinite, "its bytes differ"};
 
   WEFT_ASSIGN(const std::vector<double> a, wanted.values());
   WEFT_ASSIGN(const std::vector<double> b, got.values());
+  const double scale = same_bytes ? 1 : scale_of(a);
   Deviation found;
   std::size_t worst = 0, nans = 0;
   for (std::size_t i = 0; i < a.size(); ++i) {
-    if (std::isfinite(a[i])) found.scale = std::max(found.scale, std::abs(a[i]));
     nans += std::isnan(a[i]) ? 1 : 0;
     if (a[i] == b[i] || (std::isnan(a[i]) && std::isnan(b[i]))) continue;
-    const double gap = std::isfinite(a[i]) && std::isfinite(b[i]) ? std::abs(a[i] - b[i]) : infinite;
-    if (gap > found.largest) std::tie(found.largest, worst) = std::pair(gap, i);
+    const bool are_finite = std::isfinite(a[i]) && std::isfinite(b[i]);
+    const double gap = are_finite ? std::abs(a[i] - b[i]) : infinite,
+                 share = are_finite ? gap / std::max(scale, std::abs(a[i])) : infinite;
+    if (share > found.relative) std::tie(found.relative, found.absolute, worst) = std::tuple(share, gap, i);
   }
   found.has_nan = nans > 0;
   found.is_all_nan = nans > 0 && nans == a.size();
-  if (found.largest > 0)
-    found.description = fmt::format("element {} is {:.7g}, not {:.7g}", index_text(worst, meta.sizes), b[worst], a[worst]);
+  if (found.relative > 0)
+    found.description =
+        fmt::format("element {} is {:.7g}, not {:.7g}", index_text(worst, meta.sizes), b[worst], a[worst]);
   // A double does not hold every 64-bit integer.
-  if (found.largest == 0 && meta.dtype == DType::i64 && !same_bytes) return Deviation{1, 0, "its last digits differ"};
+  if (found.relative == 0 && meta.dtype == DType::i64 && !same_bytes)
+    return Deviation{infinite, infinite, "its last digits differ"};
   return found;
 }
 

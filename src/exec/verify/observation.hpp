@@ -35,10 +35,11 @@ Result<Observation> observe(const Graph& graph, const Graph& original, const Sam
                             const Attention& attention);
 
 struct Deviation {
-  /// Between two elements. It is infinite where only one of them is finite.
-  double largest = 0;
-  /// The largest finite magnitude that was wanted.
-  double scale = 0;
+  /// The largest between two elements, as a share of the tensor's scale. It is infinite where only one of them is
+  /// finite.
+  double relative = 0;
+  /// That of the same two elements.
+  double absolute = 0;
   std::string description{};
   bool has_nan = false, is_all_nan = false;
 };

@@ -1,5 +1,5 @@
-// A region reaches back from the old and the new values to where their computations meet. A rule may have relied on more
-// than that, such as on an operand being a mask, so a difference counts only if it stays as the region grows.
+// A region reaches back from the old and the new values to where their computations meet. A rule may have relied on
+// more than that, such as on an operand being a mask, so a difference counts only if it stays as the region grows.
 #include "exec/verify/region.hpp"
 
 #include <queue>
@@ -43,10 +43,13 @@ class Region {
   /// Whether a larger margin would add nothing.
   bool is_widest() const { return is_widest_; }
 
+  /// Whether nothing is written within it, which its graphs would not show in the right order.
   bool is_pure(const StorageAnalysis& storage) const {
     const auto writes = [](Node node) { return node.effects().writes; };
     if (std::ranges::any_of(edit_.added, writes)) return false;
-    const auto is_written = [&](Value value) { return storage.first_writer(value, nodes_.front(), nodes_.back().next()); };
+    const auto is_written = [&](Value value) {
+      return storage.first_writer(value, nodes_.front(), nodes_.back().next());
+    };
     return std::ranges::none_of(needed_, [&](Value value) { return static_cast<bool>(is_written(value)); });
   }
 
@@ -139,28 +142,40 @@ Comparison compare_sides(const Region& region, const Rewriter& rewriter, const V
   return compare_runs(*before, *after, {rewriter.contract().mode}, options, {.values_only = true});
 }
 
-}  // namespace
+bool is_self_contained(const Edit& edit, const StorageAnalysis& storage) {
+  return std::ranges::all_of(edit.replaced, [&](const Replacement& each) {
+    Value home = each.to;
+    while (!home.is_defined() && home.base()) home = home.base();
+    const bool stays_private =
+        !home.is_defined() && each.from.aliasing() == Aliasing::fresh && each.to.aliasing() == Aliasing::fresh;
+    return stays_private ||
+           !(storage.is_written(each.from) || storage.is_written(home) || storage.facts(each.from).returned);
+  });
+}
 
-RegionCheck check_region(const Edit& edit, const Rewriter& rewriter, const VerifyOptions& options) {
-  RegionCheck check;
+Comparison compare_ever_wider(const Edit& edit, const Rewriter& rewriter, const VerifyOptions& options, bool is_pure) {
+  Comparison found;
   std::string first_difference;
   for (const std::size_t margin : {0, 16, 4096}) {
     const Region region(edit, margin);
-    if (margin == 0) check.is_pure = region.is_pure(rewriter.storage());
-    check.comparison = compare_sides(region, rewriter, options);
-    if (check.comparison.verdict == Verdict::verified) return check;
-    if (check.comparison.verdict == Verdict::failed) {
-      if (first_difference.empty()) first_difference = check.comparison.reason;
-      if (!check.is_pure) return {doubt("its region is written: " + first_difference), false};
-      if (region.loose_end()) check.comparison = doubt(fmt::format("it depends on {}", describe(region.loose_end())));
-    } else if (first_difference.empty() && margin > 0) {
-      break;
+    found = compare_sides(region, rewriter, options);
+    if (found.verdict == Verdict::verified) return found;
+    if (found.verdict == Verdict::failed) {
+      if (first_difference.empty()) first_difference = found.reason;
+      if (!is_pure) return doubt("its region is written: " + first_difference);
+      if (region.loose_end()) found = doubt(fmt::format("it depends on {}", describe(region.loose_end())));
     }
-    if (margin > 0 && region.is_widest()) break;
+    if (margin > 0 && (first_difference.empty() || region.is_widest())) break;
   }
-  check.is_suspect = !first_difference.empty();
-  if (check.comparison.verdict == Verdict::failed) check.comparison.reason = "in its region, " + first_difference;
-  return check;
+  if (found.verdict == Verdict::failed) return failure("in its region, {}", first_difference);
+  return first_difference.empty() ? doubt(found.reason) : suspicion(found.reason);
+}
+
+}  // namespace
+
+RegionCheck check_region(const Edit& edit, const Rewriter& rewriter, const VerifyOptions& options) {
+  const bool is_pure = Region(edit, 0).is_pure(rewriter.storage());
+  return {compare_ever_wider(edit, rewriter, options, is_pure), is_pure && is_self_contained(edit, rewriter.storage())};
 }
 
 }  // namespace weft::inline v1::detail

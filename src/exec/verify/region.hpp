@@ -5,11 +5,10 @@
 namespace weft::inline v1::detail {
 
 struct RegionCheck {
+  /// It is suspect if it differed on some inputs, and no wider region showed that those cannot occur.
   Comparison comparison;
-  /// Nothing is written within the region, so its values are all that there is to check.
-  bool is_pure = true;
-  /// It differed on some inputs, and no wider region showed that those cannot occur.
-  bool is_suspect = false;
+  /// No write and no caller could tell where its results lie, so their values are all that there is to check.
+  bool is_self_contained = true;
 };
 
 /// Runs what an edit replaces and what replaces it, on the same inputs. The edit has not been made yet.

@@ -20,7 +20,9 @@ Result<Graph> excerpt(const Graph& graph, const std::vector<Node>& nodes) {
   }
   for (const Node node : nodes) {
     for (const Value result : node.results()) {
-      const auto reads = [&](const Use& use) { return use.user && use.access != Access::metadata && !inside.contains(use.user); };
+      const auto reads = [&](const Use& use) {
+        return use.user && use.access != Access::metadata && !inside.contains(use.user);
+      };
       if (result.is_tensor() && std::ranges::any_of(result.uses(), reads)) copier.copy_output({result});
     }
   }
@@ -57,7 +59,8 @@ std::vector<Node> by_distance(const Graph& graph, const std::vector<Node>& suspe
 
 }  // namespace
 
-std::optional<Graph> reduce(const Graph& graph, const std::vector<Node>& suspects, FunctionRef<bool(const Graph&)> fails) {
+std::optional<Graph> reduce(const Graph& graph, const std::vector<Node>& suspects,
+                            FunctionRef<bool(const Graph&)> fails) {
   std::optional<Graph> smallest;
   std::vector<Node> kept;
   const auto attempt = [&](std::vector<Node> nodes) {
@@ -69,7 +72,8 @@ std::optional<Graph> reduce(const Graph& graph, const std::vector<Node>& suspect
     return true;
   };
   const std::vector<Node> near = by_distance(graph, suspects);
-  for (std::size_t count = std::min(suspects.size(), near.size()); !attempt({near.begin(), near.begin() + static_cast<std::ptrdiff_t>(count)});
+  for (std::size_t count = std::min(suspects.size(), near.size());
+       !attempt({near.begin(), near.begin() + static_cast<std::ptrdiff_t>(count)});
        count = std::min(2 * count + 2, near.size())) {
     if (count == near.size()) return std::nullopt;
   }

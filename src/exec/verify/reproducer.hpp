@@ -7,6 +7,7 @@
 namespace weft::inline v1::detail {
 
 /// A small part of `graph`, near `suspects`, that still `fails`. None if not even all of it does.
-std::optional<Graph> reduce(const Graph& graph, const std::vector<Node>& suspects, FunctionRef<bool(const Graph&)> fails);
+std::optional<Graph> reduce(const Graph& graph, const std::vector<Node>& suspects,
+                            FunctionRef<bool(const Graph&)> fails);
 
 }  // namespace weft::inline v1::detail

@@ -25,10 +25,13 @@ Size other_size(const Symbol& symbol) {
   return max(Size(usual) - step, std::min(usual, std::max<std::int64_t>(symbol.range.min, 2)));
 }
 
-TensorMeta concrete(TensorMeta meta, bool at_hints) {
-  const auto settle = [&](Size& size) {
-    size = at_hints ? typical(size) : size.evaluate([](const Symbol& symbol) { return other_size(symbol); });
+TensorMeta concrete(TensorMeta meta, Sampling::Sizes which) {
+  const auto value_of = [&](const Symbol& symbol) -> Size {
+    if (which == Sampling::Sizes::least)
+      return std::min(typical_value(symbol), std::max<std::int64_t>(symbol.range.min, 1));
+    return which == Sampling::Sizes::hints ? typical_value(symbol) : other_size(symbol);
   };
+  const auto settle = [&](Size& size) { size = size.evaluate(value_of); };
   meta.device = {};
   std::ranges::for_each(meta.sizes, settle);
   if (!meta.layout) return meta;
@@ -50,7 +53,12 @@ Result<Tensor> sample(TensorMeta meta, const Sampling& sampling, double magnitud
   // The whole storage, since a view may reach the gaps. Of a dtype that is only moved, any bytes will do.
   const bool computable = is_computable(meta.dtype);
   const Size count = computable ? storage_end(meta) : static_cast<std::int64_t>(storage_bytes(meta));
-  const auto [low, high] = meta.dtype == DType::boolean ? std::pair(0, 1) : sampling.integers;
+  auto [low, high] = meta.dtype == DType::boolean ? std::pair(0, 1) : sampling.integers;
+  if (low < 0) {
+    high = std::min(high * static_cast<int>(magnitude * magnitude),
+                    bit_width(meta.dtype) > 8 && computable ? INT16_MAX : INT8_MAX);
+    low = meta.dtype == DType::u8 || !computable ? 0 : -high;
+  }
   std::mt19937_64 bits(seed);
   std::vector<double> values(count.constant());
   for (double& value : values) {
@@ -69,7 +77,7 @@ Result<std::vector<Tensor>> sample_inputs(const Graph& graph, const Sampling& sa
   std::vector<Tensor> tensors;
   std::map<std::string, std::size_t> first_of_type;
   for (const Value input : tensor_inputs(graph)) {
-    const TensorMeta meta = concrete(input.meta(), !is_later_call || !sampling.varies_sizes);
+    const TensorMeta meta = concrete(input.meta(), is_later_call ? sampling.later_sizes : Sampling::Sizes::hints);
     if (is_later_call && sampling.overlaps) {
       if (const auto [first, is_new] = first_of_type.emplace(to_string(meta), tensors.size()); !is_new) {
         tensors.push_back(tensors[first->second]);
@@ -89,7 +97,8 @@ Result<Graph> WeightSampler::with_weights(Graph graph) {
     if (input.input()->kind == InputKind::user) continue;
     const Result<Bytes> data = data_for(input);
     if (!data) return data.error().at("weight " + quote(input.input()->target));
-    if (!input.meta().layout) graph.set_type(input, contiguous_tensor(input.dtype(), input.sizes(), input.meta().device));
+    if (!input.meta().layout)
+      graph.set_type(input, contiguous_tensor(input.dtype(), input.sizes(), input.meta().device));
     WEFT_TRY(graph.set_data(input, *data));
   }
   return graph;
@@ -107,19 +116,23 @@ Result<Bytes> WeightSampler::data_for(Value weight) {
   Bytes& data = drawn_[{input.data.data(), input.data.size(), replaces}];
   if (data) return data;
 
-  const auto count = static_cast<std::int64_t>(input.data.size()) / item_size(weight.dtype());
-  const TensorMeta flat = contiguous_tensor(weight.dtype(), {count});
-  WEFT_ASSIGN(const Tensor storage, Tensor::copy_of(flat, input.data));
-  WEFT_ASSIGN(std::vector<double> values, storage.values());
+  const std::int64_t width = item_size(weight.dtype()), count = static_cast<std::int64_t>(input.data.size()) / width;
+  WEFT_ASSIGN(const Tensor storage, Tensor::copy_of({weight.dtype(), {count}}, input.data));
   std::mt19937_64 bits(seed);
-  // Signs and sizes stay, so that a variance is still one. A bias that starts as zeros would hide much.
-  for (std::size_t i = 0; replaces && i < values.size(); ++i) {
-    const double change = signed_uniform(bits) / 4;
-    values[i] = values[i] == 0 ? std::abs(change) / 4 : values[i] * (0.75 + change);
+  constexpr std::int64_t at_once = 1 << 16;  // As doubles, a large weight would take several times its memory.
+  for (std::int64_t start = 0; start < count; start += at_once) {
+    const std::span<std::byte> bytes = storage.storage().subspan(start * width);
+    WEFT_ASSIGN(const Tensor part, Tensor::borrow({weight.dtype(), {std::min(at_once, count - start)}}, bytes));
+    WEFT_ASSIGN(std::vector<double> values, part.values());
+    // Signs and sizes stay, so that a variance is still one. A bias that starts as zeros would hide much.
+    for (std::size_t i = 0; replaces && i < values.size(); ++i) {
+      const double change = signed_uniform(bits) / 4;
+      values[i] = values[i] == 0 ? std::abs(change) / 4 : values[i] * (0.75 + change);
+    }
+    add_jitter(values, sampling_, mix(seed, start));
+    WEFT_ASSIGN(const Tensor changed, Tensor::from_values(part.meta(), values));
+    std::ranges::copy(changed.storage(), bytes.begin());
   }
-  add_jitter(values, sampling_, seed);
-  WEFT_ASSIGN(const Tensor changed, Tensor::from_values(flat, values));
-  std::ranges::copy(changed.storage(), storage.storage().begin());
   return data = storage.bytes();
 }
 

@@ -12,10 +12,10 @@ namespace weft::inline v1::detail {
 /// How one iteration draws. The first choice of each kind tells the most, and the others are for graphs that refuse it.
 struct Sampling {
   std::uint64_t seed = 0;
-  /// The second call has other symbolic sizes than the hints.
-  bool varies_sizes = true;
-  /// Both ends included.
-  std::pair<int, int> integers{0, 7};
+  /// The symbolic sizes of the second call. Those of the first are the hints.
+  enum class Sizes { near_hints, least, hints } later_sizes = Sizes::near_hints;
+  /// Both ends included. A range with negative numbers grows with the square of the magnitude.
+  std::pair<int, int> integers{-9, 9};
   bool only_positive = false;
   /// The largest magnitude in the second call. That in the first is 1.
   double later_magnitude = 1;

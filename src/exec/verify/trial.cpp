@@ -30,7 +30,8 @@ Accuracy coarsest_accuracy(const Graph& graph) {
   for_each_nested_node(graph, [&](Node node) {
     for (const Values& values : {node.operands(), node.results()}) {
       for (const Value value : values) {
-        if (value.is_tensor() && accuracy_of(value.dtype()).jitter > coarsest.jitter) coarsest = accuracy_of(value.dtype());
+        if (value.is_tensor() && accuracy_of(value.dtype()).jitter > coarsest.jitter)
+          coarsest = accuracy_of(value.dtype());
       }
     }
   });
@@ -52,12 +53,17 @@ std::string kind_text(const Arg& output) {
   return value.is_tensor() ? "a tensor on " + quote(value.meta().device.name) : to_string(value.type());
 }
 
-Comparison compare_outputs(const Graph& before, const Graph& after) {
+/// As far as their types tell.
+Comparison compare_outputs(const Graph& before, const Graph& after, bool keeps_strides) {
   const std::vector<Arg> wanted = user_outputs(before), got = user_outputs(after);
   if (wanted.size() != got.size()) return failure("there are {} outputs, not {}", got.size(), wanted.size());
   for (std::size_t i = 0; i < wanted.size(); ++i) {
     if (kind_text(wanted[i]) != kind_text(got[i]))
       return failure("output {} is {}, not {}", i, kind_text(got[i]), kind_text(wanted[i]));
+    const Type &old_type = wanted[i].value_or(Value()).type(), &type = got[i].value_or(Value()).type();
+    if (keeps_strides && !types_conflict(old_type, type) && strides_conflict(old_type, type))
+      return failure("output {} has the strides {}, not {}", i, to_string(type.tensor()->layout->strides),
+                     to_string(old_type.tensor()->layout->strides));
   }
   return {};
 }
@@ -83,10 +89,15 @@ class Trial {
   /// Integers may be indices or divisors, and sizes may have to divide, so it tries until the original accepts a draw.
   Result<Observation> observe_original(const Graph& original) {
     Result<Observation> seen = observe(original, original, sampling_, attention_);
-    const bool has_symbols = !original.symbols()->symbols().empty();
-    for (int i = 1; i < (has_symbols ? 8 : 4) && !seen && seen.error().kind == Error::Kind::invalid; ++i) {
-      sampling_.integers = std::array<std::pair<int, int>, 4>{{{0, 7}, {0, 1}, {1, 1}, {0, 0}}}[i % 4];
-      sampling_.varies_sizes = i < 4;
+    constexpr std::array<std::pair<int, int>, 5> ranges = {{{-9, 9}, {0, 7}, {0, 1}, {1, 1}, {0, 0}}};
+    const Values inputs = tensor_inputs(original);
+    const bool has_symbols = std::ranges::any_of(inputs, [](Value input) { return !is_static(input.meta()); });
+    const auto is_refused = [&] {
+      return !seen && seen.error().kind == Error::Kind::invalid && !is_out_of_memory(seen.error());
+    };
+    for (std::size_t i = 1; i < ranges.size() * (has_symbols ? 2 : 1) && is_refused(); ++i) {
+      sampling_.integers = ranges[i % ranges.size()];
+      if (i == ranges.size()) sampling_.later_sizes = Sampling::Sizes::hints;
       seen = observe(original, original, sampling_, attention_);
     }
     return seen;
@@ -126,33 +137,35 @@ class Trial {
     const DType dtype = wanted.meta().dtype;
     const double usual = (attention_.values_only ? coarsest_ : accuracy_of(dtype)).tolerance;
     const double tolerance = !is_floating(dtype) ? 0 : precision_ > 0 ? precision_ : usual;
-    if (off.largest <= tolerance * off.scale) return Comparison{};
+    if (off.relative <= tolerance) return Comparison{};
     const bool same_type = dtype == got.meta().dtype && wanted.meta().sizes == got.meta().sizes;
-    if (precision_ == 0 && same_type && off.largest <= rounding_noise(index, wanted))
-      return doubt(fmt::format("{}: {}, but rounding alone may do that", label, off.description));
+    if (precision_ == 0 && same_type && may_be_rounding(off, index, wanted))
+      return suspicion(fmt::format("{}: {}, but rounding alone may do that", label, off.description));
     return failure("{}: {}", label, off.description);
   }
 
-  /// How far the original moves when its inputs and weights are off by a few roundings. Terms near 1 that cancel
-  /// exactly leave the least of that.
-  double rounding_noise(std::size_t index, const Tensor& wanted) {
-    constexpr std::uint64_t runs = 3;
-    if (coarsest_.jitter == 0) return 0;
-    for (std::uint64_t run = jittered_.size(); run < runs; ++run) {
+  /// Whether the original moves as far when its inputs and weights are off by a few roundings.
+  bool may_be_rounding(const Deviation& off, std::size_t index, const Tensor& wanted) {
+    if (coarsest_.jitter == 0) return false;
+    // Terms near 1 that cancel exactly in the original do not move at all.
+    if (is_floating(wanted.meta().dtype) && off.absolute <= coarsest_.jitter) return true;
+    // A large intermediate value rounds the other way in only a few elements.
+    const std::size_t runs = wanted.meta().numel().constant() < 256 ? 16 : 3;
+    for (std::size_t run = 0; run < runs; ++run) {
       const auto shaken = [&](Sampling sampling) {
         sampling.jitter = coarsest_.jitter;
         sampling.jitter_seed = run;
         return sampling;
       };
-      const Result<Graph> graph = WeightSampler(shaken(weight_sampling_)).with_weights(before_);
-      jittered_.push_back(graph ? observe(*graph, *graph, shaken(sampling_), attention_) : graph.error());
-    }
-    double noise = is_floating(wanted.meta().dtype) ? coarsest_.jitter : 0;
-    for (const Result<Observation>& seen : jittered_) {
+      if (run == jittered_.size()) {
+        const Result<Graph> graph = WeightSampler(shaken(weight_sampling_)).with_weights(before_);
+        jittered_.push_back(graph ? observe(*graph, *graph, shaken(sampling_), attention_) : graph.error());
+      }
+      const Result<Observation>& seen = jittered_[run];
       const Result<Deviation> moved = seen ? deviation_of(seen->tensors[index].second, wanted) : seen.error();
-      if (moved) noise = std::max(noise, 2 * moved->largest);
+      if (moved && off.relative <= 2 * moved->relative) return true;
     }
-    return noise;
+    return false;
   }
 
   const Graph &before_, &after_;
@@ -171,7 +184,7 @@ class Trial {
 Comparison compare_runs(const Graph& before, const Graph& after, const Contract& contract, const VerifyOptions& options,
                         Attention attention) {
   if (options.iterations < 1) return doubt("there are no iterations");
-  Comparison found = compare_outputs(before, after);
+  Comparison found = compare_outputs(before, after, !contract.free_outputs && !attention.values_only);
   attention.free_outputs = contract.free_outputs;
   for (const Arg& output : user_outputs(before)) {
     if (const Value value = output.value_or(Value()); value && value.is_tensor())
@@ -189,6 +202,7 @@ Comparison compare_runs(const Graph& before, const Graph& after, const Contract&
   for (int i = 0; i < options.iterations && found.verdict != Verdict::failed; ++i) {
     // A region may come after anything, so its inputs go beyond where a clamp would set in.
     const Sampling sampling{.seed = mix(options.seed, static_cast<std::size_t>(i)),
+                            .later_sizes = i % 2 == 0 ? Sampling::Sizes::near_hints : Sampling::Sizes::least,
                             .later_magnitude = attention.values_only ? 8.0 : 1.0,
                             .overlaps = contract.inputs_may_overlap && !attention.values_only,
                             .replaces_weights = contract.mode != Mode::frozen};

@@ -12,11 +12,14 @@ Comparison failure(fmt::format_string<Args...> reason, Args&&... args) {
 
 inline Comparison doubt(std::string reason) { return {Verdict::inconclusive, std::move(reason)}; }
 
-/// A failure outweighs a doubt, and of two alike the first stands.
+inline Comparison suspicion(std::string reason) { return {Verdict::inconclusive, std::move(reason), true}; }
+
+/// Of two alike, the first stands.
 inline Comparison worse_of(Comparison first, Comparison second) {
-  const bool is_worse = first.verdict == Verdict::verified ||
-                        (first.verdict == Verdict::inconclusive && second.verdict == Verdict::failed);
-  return is_worse ? std::move(second) : std::move(first);
+  const auto weight = [](const Comparison& each) {
+    return each.verdict == Verdict::failed ? 3 : each.is_suspect ? 2 : each.verdict == Verdict::inconclusive ? 1 : 0;
+  };
+  return weight(second) > weight(first) ? std::move(second) : std::move(first);
 }
 
 /// Runs two graphs that take the same inputs, and compares what they do. It completes `attention` from the contract

@@ -1,5 +1,5 @@
-// Two checks cover each other. That of each region sees wrong algebra, however little of it reaches an output. That of the
-// whole graph sees what only shows in context: writes, sharing, strides and order.
+// Two checks cover each other. That of each region sees wrong algebra, however little of it reaches an output. That of
+// the whole graph sees what only shows in context: writes, sharing, strides and order.
 #include "weft/exec/verification.hpp"
 
 #include "exec/verify/copier.hpp"
@@ -29,11 +29,15 @@ class RegionChecker final : public Observer {
     const Finding finding{rewrites + 1, check.comparison.reason};
     if (check.comparison.verdict == Verdict::failed) failed = finding;
     if (check.comparison.verdict == Verdict::inconclusive) ++unchecked;
-    if (check.is_suspect && !suspect) suspect = finding;
-    if ((check.comparison.verdict != Verdict::verified || !check.is_pure) && !left_to_whole) left_to_whole = finding;
+    if (check.comparison.is_suspect && !suspect) suspect = finding;
+    if ((check.comparison.verdict != Verdict::verified || !check.is_self_contained) && !left_to_whole)
+      left_to_whole = finding;
   }
 
-  void after_edit(const Pass& /*pass*/, const Edit& /*edit*/) override { ++rewrites; }
+  void after_edit(const Pass& /*pass*/, const Edit& edit) override {
+    ++rewrites;
+    if (!edit.no_longer_written_back.empty() && !left_to_whole) left_to_whole = Finding{rewrites};
+  }
 
   std::size_t rewrites = 0, unchecked = 0;
   /// The first of each kind.
@@ -83,15 +87,16 @@ class Verifier {
     WEFT_ASSIGN(Report report, rewrite(result, std::move(observers)));
     if (regions.rewrites == 0) return Verification{Verdict::verified, "nothing was rewritten", std::move(report)};
 
-    const Comparison whole = regions.failed ? Comparison{} : compare_edited(graph, result, options_.contract, options_.verify);
+    const Comparison whole =
+        regions.failed ? Comparison{} : compare_edited(graph, result, options_.contract, options_.verify);
     if (regions.failed || whole.verdict == Verdict::failed) {
       const Finding bad = first_bad(graph, regions.failed.value_or(Finding{regions.rewrites, whole.reason}));
       BadRewrite culprit{bad.number, remark_on(report, bad.number), reproducer(graph, bad.number)};
       return Verification{Verdict::failed, bad.reason, std::move(report), std::move(culprit)};
     }
-    const auto [verdict, reason] = conclude(graph, whole, regions, report);
+    const Comparison found = conclude(graph, whole, regions, report);
     graph = std::move(result);
-    return Verification{verdict, reason, std::move(report)};
+    return Verification{found.verdict, found.reason, std::move(report)};
   }
 
  private:
@@ -102,7 +107,8 @@ class Verifier {
     return pipeline_.run(graph, std::move(options));
   }
 
-  static Comparison conclude(const Graph& graph, const Comparison& whole, const RegionChecker& regions, const Report& report) {
+  Comparison conclude(const Graph& graph, const Comparison& whole, const RegionChecker& regions,
+                      const Report& report) const {
     const auto unproved = [&](const Finding& finding, const std::string& reason) {
       const auto [pass, rewritten, subject, message, location] = remark_on(report, finding.number);
       const std::string place = location.empty() ? "" : " at " + to_string(location[0]);
@@ -113,11 +119,16 @@ class Verifier {
       return {Verdict::verified,
               fmt::format("the whole model agrees{}, and so does each rewrite on its region{}",
                           std::ranges::all_of(graph.nodes(), can_run) ? "" : " around its ops without a kernel",
-                          regions.unchecked == 0 ? "" : fmt::format(", but for {} that only the whole can show", regions.unchecked))};
+                          regions.unchecked == 0
+                              ? ""
+                              : fmt::format(", but for {} that only the whole can show", regions.unchecked))};
     }
+    if (whole.is_suspect) return whole;
     if (const std::optional<Finding>& open = regions.left_to_whole)
       return unproved(*open, open->reason.empty() ? whole.reason : open->reason);
-    return {Verdict::verified, "each rewrite agrees on its region, though the whole model tells nothing: " + whole.reason};
+    if (options_.contract.mode == Mode::training) return doubt("gradients are unchecked: " + whole.reason);
+    return {Verdict::verified,
+            "each rewrite agrees on its region, though the whole model tells nothing: " + whole.reason};
   }
 
   /// Bisects, from a rewrite by which something has gone wrong.
@@ -125,7 +136,8 @@ class Verifier {
     // If a region has failed, what came before it is most likely right.
     for (std::size_t good = 0, next = bad.number - 1; good + 1 < bad.number; next = (good + bad.number) / 2) {
       Graph graph = original;
-      const Comparison found = rewrite(graph, {}, next) ? compare_edited(original, graph, options_.contract, options_.verify) : Comparison{};
+      const Comparison found =
+          rewrite(graph, {}, next) ? compare_edited(original, graph, options_.contract, options_.verify) : Comparison{};
       if (found.verdict == Verdict::failed) {
         bad = {next, found.reason};
       } else {
@@ -140,7 +152,8 @@ class Verifier {
       Graph graph = part;
       RegionChecker regions(options_.verify);
       if (!rewrite(graph, {&regions}) || regions.rewrites == 0) return false;
-      return regions.failed || compare_edited(part, graph, options_.contract, options_.verify).verdict == Verdict::failed;
+      return regions.failed ||
+             compare_edited(part, graph, options_.contract, options_.verify).verdict == Verdict::failed;
     };
     Graph graph = original;
     Snapshot before(number);

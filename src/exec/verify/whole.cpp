@@ -1,7 +1,7 @@
 // Compares whole graphs.
 //
-// An op that has no kernel is cut out of both: its operands become outputs, and its results become inputs. If it is given
-// the same in both graphs it gives the same, whatever it computes.
+// An op that has no kernel is cut out of both: its operands become outputs, and its results become inputs. If it is
+// given the same in both graphs it gives the same, whatever it computes.
 #include "exec/verify/whole.hpp"
 
 #include "exec/verify/autograd.hpp"
@@ -72,13 +72,41 @@ Comparison compare_kept_nodes(const Graph& before, const Graph& after) {
   return {};
 }
 
+/// A cut does not show that a result may be a view of an operand. So no new write may come while such a result is in
+/// use.
+Comparison check_new_writes(const Graph& before, const Graph& after) {
+  if (!after.has_writers()) return {};
+  const StorageAnalysis storage(after);
+  SideTable<ValueId, Node> last_use;  // By origin.
+  for (Node node = after.first_node(); node; node = node.next()) {
+    for (const Value operand : node.operands()) last_use[storage.origin_of(operand)] = node;
+  }
+  for (const Output& output : after.outputs()) {
+    if (output.value.get<Value>()) last_use[storage.origin_of(*output.value.get<Value>())] = after.last_node();
+  }
+  SideTable<ValueId, Value> longest_lived;  // By storage, of the results so far.
+  for (Node node = after.first_node(); node; node = node.next()) {
+    for (std::size_t i = 0; !placed_in(before, node) && i < node.operand_count(); ++i) {
+      const Value view = longest_lived.get(storage.storage_of(node.operand(i)));
+      if (node.access(i) == Access::write && view && !last_use.get(view).is_before(node))
+        return suspicion(fmt::format("{} writes what {} may be a view of", describe(node), describe(view.producer())));
+    }
+    for (const Value result : node.results()) {
+      if (result.aliasing() != Aliasing::anything || !last_use.get(result) || can_run(node)) continue;
+      Value& longest = longest_lived[storage.storage_of(result)];
+      if (!longest || last_use.get(longest).is_before(last_use.get(result))) longest = result;
+    }
+  }
+  return {};
+}
+
 struct CutGraph {
   Graph graph;
   Attention attention{};
 };
 
-/// `graph` without the nodes that have the ids of `cut`. Both graphs are given the same list, and so get the same inputs
-/// and outputs. Only a node that `both` have shows its operands.
+/// `graph` without the nodes that have the ids of `cut`. Both graphs are given the same list, and so get the same
+/// inputs and outputs. Only a node that `both` have shows its operands.
 Result<CutGraph> cut_open(const Graph& graph, const std::vector<Node>& cut, FunctionRef<bool(Node)> both) {
   CutGraph opened{blank_like(graph)};
   Copier copier(opened.graph);
@@ -136,7 +164,9 @@ Comparison compare_cut_open(const Graph& before, const Graph& after, const Contr
   const auto both = [&](Node node) { return static_cast<bool>(counterpart(node, after)); };
   const auto gone = std::ranges::find_if_not(cut, both);
   const auto is_needed = std::ranges::find_if(cut, [&](Node node) { return !both(node) && node.effects().any(); });
-  const auto replaced = [](Node node) { return doubt(fmt::format("a rewrite replaced {}, which has no kernel", describe(node))); };
+  const auto replaced = [](Node node) {
+    return doubt(fmt::format("a rewrite replaced {}, which has no kernel", describe(node)));
+  };
   if (is_needed != cut.end()) return replaced(*is_needed);
 
   const Result<CutGraph> wanted = cut_open(before, cut, both), got = cut_open(after, cut, both);
@@ -146,7 +176,7 @@ Comparison compare_cut_open(const Graph& before, const Graph& after, const Contr
   terms.inputs_may_overlap &= cut.empty();
   const Comparison found = compare_runnable(wanted->graph, got->graph, terms, options, wanted->attention);
   // If it was dead, that does no harm.
-  return found.verdict == Verdict::failed && gone != cut.end() ? replaced(*gone) : found;
+  return found.verdict == Verdict::failed && gone != cut.end() ? suspicion(replaced(*gone).reason) : found;
 }
 
 }  // namespace
@@ -155,6 +185,7 @@ Comparison compare_edited(const Graph& before, const Graph& after, const Contrac
                           const VerifyOptions& options) {
   Comparison found = compare_interfaces(before, after, contract.mode);
   if (found.verdict != Verdict::failed) found = worse_of(found, compare_kept_nodes(before, after));
+  if (found.verdict != Verdict::failed) found = worse_of(found, check_new_writes(before, after));
   if (found.verdict != Verdict::failed) found = worse_of(found, compare_cut_open(before, after, contract, options));
   // A branch that the drawn inputs do not take would go unseen.
   for (Node node = before.first_node(); node && found.verdict != Verdict::failed; node = node.next()) {

@@ -12,9 +12,11 @@ bool looks_like_onnx(std::string_view file) {
   return file.size() > 2 && file[0] == 0x08 && file[1] > 0 && next_tags.find(file[2]) != std::string_view::npos;
 }
 
-Error explain_other_file(std::string_view file, const Files& entries) {
+using Names = std::set<std::string>;
+
+Error explain_other_file(std::string_view file, const Names& entries) {
   const auto has = [&](std::string_view end) {
-    return std::ranges::any_of(entries, [&](const auto& entry) { return entry.first.ends_with(end); });
+    return std::ranges::any_of(entries, [&](const std::string& name) { return name.ends_with(end); });
   };
   if (file.empty()) return invalid("the file is empty");
   WEFT_TRY(check_not_lfs_pointer(file));
@@ -46,41 +48,46 @@ bool differs_from(const Files& files, const std::string& name, std::string_view 
   return !text || !text->text().starts_with(start);
 }
 
-}  // namespace
-
-Result<Files> open_archive(const Bytes& file) {
-  Files entries;
-  if (file.text().starts_with("PK")) {
-    WEFT_ASSIGN(entries, read_zip(file));
-  }
-  std::erase_if(entries, [](const auto& entry) { return is_litter(entry.first); });
-
+/// Leaves the names of the program's files, and returns the folder that they lie in.
+Result<std::string> choose_files(std::string_view file, Names& names) {
+  std::erase_if(names, is_litter);
   constexpr std::string_view marker = "archive_format";
   std::optional<std::string> root;
-  for (const auto& [name, data] : entries) {
+  for (const std::string& name : names) {
     const bool marks = name == marker || name.ends_with("/" + std::string(marker));
     if (marks && (!root || name.size() < root->size() + marker.size()))
       root = name.substr(0, name.size() - marker.size());
   }
-  if (!root) return explain_other_file(file.text(), entries);
-
-  Files files;
-  for (const auto& [name, data] : entries) {
-    if (name.starts_with(*root)) files[name.substr(root->size())] = data;
-  }
-  if (differs_from(files, std::string(marker), "pt2")) return invalid("archive_format is not \"pt2\"");
-  if (differs_from(files, "byteorder", "little")) return unsupported("the weights are big-endian");
-  if (files.contains("data/weights/model.pt")) {
+  if (!root) return explain_other_file(file, names);
+  if (names.contains(*root + "data/weights/model.pt"))
     return unsupported("this archive is from PyTorch 2.8 or so, and its weights are pickled; {}", export_again);
-  }
-  for (const auto& [name, data] : files) {
+
+  const auto is_beside_program = [&](const std::string& name) {
+    return name.starts_with(*root + "models/") && name != *root + program_file;
+  };
+  for (const std::string& name : names) {
     // An editor's backup of the program is no second model.
-    if (name.starts_with("models/") && name.ends_with(".json") && name != program_file) {
-      return unsupported("the archive holds {}; weft reads those with one model, as torch.export.save writes them",
-                         quote(name));
-    }
+    if (!is_beside_program(name) || !name.ends_with(".json")) continue;
+    return unsupported("the archive holds {}; weft reads those with one model, as torch.export.save writes them",
+                       quote(name.substr(root->size())));
   }
-  std::erase_if(files, [](const auto& entry) { return entry.first.starts_with("models/") && entry.first != program_file; });
+  std::erase_if(names, [&](const std::string& name) { return !name.starts_with(*root) || is_beside_program(name); });
+  return *root;
+}
+
+}  // namespace
+
+Result<Files> open_archive(const Bytes& file) {
+  if (!file.text().starts_with("PK")) return explain_other_file(file.text(), {});
+  std::string root;
+  WEFT_ASSIGN(const Files entries, read_zip(file, [&](Names& names) -> Status {
+                WEFT_ASSIGN(root, choose_files(file.text(), names));
+                return {};
+              }));
+  Files files;
+  for (const auto& [name, data] : entries) files[name.substr(root.size())] = data;
+  if (differs_from(files, "archive_format", "pt2")) return invalid("archive_format is not \"pt2\"");
+  if (differs_from(files, "byteorder", "little")) return unsupported("the weights are big-endian");
   return files;
 }
 

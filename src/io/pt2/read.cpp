@@ -1,8 +1,8 @@
 // Joins an archive's graph to its signature and weights.
 #include <set>
 
-#include "io/pt2/graph_reader.hpp"
 #include "io/file.hpp"
+#include "io/pt2/graph_reader.hpp"
 #include "io/text.hpp"
 #include "io/views.hpp"
 #include "weft/io/model.hpp"
@@ -12,7 +12,11 @@ namespace {
 
 Result<Json> read_json(const Files& files, const std::string& name) {
   if (!files.contains(name)) return invalid("the archive has no {}", name);
-  return at_place(name, [&] { return parse_json(files.at(name).text()); });
+  return at_place(name, [&]() -> Result<Json> {
+    WEFT_ASSIGN(Json json, parse_json(files.at(name).text()));
+    if (!json.is_object()) return invalid("expected a JSON object");
+    return json;
+  });
 }
 
 class ProgramReader {

@@ -25,8 +25,7 @@ inline void add_weights_of(Node node, Values& weights) {
 inline Pass prepack_pass(bool only_for_executor) {
   const auto run = [=](PassContext& pass) -> Status {
     const Graph& graph = pass.rewriter.graph();
-    if (pass.rewriter.is_subgraph() || (only_for_executor && !pass.rewriter.can_emit(grouped_linear)))
-      return {};
+    if (pass.rewriter.is_subgraph() || (only_for_executor && !pass.rewriter.can_emit(grouped_linear))) return {};
     Values weights;
     for (Node node = graph.first_node(); node; node = node.next()) add_weights_of(node, weights);
     std::erase_if(weights, [&](Value weight) {

@@ -82,8 +82,9 @@ inline void fuse_sum_of_products(const Match& match, Rewrite& rw) {
   for (std::size_t i = 0; i < terms.size(); ++i) {
     if (const std::optional<PieceProduct> product = piece_product(rw, terms, i, sum)) found.push_back(*product);
   }
-  std::ranges::sort(
-      found, {}, [](const PieceProduct& p) { return std::tuple(p.piece.source.id(), p.piece.start.constant(), p.term); });
+  std::ranges::sort(found, {}, [](const PieceProduct& p) {
+    return std::tuple(p.piece.source.id(), p.piece.start.constant(), p.term);
+  });
   Value total;
   for (auto first = found.begin(), end = first; first != found.end(); first = end) {
     for (end = first + 1; end != found.end() && end[-1].piece.is_followed_by(end->piece);) ++end;

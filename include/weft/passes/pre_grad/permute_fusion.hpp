@@ -57,7 +57,9 @@ inline constexpr std::string_view transposed_mark = "weft.reads_transposed";
 
 inline void fuse_permute_matmul(Node product, Rewrite& rw, bool /*must_pay*/) {
   const Value a = swapped_source(product.operand(0)), b = swapped_source(product.operand(1));
-  const auto is_copy = [&](Value source, std::size_t i) { return source && !swaps_last_axes(product.operand(i).producer()); };
+  const auto is_copy = [&](Value source, std::size_t i) {
+    return source && !swaps_last_axes(product.operand(i).producer());
+  };
   const bool is_done = product.metadata().contains(transposed_mark) && !is_copy(a, 0) && !is_copy(b, 1);
   if (is_done && !rw.can_emit("weft.transposed_matmul")) return;
   const Value left = a ? a : product.operand(0), right = b ? b : product.operand(1);
@@ -77,7 +79,8 @@ inline Pass permute_pass(std::string name, std::string description, bool (*match
       if (!node.is_placed() || !matches(node)) continue;
       const std::optional<Edit> edit = rewriter.attempt({&node, 1}, [&](Rewrite& rw) { fuse(node, rw, is_optional); });
       for (std::size_t i = 0; edit && i < edit->added.size(); ++i) {
-        if (node.op().family == OpFamily::gemm && &edit->added[i].op() == &node.op()) rewriter.annotate(edit->added[i], transposed_mark, "true");
+        if (node.op().family == OpFamily::gemm && &edit->added[i].op() == &node.op())
+          rewriter.annotate(edit->added[i], transposed_mark, "true");
       }
     }
     return Status();
