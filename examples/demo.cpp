@@ -7,7 +7,7 @@
 #include <cstdio>
 
 #include "weft/exec/executor.hpp"
-#include "weft/weft.hpp"
+#include "weft/optimize.hpp"
 
 namespace {
 

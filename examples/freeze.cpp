@@ -1,5 +1,5 @@
 // The main job in a few lines: weft_freeze MODEL OUT
-#include "weft/weft.hpp"  // link weft::weft
+#include "weft/optimize.hpp"  // link weft::weft
 
 weft::Status freeze(const char* from, const char* to) {
   const auto context = weft::standard_context();

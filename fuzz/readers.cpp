@@ -8,7 +8,7 @@
 #include "weft/ir/estimate.hpp"
 #include "weft/ir/parse.hpp"
 #include "weft/ir/walk.hpp"
-#include "weft/weft.hpp"
+#include "weft/optimize.hpp"
 
 namespace weft::fuzz {
 namespace {

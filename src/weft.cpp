@@ -1,4 +1,4 @@
-#include "weft/weft.hpp"
+#include "weft/optimize.hpp"
 
 #include "weft/exec/executor.hpp"
 #include "weft/ops/standard.hpp"

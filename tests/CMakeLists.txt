@@ -80,16 +80,18 @@ endif()
 
 add_test(NAME Headers.Layering
   COMMAND "${CMAKE_COMMAND}" "-DINCLUDE_DIR=${PROJECT_SOURCE_DIR}/include" -P "${CMAKE_CURRENT_SOURCE_DIR}/layering.cmake")
+# GCC instantiates a precompiled header's templates anew in each use, which makes this too slow with it.
+if(CMAKE_CXX_COMPILER_ID MATCHES "Clang")
+  add_test(NAME Headers.EachOnItsOwn COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/packaging/headers" "${CMAKE_CXX_COMPILER}"
+    "-I$<JOIN:$<TARGET_PROPERTY:weft_tests,INCLUDE_DIRECTORIES>,;-I>" COMMAND_EXPAND_LISTS)
+  set_tests_properties(Headers.EachOnItsOwn PROPERTIES COST 1000)  # The longest goes first.
+endif()
 add_test(NAME Docs.CodeIsCompiled COMMAND "${CMAKE_COMMAND}" "-DROOT=${PROJECT_SOURCE_DIR}" -P "${CMAKE_CURRENT_SOURCE_DIR}/docs.cmake")
 
 option(WEFT_TEST_PACKAGING "Test weft as hosts would build with it" ${WEFT_INSTALL})
 if(WEFT_TEST_PACKAGING)
-  add_test(NAME Headers.EachOnItsOwn COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/packaging/headers" "${CMAKE_CXX_COMPILER}"
-    "-I$<JOIN:$<TARGET_PROPERTY:weft_tests,INCLUDE_DIRECTORIES>,;-I>" COMMAND_EXPAND_LISTS)
   foreach(way Installed Archive Fetched)
     add_test(NAME Packaging.${way} COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/packaging/check" ${way} "${PROJECT_BINARY_DIR}")
     set_tests_properties(Packaging.${way} PROPERTIES ENVIRONMENT "CXX=${CMAKE_CXX_COMPILER}")
   endforeach()
-  # The longest goes first.
-  set_tests_properties(Headers.EachOnItsOwn PROPERTIES COST 1000)
 endif()

@@ -4,9 +4,9 @@
 #include "weft/analysis/summary.hpp"
 #include "weft/exec/executor.hpp"
 #include "weft/io/config.hpp"
+#include "weft/optimize.hpp"
 #include "weft/pass/explain.hpp"
 #include "weft/pass/pipeline.hpp"
-#include "weft/weft.hpp"
 
 namespace weft::cli {
 namespace {

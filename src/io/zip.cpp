@@ -168,8 +168,10 @@ bool has_whole_end_record(std::string_view archive) {
   const std::string_view tail =
       archive.substr(archive.size() - std::min<std::size_t>(archive.size(), fixed_part + UINT16_MAX));
   const std::size_t start = tail.rfind("PK\5\6");
-  return start != std::string_view::npos &&
-         start + fixed_part + number_at(tail, start + comment_length, 2) <= tail.size();
+  if (start == std::string_view::npos) return false;
+  const std::size_t end = start + fixed_part + number_at(tail, start + comment_length, 2);
+  // If a directory follows, this is the end of a stored zip, such as the sample inputs.
+  return end <= tail.size() && tail.find("PK\1\2", end) == std::string_view::npos;
 }
 
 /// Nothing is inflated yet, so a file that is over a limit costs no memory.

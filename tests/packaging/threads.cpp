@@ -4,7 +4,7 @@
 #include <thread>
 
 #include "weft/exec/executor.hpp"
-#include "weft/weft.hpp"
+#include "weft/optimize.hpp"
 
 namespace threads {
 

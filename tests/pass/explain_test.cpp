@@ -1,6 +1,8 @@
 // What weft tells its user: remarks, the summary, the drawing, and the log of edits.
 #include "weft/pass/explain.hpp"
 
+#include <list>
+
 #include "../../fuzz/random_graph.hpp"
 #include "support/support.hpp"
 #include "weft/analysis/summary.hpp"
@@ -26,11 +28,10 @@ TEST(Explain, ThreeHundredLikeRemarksReadAsOne) {
   Graph graph = blocks_with_two_readers(300);
   const Report report = must(optimize(graph, {{Mode::frozen}}, {"fuse_conv_bn"}));
   ASSERT_EQ(report.remarks.size(), 300);
-  EXPECT_THAT(
-      explain(report),
-      ElementsAre(::testing::MatchesRegex(
-                      "fuse_conv_bn: aten.batch_norm stayed: %c0 .*other users.*[(]300 times, or much the same[)]"),
-                  "    at net.py:9, blocks.*.norm"));
+  EXPECT_THAT(explain(report),
+              ElementsAre(::testing::MatchesRegex(
+                              "fuse_conv_bn: aten.conv1d stayed: %c0 .*other users.*[(]300 times, or much the same[)]"),
+                          "    at net.py:8, blocks.*.conv"));
 }
 
 TEST(Explain, KeepsOtherReasonsApartAndListsAFewPlaces) {

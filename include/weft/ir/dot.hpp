@@ -53,8 +53,9 @@ class Drawing {
       std::erase_if(stem, is_digit);
       item_of_[input] = add({.title = input.name(), .style = ellipse, .type = shown_type(input)}, stem);
     }
-    input_count_ = items_.size();
+    first_node_ = items_.size();
     for (Node node = graph.first_node(); node; node = node.next()) add_node(node);
+    first_output_ = items_.size();
     for (const Output& output : graph.outputs()) {
       if (output.kind == OutputKind::kept || !output.value.get<Value>()) continue;
       const std::string kind = output.target ? "mutate" : "output";
@@ -107,7 +108,9 @@ class Drawing {
   };
 
   std::string id(std::size_t item) const {
-    return fmt::format("{}{}", item < input_count_ ? 'i' : 'n', items_[item].box);
+    const std::size_t box = items_[item].box;
+    return box >= first_output_ ? fmt::format("o{}", box - first_output_)
+                                : fmt::format("{}{}", box < first_node_ ? 'i' : 'n', box);
   }
 
   static bool is_weight(Value value) { return value.input() && value.input()->kind != InputKind::user; }
@@ -186,7 +189,7 @@ class Drawing {
   }
 
   std::vector<Item> items_;
-  std::size_t input_count_ = 0;
+  std::size_t first_node_ = 0, first_output_ = 0;
   SideTable<ValueId, std::size_t> item_of_;
   std::map<std::pair<std::string, std::vector<std::size_t>>, std::size_t> kinds_;
 };

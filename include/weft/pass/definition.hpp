@@ -8,8 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "weft/pass/evaluator.hpp"
-#include "weft/pass/target.hpp"
+#include "weft/pass/settings.hpp"
 #include "weft/rewrite/groups.hpp"
 
 namespace weft::inline v1 {
@@ -28,8 +27,6 @@ struct OptionDef {
   /// For a number.
   double min = 0;
 };
-
-using OptionValues = std::map<std::string, Arg, std::less<>>;
 
 namespace detail {
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "exec/verify/trial.hpp"
+#include "weft/rewrite/rewriter.hpp"
 
 namespace weft::inline v1::detail {
 

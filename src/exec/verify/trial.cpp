@@ -1,7 +1,7 @@
 #include "exec/verify/trial.hpp"
 
 #include "exec/memory.hpp"
-#include "weft/analysis/storage.hpp"
+#include "weft/analysis/liveness.hpp"
 #include "weft/ir/print.hpp"
 #include "weft/ir/walk.hpp"
 
@@ -57,11 +57,14 @@ std::string kind_text(const Arg& output) {
 Comparison compare_outputs(const Graph& before, const Graph& after, bool keeps_strides) {
   const std::vector<Arg> wanted = user_outputs(before), got = user_outputs(after);
   if (wanted.size() != got.size()) return failure("there are {} outputs, not {}", got.size(), wanted.size());
+  const SideTable<ValueId, Value> targets = write_back_targets(before);
   for (std::size_t i = 0; i < wanted.size(); ++i) {
     if (kind_text(wanted[i]) != kind_text(got[i]))
       return failure("output {} is {}, not {}", i, kind_text(got[i]), kind_text(wanted[i]));
     const Type &old_type = wanted[i].value_or(Value()).type(), &type = got[i].value_or(Value()).type();
-    if (keeps_strides && !types_conflict(old_type, type) && strides_conflict(old_type, type))
+    // In place of a value that is written back, the caller gets that input.
+    const bool is_seen = keeps_strides && wanted[i].get<Value>() && !targets.get(*wanted[i].get<Value>());
+    if (is_seen && !types_conflict(old_type, type) && strides_conflict(old_type, type))
       return failure("output {} has the strides {}, not {}", i, to_string(type.tensor()->layout->strides),
                      to_string(old_type.tensor()->layout->strides));
   }
@@ -153,7 +156,7 @@ class Trial {
     const std::size_t runs = wanted.meta().numel().constant() < 256 ? 16 : 3;
     for (std::size_t run = 0; run < runs; ++run) {
       const auto shaken = [&](Sampling sampling) {
-        sampling.jitter = coarsest_.jitter;
+        sampling.jitter = std::min(coarsest_.jitter * static_cast<double>(run + 1), coarsest_.tolerance / 2);
         sampling.jitter_seed = run;
         return sampling;
       };

@@ -28,10 +28,9 @@ class RegionChecker final : public Observer {
     const RegionCheck check = check_region(edit, rewriter, options_);
     const Finding finding{rewrites + 1, check.comparison.reason};
     if (check.comparison.verdict == Verdict::failed) failed = finding;
-    if (check.comparison.verdict == Verdict::inconclusive) ++unchecked;
+    if (check.comparison.verdict == Verdict::inconclusive && ++unchecked == 1) first_unchecked = finding;
     if (check.comparison.is_suspect && !suspect) suspect = finding;
-    if ((check.comparison.verdict != Verdict::verified || !check.is_self_contained) && !left_to_whole)
-      left_to_whole = finding;
+    if (!check.is_self_contained && !left_to_whole) left_to_whole = finding;
   }
 
   void after_edit(const Pass& /*pass*/, const Edit& edit) override {
@@ -41,7 +40,7 @@ class RegionChecker final : public Observer {
 
   std::size_t rewrites = 0, unchecked = 0;
   /// The first of each kind.
-  std::optional<Finding> failed, suspect, left_to_whole;
+  std::optional<Finding> failed, suspect, first_unchecked, left_to_whole;
 
  private:
   const VerifyOptions& options_;
@@ -123,9 +122,9 @@ class Verifier {
                               ? ""
                               : fmt::format(", but for {} that only the whole can show", regions.unchecked))};
     }
+    if (regions.first_unchecked) return unproved(*regions.first_unchecked, regions.first_unchecked->reason);
     if (whole.is_suspect) return whole;
-    if (const std::optional<Finding>& open = regions.left_to_whole)
-      return unproved(*open, open->reason.empty() ? whole.reason : open->reason);
+    if (regions.left_to_whole) return unproved(*regions.left_to_whole, whole.reason);
     if (options_.contract.mode == Mode::training) return doubt("gradients are unchecked: " + whole.reason);
     return {Verdict::verified,
             "each rewrite agrees on its region, though the whole model tells nothing: " + whole.reason};

@@ -42,8 +42,7 @@ class LayerFolder {
     const Status status = has_work ? check_layer(rw, layer) : unsupported("{}", steps.objection());
     if (!status) {
       // What arithmetic alone objects to is for `binary_folding` to report.
-      const bool is_news = has_work || (!steps.objection().empty() &&
-                                        (!kinds_.batch_norms || is_batch_norm(sole_user(layer.node.result()))));
+      const bool is_news = has_work || (kinds_.batch_norms ? steps.stops_at_norm() : !steps.objection().empty());
       if (is_news) rw.decline("{}", status.error().message);
       return std::nullopt;
     }

@@ -67,6 +67,7 @@ class ChannelSteps : public std::vector<ChannelStep> {
     bool computes = false;
     for (Value value = layer.node.result();; value = back().node.result()) {
       const ChannelStep step{sole_user(value), value};
+      if (!step.node && kinds.batch_norms) note_shared_norm(value);
       if (!step.node || step.node.effects().any() || step.node.result_count() == 0 || !step.node.result().is_tensor())
         break;
       const Value result = step.node.result();
@@ -91,6 +92,9 @@ class ChannelSteps : public std::vector<ChannelStep> {
   /// Why the chain does not go on into an op of the right kind; empty if there is no such op.
   const std::string& objection() const { return objection_; }
 
+  /// Whether that op is a batch norm.
+  bool stops_at_norm() const { return stops_at_norm_; }
+
   void apply(Rewrite& rw, ChannelMap& map) const {
     for (const ChannelStep& step : *this) {
       if (is_batch_norm(step.node)) map.normalise(step.node);
@@ -99,6 +103,11 @@ class ChannelSteps : public std::vector<ChannelStep> {
   }
 
  private:
+  void note_shared_norm(Value value) {
+    value.for_each_use([&](const Use& use) { stops_at_norm_ |= is_batch_norm(use.user) && use.index == 0; });
+    if (stops_at_norm_) objection_ = describe(value) + " has other users than its batch norm";
+  }
+
   bool takes(const Rewrite& rw, const Layer& layer, const ChannelStep& step, StepKinds kinds) {
     Status status;
     if (kinds.batch_norms && is_batch_norm(step.node)) {
@@ -116,6 +125,7 @@ class ChannelSteps : public std::vector<ChannelStep> {
       return false;
     }
     if (!status) objection_ = status.error().message;
+    stops_at_norm_ = !status && is_batch_norm(step.node);
     return static_cast<bool>(status);
   }
 
@@ -133,6 +143,7 @@ class ChannelSteps : public std::vector<ChannelStep> {
   }
 
   std::string objection_;
+  bool stops_at_norm_ = false;
 };
 
 }  // namespace weft::inline v1::detail

@@ -1,6 +1,7 @@
 // Cancels the ops that cut a tensor into pieces against those that join pieces.
 #pragma once
 
+#include "weft/pass/pass.hpp"
 #include "weft/passes/pre_grad/join_rules.hpp"
 #include "weft/passes/pre_grad/split_rules.hpp"
 
