@@ -32,7 +32,9 @@ inline Pass use_axpy() {
     rw.replace(m.root(), rw("npu.axpy", {m["y"], m["x"], m.arg("a")}));
   };
   const Pattern sum = op("aten.add.Tensor", {"y", single_use(op("aten.mul.Tensor", {"x", "a"}))});
-  return rule_pass("use_axpy", Stage::pre_grad, "a scaled sum is one op", {{sum, rewrite}});
+  Pass pass = rule_pass("use_axpy", Stage::pre_grad, "a scaled sum is one op", {{sum, rewrite}});
+  pass.repeatable = true;
+  return pass;
 }
 
 // sin(x_i) = sin(stack(x))[i]

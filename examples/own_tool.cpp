@@ -11,5 +11,7 @@ int main(int argc, char** argv) {
     return context.registry<weft::PassRegistry>().add(npu::use_axpy());
   };
   const auto adjust = [](weft::Pipeline& pipeline) { pipeline.add_first_in_stage(npu::use_axpy()); };
-  return weft::run_tool(argc, argv, {"npu-opt", extend, {{"npu", std::make_shared<npu::Accelerator>()}}, adjust});
+  const auto target = std::make_shared<npu::Accelerator>();
+  return weft::run_tool(argc, argv,
+                        {.name = "npu-opt", .extend = extend, .targets = {{"npu", target}}, .adjust_pipeline = adjust});
 }

@@ -10,6 +10,11 @@ if(NOT DEFINED CMAKE_UNITY_BUILD)
   set(CMAKE_UNITY_BUILD ON)
 endif()
 
+# Whatever the host's own settings: exceptions from the JSON library and from running out of memory are caught in here.
+add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-fexceptions>)
+set(CMAKE_CXX_VISIBILITY_PRESET default)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+
 set(kernel_sources exec/cpu/gemm.cpp exec/cpu/rows.cpp exec/cpu/simd.cpp exec/cpu/thread_pool.cpp)
 add_library(weft
   ${kernel_sources}
@@ -67,7 +72,6 @@ add_library(weft
   weft.cpp)
 add_library(weft::weft ALIAS weft)
 weft_own_target(weft)
-set_target_properties(weft PROPERTIES POSITION_INDEPENDENT_CODE ON)
 target_compile_options(weft PRIVATE $<$<CXX_COMPILER_ID:GNU>:-fno-semantic-interposition>)
 target_include_directories(weft PRIVATE .)
 target_link_libraries(weft
@@ -79,7 +83,9 @@ target_precompile_headers(weft PRIVATE <Eigen/Core> <weft/ir/graph.hpp> <filesys
 # Highway compiles these once for each instruction set, and they need nothing of the IR.
 set_source_files_properties(${kernel_sources} PROPERTIES SKIP_PRECOMPILE_HEADERS ON SKIP_UNITY_BUILD_INCLUSION ON)
 # This one alone includes the passes, so a change to them rebuilds nothing else.
-set_source_files_properties(weft.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+if(NOT CMAKE_UNITY_BUILD_BATCH_SIZE EQUAL 0)
+  set_source_files_properties(weft.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+endif()
 
 if(weft_has_toolkit)
   add_subdirectory(exec/cuda)

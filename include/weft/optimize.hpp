@@ -20,6 +20,7 @@ Result<Report> optimize(Graph& graph, Options options = {}, const std::vector<st
 Result<Verification> optimize_verified(Graph& graph, Options options = {}, const std::vector<std::string>& passes = {});
 
 /// `standard_pipeline`, for a host that adds passes to it. To use it, include "weft/pass/pipeline.hpp".
+/// As any `Pipeline`, it folds constants only if the options have an evaluator, such as `reference_evaluator()`.
 Pipeline compiled_pipeline(Mode mode);
 
 }  // namespace weft::inline v1

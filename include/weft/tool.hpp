@@ -24,7 +24,8 @@ struct Tool {
   std::function<void(Pipeline&)> adjust_pipeline{};
 };
 
-/// Does what the arguments say, prints the outcome, and returns the exit status.
+/// Does what the arguments say, prints the outcome, and returns the exit status. From then on the process ignores
+/// SIGXFSZ, so that a limit on file size is an error like a full disk.
 int run_tool(int argc, const char* const* argv, const Tool& tool = {});
 
 }  // namespace weft::inline v1

@@ -1,5 +1,6 @@
 #include "support/support.hpp"
 #include "weft/io/config.hpp"
+#include "weft/ir/parse.hpp"
 #include "weft/passes/standard.hpp"
 
 namespace weft::test {
@@ -56,6 +57,54 @@ TEST(Pipeline, FusionsSeeWhatAHostsPassMadeBetweenThem) {
   Pipeline pipeline = standard_pipeline(Mode::inference);
   pipeline.add_first_in_stage(rule_pass("host", Stage::post_grad, "", {{pattern::op("aten.cumsum", {"a"}), as_mm}}));
   EXPECT_EQ(must(pipeline.run(graph)).counters.at("batch_linear_post_grad"), 1);
+}
+
+TEST(Pipeline, RepeatsUntilItSettlesOnlyIfEveryPassMay) {
+  const auto rule = [](const char* from, const char* to) {
+    const auto rewrite = [to](const Match& m, Rewrite& rw) { rw.replace(m.root(), rw(to, {m["x"]})); };
+    Pass pass = rule_pass(from, Stage::pre_grad, "", {{pattern::op(from, {"x"}), rewrite}});
+    pass.repeatable = true;
+    return pass;
+  };
+  const auto outcome = [](const Pipeline& pipeline, Options options = {}) {
+    Graph graph = graph_of("input %x: f32[2] %y = aten.sin(%x) output %y");
+    const Report report = must(pipeline.run(graph, std::move(options)));
+    EXPECT_EQ(report.passes.size(), pipeline.passes.size());
+    return fmt::format("{} after {}", graph.first_node().op().name, report.remarks.size());
+  };
+  Pipeline pipeline{{rule("aten.cos", "aten.tanh"), rule("aten.sin", "aten.cos")}};
+  EXPECT_EQ(outcome(pipeline), "aten.tanh after 2");
+  EXPECT_EQ(outcome(pipeline, {.max_rewrites = 1}), "aten.cos after 1");
+  pipeline.passes[0].repeatable = false;
+  EXPECT_EQ(outcome(pipeline), "aten.cos after 1");
+  EXPECT_EQ(outcome({{rule("aten.sin", "aten.cos"), rule("aten.cos", "aten.sin")}}), "aten.sin after 16");
+}
+
+TEST(Pipeline, APassMayApplyAFusionItself) {
+  const auto key = [](Node node) { return node.is("aten.sin") ? std::optional(Key()) : std::nullopt; };
+  const auto fuse = [](std::span<const Node> members, Rewrite& rw) { rw.replace(members.back(), members[0].result()); };
+  const Pass pass{.name = "merge",
+                  .run = [&](PassContext& given) { return apply_fusion(given.rewriter, {key, fuse}); }};
+  Graph graph = graph_of("input %x: f32[2] %a = aten.sin(%x) %b = aten.sin(%x) %y = aten.add.Tensor(%a, %b) output %y");
+  must(Pipeline{{pass}}.run(graph));
+  EXPECT_THAT(text_of(graph), HasSubstr("aten.add.Tensor(%a, %a)"));
+}
+
+TEST(Pipeline, ItsResultIsTheSameWhenReadAgain) {
+  const std::pair<const char*, const char*> cases[] = {
+      // The scatter's base comes to lie in the middle of another tensor.
+      {"reinplace", R"(input %x: f32[2, 3] input %v: f32[] %a, %b = aten.unbind.int(%x) %s = aten.sin(%x)
+          %r = aten.select.int(%s, 0, 1) %c = aten.clone(%r) %n = aten.select_scatter(%c, %v, 0, 1)
+          %y = aten.add.Tensor(%n, %c) output %y)"},
+      {"permute_matmul_fusion",
+       "input %x: f32[2, 3, 3] %t = aten.permute(%x, [0, 2, 1]) %y = aten.bmm(%t, %x) output %y"}};
+  for (const auto& [pass, statements] : cases) {
+    Graph graph = graph_of(statements);
+    EXPECT_GT(must(optimize(graph, {}, {pass})).counters.at(pass), 0);
+    Graph again = must(parse(context(), to_string(graph)));
+    EXPECT_EQ(must(optimize(again, {}, {pass})).counters.at(pass), 0);
+    EXPECT_EQ(to_string(again), to_string(graph));
+  }
 }
 
 TEST(Pipeline, TrainingSkipsPassesThatLoseGradients) {

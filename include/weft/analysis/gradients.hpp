@@ -67,7 +67,7 @@ class GradientTracking {
 
  private:
   void set(Value value, Tracked level) {
-    const bool integral = value.is_tensor() && value.dtype() < DType::f16;
+    const bool integral = value.is_tensor() && !may_have_gradient(value.dtype());
     tracked_[value] = value.type().has_storage() && !integral ? level : Tracked::never;
   }
 
@@ -111,7 +111,7 @@ inline SideTable<ValueId, std::uint64_t> gradient_reach(const Graph& graph, cons
   SideTable<ValueId, std::uint64_t> reach;
   SideTable<ValueId, std::uint64_t> later;  // By storage: what is written reaches all that its later readers do.
   const auto add = [&](Value value, std::uint64_t outputs) {
-    if (!value.type().has_storage() || (value.is_tensor() && value.dtype() < DType::f16)) return;
+    if (!value.type().has_storage() || (value.is_tensor() && !may_have_gradient(value.dtype()))) return;
     reach[value] |= outputs;
     later[storage.storage_of(value)] |= outputs;
   };

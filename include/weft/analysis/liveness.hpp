@@ -132,7 +132,7 @@ class Liveness {
       base.has_pieces |= is_piece(result);
       // Writing it in place would bring a gradient that `detach` keeps from the input. A bit cast is undone by another.
       const bool stops_gradient =
-          !node.op().differentiable && !node.is("aten.view.dtype") && result.dtype() >= DType::f16;
+          !node.op().differentiable && !node.is("aten.view.dtype") && may_have_gradient(result.dtype());
       base.handed_back |= own.handed_back && !stops_gradient;
     }
     for (std::size_t i = 0; i < node.operand_count(); ++i) {

@@ -28,7 +28,7 @@ struct ViewStep {
       if (!normalise(op->params[i], (*bound)[i])) return std::nullopt;
     }
     if (!bound) return std::nullopt;
-    const Result<Inferred> inferred = infer(*op, *bound, [](Value value) -> const Type& { return value.type(); });
+    const Result<Inferred> inferred = infer(*op, *bound);
     const TensorMeta* meta = inferred && inferred->results.size() == 1 ? inferred->results[0].type.tensor() : nullptr;
     return meta && meta->layout ? std::optional(*meta) : std::nullopt;
   }

@@ -13,30 +13,31 @@
 #include "weft/exec/tensor.hpp"
 #include "weft/ir/layout.hpp"
 
-namespace weft::inline v1::dlpack {
-namespace detail {
+namespace weft::inline v1::detail {
 
-struct Code {
+struct DlpackCode {
   DType dtype;
   std::uint8_t code;
 };
 
 /// As numbers, since older headers lack the names from 6 on.
-inline constexpr Code codes[] = {
+inline constexpr DlpackCode dlpack_codes[] = {
     {DType::i8, 0},        {DType::i16, 0},       {DType::i32, 0},         {DType::i64, 0},     {DType::u8, 1},
     {DType::u16, 1},       {DType::u32, 1},       {DType::u64, 1},         {DType::f16, 2},     {DType::f32, 2},
     {DType::f64, 2},       {DType::bf16, 4},      {DType::c32, 5},         {DType::c64, 5},     {DType::c128, 5},
     {DType::boolean, 6},   {DType::f8e4m3fn, 10}, {DType::f8e4m3fnuz, 11}, {DType::f8e5m2, 12}, {DType::f8e5m2fnuz, 13},
     {DType::f8e8m0fnu, 14}};
 
-}  // namespace detail
+}  // namespace weft::inline v1::detail
+
+namespace weft::inline v1::dlpack {
 
 /// Its offset is 0, as the storage is taken to start at the first element.
 inline Result<TensorMeta> meta_of(const DLTensor& tensor) {
-  const auto* const found = std::ranges::find_if(detail::codes, [&](detail::Code each) {
+  const auto* const found = std::ranges::find_if(detail::dlpack_codes, [&](detail::DlpackCode each) {
     return each.code == tensor.dtype.code && bit_width(each.dtype) == tensor.dtype.bits && tensor.dtype.lanes == 1;
   });
-  if (found == std::end(detail::codes)) {
+  if (found == std::end(detail::dlpack_codes)) {
     return unsupported("weft has no dtype for DLPack's code {} with {} bits and {} lanes", int{tensor.dtype.code},
                        int{tensor.dtype.bits}, tensor.dtype.lanes);
   }
@@ -47,7 +48,7 @@ inline Result<TensorMeta> meta_of(const DLTensor& tensor) {
   TensorMeta meta = contiguous_tensor(found->dtype, Sizes(tensor.shape, tensor.shape + tensor.ndim));
   if (kind == kDLCUDA) meta.device = {fmt::format("cuda:{}", tensor.device.device_id)};
   if (tensor.strides) meta.layout->strides.assign(tensor.strides, tensor.strides + tensor.ndim);
-  WEFT_TRY(weft::detail::check_meta(meta));
+  WEFT_TRY(detail::check_meta(meta));
   return meta;
 }
 
@@ -93,8 +94,8 @@ Result<Managed*> share(const Tensor& tensor) {
     Managed managed{};
   };
   const TensorMeta& meta = tensor.meta();
-  const auto* const found = std::ranges::find(detail::codes, meta.dtype, &detail::Code::dtype);
-  if (found == std::end(detail::codes)) return unsupported("DLPack has no {}", to_string(meta.dtype));
+  const auto* const found = std::ranges::find(detail::dlpack_codes, meta.dtype, &detail::DlpackCode::dtype);
+  if (found == std::end(detail::dlpack_codes)) return unsupported("DLPack has no {}", to_string(meta.dtype));
   auto holder = std::make_unique<Holder>(Holder{tensor});
   for (const Size size : meta.sizes) holder->sizes.push_back(size.constant());
   for (const Size stride : meta.layout->strides) holder->strides.push_back(stride.constant());

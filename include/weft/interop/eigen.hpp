@@ -15,8 +15,18 @@
 #include "weft/exec/tensor.hpp"
 #include "weft/ir/layout.hpp"
 
+namespace weft::inline v1::detail {
+
+/// A temporary block or map is fine, since its memory is another's.
+template <class Matrix>
+inline constexpr bool is_temporary_matrix =
+    std::is_same_v<std::remove_cv_t<Matrix>, typename std::remove_cvref_t<Matrix>::PlainObject>;
+
+}  // namespace weft::inline v1::detail
+
 namespace weft::inline v1::eigen {
 
+/// That of one of Eigen's scalars.
 template <class T>
 constexpr DType dtype_of() {
   if constexpr (std::is_integral_v<T> && !std::is_same_v<T, bool>) {
@@ -56,7 +66,8 @@ Result<TensorMeta> meta_of(const Matrix& matrix) {
 
 /// Its storage, as a weight or constant holds it. `owner` keeps it alive, and may be null.
 template <InMemory Matrix>
-Result<Bytes> bytes_of(const Matrix& matrix, std::shared_ptr<const void> owner = nullptr) {
+Result<Bytes> bytes_of(Matrix&& matrix, std::shared_ptr<const void> owner = nullptr) {
+  static_assert(!detail::is_temporary_matrix<Matrix>, "the bytes would outlive this matrix");
   WEFT_ASSIGN(const TensorMeta meta, meta_of(matrix));
   return Bytes(matrix.data(), storage_bytes(meta), std::move(owner));
 }
@@ -64,13 +75,13 @@ Result<Bytes> bytes_of(const Matrix& matrix, std::shared_ptr<const void> owner =
 /// A view of the same memory, which the executor writes if the graph says so. The matrix must not be const.
 template <InMemory Matrix>
 Result<Tensor> borrow(Matrix&& matrix, std::shared_ptr<void> owner = nullptr) {
-  using Plain = typename std::remove_cvref_t<Matrix>::PlainObject;
-  static_assert(!std::is_same_v<Matrix, Plain>, "the tensor would outlive this temporary matrix");
+  static_assert(!detail::is_temporary_matrix<Matrix>, "the tensor would outlive this matrix");
   WEFT_ASSIGN(TensorMeta meta, meta_of(matrix));
   const std::span storage(reinterpret_cast<std::byte*>(matrix.data()), storage_bytes(meta));
   return Tensor::borrow(std::move(meta), storage, std::move(owner));
 }
 
+/// A matrix with any strides.
 template <class T>
 using Map = Eigen::Map<Eigen::Matrix<T, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor>, Eigen::Unaligned,
                        Eigen::Stride<Eigen::Dynamic, Eigen::Dynamic>>;

@@ -187,6 +187,11 @@ inline Result<Inferred> infer(const OpDef& op, std::vector<Arg>& args, TypeOf ty
   return std::move(call).finish();
 }
 
+/// The same with the types that the operands have.
+inline Result<Inferred> infer(const OpDef& op, std::vector<Arg>& args) {
+  return infer(op, args, [](Value value) -> const Type& { return value.type(); });
+}
+
 namespace detail {
 
 inline bool sizes_conflict(const Sizes& a, const Sizes& b) {

@@ -36,11 +36,12 @@ inline std::string dot_label(std::string_view text) {
 /// What two names begin and end with, around a star: "towers.*.weight".
 inline std::string common_pattern(const std::string& a, const std::string& b) {
   if (a == b) return a;
+  const auto continues = [](char c) { return (c & 0xc0) == 0x80; };  // Within a UTF-8 character.
   auto head = static_cast<std::size_t>(std::ranges::mismatch(a, b).in1 - a.begin());
-  while (head > 0 && is_digit(a[head - 1])) --head;
+  while (head > 0 && (is_digit(a[head - 1]) || continues(a[head]))) --head;
   auto tail = static_cast<std::size_t>(std::mismatch(a.rbegin(), a.rend(), b.rbegin(), b.rend()).first - a.rbegin());
   tail = std::min(tail, std::min(a.size(), b.size()) - head);
-  while (tail > 0 && is_digit(a[a.size() - tail])) --tail;
+  while (tail > 0 && (is_digit(a[a.size() - tail]) || continues(a[a.size() - tail]))) --tail;
   return a.substr(0, head) + "*" + a.substr(a.size() - tail);
 }
 

@@ -90,6 +90,9 @@ inline std::string to_string(DType dtype) {
 
 namespace detail {
 
+/// Of those that weft only carries, any may.
+constexpr bool may_have_gradient(DType dtype) { return dtype >= DType::f16; }
+
 constexpr std::optional<DType> dtype_named(std::string_view name) {
   for (std::size_t i = 0; i < dtype_rows.size(); ++i) {
     if (dtype_rows[i].name == name) return static_cast<DType>(i);

@@ -67,7 +67,7 @@ inline SideTable<NodeId, bool> unmoved_nodes(const Graph& before, const Graph& a
 
 }  // namespace detail
 
-/// `after` was edited from a copy of `before`, or the other way round. Both must outlive the log.
+/// One graph is a copy of the other, taken before the edits. Both must outlive the log.
 inline EditLog edit_log(const Graph& before, const Graph& after) {
   EditLog log;
   const auto lacks = [](const Graph& graph, ValueId id) {

@@ -119,7 +119,7 @@ class Graph {
       WEFT_TRY(check_call(given, declared));
       WEFT_ASSIGN(std::vector<Arg> args, detail::bind(op, std::move(given)));
       for (std::size_t i = 0; i < args.size(); ++i) WEFT_TRY(detail::normalise(op.params[i], args[i]));
-      WEFT_ASSIGN(Inferred inferred, infer(op, args, [](Value value) -> const Type& { return value.type(); }));
+      WEFT_ASSIGN(Inferred inferred, infer(op, args));
       if (declared) WEFT_TRY(detail::adopt_declared(inferred, *declared));
       return store(op, std::move(args), std::move(inferred));
     };

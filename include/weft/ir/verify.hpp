@@ -32,7 +32,7 @@ namespace detail {
 inline Status verify_results(Node node) {
   if (!node.op().is_known()) return {};
   std::vector<Arg> args = node.args();
-  WEFT_ASSIGN(const Inferred inferred, infer(node.op(), args, [](Value v) -> const Type& { return v.type(); }));
+  WEFT_ASSIGN(const Inferred inferred, infer(node.op(), args));
   if (inferred.results.size() != node.result_count()) return invalid("it has the wrong number of results");
   for (std::size_t i = 0; i < node.result_count(); ++i) {
     const auto& [type, aliasing, base, varies] = inferred.results[i];

@@ -211,4 +211,10 @@ inline Status infer_like(Call& call) {
   return call.exact_result(std::move(meta));
 }
 
+/// The argument `dim` of an op that needs a real dimension.
+inline Result<std::int64_t> own_dim(Call& call) {
+  WEFT_TRY(check_rank(call.self(), 1));
+  return call.dim("dim", call.self().rank());
+}
+
 }  // namespace weft::inline v1::detail

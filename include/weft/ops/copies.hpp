@@ -146,10 +146,8 @@ inline void add_copy_ops(OpTable& table, OpTable& fallbacks) {
   table.synonym("aten.concat", "aten.cat");
   table.synonym("aten.concatenate", "aten.cat");
 
-  table.add("aten.copy(Tensor self, Tensor src, bool non_blocking=False)",
-            {.infer = infer_write, .family = OpFamily::copy, .in_place_twin = "aten.copy_"});
-  table.add("aten.copy_(Tensor! self, Tensor src, bool non_blocking=False)",
-            {.infer = infer_write, .family = OpFamily::copy, .functional_twin = "aten.copy"});
+  table.add_twins("aten.copy", ", Tensor src, bool non_blocking=False",
+                  {.infer = infer_write, .family = OpFamily::copy});
   table.add("aten.zero_(Tensor! self)",
             {.infer = infer_fill, .family = OpFamily::factory, .functional_twin = "aten.zero"});
   table.add("aten.fill_.Scalar(Tensor! self, Scalar value)",

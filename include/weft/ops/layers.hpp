@@ -39,8 +39,7 @@ inline Status infer_prelu(Call& call) {
 }
 
 inline Status infer_glu(Call& call) {
-  WEFT_TRY(check_rank(call.self(), 1));
-  WEFT_ASSIGN(const std::int64_t dim, call.dim("dim", call.self().rank()));
+  WEFT_ASSIGN(const std::int64_t dim, own_dim(call));
   Sizes sizes = call.self().sizes;
   if (!possibly(equal(mod(sizes[dim], 2), 0))) return invalid("a size of {} has no halves", to_string(sizes[dim]));
   sizes[dim] = floor_div(sizes[dim], 2);

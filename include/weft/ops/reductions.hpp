@@ -40,8 +40,7 @@ inline Status state_reductions(Call& call, std::initializer_list<DType> dtypes) 
 
 inline Status infer_diff(Call& call) {
   const TensorMeta& self = call.self();
-  WEFT_TRY(check_rank(self, 1));
-  WEFT_ASSIGN(const std::int64_t dim, call.dim("dim", self.rank()));
+  WEFT_ASSIGN(const std::int64_t dim, own_dim(call));
   WEFT_ASSIGN(const Size order, call.size("n", 1));
   if (possibly(less(order, 1))) return unsupported("it may have nothing to do");
   Sizes sizes = self.sizes;

@@ -72,8 +72,7 @@ inline Status infer_flatten(Call& call) {
 }
 
 inline Status infer_unflatten(Call& call) {
-  WEFT_TRY(check_rank(call.self(), 1));
-  WEFT_ASSIGN(const std::int64_t dim, call.dim("dim", call.self().rank()));
+  WEFT_ASSIGN(const std::int64_t dim, own_dim(call));
   WEFT_ASSIGN(Sizes parts, call.sizes("sizes"));
   WEFT_ASSIGN(parts, complete_sizes(parts, call.self().size(dim)));
   Sizes sizes = call.self().sizes;

@@ -10,8 +10,7 @@ inline Status state_integer(Call& call, Size value) {
 }
 
 inline Status infer_sym_size(Call& call) {
-  WEFT_TRY(check_rank(call.self(), 1));
-  WEFT_ASSIGN(const std::int64_t dim, call.dim("dim", call.self().rank()));
+  WEFT_ASSIGN(const std::int64_t dim, own_dim(call));
   return state_integer(call, call.self().size(dim));
 }
 

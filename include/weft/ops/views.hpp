@@ -46,12 +46,6 @@ inline TensorMeta unsqueezed(TensorMeta meta, std::int64_t dim) {
   return meta;
 }
 
-/// The argument `dim` of an op that needs a real dimension.
-inline Result<std::int64_t> own_dim(Call& call) {
-  WEFT_TRY(check_rank(call.self(), 1));
-  return call.dim("dim", call.self().rank());
-}
-
 /// The argument `name` as a position in a dimension of `size`, counted from the front.
 inline Result<Size> position(const Call& call, std::string_view name, Size size, Size if_none) {
   WEFT_ASSIGN(const Size given, call.size(name, if_none));

@@ -219,7 +219,8 @@ class Commit {
 
   /// Dropping a copy, only for commit to make it again, would gain nothing and never end.
   bool is_needed_copy(Value from, Value to) const {
-    const bool computes = rw_.is_staged(home(rw_, to)) && home(rw_, to).producer();
+    const Value source = home(rw_, to);
+    const bool computes = rw_.is_staged(source) && source.producer();
     const Node old = from.producer();
     const bool only_copies = old.op().family == OpFamily::copy && !old.op().params.empty() &&
                              !old.op().params[0].list && old.operand(0) == to;

@@ -101,7 +101,7 @@ class Overwrites {
   }
 
   /// Any later write may bring a gradient to it, and `detach` hides no write from autograd.
-  static bool may_be_tracked(Value origin) { return origin.dtype() >= DType::f16; }
+  static bool may_be_tracked(Value origin) { return may_have_gradient(origin.dtype()); }
 
   /// What follows from the two storages becoming one, whichever bytes are written.
   Status check_storage(const Question& q) const {

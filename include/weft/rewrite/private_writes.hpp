@@ -51,7 +51,7 @@ class PrivateWrites {
   static bool gives_the_same_type(const OpDef& twin, Node node) {
     if (twin.params.size() != node.op().params.size() || node.result_count() != 1) return false;
     std::vector<Arg> args = node.args();
-    const Result<Inferred> inferred = infer(twin, args, [](Value value) -> const Type& { return value.type(); });
+    const Result<Inferred> inferred = infer(twin, args);
     const TensorMeta* own = inferred && inferred->results.size() == 1 ? inferred->results[0].type.tensor() : nullptr;
     const TensorMeta& target = node.operand(0).meta();
     return own && own->dtype == target.dtype && own->sizes == target.sizes && own->device == target.device &&

@@ -6,6 +6,13 @@
 
 namespace weft::inline v1::detail {
 
+/// The node's arguments, with `x` as the first.
+inline CallArgs applied_to(Node node, Value x) {
+  std::vector<Arg> args = node.args();
+  args[0] = x;
+  return {args.begin(), args.end()};
+}
+
 /// Whether a call can name the `sizes`: each is a constant or one of `known`, bar one that follows from the others.
 inline bool can_spell(const Sizes& sizes, const Sizes& known) {
   const auto is_open = [&](Size size) { return !size.is_constant() && std::ranges::count(known, size) == 0; };

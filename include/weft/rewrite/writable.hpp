@@ -19,7 +19,7 @@ inline std::string describe_with_producer(Value value) {
 
 /// Views that repeat no element hand that on from their base, whatever their sizes.
 inline bool is_free_of_overlap(Value value) {
-  for (std::size_t i = 0; i < max_view_steps && value.is_tensor() && value; ++i, value = value.base()) {
+  for (std::size_t i = 0; i < max_view_steps && value && value.is_tensor(); ++i, value = value.base()) {
     if (has_distinct_elements(value.meta())) return true;
     const Node view = value.producer();
     if (value.aliasing() != Aliasing::view || view.layout_use() >= LayoutUse::opaque ||

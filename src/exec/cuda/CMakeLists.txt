@@ -10,8 +10,7 @@ add_library(weft_cuda_kernels OBJECT
   kernels/half_gemm.cu
   kernels/hopper_gemm.cu
   kernels/lines.cu)
-set_target_properties(weft_cuda_kernels PROPERTIES CUDA_STANDARD 20 CUDA_ARCHITECTURES OFF POSITION_INDEPENDENT_CODE ON
-  UNITY_BUILD OFF)
+set_target_properties(weft_cuda_kernels PROPERTIES CUDA_STANDARD 20 CUDA_ARCHITECTURES OFF UNITY_BUILD OFF)
 target_include_directories(weft_cuda_kernels PRIVATE ../.. "${PROJECT_SOURCE_DIR}/include")
 target_compile_options(weft_cuda_kernels PRIVATE
   --expt-relaxed-constexpr
@@ -28,6 +27,6 @@ add_library(weft_cuda STATIC backend.cpp cublas.cpp executor.cpp gemm.cpp loops.
   $<TARGET_OBJECTS:weft_cuda_kernels>)
 add_library(weft::cuda ALIAS weft_cuda)
 weft_own_target(weft_cuda)
-set_target_properties(weft_cuda PROPERTIES POSITION_INDEPENDENT_CODE ON LINKER_LANGUAGE CXX)
+set_target_properties(weft_cuda PROPERTIES LINKER_LANGUAGE CXX)
 target_include_directories(weft_cuda PRIVATE ../..)
 target_link_libraries(weft_cuda PUBLIC weft::weft PRIVATE $<BUILD_INTERFACE:weft_cuda_runtime> $<INSTALL_INTERFACE:weft::cudart>)

@@ -13,11 +13,10 @@ namespace detail {
 
 /// "layers.0.weight.stack": the first weight that went in, and what was done to it.
 inline std::string folded_name(Node node) {
-  constexpr std::size_t long_enough = 80;
   for (const Value operand : node.operands()) {
     if (!operand.input() || operand.input()->kind == InputKind::user) continue;
     const std::string& origin = operand.input()->target;
-    return origin.size() > long_enough ? origin : origin + "." + short_name(node.op());
+    return origin.size() > long_name ? origin : origin + "." + short_name(node.op());
   }
   return short_name(node.op());
 }

@@ -34,12 +34,14 @@ inline Value add_constant(Rewrite& rw, const std::string& name, TensorMeta meta,
   return rw.constant(name, std::move(meta), std::move(data));
 }
 
+/// Past this, the name of a folded constant stops growing.
+inline constexpr std::size_t long_name = 80;
+
 /// The qualified name of the first weight that went into a constant.
 inline std::string origin_name(Value value) {
   for (std::size_t i = 0; i < max_view_steps && value.producer() && value.producer().operand_count() > 0; ++i)
     value = value.producer().operand(0);
-  constexpr std::size_t long_enough = 80;
-  return value.input() ? value.input()->target.substr(0, long_enough) : "constant";
+  return value.input() ? value.input()->target.substr(0, long_name) : "constant";
 }
 
 class Folder {

@@ -120,7 +120,7 @@ inline Value mapped_bias(Rewrite& rw, const Layer& layer, const ChannelMap& map)
 
 /// A product's weight as the op that `with_parameters` makes takes it: [k, n] in core ATen, else [n, k].
 inline Value oriented_weight(Rewrite& rw, const Layer& layer, Value weight) {
-  const bool is_core = layer.node.is("aten.mm") || layer.node.is("aten.addmm");
+  const bool is_core = is_core_product(layer.node);
   return layer.product && is_core == (layer.axis == 0) ? rw.permute(weight, {1, 0}) : weight;
 }
 
@@ -133,7 +133,7 @@ inline Value with_parameters(Rewrite& rw, const Layer& layer, Value weight, Valu
     return rw.repeat(layer.node, {args.begin(), args.end()});
   }
   const Value x = layer.product->input;
-  if (!layer.node.is("aten.mm") && !layer.node.is("aten.addmm")) return rw.linear(x, weight, bias);
+  if (!is_core_product(layer.node)) return rw.linear(x, weight, bias);
   if (bias) return rw("aten.addmm", {bias, x, weight, 1, layer.product->alpha});
   return layer.node.is("aten.mm") ? rw("aten.mm", {x, weight})
                                   : rw("aten.addmm", {layer.product->bias, x, weight, 0, layer.product->alpha});

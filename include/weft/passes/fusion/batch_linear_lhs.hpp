@@ -54,7 +54,7 @@ inline void fuse_shared_input(std::span<const Node> members, Rewrite& rw, Functi
   for (const MatrixProduct& each : products)
     widths.push_back(each.weight ? rw.size(each.weight, 0) : rw.size(each.right, 1));
   // A graph in core ATen stays in it.
-  const bool is_core = members[0].is("aten.mm") || members[0].is("aten.addmm");
+  const bool is_core = is_core_product(members[0]);
   const Value joined = products.joined_weight(rw, 0);
   const Value bias = finish(joined_biases(rw, products.all(&MatrixProduct::bias), widths));
   const Value weight = finish(is_core ? rw.permute(joined, {1, 0}) : joined);

@@ -10,6 +10,9 @@
 
 namespace weft::inline v1::detail {
 
+/// As core ATen spells a linear.
+inline bool is_core_product(Node node) { return node.is("aten.mm") || node.is("aten.addmm"); }
+
 /// The matrix of which `matrix` is the transpose, if a node says so; else null.
 inline Value transposed_source(Value matrix) {
   return swaps_last_axes(matrix.producer()) ? matrix.producer().operand(0) : Value();

@@ -6,6 +6,8 @@
 #include <vector>
 
 #include "weft/pass/pass.hpp"
+#include "weft/passes/fusion/matrix_product.hpp"
+#include "weft/rewrite/reshaping.hpp"
 
 namespace weft::inline v1 {
 namespace detail {
@@ -23,11 +25,7 @@ class ViewChain {
 
   /// The same views of another source.
   Value replay(Rewrite& rw, Value x) const {
-    for (auto view = views_.rbegin(); view != views_.rend(); ++view) {
-      std::vector<Arg> args = view->args();
-      args[0] = x;
-      x = rw(view->op().name, {args.begin(), args.end()});
-    }
+    for (auto view = views_.rbegin(); view != views_.rend(); ++view) x = rw(view->op().name, applied_to(*view, x));
     return x;
   }
 
@@ -46,9 +44,9 @@ class ViewChain {
 /// Whether a fused op could take the activation in, were it to follow `part` directly.
 inline bool has_epilogue(const Rewrite& rw, Value part) {
   const Node node = before_reshapes(part).producer();
-  const bool can_group = node.is("aten.linear") || node.is("aten.mm") || node.is("aten.addmm") ||
-                         node.is("aten.layer_norm") || node.is("aten.native_layer_norm");
-  return can_group && part.data_use_count() == 1 && rw.can_emit("weft.grouped_linear.fused");
+  const bool can_group = node.is("aten.linear") || is_core_product(node) || node.is("aten.layer_norm") ||
+                         node.is("aten.native_layer_norm");
+  return can_group && part.data_use_count() == 1 && rw.can_emit(fused_grouped_linear);
 }
 
 inline Pass sink_cat_pass(bool only_into_epilogues) {
@@ -79,9 +77,7 @@ inline void lift_quantize(const Match& match, Rewrite& rw) {
   if (views.empty()) return;
   if (!surely(less_equal(views.source().meta().numel(), quantize.operand(0).meta().numel())))
     return rw.decline("the views leave out elements, which would then be quantised too");
-  std::vector<Arg> args = quantize.args();
-  args[0] = views.source();
-  rw.replace(quantize, views.replay(rw, rw(quantize.op().name, {args.begin(), args.end()})));
+  rw.replace(quantize, views.replay(rw, rw(quantize.op().name, applied_to(quantize, views.source()))));
 }
 
 }  // namespace detail

@@ -5,16 +5,19 @@
 
 #include "weft/ops/gemm.hpp"
 #include "weft/pass/pass.hpp"
+#include "weft/passes/fusion/matrix_product.hpp"
 #include "weft/rewrite/reshaping.hpp"
 
 namespace weft::inline v1 {
 namespace detail {
 
+inline constexpr std::string_view transposed_matmul = "weft.transposed_matmul";
+
 /// The tensor of which `value` is the swap, or a copy of the swap that is made for this one reader; else null.
 inline Value swapped_source(Value value) {
   const bool is_copy = value.producer().is("aten.contiguous") || value.producer().is("aten.clone");
   if (is_copy && value.data_use_count() == 1) value = value.producer().operand(0);
-  return swaps_last_axes(value.producer()) ? value.producer().operand(0) : Value();
+  return transposed_source(value);
 }
 
 /// a · b + bias, where one of the two is a matrix. Up to one batch dimension it is a single kernel.
@@ -61,11 +64,11 @@ inline void fuse_permute_matmul(Node product, Rewrite& rw, bool /*must_pay*/) {
     return source && !swaps_last_axes(product.operand(i).producer());
   };
   const bool is_done = product.metadata().contains(transposed_mark) && !is_copy(a, 0) && !is_copy(b, 1);
-  if (is_done && !rw.can_emit("weft.transposed_matmul")) return;
+  if (is_done && !rw.can_emit(transposed_matmul)) return;
   const Value left = a ? a : product.operand(0), right = b ? b : product.operand(1);
   const bool swaps_left = static_cast<bool>(a), swaps_right = static_cast<bool>(b);
-  rw.replace(product, rw.can_emit("weft.transposed_matmul")
-                          ? rw("weft.transposed_matmul", {left, right, swaps_left, swaps_right})
+  rw.replace(product, rw.can_emit(transposed_matmul)
+                          ? rw(transposed_matmul, {left, right, swaps_left, swaps_right})
                           : transposed_product(rw, product.op().name, left, right, swaps_left, swaps_right));
 }
 
@@ -74,7 +77,7 @@ inline Pass permute_pass(std::string name, std::string description, bool (*match
                          void (*fuse)(Node, Rewrite&, bool), bool is_optional) {
   const auto run = [=](PassContext& pass) {
     Rewriter& rewriter = pass.rewriter;
-    if (is_optional && !pass.permute_fusion && !rewriter.can_emit("weft.transposed_matmul")) return Status();
+    if (is_optional && !pass.permute_fusion && !rewriter.can_emit(transposed_matmul)) return Status();
     for (const Node node : rewriter.graph().nodes()) {
       if (!node.is_placed() || !matches(node)) continue;
       const std::optional<Edit> edit = rewriter.attempt({&node, 1}, [&](Rewrite& rw) { fuse(node, rw, is_optional); });

@@ -86,9 +86,7 @@ inline void move_pointwise_across(const Match& match, Rewrite& rw) {
   }
   if (rw.contract().mode == Mode::training && !has_finite_derivative(op))
     return rw.decline("a piece that gets no gradient could get NaN from {}", op.name);
-  std::vector<Arg> cut_args = cut.args();
-  cut_args[0] = rw(op.name, {args.begin(), args.end()});
-  rw.replace(users, rw.call(cut.op().name, {cut_args.begin(), cut_args.end()}, users.size()));
+  rw.replace(users, rw.call(cut.op().name, applied_to(cut, rw(op.name, {args.begin(), args.end()})), users.size()));
 }
 
 /// reshape(split(x)[i]) = unbind(reshape(x))[i], where that is a view.

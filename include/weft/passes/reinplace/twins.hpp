@@ -75,7 +75,7 @@ inline std::optional<InPlaceForm> clone_form(Node node) {
 
 /// The update that the node makes in place if it is called with these arguments; none unless there is just one.
 inline std::optional<Update> update_made_with(Node node, std::vector<Arg> args) {
-  const Result<Inferred> inferred = infer(node.op(), args, [](Value value) -> const Type& { return value.type(); });
+  const Result<Inferred> inferred = infer(node.op(), args);
   if (!inferred || inferred->results.size() != node.result_count()) return std::nullopt;
   const Values operands = node.operands();
   std::vector<Update> updates;
