@@ -1,6 +1,6 @@
 // The entry points for libFuzzer. WEFT_READER names one of the functions of readers.hpp.
+#include <algorithm>
 #include <cstdlib>
-#include <cstring>
 
 #include "readers.hpp"
 
@@ -21,7 +21,7 @@ extern "C" std::size_t LLVMFuzzerCustomMutator(std::uint8_t* data, std::size_t s
   const auto mutated =
       dice.percent(input.starts_with("PK") ? 20 : 90) ? weft::fuzz::mutated_archive(input, dice) : std::nullopt;
   if (!mutated || mutated->size() > most) return LLVMFuzzerMutate(data, size, most);
-  std::memcpy(data, mutated->data(), mutated->size());
+  std::ranges::copy(*mutated, data);
   return mutated->size();
 }
 #endif

@@ -65,7 +65,6 @@ Result<std::unique_ptr<Runner>> cuda_runner(Graph graph, std::vector<Tensor> inp
 
 namespace weft::cli {
 
-// NOLINTNEXTLINE(performance-unnecessary-value-param)
 Result<std::unique_ptr<Runner>> cuda_runner(Graph, std::vector<Tensor>, cuda::ExecutorOptions) {
   return unsupported("there is no usable GPU: this weft was built without a CUDA toolkit");
 }

@@ -65,7 +65,7 @@ Result<Graph> load_text(const Context& context, const fs::path& path, const Byte
   };
   WEFT_ASSIGN(const Bytes text, at_place(path.string(), [&]() -> Result<Bytes> {
                 WEFT_TRY(check_not_lfs_pointer(file.text()));
-                WEFT_ASSIGN(const Bytes utf8, as_utf8(file));
+                WEFT_ASSIGN(Bytes utf8, as_utf8(file));
                 WEFT_TRY(check_node_count(count_calls(utf8.text())));
                 return utf8;
               }));

@@ -23,28 +23,29 @@ auto doubts(const std::string& part) {
   return ::testing::AllOf(::testing::StartsWith("inconclusive: "), HasSubstr(part));
 }
 
-const std::string sine = "%y = aten.sin(%x) output %y ";
+const std::string of_sine = "%y = aten.sin(%x) output %y ";
 
 TEST(Compare, AcceptsAnEquivalentGraph) {
   EXPECT_EQ(compared("%y = aten.add.Tensor(%x, %x) output %y", "%y = aten.mul.Tensor(%x, 2) output %y"), "verified");
 }
 
 TEST(Compare, SeesValuesWritesSharingAndStrides) {
-  EXPECT_THAT(compared(sine, "%y = aten.cos(%x) output %y"), fails_with("output 0 in the first call: element ["));
-  EXPECT_THAT(compared(sine, sine + "output %y"), fails_with("2 outputs, not 1"));
-  EXPECT_THAT(compared(sine + "output 1", sine + "output 2"), fails_with("output 1 is 2, not 1"));
-  EXPECT_THAT(compared(sine, "%s = aten.sin(%x) %y = aten.to.dtype(%s, f64) output %y"), fails_with("it is f64[3, 3]"));
-  EXPECT_THAT(compared(sine, sine + "%z = aten.neg_(%x)"), fails_with("input \"x\" after the first call"));
-  EXPECT_THAT(compared(sine, sine + "%z = aten.add_.Tensor(%state, 1)"),
+  EXPECT_THAT(compared(of_sine, "%y = aten.cos(%x) output %y"), fails_with("output 0 in the first call: element ["));
+  EXPECT_THAT(compared(of_sine, of_sine + "output %y"), fails_with("2 outputs, not 1"));
+  EXPECT_THAT(compared(of_sine + "output 1", of_sine + "output 2"), fails_with("output 1 is 2, not 1"));
+  EXPECT_THAT(compared(of_sine, "%s = aten.sin(%x) %y = aten.to.dtype(%s, f64) output %y"),
+              fails_with("it is f64[3, 3]"));
+  EXPECT_THAT(compared(of_sine, of_sine + "%z = aten.neg_(%x)"), fails_with("input \"x\" after the first call"));
+  EXPECT_THAT(compared(of_sine, of_sine + "%z = aten.add_.Tensor(%state, 1)"),
               fails_with("weight \"state\" after both calls"));
-  EXPECT_THAT(compared(sine + "%z = aten.sin(%x) output %z", sine + "output %y"),
+  EXPECT_THAT(compared(of_sine + "%z = aten.sin(%x) output %z", of_sine + "output %y"),
               fails_with("shares memory with output 0"));
   EXPECT_THAT(compared("%y = aten.clone(%x) output %y", "output %x"), fails_with("shares memory with input \"x\""));
   EXPECT_THAT(compared("%y = aten.clone(%state) output %y", "output %state"),
               fails_with("output 0 in the second call"));
   const std::string turned = "%t = aten.t(%x) %c = aten.contiguous(%t) %s = aten.sin(%c) %y = aten.t(%s) output %y";
-  EXPECT_THAT(compared(sine, turned), fails_with("has the strides [1, 3]"));
-  EXPECT_EQ(compared(sine, turned, {.free_outputs = true}), "verified");
+  EXPECT_THAT(compared(of_sine, turned), fails_with("has the strides [1, 3]"));
+  EXPECT_EQ(compared(of_sine, turned, {.free_outputs = true}), "verified");
 }
 
 TEST(Compare, AMaskDoesNotExcuseErrorsBesideIt) {
@@ -77,8 +78,8 @@ TEST(Compare, TriesOtherSizesThanTheHints) {
 
 TEST(Compare, OverlapsInputsIfTheContractSaysTheyMay) {
   const std::string other = "input %z: f32[3, 3] ", write = "%w = aten.neg_(%z) ";
-  EXPECT_EQ(compared(other + sine + write, other + write + sine), "verified");
-  EXPECT_THAT(compared(other + sine + write, other + write + sine, {.inputs_may_overlap = true}),
+  EXPECT_EQ(compared(other + of_sine + write, other + write + of_sine), "verified");
+  EXPECT_THAT(compared(other + of_sine + write, other + write + of_sine, {.inputs_may_overlap = true}),
               fails_with("output 0"));
 }
 
@@ -120,8 +121,8 @@ TEST(Compare, RoundingThatAModelAmplifiesIsNoFailure) {
 
 TEST(Compare, PrecisionAndIterationsAreOptions) {
   const std::string nearly = "%s = aten.sin(%x) %y = aten.mul.Tensor(%s, 1.001) output %y";
-  EXPECT_THAT(compared(sine, nearly), fails_with("output 0"));
-  EXPECT_EQ(compared(sine, nearly, {}, {.precision = 0.01}), "verified");
+  EXPECT_THAT(compared(of_sine, nearly), fails_with("output 0"));
+  EXPECT_EQ(compared(of_sine, nearly, {}, {.precision = 0.01}), "verified");
   // About one draw in a hundred has an element beyond the bound.
   const std::string same = "%y = aten.clone(%x) output %y", rarely_other = "%y = aten.clamp(%x, -0.999) output %y";
   EXPECT_EQ(compared(same, rarely_other, {}, {.precision = 1e-9}), "verified");

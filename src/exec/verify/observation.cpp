@@ -17,8 +17,8 @@ std::string strides_that_matter(const TensorMeta& meta) {
 
 class Watcher {
  public:
-  Watcher(const Graph& original, const Attention& attention) : inputs_(tensor_inputs(original)), attention_(attention) {
-    inputs_.resize(attention.values_only ? 0 : std::min(inputs_.size(), attention.own_inputs));
+  Watcher(const Graph& original, const Focus& focus) : inputs_(tensor_inputs(original)), focus_(focus) {
+    inputs_.resize(focus.values_only ? 0 : std::min(inputs_.size(), focus.own_inputs));
   }
 
   Status record(std::string label, const Tensor& tensor) {
@@ -34,20 +34,19 @@ class Watcher {
       first_in_storage.emplace(inputs[i].storage().data(), name);
       WEFT_TRY(record(fmt::format("{} after the {} call", name, call), inputs[i]));
     }
-    const std::size_t own_outputs = outputs.size() - attention_.added_outputs.size();
+    const std::size_t own_outputs = outputs.size() - focus_.added_outputs.size();
     for (std::size_t i = 0; i < outputs.size(); ++i) {
-      const std::string name =
-          i < own_outputs ? fmt::format("output {}", i) : attention_.added_outputs[i - own_outputs];
+      const std::string name = i < own_outputs ? fmt::format("output {}", i) : focus_.added_outputs[i - own_outputs];
       const std::string label = fmt::format("{} in the {} call", name, call);
       WEFT_TRY(record(label, outputs[i]));
-      if (attention_.values_only || i >= own_outputs) continue;
+      if (focus_.values_only || i >= own_outputs) continue;
       const bool is_empty = outputs[i].meta().numel() == 0;
       const auto first = is_empty ? first_in_storage.end() : first_in_storage.find(outputs[i].storage().data());
       seen_.facts.emplace_back(label,
                                "shares memory with " + (first == first_in_storage.end() ? "nothing" : first->second));
-      if (attention_.free_outputs) continue;
+      if (focus_.free_outputs) continue;
       if (!is_empty) first_in_storage.emplace(outputs[i].storage().data(), name);
-      if (attention_.has_layout[i])
+      if (focus_.has_layout[i])
         seen_.facts.emplace_back(label, "has the strides " + strides_that_matter(outputs[i].meta()));
     }
     return {};
@@ -57,7 +56,7 @@ class Watcher {
 
  private:
   Values inputs_;
-  const Attention& attention_;
+  const Focus& focus_;
   Observation seen_;
 };
 
@@ -83,15 +82,14 @@ std::string index_text(std::size_t position, const Sizes& sizes) {
 
 }  // namespace
 
-Result<Observation> observe(const Graph& graph, const Graph& original, const Sampling& sampling,
-                            const Attention& attention) {
-  Watcher watcher(original, attention);
+Result<Observation> observe(const Graph& graph, const Graph& original, const Sampling& sampling, const Focus& focus) {
+  Watcher watcher(original, focus);
   WEFT_ASSIGN(Executor executor, Executor::create(graph, {Kernels::reference}));
   for (const bool is_later : {false, true}) {
     WEFT_ASSIGN(const std::vector<Tensor> inputs, sample_inputs(original, sampling, is_later));
     WEFT_ASSIGN(const std::vector<Tensor> outputs, executor.run(inputs));
     WEFT_TRY(watcher.record_call(is_later ? "second" : "first", inputs, outputs));
-    if (attention.values_only) continue;
+    if (focus.values_only) continue;
     // A caller may overwrite what it is given.
     for (const Tensor& output : outputs) {
       if (output.meta().numel() != 0) std::ranges::fill(output.storage(), std::byte{0});
@@ -99,7 +97,7 @@ Result<Observation> observe(const Graph& graph, const Graph& original, const Sam
   }
   for (const Value weight : original.inputs()) {
     const std::string& target = weight.input()->target;
-    if (weight.input()->kind == InputKind::user || !attention.written.contains(target)) continue;
+    if (weight.input()->kind == InputKind::user || !focus.written.contains(target)) continue;
     Result<Tensor> held = executor.weight(target);
     // Writes that change nothing may go, and then so may a frozen weight.
     if (!held) held = Tensor::copy_of(weight.meta(), weight.input()->data);

@@ -10,7 +10,7 @@
 namespace weft::inline v1::detail {
 
 /// What counts in a comparison.
-struct Attention {
+struct Focus {
   /// Only the outputs' values do, as for a region, whose surroundings are not there.
   bool values_only = false;
   /// The tensor inputs after these stand for results, which may be overwritten and returned.
@@ -24,15 +24,14 @@ struct Attention {
   std::set<std::string> written{};
 };
 
-/// Two of them under one `Attention` have the same labels in the same order.
+/// Two of them under one `Focus` have the same labels in the same order.
 struct Observation {
   std::vector<std::pair<std::string, Tensor>> tensors;
   std::vector<std::pair<std::string, std::string>> facts;
 };
 
 /// Inputs are drawn for `original`, from which also comes a weight that `graph` has dropped.
-Result<Observation> observe(const Graph& graph, const Graph& original, const Sampling& sampling,
-                            const Attention& attention);
+Result<Observation> observe(const Graph& graph, const Graph& original, const Sampling& sampling, const Focus& focus);
 
 struct Deviation {
   /// The largest between two elements, as a share of the tensor's scale. It is infinite where only one of them is

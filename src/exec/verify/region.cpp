@@ -10,10 +10,10 @@
 namespace weft::inline v1::detail {
 namespace {
 
-class Region {
+class EditRegion {
  public:
   /// It takes in up to `margin` nodes beyond where the computations meet.
-  Region(const Edit& edit, std::size_t margin) : edit_(edit), margin_(margin) {
+  EditRegion(const Edit& edit, std::size_t margin) : edit_(edit), margin_(margin) {
     for (const Node node : edit.removed) removed_.insert(node.id().index);
     for (const Node node : edit.added) added_.insert(node.id().index);
     for (const auto& [from, to] : edit.replaced) {
@@ -135,7 +135,7 @@ class Region {
   bool is_widest_ = true;
 };
 
-Comparison compare_sides(const Region& region, const Rewriter& rewriter, const VerifyOptions& options) {
+Comparison compare_sides(const EditRegion& region, const Rewriter& rewriter, const VerifyOptions& options) {
   if (const Node node = region.missing_kernel()) return doubt(node.op().name + " has no kernel");
   const Result<Graph> before = region.graph(rewriter, false), after = region.graph(rewriter, true);
   if (!before || !after) return doubt((before ? after : before).error().message);
@@ -157,7 +157,7 @@ Comparison compare_ever_wider(const Edit& edit, const Rewriter& rewriter, const 
   Comparison found;
   std::string first_difference;
   for (const std::size_t margin : {0, 16, 4096}) {
-    const Region region(edit, margin);
+    const EditRegion region(edit, margin);
     found = compare_sides(region, rewriter, options);
     if (found.verdict == Verdict::verified) return found;
     if (found.verdict == Verdict::failed) {
@@ -174,7 +174,7 @@ Comparison compare_ever_wider(const Edit& edit, const Rewriter& rewriter, const 
 }  // namespace
 
 RegionCheck check_region(const Edit& edit, const Rewriter& rewriter, const VerifyOptions& options) {
-  const bool is_pure = Region(edit, 0).is_pure(rewriter.storage());
+  const bool is_pure = EditRegion(edit, 0).is_pure(rewriter.storage());
   return {compare_ever_wider(edit, rewriter, options, is_pure), is_pure && is_self_contained(edit, rewriter.storage())};
 }
 

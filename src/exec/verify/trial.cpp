@@ -74,8 +74,8 @@ Comparison compare_outputs(const Graph& before, const Graph& after, bool keeps_s
 /// One iteration.
 class Trial {
  public:
-  Trial(const Graph& before, const Graph& after, const Attention& attention, double precision, Sampling sampling)
-      : before_(before), after_(after), attention_(attention), precision_(precision), sampling_(std::move(sampling)) {}
+  Trial(const Graph& before, const Graph& after, const Focus& focus, double precision, Sampling sampling)
+      : before_(before), after_(after), focus_(focus), precision_(precision), sampling_(std::move(sampling)) {}
 
   Result<Comparison> run() {
     WEFT_ASSIGN(Comparison found, attempt());
@@ -91,7 +91,7 @@ class Trial {
  private:
   /// Integers may be indices or divisors, and sizes may have to divide, so it tries until the original accepts a draw.
   Result<Observation> observe_original(const Graph& original) {
-    Result<Observation> seen = observe(original, original, sampling_, attention_);
+    Result<Observation> seen = observe(original, original, sampling_, focus_);
     constexpr std::array<std::pair<int, int>, 5> ranges = {{{-9, 9}, {0, 7}, {0, 1}, {1, 1}, {0, 0}}};
     const Values inputs = tensor_inputs(original);
     const bool has_symbols = std::ranges::any_of(inputs, [](Value input) { return !is_static(input.meta()); });
@@ -101,7 +101,7 @@ class Trial {
     for (std::size_t i = 1; i < ranges.size() * (has_symbols ? 2 : 1) && is_refused(); ++i) {
       sampling_.integers = ranges[i % ranges.size()];
       if (i == ranges.size()) sampling_.later_sizes = Sampling::Sizes::hints;
-      seen = observe(original, original, sampling_, attention_);
+      seen = observe(original, original, sampling_, focus_);
     }
     return seen;
   }
@@ -114,7 +114,7 @@ class Trial {
     jittered_.clear();
     const Result<Observation> wanted = observe_original(original);
     if (!wanted) return wanted.error().at("the original does not run");
-    const Result<Observation> got = observe(rewritten, original, sampling_, attention_);
+    const Result<Observation> got = observe(rewritten, original, sampling_, focus_);
     if (!got) {
       const bool is_at_fault = got.error().kind == Error::Kind::invalid && !is_out_of_memory(got.error());
       return Comparison{is_at_fault ? Verdict::failed : Verdict::inconclusive,
@@ -138,7 +138,7 @@ class Trial {
     has_nan_ |= off.has_nan;
     all_nan_.try_emplace(label, true).first->second &= off.is_all_nan;
     const DType dtype = wanted.meta().dtype;
-    const double usual = (attention_.values_only ? coarsest_ : accuracy_of(dtype)).tolerance;
+    const double usual = (focus_.values_only ? coarsest_ : accuracy_of(dtype)).tolerance;
     const double tolerance = !is_floating(dtype) ? 0 : precision_ > 0 ? precision_ : usual;
     if (off.relative <= tolerance) return Comparison{};
     const bool same_type = dtype == got.meta().dtype && wanted.meta().sizes == got.meta().sizes;
@@ -162,7 +162,7 @@ class Trial {
       };
       if (run == jittered_.size()) {
         const Result<Graph> graph = WeightSampler(shaken(weight_sampling_)).with_weights(before_);
-        jittered_.push_back(graph ? observe(*graph, *graph, shaken(sampling_), attention_) : graph.error());
+        jittered_.push_back(graph ? observe(*graph, *graph, shaken(sampling_), focus_) : graph.error());
       }
       const Result<Observation>& seen = jittered_[run];
       const Result<Deviation> moved = seen ? deviation_of(seen->tensors[index].second, wanted) : seen.error();
@@ -172,7 +172,7 @@ class Trial {
   }
 
   const Graph &before_, &after_;
-  const Attention& attention_;
+  const Focus& focus_;
   double precision_;
   Sampling sampling_, weight_sampling_;
   Accuracy coarsest_ = coarsest_accuracy(before_);
@@ -185,32 +185,32 @@ class Trial {
 }  // namespace
 
 Comparison compare_runs(const Graph& before, const Graph& after, const Contract& contract, const VerifyOptions& options,
-                        Attention attention) {
+                        Focus focus) {
   if (options.iterations < 1) return doubt("there are no iterations");
-  Comparison found = compare_outputs(before, after, !contract.free_outputs && !attention.values_only);
-  attention.free_outputs = contract.free_outputs;
+  Comparison found = compare_outputs(before, after, !contract.free_outputs && !focus.values_only);
+  focus.free_outputs = contract.free_outputs;
   for (const Arg& output : user_outputs(before)) {
     if (const Value value = output.value_or(Value()); value && value.is_tensor())
-      attention.has_layout.push_back(value.meta().layout.has_value());
+      focus.has_layout.push_back(value.meta().layout.has_value());
   }
   for (const Graph* graph : {&before, &after}) {
-    if (attention.values_only) break;
+    if (focus.values_only) break;
     const StorageAnalysis storage(*graph);
     for (const Value input : graph->inputs()) {
       const InputKind kind = input.input()->kind;
       if (kind != InputKind::user && kind != InputKind::constant && storage.is_written(input))
-        attention.written.insert(input.input()->target);
+        focus.written.insert(input.input()->target);
     }
   }
   for (int i = 0; i < options.iterations && found.verdict != Verdict::failed; ++i) {
     // A region may come after anything, so its inputs go beyond where a clamp would set in.
     const Sampling sampling{.seed = mix(options.seed, static_cast<std::size_t>(i)),
                             .later_sizes = i % 2 == 0 ? Sampling::Sizes::near_hints : Sampling::Sizes::least,
-                            .later_magnitude = attention.values_only ? 8.0 : 1.0,
-                            .overlaps = contract.inputs_may_overlap && !attention.values_only,
+                            .later_magnitude = focus.values_only ? 8.0 : 1.0,
+                            .overlaps = contract.inputs_may_overlap && !focus.values_only,
                             .replaces_weights = contract.mode != Mode::frozen};
     const Result<Comparison> own =
-        guarded([&] { return Trial(before, after, attention, options.precision, sampling).run(); });
+        guarded([&] { return Trial(before, after, focus, options.precision, sampling).run(); });
     found = worse_of(found, own ? *own : doubt(own.error().message));
   }
   return found;

@@ -22,9 +22,9 @@ inline Comparison worse_of(Comparison first, Comparison second) {
   return weight(second) > weight(first) ? std::move(second) : std::move(first);
 }
 
-/// Runs two graphs that take the same inputs, and compares what they do. It completes `attention` from the contract
+/// Runs two graphs that take the same inputs, and compares what they do. It completes `focus` from the contract
 /// and the graphs.
 Comparison compare_runs(const Graph& before, const Graph& after, const Contract& contract, const VerifyOptions& options,
-                        Attention attention = {});
+                        Focus focus = {});
 
 }  // namespace weft::inline v1::detail

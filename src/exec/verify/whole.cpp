@@ -42,8 +42,8 @@ Comparison compare_interfaces(const Graph& before, const Graph& after, Mode mode
 }
 
 Comparison compare_runnable(const Graph& before, const Graph& after, const Contract& contract,
-                            const VerifyOptions& options, Attention attention = {}) {
-  Comparison found = compare_runs(before, after, contract, options, std::move(attention));
+                            const VerifyOptions& options, Focus focus = {}) {
+  Comparison found = compare_runs(before, after, contract, options, std::move(focus));
   if (found.verdict == Verdict::failed || contract.mode != Mode::training) return found;
   return worse_of(std::move(found), compare_gradients(before, after, options));
 }
@@ -102,7 +102,7 @@ Comparison check_new_writes(const Graph& before, const Graph& after) {
 
 struct CutGraph {
   Graph graph;
-  Attention attention{};
+  Focus focus{};
 };
 
 /// `graph` without the nodes that have the ids of `cut`. Both graphs are given the same list, and so get the same
@@ -111,7 +111,7 @@ Result<CutGraph> cut_open(const Graph& graph, const std::vector<Node>& cut, Func
   CutGraph opened{blank_like(graph)};
   Copier copier(opened.graph);
   for (const Value input : graph.inputs()) copier.copy_input(input);
-  opened.attention.own_inputs = tensor_inputs(opened.graph).size();
+  opened.focus.own_inputs = tensor_inputs(opened.graph).size();
   const auto is_overwritten = [](Node node, std::size_t i) {
     const Value operand = node.operand(i);
     return node.access(i) == Access::write && operand.is_tensor() && is_computable(operand.dtype()) &&
@@ -146,7 +146,7 @@ Result<CutGraph> cut_open(const Graph& graph, const std::vector<Node>& cut, Func
     for (std::size_t i = 0; both(node) && i < node.operand_count(); ++i) {
       if (given[node][i].is_none()) continue;
       copier.output(given[node][i]);
-      opened.attention.added_outputs.push_back(fmt::format("operand {} of {}", i, describe(node)));
+      opened.focus.added_outputs.push_back(fmt::format("operand {} of {}", i, describe(node)));
     }
   }
   WEFT_TRY(copier.status());
@@ -174,7 +174,7 @@ Comparison compare_cut_open(const Graph& before, const Graph& after, const Contr
   // A stand-in for a result is no input that a caller could overlap with another.
   Contract terms = contract;
   terms.inputs_may_overlap &= cut.empty();
-  const Comparison found = compare_runnable(wanted->graph, got->graph, terms, options, wanted->attention);
+  const Comparison found = compare_runnable(wanted->graph, got->graph, terms, options, wanted->focus);
   // If it was dead, that does no harm.
   return found.verdict == Verdict::failed && gone != cut.end() ? suspicion(replaced(*gone).reason) : found;
 }
@@ -207,7 +207,7 @@ Comparison compare_edited(const Graph& before, const Graph& after, const Contrac
 namespace weft::inline v1 {
 
 Comparison compare(const Graph& before, const Graph& after, const Contract& contract, const VerifyOptions& options) {
-  const Comparison found = detail::compare_interfaces(before, after, contract.mode);
+  Comparison found = detail::compare_interfaces(before, after, contract.mode);
   if (found.verdict == Verdict::failed) return found;
   return detail::worse_of(found, detail::compare_runnable(before, after, contract, options));
 }
