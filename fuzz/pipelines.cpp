@@ -127,15 +127,20 @@ class Fuzzer {
     WEFT_TRY(optimize(again, setting.options, setting.passes));
     if (bytes_of(again) != bytes_of(result)) return invalid("two runs differ");
     if (setting.passes.empty() && setting.options.max_rewrites == SIZE_MAX) WEFT_TRY(check_settled(result, setting));
-    return folder_.empty() ? Status() : save(graph, result, setting, seed);
+    return folder_.empty() ? Status() : save(graph, setting, seed);
   }
 
-  Status save(const Graph& graph, const Graph& result, const Setting& setting, std::uint64_t seed) const {
+  /// An archive has no unspecified layouts, so the result is made anew from what it says.
+  Status save(const Graph& graph, const Setting& setting, std::uint64_t seed) const {
     const auto is_known = [](Node node) { return node.op().is_known(); };
     if (setting.options.contract.free_outputs || !std::ranges::all_of(graph.nodes(), is_known)) return {};
     const std::string stem = fmt::format("{}.{}", seed, setting.text().substr(0, setting.text().find(' ')));
     WEFT_TRY(save_model(graph, folder_ / (stem + ".before.pt2")));
-    return save_model(result, folder_ / (stem + ".after.pt2"));
+    std::vector<std::string> warnings;
+    Result<Graph> result = load_model(*context_, folder_ / (stem + ".before.pt2"), &warnings);
+    if (!result || !warnings.empty()) return {};
+    WEFT_TRY(optimize(*result, setting.options, setting.passes));
+    return save_model(*result, folder_ / (stem + ".after.pt2"));
   }
 
   std::unique_ptr<Context> context_ = standard_context();

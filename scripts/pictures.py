@@ -46,7 +46,14 @@ def table_with(*columns: str) -> list[dict[str, str]]:
 
 def plot_fusion() -> None:
     panels = [
-        ("Two AMD Zen 5 cores, f32", "GFLOP/s: more is better", "Case", "Unfused, 2 threads", "Fused, 2 threads", "linear"),
+        (
+            "Two AMD Zen 5 cores, f32",
+            "GFLOP/s: more is better",
+            "Case",
+            "Unfused, 2 threads",
+            "Fused, 2 threads",
+            "linear",
+        ),
         ("NVIDIA H100, bf16", "µs on a log scale: less is better", "bf16", "Unfused", "Fused", "log"),
     ]
     pyplot.rcParams.update({"svg.hashsalt": "weft", "svg.fonttype": "none", "font.size": 9})

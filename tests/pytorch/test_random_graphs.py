@@ -21,7 +21,9 @@ def inputs_for(program, call, training):
     for node in program.graph.find_nodes(op="placeholder"):
         if node.name in names:
             fake = node.meta["val"]
-            sizes, strides = ([n if isinstance(n, int) else n.node.hint for n in ns] for ns in (fake.shape, fake.stride()))
+            sizes, strides = (
+                [n if isinstance(n, int) else n.node.hint for n in ns] for ns in (fake.shape, fake.stride())
+            )
             values = torch.randn(sizes) if fake.is_floating_point() else torch.randint(2, sizes)
             tensor = torch.empty_strided(sizes, strides, dtype=fake.dtype).copy_(values)
             tensors.append(tensor.requires_grad_(training and tensor.is_floating_point()))
@@ -61,16 +63,16 @@ def differs(want, got, tolerance):
     return not torch.allclose(want, got, rtol=0, atol=tolerance * scale, equal_nan=True)
 
 
-def faults_of(before: Path):
+def faults_of(after: Path):
     """None if PyTorch cannot run the original. With grad mode on it may refuse a write, and then that is off."""
-    training = ".training." in before.name
+    training = ".training." in after.name
     for trains, grad_mode in [(training, True), (False, False)]:
         try:
-            wanted, tolerance = observe(before, trains, grad_mode)
+            wanted, tolerance = observe(str(after).replace(".after.", ".before."), trains, grad_mode)
         except Exception:
             continue
         try:
-            got, _ = observe(str(before).replace(".before.", ".after."), trains, grad_mode)
+            got, _ = observe(after, trains, grad_mode)
         except Exception as error:
             return [str(error)[:200]]
         return [key for key in wanted.keys() | got.keys() if differs(wanted.get(key), got.get(key), tolerance)]
@@ -80,7 +82,7 @@ def faults_of(before: Path):
 def test_pytorch_agrees(tmp_path):
     first, count = os.environ.get("WEFT_FIRST_SEED", "0"), os.environ.get("WEFT_GRAPHS", "100")
     subprocess.run([Path(BINARY).with_name("weft_fuzz_pipelines"), first, count, tmp_path], check=True)
-    judged = {path.name: faults_of(path) for path in sorted(tmp_path.glob("*.before.pt2"))}
+    judged = {path.name: faults_of(path) for path in sorted(tmp_path.glob("*.after.pt2"))}
     print(f"PyTorch ran {sum(faults is not None for faults in judged.values())} of {len(judged)} graphs")
     assert not {name: faults for name, faults in judged.items() if faults}
     assert sum(faults is not None for faults in judged.values()) > int(count) // 2
