@@ -80,6 +80,13 @@ Status check_settled(const Graph& result, const Setting& setting) {
       to_string(result, {.annotations = false}));
 }
 
+/// Where inference leaves strides open, an archive says row-major. Of the convolutions that are drawn, that is true.
+bool suits_pytorch(Node node) {
+  const auto is_open = [](Value value) { return value.is_tensor() && !value.meta().layout; };
+  const bool opens = std::ranges::any_of(node.results(), is_open) && std::ranges::none_of(node.operands(), is_open);
+  return node.op().is_known() && (!opens || node.op().family == OpFamily::window);
+}
+
 class Fuzzer {
  public:
   explicit Fuzzer(std::filesystem::path folder) : folder_(std::move(folder)) {}
@@ -132,8 +139,7 @@ class Fuzzer {
 
   /// An archive has no unspecified layouts, so the result is made anew from what it says.
   Status save(const Graph& graph, const Setting& setting, std::uint64_t seed) const {
-    const auto is_known = [](Node node) { return node.op().is_known(); };
-    if (setting.options.contract.free_outputs || !std::ranges::all_of(graph.nodes(), is_known)) return {};
+    if (setting.options.contract.free_outputs || !std::ranges::all_of(graph.nodes(), suits_pytorch)) return {};
     const std::string stem = fmt::format("{}.{}", seed, setting.text().substr(0, setting.text().find(' ')));
     WEFT_TRY(save_model(graph, folder_ / (stem + ".before.pt2")));
     std::vector<std::string> warnings;

@@ -1,14 +1,14 @@
 // Errors are values: nothing in weft throws, prints or aborts on bad input.
 #pragma once
 
-#include <fmt/core.h>
-
 #include <optional>
 #include <string>
 #include <string_view>
 #include <type_traits>
 #include <utility>
 #include <variant>
+
+#include "weft/support/format.hpp"
 
 namespace weft::inline v1 {
 

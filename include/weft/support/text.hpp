@@ -1,14 +1,14 @@
 // Small string helpers for messages and for the text formats.
 #pragma once
 
-#include <fmt/core.h>
-
 #include <algorithm>
 #include <numeric>
 #include <string>
 #include <string_view>
 #include <unordered_map>
 #include <vector>
+
+#include "weft/support/format.hpp"
 
 namespace weft::inline v1::detail {
 
