@@ -22,7 +22,7 @@ def weft(*arguments: str | Path) -> str:
 def cluster(name: str, model: Path) -> str:
     """The model's drawing as one part of a larger one."""
     body = weft("show", model, "--dot").split("{", 1)[1].rsplit("}", 1)[0]
-    body = re.sub(r"(?m)(^  |-> )([in]\d+)", rf"\1{name}_\2", body)
+    body = re.sub(r"(?m)(^  |-> )([ino]\d+)", rf"\1{name}_\2", body)
     return f'subgraph cluster_{name} {{ label="{name}"; color="#c8ced4"; style=rounded; margin=12; {body} }}'
 
 
