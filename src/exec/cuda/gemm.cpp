@@ -92,8 +92,7 @@ DeviceKernel kernel_for(const Batch& batch, Arithmetic arithmetic) {
   if (batch.kind == TileKind::hopper) return hopper_gemm_kernel(arithmetic, batch.w_is_transposed);
   if (bytes_of(arithmetic) == 2) return half_gemm_kernel(batch.kind, arithmetic);
   const bool all_in_quads = std::ranges::all_of(batch.members, [](const Tile& member) {
-    return member.k % 4 == 0 && has_plain_rows(member.a, 0, sizeof(float)) &&
-           has_plain_rows(member.w, 0, sizeof(float));
+    return member.k % 4 == 0 && has_aligned_rows(member.a, sizeof(float)) && has_aligned_rows(member.w, sizeof(float));
   });
   return float_gemm_kernel(batch.kind, arithmetic == Arithmetic::tf32, all_in_quads);
 }

@@ -20,8 +20,7 @@ constexpr std::int64_t divide_up(std::int64_t count, std::int64_t part) { return
 /// Whether the copy engine can walk the matrix, whose rows must then be contiguous.
 inline bool has_mappable_rows(const cpu::Matrix<const void>& matrix) {
   constexpr std::int64_t most_halves = std::int64_t{1} << 39;
-  return matrix.column_stride == 1 && matrix.row_stride > 0 && matrix.row_stride % 8 == 0 &&
-         matrix.row_stride < most_halves && reinterpret_cast<std::uintptr_t>(matrix.data) % 16 == 0;
+  return has_aligned_rows(matrix, 2) && matrix.row_stride > 0 && matrix.row_stride < most_halves;
 }
 
 inline cpu::Matrix<const void> transposed(const cpu::Matrix<const void>& matrix) {

@@ -10,9 +10,8 @@ namespace weft::inline v1::detail::gpu {
 /// Whether the rows are contiguous, apart and aligned, without which cuBLASLt is no faster than weft's kernels.
 template <class T>
 bool has_plain_rows(const cpu::Matrix<T>& matrix, std::int64_t columns, std::int64_t item_size) {
-  return matrix.column_stride == 1 && matrix.row_stride >= columns && matrix.row_stride * item_size % 16 == 0 &&
-         matrix.row_stride <= std::numeric_limits<std::int32_t>::max() &&
-         reinterpret_cast<std::uintptr_t>(matrix.data) % 16 == 0;
+  return has_aligned_rows(matrix, item_size) && matrix.row_stride >= columns &&
+         matrix.row_stride <= std::numeric_limits<std::int32_t>::max();
 }
 
 inline bool suits_cublas(const Tile& member, std::int64_t item_size) {

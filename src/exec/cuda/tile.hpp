@@ -6,6 +6,12 @@
 
 #include "weft/exec/gemm.hpp"
 
+#ifdef __CUDACC__
+#define WEFT_ON_BOTH_SIDES __host__ __device__
+#else
+#define WEFT_ON_BOTH_SIDES
+#endif
+
 namespace weft::inline v1::detail::gpu {
 
 /// c[m, n] = activation(alpha * a[m, k] w[n, k]ᵀ + beta * bias[m, n]). `beta` is 0 if the bias is null.
@@ -20,6 +26,13 @@ struct alignas(16) Tile {
   /// Where it was cut from, for a kernel that reads through the member's tensor maps.
   std::int32_t member = 0, row = 0, column = 0;
 };
+
+/// Whether rows are contiguous and begin at multiples of 16 bytes, so that they can be moved in such pieces.
+template <class Void>
+WEFT_ON_BOTH_SIDES inline bool has_aligned_rows(const cpu::Matrix<Void>& matrix, std::size_t item_size) {
+  const auto bits = reinterpret_cast<std::uintptr_t>(matrix.data) | matrix.row_stride * item_size;
+  return matrix.column_stride == 1 && bits % 16 == 0;
+}
 
 enum class TileKind {
   dot,     ///< All threads share k, for a few results of long sums.

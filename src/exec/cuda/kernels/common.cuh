@@ -117,13 +117,6 @@ __device__ __forceinline__ auto* element_at(const cpu::Matrix<Void>& matrix, std
   return in_global(static_cast<Pointer>(matrix.data) + row * matrix.row_stride + column * matrix.column_stride);
 }
 
-/// Whether rows are contiguous and begin at multiples of `bytes`.
-template <class T, class Void>
-__device__ inline bool has_aligned_rows(const cpu::Matrix<Void>& matrix, unsigned bytes = 16) {
-  const auto bits = reinterpret_cast<std::uintptr_t>(matrix.data) | matrix.row_stride * sizeof(T);
-  return matrix.column_stride == 1 && bits % bytes == 0;
-}
-
 __device__ inline std::uint32_t shared_address(const void* pointer) {
   return static_cast<std::uint32_t>(__cvta_generic_to_shared(pointer));
 }

@@ -42,7 +42,8 @@ __global__ __launch_bounds__(dot_threads, 2) void dot_gemm(const Tile* __restric
     await_earlier_kernels();
     const T bias = has_result && tile.bias.data ? *element_at<T>(tile.bias, row, column) : T(0.0F);
     float sums[dot_side][dot_side] = {};
-    const int whole = has_aligned_rows<T>(tile.a) && has_aligned_rows<T>(tile.w) ? tile.k / chunk * chunk : 0;
+    const int whole =
+        has_aligned_rows(tile.a, sizeof(T)) && has_aligned_rows(tile.w, sizeof(T)) ? tile.k / chunk * chunk : 0;
 #pragma unroll 2
     for (int k = threadIdx.x * chunk; k < whole; k += dot_threads * chunk) add_products<T, chunk>(tile, k, sums);
 #pragma unroll 4

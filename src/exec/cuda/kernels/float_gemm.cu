@@ -164,7 +164,7 @@ struct OwnColumns {
   bool are_neighbours;
 
   __device__ explicit OwnColumns(const Tile& tile)
-      : are_neighbours(has_aligned_rows<float>(tile.c) && tile.n % 4 == 0) {}
+      : are_neighbours(has_aligned_rows(tile.c, sizeof(float)) && tile.n % 4 == 0) {}
   __device__ int operator[](int e) const {
     return are_neighbours ? threadIdx.x % 16 * 4 + e : threadIdx.x % 16 + 16 * e;
   }
@@ -248,7 +248,8 @@ __global__ __launch_bounds__(float_threads<Side, Patches>,
         __syncthreads();
       }
     };
-    if (AllInQuads || (has_aligned_rows<float>(tile.a) && has_aligned_rows<float>(tile.w) && tile.k % 4 == 0)) {
+    if (AllInQuads ||
+        (has_aligned_rows(tile.a, sizeof(float)) && has_aligned_rows(tile.w, sizeof(float)) && tile.k % 4 == 0)) {
       run(QuadLoader<Side, threads>(tile.a, tile.m), QuadLoader<Side, threads>(tile.w, tile.n), false);
     } else {
       run(ElementLoader<Side, threads>(tile.a, tile.m), ElementLoader<Side, threads>(tile.w, tile.n),

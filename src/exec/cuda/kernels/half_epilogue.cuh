@@ -62,7 +62,7 @@ class StagedPatch {
     if (tile_.activation > cpu::Activation::relu) [[unlikely]]
       activate_all();
     const int columns = tile_.n - column_;
-    if (has_aligned_rows<T>(tile_.c) && (columns >= box_side || columns % 8 == 0)) [[likely]] {
+    if (has_aligned_rows(tile_.c, sizeof(T)) && (columns >= box_side || columns % 8 == 0)) [[likely]] {
       store_chunks();
     } else {
       store_elements();

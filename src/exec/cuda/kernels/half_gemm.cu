@@ -15,7 +15,7 @@ class HalfOperand {
         lying_(is_transposed_ ? cpu::Matrix<const void>{matrix.data, matrix.column_stride, 1} : matrix),
         outers_(is_transposed_ ? depth : rows),
         inners_(is_transposed_ ? rows : depth),
-        is_aligned_(has_aligned_rows<std::uint16_t>(lying_)) {}
+        is_aligned_(has_aligned_rows(lying_, sizeof(std::uint16_t))) {}
 
   /// Fills the box that begins at `row` and `depth`, with zeros beyond the operand's edges.
   __device__ __forceinline__ void load(std::byte* box, int row, int depth) const {
