@@ -67,6 +67,7 @@ add_library(weft
   io/pt2/write.cpp
   io/safetensors.cpp
   io/text.cpp
+  io/text_model.cpp
   io/views.cpp
   io/zip.cpp
   weft.cpp)

@@ -5,6 +5,7 @@
 
 #include "exec/cpu/backend.hpp"
 #include "exec/cpu/simd.hpp"
+#include "exec/drawing.hpp"
 #include "exec/memory.hpp"
 #include "exec/plan.hpp"
 #include "weft/analysis/storage.hpp"
@@ -189,14 +190,8 @@ Values tensor_inputs(const Graph& graph) {
 Result<std::vector<Tensor>> random_inputs(const Graph& graph, std::uint64_t seed) {
   std::vector<Tensor> tensors;
   for (const Value input : tensor_inputs(graph)) {
-    TensorMeta meta = input.meta();
-    meta.device = {};
-    for (Size& size : meta.sizes) size = typical(size);
-    if (meta.layout) {
-      for (Size& stride : meta.layout->strides) stride = typical(stride);
-      meta.layout->offset = typical(meta.layout->offset);
-    }
-    Result<Tensor> tensor = Tensor::random(std::move(meta), mix(seed, tensors.size()));
+    const TensorMeta meta = concrete(input.meta(), [](const Symbol& symbol) { return typical_value(symbol); });
+    Result<Tensor> tensor = Tensor::random(meta, mix(seed, tensors.size()));
     if (!tensor) return tensor.error().at("input " + quote(input.name()));
     tensors.push_back(*std::move(tensor));
   }

@@ -3,6 +3,7 @@
 
 #include <queue>
 
+#include "exec/memory.hpp"
 #include "weft/ir/verify.hpp"
 
 namespace weft::inline v1::detail {
@@ -36,7 +37,7 @@ Status Plan::place_temporaries() {
       std::tie(block.size, block.offset) = *found;
       free_offsets.erase(found);
     } else if (__builtin_add_overflow(total, block.size, &total)) {
-      return invalid("out of memory");
+      return out_of_memory();
     }
     in_use.push(block);
     offsets.emplace_back(&buffer, block.offset);

@@ -4,8 +4,8 @@
 
 #include <cstdlib>
 #include <cstring>
-#include <random>
 
+#include "exec/drawing.hpp"
 #include "exec/memory.hpp"
 #include "exec/reference/elements.hpp"
 
@@ -31,7 +31,7 @@ Result<std::shared_ptr<std::byte>> detail::allocate_bytes(std::size_t size) {
   constexpr std::size_t cache_line = 64, huge_page = 1 << 21;
   void* memory = nullptr;
   if (posix_memalign(&memory, size >= huge_page ? huge_page : cache_line, std::max<std::size_t>(size, 1)) != 0)
-    return invalid("out of memory for {} bytes", size);
+    return out_of_memory(fmt::format("out of memory for {} bytes", size));
 #ifdef MADV_HUGEPAGE
   // Faulting small pages in takes longer than filling them.
   if (size >= huge_page) madvise(memory, size - size % huge_page, MADV_HUGEPAGE);
@@ -78,12 +78,10 @@ Result<Tensor> Tensor::from_values(TensorMeta meta, std::span<const double> valu
 Result<Tensor> Tensor::random(TensorMeta meta, std::uint64_t seed) {
   WEFT_TRY(complete(meta));
   return guarded([&] {
-    std::mt19937_64 bits(seed);  // The standard fixes this sequence, but not what its distributions make of it.
+    std::mt19937_64 bits(seed);
     std::vector<double> values(meta.numel().constant());
-    for (double& value : values) {
-      value =
-          is_floating(meta.dtype) ? static_cast<double>(bits() >> 11) * 0x1p-52 - 1 : static_cast<double>(bits() >> 63);
-    }
+    for (double& value : values)
+      value = is_floating(meta.dtype) ? signed_uniform(bits) : static_cast<double>(bits() >> 63);
     return from_values(meta, values);
   });
 }

@@ -41,6 +41,8 @@ Bytes map_descriptor(int descriptor) {
   return {address, size, std::shared_ptr<void>(address, [size](void* mapped) { munmap(mapped, size); })};
 }
 
+fs::path path_of(int descriptor) { return fmt::format("/proc/self/fd/{}", descriptor); }
+
 }  // namespace
 
 Result<Bytes> map_file(const fs::path& path) {
@@ -70,19 +72,36 @@ OutputFile::OutputFile(const fs::path& path) : name_(path), destination_(path) {
   }
   std::error_code ignored;
   if (fs::path target = fs::canonical(path, ignored); !target.empty()) destination_ = std::move(target);
-  static std::atomic<unsigned> count = 0;
-  do {
-    temporary_ = destination_.parent_path() / fmt::format(".weft-{}-{}.tmp", getpid(), count++);
-    stream_ = std::fopen(temporary_.c_str(), "wbxe");
-  } while (!stream_ && errno == EEXIST);
-  if (!check(stream_ != nullptr)) temporary_.clear();
+  const auto create = [&](const fs::path& name) { return (stream_ = std::fopen(name.c_str(), "wbxe")) != nullptr; };
+  check(open_unnamed() || claim_temporary_name(create));
   replaces_a_file_ = exists;
   if (stream_ && exists) fchmod(fileno(stream_), old.st_mode & 0777);
 }
 
 OutputFile::~OutputFile() {
   if (stream_) std::fclose(stream_);
+  if (unnamed_ >= 0) close(unnamed_);
   if (!temporary_.empty()) unlink(temporary_.c_str());
+}
+
+bool OutputFile::open_unnamed() {
+#ifdef O_TMPFILE
+  const fs::path folder = destination_.has_parent_path() ? destination_.parent_path() : ".";
+  unnamed_ = open(folder.c_str(), O_TMPFILE | O_WRONLY | O_CLOEXEC, 0666);
+  // Without /proc this fails, and then the file could not be given a name either.
+  if (unnamed_ >= 0) stream_ = std::fopen(path_of(unnamed_).c_str(), "wbe");
+  if (unnamed_ >= 0 && !stream_) close(std::exchange(unnamed_, -1));
+#endif
+  return stream_ != nullptr;
+}
+
+bool OutputFile::claim_temporary_name(FunctionRef<bool(const fs::path&)> create) {
+  static std::atomic<unsigned> count = 0;
+  do {
+    const fs::path name = destination_.parent_path() / fmt::format(".weft-{}-{}.tmp", getpid(), count++);
+    if (create(name)) temporary_ = name;
+  } while (temporary_.empty() && errno == EEXIST);
+  return !temporary_.empty();
 }
 
 bool OutputFile::check(bool succeeded) {
@@ -110,10 +129,17 @@ Status OutputFile::finish() {
 
 Status OutputFile::publish() {
   WEFT_TRY(finish());
-  if (!temporary_.empty() && std::rename(temporary_.c_str(), destination_.c_str()) != 0)
+  // A link cannot replace a file, so a rename must follow it.
+  if ((unnamed_ >= 0 && !claim_temporary_name([&](const fs::path& name) { return link_as(name); })) ||
+      (!temporary_.empty() && std::rename(temporary_.c_str(), destination_.c_str()) != 0))
     return file_error(name_, "write", errno);
   temporary_.clear();
   return {};
+}
+
+bool OutputFile::link_as(const fs::path& path) const {
+  const fs::path own = unnamed_ >= 0 ? path_of(unnamed_) : temporary_;
+  return linkat(AT_FDCWD, own.c_str(), AT_FDCWD, path.c_str(), AT_SYMLINK_FOLLOW) == 0;
 }
 
 }  // namespace weft::inline v1::detail

@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "weft/support/bytes.hpp"
+#include "weft/support/function_ref.hpp"
 #include "weft/support/result.hpp"
 
 namespace weft::inline v1::detail {
@@ -15,13 +16,15 @@ Result<Bytes> map_file(const std::filesystem::path& path);
 /// The same bytes where kernels can read them: in place if they are aligned to `alignment`, else in a copy.
 Bytes aligned(const Bytes& bytes, std::size_t alignment);
 
-/// A file that is written under a temporary name and takes its own only in `publish`. A failure or a kill thus leaves
-/// the old file whole, and the old file may be what is being read.
+/// A file that takes its name only in `publish`. A failure or a kill thus leaves the old file whole, and the old file
+/// may be what is being read. Until then it has no name at all, or where the system cannot do that a temporary one.
 class OutputFile {
  public:
   explicit OutputFile(const std::filesystem::path& path);
   OutputFile(const OutputFile&) = delete;
   ~OutputFile();
+
+  bool replaces_a_file() const { return replaces_a_file_; }
 
   /// Failures are kept for `finish`.
   bool write(std::string_view data);
@@ -33,12 +36,19 @@ class OutputFile {
   Status finish();
   /// Finishes, and replaces the old file.
   Status publish();
+  /// Gives the file a further name, which must be new. Not every file system can.
+  bool link_as(const std::filesystem::path& path) const;
 
  private:
   bool check(bool succeeded);
+  bool open_unnamed();
+  /// Sets `temporary_` to one name after another, until `create` finds it free.
+  bool claim_temporary_name(FunctionRef<bool(const std::filesystem::path&)> create);
 
   std::filesystem::path name_, destination_, temporary_;
   std::FILE* stream_ = nullptr;
+  /// Keeps a file that has no name alive.
+  int unnamed_ = -1;
   std::uint64_t position_ = 0;
   bool replaces_a_file_ = false;
   int error_ = 0;

@@ -7,7 +7,7 @@
 #include <string>
 #include <string_view>
 
-#include "weft/support/result.hpp"
+#include "exec/memory.hpp"
 
 namespace weft::inline v1::detail {
 
@@ -31,7 +31,7 @@ auto at_place(std::string_view place, const Step& step) -> decltype(step()) {
   } catch (const Json::exception& exception) {
     return json_error(exception).at(place);
   } catch (const std::bad_alloc&) {
-    return invalid("out of memory").at(place);
+    return out_of_memory().at(place);
   }
 }
 

@@ -10,6 +10,14 @@ TEST(Executor, ListsEveryMissingKernelBeforeItRuns) {
             "the executor has no kernel for aten.dropout, host.op");
 }
 
+TEST(Executor, RunningOutOfMemoryIsAKindOfError) {
+  // Twenty buffers of about 2^60 bytes overflow the plan's size, so nothing is allocated even in vain.
+  std::string text;
+  for (int i = 0; i < 20; ++i) text += fmt::format("%z{} = aten.zeros([268435456, 1000000000]) ", i);
+  for (int i = 0; i < 20; ++i) text += fmt::format("%s{0} = aten.sum(%z{0}) output %s{0} ", i);
+  EXPECT_EQ(run(text, {}).error().kind, Error::Kind::out_of_memory);
+}
+
 TEST(Executor, ChecksInputsAgainstSymbols) {
   Executor executor = must(Executor::create(
       graph_of("symbol n in [3, 5] input %x: f32[n] input %y: f32[2*n] %z = aten.cat([%x, %y]) output %z")));
@@ -69,15 +77,24 @@ TEST(Executor, KeepsThePlansOfSizesThatTakeTurns) {
   EXPECT_EQ(allocations_in(both), 0U);
 }
 
+/// Over two calls, whose results must be those of the reference kernels.
+std::size_t bytes_packed_for(const Graph& graph) {
+  Executor tuned = must(Executor::create(graph)), plain = must(Executor::create(graph, {Kernels::reference}));
+  const std::vector<Tensor> inputs = must(random_inputs(graph));
+  for (int call = 0; call < 2; ++call) {
+    const std::vector<Tensor> wanted = must(plain.run(inputs)), got = must(tuned.run(inputs));
+    for (std::size_t i = 0; i < wanted.size(); ++i) EXPECT_EQ(difference(wanted[i], got[i]), "");
+  }
+  return tuned.packed_bytes();
+}
+
 TEST(Executor, PacksMarkedWeightsOnceAndEqualOnesTogether) {
   const auto packed_bytes = [](const std::string& more, Mode mode = Mode::frozen) {
     Graph graph = graph_of("input %x: f32[3, 8] parameter %w: f32[32, 8] %a = aten.linear(%x, %w) output %a " + more);
     const Graph before = graph;
     must(optimize(graph, {{mode}}, {"constant_fold", "prepack_weights"}));
     EXPECT_EQ(contract_violation(before, graph, {mode}), "");
-    Executor executor = must(Executor::create(graph));
-    must(executor.run(must(random_inputs(graph))));
-    return executor.packed_bytes();
+    return bytes_packed_for(graph);
   };
   constexpr std::size_t one = sizeof(float) * 32 * 8;
   EXPECT_EQ(packed_bytes(""), one);
@@ -89,9 +106,10 @@ TEST(Executor, PacksMarkedWeightsOnceAndEqualOnesTogether) {
 }
 
 TEST(Executor, PacksNoMarkedWeightThatChanges) {
-  const std::string rest = " %y = aten.linear(%x, %w) %n = aten.neg_(%w) output %y",
-                    head = "input %x: f32[3, 8] buffer %w: f32[32, 8]";
-  EXPECT_EQ(contract_violation(graph_of(head + rest), graph_of(head + R"( with ("prepack"="true"))" + rest)), "");
+  const std::string marked =
+      R"(input %x: f32[3, 8] buffer %w: f32[32, 8] with ("prepack"="true") %y = aten.linear(%x, %w) output %y )";
+  EXPECT_GT(bytes_packed_for(graph_of(marked)), 0U);
+  EXPECT_EQ(bytes_packed_for(graph_of(marked + "%n = aten.neg_(%w)")), 0U);
 }
 
 TEST(Executor, AppliesAnActivationOnTheWayOnlyIfNothingElseReads) {

@@ -1,6 +1,7 @@
 // How the tests judge results.
 #include <cmath>
 
+#include "exec/verify/accuracy.hpp"
 #include "support/support.hpp"
 
 namespace weft::test {
@@ -10,12 +11,10 @@ std::string difference(const Tensor& wanted, const Tensor& got) {
   if (dtype != got.meta().dtype || wanted.meta().sizes != got.meta().sizes) {
     return to_string(got.meta()) + ", not " + to_string(wanted.meta());
   }
-  const std::map<DType, double> tolerances = {
-      {DType::f64, 1e-10}, {DType::f32, 1e-4}, {DType::f16, 5e-3}, {DType::bf16, 4e-2}};
   const std::vector<double> a = must(wanted.values()), b = must(got.values());
   double scale = 0;
   for (const double value : a) scale = std::isfinite(value) ? std::max(scale, std::abs(value)) : scale;
-  const double limit = is_floating(dtype) ? tolerances.at(dtype) * scale : 0;
+  const double limit = detail::accuracy_of(dtype).tolerance * scale;
   for (std::size_t i = 0; i < a.size(); ++i) {
     const bool same = a[i] == b[i] || (std::isnan(a[i]) && std::isnan(b[i])) || std::abs(a[i] - b[i]) <= limit;
     if (!same) return fmt::format("element {} is {}, not {}", i, b[i], a[i]);

@@ -14,8 +14,9 @@ namespace weft::inline v1 {
 
 struct Error {
   enum class Kind {
-    invalid,      ///< The input is wrong.
-    unsupported,  ///< The input may be right, but weft cannot tell or cannot do it.
+    invalid,        ///< The input is wrong.
+    unsupported,    ///< The input may be right, but weft cannot tell or cannot do it.
+    out_of_memory,  ///< The same call may work where there is more.
   };
 
   std::string message;

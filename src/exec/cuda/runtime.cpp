@@ -8,7 +8,8 @@ namespace detail::gpu {
 Status check(cudaError_t status, std::string_view doing) {
   if (status == cudaSuccess) return {};
   cudaGetLastError();  // Or the host's next check would find it.
-  return invalid("CUDA cannot {}: {}", doing, cudaGetErrorString(status));
+  return Error{fmt::format("CUDA cannot {}: {}", doing, cudaGetErrorString(status)),
+               status == cudaErrorMemoryAllocation ? Error::Kind::out_of_memory : Error::Kind::invalid};
 }
 
 Result<Gpu> current_gpu() {

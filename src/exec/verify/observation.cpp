@@ -112,30 +112,26 @@ Result<Deviation> deviation_of(const Tensor& got, const Tensor& wanted) {
   const TensorMeta& meta = wanted.meta();
   if (meta.dtype != got.meta().dtype || meta.sizes != got.meta().sizes)
     return Deviation{infinite, infinite, fmt::format("it is {}, not {}", to_string(got.meta()), to_string(meta))};
-  const bool same_bytes = std::ranges::equal(got.storage(), wanted.storage());
-  if (!is_computable(meta.dtype)) return same_bytes ? Deviation{} : Deviation{infinite, infinite, "its bytes differ"};
+  if (std::ranges::equal(got.storage(), wanted.storage())) return Deviation{};
+  if (!is_computable(meta.dtype)) return Deviation{infinite, infinite, "its bytes differ"};
 
   WEFT_ASSIGN(const std::vector<double> a, wanted.values());
   WEFT_ASSIGN(const std::vector<double> b, got.values());
-  const double scale = same_bytes ? 1 : scale_of(a);
+  const double scale = scale_of(a);
   Deviation found;
-  std::size_t worst = 0, nans = 0;
+  std::size_t worst = 0;
   for (std::size_t i = 0; i < a.size(); ++i) {
-    nans += std::isnan(a[i]) ? 1 : 0;
     if (a[i] == b[i] || (std::isnan(a[i]) && std::isnan(b[i]))) continue;
     const bool are_finite = std::isfinite(a[i]) && std::isfinite(b[i]);
     const double gap = are_finite ? std::abs(a[i] - b[i]) : infinite,
                  share = are_finite ? gap / std::max(scale, std::abs(a[i])) : infinite;
     if (share > found.relative) std::tie(found.relative, found.absolute, worst) = std::tuple(share, gap, i);
   }
-  found.has_nan = nans > 0;
-  found.is_all_nan = nans > 0 && nans == a.size();
   if (found.relative > 0)
     found.description =
         fmt::format("element {} is {:.7g}, not {:.7g}", index_text(worst, meta.sizes), b[worst], a[worst]);
   // A double does not hold every 64-bit integer.
-  if (found.relative == 0 && meta.dtype == DType::i64 && !same_bytes)
-    return Deviation{infinite, infinite, "its last digits differ"};
+  if (found.relative == 0 && meta.dtype == DType::i64) return Deviation{infinite, infinite, "its last digits differ"};
   return found;
 }
 

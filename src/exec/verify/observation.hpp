@@ -40,7 +40,6 @@ struct Deviation {
   /// That of the same two elements.
   double absolute = 0;
   std::string description{};
-  bool has_nan = false, is_all_nan = false;
 };
 
 /// A deviation in dtype or sizes is infinite.

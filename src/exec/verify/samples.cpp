@@ -1,17 +1,14 @@
 #include "exec/verify/samples.hpp"
 
 #include <cmath>
-#include <random>
 
+#include "exec/drawing.hpp"
 #include "weft/ir/estimate.hpp"
 
 namespace weft::inline v1::detail {
 namespace {
 
-/// In [-1, 1), and the same on every platform.
-double signed_uniform(std::mt19937_64& bits) { return static_cast<double>(bits() >> 11) * 0x1p-52 - 1; }
-
-/// FNV-1a, which is the same everywhere too.
+/// FNV-1a, which is the same on every platform.
 std::uint64_t seed_of(std::string_view name) {
   std::uint64_t seed = 0xcbf29ce484222325U;
   for (const char c : name) seed = (seed ^ static_cast<unsigned char>(c)) * 0x100000001b3U;
@@ -25,19 +22,10 @@ Size other_size(const Symbol& symbol) {
   return max(Size(usual) - step, std::min(usual, std::max<std::int64_t>(symbol.range.min, 2)));
 }
 
-TensorMeta concrete(TensorMeta meta, Sampling::Sizes which) {
-  const auto value_of = [&](const Symbol& symbol) -> Size {
-    if (which == Sampling::Sizes::least)
-      return std::min(typical_value(symbol), std::max<std::int64_t>(symbol.range.min, 1));
-    return which == Sampling::Sizes::hints ? typical_value(symbol) : other_size(symbol);
-  };
-  const auto settle = [&](Size& size) { size = size.evaluate(value_of); };
-  meta.device = {};
-  std::ranges::for_each(meta.sizes, settle);
-  if (!meta.layout) return meta;
-  std::ranges::for_each(meta.layout->strides, settle);
-  settle(meta.layout->offset);
-  return meta;
+Size sampled_size(const Symbol& symbol, Sampling::Sizes which) {
+  if (which == Sampling::Sizes::least)
+    return std::min(typical_value(symbol), std::max<std::int64_t>(symbol.range.min, 1));
+  return which == Sampling::Sizes::hints ? typical_value(symbol) : other_size(symbol);
 }
 
 void add_jitter(std::vector<double>& values, const Sampling& sampling, std::uint64_t seed) {
@@ -76,8 +64,9 @@ Result<Tensor> sample(TensorMeta meta, const Sampling& sampling, double magnitud
 Result<std::vector<Tensor>> sample_inputs(const Graph& graph, const Sampling& sampling, bool is_later_call) {
   std::vector<Tensor> tensors;
   std::map<std::string, std::size_t> first_of_type;
+  const Sampling::Sizes sizes = is_later_call ? sampling.later_sizes : Sampling::Sizes::hints;
   for (const Value input : tensor_inputs(graph)) {
-    const TensorMeta meta = concrete(input.meta(), is_later_call ? sampling.later_sizes : Sampling::Sizes::hints);
+    const TensorMeta meta = concrete(input.meta(), [&](const Symbol& symbol) { return sampled_size(symbol, sizes); });
     if (is_later_call && sampling.overlaps) {
       if (const auto [first, is_new] = first_of_type.emplace(to_string(meta), tensors.size()); !is_new) {
         tensors.push_back(tensors[first->second]);

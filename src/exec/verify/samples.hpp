@@ -1,6 +1,7 @@
 // The seeded inputs and weights on which graphs are compared.
 #pragma once
 
+#include <array>
 #include <map>
 #include <utility>
 #include <vector>
@@ -15,7 +16,8 @@ struct Sampling {
   /// The symbolic sizes of the second call. Those of the first are the hints.
   enum class Sizes { near_hints, least, hints } later_sizes = Sizes::near_hints;
   /// Both ends included. A range with negative numbers grows with the square of the magnitude.
-  std::pair<int, int> integers{-9, 9};
+  static constexpr std::array<std::pair<int, int>, 5> integer_ranges = {{{-9, 9}, {0, 7}, {0, 1}, {1, 1}, {0, 0}}};
+  std::pair<int, int> integers = integer_ranges[0];
   bool only_positive = false;
   /// The largest magnitude in the second call. That in the first is 1.
   double later_magnitude = 1;

@@ -1,29 +1,15 @@
 #include "exec/verify/trial.hpp"
 
+#include <cmath>
+
 #include "exec/memory.hpp"
+#include "exec/verify/accuracy.hpp"
 #include "weft/analysis/liveness.hpp"
 #include "weft/ir/print.hpp"
 #include "weft/ir/walk.hpp"
 
 namespace weft::inline v1::detail {
 namespace {
-
-struct Accuracy {
-  /// As a share of a tensor's largest magnitude.
-  double tolerance;
-  /// A few roundings' worth.
-  double jitter;
-};
-
-Accuracy accuracy_of(DType dtype) {
-  switch (dtype) {
-    case DType::f64: return {1e-10, 1e-13};
-    case DType::f32: return {1e-4, 1e-5};
-    case DType::f16: return {5e-3, 2e-3};
-    case DType::bf16: return {4e-2, 16e-3};
-    default: return {0, 0};
-  }
-}
 
 Accuracy coarsest_accuracy(const Graph& graph) {
   Accuracy coarsest{0, 0};
@@ -71,6 +57,9 @@ Comparison compare_outputs(const Graph& before, const Graph& after, bool keeps_s
   return {};
 }
 
+/// Whether the graph rejects its inputs, rather than weft or the machine being unable to run it.
+bool is_refused(const Result<Observation>& seen) { return !seen && seen.error().kind == Error::Kind::invalid; }
+
 /// One iteration.
 class Trial {
  public:
@@ -92,13 +81,10 @@ class Trial {
   /// Integers may be indices or divisors, and sizes may have to divide, so it tries until the original accepts a draw.
   Result<Observation> observe_original(const Graph& original) {
     Result<Observation> seen = observe(original, original, sampling_, focus_);
-    constexpr std::array<std::pair<int, int>, 5> ranges = {{{-9, 9}, {0, 7}, {0, 1}, {1, 1}, {0, 0}}};
+    constexpr auto& ranges = Sampling::integer_ranges;
     const Values inputs = tensor_inputs(original);
     const bool has_symbols = std::ranges::any_of(inputs, [](Value input) { return !is_static(input.meta()); });
-    const auto is_refused = [&] {
-      return !seen && seen.error().kind == Error::Kind::invalid && !is_out_of_memory(seen.error());
-    };
-    for (std::size_t i = 1; i < ranges.size() * (has_symbols ? 2 : 1) && is_refused(); ++i) {
+    for (std::size_t i = 1; i < ranges.size() * (has_symbols ? 2 : 1) && is_refused(seen); ++i) {
       sampling_.integers = ranges[i % ranges.size()];
       if (i == ranges.size()) sampling_.later_sizes = Sampling::Sizes::hints;
       seen = observe(original, original, sampling_, focus_);
@@ -116,8 +102,7 @@ class Trial {
     if (!wanted) return wanted.error().at("the original does not run");
     const Result<Observation> got = observe(rewritten, original, sampling_, focus_);
     if (!got) {
-      const bool is_at_fault = got.error().kind == Error::Kind::invalid && !is_out_of_memory(got.error());
-      return Comparison{is_at_fault ? Verdict::failed : Verdict::inconclusive,
+      return Comparison{is_refused(got) ? Verdict::failed : Verdict::inconclusive,
                         "the result does not run: " + got.error().message};
     }
     for (std::size_t i = 0; i < wanted->facts.size(); ++i) {
@@ -135,8 +120,7 @@ class Trial {
   Result<Comparison> compare_tensor(std::size_t index, const Tensor& got, const Observation& seen) {
     const auto& [label, wanted] = seen.tensors[index];
     WEFT_ASSIGN(const Deviation off, deviation_of(got, wanted));
-    has_nan_ |= off.has_nan;
-    all_nan_.try_emplace(label, true).first->second &= off.is_all_nan;
+    WEFT_TRY(note_nans(label, wanted));
     const DType dtype = wanted.meta().dtype;
     const double usual = (focus_.values_only ? coarsest_ : accuracy_of(dtype)).tolerance;
     const double tolerance = !is_floating(dtype) ? 0 : precision_ > 0 ? precision_ : usual;
@@ -145,6 +129,15 @@ class Trial {
     if (precision_ == 0 && same_type && may_be_rounding(off, index, wanted))
       return suspicion(fmt::format("{}: {}, but rounding alone may do that", label, off.description));
     return failure("{}: {}", label, off.description);
+  }
+
+  Status note_nans(const std::string& label, const Tensor& tensor) {
+    if (!is_floating(tensor.meta().dtype)) return {};
+    WEFT_ASSIGN(const std::vector<double> values, tensor.values());
+    const auto nans = std::ranges::count_if(values, [](double value) { return std::isnan(value); });
+    has_nan_ |= nans > 0;
+    all_nan_.try_emplace(label, true).first->second &= nans > 0 && nans == std::ssize(values);
+    return {};
   }
 
   /// Whether the original moves as far when its inputs and weights are off by a few roundings.

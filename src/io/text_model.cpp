@@ -1,0 +1,145 @@
+#include "io/text_model.hpp"
+
+#include <optional>
+
+#include "exec/memory.hpp"
+#include "io/json.hpp"
+#include "io/safetensors_writer.hpp"
+#include "io/text.hpp"
+#include "io/views.hpp"
+#include "weft/io/model.hpp"
+#include "weft/ir/parse.hpp"
+
+namespace weft::inline v1::detail {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// In its own shape if the payload is just one tensor; else flat, and as plain bytes if it must be.
+StoredTensor stored_form(const Payload& payload) {
+  const auto size = static_cast<std::int64_t>(payload.data.size());
+  const std::optional<TensorMeta>& meta = payload.meta;
+  if (!meta || !safetensors_has(meta->dtype) || size % item_size(meta->dtype) != 0)
+    return {DType::u8, {size}, payload.data};
+  const std::int64_t count = size / item_size(meta->dtype);
+  if (!is_contiguous(*meta) || meta->numel() != count) return {meta->dtype, {count}, payload.data};
+  StoredTensor tensor{meta->dtype, {}, payload.data};
+  for (const Size each : meta->sizes) tensor.sizes.push_back(each.constant());
+  return tensor;
+}
+
+/// Guards against a weights file that belongs to another text.
+Status check_stored(const StoredTensor& stored, const TensorMeta& meta) {
+  const Sizes sizes(stored.sizes.begin(), stored.sizes.end());
+  const bool flat = sizes.size() == 1;
+  if ((stored.dtype == meta.dtype && (flat || sizes == meta.sizes)) || (flat && stored.dtype == DType::u8)) return {};
+  return invalid("the text has {}, but the weights file has {}{}", to_string(meta), to_string(stored.dtype),
+                 to_string(sizes));
+}
+
+/// The nodes of a text, found without building any: a parenthesis opens their arguments unless it is part of a type, a
+/// literal or metadata.
+std::size_t count_calls(std::string_view text) {
+  constexpr std::string_view others[] = {"with", "device", "foreign", "int", "flag", "floor_div", "mod", "min", "max"};
+  std::size_t calls = 0;
+  for (Scanner in(text); !in.at_end();) {
+    const std::size_t start = in.position();
+    const bool is_name = in.peek() == '"' || is_word_char(in.peek());
+    if (!is_name) in.rewind(start + 1);
+    if (is_name && std::ranges::count(others, in.name()) == 0 && in.peek() == '(') ++calls;
+  }
+  return calls;
+}
+
+/// Where the weights are while a text starts with `pending NUMBER`.
+fs::path pending_path(const fs::path& text_path, unsigned number) {
+  return fmt::format("{}.pending-{}.safetensors", text_path.string(), number);
+}
+
+/// An earlier save that was stopped may have left some, and the text may still need one of them.
+unsigned count_pending(const fs::path& text_path) {
+  std::error_code ignored;
+  unsigned count = 0;
+  while (fs::exists(pending_path(text_path, count), ignored)) ++count;
+  return count;
+}
+
+/// Of those from `first` on. The last goes first, so that no gap hides any.
+void remove_pending(const fs::path& text_path, unsigned first) {
+  std::error_code ignored;
+  for (unsigned count = count_pending(text_path); count > first;) fs::remove(pending_path(text_path, --count), ignored);
+}
+
+/// No system replaces two files at once. So the new model first takes the text's place with its weights under another
+/// name, after which nothing refers to the old weights.
+Status publish_as_pending(const fs::path& path, std::string_view text, const StoredTensors& tensors,
+                          const OutputFile& weights) {
+  const unsigned number = count_pending(path);
+  OutputFile interim(path);
+  interim.write(fmt::format("pending {}  # Saving was cut short. The weights are in {}.\n", number,
+                            quote(pending_path(path, number).filename().string())));
+  interim.write(text);
+  WEFT_TRY(interim.finish());
+  if (!weights.link_as(pending_path(path, number))) WEFT_TRY(save_safetensors(tensors, pending_path(path, number)));
+  Status status = interim.publish();
+  if (!status) remove_pending(path, number);
+  return status;
+}
+
+Status publish_with_weights(const fs::path& path, const PrintedGraph& printed, OutputFile& text) {
+  StoredTensors tensors;
+  for (const Payload& payload : printed.payloads) tensors[payload.key] = stored_form(payload);
+  OutputFile weights(weights_path(path));
+  WEFT_TRY(write_safetensors(tensors, weights));
+  if (text.replaces_a_file()) WEFT_TRY(publish_as_pending(path, printed.text, tensors, weights));
+  Status status = weights.publish();
+  if (status) status = text.publish();
+  if (status || !text.replaces_a_file()) return status;
+  return invalid("{}; {} is the new model, with its weights in a pending file", status.error().message, path.string());
+}
+
+Result<Graph> parse_text(const Context& context, const fs::path& path, const Bytes& file) {
+  WEFT_ASSIGN(const Bytes utf8, at_place(path.string(), [&]() -> Result<Bytes> {
+                WEFT_TRY(check_not_lfs_pointer(file.text()));
+                WEFT_ASSIGN(Bytes converted, as_utf8(file));
+                WEFT_TRY(check_node_count(count_calls(converted.text())));
+                return converted;
+              }));
+  Scanner head(utf8.text());
+  const bool is_pending = head.eat("pending");
+  const fs::path weights_file = is_pending ? pending_path(path, head.number<unsigned>()) : weights_path(path);
+  const std::string_view text = utf8.text().substr(is_pending ? head.since(0).size() : 0);
+
+  std::optional<StoredTensors> weights;
+  const auto source = [&](const std::string& key, const TensorMeta* meta) -> Result<Bytes> {
+    if (!weights) {
+      WEFT_ASSIGN(weights, load_safetensors(weights_file));
+    }
+    const auto found = weights->find(key);
+    if (found == weights->end()) return invalid("{} has no tensor {}", weights_file.string(), quote(key));
+    if (meta) WEFT_TRY(check_stored(found->second, *meta));
+    return aligned(found->second.data, meta ? item_size(meta->dtype) : 1);
+  };
+  Result<Graph> graph = head.ok() ? parse(context, text, source) : head.status().error();
+  if (!graph) return Error{path.string() + ":" + graph.error().message, graph.error().kind};
+  WEFT_TRY(at_place(path.string(), [&] { return check_views_lie_within(*graph); }));
+  return graph;
+}
+
+}  // namespace
+
+Result<Graph> load_text(const Context& context, const fs::path& path, const Bytes& file) {
+  return guarded([&] { return parse_text(context, path, file); }, path.string());
+}
+
+Status save_text(const Graph& graph, const fs::path& path) {
+  const PrintedGraph printed = print(graph);
+  OutputFile text(path);
+  text.write(printed.text);
+  WEFT_TRY(text.finish());
+  WEFT_TRY(printed.payloads.empty() ? text.publish() : publish_with_weights(path, printed, text));
+  remove_pending(path, 0);
+  return {};
+}
+
+}  // namespace weft::inline v1::detail
