@@ -18,6 +18,7 @@ add_executable(weft_tests
   io/damage_test.cpp
   io/files_test.cpp
   io/pt2_test.cpp
+  io/saving_test.cpp
   ir/graph_test.cpp
   ir/inference_test.cpp
   ir/size_test.cpp
@@ -94,4 +95,5 @@ if(WEFT_TEST_PACKAGING)
     add_test(NAME Packaging.${way} COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/packaging/check" ${way} "${PROJECT_BINARY_DIR}")
     set_tests_properties(Packaging.${way} PROPERTIES ENVIRONMENT "CXX=${CMAKE_CXX_COMPILER}")
   endforeach()
+  set_tests_properties(Packaging.Fetched PROPERTIES COST 1000)  # The longest goes first.
 endif()

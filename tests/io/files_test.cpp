@@ -69,16 +69,5 @@ TEST(TextFiles, TheWrongWeightsFileIsNoticed) {
   EXPECT_THAT(error("parameter %w: f32[2, 3]"), HasSubstr("m.weft.safetensors: cannot read it: No such file"));
 }
 
-TEST(Saving, AFailureLeavesTheOldFile) {
-  const TempDir folder;
-  write_file(folder / "m.pt2", "old");
-  EXPECT_THAT(error_of(save_model(graph_of("parameter %w: f32[2] nodata"), folder / "m.pt2")),
-              HasSubstr("%w: it has no data"));
-  EXPECT_THAT(error_of(save_model(graph_of(weights), folder / "m.onnx")), HasSubstr("must end in .pt2 or .weft"));
-  EXPECT_THAT(error_of(save_model(graph_of(weights), folder / "no/m.weft")), HasSubstr("cannot write it"));
-  EXPECT_EQ(read_file(folder / "m.pt2"), "old");
-  EXPECT_THAT(folder.names(), ElementsAre("m.pt2"));
-}
-
 }  // namespace
 }  // namespace weft::test

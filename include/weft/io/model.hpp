@@ -14,8 +14,9 @@ namespace weft::inline v1 {
 Result<Graph> load_model(const Context& context, const std::filesystem::path& path,
                          std::vector<std::string>* warnings = nullptr);
 
-/// Writes the format that the extension names, `.pt2` or `.weft`. If it fails, what was there before is untouched.
-/// For `.pt2`, weft's fused ops are lowered to ATen.
+/// Writes the format that the extension names, `.pt2` or `.weft`. For `.pt2`, weft's fused ops are lowered to ATen.
+/// If it fails, what was there before is untouched, unless the error says that the new model is there. After a kill,
+/// one of the two is there whole.
 Status save_model(const Graph& graph, const std::filesystem::path& path);
 
 /// Where a `.weft` text has its weights: `model.weft.safetensors` for `model.weft`.

@@ -1,0 +1,139 @@
+// Saving that fails or is killed, at each step that changes the folder.
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <csignal>
+#include <cstdio>
+
+#include "io/file.hpp"
+#include "support/support.hpp"
+
+namespace weft::test {
+namespace {
+
+struct Mishaps {
+  /// The rename at which things go wrong, counted from 1.
+  int at_rename = 0;
+  bool kills = false;
+} mishaps;
+
+}  // namespace
+}  // namespace weft::test
+
+// NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name): it takes the place of the C library's
+extern "C" int rename(const char* from, const char* to) noexcept {
+  auto& [at_rename, kills] = weft::test::mishaps;
+  if (at_rename == 0 || --at_rename > 0) return renameat(AT_FDCWD, from, AT_FDCWD, to);
+  if (kills) std::raise(SIGKILL);
+  errno = EIO;
+  return -1;
+}
+
+namespace weft::test {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// Models whose texts would all accept each other's weights.
+Graph version_of_model(int number) {
+  Graph graph = graph_of(fmt::format("parameter %w: u8[1] output %w output {}", number));
+  must(graph.set_data(graph.inputs()[0], Bytes::own(std::to_string(number))));
+  return graph;
+}
+
+class Saving : public ::testing::Test {
+ protected:
+  ~Saving() override { mishaps = {}; }
+
+  /// The number in the text, and then that in the weights.
+  std::string stored() const {
+    const Graph graph = must(load_model(context(), path));
+    return fmt::format("{}{}", *graph.output(1).value.get<std::int64_t>(), graph.inputs()[0].input()->data.text());
+  }
+
+  void save_and_die(int number, int at_rename) const {
+    const auto save = [&] {
+      mishaps = {at_rename, true};
+      must(save_model(version_of_model(number), path));
+    };
+    EXPECT_EXIT(save(), ::testing::KilledBySignal(SIGKILL), "");
+  }
+
+  TempDir folder;
+  fs::path path = folder / "m.weft";
+};
+
+TEST_F(Saving, AKillLeavesTheOldModelOrTheNewOne) {
+  for (const int first : {1, 2, 3}) {
+    for (const int second : {1, 2, 3}) {
+      must(save_model(version_of_model(1), path));
+      EXPECT_THAT(folder.names(), Not(::testing::Contains(HasSubstr("pending"))));
+      save_and_die(2, first);
+      const std::string left = stored();
+      EXPECT_EQ(left, first == 1 ? "11" : "22");
+      save_and_die(3, second);
+      EXPECT_EQ(stored(), second == 1 ? left : "33");
+    }
+  }
+}
+
+TEST_F(Saving, AFailedRenameSaysWhichModelIsLeft) {
+  for (const int step : {1, 2, 3}) {
+    must(save_model(version_of_model(1), path));
+    mishaps = {step};
+    const std::string error = error_of(save_model(version_of_model(2), path));
+    EXPECT_THAT(error, HasSubstr("cannot write it: Input/output error"));
+    EXPECT_EQ(error.find("is the new model") != std::string::npos, step > 1);
+    EXPECT_EQ(stored(), step == 1 ? "11" : "22");
+    EXPECT_EQ(folder.names().size(), step == 1 ? 2U : 3U);
+  }
+}
+
+TEST_F(Saving, ATextWithoutItsPendingWeightsTakesNoOthers) {
+  must(save_model(version_of_model(1), path));
+  save_and_die(2, 2);
+  ASSERT_TRUE(fs::remove(folder / "m.weft.pending-0.safetensors"));
+  EXPECT_THAT(error_of(load_model(context(), path)), HasSubstr("m.weft.pending-0.safetensors: cannot read it"));
+}
+
+TEST_F(Saving, WorksWhereTheWeightsCannotBeLinked) {
+  const fs::path elsewhere = fmt::format("/dev/shm/weft-test-{}", getpid());
+  if (access("/dev/shm", W_OK) != 0) GTEST_SKIP() << "there is no second file system at /dev/shm";
+  must(save_model(version_of_model(1), path));
+  fs::copy_file(weights_path(path), elsewhere);
+  fs::remove(weights_path(path));
+  fs::create_symlink(elsewhere, weights_path(path));
+  EXPECT_EQ(error_of(save_model(version_of_model(2), path)), "(no error)");
+  EXPECT_EQ(stored(), "22");
+  EXPECT_TRUE(fs::is_symlink(weights_path(path)));
+  fs::remove(elsewhere);
+}
+
+TEST_F(Saving, AFileHasNoNameUntilItIsWhole) {
+  const int probe = open(folder.path().c_str(), O_TMPFILE | O_WRONLY, 0600);
+  if (probe < 0) GTEST_SKIP() << "this file system has no unnamed files";
+  close(probe);
+  detail::OutputFile out(path);
+  out.write("text");
+  must(out.finish());
+  EXPECT_THAT(folder.names(), IsEmpty());
+  must(out.publish());
+  EXPECT_THAT(folder.names(), ElementsAre("m.weft"));
+}
+
+TEST_F(Saving, AFailureLeavesTheOldFiles) {
+  write_file(folder / "m.pt2", "old");
+  write_file(path, "old");
+  fs::create_directory(weights_path(path));
+  EXPECT_THAT(error_of(save_model(version_of_model(1), path)), HasSubstr("m.weft.safetensors: cannot write it"));
+  EXPECT_THAT(error_of(save_model(graph_of("parameter %w: f32[2] nodata"), folder / "m.pt2")),
+              HasSubstr("%w: it has no data"));
+  EXPECT_THAT(error_of(save_model(version_of_model(1), folder / "m.onnx")), HasSubstr("must end in .pt2 or .weft"));
+  EXPECT_THAT(error_of(save_model(version_of_model(1), folder / "no/m.weft")), HasSubstr("cannot write it"));
+  EXPECT_EQ(read_file(folder / "m.pt2") + read_file(path), "oldold");
+  EXPECT_THAT(folder.names(), ElementsAre("m.pt2", "m.weft", "m.weft.safetensors"));
+}
+
+}  // namespace
+}  // namespace weft::test
