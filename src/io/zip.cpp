@@ -88,6 +88,13 @@ std::uint64_t number_at(std::string_view bytes, std::uint64_t at, std::size_t wi
   return number;
 }
 
+/// The reverse.
+std::string field_of(std::uint64_t number, std::size_t width) {
+  std::string bytes;
+  for (std::size_t i = 0; i < width; ++i) bytes += static_cast<char>(number >> 8 * i);
+  return bytes;
+}
+
 /// The size, compressed size and header offset, as far as they do not fit 32 bits. minizip 1.1, which Debian ships,
 /// fails to read them on a 64-bit system.
 std::vector<std::uint64_t> zip64_numbers(std::string_view extra) {
@@ -113,7 +120,7 @@ Result<std::uint64_t> data_offset(unzFile zip, const std::vector<std::uint64_t>&
 /// The buffer grows with what really comes out, so a false size in the directory allocates nothing.
 Result<Bytes> inflated(std::string_view compressed, std::uint64_t size) {
   z_stream stream{};
-  if (inflateInit2(&stream, -MAX_WBITS) != Z_OK) return invalid("out of memory");
+  if (inflateInit2(&stream, -MAX_WBITS) != Z_OK) return out_of_memory();
   const std::unique_ptr<z_stream, decltype(&inflateEnd)> closer(&stream, inflateEnd);
   std::string content;
   for (int status = Z_OK; stream.total_out < size;) {
@@ -232,10 +239,8 @@ bool write_past_minizip(zipFile zip, OutputFile& out, std::uint64_t header, cons
       data.size() < worth_a_thread ? std::launch::deferred : std::launch::async | std::launch::deferred, crc_of, data);
   constexpr std::size_t compressed_size = 18;
   if (!out.write(data.text()) || zipCloseFileInZipRaw64(zip, data.size(), crc.get()) != ZIP_OK) return false;
-  std::string size;
-  for (int shift = 0; shift < 32; shift += 8) size += static_cast<char>(data.size() >> shift);
   const std::uint64_t end = out.position();
-  return out.seek(header + compressed_size) && out.write(size) && out.seek(end);
+  return out.seek(header + compressed_size) && out.write(field_of(data.size(), 4)) && out.seek(end);
 }
 
 void set_compressed_sizes(std::string& directory, std::size_t entries) {
@@ -244,6 +249,19 @@ void set_compressed_sizes(std::string& directory, std::size_t entries) {
     std::memcpy(&directory[at + compressed_size], &directory[at + size], 4);
     at += fixed_part + number_at(directory, at + name_length, 2) + number_at(directory, at + extra_length, 2);
   }
+}
+
+/// The plain end record counts entries in 16 bits. minizip 1.1 adds the zip64 one only for a large offset, so that
+/// entries past 65,535 would be lost. `directory` ends in the end records, and starts at `offset` in the file.
+void add_zip64_end(std::string& directory, std::uint64_t offset, std::size_t entries) {
+  constexpr std::size_t plain_end = 22, locator = 20, rest_of_record = 44, version = 45;
+  if (entries < UINT16_MAX || directory.size() < plain_end + locator) return;
+  const std::size_t size = directory.size() - plain_end;
+  if (directory.compare(size - locator, 4, "PK\6\7") == 0) return;
+  const std::string record = "PK\6\6" + field_of(rest_of_record, 8) + field_of(version, 2) + field_of(version, 2) +
+                             field_of(0, 8) + field_of(entries, 8) + field_of(entries, 8) + field_of(size, 8) +
+                             field_of(offset, 8);
+  directory.insert(size, record + "PK\6\7" + field_of(0, 4) + field_of(offset + size, 8) + field_of(1, 4));
 }
 
 bool write_entry(zipFile zip, OutputFile& out, const std::string& name, const Bytes& data) {
@@ -303,6 +321,7 @@ Status write_zip(const std::vector<std::pair<std::string, Bytes>>& files, Output
   sink.directory.emplace();
   written = zip && zipClose(zip, nullptr) == ZIP_OK && written;
   set_compressed_sizes(*sink.directory, files.size());
+  add_zip64_end(*sink.directory, out.position(), files.size());
   out.write(*sink.directory);
   WEFT_TRY(out.finish());
   return written ? Status() : invalid("the zip library could not write the archive");

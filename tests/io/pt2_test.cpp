@@ -1,8 +1,7 @@
 // On archives that PyTorch wrote, as they are and with edits.
 #include "io/pt2/pt2.hpp"
 
-#include "io/zip.hpp"
-#include "support/support.hpp"
+#include "io/archives.hpp"
 #include "weft/io/safetensors.hpp"
 
 namespace weft::test {
@@ -208,14 +207,42 @@ TEST(Pt2, ReadsAStaleViewBeforeItIsWritten) {
   const auto aliases = [](const std::string& statements) {
     const Graph graph =
         graph_of("buffer %s: f32[2, 2] input %v: f32[2] %row = aten.select.int(%s, 0, 0) " + statements);
-    const Files files = written(graph);
-    EXPECT_EQ(json_in(files)["verifiers"], Json::array({"TRAINING"}));
-    const Graph again = must(read(written(must(read(files)))));
+    const Graph again = must(read(written(must(read(written(graph))))));
     return std::ranges::count_if(again.nodes(), [](Node node) { return node.is("aten.alias"); });
   };
   EXPECT_EQ(aliases("%a = aten.copy_(%row, %v) %b = aten.cos_(%row)"), 0);
   EXPECT_EQ(aliases("%a = aten.copy_(%row, %v) %b = aten.cos_(%s) %c = aten.sin_(%s)"), 1);
   EXPECT_EQ(aliases("%a = aten.copy_(%row, %v) %z = aten.zeros([2, 2]) mutate %s = %z"), 1);
+}
+
+TEST(Pt2, HoldsMoreEntriesThanAPlainZipCounts) {
+  for (const std::size_t count : {65'535, 66'000}) {
+    Files files;
+    while (files.size() < count) files[std::to_string(files.size())] = Bytes::own("x");
+    EXPECT_EQ(must(detail::read_zip(Bytes::own(zipped(files)))).size(), count);
+  }
+}
+
+TEST(Pt2, RefusesToUntieWeightsThatAreWritten) {
+  const auto error = [](const std::string& statements) {
+    return error_of(detail::pt2::write_files(graph_of("buffer %w: f32[2] " + statements)));
+  };
+  for (const std::string apart : {R"(buffer %v: f32[2] in "w" transient )", R"(buffer %v: i32[2] in "w" )"}) {
+    EXPECT_EQ(error(apart), "(no error)");
+    EXPECT_THAT(error(apart + "%a = aten.neg_(%w)"), HasSubstr("%w and %v share memory that is written"));
+    EXPECT_THAT(error(apart + "%a = aten.neg(%v) mutate %v = %a"), HasSubstr("share memory that is written"));
+  }
+  EXPECT_EQ(error(R"(buffer %v: f32[2] in "w" %a = aten.neg_(%w))"), "(no error)");
+}
+
+TEST(Pt2, KeepsWritesThatOnlyATextDeclared) {
+  const Graph graph = must(read(written(graph_of(R"(
+      input %x: f32[2, 2] input %a: f32[2] input %b: i64[2] attribute %w: f32[2]
+      %m: f32[2], %i: i64[2] = unknown aten.max.dim_max(%x, 0, max=%a, max_values=%b)
+      %n = aten.neg(%w) mutate %w = %n)"))));
+  EXPECT_TRUE(graph.first_node().effects().writes);
+  const Input& state = *graph.output(0).target.input();
+  EXPECT_TRUE(state.kind == InputKind::buffer && !state.persistent);
 }
 
 TEST(Pt2, KnowsWhatSomeUnknownOpsCannotDo) {

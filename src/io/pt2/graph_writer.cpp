@@ -73,7 +73,7 @@ Result<Json> GraphWriter::write_meta(const TensorMeta& meta, bool requires_grad)
               {"storage_offset", sizes_.write(layout.offset)},
               {"device", json_of(meta.device)},
               {"layout", strided_layout},
-              {"requires_grad", requires_grad && meta.dtype >= DType::f16}};
+              {"requires_grad", requires_grad && may_have_gradient(meta.dtype)}};
 }
 
 Status GraphWriter::record_type(Value value, Json& graph) const {
@@ -188,6 +188,8 @@ Result<Json> GraphWriter::write_inputs(Node node) {
     args.pop_back();
     args.insert(args.end(), operands.begin(), operands.end());
   }
+  // A tensor that is given by keyword is what tells a reader that an unknown op writes.
+  const char usual_kind = !op.is_known() && node.effects().writes ? '2' : '0';
   Json inputs = Json::array();
   for (std::size_t i = 0; i < args.size(); ++i) {
     const Param& param = op.params[std::min(i, op.params.size() - 1)];
@@ -195,7 +197,7 @@ Result<Json> GraphWriter::write_inputs(Node node) {
     Json input{{"name", positional && op.family == OpFamily::region ? "" : param.name}};
     WEFT_ASSIGN(input["arg"], write_arg(args[i]));
     // Without a kind the loader binds by name, so that defaults can be left out anywhere.
-    const char kind = positional || param.name.empty() ? '1' : i < kinds.size() ? kinds[i] : '0';
+    const char kind = positional || param.name.empty() ? '1' : i < kinds.size() ? kinds[i] : usual_kind;
     if (kind != '0') input["kind"] = kind - '0';
     inputs.push_back(std::move(input));
   }

@@ -12,7 +12,7 @@ std::vector<std::pair<Value, Node>> stale_writes(const Graph& graph) {
   SideTable<ValueId, Moment> refreshed, written;  // The second is by storage.
   Moment now = 0;
   const auto check = [&](Value target, Node writer) {
-    if (!target.is_tensor() || target.dtype() < DType::f16 || !may_be_autograd_view(target)) return;
+    if (!target.is_tensor() || !may_have_gradient(target.dtype()) || !may_be_autograd_view(target)) return;
     if (refreshed.get(target) < written.get(storage.storage_of(target))) stale.emplace_back(target, writer);
     refreshed[target] = now;
   };

@@ -91,6 +91,7 @@ class ProgramWriter {
     for (const Value input : inputs) {
       WEFT_ASSIGN(input_specs.emplace_back(), at_place(describe(input), [&] { return input_spec(input); }));
     }
+    WEFT_TRY(check_ties());
     for (const Output& output : outputs) {
       WEFT_ASSIGN(output_specs.emplace_back(), output_spec(output));
     }
@@ -129,6 +130,12 @@ class ProgramWriter {
       // The two folders cannot share a payload, so a view of a weight goes where the weight is.
       input.kind = state.contains(input.data.data()) ? InputKind::buffer : InputKind::attribute;
       input.persistent = true;
+    }
+    for (const Output& output : graph_.outputs()) {
+      // A signature can name only a buffer as mutated. One that is not persistent is outside the state as well.
+      if (!output.target || inputs_.get(output.target).kind != InputKind::attribute) continue;
+      inputs_[output.target].kind = InputKind::buffer;
+      inputs_[output.target].persistent = false;
     }
     std::ranges::stable_sort(inputs, {}, [&](Value value) {
       const Input& input = inputs_.get(value);
@@ -183,6 +190,7 @@ class ProgramWriter {
     const Folder& folder = is_state(input) ? weights_folder : constants_folder;
     // A payload has one dtype, and an empty one has no address to tell it from another.
     std::string& path = payloads_[{&folder, input.data.data(), input.data.size(), value.dtype()}];
+    if (path.empty() && input.data.size() > 0) first_in_payload_.push_back(value);
     if (path.empty() || input.data.size() == 0) path = folder.payload_prefix + std::to_string(payload_count_++);
     files_[folder.path + path] = input.data ? input.data : Bytes::own("");
 
@@ -194,12 +202,30 @@ class ProgramWriter {
     return {};
   }
 
+  /// Weights that share bytes but not a payload become copies, which shows if one is written.
+  Status check_ties() {
+    const auto start = [](Value weight) { return reinterpret_cast<std::uintptr_t>(weight.input()->data.data()); };
+    const auto end = [&](Value weight) { return start(weight) + weight.input()->data.size(); };
+    std::ranges::stable_sort(first_in_payload_, {}, start);
+    std::optional<StorageAnalysis> storage;
+    for (std::size_t i = 1; i < first_in_payload_.size(); ++i) {
+      const Value a = first_in_payload_[i - 1], b = first_in_payload_[i];
+      if (start(b) >= end(a)) continue;
+      if (!storage) storage.emplace(graph_);
+      if (storage->is_written(a))
+        return unsupported("{} and {} share memory that is written, and an archive cannot tie them; write a .weft",
+                           describe(a), describe(b));
+    }
+    return {};
+  }
+
   const Graph& graph_;
   SympyWriter sizes_;
   GraphWriter writer_;
   SideTable<ValueId, Input> inputs_;
   std::map<std::tuple<const Folder*, const std::byte*, std::size_t, DType>, std::string> payloads_;
   std::size_t payload_count_ = 0;
+  Values first_in_payload_;
   std::map<const Folder*, Json> configs_;
   Files files_;
 };
