@@ -10,6 +10,13 @@
 namespace weft::cli {
 namespace {
 
+/// As near to that of `traced` as a tensor of these sizes can come.
+Layout traced_layout(const TensorMeta& traced, const Sizes& sizes) {
+  if (traced.layout && is_static(traced) && detail::has_distinct_elements(traced)) return *traced.layout;
+  const std::optional<detail::Dims> order = detail::dense_order(traced);
+  return order && !is_contiguous(traced) ? detail::dense_layout(sizes, *order) : contiguous_layout(sizes);
+}
+
 Result<std::vector<Tensor>> read_inputs(const Graph& graph, const std::string& path) {
   WEFT_ASSIGN(const StoredTensors stored, load_safetensors(path));
   std::vector<std::string_view> names;
@@ -21,10 +28,14 @@ Result<std::vector<Tensor>> read_inputs(const Graph& graph, const std::string& p
       return invalid("{}: there is no tensor {}; it has: {}", path, detail::quote(input.name()), detail::join(names));
     const auto& [dtype, sizes, data] = found->second;
     WEFT_ASSIGN(Tensor tensor, Tensor::copy_of(contiguous_tensor(dtype, {sizes.begin(), sizes.end()}), data));
+    const TensorMeta& meta = input.meta();
+    if (meta.dtype != dtype || detail::sizes_conflict(meta.sizes, tensor.meta().sizes)) {
+      return invalid("{}: tensor {} is {}, but the model takes {}{}", path, detail::quote(input.name()),
+                     to_string(tensor.meta()), to_string(meta.dtype), to_string(meta.sizes));
+    }
     // The file has no strides, and the model's views may count on those that it was traced with.
-    const std::optional<detail::Dims> order = detail::dense_order(input.meta());
-    if (order && order->size() == sizes.size() && !is_contiguous(input.meta())) {
-      WEFT_ASSIGN(tensor, tensor.clone(detail::dense_layout(tensor.meta().sizes, *order)));
+    if (const Layout layout = traced_layout(meta, tensor.meta().sizes); layout != tensor.meta().layout) {
+      WEFT_ASSIGN(tensor, tensor.clone(layout));
     }
     inputs.push_back(std::move(tensor));
   }
@@ -75,8 +86,9 @@ Result<std::unique_ptr<Runner>> runner_for(const Context& context, const RunArgu
   if (on_gpu && arguments.reference) return invalid("the reference kernels run only on the CPU");
   WEFT_ASSIGN(const Options options, configured(context, arguments.config));
   WEFT_ASSIGN(Graph graph, load(context, arguments.model));
-  WEFT_ASSIGN(std::vector<Tensor> inputs,
-              arguments.inputs.empty() ? random_inputs(graph, arguments.seed) : read_inputs(graph, arguments.inputs));
+  WEFT_ASSIGN(std::vector<Tensor> inputs, arguments.inputs.empty()
+                                              ? in_model(random_inputs(graph, arguments.seed), arguments)
+                                              : read_inputs(graph, arguments.inputs));
   return in_model(on_gpu ? cuda_runner(std::move(graph), std::move(inputs), {options.allow_tf32, options.allow_cublas})
                          : cpu_runner(std::move(graph), std::move(inputs), arguments),
                   arguments);
@@ -88,8 +100,10 @@ std::string preview(const Tensor& tensor) {
   if (!values) return "";
   const bool cut = values->size() > most_shown;
   values->resize(std::min(values->size(), most_shown));
-  return fmt::format(" = [{}{}]", detail::join(*values, [](double x) { return fmt::format("{:.6g}", x); }),
-                     cut ? ", ..." : "");
+  const auto text_of = [&](double x) {
+    return is_floating(tensor.meta().dtype) ? fmt::format("{:.6g}", x) : fmt::format("{:.0f}", x);
+  };
+  return fmt::format(" = [{}{}]", detail::join(*values, text_of), cut ? ", ..." : "");
 }
 
 }  // namespace

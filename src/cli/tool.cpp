@@ -13,6 +13,12 @@ namespace {
 
 constexpr const char* model_help = "A torch.export archive (.pt2), or weft's text form (.weft)";
 
+/// An empty name, as an unset shell variable gives, must not pass for none.
+CLI::Option* add_file(CLI::App* command, const std::string& flag, std::string& path, const std::string& help) {
+  const auto is_named = [](const std::string& name) { return name.empty() ? "the file's name is empty" : ""; };
+  return command->add_option(flag, path, help)->type_name("FILE")->check(is_named);
+}
+
 CLI::App* add_opt(CLI::App& app, const Context& context, const Tool& tool, OptArguments& arguments) {
   const auto model_file = [](const std::string& path) {
     return path.ends_with(".pt2") || path.ends_with(".weft") ? "" : "the name must end in .pt2 or .weft";
@@ -45,12 +51,10 @@ CLI::App* add_opt(CLI::App& app, const Context& context, const Tool& tool, OptAr
       ->add_option("--target", arguments.target,
                    "Who will run the result (default: torch-* for a .pt2, else cpu or cuda, by the model's device)")
       ->check(CLI::IsMember(targets));
-  command->add_option("--config", arguments.config, "JSON with pass options and the contract's switches")
-      ->type_name("FILE");
+  add_file(command, "--config", arguments.config, "JSON with pass options and the contract's switches");
   command->add_flag("--verify", arguments.verify, "Run each rewrite and the whole result against the original first");
   command->add_flag("--explain", arguments.explain, "Print what was rewritten, and what nearly was and why not");
-  command->add_option("--report", arguments.report, "Write counters, pass times and remarks as JSON")
-      ->type_name("FILE");
+  add_file(command, "--report", arguments.report, "Write counters, pass times and remarks as JSON");
   command->footer(
       "Without --passes the standard pipeline runs, and the target's cost model decides each fusion.\n\n"
       "Example: " +
@@ -62,14 +66,12 @@ CLI::App* add_runner(CLI::App& app, const std::string& name, const std::string& 
   CLI::App* command = app.add_subcommand(name, description);
   command->add_option("MODEL", arguments.model, model_help)->required();
   CLI::Option* inputs =
-      command->add_option("--inputs", arguments.inputs, "A .safetensors file, keyed by the graph's input names")
-          ->type_name("FILE");
+      add_file(command, "--inputs", arguments.inputs, "A .safetensors file, keyed by the graph's input names");
   command->add_option("--seed", arguments.seed, "Draw the inputs from this seed instead (default: 0)")
       ->excludes(inputs);
   command->add_option("--device", arguments.device, "Where to run (default: cpu)")
       ->check(CLI::IsMember({"cpu", "cuda"}));
-  command->add_option("--config", arguments.config, "A JSON file as for opt, of which the GPU keys count here")
-      ->type_name("FILE");
+  add_file(command, "--config", arguments.config, "A JSON file as for opt, of which the GPU keys count here");
   command
       ->add_option("--threads", arguments.threads,
                    "How many threads to use on the CPU (default: one for each processor)")
@@ -93,9 +95,8 @@ Result<int> run_command_line(int argc, const char* const* argv, const Tool& tool
   ShowArguments show_arguments;
   const CLI::App* opt = add_opt(app, *context, tool, opt_arguments);
   CLI::App* run = add_runner(app, "run", "Run a model as it stands", run_arguments);
-  run->add_option("-o,--output", run_arguments.output,
-                  "Save output_0, output_1, ... as .safetensors instead of printing their start")
-      ->type_name("FILE");
+  add_file(run, "-o,--output", run_arguments.output,
+           "Save output_0, output_1, ... as .safetensors instead of printing their start");
   CLI::App* bench = add_runner(app, "bench", "Time a model as it stands", run_arguments);
   bench->add_option("--seconds", run_arguments.seconds, "How long to keep running it (default: 1)")
       ->check(CLI::Range(0.0, 3600.0));

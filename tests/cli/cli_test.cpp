@@ -91,6 +91,7 @@ TEST_F(CommandLine, AVerifiedModelIsWritten) {
       << err;
   EXPECT_THAT(out, HasSubstr("\nverified: the whole model agrees"));
   EXPECT_EQ(nlohmann::json::parse(read_file(folder / "r.json"))["verification"]["verdict"], "verified");
+  EXPECT_EQ(error_of(load_model(context(), folder / "o.pt2")), "(no error)");
 }
 
 TEST_F(CommandLine, AFailedVerificationWritesOnlyAReproducer) {
@@ -128,6 +129,15 @@ TEST_F(CommandLine, InputsAreKeyedByNameAndTakeTheModelsStrides) {
   EXPECT_EQ(out, "output_0: u8[4] = [1, 3, 2, 4]\n");
   EXPECT_EQ(weft("run m.pt2 --inputs in.safetensors"), 1);
   EXPECT_THAT(err, HasSubstr("in.safetensors: there is no tensor \"features\"; it has: x"));
+
+  write_file(folder / "t.weft",
+             "weft 1 input %x: u8[2, 2]{1, 4; 1} %s = aten.as_strided(%x, [2], [4], 2) %l = aten.to.dtype(%s, i64) "
+             "%y = aten.mul.Tensor(%l, 12345678) output %y end");
+  ASSERT_EQ(weft("run t.weft --inputs in.safetensors"), 0) << err;
+  EXPECT_EQ(out, "output_0: i64[2] = [37037034, 49382712]\n");
+  write_file(folder / "t.weft", "weft 1 input %x: u8[4] end");
+  EXPECT_EQ(weft("run t.weft --inputs in.safetensors"), 1);
+  EXPECT_THAT(err, HasSubstr("in.safetensors: tensor \"x\" is u8[2, 2], but the model takes u8[4]"));
 }
 
 TEST_F(CommandLine, BenchShowAndPasses) {
@@ -146,7 +156,8 @@ TEST_F(CommandLine, BenchShowAndPasses) {
 TEST_F(CommandLine, BadUsageIsStatusTwo) {
   for (const char* arguments :
        {"", "optimise m.pt2", "opt m.pt2", "opt m.pt2 -o o.txt", "opt m.pt2 -o o.pt2 --training --freeze",
-        "opt m.pt2 -o o.pt2 --target gpu", "run m.pt2 --threads 0", "opt m.pt2 -o o.pt2 --passes batch_liner"}) {
+        "opt m.pt2 -o o.pt2 --target gpu", "run m.pt2 --threads 0", "run m.pt2 --inputs ''", "run m.pt2 -o ''",
+        "opt m.pt2 -o o.pt2 --config ''", "opt m.pt2 -o o.pt2 --passes batch_liner"}) {
     EXPECT_EQ(weft(arguments), 2) << arguments;
   }
   EXPECT_THAT(err, HasSubstr("did you mean \"batch_linear\"?"));
