@@ -48,6 +48,8 @@ TEST(Inference, StridesOfNewTensors) {
                    {"add.Tensor(%x, %t)", "f32[2, 3, 4]"},
                    {"add.Tensor(%h, %t)", "{1, 8, 2}"},
                    {"pow.Scalar(2, %t)", "f32[2, 3, 4]"},
+                   {"rsub.Tensor(%x, %t)", "{1, 8, 2}"},
+                   {"rsub.Tensor(%t, %x)", "f32[2, 3, 4]"},
                    {"clone(%t)", "{1, 8, 2}"},
                    {"clone(%t, contiguous)", "f32[2, 3, 4]"},
                    {"cat([%nhwc, %nhwc], 1)", "f32[2, 6, 4, 4]{96, 1, 24, 6}"},
@@ -56,6 +58,30 @@ TEST(Inference, StridesOfNewTensors) {
                    {"conv2d(%nchw, %w, none, 2, 1)", "f32[2, 6, 3, 3]"},
                    {"conv2d(%nhwc, %w)", "f32[2, 6, 3, 3]{?}"},
                    {"max_pool2d(%nhwc, 3, 2, ceil_mode=true)", "f32[2, 3, 2, 2]{12, 1, 6, 3}"}});
+}
+
+TEST(Inference, AnExpandedOperandThatIsConvertedHasASayInTheStrides) {
+  const auto strides = [](const std::string& call, const std::string& place = "") {
+    const Graph graph = graph_of(
+        fmt::format("input %i: i64[3, 4]{{0, 1}}{0} input %f: f32[3, 4]{{0, 1}}{0} input %t: f32[3, 4]{{1, 3}}{0} "
+                    "input %c: bool[3, 4]{{0, 1}}{0} %y = aten.{1}",
+                    place, call));
+    return to_string(graph.first_node().result().meta().layout->strides);
+  };
+  EXPECT_EQ(strides("add.Tensor(%f, %t)"), "[1, 3]");
+  EXPECT_EQ(strides("add.Tensor(%i, %t)"), "[4, 1]");
+  EXPECT_EQ(strides("gt.Tensor(%i, %t)"), "[4, 1]");
+  EXPECT_EQ(strides("where.self(%c, %f, %t)"), "[1, 3]");
+  EXPECT_EQ(strides("add.Tensor(%i, %t)", R"( on "cuda:0")"), "[1, 3]");
+  EXPECT_EQ(strides("where.self(%c, %i, %t)", R"( on "cuda:0")"), "[4, 1]");
+}
+
+TEST(Inference, RefusesSizesThatMakeNoSense) {
+  EXPECT_THAT(error_of(try_graph("symbol n in [1, 8] input %x: f32[1 - n] input %k: int(n) "
+                                 "%a = aten.split.Tensor(%x, %k)")),
+              HasSubstr("cannot tell how -n + 1 is cut"));
+  EXPECT_THAT(error_of(try_graph("input %x: f32[0, 4]{1, 4611686018427387904} %a = aten.unsqueeze(%x, 1)")),
+              HasSubstr("overflows"));
 }
 
 TEST(Inference, ViewsAndWhatOnlySometimesIsOne) {

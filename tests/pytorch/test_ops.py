@@ -66,7 +66,9 @@ x.repeat(2, 1, 1, 2, 1); x.tril(); x.triu(-1); x[:, torch.arange(-2, 0)]
 x[torch.arange(2)[:, None], :, torch.arange(3)]; x[..., torch.arange(2), torch.arange(2)]
 x.index_select(2, torch.arange(3, 0, -2))
 x.sum(1, dtype=torch.bool); 2 ** x.clamp(0, 5).contiguous(); x.clamp(x[0], x.mT); x.clamp(max=x[0])
-(x > 0).int().pow((x < 1).int() - 2)
+(x > 0).int().pow((x < 1).int() - 2); torch.rsub(x, x.mT); torch.rsub(x.mT, x[0], alpha=2)
+x[0, 0, 0].double().expand_as(x) * x.mT; (x[0, 0, 0] > 0).expand_as(x) + x.mT; (x[0, 0, 0] > 0).expand_as(x) < x.mT
+torch.where((x[0, 0, 0] > 0).expand_as(x), (x[0, 0, 0] > 1).expand_as(x), x.mT)
 """
 # PyTorch's own kernels disagree on gelu of infinity.
 FLOATING = """

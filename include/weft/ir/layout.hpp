@@ -15,6 +15,12 @@ namespace detail {
 
 using Dims = std::vector<std::int64_t>;
 
+inline Dims all_dims(const TensorMeta& meta) {
+  Dims dims(meta.sizes.size());
+  std::iota(dims.begin(), dims.end(), 0);
+  return dims;
+}
+
 inline bool is_empty(const TensorMeta& meta) { return std::ranges::find(meta.sizes, Size(0)) != meta.sizes.end(); }
 
 /// Whether `strides` reach the same elements as the tensor's own. The stride of a size-1 dimension reaches none.
@@ -79,6 +85,7 @@ inline Status check_meta(const TensorMeta& meta) {
       return invalid("{} has a negative stride or offset", to_string(meta));
     }
     if (!extent.is_unknown()) extent = (storage_end(meta) + offset) * bits;
+    if (std::ranges::any_of(strides, &Size::is_unknown)) extent = Size::unknown();  // Even if the tensor is empty.
   }
   if (extent.is_unknown()) return invalid("the size of {}{} overflows", to_string(meta.dtype), to_string(meta.sizes));
   return {};
@@ -152,8 +159,7 @@ inline bool may_have_zero_stride(const TensorMeta& meta) {
 inline bool has_distinct_elements(const TensorMeta& meta) {
   if (!meta.layout || is_dense(meta)) return meta.layout.has_value();
   const Sizes& strides = meta.layout->strides;
-  Dims left(meta.sizes.size());
-  std::iota(left.begin(), left.end(), 0);
+  Dims left = all_dims(meta);
   std::erase_if(left, [&](std::int64_t d) { return meta.sizes[d] == 1; });
   for (Size span = 1; !left.empty();) {
     const auto next =

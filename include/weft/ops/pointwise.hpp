@@ -22,6 +22,27 @@ inline std::vector<const Arg*> promoting_operands(const Call& call) {
   return operands;
 }
 
+/// `common` is the dtype in which the op computes.
+inline std::optional<Layout> pointwise_layout(const Call& call, const Sizes& sizes, DType common) {
+  const std::string& name = call.op().name;
+  if (name == "aten.pow.Scalar") return contiguous_layout(sizes);  // However the exponents lie.
+  std::vector<const TensorMeta*> operands = call.tensors();
+  if (name == "aten.rsub.Tensor") std::ranges::reverse(operands);  // It is a `sub`, of the two swapped.
+
+  // The CPU's kernels first convert an operand of another dtype, as `where` does on any device. The copy is dense, so
+  // it has an opinion on dimensions along which the operand is expanded.
+  const bool is_where = call.has("condition"), converts = is_where || call.device() == Device{};
+  std::vector<TensorMeta> copies;
+  for (std::size_t i = is_where ? 1 : 0; converts && i < operands.size(); ++i) {
+    const TensorMeta* operand = operands[i];
+    if (operand->dtype == common || is_dense(*operand)) continue;
+    copies.reserve(operands.size());
+    copies.push_back({common, operand->sizes, elementwise_layout(operand->sizes, {operand})});
+    operands[i] = &copies.back();
+  }
+  return elementwise_layout(sizes, operands);
+}
+
 inline Status infer_pointwise(Call& call, ResultDType rule) {
   if (call.tensors().empty()) return unsupported("no operand is a tensor");
   Sizes sizes;
@@ -36,11 +57,9 @@ inline Status infer_pointwise(Call& call, ResultDType rule) {
   if (dtype == DType::boolean && (call.has("exponent") || call.op().name == "aten.square"))
     return unsupported("PyTorch is of two minds about this dtype");
   if (rule == ResultDType::floating && !is_floating(dtype) && !call.has("rounding_mode")) dtype = DType::f32;
+  std::optional<Layout> layout = pointwise_layout(call, sizes, dtype);
   if (rule == ResultDType::boolean) dtype = DType::boolean;
   if (rule == ResultDType::first) dtype = call.self().dtype;
-  // A power of a number is row-major, however its exponents lie.
-  std::optional<Layout> layout =
-      call.op().name == "aten.pow.Scalar" ? contiguous_layout(sizes) : elementwise_layout(sizes, call.tensors());
   return call.result({dtype, std::move(sizes), std::move(layout), call.device()});
 }
 

@@ -17,12 +17,6 @@ inline TensorMeta with_dims(const TensorMeta& source, const Dims& kept) {
   return meta;
 }
 
-inline Dims all_dims(const TensorMeta& meta) {
-  Dims dims(meta.sizes.size());
-  std::iota(dims.begin(), dims.end(), 0);
-  return dims;
-}
-
 inline TensorMeta narrowed(TensorMeta meta, std::int64_t dim, Size start, Size length, Size step = 1) {
   meta.sizes[dim] = length;
   if (!meta.layout) return meta;
@@ -218,8 +212,9 @@ inline Status infer_split(Call& call) {
   WEFT_ASSIGN(const Size length, call.size("split_size", floor_div(size + chunks - 1, max(chunks, 1))));
   if (surely(less(chunks, 1)) || surely(less(length, size == 0 ? 0 : 1)))
     return invalid("the pieces must not be empty");
-  WEFT_ASSIGN(const std::size_t count,
-              piece_count(size == 0 ? chunks : exact_div(size, length).value_or(floor_div(size - 1, length) + 1)));
+  const Size pieces = size == 0 ? chunks : exact_div(size, length).value_or(floor_div(size - 1, length) + 1);
+  if (surely(less(pieces, 1))) return unsupported("cannot tell how {} is cut", to_string(size));
+  WEFT_ASSIGN(const std::size_t count, piece_count(pieces));
   Sizes lengths(count, size == 0 ? 0 : length);
   lengths.back() = size - lengths[0] * (std::ssize(lengths) - 1);
   return state_pieces(call, dim, lengths);
