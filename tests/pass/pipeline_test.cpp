@@ -107,6 +107,40 @@ TEST(Pipeline, ItsResultIsTheSameWhenReadAgain) {
   }
 }
 
+TEST(Pipeline, LearnsThatAReshapeCopiesOnceItsBaseHasALayout) {
+  Graph graph = graph_of(R"(input %x: f32[2, 3]{1, 2} %s = aten.sin(%x) %a: f32[2, 3]{?} = aten.alias(%s)
+      %f = aten.flatten.using_ints(%a) %c = aten.clone(%f) output %c output %s)");
+  ASSERT_EQ(value_named(graph, "f").aliasing(), Aliasing::maybe_view);
+  must(optimize(graph));
+  // Otherwise only a second run, on the saved result, would find the clone needless.
+  EXPECT_EQ(detail::tally(graph.nodes()), "aten.sin, aten.flatten.using_ints");
+}
+
+TEST(Pipeline, WhatItBuildsInANestOfCatsGrowsLinearly) {
+  struct Tally final : Observer {
+    void after_edit(const Pass& /*pass*/, const Edit& edit) override {
+      for (const Node node : edit.added) operands += node.operand_count();
+    }
+    std::size_t operands = 0;
+  };
+  const auto operands_built = [](const char* pass, const std::string& between, int depth) {
+    std::string text = "input %x: f32[1] input %v0: f32[1] ";
+    for (int i = 0; i < depth; ++i)
+      text +=
+          fmt::format("%c{0} = aten.cat([%v{0}, %x]) %v{1} = {2} ", i, i + 1, fmt::format(fmt::runtime(between), i));
+    Graph graph = graph_of(text + fmt::format("output %v{}", depth));
+    Tally tally;
+    must(optimize(graph, {.observers = {&tally}}, {pass}));
+    return tally.operands;
+  };
+  for (const auto& [pass, between] :
+       {std::pair("split_cat", "aten.chunk(%c{}, 1)"), std::pair("sink_cat_after_pointwise", "aten.relu(%c{})")}) {
+    const std::size_t shallow = operands_built(pass, between, 40), deep = operands_built(pass, between, 80);
+    EXPECT_GT(shallow, 0U) << pass;
+    EXPECT_LT(deep, shallow * 5 / 2) << pass;
+  }
+}
+
 TEST(Pipeline, TrainingSkipsPassesThatLoseGradients) {
   Pass unsafe = idle("unsafe", Stage::pre_grad);
   unsafe.autograd_safe = false;

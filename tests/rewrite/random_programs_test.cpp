@@ -108,7 +108,8 @@ Pass naive_rules() {
                     {op("aten.tanh", {"x"}), reuse}});
 }
 
-void check_programs(const Pipeline& pipeline, const std::vector<std::string>& must_fire) {
+/// Without `given`, the standard pipeline of each mode runs.
+void check_programs(const std::optional<Pipeline>& given, const std::vector<std::string>& must_fire) {
   const char* wanted = std::getenv("WEFT_PROGRAMS");
   const auto count = static_cast<std::uint32_t>(wanted ? std::strtoul(wanted, nullptr, 10) : 90);
   std::map<std::string, std::size_t> programs_rewritten;
@@ -118,6 +119,7 @@ void check_programs(const Pipeline& pipeline, const std::vector<std::string>& mu
     Options options{{static_cast<Mode>(seed % 3)},
                     must(standard_target(seed % 4 == 0 ? "cpu" : "torch-cpu")),
                     &reference_evaluator()};
+    const Pipeline pipeline = given ? *given : standard_pipeline(options.contract.mode);
     for (const Pass& pass : pipeline.passes) {
       if (pass.request) options.pass_options[pass.name] = {{"min_fuse_set_size", 2}};
     }
@@ -150,10 +152,10 @@ TEST(RandomPrograms, EachPassKeepsTheContract) {
 }
 
 TEST(RandomPrograms, TheStandardPipelineKeepsTheContract) {
-  check_programs(standard_pipeline(Mode::frozen), {"batch_linear", "group_linear", "split_cat"});
+  check_programs(std::nullopt, {"batch_linear", "group_linear", "split_cat"});
 }
 
-TEST(RandomPrograms, CommitMakesNaiveRulesKeepTheContract) { check_programs({{naive_rules()}}, {"naive"}); }
+TEST(RandomPrograms, CommitMakesNaiveRulesKeepTheContract) { check_programs(Pipeline{{naive_rules()}}, {"naive"}); }
 
 }  // namespace
 }  // namespace weft::test

@@ -27,7 +27,7 @@ inline bool passes_gradients(Node node) {
 inline bool is_handed_through(Node region, std::size_t result) {
   const Arg body = region.arg("body");
   if (!body.get<Subgraph>() || region.result(result).aliasing() == Aliasing::fresh) return false;
-  Value value = (*body.get<Subgraph>())->outputs()[result].value.value_or(Value());
+  Value value = (*body.get<Subgraph>())->output(result).value.value_or(Value());
   while (value.base()) value = value.base();
   return value.input() || value.aliasing() == Aliasing::anything;
 }

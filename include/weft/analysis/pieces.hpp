@@ -42,8 +42,7 @@ inline bool is_join(Node node) { return node.is("aten.cat") || node.is("aten.sta
 inline bool swaps_last_axes(Node node) {
   if (!node || node.op().family != OpFamily::view || node.result_count() != 1 || node.result().rank() < 2) return false;
   const std::int64_t rank = node.result().rank();
-  Dims order(rank);
-  std::iota(order.begin(), order.end(), 0);
+  Dims order = all_dims(node.result().meta());
   std::swap(order[rank - 2], order[rank - 1]);
   if (node.is("aten.transpose.int")) {
     const auto a = node.arg("dim0").value_or<std::int64_t>(0), b = node.arg("dim1").value_or<std::int64_t>(0);

@@ -55,6 +55,7 @@ class StorageAnalysis {
     }
     for (const Output& output : graph.outputs()) {
       const Value value = output.value.value_or(Value());
+      if (value) classes_[value].output_kinds |= bit_of(output.kind);
       if (value && output.kind != OutputKind::kept) class_of(value).facts.returned = true;
       if (output.target) class_of(output.target).facts.written_back = true;
     }
@@ -68,6 +69,9 @@ class StorageAnalysis {
 
   bool may_alias(Value a, Value b) const { return storage_of(a) == storage_of(b); }
   const Facts& facts(Value value) const { return classes_.get(storage_of(value)).facts; }
+
+  /// Whether this very tensor is an output of that kind.
+  bool is_output(Value value, OutputKind kind) const { return (classes_.get(value).output_kinds & bit_of(kind)) != 0; }
 
   /// Whether any node writes anything.
   bool has_writers() const { return !writers_.empty(); }
@@ -135,6 +139,8 @@ class StorageAnalysis {
   /// The views of `replaced` now view `replacement`.
   void add_replacement(Value replaced, Value replacement) {
     if (!replaced.type().has_storage()) return;
+    const std::uint8_t output_kinds = std::exchange(classes_[replaced].output_kinds, 0);
+    classes_[replacement].output_kinds |= output_kinds;
     const bool was_fresh = replaced.aliasing() == Aliasing::fresh;
     join(replaced, replacement, was_fresh);
     const ValueId from = origin_of(replaced), to = origin_of(replacement);
@@ -153,15 +159,18 @@ class StorageAnalysis {
     lost,   ///< And some of its views have moved to one.
   };
 
-  /// The first four are of a class, and the other two of one value.
+  /// The first four are of a class, and the others of one value.
   struct Class {
     ValueId parent{};
     std::uint32_t size = 1;
     Id<std::vector<Node>> writers{};
     Facts facts{};
     Whereabouts whereabouts = Whereabouts::own;
+    std::uint8_t output_kinds = 0;
     ValueId origin{};
   };
+
+  static std::uint8_t bit_of(OutputKind kind) { return static_cast<std::uint8_t>(1 << static_cast<int>(kind)); }
 
   static void insert(std::vector<Node>& all, Node node) {
     const bool is_last = all.empty() || all.back().is_before(node);

@@ -36,7 +36,7 @@ inline Summary summarize(const Graph& graph) {
     const Bytes& data = value.input()->data;
     if (data && storages.emplace(data.data(), data.size()).second) summary.weight_bytes += data.size();
     if (!data && value.input()->kind != InputKind::user)
-      summary.weight_bytes += static_cast<std::size_t>(detail::estimated_bytes(value));
+      summary.weight_bytes += static_cast<std::size_t>(std::min(detail::estimated_bytes(value), 0x1p62));
   }
   return summary;
 }

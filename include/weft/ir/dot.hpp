@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "weft/ir/fused.hpp"
 #include "weft/ir/print.hpp"
 
 namespace weft::inline v1 {
@@ -122,8 +123,7 @@ class Drawing {
 
   /// 0 unless the node stands for several calls.
   static std::size_t member_count(Node node) {
-    const std::size_t listed = node.arg("inputs").items().size() + node.arg("arguments").items().size();
-    if (node.op().lower && listed > 0) return listed;
+    if (const std::size_t listed = listed_members(node); listed > 0) return listed;
     const auto mark = node.metadata().find(fused_mark);
     return mark == node.metadata().end() ? 0 : Scanner(mark->second).number<std::size_t>();
   }

@@ -17,6 +17,10 @@
 
 namespace weft::inline v1 {
 
+namespace detail {
+inline void refresh_views(Graph& graph);
+}
+
 class Graph {
  public:
   /// A subgraph passes the symbols of the graph that will own it.
@@ -192,18 +196,16 @@ class Graph {
 
   // Editing
 
-  /// Gives a weight or constant other data, as loading a checkpoint does.
+  /// Gives a weight or constant other data. Weights stay tied only if each is given the same bytes.
   Status set_data(Value input, Bytes data) {
-    if (!owns(input) || !input.input()) return invalid("only an input of this graph can be given data");
+    if (!owns(input) || !input.input() || !input.is_defined())
+      return invalid("only an input of this graph can be given data");
     WEFT_TRY(check_input(input.type(), {.kind = input.input()->kind, .data = data}));
     data_->inputs[(*data_)[input.id()].index].input.data = std::move(data);
     return {};
   }
 
   void set_type(Value value, Type type) { (*data_)[value.id()].type = data_->types.intern(std::move(type)); }
-
-  /// For a value that may be a view, once inference can tell.
-  void set_aliasing(Value value, Aliasing aliasing) { (*data_)[value.id()].aliasing = aliasing; }
 
   void replace_uses(Value from, Value to) {
     while (from != to && from.use_count() > 0) redirect((*data_)[from.id()].first_use, to);
@@ -264,6 +266,11 @@ class Graph {
   }
 
  private:
+  friend void detail::refresh_views(Graph& graph);
+
+  /// For a value that may be a view, once inference can tell.
+  void set_aliasing(Value value, Aliasing aliasing) { (*data_)[value.id()].aliasing = aliasing; }
+
   detail::UseId operand_use(Node node, std::size_t index) const {
     return detail::UseId((*data_)[node.id()].first_operand + index);
   }

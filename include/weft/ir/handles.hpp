@@ -34,11 +34,6 @@ using Values = std::vector<Value>;
 /// Open annotations, which change nothing that a graph computes.
 using Metadata = std::map<std::string, std::string, std::less<>>;
 
-namespace detail {
-/// A fusion leaves this in the metadata of the nodes that do its members' work, with their number.
-inline constexpr std::string_view fused_mark = "weft.fused";
-}  // namespace detail
-
 /// A line of the user's program, and the module that ran it.
 struct Source {
   std::string file{};

@@ -6,7 +6,9 @@
 
 #include "weft/analysis/pieces.hpp"
 #include "weft/ir/estimate.hpp"
+#include "weft/ir/fused.hpp"
 #include "weft/ops/grouped.hpp"
+#include "weft/ops/kinds.hpp"
 
 namespace weft::inline v1 {
 
@@ -79,10 +81,7 @@ inline double rows_walked(Node node) {
 
 /// The separate calls that a fused op or a batched product stands for.
 inline double member_count(Node node) {
-  if (node.op().lower) {
-    const Arg inputs = node.arg("inputs");
-    return static_cast<double>((inputs.is_none() ? node.arg("arguments") : inputs).items().size());
-  }
+  if (node.op().lower) return static_cast<double>(listed_members(node));
   return node.is("aten.bmm") || node.is("aten.baddbmm") ? estimated(node.result().size(0)) : 1;
 }
 
@@ -120,8 +119,7 @@ inline bool is_done_by_producers(Node node) {
     if (!maker || operand.aliasing() != Aliasing::fresh || operand.data_use_count() != 1) return false;
     const OpFamily family = maker.op().family;
     if (joins) return family == OpFamily::pointwise || (family == OpFamily::gemm && operand.rank() == 2);
-    const bool is_norm = maker.is("aten.layer_norm") || maker.is("aten.native_layer_norm");
-    return is_norm || (family == OpFamily::gemm && !is_grouped(maker.op()));
+    return is_layer_norm(maker) || (family == OpFamily::gemm && !is_grouped(maker.op()));
   });
 }
 

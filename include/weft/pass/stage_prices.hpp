@@ -6,6 +6,7 @@
 #include <span>
 #include <vector>
 
+#include "weft/ops/grouped.hpp"
 #include "weft/pass/chains.hpp"
 #include "weft/pass/target.hpp"
 #include "weft/rewrite/fusion.hpp"
@@ -79,7 +80,7 @@ class StagePrices {
   std::vector<ChainCost> choose() {
     for (Node node = rewriter_.graph().first_node(); joins_cancel_ && node; node = node.next()) {
       if (!is_join(node)) continue;
-      for (const auto& [stage, saving] : savings_at(node, node.is("aten.cat"))) stages_[stage].after -= saving;
+      for (const auto& [stage, saving] : savings_at(node)) stages_[stage].after -= saving;
     }
     for (std::size_t i = 0; i < stages_.size(); ++i) {
       if (results_[i].linked_uses >= results_[i].uses) stages_[i].unbinding = results_[i].unbind;
@@ -109,7 +110,7 @@ class StagePrices {
     std::map<std::uint32_t, double> savings;
     for (const Node node : edit.added) {
       if (!is_join(node)) continue;
-      for (const auto& [stage, saving] : savings_at(node, node.is("aten.cat"))) savings[stage] += saving;
+      for (const auto& [stage, saving] : savings_at(node)) savings[stage] += saving;
     }
     for (const auto& [stage, saving] : savings)
       links_.push_back({stage, static_cast<std::uint32_t>(stages_.size() - 1), saving});
@@ -118,8 +119,7 @@ class StagePrices {
   void record_results(const Edit& edit, Rewrite& rw) {
     const Node source = before_reshapes(edit.replaced[0].to).producer();
     const bool cuts = is_unbind(source) || is_split(source);
-    if (!source || source.is_placed() ||
-        !(cuts || source.op().param_index("cat_dim") || source.is("weft.grouped_linear")))
+    if (!source || source.is_placed() || !(cuts || source.op().param_index("cat_dim") || source.is(grouped_linear)))
       return;
     Results& results = results_.back() = {.count = source.result_count(), .are_separate = !cuts};
     for (const auto& [from, to] : edit.replaced) {
@@ -138,7 +138,7 @@ class StagePrices {
   }
 
   /// What each stage saves of a join that reads its results in a row.
-  std::vector<std::pair<std::uint32_t, double>> savings_at(Node join, bool rearranges) {
+  std::vector<std::pair<std::uint32_t, double>> savings_at(Node join) {
     std::vector<std::pair<std::uint32_t, double>> savings;
     const std::size_t parts = join.operand_count();
     std::optional<double> whole;
@@ -156,7 +156,7 @@ class StagePrices {
       if (results.are_separate && !(takes_all && results.uses == count && join.is_placed())) continue;
       if (!whole) whole = cost(join);
       const auto share = [count](std::size_t of) { return static_cast<double>(count) / static_cast<double>(of); };
-      const int copies = (rearranges ? 1 : 0) + (count < parts ? 1 : 0);
+      const int copies = (join.is("aten.cat") ? 1 : 0) + (count < parts ? 1 : 0);
       const int views = takes_all && !join.is_placed() ? 0 : 2;
       const double saving = *whole * share(parts) - copies * results.copy * share(results.count) - views * results.view;
       if (saving + results.unbind * share(results.count) <= 0) continue;

@@ -127,7 +127,7 @@ class Commit {
     for (const Node node : rw_.staged_) {
       if (node.effects().ordered) return unsupported("a new {} would have effects", node.op().name);
       for (std::size_t i = 0; i < node.operand_count(); ++i) {
-        const Value written = node.access(i) == Access::write ? home(rw_, node.operand(i)) : Value();
+        const Value written = node.access(i) == Access::write ? home(node.operand(i)) : Value();
         if (written && (!rw_.is_staged(written) || written.input())) {
           return unsupported("a new {} would write {}", node.op().name, describe(written));
         }
@@ -181,7 +181,7 @@ class Commit {
   Status check_saved_operands() const {
     for (const Node node : rw_.staged_) {
       for (std::size_t i = 0; may_save_operands(node) && i < node.operand_count(); ++i) {
-        const Value read = home(rw_, node.operand(i));
+        const Value read = home(node.operand(i));
         if (storage_.first_writer(read, plan_.point) || storage_.facts(read).written_back) {
           return unsupported("the gradient of a new {} may need {}, which is written later", node.op().name,
                              describe(read));
@@ -219,7 +219,7 @@ class Commit {
 
   /// Dropping a copy, only for commit to make it again, would gain nothing and never end.
   bool is_needed_copy(Value from, Value to) const {
-    const Value source = home(rw_, to);
+    const Value source = home(to);
     const bool computes = rw_.is_staged(source) && source.producer();
     const Node old = from.producer();
     const bool only_copies = old.op().family == OpFamily::copy && !old.op().params.empty() &&

@@ -59,4 +59,12 @@ class RewritePolicy {
   virtual void declined(std::span<const Node> /*subjects*/, std::string_view /*reason*/) {}
 };
 
+namespace detail {
+
+inline bool can_emit(const RewritePolicy& policy, const Graph& graph, std::string_view op_name) {
+  const OpDef* op = graph.context().find_op(op_name);
+  return op && policy.can_emit(*op);
+}
+
+}  // namespace detail
 }  // namespace weft::inline v1

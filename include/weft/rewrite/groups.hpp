@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "weft/ir/fused.hpp"
 #include "weft/rewrite/group_search.hpp"
 
 namespace weft::inline v1 {

@@ -1,5 +1,6 @@
-// Commit follows a change of layout only as far as it matters. What it leaves behind is safe, but not what inference
-// would say now, so the graph would change by being saved and read again.
+// Commit follows a change of layout only as far as it matters, since following each to its end would be quadratic. What
+// it leaves behind is safe, but not what inference would say now, so the graph would change by being saved and read
+// again. One sweep after a pass settles that.
 #pragma once
 
 #include "weft/analysis/scatters.hpp"

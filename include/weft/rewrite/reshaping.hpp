@@ -61,8 +61,7 @@ inline Value merge_dims(Rewrite& rw, Value x, std::int64_t first, std::int64_t l
 
 inline Value move_dim(Rewrite& rw, Value x, std::int64_t from, std::int64_t to) {
   if (!rw.ok() || from == to) return x;
-  Dims order(x.sizes().size());
-  std::iota(order.begin(), order.end(), 0);
+  Dims order = all_dims(x.meta());
   order.erase(order.begin() + from);
   order.insert(order.begin() + to, from);
   return rw.permute(x, order);

@@ -63,10 +63,7 @@ class Rewrite final : public Builder {
   }
 
   /// Whether the target can run an op.
-  bool can_emit(std::string_view op_name) const {
-    const OpDef* op = graph().context().find_op(op_name);
-    return op && policy_.can_emit(*op);
-  }
+  bool can_emit(std::string_view op_name) const { return detail::can_emit(policy_, graph(), op_name); }
 
   bool is_constant(Value value) const { return constness_.is_constant(value); }
   bool is_constant(Node node) const { return constness_.is_constant(node); }

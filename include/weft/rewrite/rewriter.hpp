@@ -44,10 +44,7 @@ class Rewriter {
   bool is_subgraph() const { return is_subgraph_; }
 
   /// Whether the target can run an op.
-  bool can_emit(std::string_view op_name) const {
-    const OpDef* op = graph_.context().find_op(op_name);
-    return op && policy_.can_emit(*op);
-  }
+  bool can_emit(std::string_view op_name) const { return detail::can_emit(policy_, graph_, op_name); }
   Tracked tracked(Value value) {
     if (!tracking_) tracking_.emplace(graph_, storage(), contract_.mode == Mode::frozen);
     return tracking_->table().get(value);
@@ -56,7 +53,7 @@ class Rewriter {
   /// Lets `rule` stage a rewrite of `subjects`, and commits it if it keeps the contract and the policy approves.
   /// Otherwise the graph is as it was, and the policy hears why. A rule that replaces nothing passes in silence.
   std::optional<Edit> attempt(std::span<const Node> subjects, FunctionRef<void(Rewrite&)> rule) {
-    Rewrite rewrite(graph_, contract_, storage(), analyses().constness, pieces_, policy_);
+    Rewrite rewrite = begin_rewrite();
     rule(rewrite);
     Status status = rewrite.status();
     if (status && !rewrite.replacements_.empty()) {
@@ -72,7 +69,7 @@ class Rewriter {
   /// For `detail::Overwrites`: the same for a rule that replaces all results of `node`, and may write existing values.
   /// An error is the reason to decline, of which the policy does not hear.
   Status attempt_in_place(Node node, detail::LayoutChanges::Latitude latitude, FunctionRef<void(Rewrite&)> rule) {
-    Rewrite rewrite(graph_, contract_, storage(), analyses().constness, pieces_, policy_);
+    Rewrite rewrite = begin_rewrite();
     rule(rewrite);
     const auto commit = [&]() -> Status {
       WEFT_TRY(rewrite.status());
@@ -149,7 +146,7 @@ class Rewriter {
   /// Shows `inspect` what `attempt` would do, unless the rule replaces nothing, and then forgets it. The policy is not
   /// asked and hears nothing. An error is the reason for which the rewrite would be declined.
   Status preview(FunctionRef<void(Rewrite&)> rule, FunctionRef<void(const Edit&, Rewrite&)> inspect) {
-    Rewrite rewrite(graph_, contract_, storage(), analyses().constness, pieces_, policy_);
+    Rewrite rewrite = begin_rewrite();
     rule(rewrite);
     Status status = rewrite.status();
     if (status && !rewrite.replacements_.empty()) {
@@ -183,6 +180,8 @@ class Rewriter {
     }
     return *analyses_;
   }
+
+  Rewrite begin_rewrite() { return {graph_, contract_, storage(), analyses().constness, pieces_, policy_}; }
 
   /// Keeps a chain of fusions from carrying ever longer locations.
   static constexpr std::size_t max_sources = 16;

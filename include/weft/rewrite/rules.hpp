@@ -82,6 +82,18 @@ class Worklist {
   SideTable<NodeId, bool> queued_;
 };
 
+/// Repeats `sweep` while it builds anything, but only a few times, which keeps a pass linear. It is given the index of
+/// the first value that it would build.
+inline Status repeat_sweep(const Graph& graph, FunctionRef<Status(std::size_t)> sweep) {
+  constexpr int most_sweeps = 4;
+  for (int i = 0; i < most_sweeps; ++i) {
+    const std::size_t first_new = graph.checkpoint().values;
+    WEFT_TRY(sweep(first_new));
+    if (graph.checkpoint().values == first_new) break;
+  }
+  return {};
+}
+
 }  // namespace detail
 
 /// It fails if a pattern names an op that the context lacks, or if the rules keep undoing each other.

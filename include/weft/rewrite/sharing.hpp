@@ -8,13 +8,14 @@
 #include <vector>
 
 #include "weft/analysis/pieces.hpp"
+#include "weft/ops/kinds.hpp"
 #include "weft/rewrite/rewrite.hpp"
 
 namespace weft::inline v1::detail {
 
 /// The existing value, or the new tensor or constant, whose storage a value may share.
-inline Value home(const Rewrite& rw, Value value) {
-  while (rw.is_staged(value) && value.base()) value = value.base();
+inline Value home(Value value) {
+  while (!value.is_defined() && value.base()) value = value.base();
   return value;
 }
 
@@ -24,8 +25,7 @@ inline bool may_save_operands(Node node) {
 }
 
 inline bool may_save_results(Node node) {
-  const bool is_convolution = node.op().family == OpFamily::window && node.op().param_index("weight");
-  return may_save_operands(node) && node.op().family != OpFamily::gemm && !is_convolution;
+  return may_save_operands(node) && node.op().family != OpFamily::gemm && !is_convolution(node);
 }
 
 class Sharing {
@@ -50,8 +50,7 @@ class Sharing {
     const auto& [from, to] = replacement;
     if (!from.is_tensor() || from.use_count() == 0) return {};
     for (const auto& [returned, written_back] : {std::pair(from, to), std::pair(to, from)}) {
-      if (!rw_.is_staged(to) && storage_.facts(from).returned && is_output(from) &&
-          is_output(returned, OutputKind::user) && is_output(written_back, OutputKind::mutation))
+      if (storage_.is_output(returned, OutputKind::user) && storage_.is_output(written_back, OutputKind::mutation))
         return unsupported("an output would be written back, and the caller would get that input instead");
     }
     const Node writer = storage_.first_writer(from, from.producer().next());
@@ -69,7 +68,7 @@ class Sharing {
     const StorageAnalysis::Facts& old = storage_.facts(from);
     const bool seen = old.returned && !free_outputs_, was_shared = from.aliasing() != Aliasing::fresh;
     const bool is_private = is_whole(new_views) && claims_.at(claim_key(to)) == 1;
-    const Value target = home(rw_, to);
+    const Value target = home(to);
     const bool is_new = rw_.is_staged(target) && target.producer();
     // Autograd may keep a result, and then objects to a write that the old op did not mind.
     const bool may_be_saved =
@@ -115,14 +114,7 @@ class Sharing {
     return root.producer() && root.aliasing() == Aliasing::fresh && std::ranges::none_of(chain, is_part);
   }
 
-  /// Whether the value itself is an output, of that kind if one is given.
-  bool is_output(Value value, std::optional<OutputKind> kind = {}) const {
-    return std::ranges::any_of(value.uses(), [&](const Use& use) {
-      return !use.user && use.access != Access::write && (!kind || rw_.graph().output(use.index).kind == kind);
-    });
-  }
-
-  std::uint32_t claim_key(Value value) const { return storage_.storage_of(home(rw_, value)).index; }
+  std::uint32_t claim_key(Value value) const { return storage_.storage_of(home(value)).index; }
 
   const Rewrite& rw_;
   const StorageAnalysis& storage_;

@@ -5,14 +5,11 @@
 // Grouped ones stay apart, as joined weights would fall into other groups.
 #pragma once
 
+#include "weft/ops/kinds.hpp"
 #include "weft/passes/fusion/batch_linear_lhs.hpp"
 
 namespace weft::inline v1 {
 namespace detail {
-
-inline bool is_convolution(Node node) {
-  return node && node.op().family == OpFamily::window && node.op().name.starts_with("aten.conv");
-}
 
 /// The axis of a convolution's weight along which its output channels lie.
 inline std::int64_t output_channel_axis(Node conv) {

@@ -3,6 +3,7 @@
 //     layer_norm(x_i, w_i, b_i)  =  (layer_norm(stack(x)) * stack(w) + stack(b))[i]
 #pragma once
 
+#include "weft/ops/kinds.hpp"
 #include "weft/pass/pass.hpp"
 #include "weft/passes/fusion/epilogue.hpp"
 #include "weft/rewrite/casts.hpp"
@@ -11,7 +12,7 @@ namespace weft::inline v1 {
 namespace detail {
 
 inline std::optional<Key> layer_norm_key(Node node) {
-  if (!node.is("aten.layer_norm") && !node.is("aten.native_layer_norm")) return std::nullopt;
+  if (!is_layer_norm(node)) return std::nullopt;
   for (std::size_t i = 1; i < node.result_count(); ++i) {
     if (node.result(i).use_count() > 0) return std::nullopt;  // The statistics' dtype varies with the device.
   }

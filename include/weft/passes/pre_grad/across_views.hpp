@@ -5,6 +5,7 @@
 
 #include <vector>
 
+#include "weft/ops/kinds.hpp"
 #include "weft/pass/pass.hpp"
 #include "weft/passes/fusion/matrix_product.hpp"
 #include "weft/rewrite/reshaping.hpp"
@@ -44,31 +45,41 @@ class ViewChain {
 /// Whether a fused op could take the activation in, were it to follow `part` directly.
 inline bool has_epilogue(const Rewrite& rw, Value part) {
   const Node node = before_reshapes(part).producer();
-  const bool can_group = node.is("aten.linear") || is_core_product(node) || node.is("aten.layer_norm") ||
-                         node.is("aten.native_layer_norm");
+  const bool can_group = node.is("aten.linear") || is_core_product(node) || is_layer_norm(node);
   return can_group && part.data_use_count() == 1 && rw.can_emit(fused_grouped_linear);
 }
 
+/// It leaves a cat from `first_new` on alone, or in a nest each activation would sink through all the cats before it.
+inline void sink_activation(Node activation, Rewrite& rw, bool only_into_epilogues, std::size_t first_new) {
+  const ViewChain views(activation.operand(0));
+  const Node cat = views.source().producer();
+  if (!cat.is("aten.cat") || cat.result().id().index >= first_new) return;
+  const auto is_welcome = [&](Value part) { return !only_into_epilogues || has_epilogue(rw, part); };
+  if (!is_welcome(cat.operand(0))) return;  // Only a cat's sole user can afford to look at all its parts.
+  if (cat.result().data_use_count() > 1) return rw.decline("{} has other users", describe(cat.result()));
+  Values parts = cat.operands();
+  if (!std::ranges::all_of(parts, is_welcome)) return;
+  for (Value& part : parts) {
+    if (part.dtype() != cat.result().dtype()) return rw.decline("the cat promotes {}", describe(part));
+    part = rw(activation.op().name, {part});
+  }
+  rw.replace(activation, views.replay(rw, rw.cat(parts, dim_of(cat))));
+}
+
 inline Pass sink_cat_pass(bool only_into_epilogues) {
-  const auto rule = [=](const Match& match, Rewrite& rw) {
-    const Node activation = match.root();
-    const ViewChain views(activation.operand(0));
-    const Node cat = views.source().producer();
-    if (!cat.is("aten.cat")) return;
-    Values parts = cat.operands();
-    if (only_into_epilogues && !std::ranges::all_of(parts, [&](Value part) { return has_epilogue(rw, part); })) return;
-    if (cat.result().data_use_count() > 1) return rw.decline("{} has other users", describe(cat.result()));
-    for (Value& part : parts) {
-      if (part.dtype() != cat.result().dtype()) return rw.decline("the cat promotes {}", describe(part));
-      part = rw(activation.op().name, {part});
-    }
-    rw.replace(activation, views.replay(rw, rw.cat(parts, dim_of(cat))));
+  const auto run = [=](PassContext& pass) {
+    return repeat_sweep(pass.rewriter.graph(), [&](std::size_t first_new) {
+      const auto rule = [&](const Match& m, Rewrite& rw) {
+        sink_activation(m.root(), rw, only_into_epilogues, first_new);
+      };
+      return apply_rules(pass.rewriter, {{pattern::one_of({"aten.relu", "aten.tanh"}), rule}});
+    });
   };
-  Pass made = rule_pass("sink_cat_after_pointwise", Stage::pre_grad, "a relu or tanh of a cat moves onto its parts",
-                        {{pattern::one_of({"aten.relu", "aten.tanh"}), rule}});
-  made.may_not_pay = !only_into_epilogues;
-  made.hides_private_writes = true;
-  return made;
+  return {.name = "sink_cat_after_pointwise",
+          .description = "a relu or tanh of a cat moves onto its parts",
+          .run = run,
+          .may_not_pay = !only_into_epilogues,
+          .hides_private_writes = true};
 }
 
 inline void lift_quantize(const Match& match, Rewrite& rw) {

@@ -135,10 +135,7 @@ inline void write_into_join(const Match& match, Rewrite& rw) {
 
 inline Rules join_rules() {
   const Pattern join = pattern::one_of({"aten.cat", "aten.stack"});
-  return {{join, drop_single_join},
-          {pattern::op("aten.cat"), merge_nested_cats},
-          {join, join_runs},
-          {join, write_into_join}};
+  return {{join, drop_single_join}, {join, join_runs}, {join, write_into_join}};
 }
 
 }  // namespace weft::inline v1::detail

@@ -5,19 +5,33 @@
 #include "weft/passes/pre_grad/join_rules.hpp"
 #include "weft/passes/pre_grad/split_rules.hpp"
 
-namespace weft::inline v1::passes {
+namespace weft::inline v1 {
+namespace detail {
+
+/// Nested cats are merged in sweeps of their own. Were they merged while the other rules still bring them together,
+/// each would seem the outermost in turn, and copy all the parts so far.
+inline Status cancel_splits_and_joins(PassContext& pass) {
+  Rewriter& rewriter = pass.rewriter;
+  Rules rules = split_rules(rewriter);
+  std::ranges::move(join_rules(), std::back_inserter(rules));
+  WEFT_TRY(apply_rules(rewriter, rules));
+  return repeat_sweep(rewriter.graph(), [&](std::size_t first_new) -> Status {
+    WEFT_TRY(apply_rules(rewriter, {{pattern::op("aten.cat"), merge_nested_cats}}));
+    return rewriter.graph().checkpoint().values == first_new ? Status() : apply_rules(rewriter, rules);
+  });
+}
+
+}  // namespace detail
+
+namespace passes {
 
 inline Pass split_cat() {
-  const auto run = [](PassContext& pass) {
-    Rules rules = detail::split_rules(pass.rewriter);
-    std::ranges::move(detail::join_rules(), std::back_inserter(rules));
-    return apply_rules(pass.rewriter, rules);
-  };
   return {.name = "split_cat",
           .description = "cancels splits against cats and stacks, and merges nested ones",
-          .run = run,
+          .run = detail::cancel_splits_and_joins,
           .may_not_pay = true,
           .hides_private_writes = true};
 }
 
-}  // namespace weft::inline v1::passes
+}  // namespace passes
+}  // namespace weft::inline v1

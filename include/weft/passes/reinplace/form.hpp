@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "weft/rewrite/overwrites.hpp"
+#include "weft/rewrite/reshaping.hpp"
 
 namespace weft::inline v1::detail {
 
@@ -62,8 +63,7 @@ inline Value without_pieces(Rewrite& rw, const Accesses& accesses, Value value) 
       value = is_unbind(node) ? rw("aten.select.int", {value, piece->dim, start})
                               : rw("aten.narrow", {value, piece->dim, start, rw.size(*view, piece->dim)});
     } else if (is_pure_view(node) && !is_piece(*view) && node.operand(0) == view->base()) {
-      const std::vector<Arg> args = node.args();
-      value = rw(node.op().name, ViewStep{&node.op(), {args.begin() + 1, args.end()}}.on(value));
+      value = rw(node.op().name, applied_to(node, value));
     } else if (view->type() != view->base().type() || is_piece(*view)) {
       rw.decline("autograd forbids writing a piece of {}", describe(node));
     }
