@@ -101,6 +101,21 @@ TEST(Compare, SeesWhatAutogradWould) {
               doubts("what a gradient may need"));
 }
 
+TEST(Compare, AValueThatIsHeldForGradientsMayBeWrittenAfterwards) {
+  for (const std::string held : {"%d = higher_order.wrap_with_set_grad_enabled(false, { input %a: f32[3, 3] %b = "
+                                 "aten.sin(%a) output %b }, [%x])",
+                                 "%s = aten.sin(%x) %d = aten.detach(%s)"}) {
+    EXPECT_EQ(
+        compared(held + " %y = aten.tanh_(%d) output %y", held + " %y = aten.tanh(%d) output %y", {Mode::training}),
+        "verified");
+  }
+  const std::string sine = "%s = aten.sin(%x) ", written = "%y = aten.tanh_(%d) output %y ";
+  const std::string detached = sine + "%d = aten.detach(%s) ", attached = sine + "%d = aten.alias(%s) ";
+  EXPECT_THAT(compared(detached + written, attached + written, {Mode::training}), fails_with("as for a gradient"));
+  const std::string shared = written + "%z = aten.neg(%s) output %z";
+  EXPECT_THAT(compared(detached + shared, attached + shared, {Mode::training}), doubts("gradients are unchecked"));
+}
+
 TEST(Compare, NanThroughoutProvesNothing) {
   const auto summed_log = [](const std::string& of, const std::string& then) {
     return of + " %l = aten.log(%v) %s = aten.sum(%l) %y = " + then + " output %y";

@@ -54,11 +54,24 @@ bool stops_gradients(Node node) {
          std::ranges::any_of(node.results(), is_float) && std::ranges::any_of(node.operands(), is_float);
 }
 
+struct HeldGraph {
+  Graph graph;
+  /// The detached views that could not be held: they are written, and another value would see that.
+  std::size_t unheld = 0;
+};
+
+/// Whether a copy could stand in for the value, even if it is written.
+bool has_storage_to_itself(Value value) {
+  const Value base = value.base();
+  return value.aliasing() == Aliasing::fresh || (base && base.producer() && base.aliasing() == Aliasing::fresh &&
+                                                 base.data_use_count() == 1 && is_dense(value.meta()));
+}
+
 /// The graph twice, on two sets of inputs and weights. Where gradients stop, the second copy takes its value from the
 /// first. Autograd's gradients are thus the true derivatives of the second copy, and equal functions have equal ones.
-Result<Graph> with_held_values(const Graph& graph) {
-  Graph both = blank_like(graph);
-  Copier held(both), moving(both);
+Result<HeldGraph> with_held_values(const Graph& graph) {
+  HeldGraph both{blank_like(graph)};
+  Copier held(both.graph), moving(both.graph);
   const StorageAnalysis storage(graph);
   for (const Value input : graph.inputs()) held.copy_input(input);
   for (const Value input : graph.inputs())
@@ -69,11 +82,13 @@ Result<Graph> with_held_values(const Graph& graph) {
     for (std::size_t i = 0; stops_gradients(node) && i < node.result_count(); ++i) {
       const Value result = node.result(i);
       if (!is_float(result)) continue;
-      // Each copy must go on writing its own, so a view that is written is not held.
-      if (result.aliasing() == Aliasing::fresh) {
+      // Each copy must go on writing its own.
+      if (has_storage_to_itself(result)) {
         moving.bind(result, moving("aten.clone", {held[result]}));
       } else if (!storage.first_writer(result, node.next())) {
         moving.bind(result, held[result]);
+      } else if (result.data_use_count() > 0) {
+        ++both.unheld;
       }
     }
   }
@@ -102,9 +117,12 @@ Comparison compare_writes_under_autograd(const Graph& before, const Graph& after
 Comparison compare_gradients(const Graph& before, const Graph& after, const VerifyOptions& options) {
   if (std::ranges::none_of(before.nodes(), stops_gradients) && std::ranges::none_of(after.nodes(), stops_gradients))
     return {};
-  const Result<Graph> wanted = with_held_values(before), got = with_held_values(after);
-  Comparison found = wanted && got ? compare_runs(*wanted, *got, {Mode::training}, options, {.values_only = true})
-                                   : doubt((wanted ? got : wanted).error().message);
+  const Result<HeldGraph> wanted = with_held_values(before), got = with_held_values(after);
+  if (wanted && got && wanted->unheld != got->unheld)
+    return suspicion("gradients are unchecked: only one of the graphs writes a detached view of a shared tensor");
+  Comparison found = wanted && got
+                         ? compare_runs(wanted->graph, got->graph, {Mode::training}, options, {.values_only = true})
+                         : doubt((wanted ? got : wanted).error().message);
   found.reason.insert(0, found.verdict == Verdict::verified ? "" : "with detached values held, as for a gradient, ");
   return found;
 }

@@ -31,6 +31,7 @@ class EditRegion {
     std::ranges::reverse(nodes_);
   }
 
+  const Edit& edit() const { return edit_; }
   /// A node that only one side needs, and that could not be taken in; else null.
   Node loose_end() const { return loose_end_; }
   /// One of the region's own nodes that cannot run; else null.
@@ -144,20 +145,21 @@ Comparison compare_sides(const EditRegion& region, const Rewriter& rewriter, con
 
 bool is_self_contained(const Edit& edit, const StorageAnalysis& storage) {
   return std::ranges::all_of(edit.replaced, [&](const Replacement& each) {
-    Value home = each.to;
-    while (!home.is_defined() && home.base()) home = home.base();
+    const Value target = home(each.to);
     const bool stays_private =
-        !home.is_defined() && each.from.aliasing() == Aliasing::fresh && each.to.aliasing() == Aliasing::fresh;
+        !target.is_defined() && each.from.aliasing() == Aliasing::fresh && each.to.aliasing() == Aliasing::fresh;
     return stays_private ||
-           !(storage.is_written(each.from) || storage.is_written(home) || storage.facts(each.from).returned);
+           !(storage.is_written(each.from) || storage.is_written(target) || storage.facts(each.from).returned);
   });
 }
 
-Comparison compare_ever_wider(const Edit& edit, const Rewriter& rewriter, const VerifyOptions& options, bool is_pure) {
+Comparison compare_ever_wider(const EditRegion& least, const Rewriter& rewriter, const VerifyOptions& options,
+                              bool is_pure) {
   Comparison found;
   std::string first_difference;
   for (const std::size_t margin : {0, 16, 4096}) {
-    const EditRegion region(edit, margin);
+    std::optional<EditRegion> wider;
+    const EditRegion& region = margin == 0 ? least : wider.emplace(least.edit(), margin);
     found = compare_sides(region, rewriter, options);
     if (found.verdict == Verdict::verified) return found;
     if (found.verdict == Verdict::failed) {
@@ -174,8 +176,10 @@ Comparison compare_ever_wider(const Edit& edit, const Rewriter& rewriter, const 
 }  // namespace
 
 RegionCheck check_region(const Edit& edit, const Rewriter& rewriter, const VerifyOptions& options) {
-  const bool is_pure = EditRegion(edit, 0).is_pure(rewriter.storage());
-  return {compare_ever_wider(edit, rewriter, options, is_pure), is_pure && is_self_contained(edit, rewriter.storage())};
+  const EditRegion least(edit, 0);
+  const bool is_pure = least.is_pure(rewriter.storage());
+  return {compare_ever_wider(least, rewriter, options, is_pure),
+          is_pure && is_self_contained(edit, rewriter.storage())};
 }
 
 }  // namespace weft::inline v1::detail
