@@ -9,7 +9,7 @@
 
 #include "dice.hpp"
 #include "random_graph.hpp"
-#include "weft/ir/parse.hpp"
+#include "round_trip.hpp"
 #include "weft/weft.hpp"
 
 namespace weft::fuzz {
@@ -60,13 +60,6 @@ std::string bytes_of(const Graph& graph) {
   PrintedGraph printed = print(graph);
   for (const Payload& payload : printed.payloads) printed.text += payload.data.text();
   return printed.text;
-}
-
-Result<Graph> read_again(const Graph& graph) {
-  const PrintedGraph printed = print(graph);
-  return parse(graph.context(), printed.text, [&](const std::string& key, const TensorMeta*) -> Result<Bytes> {
-    return std::ranges::find(printed.payloads, key, &Payload::key)->data;
-  });
 }
 
 Status check_settled(const Graph& result, const Setting& setting) {

@@ -2,6 +2,7 @@
 
 #include "io/pt2/pt2.hpp"
 #include "io/pt2/sympy.hpp"
+#include "round_trip.hpp"
 #include "weft/exec/executor.hpp"
 #include "weft/io/safetensors.hpp"
 #include "weft/ir/dot.hpp"
@@ -47,12 +48,7 @@ bool is_small(const Graph& graph) {
 /// All that a user might do next with a graph that was read.
 Status exercise(Graph graph, std::size_t choice) {
   WEFT_TRY(verify(graph));
-  const PrintedGraph printed = print(graph);
-  const Result<Graph> again =
-      parse(graph.context(), printed.text, [&](const std::string& key, const TensorMeta*) -> Result<Bytes> {
-        return std::ranges::find(printed.payloads, key, &Payload::key)->data;
-      });
-  if (!again) return again.error().at("its own text does not parse");
+  if (const Result<Graph> again = read_again(graph); !again) return again.error().at("its own text does not parse");
   if (to_dot(graph).empty()) return invalid("there is no drawing");
   static_cast<void>(detail::at_place("writing", [&] { return detail::pt2::write_files(graph); }));
   if (!is_small(graph)) return {};

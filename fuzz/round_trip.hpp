@@ -1,0 +1,15 @@
+#pragma once
+
+#include "weft/ir/parse.hpp"
+
+namespace weft::fuzz {
+
+/// The graph as it comes back from its own text and weights.
+inline Result<Graph> read_again(const Graph& graph) {
+  const PrintedGraph printed = print(graph);
+  return parse(graph.context(), printed.text, [&](const std::string& key, const TensorMeta*) -> Result<Bytes> {
+    return std::ranges::find(printed.payloads, key, &Payload::key)->data;
+  });
+}
+
+}  // namespace weft::fuzz
