@@ -76,6 +76,14 @@ class GradientTracking {
   SideTable<ValueId, Tracked> written_;  // By storage: writing a view makes its base and all other views tracked.
 };
 
+/// "add" for `aten.add.Tensor` and for `aten.add_.Tensor`; empty for what is not PyTorch's.
+inline std::string_view stem_of(const OpDef& op) {
+  std::string_view name = op.functional_twin.empty() ? op.name : op.functional_twin;
+  if (!name.starts_with("aten.") && !name.starts_with("prims.")) return {};
+  name.remove_prefix(name.find('.') + 1);
+  return name.substr(0, name.find('.'));
+}
+
 /// Whether the op's derivative is finite wherever its operands are, so that a zero gradient stays zero.
 inline bool has_finite_derivative(const OpDef& op) {
   constexpr std::string_view names[] = {
@@ -86,8 +94,7 @@ inline bool has_finite_derivative(const OpDef& op) {
                                            "aten.scaled_dot_product"};
   if (std::ranges::any_of(singular, [&](std::string_view start) { return op.name.starts_with(start); })) return false;
   if (op.family != OpFamily::pointwise) return op.is_known() && op.family != OpFamily::region;
-  const std::string_view name = op.functional_twin.empty() ? op.name : op.functional_twin;
-  return name.starts_with("aten.") && std::ranges::count(names, name.substr(5, name.find('.', 5) - 5)) > 0;
+  return std::ranges::count(names, stem_of(op)) > 0;
 }
 
 /// The values whose gradient flows on through an op that could turn a zero into NaN, as `sqrt` at 0 does.

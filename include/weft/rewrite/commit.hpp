@@ -20,6 +20,7 @@ struct CommitPlan {
   /// The constants that the rule made, used or not.
   Values constants;
   std::vector<std::pair<Value, Type>> retyped;
+  GradientRoutes::Changes routes;
   /// The added nodes do all that this one did, so it goes even if it has effects.
   Node superseded;
 };
@@ -56,6 +57,7 @@ class Commit {
     WEFT_TRY(check_moved_reads(rw_.graph(), storage_, data_leaves, replacements_, plan_.point));
     if (contract_.mode == Mode::training) WEFT_TRY(check_saved_operands());
     WEFT_TRY(add_copies());
+    if (rw_.routes_) WEFT_TRY(check_gradients_stay_apart(*rw_.routes_));
     WEFT_TRY(check_target());
     plan_.edit = {rw_.staged_, replacements_, nodes_left_unused(replacements_, data_leaves)};
     return std::move(plan_);
@@ -188,6 +190,14 @@ class Commit {
         }
       }
     }
+    return {};
+  }
+
+  Status check_gradients_stay_apart(const GradientRoutes& routes) {
+    for (const Node node : rw_.staged_) {
+      if (routes.shares(node)) return GradientRoutes::objection(node);
+    }
+    for (const auto& [from, to] : replacements_) WEFT_TRY(routes.follow(from, to, plan_.routes));
     return {};
   }
 

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "weft/analysis/constness.hpp"
+#include "weft/analysis/gradient_routes.hpp"
 #include "weft/analysis/pieces.hpp"
 #include "weft/ir/builder.hpp"
 #include "weft/ir/verify.hpp"
@@ -56,6 +57,17 @@ class Rewrite final : public Builder {
     return made ? made->result() : Value();
   }
 
+  /// For a new `add` or `sum`. In training, commit refuses one that would give two inputs their gradients in the same
+  /// memory. This makes such a call again with its last operand times 1, and returns any other result as it is.
+  Value with_gradients_apart(Value made) {
+    const Node node = made.producer();
+    if (!ok() || !node || !routes_ || !routes_->shares(node) || !is_floating(made.dtype())) return made;
+    const Value last = node.operand(node.operand_count() - 1);
+    std::vector<Arg> args = node.args();
+    *std::find(args.rbegin(), args.rend(), Arg(last)) = mul(last, 1);
+    return (*this)(node.op().name, {args.begin(), args.end()});
+  }
+
   /// Gives up, and says why. Whatever was built is forgotten.
   template <class... Args>
   void decline(fmt::format_string<Args...> reason, Args&&... args) {
@@ -90,24 +102,28 @@ class Rewrite final : public Builder {
   using Builder::parameter;
 
   Rewrite(Graph& target, const Contract& contract, const StorageAnalysis& storage, Constness& constness,
-          detail::Pieces& pieces, const RewritePolicy& policy)
+          detail::GradientRoutes* routes, detail::Pieces& pieces, const RewritePolicy& policy)
       : Builder(target),
         start_(target.checkpoint()),
         contract_(contract),
         storage_(storage),
         constness_(constness),
+        routes_(routes),
         pieces_(pieces),
         policy_(policy) {}
 
   void place(Node made) override {
     staged_.push_back(made);
     constness_.add_node(made);
+    if (routes_) routes_->add_node(made);
   }
 
   Graph::Checkpoint start_;
   const Contract& contract_;
   const StorageAnalysis& storage_;
   Constness& constness_;
+  /// Null outside training.
+  detail::GradientRoutes* routes_;
   detail::Pieces& pieces_;
   const RewritePolicy& policy_;
   std::vector<Node> staged_;

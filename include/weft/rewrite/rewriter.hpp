@@ -13,11 +13,14 @@ namespace weft::inline v1 {
 namespace detail {
 
 struct Analyses {
-  Analyses(const Graph& graph, bool inputs_may_overlap, bool frozen)
-      : storage(graph, inputs_may_overlap), constness(graph, storage, frozen) {}
+  Analyses(const Graph& graph, bool inputs_may_overlap, Mode mode)
+      : storage(graph, inputs_may_overlap),
+        constness(graph, storage, mode == Mode::frozen),
+        routes(mode == Mode::training ? std::make_unique<GradientRoutes>(graph) : nullptr) {}
 
   StorageAnalysis storage;
   Constness constness;
+  std::unique_ptr<GradientRoutes> routes;
 };
 
 /// Hands them from a pass that changed nothing to the next.
@@ -174,14 +177,15 @@ class Rewriter {
  private:
   /// Made when first needed, since most passes find nothing to do in most graphs.
   detail::Analyses& analyses() const {
-    if (!analyses_) {
-      analyses_ = std::make_unique<detail::Analyses>(graph_, contract_.inputs_may_overlap || is_subgraph_,
-                                                     contract_.mode == Mode::frozen);
-    }
+    if (!analyses_)
+      analyses_ =
+          std::make_unique<detail::Analyses>(graph_, contract_.inputs_may_overlap || is_subgraph_, contract_.mode);
     return *analyses_;
   }
 
-  Rewrite begin_rewrite() { return {graph_, contract_, storage(), analyses().constness, pieces_, policy_}; }
+  Rewrite begin_rewrite() {
+    return {graph_, contract_, storage(), analyses().constness, analyses().routes.get(), pieces_, policy_};
+  }
 
   /// Keeps a chain of fusions from carrying ever longer locations.
   static constexpr std::size_t max_sources = 16;
@@ -209,6 +213,7 @@ class Rewriter {
       if (tracking_) tracking_->add_node(node);
     }
     for (const auto& [from, to] : edit.replaced) aliases.add_replacement(from, to);
+    if (analyses().routes) analyses().routes->apply(plan.routes);
 
     std::vector<Node> erased;
     for (const Node node : edit.removed) {

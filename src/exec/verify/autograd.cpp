@@ -1,7 +1,7 @@
 #include "exec/verify/autograd.hpp"
 
 #include "exec/verify/copier.hpp"
-#include "weft/analysis/gradients.hpp"
+#include "weft/analysis/gradient_routes.hpp"
 #include "weft/rewrite/sharing.hpp"
 
 namespace weft::inline v1::detail {
@@ -11,12 +11,14 @@ namespace {
 using AutogradFaults = std::map<std::string, std::string>;
 
 constexpr std::string_view overwrites_saved = "writes what a gradient may need";
+constexpr std::string_view shares_gradients = "may give two inputs their gradients in the same memory";
 
 AutogradFaults autograd_faults(const Graph& graph, Mode mode) {
   const StorageAnalysis storage(graph);
   const SideTable<ValueId, Tracked> tracked = gradient_tracking(graph, storage, false);
   const Tracked least = mode == Mode::training ? Tracked::if_inputs_are : Tracked::always;
   SideTable<ValueId, bool> is_in_piece, is_saved;  // The second by storage.
+  const GradientRoutes routes(graph);
   AutogradFaults faults;
   const auto check_write = [&](Value written, bool is_tracked, const std::string& writer) {
     const Value origin = graph[storage.origin_of(written)];
@@ -34,6 +36,7 @@ AutogradFaults autograd_faults(const Graph& graph, Mode mode) {
     }
     for (const Value result : node.results()) is_in_piece[result] = is_piece(result) || is_in_piece.get(result.base());
     if (mode != Mode::training || !is_tracked) continue;
+    if (routes.shares(node)) faults.emplace(shares_gradients, describe(node));
     for (std::size_t i = 0; may_save_operands(node) && i < node.operand_count(); ++i) {
       if (node.access(i) == Access::read) is_saved[storage.storage_of(node.operand(i))] = true;
     }
@@ -62,9 +65,8 @@ struct HeldGraph {
 
 /// Whether a copy could stand in for the value, even if it is written.
 bool has_storage_to_itself(Value value) {
-  const Value base = value.base();
-  return value.aliasing() == Aliasing::fresh || (base && base.producer() && base.aliasing() == Aliasing::fresh &&
-                                                 base.data_use_count() == 1 && is_dense(value.meta()));
+  while (value.base() && value.base().data_use_count() == 1 && is_dense(value.meta())) value = value.base();
+  return value.producer() && value.aliasing() == Aliasing::fresh;
 }
 
 /// The graph twice, on two sets of inputs and weights. Where gradients stop, the second copy takes its value from the
@@ -108,8 +110,9 @@ Comparison compare_writes_under_autograd(const Graph& before, const Graph& after
   for (const auto& [fault, writer] : autograd_faults(after, mode)) {
     if (known.contains(fault)) continue;
     const std::string reason = fmt::format("with grad mode on, {} {}", writer, fault);
-    // Which operands an op saves is not modelled.
-    found = worse_of(found, fault == overwrites_saved ? suspicion(reason) : failure("{}", reason));
+    // Which operands an op saves is not modelled, nor are the strides of gradients.
+    found = worse_of(
+        found, fault == overwrites_saved || fault == shares_gradients ? suspicion(reason) : failure("{}", reason));
   }
   return found;
 }
@@ -119,7 +122,7 @@ Comparison compare_gradients(const Graph& before, const Graph& after, const Veri
     return {};
   const Result<HeldGraph> wanted = with_held_values(before), got = with_held_values(after);
   if (wanted && got && wanted->unheld != got->unheld)
-    return suspicion("gradients are unchecked: only one of the graphs writes a detached view of a shared tensor");
+    return suspicion("gradients are unchecked: a detached view that is written can be held in only one of the graphs");
   Comparison found = wanted && got
                          ? compare_runs(wanted->graph, got->graph, {Mode::training}, options, {.values_only = true})
                          : doubt((wanted ? got : wanted).error().message);

@@ -56,7 +56,7 @@ inline void fuse_pointwise(std::span<const Node> members, Rewrite& rw) {
         !all_same(parts) || (are_identical && parts[0] && parts[0].is_tensor() && parts[0].rank() == rank);
     args.emplace_back(stacks ? stacked_for_rank(rw, parts, rank + 1) : first);
   }
-  rw.replace(members, rw.unbind(rw(op.name, std::move(args)), members.size()));
+  rw.replace(members, rw.unbind(rw.with_gradients_apart(rw(op.name, std::move(args))), members.size()));
 }
 
 inline Pass pointwise_pass(std::string name, Stage stage, std::string description, std::function<bool(Node)> takes) {

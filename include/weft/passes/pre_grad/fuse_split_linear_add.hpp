@@ -71,7 +71,7 @@ inline Value product_of_run(Rewrite& rw, std::span<const PieceProduct> run, Valu
   const Value x = slice_of(rw, block), weight = products.joined_weight(rw, 1);
   Values biases = products.all(&MatrixProduct::bias);
   std::erase(biases, Value());
-  if (biases.size() > 1) biases = {rw("aten.sum.dim_IntList", {rw.stack(biases), 0})};
+  if (biases.size() > 1) biases = {rw.with_gradients_apart(rw("aten.sum.dim_IntList", {rw.stack(biases), 0}))};
   return reshape_to(rw, rw.linear(x, weight, biases.empty() ? Value() : biases[0]), sum.sizes());
 }
 
