@@ -184,6 +184,41 @@ TEST(Pipeline, FoldingRoundsOnceOnAnyNumberOfThreadsAndCopiesNoOtherWeight) {
   EXPECT_EQ(data(after, "kept"), data(before, "kept"));
 }
 
+TEST(Pipeline, AConstantThatManyLayersShareIsNotEvaluatedForEach) {
+  struct Counting : Evaluator {
+    Result<std::vector<Bytes>> evaluate(Node node, std::span<const Bytes> operands) const override {
+      exps += node.is("aten.exp") ? 1 : 0;
+      return real->evaluate(node, operands);
+    }
+    ThreadPool thread{1};
+    std::unique_ptr<Evaluator> real = threaded_evaluator(thread);
+    mutable int exps = 0;
+  } evaluator;
+  std::string text = "input %x: f32[2, 2] parameter %all: f32[20, 2, 2] %e = aten.exp(%all)";
+  for (int i = 0; i < 20; ++i) {
+    text += fmt::format(" %w{0} = aten.select.int(%e, 0, {0}) %y{0} = aten.linear(%x, %w{0})", i);
+    text += fmt::format(" %z{0} = aten.mul.Tensor(%y{0}, 3) output %z{0}", i);
+  }
+  const Graph before = graph_of(text);
+  Graph after = before;
+  const Pipeline folding{{passes::binary_folding()}};
+  EXPECT_EQ(
+      must(folding.run(after, {.contract = {Mode::frozen}, .evaluator = &evaluator})).counters.at("binary_folding"),
+      20);
+  EXPECT_LE(evaluator.exps, 3);
+  EXPECT_EQ(contract_violation(before, after, {Mode::frozen}), "");
+}
+
+TEST(Pipeline, SelectsOfAWideStackAreCancelledBesideAWrite) {
+  constexpr int parts = 5000;
+  std::string text = "input %other: f32[1] %n = aten.neg_(%other) input %x: f32[1]", all = "%x";
+  for (int i = 1; i < parts; ++i) all += ", %x";
+  Graph graph =
+      graph_of(text + " %s = aten.stack([" + all + "]) %p = aten.select.int(%s, 0, 7) %y = aten.sin(%p) output %y");
+  must(Pipeline{{passes::split_cat()}}.run(graph));
+  EXPECT_EQ(detail::tally(graph.nodes()), "aten.neg_, aten.sin");
+}
+
 TEST(Pipeline, ObserversSeeEachPassAndEdit) {
   struct Log : Observer {
     std::vector<std::string> lines;

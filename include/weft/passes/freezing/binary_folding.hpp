@@ -77,10 +77,10 @@ class LayerFolder {
     return key;
   }
 
-  Parameters new_parameters(Rewrite& rw, const Layer& layer, const ChannelSteps& steps) const {
+  Parameters new_parameters(Rewrite& rw, const Layer& layer, const ChannelSteps& steps) {
     ChannelMap map(rw, DType::f64, layer.weight.meta().device);
     steps.apply(rw, map);
-    Folder folded(rw, pass_.evaluator);
+    Folder folded(rw, pass_.evaluator, shared_);
     const std::string weight_name = origin_name(layer.weight) + ".folded";
     const std::string bias_name = layer.bias ? origin_name(layer.bias) + ".folded" : weight_name + "_bias";
     Value weight = layer.weight;
@@ -110,6 +110,7 @@ class LayerFolder {
 
   PassContext& pass_;
   StepKinds kinds_;
+  SharedConstants shared_;
   std::unordered_map<Key, Parameters, Hash> folded_;
 };
 

@@ -1,6 +1,8 @@
 // `batch_linear_lhs` for constant weights, which it joins at once: two members are then enough to pay.
 #pragma once
 
+#include <memory>
+
 #include "weft/passes/freezing/folder.hpp"
 #include "weft/passes/fusion/batch_linear_lhs.hpp"
 
@@ -14,8 +16,9 @@ inline Fusion constant_shared_input_fusion(const PassContext& pass) {
     const bool is_frozen = product && is_fixed(product->weight) && is_fixed(product->right) && is_fixed(product->bias);
     return is_frozen ? shared_input_key(node) : std::nullopt;
   };
-  const auto fuse = [evaluator = pass.evaluator](std::span<const Node> members, Rewrite& rw) {
-    Folder folded(rw, evaluator);
+  const auto fuse = [evaluator = pass.evaluator, shared = std::make_shared<SharedConstants>()](
+                        std::span<const Node> members, Rewrite& rw) {
+    Folder folded(rw, evaluator, *shared);
     fuse_shared_input(members, rw, [&](Value joined) { return folded(joined, origin_name(joined) + ".cat"); });
   };
   return {key, fuse, true};

@@ -44,9 +44,34 @@ inline std::string origin_name(Value value) {
   return value.input() ? value.input()->target.substr(0, long_name) : "constant";
 }
 
+/// What the rewrites of one pass keep asking for, such as the cast of a tensor that holds the weights of all experts.
+/// The rest is not kept, so that old weights can go as they are folded.
+class SharedConstants {
+ public:
+  Bytes find(Value value) const {
+    const auto found = entries_.find(value);
+    // A rewrite may since have given a view another layout.
+    return found != entries_.end() && found->second.meta == value.meta() ? found->second.data : Bytes();
+  }
+
+  void note_computed(Value value, const Bytes& data) {
+    constexpr std::uint8_t times_to_keep = 3;
+    if (++times_[value] >= times_to_keep) entries_.insert_or_assign(value, Entry{value.meta(), data});
+  }
+
+ private:
+  struct Entry {
+    TensorMeta meta;
+    Bytes data;
+  };
+  SideTable<ValueId, std::uint8_t> times_;
+  std::map<ValueId, Entry> entries_;
+};
+
 class Folder {
  public:
-  Folder(Rewrite& rw, const Evaluator* evaluator) : rw_(rw), evaluator_(evaluator) {}
+  Folder(Rewrite& rw, const Evaluator* evaluator, SharedConstants& shared)
+      : rw_(rw), evaluator_(evaluator), shared_(shared) {}
 
   /// A constant input with the elements of `value`, which may be staged. If those cannot be had, it is `value` itself,
   /// which `constant_fold` or the host can still fold.
@@ -61,7 +86,7 @@ class Folder {
 
   Bytes known(Value value) const {
     const auto found = computed_.find(value);
-    return found != computed_.end() ? found->second : rw_.data(value);
+    return found != computed_.end() ? found->second : value.producer() ? shared_.find(value) : rw_.data(value);
   }
 
   Bytes data_of(Value wanted) {
@@ -83,13 +108,17 @@ class Folder {
       if (pending.size() > waiting) continue;
       const Result<std::vector<Bytes>> results = evaluate_node(node, operands, evaluator_);
       if (!results) return {};
-      for (std::size_t i = 0; i < results->size(); ++i) computed_[node.result(i)] = (*results)[i];
+      for (std::size_t i = 0; i < results->size(); ++i) {
+        computed_[node.result(i)] = (*results)[i];
+        if (node.is_placed()) shared_.note_computed(node.result(i), (*results)[i]);
+      }
     }
     return known(wanted);
   }
 
   Rewrite& rw_;
   const Evaluator* evaluator_;
+  SharedConstants& shared_;
   std::map<ValueId, Bytes> computed_;
 };
 

@@ -14,9 +14,11 @@ inline Status cancel_splits_and_joins(PassContext& pass) {
   Rewriter& rewriter = pass.rewriter;
   Rules rules = split_rules(rewriter);
   std::ranges::move(join_rules(), std::back_inserter(rules));
+  const Rules merges{{pattern::op("aten.cat"), merge_nested_cats}};
+  WEFT_TRY(apply_rules(rewriter, merges));
   WEFT_TRY(apply_rules(rewriter, rules));
   return repeat_sweep(rewriter.graph(), [&](std::size_t first_new) -> Status {
-    WEFT_TRY(apply_rules(rewriter, {{pattern::op("aten.cat"), merge_nested_cats}}));
+    WEFT_TRY(apply_rules(rewriter, merges));
     return rewriter.graph().checkpoint().values == first_new ? Status() : apply_rules(rewriter, rules);
   });
 }

@@ -75,13 +75,15 @@ class CustomCall {
       name_ = name_.substr(start + prefix.size(), name_.find('"', start) - start - prefix.size());
     if (name_.ends_with(default_overload)) name_.resize(name_.size() - default_overload.size());
     is_ordinary_[0] = false;
+    for (std::size_t p = 0; p < args_.size(); ++p) positions_.emplace(node.op().params[p].name, p);
   }
 
   /// Null if there is no such argument. One that is asked for is not passed on to the op.
   const Arg* descriptor(const std::string& name) {
-    const std::optional<std::size_t> index = node_.op().param_index(name);
-    if (index) is_ordinary_[*index] = false;
-    return index ? &args_[*index] : nullptr;
+    const auto found = positions_.find(name);
+    if (found == positions_.end()) return nullptr;
+    is_ordinary_[found->second] = false;
+    return &args_[found->second];
   }
 
   Result<Written> read_view(const std::string& prefix) {
@@ -91,7 +93,7 @@ class CustomCall {
     if (index >= updates_.size()) return invalid("{}_base_index names no base", prefix);
     Written written{index};
     const auto read_step = [&](std::string_view op, const std::array<const char*, 3>& suffixes) {
-      if (!node_.op().param_index(prefix + suffixes.back())) return;
+      if (!positions_.contains(prefix + suffixes.back())) return;
       written.view.op = node_.context().find_op(op);
       for (const char* suffix : suffixes) {
         const Arg* arg = descriptor(prefix + suffix);
@@ -247,6 +249,8 @@ class CustomCall {
   std::vector<Arg> args_;
   std::vector<std::size_t> starts_;
   std::vector<bool> is_ordinary_;
+  /// Of the parameters, of which each item of a written list brings several.
+  std::map<std::string_view, std::size_t> positions_;
   std::string name_;
   std::vector<Update> updates_;
   std::vector<WrittenArgument> written_;
