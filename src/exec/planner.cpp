@@ -21,7 +21,9 @@ bool needs_kernel(Node node) {
 std::string ops_without_kernel(const Graph& graph, bool (*has_kernel)(const OpDef&)) {
   std::set<std::string> missing;
   for_each_nested_node(graph, [&](Node node) {
-    if (needs_kernel(node) && !has_kernel(node.op())) missing.insert(node.op().name);
+    if (!needs_kernel(node) || has_kernel(node.op())) return;
+    const bool is_opaque_call = !node.op().is_known() && node.context().find_op(node.op().name);
+    missing.insert(node.op().name + (is_opaque_call ? " (with these arguments or dtypes, or under autocast)" : ""));
   });
   return join(missing);
 }

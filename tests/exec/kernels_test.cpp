@@ -124,6 +124,24 @@ TEST(Kernels, GiveTheValuesWorkedOutByHand) {
   }
 }
 
+TEST(Kernels, RoundTheOperandsOfHalfArithmeticWhereATenDoes) {
+  constexpr double inf = std::numeric_limits<double>::infinity();
+  const auto result = [](const std::string& call, const std::string& device) {
+    const std::string text = fmt::format(
+        R"(%h = aten.full([1], -0.5, f16, device=device("{}")) %large = aten.full([], 65536.0, f32) %low = aten.mul.Tensor(%h, 32768)
+           %y = aten.{} output %y)",
+        device, call);
+    return must(must(run(text, {}))[0].values())[0];
+  };
+  for (const auto& [call, on_cpu, on_gpu] : {std::tuple("mul.Tensor(%h, %large)", -32768.0, -32768.0),
+                                             {"div.Tensor(%low, %large)", -0.25, -0.25},
+                                             {"mul.Tensor(%large, %h)", -inf, -32768},
+                                             {"add.Tensor(%low, 65536)", inf, 49152}}) {
+    EXPECT_EQ(result(call, "cpu"), on_cpu) << call;
+    EXPECT_EQ(result(call, "cuda"), on_gpu) << call;
+  }
+}
+
 TEST(Kernels, TunedOnesAgreeWithTheReferenceOnAnyStrides) {
   const std::string operands = R"(
     input %a: f32[3, 17, 9] input %gaps: f32[3, 17, 9]{400, 20, 2; 3} input %flipped: f32[3, 17, 9]{1, 3, 51}

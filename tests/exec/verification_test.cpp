@@ -102,9 +102,10 @@ TEST(Compare, SeesWhatAutogradWould) {
 }
 
 TEST(Compare, AValueThatIsHeldForGradientsMayBeWrittenAfterwards) {
-  for (const std::string held : {"%d = higher_order.wrap_with_set_grad_enabled(false, { input %a: f32[3, 3] %b = "
-                                 "aten.sin(%a) output %b }, [%x])",
-                                 "%s = aten.sin(%x) %d = aten.detach(%s)"}) {
+  for (const std::string held :
+       {"%d = higher_order.wrap_with_set_grad_enabled(false, { input %a: f32[3, 3] %b = "
+        "aten.sin(%a) output %b }, [%x])",
+        "%s = aten.sin(%x) %d = aten.detach(%s)", "%s = aten.sin(%x) %t = aten.t(%s) %d = aten.detach(%t)"}) {
     EXPECT_EQ(
         compared(held + " %y = aten.tanh_(%d) output %y", held + " %y = aten.tanh(%d) output %y", {Mode::training}),
         "verified");
@@ -114,6 +115,25 @@ TEST(Compare, AValueThatIsHeldForGradientsMayBeWrittenAfterwards) {
   EXPECT_THAT(compared(detached + written, attached + written, {Mode::training}), fails_with("as for a gradient"));
   const std::string shared = written + "%z = aten.neg(%s) output %z";
   EXPECT_THAT(compared(detached + shared, attached + shared, {Mode::training}), doubts("gradients are unchecked"));
+}
+
+TEST(Compare, DoubtsGradientsThatComeToShareMemory) {
+  const std::string two = "input %z: f32[3, 3] ", apart = two + "%y = aten.add.Tensor(%x, %z) output %y";
+  const std::string stacked = two + "%s = aten.stack([%x, %z]) %y = aten.sum.dim_IntList(%s, [0]) output %y";
+  EXPECT_THAT(compared(apart, stacked, {Mode::training}), doubts("their gradients in the same memory"));
+  EXPECT_EQ(compared(stacked, stacked, {Mode::training}), "verified");
+  EXPECT_EQ(compared(apart, stacked), "verified");
+}
+
+TEST(Compare, AWidenedResultHasTheToleranceOfItsSource) {
+  const std::string half = "%h = aten.to.dtype(%x, bf16) ", widened = " %y = aten.to.dtype(%m, f32) output %y";
+  const std::string once = half + "%m = aten.mul.Tensor(%h, 0.77)" + widened;
+  const std::string first = half + "%f = aten.mul.Tensor(%h, 0.7) ";
+  EXPECT_EQ(compared(once, first + "%m = aten.mul.Tensor(%f, 1.1)" + widened), "verified");
+  EXPECT_THAT(compared(once, first + "%m = aten.mul.Tensor(%f, 1.5)" + widened), fails_with("output 0"));
+  EXPECT_NE(
+      compared(half + "%y = aten.mul.Tensor(%x, 0.77) output %y", half + "%y = aten.mul.Tensor(%x, 0.78) output %y"),
+      "verified");
 }
 
 TEST(Compare, NanThroughoutProvesNothing) {

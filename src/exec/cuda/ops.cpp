@@ -1,5 +1,6 @@
 #include "exec/cuda/ops.hpp"
 
+#include <cmath>
 #include <limits>
 #include <numeric>
 

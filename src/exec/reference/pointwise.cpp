@@ -183,6 +183,8 @@ const std::map<std::string, Formula, std::less<>>& formulas() {
 struct Operand {
   std::optional<View> view;
   Arg number;
+  /// In half-precision arithmetic it is not first rounded to a half.
+  bool keeps_f32 = false;
 };
 
 struct PointwiseCall {
@@ -200,15 +202,13 @@ struct PointwiseCall {
 
   template <class T>
   Elements<T> elements(std::size_t index) const {
-    const auto& [view, number] = operands[index];
+    const auto& [view, number, keeps_f32] = operands[index];
     using Limits = std::numeric_limits<T>;
     const T top = Limits::has_infinity ? Limits::infinity() : Limits::max();
     // None is a bound that `clamp` lacks.
     const T scalar = !number.is_none() ? number_as<T>(number) : index == 1 ? -top - (Limits::is_integer ? 1 : 0) : top;
     Elements<T> loaded = view ? load<T>(*view) : Elements<T>::Constant(1, scalar);
     if constexpr (std::is_floating_point_v<T>) {
-      // Half-precision arithmetic takes its numbers as f32, but a comparison or a remainder takes them as halves.
-      const bool keeps_f32 = !view && result.dtype != DType::boolean && common < DType::f32 && !is_remainder();
       if (!view || view->dtype != common) {
         for (double& element : loaded) element = rounded(element, keeps_f32 ? DType::f32 : common);
       }
@@ -254,6 +254,21 @@ double largest_finite(DType dtype) {
   return dtype == DType::f32 ? std::numeric_limits<float>::max() : std::numeric_limits<double>::max();
 }
 
+/// Mostly, numbers do, except in a comparison or a remainder. ATen's CPU kernels for the four operations differ: they
+/// spare only a factor or divisor that comes second and is one element. Its other devices spare any operand on the CPU.
+bool keeps_f32(const KernelCall& call, const PointwiseCall& prepared, std::size_t index) {
+  const std::string& name = prepared.name;
+  if (prepared.common >= DType::f32 || prepared.result.dtype == DType::boolean || prepared.is_remainder()) return false;
+  const bool scales = name == "mul" || name.starts_with("div");
+  const std::optional<View> view = call.view(call.args[index]);
+  if (!scales && name != "add" && name != "sub" && name != "rsub") return !view;
+  const auto is_on_cpu = [](const Arg& arg) {
+    return !arg.get<Value>() || arg.get<Value>()->meta().device == Device{};
+  };
+  if (!std::ranges::all_of(call.args, is_on_cpu)) return is_on_cpu(call.args[index]);
+  return scales && index == 1 && (!view || view->numel() == 1);
+}
+
 Step prepare_pointwise(const KernelCall& call, std::string name) {
   PointwiseCall prepared{std::move(name), {}, call.result()};
   for (std::size_t i = 0; i < std::min(call.args.size(), prepared.operands.size()); ++i) {
@@ -269,6 +284,8 @@ Step prepare_pointwise(const KernelCall& call, std::string name) {
     for (std::size_t i = 0; i < 3; ++i) prepared.operands[i + 1].number = call.args[i + 1].value_or(defaults[i]);
   }
   prepared.common = working_dtype(call);
+  for (std::size_t i = 0; i < std::min(call.args.size(), prepared.operands.size()); ++i)
+    prepared.operands[i].keeps_f32 = keeps_f32(call, prepared, i);
   if (prepared.name == "pow" && call.arg("exponent").number() == 0.5) prepared.name = "sqrt";  // They differ at -inf.
   if (prepared.name == "bitwise_not" && returned == DType::boolean) prepared.name = "logical_not";
   return prepared;

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "exec/memory.hpp"
+#include "exec/reference/elements.hpp"
 #include "exec/verify/accuracy.hpp"
 #include "weft/analysis/liveness.hpp"
 #include "weft/ir/print.hpp"
@@ -11,17 +12,24 @@
 namespace weft::inline v1::detail {
 namespace {
 
-Accuracy coarsest_accuracy(const Graph& graph) {
-  Accuracy coarsest{0, 0};
+/// Of those that round; else an exact one.
+DType coarsest_dtype(const Graph& graph) {
+  DType coarsest = DType::i64;
   for_each_nested_node(graph, [&](Node node) {
     for (const Values& values : {node.operands(), node.results()}) {
       for (const Value value : values) {
-        if (value.is_tensor() && accuracy_of(value.dtype()).jitter > coarsest.jitter)
-          coarsest = accuracy_of(value.dtype());
+        if (value.is_tensor() && accuracy_of(value.dtype()).jitter > accuracy_of(coarsest).jitter)
+          coarsest = value.dtype();
       }
     }
   });
   return coarsest;
+}
+
+/// As a result does that was computed in `dtype`, and only widened at the end.
+bool holds_only(const Tensor& tensor, DType dtype) {
+  const Result<std::vector<double>> values = tensor.values();
+  return values && std::ranges::all_of(*values, [&](double x) { return std::isnan(x) || rounded(x, dtype) == x; });
 }
 
 std::vector<Arg> user_outputs(const Graph& graph) {
@@ -126,6 +134,9 @@ class Trial {
     const double tolerance = !is_floating(dtype) ? 0 : precision_ > 0 ? precision_ : usual;
     if (off.relative <= tolerance) return Comparison{};
     const bool same_type = dtype == got.meta().dtype && wanted.meta().sizes == got.meta().sizes;
+    if (precision_ == 0 && same_type && is_floating(dtype) && off.relative <= coarsest_.tolerance &&
+        holds_only(wanted, coarsest_dtype_) && holds_only(got, coarsest_dtype_))
+      return Comparison{};
     if (precision_ == 0 && same_type && may_be_rounding(off, index, wanted))
       return suspicion(fmt::format("{}: {}, but rounding alone may do that", label, off.description));
     return failure("{}: {}", label, off.description);
@@ -168,7 +179,8 @@ class Trial {
   const Focus& focus_;
   double precision_;
   Sampling sampling_, weight_sampling_;
-  Accuracy coarsest_ = coarsest_accuracy(before_);
+  DType coarsest_dtype_ = coarsest_dtype(before_);
+  Accuracy coarsest_ = accuracy_of(coarsest_dtype_);
   std::vector<Result<Observation>> jittered_;
   bool has_nan_ = false;
   /// By label, in every attempt so far.

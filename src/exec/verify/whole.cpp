@@ -6,6 +6,7 @@
 
 #include "exec/verify/autograd.hpp"
 #include "exec/verify/copier.hpp"
+#include "weft/analysis/storage.hpp"
 #include "weft/ir/edit_log.hpp"
 #include "weft/ir/verify.hpp"
 
