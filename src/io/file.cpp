@@ -75,7 +75,12 @@ OutputFile::OutputFile(const fs::path& path) : name_(path), destination_(path) {
   const auto create = [&](const fs::path& name) { return (stream_ = std::fopen(name.c_str(), "wbxe")) != nullptr; };
   check(open_unnamed() || claim_temporary_name(create));
   replaces_a_file_ = exists;
-  if (stream_ && exists) fchmod(fileno(stream_), old.st_mode & 0777);
+  take_mode_of(path);
+}
+
+void OutputFile::take_mode_of(const fs::path& path) {
+  struct stat model{};
+  if (stream_ && stat(path.c_str(), &model) == 0) fchmod(fileno(stream_), model.st_mode & 0777);
 }
 
 OutputFile::~OutputFile() {

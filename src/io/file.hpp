@@ -26,6 +26,9 @@ class OutputFile {
 
   bool replaces_a_file() const { return replaces_a_file_; }
 
+  /// If there is such a file. That of the file that is replaced is taken anyway.
+  void take_mode_of(const std::filesystem::path& path);
+
   /// Failures are kept for `finish`.
   bool write(std::string_view data);
   bool seek(std::uint64_t offset);

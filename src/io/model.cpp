@@ -26,8 +26,8 @@ fs::path weights_path(const fs::path& text_path) { return text_path.string() + "
 
 Result<Graph> load_model(const Context& context, const fs::path& path, std::vector<std::string>* warnings) {
   WEFT_ASSIGN(const Bytes file, map_file(path));
-  if (path.extension() == ".weft" || Scanner(file.text().substr(0, 4096)).eat("weft"))
-    return load_text(context, path, file);
+  Scanner head(file.text().substr(0, 4096));
+  if (path.extension() == ".weft" || head.eat("weft") || head.eat("pending")) return load_text(context, path, file);
   return at_place(path.string(), [&] { return read_pt2(context, file, warnings); });
 }
 

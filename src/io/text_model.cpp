@@ -51,9 +51,12 @@ std::size_t count_calls(std::string_view text) {
   return calls;
 }
 
-/// Where the weights are while a text starts with `pending NUMBER`.
+/// Where the weights are while a text starts with `pending NUMBER`: beside the text itself, by whatever link it is
+/// named. The name is no longer than that of the weights file, so there is room for it.
 fs::path pending_path(const fs::path& text_path, unsigned number) {
-  return fmt::format("{}.pending-{}.safetensors", text_path.string(), number);
+  std::error_code ignored;
+  const fs::path target = fs::is_symlink(text_path, ignored) ? fs::canonical(text_path, ignored) : fs::path();
+  return fmt::format("{}.pending-{}", (target.empty() ? text_path : target).string(), number);
 }
 
 /// An earlier save that was stopped may have left some, and the text may still need one of them.
@@ -64,10 +67,10 @@ unsigned count_pending(const fs::path& text_path) {
   return count;
 }
 
-/// Of those from `first` on. The last goes first, so that no gap hides any.
-void remove_pending(const fs::path& text_path, unsigned first) {
+/// The last goes first, so that no gap hides any.
+void remove_pending(const fs::path& text_path) {
   std::error_code ignored;
-  for (unsigned count = count_pending(text_path); count > first;) fs::remove(pending_path(text_path, --count), ignored);
+  for (unsigned count = count_pending(text_path); count > 0;) fs::remove(pending_path(text_path, --count), ignored);
 }
 
 /// No system replaces two files at once. So the new model first takes the text's place with its weights under another
@@ -75,14 +78,21 @@ void remove_pending(const fs::path& text_path, unsigned first) {
 Status publish_as_pending(const fs::path& path, std::string_view text, const StoredTensors& tensors,
                           const OutputFile& weights) {
   const unsigned number = count_pending(path);
+  const fs::path pending = pending_path(path, number);
   OutputFile interim(path);
   interim.write(fmt::format("pending {}  # Saving was cut short. The weights are in {}.\n", number,
-                            quote(pending_path(path, number).filename().string())));
+                            quote(pending.filename().string())));
   interim.write(text);
   WEFT_TRY(interim.finish());
-  if (!weights.link_as(pending_path(path, number))) WEFT_TRY(save_safetensors(tensors, pending_path(path, number)));
+  if (!weights.link_as(pending)) {
+    OutputFile copy(pending);
+    copy.take_mode_of(weights_path(path));
+    WEFT_TRY(write_safetensors(tensors, copy));
+    WEFT_TRY(copy.publish());
+  }
   Status status = interim.publish();
-  if (!status) remove_pending(path, number);
+  std::error_code ignored;
+  if (!status) fs::remove(pending, ignored);
   return status;
 }
 
@@ -138,7 +148,7 @@ Status save_text(const Graph& graph, const fs::path& path) {
   text.write(printed.text);
   WEFT_TRY(text.finish());
   WEFT_TRY(printed.payloads.empty() ? text.publish() : publish_with_weights(path, printed, text));
-  remove_pending(path, 0);
+  remove_pending(path);
   return {};
 }
 

@@ -245,6 +245,14 @@ TEST(Pt2, KeepsWritesThatOnlyATextDeclared) {
   EXPECT_TRUE(state.kind == InputKind::buffer && !state.persistent);
 }
 
+TEST(Pt2, GivesNoKeywordsToAnOpWhoseNameSaysThatItWrites) {
+  // Python takes no keyword that is called `from`.
+  const Json model =
+      json_in(written(graph_of("input %x: f32[2] %y: f32[2] = unknown aten.uniform_(self=%x, from=0.5)")));
+  for (const Json& input : model.at(Json::json_pointer("/graph_module/graph/nodes/0/inputs")))
+    EXPECT_FALSE(input.contains("kind"));
+}
+
 TEST(Pt2, KnowsWhatSomeUnknownOpsCannotDo) {
   const auto effects = [](std::string_view name, bool is_functional) {
     const UnknownEffects declared = detail::pt2::declared_effects(name, {}, "", is_functional);

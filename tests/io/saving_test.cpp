@@ -5,6 +5,7 @@
 #include <cerrno>
 #include <csignal>
 #include <cstdio>
+#include <utility>
 
 #include "io/file.hpp"
 #include "support/support.hpp"
@@ -93,8 +94,26 @@ TEST_F(Saving, AFailedRenameSaysWhichModelIsLeft) {
 TEST_F(Saving, ATextWithoutItsPendingWeightsTakesNoOthers) {
   must(save_model(version_of_model(1), path));
   save_and_die(2, 2);
-  ASSERT_TRUE(fs::remove(folder / "m.weft.pending-0.safetensors"));
-  EXPECT_THAT(error_of(load_model(context(), path)), HasSubstr("m.weft.pending-0.safetensors: cannot read it"));
+  ASSERT_TRUE(fs::remove(folder / "m.weft.pending-0"));
+  EXPECT_THAT(error_of(load_model(context(), path)), HasSubstr("m.weft.pending-0: cannot read it"));
+}
+
+TEST_F(Saving, APendingTextOpensByItsOwnNameIfItWasSavedThroughALink) {
+  must(save_model(version_of_model(1), path));
+  const fs::path real = std::exchange(path, folder / "latest.weft");
+  fs::create_symlink(real, path);
+  fs::create_symlink(weights_path(real), weights_path(path));
+  save_and_die(2, 2);
+  EXPECT_EQ(stored(), "22");
+  path = real;
+  EXPECT_EQ(stored(), "22");
+}
+
+TEST_F(Saving, AModelWithTheLongestNameCanBeReplaced) {
+  path = folder / (std::string(255 - weights_path(".weft").string().size(), 'm') + ".weft");
+  must(save_model(version_of_model(1), path));
+  must(save_model(version_of_model(2), path));
+  EXPECT_EQ(stored(), "22");
 }
 
 TEST_F(Saving, WorksWhereTheWeightsCannotBeLinked) {

@@ -87,7 +87,8 @@ inline Status check_meta(const TensorMeta& meta) {
     if (!extent.is_unknown()) extent = (storage_end(meta) + offset) * bits;
     if (std::ranges::any_of(strides, &Size::is_unknown)) extent = Size::unknown();  // Even if the tensor is empty.
   }
-  if (extent.is_unknown()) return invalid("the size of {}{} overflows", to_string(meta.dtype), to_string(meta.sizes));
+  if (extent.is_unknown())
+    return invalid("the size of {}{} overflows or has too many terms", to_string(meta.dtype), to_string(meta.sizes));
   return {};
 }
 

@@ -39,7 +39,7 @@ inline Size parse_size(Scanner& in, const SymbolTable& symbols) {
     while (in.eat("*")) term = term * parse_size_factor(in, symbols);
     sum = sum + term;
   } while (in.eat("+") || in.peek() == '-');
-  if (sum.is_unknown()) in.fail(invalid("the size overflows or divides by zero"), start);
+  if (sum.is_unknown()) in.fail(invalid("the size overflows, divides by zero or has too many terms"), start);
   return sum;
 }
 

@@ -188,8 +188,8 @@ Result<Json> GraphWriter::write_inputs(Node node) {
     args.pop_back();
     args.insert(args.end(), operands.begin(), operands.end());
   }
-  // A tensor that is given by keyword is what tells a reader that an unknown op writes.
-  const char usual_kind = !op.is_known() && node.effects().writes ? '2' : '0';
+  // A tensor that is given by keyword tells a reader that an unknown op writes, if its name does not.
+  const bool hides_write = !op.is_known() && node.effects().writes && !declared_effects(op.name, {}, "").writes;
   Json inputs = Json::array();
   for (std::size_t i = 0; i < args.size(); ++i) {
     const Param& param = op.params[std::min(i, op.params.size() - 1)];
@@ -197,6 +197,8 @@ Result<Json> GraphWriter::write_inputs(Node node) {
     Json input{{"name", positional && op.family == OpFamily::region ? "" : param.name}};
     WEFT_ASSIGN(input["arg"], write_arg(args[i]));
     // Without a kind the loader binds by name, so that defaults can be left out anywhere.
+    const bool is_tensor = args[i].get<Value>() || (!args[i].items().empty() && args[i].items()[0].get<Value>());
+    const char usual_kind = hides_write && is_tensor ? '2' : '0';
     const char kind = positional || param.name.empty() ? '1' : i < kinds.size() ? kinds[i] : usual_kind;
     if (kind != '0') input["kind"] = kind - '0';
     inputs.push_back(std::move(input));
