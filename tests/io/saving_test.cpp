@@ -25,7 +25,9 @@ struct Mishaps {
 // NOLINTNEXTLINE(readability-inconsistent-declaration-parameter-name): it takes the place of the C library's
 extern "C" int rename(const char* from, const char* to) noexcept {
   auto& [at_rename, kills] = weft::test::mishaps;
-  if (at_rename == 0 || --at_rename > 0) return renameat(AT_FDCWD, from, AT_FDCWD, to);
+  const bool goes_wrong = at_rename == 1;
+  if (at_rename > 0) --at_rename;
+  if (!goes_wrong) return renameat(AT_FDCWD, from, AT_FDCWD, to);
   if (kills) std::raise(SIGKILL);
   errno = EIO;
   return -1;
