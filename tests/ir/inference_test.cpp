@@ -4,7 +4,7 @@
 namespace weft::test {
 namespace {
 
-const std::string operands = R"(
+const std::string declarations = R"(
   symbol n in [2, ?] hint 5
   input %x: f32[2, 3, 4]   input %t: f32[2, 3, 4]{1, 8, 2}   input %gaps: f32[2, 3, 4]{24, 8, 1; 4}
   input %nhwc: f32[2, 3, 4, 4]{48, 1, 12, 3}   input %nchw: f32[2, 3, 4, 4]   input %w: f32[6, 3, 2, 2]
@@ -15,7 +15,7 @@ const std::string operands = R"(
 
 /// The type of the result and how it aliases, or the error.
 std::string outcome(const std::string& call) {
-  const Result<Graph> graph = try_graph(operands + "%y = aten." + call);
+  const Result<Graph> graph = try_graph(declarations + "%y = aten." + call);
   if (!graph) return graph.error().message;
   const Value y = value_named(*graph, "y");
   const char* aliasing[] = {"", " view", " maybe view", " anything"};
