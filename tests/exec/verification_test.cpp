@@ -154,6 +154,21 @@ TEST(Compare, RoundingThatAModelAmplifiesIsNoFailure) {
   EXPECT_THAT(compared(third, about_a_third, {}, {.precision = 1e-4}), fails_with("output 0"));
 }
 
+TEST(Compare, AComparisonThatRoundingTipsIsNoFailure) {
+  const std::string inputs = "input %h: f16[300] input %bound: f16[] ",
+                    step = " %y = aten.gt.Tensor(%a, %bound) output %y";
+  const std::string twice_rounded = inputs + "%m = aten.mul.Tensor(%h, 0.7) %a = aten.mul.Tensor(%m, 1.3)" + step,
+                    once_rounded = inputs + "%a = aten.mul.Tensor(%h, 0.91)" + step;
+  std::map<std::string, int> verdicts;
+  for (std::uint64_t seed = 0; seed < 1000; ++seed) {
+    const std::string found = compared(twice_rounded, once_rounded, {}, {.seed = seed});
+    ++verdicts[found.substr(0, found.find(':'))];
+  }
+  EXPECT_EQ(verdicts["failed"], 0);
+  EXPECT_GT(verdicts["inconclusive"], 10);
+  EXPECT_THAT(compared(once_rounded, inputs + "%a = aten.mul.Tensor(%h, -0.91)" + step), fails_with("output 0"));
+}
+
 TEST(Compare, PrecisionAndIterationsAreOptions) {
   const std::string nearly = "%s = aten.sin(%x) %y = aten.mul.Tensor(%s, 1.001) output %y";
   EXPECT_THAT(compared(of_sine, nearly), fails_with("output 0"));

@@ -107,7 +107,7 @@ Result<Observation> observe(const Graph& graph, const Graph& original, const Sam
   return std::move(watcher).finish();
 }
 
-Result<Deviation> deviation_of(const Tensor& got, const Tensor& wanted) {
+Result<Deviation> deviation_of(const Tensor& got, const Tensor& wanted, double tolerance) {
   constexpr double infinite = std::numeric_limits<double>::infinity();
   const TensorMeta& meta = wanted.meta();
   if (meta.dtype != got.meta().dtype || meta.sizes != got.meta().sizes)
@@ -125,6 +125,7 @@ Result<Deviation> deviation_of(const Tensor& got, const Tensor& wanted) {
     const bool are_finite = std::isfinite(a[i]) && std::isfinite(b[i]);
     const double gap = are_finite ? std::abs(a[i] - b[i]) : infinite,
                  share = are_finite ? gap / std::max(scale, std::abs(a[i])) : infinite;
+    if (share > tolerance) ++found.outliers;
     if (share > found.relative) std::tie(found.relative, found.absolute, worst) = std::tuple(share, gap, i);
   }
   if (found.relative > 0)

@@ -40,9 +40,11 @@ struct Deviation {
   /// That of the same two elements.
   double absolute = 0;
   std::string description{};
+  /// How many elements are off by more than the tolerance.
+  std::size_t outliers = 0;
 };
 
 /// A deviation in dtype or sizes is infinite.
-Result<Deviation> deviation_of(const Tensor& got, const Tensor& wanted);
+Result<Deviation> deviation_of(const Tensor& got, const Tensor& wanted, double tolerance = 0);
 
 }  // namespace weft::inline v1::detail

@@ -127,11 +127,11 @@ class Trial {
 
   Result<Comparison> compare_tensor(std::size_t index, const Tensor& got, const Observation& seen) {
     const auto& [label, wanted] = seen.tensors[index];
-    WEFT_ASSIGN(const Deviation off, deviation_of(got, wanted));
     WEFT_TRY(note_nans(label, wanted));
     const DType dtype = wanted.meta().dtype;
     const double usual = (focus_.values_only ? coarsest_ : accuracy_of(dtype)).tolerance;
     const double tolerance = !is_floating(dtype) ? 0 : precision_ > 0 ? precision_ : usual;
+    WEFT_ASSIGN(const Deviation off, deviation_of(got, wanted, tolerance));
     if (off.relative <= tolerance) return Comparison{};
     const bool same_type = dtype == got.meta().dtype && wanted.meta().sizes == got.meta().sizes;
     if (precision_ == 0 && same_type && is_floating(dtype) && off.relative <= coarsest_.tolerance &&
@@ -156,8 +156,8 @@ class Trial {
     if (coarsest_.jitter == 0) return false;
     // Terms near 1 that cancel exactly in the original do not move at all.
     if (is_floating(wanted.meta().dtype) && off.absolute <= coarsest_.jitter) return true;
-    // A large intermediate value rounds the other way in only a few elements.
-    const std::size_t runs = wanted.meta().numel().constant() < 256 ? 16 : 3;
+    // A comparison or a large intermediate value tips in only a few elements, which one run may well miss.
+    const std::size_t runs = off.outliers < 256 ? 16 : 3;
     for (std::size_t run = 0; run < runs; ++run) {
       const auto shaken = [&](Sampling sampling) {
         sampling.jitter = std::min(coarsest_.jitter * static_cast<double>(run + 1), coarsest_.tolerance / 2);
