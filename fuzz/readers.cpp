@@ -8,6 +8,7 @@
 #include "weft/ir/dot.hpp"
 #include "weft/ir/estimate.hpp"
 #include "weft/ir/parse.hpp"
+#include "weft/ir/verify.hpp"
 #include "weft/ir/walk.hpp"
 #include "weft/optimize.hpp"
 

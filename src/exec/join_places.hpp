@@ -5,6 +5,7 @@
 #include <map>
 
 #include "exec/bindings.hpp"
+#include "weft/ir/graph.hpp"
 
 namespace weft::inline v1::detail {
 
