@@ -9,6 +9,9 @@ find_package(Threads REQUIRED)
 if(NOT DEFINED CMAKE_UNITY_BUILD)
   set(CMAKE_UNITY_BUILD ON)
 endif()
+if(NOT DEFINED CMAKE_UNITY_BUILD_BATCH_SIZE)
+  set(CMAKE_UNITY_BUILD_BATCH_SIZE 20)  # As in the presets, so that hosts compile the batches that are tested.
+endif()
 
 # Whatever the host's own settings: exceptions from the JSON library and from running out of memory are caught in here.
 add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-fexceptions>)
