@@ -111,6 +111,12 @@ Value updates(Model& b, Value x, std::int64_t nodes) {
   return b.cat(rows);
 }
 
+/// Steps that compute a tensor anew and copy it back. Each edit falls among the many writes to that one storage.
+Value steps(Model& b, Value x, std::int64_t nodes) {
+  for (; nodes > 0; nodes -= 2) x = b("aten.copy_", {x, b.relu(x)});
+  return x;
+}
+
 /// Linux keeps the most memory that the process has held, and lets it start that count again.
 void forget_peak_memory() {
   malloc_trim(0);
@@ -160,9 +166,9 @@ void time_job(benchmark::State& state, Shape shape, const Job& job) {
 }  // namespace
 
 int main(int argc, char** argv) {
-  const std::pair<std::string, Shape> shapes[] = {{"levels", levels}, {"chain", chain},    {"interleaved", interleaved},
-                                                  {"fan", fan},       {"views", views},    {"writes", writes},
-                                                  {"pieces", pieces}, {"updates", updates}};
+  const std::pair<std::string, Shape> shapes[] = {
+      {"levels", levels}, {"chain", chain},   {"interleaved", interleaved}, {"fan", fan},    {"views", views},
+      {"writes", writes}, {"pieces", pieces}, {"updates", updates},         {"steps", steps}};
   const Job jobs[] = {{"inference", Mode::inference, "torch-cpu"},
                       {"training", Mode::training, "torch-cpu"},
                       {"frozen", Mode::frozen, "torch-cpu"},

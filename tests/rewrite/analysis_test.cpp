@@ -56,6 +56,25 @@ TEST(Storage, FindsTheNextWriter) {
   EXPECT_FALSE(storage.first_writer(x, nodes[3]));
 }
 
+TEST(Storage, KeepsWritersInOrderThroughEdits) {
+  const Graph graph = graph_of(R"(
+    input %x: f32[4] input %y: f32[4]
+    %a = aten.neg_(%x) %b = aten.neg_(%y) %c = aten.neg_(%a) %d = aten.neg_(%c))");
+  const std::vector<Node> nodes = graph.nodes();
+  const Value x = graph.inputs()[0], y = graph.inputs()[1];
+  StorageAnalysis storage(graph);
+  EXPECT_THAT(storage.writers(x), ElementsAre(nodes[0], nodes[2], nodes[3]));
+
+  storage.remove_node(nodes[2]);
+  EXPECT_EQ(storage.first_writer(x, nodes[1]), nodes[3]);
+  storage.add_replacement(x, y);
+  EXPECT_THAT(storage.writers(x), ElementsAre(nodes[0], nodes[1], nodes[3]));
+
+  storage.remove_node(nodes[0]);
+  storage.add_node(nodes[2]);
+  EXPECT_THAT(storage.writers(y), ElementsAre(nodes[1], nodes[2], nodes[3]));
+}
+
 TEST(Constness, NeedsFreezingAndNoWriter) {
   const Graph graph = graph_of(R"(
     input %x: f32[4] parameter %w: f32[4] buffer %state: f32[4] constant %c: f32[4]

@@ -45,7 +45,7 @@ inline Dag dependencies(const std::vector<Node>& nodes, const StorageAnalysis& s
       const Value operand = node.operand(i);
       if (operand.producer()) after(Vertex(vertex_of.get(operand.producer())));
       // Even a look at metadata keeps its place among writes: an unknown op may resize its operand.
-      if (!storage.has_writers() || storage.writers(operand).empty()) continue;
+      if (!storage.has_writers() || !storage.is_written(operand)) continue;
       Traffic& seen = traffic[storage.storage_of(operand).index];
       after(seen.last_write);
       if (node.access(i) == Access::write) {

@@ -12,6 +12,7 @@
 #include <utility>
 #include <vector>
 
+#include "weft/analysis/ordered_nodes.hpp"
 #include "weft/ir/graph.hpp"
 
 namespace weft::inline v1 {
@@ -51,7 +52,7 @@ class StorageAnalysis {
     }
     for (const Node node : with_effects) {
       add_writes(node);
-      if (is_barrier(node)) barriers_.push_back(node);
+      if (is_barrier(node)) barriers_.insert(node);
     }
     for (const Output& output : graph.outputs()) {
       const Value value = output.value.value_or(Value());
@@ -75,20 +76,17 @@ class StorageAnalysis {
 
   /// Whether any node writes anything.
   bool has_writers() const { return !writers_.empty(); }
-  /// The nodes that may write the value's storage, in order.
-  const std::vector<Node>& writers(Value value) const {
-    static const std::vector<Node> none;
-    const auto list = classes_.get(storage_of(value)).writers;
-    return list ? writers_[list.index] : none;
-  }
-  bool is_written(Value value) const { return facts(value).written_back || !writers(value).empty(); }
+  /// The nodes that may write the value's storage, in order. The list is made on demand, so this is not for several
+  /// threads at once, and between edits `first_writer` is far cheaper.
+  const std::vector<Node>& writers(Value value) const { return writers_of(value).list(); }
+  bool is_written(Value value) const { return facts(value).written_back || !writers_of(value).empty(); }
 
   /// The first node that may write the value's storage, from `from` on and before `until`. Null `from` is the end
   /// of the graph, and so is null `until`.
-  Node first_writer(Value value, Node from, Node until = {}) const { return first_of(writers(value), from, until); }
+  Node first_writer(Value value, Node from, Node until = {}) const { return writers_of(value).first(from, until); }
 
   /// The same for barriers.
-  Node first_barrier(Node from, Node until = {}) const { return first_of(barriers_, from, until); }
+  Node first_barrier(Node from, Node until = {}) const { return barriers_.first(from, until); }
 
   /// The value of which this one surely is a view, and from whose storage its offset counts; or itself.
   ValueId origin_of(ValueId value) const {
@@ -128,11 +126,7 @@ class StorageAnalysis {
   /// For a node that is about to be erased.
   void remove_node(Node node) {
     for (std::size_t i = 0; node.effects().writes && i < node.operand_count(); ++i) {
-      const auto list = class_of(node.operand(i)).writers;
-      if (!list) continue;
-      std::vector<Node>& all = writers_[list.index];
-      const auto place = std::ranges::lower_bound(all, node, &Node::is_before);
-      if (place != all.end() && *place == node) all.erase(place);
+      if (const auto list = class_of(node.operand(i)).writers) writers_[list.index].erase(node);
     }
   }
 
@@ -163,7 +157,7 @@ class StorageAnalysis {
   struct Class {
     ValueId parent{};
     std::uint32_t size = 1;
-    Id<std::vector<Node>> writers{};
+    Id<detail::OrderedNodes> writers{};
     Facts facts{};
     Whereabouts whereabouts = Whereabouts::own;
     std::uint8_t output_kinds = 0;
@@ -172,16 +166,10 @@ class StorageAnalysis {
 
   static std::uint8_t bit_of(OutputKind kind) { return static_cast<std::uint8_t>(1 << static_cast<int>(kind)); }
 
-  static void insert(std::vector<Node>& all, Node node) {
-    const bool is_last = all.empty() || all.back().is_before(node);
-    const auto place = is_last ? all.end() : std::ranges::lower_bound(all, node, &Node::is_before);
-    if (place == all.end() || *place != node) all.insert(place, node);
-  }
-
-  static Node first_of(const std::vector<Node>& nodes, Node from, Node until) {
-    if (!from) return {};
-    const auto found = std::ranges::lower_bound(nodes, from, &Node::is_before);
-    return found != nodes.end() && (!until || found->is_before(until)) ? *found : Node();
+  const detail::OrderedNodes& writers_of(Value value) const {
+    static const detail::OrderedNodes none;
+    const auto list = classes_.get(storage_of(value)).writers;
+    return list ? writers_[list.index] : none;
   }
 
   Class& class_of(ValueId value) { return classes_[storage_of(value)]; }
@@ -199,11 +187,8 @@ class StorageAnalysis {
                             &Facts::inexact, &Facts::reshaped}) {
       joined.facts.*fact |= other.facts.*fact;
     }
-    if (joined.writers && other.writers) {
-      std::vector<Node>&all = writers_[joined.writers.index], &fewer = writers_[other.writers.index];
-      if (all.size() < fewer.size()) all.swap(fewer);
-      for (const Node writer : std::exchange(fewer, {})) insert(all, writer);
-    }
+    if (joined.writers && other.writers)
+      writers_[joined.writers.index].absorb(std::exchange(writers_[other.writers.index], {}));
     if (!joined.writers) joined.writers = other.writers;
   }
 
@@ -274,16 +259,16 @@ class StorageAnalysis {
       class_of(node.operand(i)).facts.reshaped |= may_reshape;
       auto& list = class_of(node.operand(i)).writers;
       if (!list) {
-        list = Id<std::vector<Node>>(writers_.size());
+        list = Id<detail::OrderedNodes>(writers_.size());
         writers_.emplace_back();
       }
-      insert(writers_[list.index], node);
+      writers_[list.index].insert(node);
     }
   }
 
   SideTable<ValueId, Class> classes_;
-  std::vector<std::vector<Node>> writers_;
-  std::vector<Node> barriers_;
+  std::vector<detail::OrderedNodes> writers_;
+  detail::OrderedNodes barriers_;
 };
 
 }  // namespace weft::inline v1

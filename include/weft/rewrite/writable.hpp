@@ -2,7 +2,6 @@
 #pragma once
 
 #include <string>
-#include <vector>
 
 #include "weft/analysis/scatters.hpp"
 #include "weft/analysis/storage.hpp"
@@ -30,11 +29,13 @@ inline bool is_free_of_overlap(Value value) {
   return false;
 }
 
-inline Node unknown_writer(const StorageAnalysis& storage, Value value) {
-  const std::vector<Node>& writers = storage.writers(value);
-  const auto first = writers.begin(), last = first + std::min<std::ptrdiff_t>(std::ssize(writers), 64);
-  const auto found = std::find_if(first, last, [](Node writer) { return !writer.op().is_known(); });
-  return found == last ? writers.back() : *found;
+/// The search is short, since it is made for each declined node.
+inline std::string describe_unknown_writer(const Graph& graph, const StorageAnalysis& storage, Value value) {
+  Node writer = storage.first_writer(value, graph.first_node());
+  for (int tries = 64; writer && tries > 0; --tries, writer = storage.first_writer(value, writer.next())) {
+    if (!writer.op().is_known()) return describe(writer);
+  }
+  return "an unknown op";
 }
 
 /// An error names what forces the copy.
@@ -56,7 +57,7 @@ inline Status check_writable(const Graph& graph, const StorageAnalysis& storage,
   }
   for (const Value value : {target, result}) {
     if (storage.facts(value).reshaped)
-      return unsupported("{} may change its shape", describe(unknown_writer(storage, value)));
+      return unsupported("{} may change its shape", describe_unknown_writer(graph, storage, value));
   }
   if (const Node barrier = storage.first_barrier(graph.first_node()))
     return unsupported("{} may change global state, such as grad mode", describe(barrier));

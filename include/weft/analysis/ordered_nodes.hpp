@@ -1,0 +1,52 @@
+// A set of placed nodes in graph order. An edit anywhere in it takes logarithmic time.
+#pragma once
+
+#include <set>
+#include <utility>
+#include <vector>
+
+#include "weft/ir/graph.hpp"
+
+namespace weft::inline v1::detail {
+
+class OrderedNodes {
+ public:
+  bool empty() const { return nodes_.empty(); }
+
+  void insert(Node node) {
+    nodes_.insert(nodes_.end(), node);
+    listed_.clear();
+  }
+
+  void erase(Node node) {
+    nodes_.erase(node);
+    listed_.clear();
+  }
+
+  void absorb(OrderedNodes other) {
+    if (nodes_.size() < other.nodes_.size()) nodes_.swap(other.nodes_);
+    nodes_.merge(other.nodes_);
+    listed_.clear();
+  }
+
+  /// The first from `from` on and before `until`. A null node is the end of the graph.
+  Node first(Node from, Node until) const {
+    const auto found = from ? nodes_.lower_bound(from) : nodes_.end();
+    return found != nodes_.end() && (!until || found->is_before(until)) ? *found : Node();
+  }
+
+  const std::vector<Node>& list() const {
+    if (listed_.size() != nodes_.size()) listed_.assign(nodes_.begin(), nodes_.end());
+    return listed_;
+  }
+
+ private:
+  struct InOrder {
+    bool operator()(Node a, Node b) const { return a.is_before(b); }
+  };
+
+  std::set<Node, InOrder> nodes_;
+  mutable std::vector<Node> listed_;
+};
+
+}  // namespace weft::inline v1::detail
