@@ -77,6 +77,8 @@ add_library(weft
 add_library(weft::weft ALIAS weft)
 weft_own_target(weft)
 target_compile_options(weft PRIVATE $<$<CXX_COMPILER_ID:GNU>:-fno-semantic-interposition>)
+# A host may call weft from the initialiser of a global, before any of weft's own would have run.
+target_compile_options(weft PRIVATE $<$<CXX_COMPILER_ID:Clang>:-Wglobal-constructors>)
 target_include_directories(weft PRIVATE .)
 target_link_libraries(weft
   PUBLIC weft::core

@@ -184,7 +184,7 @@ Result<Arg> GraphReader::read_tagged(const std::string& tag, const Json& content
     return items;
   }
   if (tag == "as_string_to_argument") {
-    Arg::List entries{dictionary_marker};
+    Arg::List entries{dictionary_marker()};
     for (const auto& [name, item] : object_of(content)) {
       WEFT_ASSIGN(const Arg value, read_arg(item));
       entries.push_back(Arg::list({name, value}));

@@ -107,7 +107,7 @@ Result<Json> GraphWriter::write_input(Value input) {
 }
 
 Result<Json> GraphWriter::write_list(const Arg::List& items) {
-  if (!items.empty() && items[0] == dictionary_marker) {
+  if (!items.empty() && items[0] == dictionary_marker()) {
     Json entries = Json::object();
     for (const Arg& entry : std::span(items).subspan(1)) {
       if (entry.items().size() != 2) return invalid("a dictionary entry must be a key and a value");

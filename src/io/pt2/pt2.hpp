@@ -17,15 +17,15 @@ inline constexpr std::int64_t schema_major = 8;
 inline constexpr std::int64_t strided_layout = 7;
 inline constexpr std::string_view export_again =
     "export it again with PyTorch 2.10 or later: torch.export.save(torch.export.export(model, inputs), \"model.pt2\")";
-inline const std::string program_file = "models/model.json";
-inline const std::string sample_inputs_file = "data/sample_inputs/model.pt";
+inline constexpr const char* program_file = "models/model.json";
+inline constexpr const char* sample_inputs_file = "data/sample_inputs/model.pt";
 
 /// Parameters and persistent buffers lie in one folder, and all other tensors in another.
 struct Folder {
-  std::string path, config, payload_prefix;
+  const char *path, *config, *payload_prefix;
 };
-inline const Folder weights_folder{"data/weights/", "data/weights/model_weights_config.json", "weight_"};
-inline const Folder constants_folder{"data/constants/", "data/constants/model_constants_config.json", "tensor_"};
+inline constexpr Folder weights_folder{"data/weights/", "data/weights/model_weights_config.json", "weight_"};
+inline constexpr Folder constants_folder{"data/constants/", "data/constants/model_constants_config.json", "tensor_"};
 
 inline bool is_state(const Input& input) {
   return input.kind == InputKind::parameter || (input.kind == InputKind::buffer && input.persistent);
@@ -34,23 +34,23 @@ inline bool is_state(const Input& input) {
 namespace key {
 inline constexpr std::string_view prefix = "pt2.";
 /// Of a graph: the program without its graph and signature.
-inline const std::string program = "pt2.program";
+inline constexpr const char* program = "pt2.program";
 /// Of a graph, node or weight: its fields that weft does not read.
-inline const std::string fields = "pt2.fields";
+inline constexpr const char* fields = "pt2.fields";
 /// Of a subgraph or node: its name. Of a kept output: the name by which the program refers to it.
-inline const std::string name = "pt2.name";
+inline constexpr const char* name = "pt2.name";
 /// Of an input or output of a kind that weft does not model: its entry in the signature.
-inline const std::string spec = "pt2.spec";
+inline constexpr const char* spec = "pt2.spec";
 /// Of an input that was specialised: its literal.
-inline const std::string literal = "pt2.literal";
+inline constexpr const char* literal = "pt2.literal";
 /// Of an unknown op: a digit for each argument, 1 if positional and 2 if keyword.
-inline const std::string kinds = "pt2.kinds";
+inline constexpr const char* kinds = "pt2.kinds";
 /// Of an unknown op: for each output null, `true` for one value, or the length of a list.
-inline const std::string outputs = "pt2.outputs";
+inline constexpr const char* outputs = "pt2.outputs";
 }  // namespace key
 
 /// Heads a list of [key, value] pairs that stands for a dictionary argument.
-inline const Foreign dictionary_marker{"dict"};
+inline Foreign dictionary_marker() { return {"dict"}; }
 
 /// "torch.ops.aten.linear.default" is "aten.linear", and "_operator.mul" is "python._operator.mul".
 std::string op_name(std::string_view target);
