@@ -123,6 +123,9 @@ struct Polynomial {
   }
 };
 
+#ifdef __clang__
+[[clang::no_destroy]]  // It owns nothing, and hosts may build with -Wglobal-constructors.
+#endif
 inline const Polynomial unknown_polynomial{};
 
 constexpr bool is_unbounded(std::int64_t bound) { return bound == Range::no_min || bound == Range::no_max; }
