@@ -44,6 +44,7 @@ inline std::vector<Case> standard_cases(bool on_gpu = false) {
 inline std::optional<Case> parse_case(const char* text) {
   Index members = 0;
   Shape s{};
+  // NOLINTNEXTLINE(bugprone-unchecked-string-to-number-conversion): a size that overflows could not be run anyway.
   const int read = std::sscanf(text, "%" SCNd64 "x%" SCNd64 "x%" SCNd64 "x%" SCNd64, &members, &s.m, &s.k, &s.n);
   if (read != 4 || std::min({members, s.m, s.k, s.n}) < 1) return std::nullopt;
   return Case{text, members, [=](Index) { return s; }};

@@ -91,7 +91,7 @@ Result<Managed*> share(const Tensor& tensor) {
   struct Holder {
     Tensor tensor;
     std::vector<std::int64_t> sizes{}, strides{};
-    Managed managed{};
+    Managed managed{};  // NOLINT(bugprone-invalid-enum-default-initialization): its device is set below.
   };
   const TensorMeta& meta = tensor.meta();
   const auto* const found = std::ranges::find(detail::dlpack_codes, meta.dtype, &detail::DlpackCode::dtype);

@@ -159,7 +159,7 @@ Result<Executor> Executor::create(Graph graph, ExecutorOptions options) {
   if (!missing.empty()) return unsupported("the GPU has no kernel for {}", missing);
   WEFT_ASSIGN(const detail::gpu::Gpu gpu, detail::gpu::current_gpu());
   WEFT_ASSIGN(const detail::gpu::OwnedStream stream, detail::gpu::make_stream());
-  std::unique_ptr<State> state(new State{std::move(graph), options, gpu, stream});
+  auto state = std::make_unique<State>(std::move(graph), options, gpu, stream);
   state->inputs = tensor_inputs(state->graph);
   const StorageAnalysis storage(state->graph);
   for (const Value input : state->inputs) state->is_written.push_back(storage.is_written(input));
