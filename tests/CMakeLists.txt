@@ -91,9 +91,9 @@ add_test(NAME Docs.CodeIsCompiled COMMAND "${CMAKE_COMMAND}" "-DROOT=${PROJECT_S
 
 option(WEFT_TEST_PACKAGING "Test weft as hosts would build with it" ${WEFT_INSTALL})
 if(WEFT_TEST_PACKAGING)
-  foreach(way Installed Archive Fetched)
+  foreach(way Installed Archive Fetched Subdirectory)
     add_test(NAME Packaging.${way} COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/packaging/check" ${way} "${PROJECT_BINARY_DIR}")
     set_tests_properties(Packaging.${way} PROPERTIES ENVIRONMENT "CXX=${CMAKE_CXX_COMPILER}")
   endforeach()
-  set_tests_properties(Packaging.Fetched PROPERTIES COST 1000)  # The longest goes first.
+  set_tests_properties(Packaging.Fetched Packaging.Subdirectory PROPERTIES COST 1000)  # The longest go first.
 endif()
