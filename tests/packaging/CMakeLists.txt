@@ -12,7 +12,7 @@ list_settings(before)
 
 enable_testing()
 if(WAY STREQUAL "Subdirectory")
-  add_subdirectory("${WEFT}" weft)
+  add_subdirectory("${WEFT}" _deps/weft-build)  # Where FetchContent builds it, so that the two can share objects.
 elseif(WAY STREQUAL "Fetched")
   include(FetchContent)
   FetchContent_Declare(weft GIT_REPOSITORY "${WEFT}" GIT_TAG main)
