@@ -47,11 +47,24 @@ target_link_libraries(weft_tests PRIVATE
 # Eigen comes first, as it does in the library.
 target_precompile_headers(weft_tests PRIVATE <Eigen/Core> support/support.hpp)
 
+# A program of its own, since it may see only what a host does.
+add_executable(weft_release_tests
+  release/0.1/exec_test.cpp release/0.1/ir_test.cpp release/0.1/passes_test.cpp release/0.1/stored_test.cpp)
+weft_own_target(weft_release_tests)
+target_compile_options(weft_release_tests PRIVATE -O0)
+target_compile_definitions(weft_release_tests PRIVATE WEFT_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+target_link_libraries(weft_release_tests PRIVATE weft::weft dlpack::dlpack Eigen3::Eigen GTest::gmock GTest::gtest_main)
+add_test(NAME Release COMMAND weft_release_tests)
+
 if(TARGET weft::cuda)
+  target_sources(weft_release_tests PRIVATE release/0.1/cuda_test.cpp)
+  target_link_libraries(weft_release_tests PRIVATE weft::cuda weft_cuda_runtime)
   target_sources(weft_tests PRIVATE cuda/gpu_executor_test.cpp cuda/gpu_gemm_test.cpp)
   target_link_libraries(weft_tests PRIVATE weft::cuda weft_cuda_runtime)
 endif()
 if(WEFT_BUILD_TOOLS)
+  target_sources(weft_release_tests PRIVATE release/0.1/tool_test.cpp)
+  target_link_libraries(weft_release_tests PRIVATE weft::tool)
   target_sources(weft_tests PRIVATE cli/cli_test.cpp)
   target_compile_definitions(weft_tests PRIVATE WEFT_CLI="$<TARGET_FILE:weft_cli>")
   add_dependencies(weft_tests weft_cli)
