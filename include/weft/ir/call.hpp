@@ -31,10 +31,26 @@ struct Inferred {
   LayoutUse layout_use = LayoutUse::inferred;
 };
 
-/// Arguments are named as in the op's schema, and already have the kinds that it declares.
+namespace detail {
+
+/// What a file or a node says of a call's results. It settles what the arguments alone leave open.
+struct Recorded {
+  std::optional<std::size_t> result_count{};
+  DType first_dtype = DType::f32;
+
+  static Recorded of(const std::vector<Type>& types) {
+    return {types.size(), !types.empty() && types[0].tensor() ? types[0].tensor()->dtype : DType::f32};
+  }
+};
+
+}  // namespace detail
+
+/// Arguments are named as in the op's schema, and already have the kinds that it declares. Asking for a tensor, a
+/// dimension or a parameter that the call does not have makes inference fail.
 class Call {
  public:
-  Call(const OpDef& op, std::vector<Arg>& args, TypeOf type_of) : op_(op), args_(args), type_of_(type_of) {
+  Call(const OpDef& op, std::vector<Arg>& args, TypeOf type_of, detail::Recorded recorded = {})
+      : op_(op), args_(args), type_of_(type_of), recorded_(recorded) {
     inferred_.ordered = op.ordered;
     inferred_.layout_use = op.layout_use;
     for (const Arg& arg : args) {
@@ -59,9 +75,17 @@ class Call {
   const Type& type(Value value) const { return type_of_(value); }
   /// Null unless `arg` is a tensor.
   const TensorMeta* meta(const Arg& arg) const { return arg.get<Value>() ? type(*arg.get<Value>()).tensor() : nullptr; }
-  const TensorMeta& tensor(std::string_view name) const { return *meta(arg(name)); }
+  const TensorMeta& tensor(std::string_view name) const {
+    if (const TensorMeta* found = meta(arg(name))) return *found;
+    if (index_of(name)) fail(invalid("inference takes {} for a tensor, which it is not", detail::quote(name)));
+    return self();  // The likeliest to have the dimensions that inference goes on to read.
+  }
   /// The first tensor operand, whatever its name.
-  const TensorMeta& self() const { return *tensors_.front(); }
+  const TensorMeta& self() const {
+    static const TensorMeta none;
+    if (tensors_.empty()) fail(invalid("inference asks for a tensor, and the call has none"));
+    return tensors_.empty() ? none : *tensors_.front();
+  }
   const std::vector<const TensorMeta*>& tensors() const { return tensors_; }
 
   /// An integer or boolean, literal or computed; unknown for anything else.
@@ -106,7 +130,16 @@ class Call {
   }
 
   /// Respells an argument, where the op has two ways to say one thing.
-  Arg& edit(std::string_view name) { return args_[*op_.param_index(name)]; }
+  Arg& edit(std::string_view name) {
+    const std::optional<std::size_t> index = index_of(name);
+    return index ? args_[*index] : ignored_;
+  }
+
+  /// For a floating result that no argument gives a dtype: f32, unless the graph was traced under another default.
+  DType default_dtype() const { return is_floating(recorded_.first_dtype) ? recorded_.first_dtype : DType::f32; }
+  /// How many results the graph was traced with, if it says. A guard then keeps the number from changing with the
+  /// sizes.
+  std::optional<std::size_t> traced_result_count() const { return recorded_.result_count; }
 
   /// Where results live: with the operands, of which CPU scalars do not count.
   Device device() const {
@@ -140,16 +173,36 @@ class Call {
 
   /// States a result that shares the storage of the first argument.
   Status view(TensorMeta meta, Aliasing aliasing = Aliasing::view) {
+    if (args_.empty() || !args_[0].get<Value>()) return invalid("a view needs a value as the first argument");
     return exact_result(std::move(meta), aliasing, *args_[0].get<Value>());
   }
 
-  void set_written(std::string_view name) { inferred_.written.push_back(*op_.param_index(name)); }
+  void set_written(std::string_view name) {
+    if (const std::optional<std::size_t> index = index_of(name)) inferred_.written.push_back(*index);
+  }
   void set_ordered() { inferred_.ordered = true; }
   void set_layout_use(LayoutUse use) { inferred_.layout_use = use; }
 
+  /// The first thing that was asked for and is not there.
+  Status status() const { return mistake_ ? Status(*mistake_) : Status(); }
   Inferred finish() && { return std::move(inferred_); }
 
  private:
+  void fail(Error error) const {
+    if (!mistake_) mistake_ = std::move(error);
+  }
+
+  std::optional<std::size_t> index_of(std::string_view name) const {
+    const std::optional<std::size_t> index = op_.param_index(name);
+    if (index) return index;
+    std::vector<std::string_view> names;
+    names.reserve(op_.params.size());
+    for (const Param& param : op_.params) names.emplace_back(param.name);
+    fail(invalid("inference asks for {}, which is no parameter{}", detail::quote(name),
+                 detail::suggestion(name, names)));
+    return std::nullopt;
+  }
+
   bool all_have_layouts() {
     if (!all_have_layouts_) {
       all_have_layouts_ = std::ranges::all_of(tensors_, [](const TensorMeta* t) { return t->layout.has_value(); });
@@ -168,14 +221,20 @@ class Call {
   const OpDef& op_;
   std::vector<Arg>& args_;
   TypeOf type_of_;
+  detail::Recorded recorded_;
+  mutable std::optional<Error> mistake_;
+  Arg ignored_;
   std::vector<const TensorMeta*> tensors_;
   std::optional<bool> all_have_layouts_;
   Inferred inferred_;
 };
 
-/// Runs a known op's inference on normalised arguments.
-inline Result<Inferred> infer(const OpDef& op, std::vector<Arg>& args, TypeOf type_of) {
-  Call call(op, args, type_of);
+namespace detail {
+
+inline Result<Inferred> infer_call(const OpDef& op, std::vector<Arg>& args, TypeOf type_of, Recorded recorded) {
+  if (!op.is_known()) return invalid("the op has no inference");
+  if (args.size() != op.params.size()) return invalid("there must be one argument for each parameter");
+  Call call(op, args, type_of, recorded);
   const bool computes = op.family == OpFamily::pointwise || op.family == OpFamily::gemm ||
                         op.family == OpFamily::reduction || op.family == OpFamily::window;
   for (const TensorMeta* operand : call.tensors()) {
@@ -183,8 +242,17 @@ inline Result<Inferred> infer(const OpDef& op, std::vector<Arg>& args, TypeOf ty
       return unsupported("weft does not compute with {}", to_string(operand->dtype));
     }
   }
-  WEFT_TRY(op.infer(call));
+  const Status status = op.infer(call);
+  WEFT_TRY(call.status());
+  WEFT_TRY(status);
   return std::move(call).finish();
+}
+
+}  // namespace detail
+
+/// Runs a known op's inference on normalised arguments.
+inline Result<Inferred> infer(const OpDef& op, std::vector<Arg>& args, TypeOf type_of) {
+  return detail::infer_call(op, args, type_of, {});
 }
 
 /// The same with the types that the operands have.

@@ -22,6 +22,8 @@ class Context {
   Status add_op(std::string_view schema, OpDef op) {
     WEFT_TRY(detail::parse_schema(schema, op));
     if (!op.infer) return invalid("{} has no inference", op.name);
+    if (!op.clone_list.empty() && !op.param_index(op.clone_list))
+      return invalid("{}: its clone_list {} is no parameter", op.name, detail::quote(op.clone_list));
     const std::string name = op.name;
     return add_name(name, std::make_shared<const OpDef>(std::move(op)));
   }
@@ -50,7 +52,18 @@ class Context {
 
   Result<const OpDef*> op(std::string_view name) const {
     if (const OpDef* found = find_op(name)) return found;
-    return invalid("there is no op {}{}", detail::quote(name), detail::suggestion(name, op_names()));
+    const std::vector<std::string_view> names = op_names();
+    std::vector<std::string_view> overloads;
+    std::ranges::copy_if(
+        names, std::back_inserter(overloads),
+        [prefix = std::string(name) + "."](std::string_view other) { return other.starts_with(prefix); });
+    constexpr std::size_t most_overloads = 12;  // More than that are a whole namespace.
+    if (!overloads.empty() && overloads.size() <= most_overloads)
+      return invalid("there is no op {}; name an overload: {}", detail::quote(name), detail::join(overloads));
+    // PyTorch prints an op as "torch.ops.aten.relu.default".
+    std::string_view bare = name.substr(name.starts_with("torch.ops.") ? 10 : 0);
+    if (bare.ends_with(".default")) bare.remove_suffix(8);
+    return invalid("there is no op {}{}", detail::quote(name), detail::suggestion(bare, names));
   }
 
   /// Sorted, synonyms included.

@@ -34,7 +34,12 @@ class Graph {
 
   Graph(const Graph& other) : data_(std::make_unique<detail::GraphData>(*other.data_)) {}
   Graph(Graph&&) = default;
-  Graph& operator=(const Graph& other) { return *this = Graph(other); }
+  /// The graph's handles stay valid, and now stand for what has their ids in `other`.
+  Graph& operator=(const Graph& other) {
+    if (!data_) return *this = Graph(other);
+    if (this != &other) *data_ = *other.data_;
+    return *this;
+  }
   Graph& operator=(Graph&&) = default;
 
   const Context& context() const { return *data_->context; }
@@ -51,6 +56,11 @@ class Graph {
   Node operator[](NodeId id) const { return {data_.get(), id}; }
   Value operator[](ValueId id) const { return {data_.get(), id}; }
   bool owns(Value value) const { return value.graph_ == data_.get() && value.id().index < data_->values.size(); }
+
+  bool owns(Node node) const { return node.graph_ == data_.get() && node.id().index < data_->nodes.size(); }
+  /// An edit that returns nothing ignores a handle that is null, erased or of another graph. This is the first such
+  /// mistake, which `verify` reports too.
+  Status status() const { return data_->misuse ? Status(*data_->misuse) : Status(); }
 
   std::size_t node_count() const { return data_->placed_count; }
   bool has_writers() const { return data_->writer_count > 0; }
@@ -92,6 +102,7 @@ class Graph {
   // Building
 
   Result<Value> add_input(std::string name, Type type, Input input = {}) {
+    if (input.data) type = with_layout(std::move(type));
     WEFT_TRY(check_input(type, input));
     const ValueId id(data_->values.size());
     data_->values.push_back({.name = data_->add_name(std::move(name)),
@@ -123,7 +134,9 @@ class Graph {
       WEFT_TRY(check_call(given, declared));
       WEFT_ASSIGN(std::vector<Arg> args, detail::bind(op, std::move(given)));
       for (std::size_t i = 0; i < args.size(); ++i) WEFT_TRY(detail::normalise(op.params[i], args[i]));
-      WEFT_ASSIGN(Inferred inferred, infer(op, args));
+      const auto type_of = [](Value value) -> const Type& { return value.type(); };
+      const auto recorded = declared ? detail::Recorded::of(*declared) : detail::Recorded();
+      WEFT_ASSIGN(Inferred inferred, detail::infer_call(op, args, type_of, recorded));
       if (declared) WEFT_TRY(detail::adopt_declared(inferred, *declared));
       return store(op, std::move(args), std::move(inferred));
     };
@@ -147,9 +160,12 @@ class Graph {
       args.push_back(std::move(arg.value));
     }
     std::shared_ptr<const OpDef>& stored = data_->unknown_ops[key];
-    if (!stored) stored = std::make_shared<const OpDef>(std::move(op));
+    if (!stored) {
+      context().registry<detail::CarriedOps>().add_traits(op);
+      stored = std::make_shared<const OpDef>(std::move(op));
+    }
 
-    Inferred inferred{{}, {}, effects.ordered, LayoutUse::opaque};
+    Inferred inferred{{}, {}, effects.ordered, stored->layout_use};
     for (const Type& type : results) {
       inferred.results.push_back({type, effects.aliases && type.has_storage() ? Aliasing::anything : Aliasing::fresh});
     }
@@ -158,6 +174,9 @@ class Graph {
 
   /// Places a new node before `next`, or last. Only now does it count as a user of its operands.
   void insert(Node node, Node next = {}) {
+    if (!accepts("insert", node) || (next && !accepts("insert", next))) return;
+    if (node.is_placed() || (next && !next.is_placed()))
+      return refuse("insert", invalid("the node must be unplaced, and the next one placed"));
     data_->link_node(node, next);
     for (std::size_t i = 0; i < node.operand_count(); ++i) data_->link_use(operand_use(node, i));
   }
@@ -178,19 +197,32 @@ class Graph {
 
   // Annotating
 
-  void set_name(Value value, std::string name) { (*data_)[value.id()].name = data_->add_name(std::move(name)); }
-  void copy_name(Value from, Value to) { (*data_)[to.id()].name = (*data_)[from.id()].name; }
-  void set_tag(Value value, std::uint64_t tag) { (*data_)[value.id()].tag = tag; }
-  void set_tag(Node node, std::uint64_t tag) { (*data_)[node.id()].tag = tag; }
+  void set_name(Value value, std::string name) {
+    if (accepts("set_name", value)) (*data_)[value.id()].name = data_->add_name(std::move(name));
+  }
+  void copy_name(Value from, Value to) {
+    if (accepts("copy_name", from, to)) (*data_)[to.id()].name = (*data_)[from.id()].name;
+  }
+  void set_tag(Value value, std::uint64_t tag) {
+    if (accepts("set_tag", value)) (*data_)[value.id()].tag = tag;
+  }
+  void set_tag(Node node, std::uint64_t tag) {
+    if (accepts("set_tag", node)) (*data_)[node.id()].tag = tag;
+  }
   void set_metadata(Node node, Metadata metadata) {
-    (*data_)[node.id()].metadata = data_->node_metadata.intern({std::move(metadata)});
+    if (accepts("set_metadata", node))
+      (*data_)[node.id()].metadata = data_->node_metadata.intern({std::move(metadata)});
   }
   void set_metadata(Value input, Metadata metadata) {
+    if (!accepts("set_metadata", input)) return;
+    if (!input.input()) return refuse("set_metadata", invalid("the value is no input"));
     data_->inputs[(*data_)[input.id()].index].input.metadata = std::move(metadata);
   }
   void set_location(std::span<const Node> nodes, Location location) {
     const std::uint32_t stored = data_->locations.intern({std::move(location)});
-    for (const Node node : nodes) (*data_)[node.id()].location = stored;
+    for (const Node node : nodes) {
+      if (accepts("set_location", node)) (*data_)[node.id()].location = stored;
+    }
   }
   void set_location(Node node, Location location) { set_location({&node, 1}, std::move(location)); }
 
@@ -200,22 +232,43 @@ class Graph {
   Status set_data(Value input, Bytes data) {
     if (!owns(input) || !input.input() || !input.is_defined())
       return invalid("only an input of this graph can be given data");
-    WEFT_TRY(check_input(input.type(), {.kind = input.input()->kind, .data = data}));
+    Type type = data ? with_layout(input.type()) : input.type();
+    WEFT_TRY(check_input(type, {.kind = input.input()->kind, .data = data}));
+    set_type(input, std::move(type));
     data_->inputs[(*data_)[input.id()].index].input.data = std::move(data);
     return {};
   }
 
-  void set_type(Value value, Type type) { (*data_)[value.id()].type = data_->types.intern(std::move(type)); }
+  void set_type(Value value, Type type) {
+    if (const Status own = check_symbols(type); !own) return refuse("set_type", own.error());
+    if (accepts("set_type", value)) (*data_)[value.id()].type = data_->types.intern(std::move(type));
+  }
 
   void replace_uses(Value from, Value to) {
+    if (!accepts("replace_uses", from) || !accepts_operand("replace_uses", to)) return;
     while (from != to && from.use_count() > 0) redirect((*data_)[from.id()].first_use, to);
   }
 
   /// For a placed node.
-  void set_operand(Node node, std::size_t index, Value value) { redirect(operand_use(node, index), value); }
+  void set_operand(Node node, std::size_t index, Value value) {
+    if (!accepts("set_operand", node) || !accepts_operand("set_operand", value)) return;
+    if (!node.is_placed() || index >= node.operand_count())
+      return refuse("set_operand", invalid("the node is not placed, or has no operand {}", index));
+    redirect(operand_use(node, index), value);
+  }
+
+  /// For an output that is a value.
+  void set_output(std::size_t index, Value value) {
+    if (index >= output_count() || !data_->outputs[index].use)
+      return refuse("set_output", invalid("output {} is no value", index));
+    if (accepts_operand("set_output", value)) redirect(data_->outputs[index].use, value);
+  }
 
   /// Changes an argument that holds no value, neither before nor after, and that does not change the results.
   void set_attribute(Node node, std::size_t param_index, Arg attribute) {
+    if (!accepts("set_attribute", node)) return;
+    if (param_index >= node.op().params.size())
+      return refuse("set_attribute", invalid("{} has no parameter {}", node.op().name, param_index));
     std::uint32_t& stored = (*data_)[node.id()].args;
     std::vector<Arg> args = data_->arg_lists[stored].content;
     args[param_index] = std::move(attribute);
@@ -224,6 +277,9 @@ class Graph {
 
   /// Makes a pointwise node a call of its in-place or functional twin, whose result must have the same type.
   void swap_twin(Node node, const OpDef& twin) {
+    if (!accepts("swap_twin", node)) return;
+    if (twin.params.size() != node.op().params.size() || node.operand_count() == 0 || node.result_count() != 1)
+      return refuse("swap_twin", invalid("{} is no twin of {}", twin.name, node.op().name));
     const bool writes = twin.params[0].written;
     if (node.is_placed() && writes != node.effects().writes) writes ? ++data_->writer_count : --data_->writer_count;
     (*data_)[node.id()].op = &twin;
@@ -235,12 +291,16 @@ class Graph {
 
   /// Removes a placed node whose results have no uses. Its handle can still be read.
   void erase(Node node) {
+    if (!accepts("erase", node)) return;
+    if (!node.is_placed()) return refuse("erase", invalid("the node is not placed"));
     for (std::size_t i = 0; i < node.operand_count(); ++i) data_->unlink_use(operand_use(node, i));
     data_->unlink_node(node);
   }
 
   /// Removes an input that has no uses, and lets go of its data.
   void erase_input(Value input) {
+    if (!accepts("erase_input", input)) return;
+    if (!input.input()) return refuse("erase_input", invalid("the value is no input"));
     detail::InputData& entry = data_->inputs[(*data_)[input.id()].index];
     entry.input.data = {};
     entry.value = {};
@@ -248,6 +308,8 @@ class Graph {
 
   /// `erased` has an entry for each output. The others close up.
   void erase_outputs(const std::vector<bool>& erased) {
+    if (erased.size() != output_count())
+      return refuse("erase_outputs", invalid("there are {} outputs", output_count()));
     std::vector<detail::OutputData> all = std::exchange(data_->outputs, {});
     for (std::size_t i = 0; i < all.size(); ++i) {
       for (const detail::UseId use : {all[i].use, all[i].target}) {
@@ -260,6 +322,15 @@ class Graph {
 
   /// `order` holds every placed node once.
   void reorder(std::span<const Node> order) {
+    std::vector<bool> is_listed(data_->nodes.size());
+    std::size_t listed = 0;
+    for (const Node node : order) {
+      if (!owns(node) || !node.is_placed() || is_listed[node.id().index]) break;
+      is_listed[node.id().index] = true;
+      ++listed;
+    }
+    if (listed != order.size() || listed != node_count())
+      return refuse("reorder", invalid("the order must hold every placed node once"));
     data_->first = data_->last = {};
     data_->placed_count = data_->writer_count = data_->region_count = 0;
     for (const Node node : order) data_->link_node(node, {});
@@ -281,13 +352,53 @@ class Graph {
     data_->link_use(use);
   }
 
-  static Status check_input(const Type& type, const Input& input) {
+  void refuse(std::string_view edit, const Error& error) {
+    if (!data_->misuse) data_->misuse = error.at(edit);
+  }
+
+  template <class... Handles>
+  bool accepts(std::string_view edit, Handles... handles) {
+    const bool are_own = (owns(handles) && ...);
+    if (!are_own) refuse(edit, invalid("a handle is null, or belongs to another graph"));
+    return are_own;
+  }
+
+  bool accepts_operand(std::string_view edit, Value value) {
+    const Status usable = check_operand(value);
+    if (!usable) refuse(edit, usable.error());
+    return static_cast<bool>(usable);
+  }
+
+  Status check_operand(Value value) const {
+    if (!owns(value)) return invalid("an operand belongs to another graph");
+    const bool is_erased = value.producer() ? value.producer().data().is_erased : !value.is_defined();
+    return is_erased ? invalid("an operand has been erased") : Status();
+  }
+
+  Status check_symbols(const Type& type) const {
+    const auto is_own = [&](Size size) {
+      return size.is_constant() || size.is_unknown() || size.polynomial()->table == data_->symbols.get();
+    };
+    const TensorMeta* meta = type.tensor();
+    bool are_own = meta ? std::ranges::all_of(meta->sizes, is_own) : is_own(type.scalar()->value);
+    if (meta && meta->layout)
+      are_own &= std::ranges::all_of(meta->layout->strides, is_own) && is_own(meta->layout->offset);
+    return are_own ? Status() : invalid("{} has a symbol of another graph", to_string(type));
+  }
+
+  static Type with_layout(Type type) {
+    const TensorMeta* meta = type.tensor();
+    return meta && !meta->layout ? contiguous_tensor(meta->dtype, meta->sizes, meta->device) : std::move(type);
+  }
+
+  Status check_input(const Type& type, const Input& input) const {
+    WEFT_TRY(check_symbols(type));
     const TensorMeta* meta = type.tensor();
     if (meta) WEFT_TRY(detail::check_meta(*meta));
     if (input.kind == InputKind::user) return input.data ? invalid("a user input cannot have data") : Status();
     if (!meta) return invalid("a weight or constant must be a tensor");
     if (!input.data) return {};
-    if (!meta->layout || !is_static(*meta)) return invalid("a tensor with data needs constant sizes and strides");
+    if (!is_static(*meta)) return invalid("a tensor with data needs constant sizes and strides");
     if (storage_bytes(*meta) <= input.data.size()) return {};
     return invalid("{} needs {} bytes, but its data has {}", to_string(*meta), storage_bytes(*meta), input.data.size());
   }
@@ -296,6 +407,9 @@ class Graph {
     const Value value = output.value.value_or(Value()), target = output.target;
     if (output.value.get<Arg::List>() || output.value.get<Subgraph>()) return invalid("an output must be one value");
     if ((value && !owns(value)) || (target && !owns(target))) return invalid("the output belongs to another graph");
+    for (const Value used : {value, target}) {
+      if (used && !check_operand(used)) return invalid("the output has been erased");
+    }
     if (output.kind != OutputKind::mutation) return target ? invalid("only a mutation has a target") : Status();
     if (!target || !target.input() || !target.is_tensor() || !value || !value.is_tensor()) {
       return invalid("a mutation copies a tensor into a tensor input");
@@ -305,12 +419,15 @@ class Graph {
   }
 
   Status check_call(const CallArgs& given, const std::vector<Type>* declared) const {
-    bool foreign = false;
+    Status status;
     for (const CallArg& arg : given) {
-      arg.value.for_each_leaf([&](const Arg& leaf) { foreign |= leaf.get<Value>() && !owns(*leaf.get<Value>()); });
+      arg.value.for_each_leaf([&](const Arg& leaf) {
+        if (status && leaf.get<Value>()) status = check_operand(*leaf.get<Value>());
+      });
     }
-    if (foreign) return invalid("an operand belongs to another graph");
+    WEFT_TRY(status);
     for (std::size_t i = 0; declared && i < declared->size(); ++i) {
+      WEFT_TRY(check_symbols((*declared)[i]));
       if (const TensorMeta* meta = (*declared)[i].tensor()) WEFT_TRY(detail::check_meta(*meta));
     }
     return {};
@@ -356,6 +473,7 @@ inline const Type& Value::type() const {
   return graph_ ? graph_->types[(*graph_)[id_].type] : of_null;
 }
 
+inline const TensorMeta& Value::meta() const { return *(is_tensor() ? type() : Value().type()).tensor(); }
 inline const detail::ValueData& Value::data() const {
   static const detail::ValueData of_null;
   return graph_ ? (*graph_)[id_] : of_null;
@@ -399,30 +517,44 @@ inline std::vector<Use> Value::uses() const {
   return all;
 }
 
-inline const Context& Node::context() const { return *graph_->context; }
-inline const OpDef& Node::op() const { return *(*graph_)[id_].op; }
-inline bool Node::is(std::string_view op_name) const { return graph_ && op().is_known() && op().name == op_name; }
-inline Effects Node::effects() const { return (*graph_)[id_].effects; }
-inline LayoutUse Node::layout_use() const { return (*graph_)[id_].layout_use; }
-inline const Location& Node::location() const { return graph_->locations[(*graph_)[id_].location].content; }
-inline const Metadata& Node::metadata() const { return graph_->node_metadata[(*graph_)[id_].metadata].content; }
-inline std::uint64_t Node::tag() const { return (*graph_)[id_].tag; }
-
-inline bool Node::is_placed() const { return (*graph_)[id_].label != 0; }
-inline Node Node::next() const { return {graph_, (*graph_)[id_].next}; }
-inline Node Node::previous() const { return {graph_, (*graph_)[id_].previous}; }
-inline bool Node::is_before(Node other) const { return (*graph_)[id_].label < (*graph_)[other.id_].label; }
-
-inline std::size_t Node::operand_count() const { return (*graph_)[id_].operand_count; }
-inline std::size_t Node::result_count() const { return (*graph_)[id_].result_count; }
-inline std::size_t Node::read_result_count() const { return (*graph_)[id_].read_result_count; }
-inline Access Node::access(std::size_t index) const {
-  return graph_->uses[(*graph_)[id_].first_operand + index].access;
+inline const detail::NodeData& Node::data() const {
+  static const OpDef no_op;
+  static const detail::NodeData of_null{.op = &no_op};
+  return graph_ ? (*graph_)[id_] : of_null;
 }
-inline Value Node::result(std::size_t index) const { return {graph_, ValueId((*graph_)[id_].first_result + index)}; }
+inline const Context& Node::context() const {
+  static const Context of_null;
+  return graph_ ? *graph_->context : of_null;
+}
+inline const OpDef& Node::op() const { return *data().op; }
+inline bool Node::is(std::string_view op_name) const { return graph_ && op().is_known() && op().name == op_name; }
+inline Effects Node::effects() const { return data().effects; }
+inline LayoutUse Node::layout_use() const { return data().layout_use; }
+inline const Location& Node::location() const {
+  static const Location of_null;
+  return graph_ ? graph_->locations[data().location].content : of_null;
+}
+inline const Metadata& Node::metadata() const {
+  static const Metadata of_null;
+  return graph_ ? graph_->node_metadata[data().metadata].content : of_null;
+}
+inline std::uint64_t Node::tag() const { return data().tag; }
+inline bool Node::is_placed() const { return data().label != 0; }
+inline Node Node::next() const { return {graph_, data().next}; }
+inline Node Node::previous() const { return {graph_, data().previous}; }
+inline bool Node::is_before(Node other) const { return data().label < other.data().label; }
+inline std::size_t Node::operand_count() const { return data().operand_count; }
+inline std::size_t Node::result_count() const { return data().result_count; }
+inline std::size_t Node::read_result_count() const { return data().read_result_count; }
+inline Access Node::access(std::size_t index) const {
+  return index < operand_count() ? graph_->uses[data().first_operand + index].access : Access::metadata;
+}
 
+inline Value Node::result(std::size_t index) const {
+  return index < result_count() ? Value(graph_, ValueId(data().first_result + index)) : Value();
+}
 inline Value Node::operand(std::size_t index) const {
-  return {graph_, graph_->uses[(*graph_)[id_].first_operand + index].value};
+  return index < operand_count() ? Value(graph_, graph_->uses[data().first_operand + index].value) : Value();
 }
 
 inline Values Node::operands() const {
@@ -448,6 +580,7 @@ inline void fill_slots(Arg& arg, Node node) {
 }  // namespace detail
 
 inline std::vector<Arg> Node::args() const {
+  if (!graph_) return {};
   std::vector<Arg> all = graph_->arg_lists[(*graph_)[id_].args].content;
   for (Arg& arg : all) detail::fill_slots(arg, *this);
   return all;
@@ -461,5 +594,20 @@ inline Arg Node::arg(std::string_view name) const {
 }
 
 inline Value Node::operand(std::string_view name) const { return arg(name).value_or(Value()); }
+
+namespace detail {
+
+/// Runs inference again for a node of a known op, on other arguments or other types.
+inline Result<Inferred> infer_again(Node node, std::vector<Arg>& args, TypeOf type_of) {
+  return infer_call(node.op(), args, type_of, {node.result_count(), node.result().dtype()});
+}
+
+/// The same for the node as it stands.
+inline Result<Inferred> infer_again(Node node) {
+  std::vector<Arg> args = node.args();
+  return infer_again(node, args, [](Value value) -> const Type& { return value.type(); });
+}
+
+}  // namespace detail
 
 }  // namespace weft::inline v1

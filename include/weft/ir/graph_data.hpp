@@ -28,7 +28,8 @@ struct Input {
   InputKind kind = InputKind::user;
   /// The qualified name of a weight or constant, such as "layers.0.bias".
   std::string target{};
-  /// The whole storage, to which the tensor's layout applies. Inputs with the same bytes are tied.
+  /// The whole storage, to which the tensor's layout applies. A tensor with data and no layout is taken as row-major.
+  /// Inputs with the same bytes are tied.
   /// A user input has no data, and any other may have none.
   Bytes data{};
   bool requires_grad = false;
@@ -86,6 +87,8 @@ struct NodeData {
   NodeId previous{}, next{};
   Effects effects{};
   LayoutUse layout_use = LayoutUse::inferred;
+  /// Tells a node that has left the graph from one that is still to be placed.
+  bool is_erased = false;
 };
 
 struct ValueData {
@@ -144,6 +147,8 @@ struct GraphData {
 
   Metadata metadata;
   std::map<std::string, Bytes> attachments;
+  /// The first edit that was refused, among those that return nothing.
+  std::optional<Error> misuse;
 
   NodeData& operator[](NodeId id) { return nodes[id.index]; }
   ValueData& operator[](ValueId id) { return values[id.index]; }
@@ -185,6 +190,7 @@ struct GraphData {
     const NodeId previous = next ? (*this)[next].previous : last;
     (*this)[id].previous = previous;
     (*this)[id].next = next;
+    (*this)[id].is_erased = false;
     (previous ? (*this)[previous].next : first) = id;
     (next ? (*this)[next].previous : last) = id;
     ++placed_count;
@@ -198,6 +204,7 @@ struct GraphData {
     (node.previous ? (*this)[node.previous].next : first) = node.next;
     (node.next ? (*this)[node.next].previous : last) = node.previous;
     node.label = 0;
+    node.is_erased = true;
     --placed_count;
     writer_count -= node.effects.writes ? 1 : 0;
     region_count -= node.op->rewritable_subgraphs ? 1 : 0;

@@ -24,6 +24,7 @@ struct Use;
 
 namespace detail {
 struct GraphData;
+struct NodeData;
 struct ValueData;
 }  // namespace detail
 
@@ -92,8 +93,8 @@ class Value {
   const Type& type() const;
   bool is_tensor() const { return type().tensor() != nullptr; }
 
-  /// These five are for tensors only.
-  const TensorMeta& meta() const { return *type().tensor(); }
+  /// For these five, so does any value that is no tensor.
+  const TensorMeta& meta() const;
   DType dtype() const { return meta().dtype; }
   std::int64_t rank() const { return meta().rank(); }
   const Sizes& sizes() const { return meta().sizes; }
@@ -131,6 +132,8 @@ class Value {
   ValueId id_;
 };
 
+/// A null node, such as a builder returns after an error, reads as a call of an unknown op without operands or results.
+/// An operand or a result that a node does not have is a null value.
 class Node {
  public:
   Node() = default;
@@ -179,6 +182,9 @@ class Node {
   bool is_before(Node other) const;
 
  private:
+  friend class Graph;
+  const detail::NodeData& data() const;
+
   const detail::GraphData* graph_ = nullptr;
   NodeId id_;
 };

@@ -7,6 +7,7 @@
 
 #include <functional>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -87,6 +88,16 @@ struct OpDef {
   /// For a call that writes copies of some operands and returns those: the list parameter that says which. Without an
   /// item, inference must state that the call writes the operand itself, and that the same result is a view of it.
   std::string clone_list{};
+  /// No node moves across it, and no rewrite spans it.
+  bool barrier = false;
+  /// The result jumps where a floating operand passes some value, as that of `floor` does, so that one rounding of the
+  /// operand can change it by any amount. An op that makes integers or flags of floats counts as such anyway.
+  bool discontinuous = false;
+  /// A result may have the conjugate or negative bit, or be a zero tensor, which a copy of it would not.
+  bool lazy_results = false;
+  /// Whether a call on floats has one possible result, on every device and in every version: it only moves or selects
+  /// elements, or rounds once. Null means no.
+  std::function<bool(Node)> is_exact{};
 
   bool is_known() const { return static_cast<bool>(infer); }
 
@@ -110,6 +121,20 @@ struct UnknownEffects {
 };
 
 namespace detail {
+
+/// The traits of ops that weft only carries, by their names without an overload.
+struct CarriedOps {
+  static constexpr std::string_view registry_name = "weft.carried_ops";
+
+  std::set<std::string, std::less<>> addressing, discontinuous, lazy;
+
+  void add_traits(OpDef& op) const {
+    const std::string_view name = std::string_view(op.name).substr(0, op.name.find('.', op.name.find('.') + 1));
+    if (addressing.contains(name)) op.layout_use = LayoutUse::addresses;
+    op.discontinuous = discontinuous.contains(name);
+    op.lazy_results = lazy.contains(name);
+  }
+};
 
 inline constexpr std::array<std::string_view, 14> param_kind_names = {
     "Tensor", "Like",  "Operand", "Scalar",       "int",    "float", "bool",

@@ -9,6 +9,7 @@
 
 #include "weft/ir/print.hpp"
 #include "weft/ir/size_parser.hpp"
+#include "weft/ir/walk.hpp"
 
 namespace weft::inline v1 {
 
@@ -110,8 +111,7 @@ class Parser {
 
   Result<Bytes> payload(const std::string& key, const TensorMeta* meta) {
     if (!source_ || !in_.ok()) return Bytes();
-    if (meta && (!meta->layout || !is_static(*meta)))
-      return invalid("a tensor with data needs constant sizes and strides");
+    if (meta && !is_static(*meta)) return invalid("a tensor with data needs constant sizes and strides");
     if (meta) WEFT_TRY(check_meta(*meta));
     Bytes& data = payloads_[key];
     if (!data) {
@@ -207,7 +207,16 @@ class Parser {
     return args;
   }
 
+  Subgraph subgraph() {
+    if (++subgraph_depth_ > max_subgraph_depth) in_.fail(too_deeply_nested());
+    Subgraph graph = std::make_shared<const Graph>(body());
+    in_.expect("}");
+    --subgraph_depth_;
+    return graph;
+  }
+
   Arg arg(const Scope& scope) {
+    if (in_.eat("{")) return subgraph();
     const Scanner::Nesting nesting(in_);
     if (in_.peek() == '%') return reference(scope);
     if (in_.peek() == '"') return in_.string();
@@ -217,11 +226,7 @@ class Parser {
     if (const auto found = dtype()) return *found;
     if (in_.eat("device")) return Device{parenthesised_string()};
     if (in_.eat("foreign")) return Foreign{parenthesised_string()};
-    if (in_.eat("{")) {
-      Subgraph graph = std::make_shared<const Graph>(body());
-      in_.expect("}");
-      return graph;
-    }
+
     if (!in_.eat("[")) return parse_number(in_);
     Arg::List items;
     in_.list("]", [&] { items.push_back(arg(scope)); });
@@ -338,6 +343,7 @@ class Parser {
   const PayloadSource& source_;
   std::shared_ptr<SymbolTable> symbols_ = std::make_shared<SymbolTable>();
   std::map<std::string, Bytes> payloads_;
+  int subgraph_depth_ = 0;
 };
 
 }  // namespace detail

@@ -163,12 +163,18 @@ inline std::vector<Term> terms_of(Size size) {
 
 inline SymbolTable& table_of(Size a, Size b) { return *(a.is_constant() ? b : a).polynomial()->table; }
 
+/// Arithmetic on such sizes has no meaning.
+inline bool are_unrelated(Size a, Size b) {
+  if (a.is_unknown() || b.is_unknown()) return true;
+  return !a.is_constant() && !b.is_constant() && a.polynomial()->table != b.polynomial()->table;
+}
+
 inline std::string symbol_text(const std::string& name) { return is_identifier(name) ? name : quote(name); }
 
 }  // namespace detail
 
 /// Owns the symbols of a graph, and of its copies and subgraphs, and all expressions over them.
-/// Sizes of different tables must not meet. It is safe to use from several threads.
+/// Arithmetic on sizes of different tables gives an unknown size. A table is safe to use from several threads.
 class SymbolTable {
  public:
   /// The size that stands for the symbol. A name that is already declared keeps its first declaration.
@@ -280,7 +286,7 @@ inline Size operator+(Size a, Size b) {
     std::int64_t sum = 0;
     return __builtin_add_overflow(a.constant(), b.constant(), &sum) ? Size::unknown() : sum;
   }
-  if (a.is_unknown() || b.is_unknown()) return Size::unknown();
+  if (detail::are_unrelated(a, b)) return Size::unknown();
   std::vector<detail::Term> terms = detail::terms_of(a);
   std::ranges::move(detail::terms_of(b), std::back_inserter(terms));
   return detail::table_of(a, b).from_terms(std::move(terms));
@@ -291,7 +297,7 @@ inline Size operator*(Size a, Size b) {
     std::int64_t product = 0;
     return __builtin_mul_overflow(a.constant(), b.constant(), &product) ? Size::unknown() : product;
   }
-  if (a.is_unknown() || b.is_unknown()) return Size::unknown();
+  if (detail::are_unrelated(a, b)) return Size::unknown();
   std::vector<detail::Term> terms;
   for (const detail::Term& x : detail::terms_of(a)) {
     for (const detail::Term& y : detail::terms_of(b)) {
@@ -325,7 +331,7 @@ inline Truth equal(Size a, Size b) {
 
 /// a / b, if b divides a whatever the symbols are.
 inline std::optional<Size> exact_div(Size a, Size b) {
-  if (a.is_unknown() || b.is_unknown() || b == 0) return std::nullopt;
+  if (detail::are_unrelated(a, b) || b == 0) return std::nullopt;
   if (b == -1) return -a;
   if (a == b) return 1;
   if (a.is_constant() && b.is_constant()) {
@@ -351,7 +357,7 @@ inline std::optional<Size> exact_div(Size a, Size b) {
 
 /// Python's `a // b`.
 inline Size floor_div(Size a, Size b) {
-  if (a.is_unknown() || b.is_unknown() || b == 0) return Size::unknown();
+  if (detail::are_unrelated(a, b) || b == 0) return Size::unknown();
   if (const auto quotient = exact_div(a, b)) return *quotient;
   if (a.is_constant() && b.is_constant()) {
     return a.constant() / b.constant() - ((a.constant() < 0) != (b.constant() < 0) ? 1 : 0);
@@ -376,7 +382,7 @@ inline Size mod(Size a, Size b) {
 }
 
 inline Size min(Size a, Size b) {
-  if (a.is_unknown() || b.is_unknown()) return Size::unknown();
+  if (detail::are_unrelated(a, b)) return Size::unknown();
   if (surely(less_equal(a, b))) return a;
   if (surely(less_equal(b, a))) return b;
   if (to_string(b) < to_string(a)) std::swap(a, b);
@@ -386,7 +392,7 @@ inline Size min(Size a, Size b) {
 }
 
 inline Size max(Size a, Size b) {
-  if (a.is_unknown() || b.is_unknown()) return Size::unknown();
+  if (detail::are_unrelated(a, b)) return Size::unknown();
   if (surely(less_equal(b, a))) return a;
   if (surely(less_equal(a, b))) return b;
   if (to_string(b) < to_string(a)) std::swap(a, b);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <string>
+#include <unordered_set>
 
 #include "weft/ir/graph.hpp"
 
@@ -31,8 +32,7 @@ namespace detail {
 /// Inference must still agree with what the node holds.
 inline Status verify_results(Node node) {
   if (!node.op().is_known()) return {};
-  std::vector<Arg> args = node.args();
-  WEFT_ASSIGN(const Inferred inferred, infer(node.op(), args));
+  WEFT_ASSIGN(const Inferred inferred, infer_again(node));
   if (inferred.results.size() != node.result_count()) return invalid("it has the wrong number of results");
   for (std::size_t i = 0; i < node.result_count(); ++i) {
     const auto& [type, aliasing, base, varies] = inferred.results[i];
@@ -45,6 +45,18 @@ inline Status verify_results(Node node) {
     if (aliasing == Aliasing::view && result.aliasing() == Aliasing::fresh) {
       return invalid("result {} is held as a new tensor, but is a view", i);
     }
+  }
+  return {};
+}
+
+/// A twin may be registered after the op that names it, so this cannot be checked sooner.
+inline Status verify_twins(const Context& context, const OpDef& op) {
+  const std::pair<const char*, const std::string&> twins[] = {{"in_place_twin", op.in_place_twin},
+                                                              {"functional_twin", op.functional_twin},
+                                                              {"scatter_twin", op.scatter_twin},
+                                                              {"view_twin", op.view_twin}};
+  for (const auto& [trait, name] : twins) {
+    if (!name.empty() && !context.find_op(name)) return context.op(name).error().at(trait);
   }
   return {};
 }
@@ -62,9 +74,11 @@ inline Status verify_subgraphs(const Graph& graph, Node node) {
 
 }  // namespace detail
 
-/// Checks that every value is defined before it is used, that use counts are right, and that every type follows
-/// from inference.
+/// Checks that no edit was refused, that every value is defined before it is used, that use counts are right, and that
+/// every type follows from inference.
 inline Status verify(const Graph& graph) {
+  WEFT_TRY(graph.status());
+  std::unordered_set<const OpDef*> ops;
   SideTable<ValueId, bool> defined;
   SideTable<ValueId, std::size_t> uses;
   Values all = graph.inputs();
@@ -76,6 +90,7 @@ inline Status verify(const Graph& graph) {
   const auto check_node = [&](Node node) -> Status {
     if (node.next() && !node.is_before(node.next())) return invalid("the order labels are out of step");
     for (const Value operand : node.operands()) WEFT_TRY(use(operand));
+    if (ops.insert(&node.op()).second) WEFT_TRY(detail::verify_twins(graph.context(), node.op()));
     WEFT_TRY(detail::verify_results(node));
     return detail::verify_subgraphs(graph, node);
   };

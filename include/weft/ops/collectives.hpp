@@ -20,13 +20,19 @@ inline Status infer_all_reduce(Call& call) {
   return status;
 }
 
+/// A collective goes on writing its result until the wait, so the wait counts as that write. Reads of the same memory
+/// through any other value then stay behind it too.
+inline Status infer_wait(Call& call) {
+  call.set_written("tensor");
+  return call.view(call.self());
+}
+
 inline void add_collective_ops(OpTable& table) {
   constexpr std::string_view how = ", str reduce_op, Any group_name";
   table.add_twins("_c10d_functional.all_reduce", how, {.infer = infer_all_reduce, .ordered = true}, "Tensor{} input");
   table.add_twins("_c10d_functional.all_reduce_coalesced", how,
                   {.infer = infer_all_reduce, .ordered = true, .returns_list = true}, "Tensor{}[] inputs");
-  table.add("_c10d_functional.wait_tensor(Tensor tensor)",
-            {.infer = [](Call& call) { return call.view(call.self()); }, .ordered = true});
+  table.add("_c10d_functional.wait_tensor(Tensor tensor)", {.infer = infer_wait, .ordered = true});
 }
 
 }  // namespace weft::inline v1::detail

@@ -15,6 +15,9 @@ inline std::string in_place_name(std::string name) {
   return name.insert(std::min(name.find('.', name.find('.') + 1), name.size()), "_");
 }
 
+/// For `OpDef::is_exact`.
+inline bool always_exact(Node /*call*/) { return true; }
+
 /// Adds ops to a context and keeps the first error.
 class OpTable {
  public:
@@ -89,7 +92,7 @@ inline DType scalar_dtype(const Call& call, const Arg& arg) {
     return arg.get<Value>() && call.type(*arg.get<Value>()).scalar()->kind == kind;
   };
   if (arg.get<bool>() || computed(Kind::boolean)) return DType::boolean;
-  return arg.get<double>() || computed(Kind::floating) ? DType::f32 : DType::i64;
+  return arg.get<double>() || computed(Kind::floating) ? call.default_dtype() : DType::i64;
 }
 
 /// Tensors with dimensions outrank those without, which outrank numbers. A lower rank counts only if it is of a
@@ -107,7 +110,7 @@ inline DType promoted_dtype(const Call& call, const std::vector<const Arg*>& ope
   for (const std::optional<DType>& dtype : by_rank) {
     if (dtype && (!result || category(*dtype) > category(*result))) result = dtype;
   }
-  return result.value_or(DType::f32);
+  return result.value_or(call.default_dtype());
 }
 
 /// Orders strides as if no symbol were 0 or 1, where the order would not matter.

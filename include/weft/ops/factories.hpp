@@ -17,7 +17,7 @@ inline Status state_made(Call& call, DType fallback, Sizes sizes) {
 
 inline Status infer_filled(Call& call) {
   WEFT_ASSIGN(Sizes sizes, call.sizes("size"));
-  return state_made(call, call.has("fill_value") ? scalar_dtype(call, call.arg("fill_value")) : DType::f32,
+  return state_made(call, call.has("fill_value") ? scalar_dtype(call, call.arg("fill_value")) : call.default_dtype(),
                     std::move(sizes));
 }
 
@@ -35,7 +35,18 @@ inline Status infer_arange(Call& call) {
   }
   const double count = std::ceil((*end.number() - *start.number()) / *step.number());
   if (!(count >= 0 && count < 0x1p62)) return invalid("the bounds and the step give no length");
-  return state_made(call, DType::f32, {static_cast<std::int64_t>(count)});
+  return state_made(call, call.default_dtype(), {static_cast<std::int64_t>(count)});
+}
+
+/// ATen adds steps to a rounded start, in an order that depends on the width of its vectors. That is harmless only if
+/// the dtype holds every element.
+inline bool is_exact_range(Node range) {
+  const DType dtype = range.result().dtype();
+  const double largest = dtype == DType::bf16 ? 0x1p8 : dtype == DType::f16 ? 0x1p11 : 0x1p24;
+  return std::ranges::all_of(std::array{"start", "end", "step"}, [&](const char* name) {
+    const double number = range.arg(name).number().value_or(0);
+    return number == std::trunc(number) && std::abs(number) <= largest / 2;
+  });
 }
 
 inline Status infer_empty(Call& call) {
@@ -50,7 +61,10 @@ inline void add_factory_ops(OpTable& table, OpTable& fallbacks) {
         .add(fmt::format(
                  "aten.{}, DType? dtype=None, Layout? layout=None, Device? device=None, bool? pin_memory=None{})", head,
                  format),
-             {.infer = infer, .family = OpFamily::factory, .differentiable = false});
+             {.infer = infer,
+              .family = OpFamily::factory,
+              .differentiable = false,
+              .is_exact = infer == infer_arange ? is_exact_range : always_exact});
   };
   for (const char* head : {"zeros(int[] size", "ones(int[] size", "full(int[] size, Scalar fill_value",
                            "new_zeros(Like self, int[] size", "new_ones(Like self, int[] size",

@@ -78,6 +78,18 @@ inline Status infer_rms_norm(Call& call) {
   return state_plain(call, call.self().dtype, call.self().sizes);
 }
 
+/// v * g / |v|, with one norm for each index along `dim`. A `dim` of -1 stands for one norm of all of v.
+inline Status infer_weight_norm(Call& call, bool with_norms) {
+  const TensorMeta &v = call.self(), &g = call.tensor("g");
+  const auto dim = call.arg("dim").value_or(v.rank());
+  Sizes norms(dim == -1 ? 0 : v.sizes.size(), 1);
+  if (dim >= 0 && dim < v.rank()) norms[dim] = v.size(dim);
+  const bool is_usual = dim >= (with_norms ? 0 : -1) && dim < v.rank() && g.sizes == norms;
+  if (!is_usual || g.dtype != v.dtype || !is_floating(v.dtype)) return unsupported("g is not one factor for each norm");
+  WEFT_TRY(state_plain(call, v.dtype, v.sizes));
+  return with_norms ? call.varying_result(promote(v.dtype, DType::f32), norms) : Status();
+}
+
 inline void add_norm_ops(OpTable& table, OpTable& fallbacks) {
   const auto add = [](OpTable& to, const std::string& schema, auto infer, bool with_statistics,
                       LayoutUse use = LayoutUse::inferred) {
@@ -109,6 +121,9 @@ inline void add_norm_ops(OpTable& table, OpTable& fallbacks) {
       "group_norm(Tensor input, int num_groups, " + optional_affine + "float eps=1e-05, bool cudnn_enabled=True",
       infer_group_norm, false);
   add(fallbacks, "native_group_norm" + head + "int N, int C, int HxW, int group, float eps", infer_group_norm, true);
+
+  add(fallbacks, "_weight_norm(Tensor v, Tensor g, int dim=0", infer_weight_norm, false);
+  add(fallbacks, "_weight_norm_interface(Tensor v, Tensor g, int dim=0", infer_weight_norm, true);
 }
 
 }  // namespace weft::inline v1::detail

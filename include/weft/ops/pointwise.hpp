@@ -1,13 +1,14 @@
 // Elementwise ops, one row each. Most rows also make an in-place twin.
 #pragma once
 
+#include <cmath>
 #include "weft/ops/common.hpp"
 
 namespace weft::inline v1::detail {
 
 enum class ResultDType {
   promoted,  ///< That of the operands together.
-  floating,  ///< The same, but f32 in place of an integer or bool.
+  floating,  ///< The same, but the default dtype in place of an integer or bool.
   boolean,
   first,  ///< That of the first operand.
 };
@@ -56,17 +57,49 @@ inline Status infer_pointwise(Call& call, ResultDType rule) {
   DType dtype = promoted_dtype(call, promoting_operands(call));
   if (dtype == DType::boolean && (call.has("exponent") || call.op().name == "aten.square"))
     return unsupported("PyTorch is of two minds about this dtype");
-  if (rule == ResultDType::floating && !is_floating(dtype) && !call.has("rounding_mode")) dtype = DType::f32;
+  if (rule == ResultDType::floating && !is_floating(dtype) && !call.has("rounding_mode")) dtype = call.default_dtype();
   std::optional<Layout> layout = pointwise_layout(call, sizes, dtype);
   if (rule == ResultDType::boolean) dtype = DType::boolean;
   if (rule == ResultDType::first) dtype = call.self().dtype;
   return call.result({dtype, std::move(sizes), std::move(layout), call.device()});
 }
 
-/// `name` may have an overload, as in "add.Tensor".
+/// With another `alpha`, a processor may or may not fuse the product into the sum. Devices other than the CPU divide by
+/// a number through its reciprocal, and each has its own way with half-precision operands.
+inline bool is_exact_arithmetic(Node call) {
+  const bool divides = call.op().name.find("div") != std::string::npos;
+  const bool is_portable = !divides && call.result().dtype() >= DType::f32;
+  return call.arg("alpha").number().value_or(1) == 1 && (is_portable || call.result().meta().device == Device{});
+}
+
+/// ATen's kernels differ on whether that makes every element NaN.
+inline bool has_no_nan_bound(Node call) {
+  return std::ranges::none_of(call.args(), [](const Arg& arg) { return std::isnan(arg.number().value_or(0)); });
+}
+
+/// `name` has no namespace, and may have an overload, as in "add.Tensor".
+inline OpDef pointwise_op(std::string_view name, ResultDType rule) {
+  const auto is_one_of = [base = name.substr(0, name.find('.'))](std::initializer_list<std::string_view> names) {
+    return std::ranges::count(names, base) > 0;
+  };
+  OpDef op{.infer = [rule](Call& call) { return infer_pointwise(call, rule); }, .family = OpFamily::pointwise};
+  const bool rounds = is_one_of({"floor", "ceil", "trunc", "round", "frac", "sign"}),
+             divides = is_one_of({"floor_divide", "remainder", "fmod"}) || name.ends_with("_mode");
+  const bool compares = is_one_of({"eq", "ne", "lt", "le", "gt", "ge", "logical_not", "logical_and", "logical_or",
+                                   "logical_xor", "threshold", "hardshrink"});
+  op.discontinuous = rounds || divides || compares;
+  if (rounds || compares || rule == ResultDType::boolean ||
+      is_one_of({"abs", "neg", "relu", "relu6", "maximum", "minimum", "max", "min", "where", "nan_to_num"}))
+    op.is_exact = always_exact;
+  if (is_one_of({"clamp", "clamp_min", "clamp_max", "hardtanh"})) op.is_exact = has_no_nan_bound;
+  if (is_one_of({"add", "sub", "rsub", "mul", "div", "square", "reciprocal", "floor_divide"}))
+    op.is_exact = is_exact_arithmetic;
+  return op;
+}
+
 inline void add_pointwise(OpTable& table, std::string_view name, std::string_view params, ResultDType rule,
                           bool has_twin = true) {
-  OpDef op{.infer = [rule](Call& call) { return infer_pointwise(call, rule); }, .family = OpFamily::pointwise};
+  OpDef op = pointwise_op(name, rule);
   if (has_twin) return table.add_twins(fmt::format("aten.{}", name), params, std::move(op));
   table.add(fmt::format("aten.{}(Tensor self{})", name, params), std::move(op));
 }
@@ -92,12 +125,11 @@ inline void add_rarer_pointwise_ops(OpTable& fallbacks) {
   add_pointwise(fallbacks, "threshold", ", Scalar threshold, Scalar value", first);
   add_pointwise(fallbacks, "hardshrink", ", Scalar lambd=0.5", first, false);
   add_pointwise(fallbacks, "softshrink", ", Scalar lambd=0.5", first, false);
-  const OpDef promoting{.infer = [](Call& call) { return infer_pointwise(call, promoted); },
-                        .family = OpFamily::pointwise};
-  fallbacks.add("aten.where.ScalarSelf(Tensor condition, Scalar self, Tensor other)", promoting);
-  fallbacks.add("aten.where.ScalarOther(Tensor condition, Tensor self, Scalar other)", promoting);
-  fallbacks.add("aten.where.Scalar(Tensor condition, Scalar self, Scalar other)", promoting);
-  fallbacks.add("aten.pow.Scalar(Scalar self, Tensor exponent)", promoting);
+  const OpDef where = pointwise_op("where", promoted);
+  fallbacks.add("aten.where.ScalarSelf(Tensor condition, Scalar self, Tensor other)", where);
+  fallbacks.add("aten.where.ScalarOther(Tensor condition, Tensor self, Scalar other)", where);
+  fallbacks.add("aten.where.Scalar(Tensor condition, Scalar self, Scalar other)", where);
+  fallbacks.add("aten.pow.Scalar(Scalar self, Tensor exponent)", pointwise_op("pow", promoted));
   // It is elementwise, but its strides are not those of the others.
   fallbacks.add("aten.log_sigmoid(Tensor self)",
                 {.infer = [](Call& call) { return state_plain(call, call.self().dtype, call.self().sizes); }});
@@ -147,8 +179,7 @@ inline void add_pointwise_ops(OpTable& table) {
     table.synonym("aten." + name("__and__"), "aten." + name("bitwise_and"));
     table.synonym("aten." + name("__or__"), "aten." + name("bitwise_or"));
   }
-  table.add("aten.where.self(Tensor condition, Tensor self, Tensor other)",
-            {.infer = [](Call& call) { return infer_pointwise(call, promoted); }, .family = OpFamily::pointwise});
+  table.add("aten.where.self(Tensor condition, Tensor self, Tensor other)", pointwise_op("where", promoted));
 }
 
 }  // namespace weft::inline v1::detail

@@ -52,17 +52,18 @@ inline Status infer_triangle(Call& call) {
 }
 
 inline void add_rearranging_ops(OpTable& table) {
-  table.add("aten.pad(Tensor self, int[] pad, str mode='constant', float? value=None)", {.infer = infer_pad});
-  table.add("aten.constant_pad_nd(Tensor self, int[] pad, Scalar value=0)", {.infer = infer_pad});
+  const auto moving = [](Status (*infer)(Call&)) { return OpDef{.infer = infer, .is_exact = always_exact}; };
+  table.add("aten.pad(Tensor self, int[] pad, str mode='constant', float? value=None)", moving(infer_pad));
+  table.add("aten.constant_pad_nd(Tensor self, int[] pad, Scalar value=0)", moving(infer_pad));
   for (const int n : {1, 2, 3}) {
     for (const char* kind : {"reflection", "replication"})
-      table.add(fmt::format("aten.{}_pad{}d(Tensor self, int[{}] padding)", kind, n, 2 * n), {.infer = infer_pad});
+      table.add(fmt::format("aten.{}_pad{}d(Tensor self, int[{}] padding)", kind, n, 2 * n), moving(infer_pad));
   }
-  table.add("aten.flip(Tensor self, int[] dims)", {.infer = infer_flip_or_roll});
-  table.add("aten.roll(Tensor self, int[1] shifts, int[1] dims=[])", {.infer = infer_flip_or_roll});
-  table.add("aten.repeat(Tensor self, int[] repeats)", {.infer = infer_repeat});
-  table.add("aten.tril(Tensor self, int diagonal=0)", {.infer = infer_triangle});
-  table.add("aten.triu(Tensor self, int diagonal=0)", {.infer = infer_triangle});
+  table.add("aten.flip(Tensor self, int[] dims)", moving(infer_flip_or_roll));
+  table.add("aten.roll(Tensor self, int[1] shifts, int[1] dims=[])", moving(infer_flip_or_roll));
+  table.add("aten.repeat(Tensor self, int[] repeats)", moving(infer_repeat));
+  table.add("aten.tril(Tensor self, int diagonal=0)", moving(infer_triangle));
+  table.add("aten.triu(Tensor self, int diagonal=0)", moving(infer_triangle));
 }
 
 }  // namespace weft::inline v1::detail

@@ -56,9 +56,20 @@ inline Status infer_diff(Call& call) {
   return state_plain(call, self.dtype, std::move(sizes));
 }
 
+/// `schema` has no namespace.
+inline OpDef reduction_op(std::string_view schema, std::function<Status(Call&)> infer,
+                          LayoutUse layout_use = LayoutUse::inferred) {
+  constexpr std::string_view selecting[] = {"max", "min", "amax", "amin", "argmax", "argmin", "any", "all"};
+  const bool selects = std::ranges::count(selecting, schema.substr(0, schema.find_first_of(".("))) > 0;
+  return {.infer = std::move(infer),
+          .family = OpFamily::reduction,
+          .layout_use = layout_use,
+          .is_exact = selects ? always_exact : nullptr};
+}
+
 inline void add_rarer_reduction_ops(OpTable& table) {
   const auto add = [&](const std::string& schema, std::function<Status(Call&)> infer) {
-    table.add("aten." + schema + ")", {.infer = std::move(infer), .family = OpFamily::reduction});
+    table.add("aten." + schema + ")", reduction_op(schema, std::move(infer)));
   };
   const auto same = [](Call& call) { return state_reductions(call, {call.self().dtype}); };
   const auto two = [](Call& call) { return state_reductions(call, {call.self().dtype, call.self().dtype}); };
@@ -89,7 +100,7 @@ inline void add_rarer_reduction_ops(OpTable& table) {
   add("prod.dim_int(Tensor self, int dim" + keep + dtype, product);
   add("linalg_vector_norm(Tensor self, Scalar ord=2, int[1]? dim=None" + keep + dtype, same);
   add("logsumexp(Tensor self, int[1] dim" + keep, [](Call& call) {
-    return state_reductions(call, {is_floating(call.self().dtype) ? call.self().dtype : DType::f32});
+    return state_reductions(call, {is_floating(call.self().dtype) ? call.self().dtype : call.default_dtype()});
   });
   add("cumprod(Tensor self, int dim" + dtype, [](Call& call) { return state_scan(call, sum_dtype(call)); });
   add("_safe_softmax(Tensor self, int dim" + dtype, [](Call& call) { return state_scan(call, call.self().dtype); });
@@ -98,7 +109,7 @@ inline void add_rarer_reduction_ops(OpTable& table) {
 
 inline void add_reduction_ops(OpTable& table) {
   const auto add = [&](const std::string& schema, std::function<Status(Call&)> infer) {
-    table.add(schema, {.infer = std::move(infer), .family = OpFamily::reduction, .layout_use = LayoutUse::none});
+    table.add(schema, reduction_op(schema.substr(schema.find('.') + 1), std::move(infer), LayoutUse::none));
   };
   const auto sum = [](Call& call) { return state_reduction(call, sum_dtype(call)); };
   const auto same = [](Call& call) { return state_reduction(call, call.self().dtype); };

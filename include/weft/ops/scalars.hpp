@@ -5,6 +5,8 @@
 
 namespace weft::inline v1::detail {
 
+inline constexpr std::string_view module_boundary = "weft.module_boundary";
+
 inline Status state_integer(Call& call, Size value) {
   return call.exact_result(ScalarMeta{ScalarMeta::Kind::integer, value});
 }
@@ -42,6 +44,12 @@ inline void add_scalar_ops(OpTable& table, OpTable& fallbacks) {
       "Device? device=None, Layout? layout=None)",
       infer_assert_metadata);
   add("aten._assert_scalar(Scalar self, str assert_msg)", infer_assert_scalar, true);
+  // It stands where a module begins or ends whose call signature an archive preserves, so that it can be swapped.
+  fallbacks.add(fmt::format("{}()", module_boundary), {.infer = [](Call&) { return Status(); },
+                                                       .family = OpFamily::scalar,
+                                                       .ordered = true,
+                                                       .differentiable = false,
+                                                       .barrier = true});
 
   using Arithmetic = Size (*)(Size, Size);
   const std::pair<const char*, Arithmetic> arithmetic[] = {{"_operator.add", [](Size a, Size b) { return a + b; }},

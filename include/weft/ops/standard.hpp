@@ -1,6 +1,8 @@
 #pragma once
 
+#include "weft/ops/carried.hpp"
 #include "weft/ops/collectives.hpp"
+#include "weft/ops/contractions.hpp"
 #include "weft/ops/copies.hpp"
 #include "weft/ops/factories.hpp"
 #include "weft/ops/foreach.hpp"
@@ -27,7 +29,9 @@ namespace weft::inline v1 {
 /// unless that is a fallback op.
 inline Status register_standard_ops(Context& context) {
   detail::OpTable table(context), fallbacks(context, true);
+  detail::add_carried_ops(context);
   detail::add_collective_ops(fallbacks);
+  detail::add_contraction_ops(fallbacks);
   detail::add_copy_ops(table, fallbacks);
   detail::add_factory_ops(table, fallbacks);
   detail::add_foreach_ops(fallbacks, context);

@@ -212,7 +212,9 @@ inline Status infer_split(Call& call) {
   WEFT_ASSIGN(const Size length, call.size("split_size", floor_div(size + chunks - 1, max(chunks, 1))));
   if (surely(less(chunks, 1)) || surely(less(length, size == 0 ? 0 : 1)))
     return invalid("the pieces must not be empty");
-  const Size pieces = size == 0 ? chunks : exact_div(size, length).value_or(floor_div(size - 1, length) + 1);
+  Size pieces = size == 0 ? chunks : exact_div(size, length).value_or(floor_div(size - 1, length) + 1);
+  if (const auto traced = call.traced_result_count(); traced && !pieces.is_constant())
+    pieces = static_cast<std::int64_t>(*traced);
   if (surely(less(pieces, 1))) return unsupported("cannot tell how {} is cut", to_string(size));
   WEFT_ASSIGN(const std::size_t count, piece_count(pieces));
   Sizes lengths(count, size == 0 ? 0 : length);

@@ -55,6 +55,8 @@ class Scanner {
     if (ok()) at_ = position;
   }
   std::string_view since(std::size_t start) const { return text_.substr(start, at_ - start); }
+  /// What has not been read yet.
+  std::string_view rest() const { return text_.substr(at_); }
 
   /// "line:column"
   std::string place(std::size_t position) const {
@@ -69,18 +71,18 @@ class Scanner {
   }
 
   void fail_expecting(std::string_view what) {
-    const std::string_view rest = text_.substr(position());
-    std::size_t length = std::min<std::size_t>(rest.find_first_of(" \r\n"), 20);
-    while (length < rest.size() && length < 23 && (rest[length] & 0xc0) == 0x80) ++length;  // Ends a UTF-8 character.
-    const std::string found = rest.empty() ? "the end" : quote(rest.substr(0, length));
+    const std::string_view ahead = text_.substr(position());
+    std::size_t length = std::min<std::size_t>(ahead.find_first_of(" \r\n"), 20);
+    while (length < ahead.size() && length < 23 && (ahead[length] & 0xc0) == 0x80) ++length;  // Ends a UTF-8 character.
+    const std::string found = ahead.empty() ? "the end" : quote(ahead.substr(0, length));
     fail(invalid("expected {}, found {}", what, found));
   }
 
   /// Consumes `token` if it comes next. A word must come whole.
   bool eat(std::string_view token) {
-    const std::string_view rest = text_.substr(position());
-    if (!rest.starts_with(token)) return false;
-    if (is_word_char(token.back()) && rest.size() > token.size() && is_word_char(rest[token.size()])) return false;
+    const std::string_view ahead = text_.substr(position());
+    if (!ahead.starts_with(token)) return false;
+    if (is_word_char(token.back()) && ahead.size() > token.size() && is_word_char(ahead[token.size()])) return false;
     at_ += token.size();
     return true;
   }
@@ -143,13 +145,14 @@ class Scanner {
   static constexpr int max_depth = 100;
 
   char escape() {
-    const std::string_view rest = text_.substr(at_, 3);
+    const std::string_view ahead = text_.substr(at_, 3);
     unsigned char code = 0;
-    if (rest.starts_with('n') || rest.starts_with('"') || rest.starts_with('\\')) {
+    if (ahead.starts_with('n') || ahead.starts_with('"') || ahead.starts_with('\\')) {
       ++at_;
-      return rest[0] == 'n' ? '\n' : rest[0];
+      return ahead[0] == 'n' ? '\n' : ahead[0];
     }
-    if (rest.size() == 3 && rest[0] == 'x' && std::from_chars(&rest[1], &rest[2] + 1, code, 16).ptr == &rest[2] + 1) {
+    if (ahead.size() == 3 && ahead[0] == 'x' &&
+        std::from_chars(&ahead[1], &ahead[2] + 1, code, 16).ptr == &ahead[2] + 1) {
       at_ += 3;
     } else {
       fail(invalid("unknown escape in a string"), at_ - 1);

@@ -1,0 +1,15 @@
+// A functional archive threads an empty tensor, the token, through the ops that have effects. It is the graph's first
+// input and output, but no caller gives or gets it.
+#pragma once
+
+#include "weft/ir/handles.hpp"
+
+namespace weft::inline v1::detail {
+
+/// `metadata` is that of an input or an output.
+inline bool is_effect_token(const Metadata& metadata) {
+  const auto spec = metadata.find("pt2.spec");
+  return spec != metadata.end() && spec->second.starts_with("{\"token\"");
+}
+
+}  // namespace weft::inline v1::detail
