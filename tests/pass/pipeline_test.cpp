@@ -241,9 +241,12 @@ TEST(Pipeline, ObserversSeeEachPassAndEdit) {
 
 TEST(Pipeline, VerifyEachNamesThePass) {
   Graph graph = graph_of(foldable);
-  graph.set_type(value_named(graph, "y"), contiguous_tensor(DType::i8, {2}));
+  OnChange spoiler([&](const Pass&, const Graph&) {
+    graph.set_type(value_named(graph, "y"), contiguous_tensor(DType::i8, {2}));
+    return Status();
+  });
   VerifyEach verifier;
-  EXPECT_THAT(error_of(optimize(graph, {.contract = {Mode::frozen}, .observers = {&verifier}})),
+  EXPECT_THAT(error_of(optimize(graph, {.contract = {Mode::frozen}, .observers = {&spoiler, &verifier}})),
               HasSubstr("constant_fold: %y = aten.add"));
 }
 
@@ -315,7 +318,7 @@ TEST(Config, ErrorsNameTheKey) {
       {of_pass + R"({"max_fuse_set_size": 0}}})", "must be at least 1"},
       {of_pass + R"({"max_fuse_set_size": 2.5}}})", "must be a whole number"},
       {"{\n\"a\": }", "line 2, column 6"},
-      {R"({"pre_grad_fusion_options": {"decompose_mm_pass": {}}})", "there is no pass"},
+      {R"({"pre_grad_fusion_options": {"batch_lineer": {}}})", "there is no pass"},
       {R"({"pre_grad_fusion_options": {"normalization_pass": {"x": 1}}})", "has no option"},
       {"[]", "expected a JSON object"}};
   for (const auto& [json, message] : cases)

@@ -127,7 +127,8 @@ TEST(Commit, AViewThatIsWrittenOrReturnedStaysAView) {
   EXPECT_THAT(rewrite("%v = aten.alias(%x) %w = aten.exp_(%v)", materialise).declined, HasSubstr("writes it"));
   EXPECT_THAT(rewrite("%v = aten.alias(%x) output %v", materialise).declined, HasSubstr("the caller sees it"));
   const Rule drop{op("aten.alias", {"x"}), [](const Match& m, Rewrite& rw) { rw.replace(m.root(), m["x"]); }};
-  EXPECT_EQ(rewrite("%v = aten.alias(%x) %w = aten.exp_(%v) output %v", drop).declined, "");
+  EXPECT_EQ(rewrite("%v = aten.alias(%x) %w = aten.exp_(%v)", drop).declined, "");
+  EXPECT_THAT(rewrite("%v = aten.alias(%x) output %v", drop).declined, HasSubstr("must stay an object of its own"));
 }
 
 TEST(Commit, InTrainingNothingThatAutogradMaySaveIsWritten) {

@@ -137,14 +137,16 @@ class Accesses {
     }
   }
 
+  /// The result of a known view says which elements it has, and so does that of a scatter unless it is addressed.
+  bool reaches_beyond_operands(Node node) const {
+    if (!node.op().is_known()) return node.layout_use() == LayoutUse::addresses;
+    return copies_the_storage(node) && liveness_.reach(node.result()).addressed;
+  }
+
   std::optional<Touch> touch_by_node(Value value, const Use& use) const {
     const Liveness::Reach& vague = liveness_.vague_reach(use.user);
-    Touch touch{liveness_.moment(use.user),
-                static_cast<std::uint32_t>(use.index),
-                Touch::Kind::read,
-                is_from_piece(value),
-                copies_the_storage(use.user) && liveness_.reach(use.user.result()).addressed,
-                vague.last_use};
+    Touch touch{liveness_.moment(use.user), static_cast<std::uint32_t>(use.index), Touch::Kind::read,
+                is_from_piece(value),       reaches_beyond_operands(use.user),     vague.last_use};
     if (use.access == Access::write || vague.last_write > 0) {
       touch.kind = use.index == 0 && use.user.is("aten.copy_") ? Touch::Kind::overwrite : Touch::Kind::write;
     } else if (is_pure_view(use.user) && vague.last_use == 0) {

@@ -17,11 +17,13 @@
 
 namespace weft::inline v1 {
 
-/// Whether the node may change global state, such as grad mode. An unknown op that is given no tensor or size can have
-/// no other purpose.
+/// Whether nothing may move across the node, because its op says so or because it may change global state, such as grad
+/// mode or the level of `vmap`. An unknown op without tensors can have no other purpose, bar ATen's checks of sizes.
 inline bool is_barrier(Node node) {
-  if (node.op().is_known() || !node.effects().ordered) return false;
-  const auto is_data = [](Value value) { return value.is_tensor() || !value.type().has_storage(); };
+  if (node.op().is_known() || !node.effects().ordered) return node.op().barrier;
+  const auto is_data = [checks_sizes = node.op().name.starts_with("aten.")](Value value) {
+    return value.is_tensor() || (checks_sizes && !value.type().has_storage());
+  };
   return std::ranges::none_of(node.operands(), is_data) && std::ranges::none_of(node.results(), &Value::is_tensor);
 }
 
@@ -71,8 +73,13 @@ class StorageAnalysis {
   bool may_alias(Value a, Value b) const { return storage_of(a) == storage_of(b); }
   const Facts& facts(Value value) const { return classes_.get(storage_of(value)).facts; }
 
+  /// Whether some value of the class may have the conjugate or negative bit, or be a zero tensor. A copy has neither.
+  bool may_be_lazy(Value value) const { return classes_.get(storage_of(value)).is_lazy; }
   /// Whether this very tensor is an output of that kind.
   bool is_output(Value value, OutputKind kind) const { return (classes_.get(value).output_kinds & bit_of(kind)) != 0; }
+
+  /// How many inputs of the class were read by something when they were added.
+  std::size_t read_input_count(Value value) const { return classes_.get(storage_of(value)).read_inputs; }
 
   /// Whether any node writes anything.
   bool has_writers() const { return !writers_.empty(); }
@@ -115,7 +122,11 @@ class StorageAnalysis {
 
   // Keeping up with edits. Classes only ever grow, which errs on the safe side.
 
-  void add_input(Value input) { class_of(input).facts.external = true; }
+  void add_input(Value input) {
+    class_of(input).facts.external = true;
+    class_of(input).read_inputs += input.data_use_count() > 0 ? 1 : 0;
+    class_of(input).is_lazy |= input.input() && !input.input()->data && is_complex(input);
+  }
 
   /// For a node that has just been placed.
   void add_node(Node node) {
@@ -153,16 +164,25 @@ class StorageAnalysis {
     lost,   ///< And some of its views have moved to one.
   };
 
-  /// The first four are of a class, and the others of one value.
+  /// The first six are of a class, and the others of one value.
   struct Class {
     ValueId parent{};
-    std::uint32_t size = 1;
+    std::uint32_t size = 1, read_inputs = 0;
     Id<detail::OrderedNodes> writers{};
     Facts facts{};
+    bool is_lazy = false;
     Whereabouts whereabouts = Whereabouts::own;
     std::uint8_t output_kinds = 0;
     ValueId origin{};
   };
+
+  static bool is_complex(Value value) { return value.dtype() >= DType::c32 && value.dtype() <= DType::c128; }
+
+  /// An unknown op that may write whatever it is given may also change a tensor's sizes, strides and storage.
+  static bool may_reshape(Node node) {
+    const auto takes_anything = [](const Param& param) { return param.written && param.kind == Param::Kind::any; };
+    return !node.op().is_known() && std::ranges::any_of(node.op().params, takes_anything);
+  }
 
   static std::uint8_t bit_of(OutputKind kind) { return static_cast<std::uint8_t>(1 << static_cast<int>(kind)); }
 
@@ -183,6 +203,8 @@ class StorageAnalysis {
     classes_[absorbed].parent = kept;
     Class& joined = classes_[kept];
     joined.size += other.size;
+    joined.read_inputs += other.read_inputs;
+    joined.is_lazy |= other.is_lazy;
     for (const auto fact : {&Facts::external, &Facts::returned, &Facts::written_back, &Facts::addressed,
                             &Facts::inexact, &Facts::reshaped}) {
       joined.facts.*fact |= other.facts.*fact;
@@ -249,14 +271,24 @@ class StorageAnalysis {
       if (anything) join_anything(node.operand(i));
       if (node.layout_use() == LayoutUse::addresses) class_of(node.operand(i)).facts.addressed = true;
     }
+    if (!node.op().is_known() || node.op().lazy_results) add_hidden_effects(node);
+  }
+
+  void add_hidden_effects(Node node) {
+    Values operands = node.operands();
+    std::erase_if(operands, [](Value operand) { return !operand.type().has_storage(); });
+    // `set_data` has no result, and still leaves one operand in the memory of another.
+    for (std::size_t i = 1, count = may_reshape(node) ? operands.size() : 0; i < count; ++i)
+      tie(operands[0], operands[i], false);
+    const bool is_lazy = node.op().lazy_results || std::ranges::any_of(operands, is_complex);
+    for (const Value result : node.results()) class_of(result).is_lazy |= is_lazy || is_complex(result);
   }
 
   void add_writes(Node node) {
-    const auto takes_anything = [](const Param& param) { return param.written && param.kind == Param::Kind::any; };
-    const bool may_reshape = !node.op().is_known() && std::ranges::any_of(node.op().params, takes_anything);
+    const bool reshapes = may_reshape(node);
     for (std::size_t i = 0; node.effects().writes && i < node.operand_count(); ++i) {
       if (node.access(i) != Access::write) continue;
-      class_of(node.operand(i)).facts.reshaped |= may_reshape;
+      class_of(node.operand(i)).facts.reshaped |= reshapes;
       auto& list = class_of(node.operand(i)).writers;
       if (!list) {
         list = Id<detail::OrderedNodes>(writers_.size());

@@ -3,6 +3,7 @@
 
 #include <cmath>
 #include <functional>
+#include <limits>
 #include <map>
 #include <memory>
 #include <string>
@@ -56,6 +57,8 @@ struct PassContext {
   bool permute_fusion = false;
   /// A pipeline always gives one.
   const Target* target = nullptr;
+  /// A pass that folds keeps the data of all weights and constants together within this many bytes.
+  double weight_limit = std::numeric_limits<double>::infinity();
 
   /// `T` is bool, int64_t, double or std::string, as the option is declared. For any other option it gives `T{}`.
   template <class T>

@@ -64,6 +64,8 @@ struct Handover {
   std::size_t rewrites = 0;
   /// Near misses were reported in the first round.
   bool is_repeat = false;
+  /// What the weights and constants may take together, in bytes.
+  double weight_limit = 0;
 };
 
 class PassRun final : public RewritePolicy {
@@ -115,12 +117,13 @@ class PassRun final : public RewritePolicy {
       context.advice = &advice[&pass_];
     }
     advice_ = context.advice;
-    return pass_.run(context);
+    const Status status = pass_.run(context);
+    return status ? rewriter.status() : status;
   }
 
   PassContext context_for(const ConfiguredPass& configured, Rewriter& rewriter) const {
-    return {rewriter, configured.options,      options_.evaluator,   configured.is_priced,
-            nullptr,  options_.permute_fusion, options_.target.get()};
+    return {rewriter, configured.options,      options_.evaluator,    configured.is_priced,
+            nullptr,  options_.permute_fusion, options_.target.get(), handover_.weight_limit};
   }
 
   /// For the fusions up to the `split_cat` that will cancel the joins between them.

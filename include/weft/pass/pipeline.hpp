@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "weft/ir/verify.hpp"
 #include "weft/pass/pass_run.hpp"
 
 namespace weft::inline v1 {
@@ -34,8 +35,11 @@ struct Pipeline {
     passes.insert(place, std::move(pass));
   }
 
-  /// Bad options fail before anything changes. After any other error the graph still computes what it did.
+  /// A malformed graph and bad options fail before anything changes. After any other error the graph still computes
+  /// what it did.
   Result<Report> run(Graph& graph, Options options = {}) const {
+    if (const Status sound = verify(graph); !sound) return sound.error().at("the graph is malformed");
+    if (!(options.max_weight_growth >= 0)) return invalid("max_weight_growth must not be negative");
     if (!options.target) options.target = *standard_target("torch-cpu");
     for (const auto& [name, given] : options.pass_options) {
       const auto own = std::ranges::find(passes, name, &Pass::name);
@@ -56,6 +60,7 @@ struct Pipeline {
     // One pass may open the way for an earlier one.
     const int rounds = std::ranges::all_of(passes, &Pass::repeatable) ? max_rounds : 1;
     detail::Handover handover;
+    handover.weight_limit = detail::stored_bytes(graph) * (1 + options.max_weight_growth) + detail::free_growth_bytes;
     for (int round = 0; round < rounds; ++round) {
       const std::size_t rewrites_before = handover.rewrites;
       WEFT_TRY(run_round(configured, graph, options, handover, report));

@@ -13,6 +13,7 @@
 namespace weft::inline v1 {
 
 class Observer;
+class Parallel;
 
 using OptionValues = std::map<std::string, Arg, std::less<>>;
 
@@ -24,6 +25,8 @@ struct VerifyOptions {
   /// models that amplify rounding.
   double precision = 0;
   std::uint64_t seed = 0;
+  /// Null keeps the work on the calling thread.
+  Parallel* parallel = nullptr;
 };
 
 /// How a pipeline runs. What the pointers point to must outlive the run.
@@ -44,6 +47,8 @@ struct Options {
   std::size_t max_rewrites = SIZE_MAX;
   /// Only a verified run reads them.
   VerifyOptions verify{};
+  /// Folding may add this share to the bytes of the graph's weights, and 64 KiB besides.
+  double max_weight_growth = 1.0 / 16;
 };
 
 }  // namespace weft::inline v1

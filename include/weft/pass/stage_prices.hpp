@@ -8,15 +8,21 @@
 
 #include "weft/ops/grouped.hpp"
 #include "weft/pass/chains.hpp"
+#include "weft/pass/growth.hpp"
 #include "weft/pass/target.hpp"
 #include "weft/rewrite/fusion.hpp"
 #include "weft/rewrite/rewriter.hpp"
 
 namespace weft::inline v1::detail {
 
-/// In nanoseconds. In a frozen graph, nodes on constants will be folded, and so cost nothing.
-inline double cost_of(std::span<const Node> nodes, const Target& target, const Rewriter& rewriter) {
-  const bool folds = rewriter.contract().mode == Mode::frozen && !rewriter.is_subgraph();
+inline bool folds_constants(const Rewriter& rewriter) {
+  return rewriter.contract().mode == Mode::frozen && !rewriter.is_subgraph();
+}
+
+/// In nanoseconds. In a frozen graph, nodes on constants cost nothing if folding `can_afford` their results.
+inline double cost_of(std::span<const Node> nodes, const Target& target, const Rewriter& rewriter,
+                      bool can_afford = true) {
+  const bool folds = can_afford && folds_constants(rewriter);
   constexpr double per_node = 1e-3;  // Breaks ties in favour of fewer nodes, whose work threads can share.
   double total = 0;
   for (const Node node : nodes)
@@ -26,7 +32,8 @@ inline double cost_of(std::span<const Node> nodes, const Target& target, const R
 
 /// That of the new nodes, and what their strides cost the readers that stay. A view hands strides on to its own.
 inline double cost_after(const Edit& edit, const Target& target, const Rewriter& rewriter) {
-  double total = cost_of(edit.added, target, rewriter);
+  const bool can_afford = !folds_constants(rewriter) || folds_in_place(edit, rewriter.storage(), rewriter.constness());
+  double total = cost_of(edit.added, target, rewriter, can_afford);
   for (const Replacement& each : edit.replaced) {
     if (!each.to.is_tensor() || same_strides(each.from.meta(), each.to.meta())) continue;
     each.from.for_each_use([&](const Use& use) {

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "weft/ir/builder.hpp"
+#include "weft/rewrite/rewrite.hpp"
 
 namespace weft::inline v1::detail {
 
@@ -15,8 +16,17 @@ inline bool is_cast(Node node) {
   return std::ranges::any_of(cast_ops, [&](const char* name) { return node.is(name); });
 }
 
-inline Value cast(Builder& b, Value x, DType dtype) {
-  return x.dtype() == dtype ? x : b("aten._to_copy", {x, {"dtype", dtype}});
+/// `x` in the dtype of `model`, also once the module has been moved to another.
+inline Value cast_like(Rewrite& rw, Value x, Value model) {
+  if (x.dtype() == model.dtype()) return x;
+  return rw.can_emit("aten.type_as") ? rw("aten.type_as", {x, model})
+                                     : rw("aten._to_copy", {x, {"dtype", model.dtype()}});
+}
+
+/// Zeros of the dtype and on the device of `model`, likewise.
+inline Value zeros_like(Rewrite& rw, Value model, Arg::List sizes) {
+  if (rw.can_emit("aten.new_zeros")) return rw("aten.new_zeros", {model, std::move(sizes)});
+  return rw("aten.zeros", {std::move(sizes), {"dtype", model.dtype()}, {"device", model.meta().device}});
 }
 
 }  // namespace weft::inline v1::detail

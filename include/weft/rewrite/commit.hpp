@@ -6,6 +6,7 @@
 #include <unordered_set>
 #include <vector>
 
+#include "weft/analysis/objects.hpp"
 #include "weft/rewrite/dead_code.hpp"
 #include "weft/rewrite/layout_changes.hpp"
 #include "weft/rewrite/moved_reads.hpp"
@@ -56,7 +57,9 @@ class Commit {
     const Values data_leaves = find_leaves(true);  // A copy reads what its replacement did, so this stays true.
     WEFT_TRY(check_moved_reads(rw_.graph(), storage_, data_leaves, replacements_, plan_.point));
     if (contract_.mode == Mode::training) WEFT_TRY(check_saved_operands());
+    WEFT_TRY(check_conversions());
     WEFT_TRY(add_copies());
+    WEFT_TRY(keep_objects_apart());
     if (rw_.routes_) WEFT_TRY(check_gradients_stay_apart(*rw_.routes_));
     WEFT_TRY(check_target());
     plan_.edit = {rw_.staged_, replacements_, nodes_left_unused(replacements_, data_leaves)};
@@ -199,6 +202,47 @@ class Commit {
     }
     for (const auto& [from, to] : replacements_) WEFT_TRY(routes.follow(from, to, plan_.routes));
     return {};
+  }
+
+  /// `table.type_as(x)` has nothing to do until the module is moved to another dtype, which a plain tensor attribute
+  /// does not follow.
+  Status check_conversions() const {
+    for (const auto& [from, to] : replacements_) {
+      const Node old = from.producer();
+      if (rw_.is_staged(to) || old.operand_count() != 2 || old.access(1) != Access::metadata ||
+          old.op().family != OpFamily::copy)
+        continue;
+      const ModuleState& state = rw_.analyses().module_state();
+      if (state.follows(from) && !state.follows(to))
+        return unsupported("{} would not follow the module to another dtype or device", describe(to));
+    }
+    return {};
+  }
+
+  /// Whether a caller could tell that `from` has become the object `to`, which `is_claimed` if it replaces another too.
+  bool would_be_one_object(Value from, Value to, bool is_claimed) const {
+    if (storage_.is_output(from, OutputKind::kept)) return is_claimed || !rw_.is_staged(to) || to.input();
+    const Value object = object_of(to);
+    if (!from.is_tensor() || !storage_.facts(from).returned || object == object_of(from)) return false;
+    if (!is_claimed && rw_.is_staged(object)) return false;
+    constexpr std::size_t budget = 256;
+    if (!may_be_returned_itself(from, budget + from.use_count())) return false;
+    if (object.input() || object.aliasing() == Aliasing::anything) return true;
+    return !contract_.free_outputs && (is_claimed || may_be_returned_itself(object, budget));
+  }
+
+  /// A returned view stays an object of its own, and a kept value the result of a node of its own.
+  Status keep_objects_apart() {
+    std::unordered_set<std::uint32_t> claimed;
+    for (auto& [from, to] : replacements_) {
+      if (!storage_.facts(from).returned && !storage_.is_output(from, OutputKind::kept)) continue;
+      if (!would_be_one_object(from, to, !claimed.insert(object_of(to).id().index).second)) continue;
+      const Node old = from.producer();
+      if (!from.is_tensor() || old.is("aten.alias") || (from.base() == to && old.result_count() == 1))
+        return unsupported("{} must stay an object of its own, since the caller sees it", describe(from));
+      to = rw_("aten.alias", {to});
+    }
+    return rw_.status();
   }
 
   /// Copies each replacement whose storage or layout would show, until none does. A copy that does not help declines.

@@ -99,15 +99,15 @@ class LayoutChanges {
   }
 
   void follow(Node user) {
-    if (spend(user.operand_count() + user.result_count()) && infer_again(user)) return;
+    if (spend(user.operand_count() + user.result_count()) && keeps_results(user)) return;
     for (const std::size_t origin : origins_at_[user.id().index])
       object(origin, describe(user) + " depends on its layout");
   }
 
-  bool infer_again(Node user) {
+  bool keeps_results(Node user) {
     std::vector<Arg> args = user.args();
     const Result<Inferred> inferred =
-        infer(user.op(), args, [&](Value value) -> const Type& { return type_of(value); });
+        infer_again(user, args, [&](Value value) -> const Type& { return type_of(value); });
     if (!inferred || inferred->results.size() != user.result_count()) return false;
     for (std::size_t i = 0; i < user.result_count(); ++i) {
       const Value result = user.result(i);

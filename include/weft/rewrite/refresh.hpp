@@ -17,8 +17,7 @@ inline void refresh_views(Graph& graph) {
     const Value first = node.result();
     const bool is_open = first.aliasing() == Aliasing::maybe_view && node.layout_use() < LayoutUse::opaque;
     if (!is_open && !has_moved.get(first.base()) && !copies_the_storage(node)) continue;
-    std::vector<Arg> args = node.args();
-    const Result<Inferred> inferred = infer(node.op(), args);
+    const Result<Inferred> inferred = infer_again(node);
     if (!inferred || inferred->results.size() != node.result_count()) continue;
     if (is_open) graph.set_aliasing(first, inferred->results[0].aliasing);
     for (std::size_t i = 0; i < node.result_count(); ++i) {

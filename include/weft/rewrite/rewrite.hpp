@@ -8,6 +8,7 @@
 #include "weft/analysis/pieces.hpp"
 #include "weft/ir/builder.hpp"
 #include "weft/ir/verify.hpp"
+#include "weft/rewrite/analyses.hpp"
 #include "weft/rewrite/contract.hpp"
 
 namespace weft::inline v1 {
@@ -74,11 +75,23 @@ class Rewrite final : public Builder {
     fail(unsupported(reason, std::forward<Args>(args)...));
   }
 
+  /// The same with an error. One of the kind `out_of_memory` also stops the pipeline, since going on would give another
+  /// result on a larger machine.
+  void decline(Error reason) { fail(std::move(reason)); }
+
+  /// For a rule that regroups the sums or products that give `result`, and so changes its rounding. An error is the
+  /// reason why it must not: the contract forbids it, or the result decides something discrete, such as a comparison.
+  Status may_reassociate(Value result) const {
+    if (!contract_.may_reassociate) return unsupported("it would reassociate arithmetic");
+    const Node decider = analyses_.exact_values().decider(result);
+    return decider ? unsupported("another rounding of {} could tip {}", describe(result), describe(decider)) : Status();
+  }
+
   /// Whether the target can run an op.
   bool can_emit(std::string_view op_name) const { return detail::can_emit(policy_, graph(), op_name); }
 
-  bool is_constant(Value value) const { return constness_.is_constant(value); }
-  bool is_constant(Node node) const { return constness_.is_constant(node); }
+  bool is_constant(Value value) const { return analyses_.constness.is_constant(value); }
+  bool is_constant(Node node) const { return analyses_.constness.is_constant(node); }
 
   /// The storage of a constant graph input; no data for any other value.
   Bytes data(Value value) const { return value.input() && is_constant(value) ? value.input()->data : Bytes(); }
@@ -87,7 +100,8 @@ class Rewrite final : public Builder {
   bool is_staged(Value value) const { return value.id().index >= start_.values; }
 
   /// Of the graph as it is, without what this rewrite builds.
-  const StorageAnalysis& storage() const { return storage_; }
+  const StorageAnalysis& storage() const { return analyses_.storage; }
+  detail::Analyses& analyses() const { return analyses_; }
   detail::Pieces& pieces() const { return pieces_; }
 
   const Contract& contract() const { return contract_; }
@@ -101,27 +115,25 @@ class Rewrite final : public Builder {
   using Builder::output;
   using Builder::parameter;
 
-  Rewrite(Graph& target, const Contract& contract, const StorageAnalysis& storage, Constness& constness,
-          detail::GradientRoutes* routes, detail::Pieces& pieces, const RewritePolicy& policy)
+  Rewrite(Graph& target, const Contract& contract, detail::Analyses& analyses, detail::Pieces& pieces,
+          const RewritePolicy& policy)
       : Builder(target),
         start_(target.checkpoint()),
         contract_(contract),
-        storage_(storage),
-        constness_(constness),
-        routes_(routes),
+        analyses_(analyses),
+        routes_(analyses.routes.get()),
         pieces_(pieces),
         policy_(policy) {}
 
   void place(Node made) override {
     staged_.push_back(made);
-    constness_.add_node(made);
+    analyses_.constness.add_node(made);
     if (routes_) routes_->add_node(made);
   }
 
   Graph::Checkpoint start_;
   const Contract& contract_;
-  const StorageAnalysis& storage_;
-  Constness& constness_;
+  detail::Analyses& analyses_;
   /// Null outside training.
   detail::GradientRoutes* routes_;
   detail::Pieces& pieces_;

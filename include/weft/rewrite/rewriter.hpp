@@ -6,27 +6,10 @@
 #include <vector>
 
 #include "weft/analysis/gradients.hpp"
+#include "weft/rewrite/annotations.hpp"
 #include "weft/rewrite/commit.hpp"
 
 namespace weft::inline v1 {
-
-namespace detail {
-
-struct Analyses {
-  Analyses(const Graph& graph, bool inputs_may_overlap, Mode mode)
-      : storage(graph, inputs_may_overlap),
-        constness(graph, storage, mode == Mode::frozen),
-        routes(mode == Mode::training ? std::make_unique<GradientRoutes>(graph) : nullptr) {}
-
-  StorageAnalysis storage;
-  Constness constness;
-  std::unique_ptr<GradientRoutes> routes;
-};
-
-/// Hands them from a pass that changed nothing to the next.
-using KeptAnalyses = std::unique_ptr<Analyses>;
-
-}  // namespace detail
 
 /// Runs rewrites on one graph, as transactions, and keeps the analyses that they need up to date. Nothing else may
 /// edit the graph while it lives.
@@ -45,6 +28,9 @@ class Rewriter {
   detail::Pieces& pieces() { return pieces_; }
   detail::KeptAnalyses& kept_analyses() { return analyses_; }
   bool is_subgraph() const { return is_subgraph_; }
+  /// An error if a rule has run out of memory. All later attempts then do nothing.
+  Status status() const { return status_; }
+  const detail::ExactValues& exact_values() const { return analyses().exact_values(); }
 
   /// Whether the target can run an op.
   bool can_emit(std::string_view op_name) const { return detail::can_emit(policy_, graph_, op_name); }
@@ -56,6 +42,7 @@ class Rewriter {
   /// Lets `rule` stage a rewrite of `subjects`, and commits it if it keeps the contract and the policy approves.
   /// Otherwise the graph is as it was, and the policy hears why. A rule that replaces nothing passes in silence.
   std::optional<Edit> attempt(std::span<const Node> subjects, FunctionRef<void(Rewrite&)> rule) {
+    if (!status_) return std::nullopt;
     Rewrite rewrite = begin_rewrite();
     rule(rewrite);
     Status status = rewrite.status();
@@ -65,7 +52,11 @@ class Rewriter {
       if (status) return apply(*std::move(plan));
     }
     graph_.rollback(rewrite.start_);
-    if (!status) policy_.declined(subjects, status.error().message);
+    if (!status && status.error().kind == Error::Kind::out_of_memory) {
+      status_ = subjects.empty() ? status.error() : status.error().at(describe(subjects[0]));
+    } else if (!status) {
+      policy_.declined(subjects, status.error().message);
+    }
     return std::nullopt;
   }
 
@@ -108,15 +99,24 @@ class Rewriter {
     };
     Edit edit;
     std::vector<bool> is_idle;
+    std::vector<Replacement> returned_views;
     for (const auto& [value, kind, target, metadata] : outputs) {
       // A value that is returned too stands for the last input that it is copied into, so that must stay the same.
       const Value source = value.value_or(Value());
       is_idle.push_back(target && write_backs.get(source) == 1 && storage().coincide(source, target) &&
                         is_alone(target));
+      if (is_idle.back() && storage().is_output(source, OutputKind::user) && detail::object_of(source) != target)
+        returned_views.push_back({source, target});
       if (is_idle.back()) edit.no_longer_written_back.push_back(target);
     }
     if (edit.no_longer_written_back.empty()) return;
     graph_.erase_outputs(is_idle);
+    // The caller was given the input itself, and not a view of it.
+    for (const auto& [view, input] : returned_views) {
+      for (const Use& use : view.uses()) {
+        if (!use.user) graph_.set_output(use.index, input);
+      }
+    }
     for (std::size_t i = 0; i < outputs.size(); ++i) {
       Value unused = is_idle[i] ? *outputs[i].value.get<Value>() : Value();
       for (; unused.base() && detail::erase_if_unused(graph_, unused.producer()); unused = unused.base())
@@ -183,21 +183,13 @@ class Rewriter {
     return *analyses_;
   }
 
-  Rewrite begin_rewrite() {
-    return {graph_, contract_, storage(), analyses().constness, analyses().routes.get(), pieces_, policy_};
-  }
-
-  /// Keeps a chain of fusions from carrying ever longer locations.
-  static constexpr std::size_t max_sources = 16;
+  Rewrite begin_rewrite() { return {graph_, contract_, analyses(), pieces_, policy_}; }
 
   Edit apply(detail::CommitPlan plan) {
     Edit& edit = plan.edit;
     StorageAnalysis& aliases = analyses().storage;
-    inherit_annotations(edit);
-    for (std::size_t i = 0; plan.superseded && plan.superseded.op().is_known() && i < edit.added.size(); ++i) {
-      graph_.set_metadata(edit.added[i], plan.superseded.metadata());
-      graph_.set_tag(edit.added[i], plan.superseded.tag());
-    }
+    detail::inherit_annotations(graph_, edit, plan.superseded);
+    mark_unmoved(plan.constants, edit);
     // Before the new nodes become users, since they may read a value that they replace.
     for (const auto& [from, to] : edit.replaced) {
       from.for_each_use([&](const Use& use) {
@@ -209,10 +201,10 @@ class Rewriter {
     for (const Value constant : plan.constants) aliases.add_input(constant);
     for (const Node node : edit.added) {
       graph_.insert(node, plan.point);
-      aliases.add_node(node);
+      analyses().add_node(node);
       if (tracking_) tracking_->add_node(node);
     }
-    for (const auto& [from, to] : edit.replaced) aliases.add_replacement(from, to);
+    for (const auto& [from, to] : edit.replaced) analyses().add_replacement(from, to);
     if (analyses().routes) analyses().routes->apply(plan.routes);
 
     std::vector<Node> erased;
@@ -243,20 +235,11 @@ class Rewriter {
     return true;
   }
 
-  void inherit_annotations(const Edit& edit) {
-    Location location;
-    const auto add_sources = [&](Node node) {
-      for (const Source& source : node.location()) {
-        if (location.size() < max_sources && std::ranges::count(location, source) == 0) location.push_back(source);
-      }
-    };
-    for (const auto& [from, to] : edit.replaced) {
-      add_sources(from.producer());
-      if (to.producer() && to.name().empty()) graph_.copy_name(from, to);
-      if (to.tag() == 0) graph_.set_tag(to, from.tag());
-    }
-    for (const Node node : edit.removed) add_sources(node);
-    graph_.set_location(edit.added, std::move(location));
+  /// New constants follow the module to another dtype or device only if what they replace did.
+  void mark_unmoved(const Values& constants, const Edit& edit) {
+    const auto follows = [&](const Replacement& each) { return analyses().module_state().follows(each.from); };
+    if (constants.empty() || std::ranges::any_of(edit.replaced, follows)) return;
+    for (const Value constant : constants) graph_.set_metadata(constant, {{std::string(detail::unmoved_mark), "true"}});
   }
 
   Graph& graph_;
@@ -266,6 +249,7 @@ class Rewriter {
   mutable detail::KeptAnalyses analyses_;
   detail::Pieces pieces_;
   std::optional<detail::GradientTracking> tracking_;
+  Status status_;
 };
 
 }  // namespace weft::inline v1

@@ -23,13 +23,19 @@ using Rules = std::vector<Rule>;
 
 namespace detail {
 
-/// A misspelt name would match nothing, and say nothing.
-inline Status check_op_names(const Context& context, const Pattern& pattern) {
+/// A misspelt name, or an operand too many, would match nothing and say nothing.
+inline Status check_pattern(const Context& context, const Pattern& pattern) {
+  std::size_t most_params = 0;
   for (const std::string& name : pattern.ops) {
     WEFT_ASSIGN(const OpDef* op, context.op(name));
     if (op->name != name) return invalid("{} is only another spelling of {}", name, op->name);
+    most_params = std::max(most_params, op->params.size());
   }
-  for (const Pattern& operand : pattern.operands) WEFT_TRY(check_op_names(context, operand));
+  if (pattern.operands.size() > most_params) {
+    return invalid("a pattern gives {} operands to {}, which takes {}", pattern.operands.size(),
+                   pattern.ops.empty() ? "no op" : join(pattern.ops), most_params);
+  }
+  for (const Pattern& operand : pattern.operands) WEFT_TRY(check_pattern(context, operand));
   return {};
 }
 
@@ -96,12 +102,13 @@ inline Status repeat_sweep(const Graph& graph, FunctionRef<Status(std::size_t)> 
 
 }  // namespace detail
 
-/// It fails if a pattern names an op that the context lacks, or if the rules keep undoing each other.
+/// It fails if a pattern names an op that the context lacks or gives one too many operands, or if the rules keep
+/// undoing each other.
 inline Status apply_rules(Rewriter& rewriter, const Rules& rules) {
   const Graph& graph = rewriter.graph();
   std::size_t depth = 1;
   for (const Rule& rule : rules) {
-    WEFT_TRY(detail::check_op_names(graph.context(), rule.pattern));
+    WEFT_TRY(detail::check_pattern(graph.context(), rule.pattern));
     depth = std::max(depth, detail::pattern_depth(rule.pattern));
   }
   std::unordered_map<const OpDef*, std::vector<const Rule*>> by_root;

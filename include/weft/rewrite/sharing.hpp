@@ -79,6 +79,8 @@ class Sharing {
     if (old.addressed && !(has_own_storage && same_strides(from.meta(), to.meta()))) {
       return unsupported("its storage would change, and is addressed directly");
     }
+    if (storage_.may_be_lazy(target) || (was_shared && storage_.may_be_lazy(from)))
+      return unsupported("only one of them might have the conjugate or negative bit");
     if (has_own_storage && !may_be_saved) return {};
     if (in_subgraph_ && old.returned && !was_shared && !rw_.is_staged(to) && may_be_autograd_view(to))
       return unsupported("the subgraph might return a view, which autograd lets nothing write");

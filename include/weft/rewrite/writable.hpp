@@ -55,12 +55,14 @@ inline Status check_writable(const Graph& graph, const StorageAnalysis& storage,
     return origin.input() ? unsupported("{} may overlap other inputs", describe(origin))
                           : unsupported("{} may be a view of something else", describe(origin.producer()));
   }
+  if (storage.may_be_lazy(target)) return unsupported("{} may have the conjugate or negative bit", describe(target));
   for (const Value value : {target, result}) {
     if (storage.facts(value).reshaped)
       return unsupported("{} may change its shape", describe_unknown_writer(graph, storage, value));
   }
   if (const Node barrier = storage.first_barrier(graph.first_node()))
-    return unsupported("{} may change global state, such as grad mode", describe(barrier));
+    return barrier.op().is_known() ? unsupported("a write could be seen across {}", describe(barrier))
+                                   : unsupported("{} may change global state, such as grad mode", describe(barrier));
   return {};
 }
 

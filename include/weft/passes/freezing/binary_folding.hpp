@@ -17,6 +17,7 @@ class LayerFolder {
   LayerFolder(PassContext& pass, StepKinds kinds) : pass_(pass), kinds_(kinds) {}
 
   Status run() {
+    if (pass_.evaluator) WEFT_TRY(share_out_budget());
     for (const Node node : pass_.rewriter.graph().nodes()) {
       const std::optional<Layer> layer = node.is_placed() ? layer_of(node) : std::nullopt;
       if (!layer) continue;
@@ -35,14 +36,65 @@ class LayerFolder {
     std::size_t operator()(const Key& key) const { return key.hash(); }
   };
 
+  bool has_work(const ChannelSteps& steps) const {
+    const auto is_norm = [](const ChannelStep& step) { return is_batch_norm(step.node); };
+    return kinds_.batch_norms ? std::ranges::any_of(steps, is_norm) : !steps.empty();
+  }
+
+  /// The layers that share a weight are judged together: its memory comes free only if all of them are folded, and each
+  /// different chain needs a copy of it.
+  Status share_out_budget() {
+    Rewriter& rewriter = pass_.rewriter;
+    std::map<ValueId, std::vector<Layer>> by_weight;
+    for (Node node = rewriter.graph().first_node(); node; node = node.next()) {
+      const std::optional<Layer> layer = layer_of(node);
+      if (layer && rewriter.constness().is_constant(layer->weight))
+        by_weight[rewriter.storage().storage_of(layer->weight)].push_back(*layer);
+    }
+    WeightBudget budget(rewriter.graph(), pass_.weight_limit);
+    for (const auto& [storage, layers] : by_weight) {
+      const auto judge = [&, &sharing = layers](Rewrite& rw) {
+        const double growth = growth_of(sharing, rw);
+        const Status fits = growth == 0 ? Status() : budget.spend(growth);
+        for (const Layer& layer : fits ? std::span<const Layer>() : sharing)
+          too_large_.emplace(layer.node, fits.error());
+      };
+      WEFT_TRY(rewriter.preview(judge, [](const Edit&, Rewrite&) {}));
+    }
+    return {};
+  }
+
+  double growth_of(std::span<const Layer> layers, const Rewrite& rw) const {
+    std::unordered_set<Key, Hash> chains;
+    ReleasedWeights released(rw.storage());
+    double made = 0;
+    for (const Layer& layer : layers) {
+      const ChannelSteps steps(rw, layer, kinds_);
+      if (!has_work(steps) || !check_layer(rw, layer, steps)) continue;
+      const bool scales = steps.scales();
+      const auto bias_bytes = static_cast<double>(item_size(layer.weight.dtype())) * estimated(layer.channels());
+      if (chains.insert(key_of(layer, steps)).second)
+        made += (scales ? estimated_bytes(layer.weight) : 0) +
+                std::max(bias_bytes, layer.bias ? estimated_bytes(layer.bias) : 0);
+      const auto drop_reads = [&](Node node) {
+        for (const Value operand : node.operands()) {
+          const bool stays = !scales && rw.storage().may_alias(operand, layer.weight);
+          if (operand.is_tensor() && rw.is_constant(operand) && !stays) released.drop_read(operand);
+        }
+      };
+      drop_reads(layer.node);
+      for (const ChannelStep& step : steps) drop_reads(step.node);
+    }
+    return made - released.bytes();
+  }
+
   std::optional<std::pair<Key, Parameters>> fold(Rewrite& rw, const Layer& layer) {
     const ChannelSteps steps(rw, layer, kinds_);
-    const auto is_norm = [](const ChannelStep& step) { return is_batch_norm(step.node); };
-    const bool has_work = kinds_.batch_norms ? std::ranges::any_of(steps, is_norm) : !steps.empty();
-    const Status status = has_work ? check_layer(rw, layer) : unsupported("{}", steps.objection());
+    Status status = has_work(steps) ? check_layer(rw, layer, steps) : unsupported("{}", steps.objection());
+    if (const auto found = too_large_.find(layer.node); status && found != too_large_.end()) status = found->second;
     if (!status) {
       // What arithmetic alone objects to is for `binary_folding` to report.
-      const bool is_news = has_work || (kinds_.batch_norms ? steps.stops_at_norm() : !steps.objection().empty());
+      const bool is_news = has_work(steps) || (kinds_.batch_norms ? steps.stops_at_norm() : !steps.objection().empty());
       if (is_news) rw.decline("{}", status.error().message);
       return std::nullopt;
     }
@@ -56,12 +108,11 @@ class LayerFolder {
     return std::pair(std::move(key), parameters);
   }
 
-  static Status check_layer(const Rewrite& rw, const Layer& layer) {
-    if (!rw.contract().may_reassociate) return unsupported("it would reassociate products");
+  static Status check_layer(const Rewrite& rw, const Layer& layer, const ChannelSteps& steps) {
     for (const Value parameter : {layer.weight, layer.bias}) {
       if (parameter && !rw.is_constant(parameter)) return unsupported("{} is not constant", describe(parameter));
     }
-    return {};
+    return rw.may_reassociate(steps.back().node.result());
   }
 
   /// All that the new parameters depend on, so that a layer that is called twice is folded once.
@@ -112,6 +163,7 @@ class LayerFolder {
   StepKinds kinds_;
   SharedConstants shared_;
   std::unordered_map<Key, Parameters, Hash> folded_;
+  std::map<NodeId, Error> too_large_;
 };
 
 inline Pass layer_folding_pass(std::string name, Stage stage, std::string description, StepKinds kinds) {

@@ -95,6 +95,16 @@ class ChannelSteps : public std::vector<ChannelStep> {
   /// Whether that op is a batch norm.
   bool stops_at_norm() const { return stops_at_norm_; }
 
+  /// Whether the chain may change the weight, and not only the bias.
+  bool scales() const {
+    return std::ranges::any_of(*this, [](const ChannelStep& step) {
+      const std::string kind = arithmetic_kind(step.node);
+      if (kind == "add" || kind == "sub")
+        return step.node.operand(0) != step.input && (kind == "sub" || step.node.arg("alpha").number() != 1.0);
+      return !kind.empty() || is_batch_norm(step.node);
+    });
+  }
+
   void apply(Rewrite& rw, ChannelMap& map) const {
     for (const ChannelStep& step : *this) {
       if (is_batch_norm(step.node)) map.normalise(step.node);

@@ -9,6 +9,19 @@
 namespace weft::inline v1 {
 namespace detail {
 
+inline double growth_of_joining(std::span<const Node> members, const Rewrite& rw) {
+  ReleasedWeights released(rw.storage());
+  double made = 0;
+  for (const Node member : members) {
+    for (const Value operand : member.operands()) {
+      if (!rw.is_constant(operand)) continue;
+      made += estimated_bytes(operand);
+      released.drop_read(operand);
+    }
+  }
+  return made - released.bytes();
+}
+
 inline Fusion constant_shared_input_fusion(const PassContext& pass) {
   const auto key = [&rewriter = pass.rewriter](Node node) -> std::optional<Key> {
     const std::optional<MatrixProduct> product = matrix_product(node);
@@ -16,8 +29,11 @@ inline Fusion constant_shared_input_fusion(const PassContext& pass) {
     const bool is_frozen = product && is_fixed(product->weight) && is_fixed(product->right) && is_fixed(product->bias);
     return is_frozen ? shared_input_key(node) : std::nullopt;
   };
-  const auto fuse = [evaluator = pass.evaluator, shared = std::make_shared<SharedConstants>()](
+  const auto fuse = [evaluator = pass.evaluator, shared = std::make_shared<SharedConstants>(),
+                     budget = std::make_shared<WeightBudget>(pass.rewriter.graph(), pass.weight_limit)](
                         std::span<const Node> members, Rewrite& rw) {
+    if (const Status fits = evaluator ? budget->spend(growth_of_joining(members, rw)) : Status(); !fits)
+      return rw.decline(fits.error());
     Folder folded(rw, evaluator, *shared);
     fuse_shared_input(members, rw, [&](Value joined) { return folded(joined, origin_name(joined) + ".cat"); });
   };

@@ -1,11 +1,13 @@
 // Evaluates constants for a pass, inside its rewrite, so that no step between the old weight and the new one is stored.
 #pragma once
 
+#include <cmath>
 #include <map>
 #include <string>
 #include <vector>
 
 #include "weft/pass/definition.hpp"
+#include "weft/pass/growth.hpp"
 
 namespace weft::inline v1::detail {
 
@@ -13,6 +15,22 @@ namespace weft::inline v1::detail {
 inline bool only_views(Node node) {
   const auto is_view = [](Value result) { return result.aliasing() == Aliasing::view && result.meta().layout; };
   return std::ranges::all_of(node.results(), is_view) && node.layout_use() != LayoutUse::opaque;
+}
+
+/// An error says why a node on constants must stay in the graph, whatever room there is for its results.
+inline Status check_foldable(Node node, const ExactValues& exact) {
+  const auto is_narrow_matrix = [](Value value) {
+    return (value.dtype() == DType::i8 || value.dtype() == DType::u8) && value.rank() > 1;
+  };
+  for (std::size_t i = 0; is_floating(node.result().dtype()) && i < node.operand_count(); ++i) {
+    // A back end looks for this step, to run the layer after it in integers.
+    if (node.access(i) != Access::metadata && is_narrow_matrix(node.operand(i)))
+      return unsupported("{} is quantised, and stays so", describe(node.operand(i)));
+  }
+  if (is_exact(node)) return {};
+  Node decider = is_discontinuous(node) ? node : Node();
+  for (std::size_t i = 0; i < node.result_count() && !decider; ++i) decider = exact.decider(node.result(i));
+  return decider ? unsupported("ATen may round it in another way, which could tip {}", describe(decider)) : Status();
 }
 
 inline Result<std::vector<Bytes>> evaluate_node(Node node, std::span<const Bytes> operands,
@@ -68,20 +86,49 @@ class SharedConstants {
   std::map<ValueId, Entry> entries_;
 };
 
+inline Error too_much_growth(double bytes, double left) {
+  return unsupported("the weights would grow by {} bytes, and max_weight_growth leaves room for {}", bytes,
+                     std::floor(left));
+}
+
+/// What a pass may still add to the graph's weights.
+class WeightBudget {
+ public:
+  WeightBudget(const Graph& graph, double limit) : graph_(graph), limit_(limit) {}
+
+  double left() {
+    if (!left_) left_ = limit_ - stored_bytes(graph_);
+    return std::max(*left_, 0.0);
+  }
+
+  /// `bytes` may be negative. An error is the reason to decline.
+  Status spend(double bytes) {
+    if (bytes > left()) return too_much_growth(bytes, left());
+    left_ = left_.value_or(0) - bytes;
+    return {};
+  }
+
+ private:
+  const Graph& graph_;
+  double limit_;
+  std::optional<double> left_;
+};
+
 class Folder {
  public:
   Folder(Rewrite& rw, const Evaluator* evaluator, SharedConstants& shared)
       : rw_(rw), evaluator_(evaluator), shared_(shared) {}
 
-  /// A constant input with the elements of `value`, which may be staged. If those cannot be had, it is `value` itself,
-  /// which `constant_fold` or the host can still fold.
+  /// A constant input with the elements of `value`, which may be staged. If the evaluator lacks a kernel or a weight
+  /// lacks data, it is `value` itself, which the host can still fold. If a node of the graph that it needs must stay as
+  /// it is, the rewrite is declined.
   Value operator()(Value value, const std::string& name) {
     const Bytes data = rw_.ok() && value.producer() ? data_of(value) : Bytes();
     return data ? add_constant(rw_, name, value.meta(), data) : value;
   }
 
  private:
-  /// Keeps many users of one long constant computation from taking quadratic time.
+  /// Of the graph's own nodes. It keeps many users of one long constant computation from taking quadratic time.
   static constexpr std::size_t max_steps = 4096;
 
   Bytes known(Value value) const {
@@ -90,14 +137,14 @@ class Folder {
   }
 
   Bytes data_of(Value wanted) {
-    Values pending{wanted};
-    for (std::size_t steps = 0; !pending.empty(); ++steps) {
+    for (Values pending{wanted}; !pending.empty();) {
       const Node node = pending.back().producer();
       if (known(pending.back())) {
         pending.pop_back();
         continue;
       }
-      if (!node || !rw_.is_constant(node) || !has_static_results(node) || steps > max_steps) return {};
+      if (!node || !rw_.is_constant(node) || !has_static_results(node) || !may_evaluate(node)) return {};
+
       const std::size_t waiting = pending.size();
       std::vector<Bytes> operands(node.operand_count());
       for (std::size_t i = 0; i < operands.size(); ++i) {
@@ -105,21 +152,38 @@ class Folder {
         operands[i] = known(node.operand(i));
         if (!operands[i]) pending.push_back(node.operand(i));
       }
-      if (pending.size() > waiting) continue;
-      const Result<std::vector<Bytes>> results = evaluate_node(node, operands, evaluator_);
-      if (!results) return {};
-      for (std::size_t i = 0; i < results->size(); ++i) {
-        computed_[node.result(i)] = (*results)[i];
-        if (node.is_placed()) shared_.note_computed(node.result(i), (*results)[i]);
-      }
+      if (pending.size() == waiting && !evaluate(node, operands)) return {};
     }
     return known(wanted);
+  }
+
+  bool may_evaluate(Node node) {
+    if (!node.is_placed()) return true;
+    if (!evaluator_) return ++steps_ <= max_steps;
+    const Status status = ++steps_ <= max_steps ? check_foldable(node, rw_.analyses().exact_values())
+                                                : unsupported("its constants take too many steps to compute");
+    if (!status) rw_.decline(status.error());
+    return static_cast<bool>(status);
+  }
+
+  bool evaluate(Node node, std::span<const Bytes> operands) {
+    const Result<std::vector<Bytes>> results = evaluate_node(node, operands, evaluator_);
+    if (!results) {
+      if (results.error().kind != Error::Kind::unsupported) rw_.decline(results.error());
+      return false;
+    }
+    for (std::size_t i = 0; i < results->size(); ++i) {
+      computed_[node.result(i)] = (*results)[i];
+      if (node.is_placed()) shared_.note_computed(node.result(i), (*results)[i]);
+    }
+    return true;
   }
 
   Rewrite& rw_;
   const Evaluator* evaluator_;
   SharedConstants& shared_;
   std::map<ValueId, Bytes> computed_;
+  std::size_t steps_ = 0;
 };
 
 }  // namespace weft::inline v1::detail

@@ -65,8 +65,8 @@ class ChannelMap {
   }
 
   Value widened(Value x) const {
-    const bool stays = x.dtype() == dtype_ && x.meta().device == device_;
-    return stays ? x : rw_("aten._to_copy", {x, {"dtype", dtype_}, {"device", device_}});
+    if (x.meta().device != device_) return rw_("aten._to_copy", {x, {"dtype", dtype_}, {"device", device_}});
+    return x.dtype() == dtype_ ? x : rw_("aten._to_copy", {x, {"dtype", dtype_}});
   }
 
   // Each makes the map go on with one more step.
@@ -115,7 +115,7 @@ inline Value mapped_bias(Rewrite& rw, const Layer& layer, const ChannelMap& map)
   if (!bias) return {};
   if (bias.rank() == 1 && bias.size(0) != layer.channels())
     bias = rw.contiguous_copy(rw.expand(bias, {layer.channels().constant()}));
-  return cast(rw, bias, layer.weight.dtype());
+  return cast_like(rw, bias, layer.weight);
 }
 
 /// A product's weight as the op that `with_parameters` makes takes it: [k, n] in core ATen, else [n, k].

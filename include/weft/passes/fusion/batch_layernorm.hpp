@@ -39,7 +39,7 @@ inline void fuse_layer_norms(std::span<const Node> members, Rewrite& rw) {
     const Value scale = w[0] ? stacked_for_rank(rw, w, y.rank()) : Value();
     const Value shift = b[0] ? stacked_for_rank(rw, b, y.rank()) : Value();
     y = !scale ? rw.add(y, shift) : !shift ? rw.mul(y, scale) : rw("aten.addcmul", {shift, y, scale});
-    y = cast(rw, y, x[0].dtype());  // Weights in f32 have promoted a half-precision result.
+    y = cast_like(rw, y, x[0]);  // Weights in f32 have promoted a half-precision result.
   }
   const Values results = rw.unbind(y, members.size());
   for (std::size_t i = 0; i < members.size(); ++i) rw.replace(members[i].result(), results[i]);

@@ -4,6 +4,7 @@
 #pragma once
 
 #include "weft/passes/fusion/matrix_product.hpp"
+#include "weft/rewrite/casts.hpp"
 
 namespace weft::inline v1 {
 namespace detail {
@@ -12,11 +13,11 @@ namespace detail {
 inline Value joined_biases(Rewrite& rw, Values biases, const Arg::List& widths) {
   const auto present = std::ranges::find_if(biases, [](Value bias) { return static_cast<bool>(bias); });
   if (present == biases.end()) return {};
-  const TensorMeta like = present->meta();
+  const Value like = *present;
   for (std::size_t i = 0; i < biases.size(); ++i) {
     Value& bias = biases[i];
     if (!bias) {
-      bias = rw("aten.zeros", {Arg::list({widths[i]}), {"dtype", like.dtype}, {"device", like.device}});
+      bias = zeros_like(rw, like, {widths[i]});
     } else if (bias.size(-1) != (widths[i].get<Value>() ? widths[i].get<Value>()->type().scalar()->value
                                                         : widths[i].value_or<std::int64_t>(0))) {
       Arg::List full(std::max<std::size_t>(bias.sizes().size(), 1), -1);

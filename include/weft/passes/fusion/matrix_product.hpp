@@ -53,6 +53,8 @@ inline std::optional<MatrixProduct> matrix_product(Node node) {
     return product.weight.rank() == 2 ? std::optional(product) : std::nullopt;
   }
   if (node.is("aten.addmm")) {
+    // With an alpha of 0, some of ATen's kernels ignore the NaNs of the product and others do not.
+    if (node.arg("alpha").number().value_or(0) == 0) return std::nullopt;
     const auto factor = [&](std::string_view name) { return node.arg(name).number() == 1.0 ? 1 : node.arg(name); };
     product = {node.operand(1), {}, node.operand(2), node.operand(0), factor("alpha"), factor("beta")};
   } else if (node.is("aten.mm") || node.is("aten.matmul")) {

@@ -14,7 +14,7 @@ inline void normalise_the_weight(const Match& match, Rewrite& rw) {
   if (!layer) return;
   if (const Status fits = check_batch_norm(*layer, {norm, y}); !fits) return rw.decline("{}", fits.error().message);
   if (y.data_use_count() > 1) return rw.decline("{} has other users", describe(y));
-  if (!rw.contract().may_reassociate) return rw.decline("it would reassociate products");
+  if (const Status may = rw.may_reassociate(norm.result()); !may) return rw.decline(may.error());
   if (y.dtype() == DType::f16) return rw.decline("a scaled weight might not fit f16");
 
   // Only the strides of its size-1 dimensions then tell a convolution that, and a product does not keep those.
@@ -23,7 +23,7 @@ inline void normalise_the_weight(const Match& match, Rewrite& rw) {
 
   ChannelMap map(rw, promote(y.dtype(), DType::f32), layer->weight.meta().device);
   map.normalise(norm);
-  const Value weight = cast(rw, rw.mul(layer->weight, weight_factor(rw, *layer, map.scale())), y.dtype());
+  const Value weight = cast_like(rw, rw.mul(layer->weight, weight_factor(rw, *layer, map.scale())), layer->weight);
   const Value bias = mapped_bias(rw, *layer, map);
   rw.replace(norm.result(), with_parameters(rw, *layer, oriented_weight(rw, *layer, weight), bias));
 }

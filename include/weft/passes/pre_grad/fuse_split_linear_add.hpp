@@ -94,7 +94,7 @@ inline void fuse_sum_of_products(const Match& match, Rewrite& rw) {
     for (auto each = first; each != end; ++each) terms[each->term] = {};
   }
   if (!total) return;
-  if (!rw.contract().may_reassociate) return rw.decline("it would reassociate a sum");
+  if (const Status may = rw.may_reassociate(sum); !may) return rw.decline(may.error());
   for (const Arg& term : terms) {
     if (!term.is_none() && term.number() != 0.0) total = rw.add(total, term);  // Python's `sum` starts from 0.
   }
