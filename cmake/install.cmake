@@ -25,7 +25,7 @@ endif()
 
 # What is written against one release keeps working in the later ones.
 write_basic_package_version_file(weft-config-version.cmake COMPATIBILITY AnyNewerVersion)
-install(FILES cmake/weft-config.cmake cmake/FindLibdeflate.cmake cmake/FindMinizip.cmake
+install(FILES cmake/weft-config.cmake cmake/FindLibdeflate.cmake cmake/FindLibzip.cmake
   "${PROJECT_BINARY_DIR}/weft-config-version.cmake" DESTINATION "${package_dir}")
 
 if(PROJECT_IS_TOP_LEVEL)

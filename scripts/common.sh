@@ -2,7 +2,7 @@
 # shellcheck shell=bash
 cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit
 
-packages=(g++ cmake ninja-build ccache libfmt-dev libeigen3-dev nlohmann-json3-dev libminizip-dev zlib1g-dev
+packages=(g++ cmake ninja-build ccache libfmt-dev libeigen3-dev nlohmann-json3-dev libzip-dev
   libdeflate-dev libcli11-dev libhwy-dev libgtest-dev libgmock-dev libbenchmark-dev libdlpack-dev git)
 clang_packages=(clang-19 libclang-rt-19-dev llvm-19)
 

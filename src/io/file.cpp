@@ -1,10 +1,13 @@
 #include "io/file.hpp"
+#include "exec/memory.hpp"
+#include "weft/support/interner.hpp"
 
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <sys/file.h>
 #include <atomic>
 #include <cerrno>
 #include <cstring>
@@ -18,27 +21,43 @@ namespace {
 namespace fs = std::filesystem;
 
 Error file_error(const fs::path& path, std::string_view action, int code) {
-  return invalid("{}: cannot {} it: {}", path.string(), action, std::generic_category().message(code));
+  // A write faults only if it reads a mapping whose file has shrunk.
+  const std::string cause =
+      code == EFAULT ? "the file that the weights come from has been truncated" : std::generic_category().message(code);
+  return {fmt::format("{}: cannot {} it: {}", path.string(), action, cause),
+          code == ENOMEM ? Error::Kind::out_of_memory : Error::Kind::invalid};
 }
 
-/// For a pipe, which cannot be mapped. Leaves `errno` set if it returns no data.
+/// Leaves `errno` set if it returns no data.
 Bytes read_all(int descriptor) {
   std::string content, block(1 << 16, '\0');
   while (const ssize_t count = read(descriptor, block.data(), block.size())) {
     if (count < 0 && errno != EINTR) return {};
     if (count > 0) content.append(block, 0, static_cast<std::size_t>(count));
   }
-  return Bytes::own(std::move(content));
+  // Files align their tensors to cache lines, and so must the copy.
+  const Result<std::shared_ptr<std::byte>> memory = allocate_bytes(content.size());
+  errno = ENOMEM;
+  if (!memory) return {};
+  content.copy(reinterpret_cast<char*>(memory->get()), content.size());
+  return {memory->get(), content.size(), *memory};
 }
 
 Bytes map_descriptor(int descriptor) {
   struct stat status{};
   if (fstat(descriptor, &status) != 0) return {};
-  if (!S_ISREG(status.st_mode) || status.st_size == 0) return read_all(descriptor);
+  constexpr std::size_t worth_mapping = 1 << 24;
   const auto size = static_cast<std::size_t>(status.st_size);
+  if (!S_ISREG(status.st_mode) || size < worth_mapping) return read_all(descriptor);
   void* address = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, descriptor, 0);
   if (address == MAP_FAILED) return {};
   return {address, size, std::shared_ptr<void>(address, [size](void* mapped) { munmap(mapped, size); })};
+}
+
+bool names_file(const fs::path& path, int descriptor) {
+  struct stat opened{}, named{};
+  return fstat(descriptor, &opened) == 0 && stat(path.c_str(), &named) == 0 && opened.st_ino == named.st_ino &&
+         opened.st_dev == named.st_dev;
 }
 
 fs::path path_of(int descriptor) { return fmt::format("/proc/self/fd/{}", descriptor); }
@@ -48,11 +67,50 @@ fs::path path_of(int descriptor) { return fmt::format("/proc/self/fd/{}", descri
 Result<Bytes> map_file(const fs::path& path) {
   const int descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC);
   if (descriptor < 0) return file_error(path, "read", errno);
-  Bytes bytes = map_descriptor(descriptor);
-  const int code = errno;
+  Result<Bytes> bytes = guarded(
+      [&]() -> Result<Bytes> {
+        const Bytes content = map_descriptor(descriptor);
+        return content ? Result<Bytes>(content) : file_error(path, "read", errno);
+      },
+      path.string());
   close(descriptor);
-  if (!bytes) return file_error(path, "read", code);
   return bytes;
+}
+
+fs::path link_target(const fs::path& path) {
+  constexpr int max_links = 40;  // As in Linux.
+  fs::path name = path;
+  std::error_code ignored;
+  for (int i = 0; i < max_links && fs::is_symlink(name, ignored); ++i)
+    name = name.parent_path() / fs::read_symlink(name, ignored);
+  return name;
+}
+
+PinnedFile::PinnedFile(fs::path path) : path_(std::move(path)), descriptor_(open(path_.c_str(), O_PATH | O_CLOEXEC)) {}
+
+PinnedFile::~PinnedFile() {
+  if (descriptor_ >= 0) close(descriptor_);
+}
+
+bool PinnedFile::has_been_replaced() const {
+  return descriptor_ >= 0 ? !names_file(path_, descriptor_) : access(path_.c_str(), F_OK) == 0;
+}
+
+WriterLock::WriterLock(const fs::path& path)
+    : name_(path.parent_path() / fmt::format(".weft-{:x}.tmp", hash_text(path.filename().string()))) {
+  while ((descriptor_ = open(name_.c_str(), O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0666)) >= 0) {
+    if (flock(descriptor_, LOCK_EX) != 0 && errno != EINTR) return;  // The file system has no locks.
+    // The holder deletes the file before it lets go, and a lock on a deleted file keeps nobody out.
+    if (flock(descriptor_, LOCK_EX | LOCK_NB) == 0 && names_file(name_, descriptor_)) return;
+    close(descriptor_);
+  }
+}
+
+WriterLock::~WriterLock() {
+  if (descriptor_ < 0) return;
+  unlink(name_.c_str());
+  flock(descriptor_, LOCK_UN);  // A child that was forked meanwhile has the descriptor too.
+  close(descriptor_);
 }
 
 Bytes aligned(const Bytes& bytes, std::size_t alignment) {
@@ -62,7 +120,7 @@ Bytes aligned(const Bytes& bytes, std::size_t alignment) {
   return {copy->data(), copy->size(), copy};
 }
 
-OutputFile::OutputFile(const fs::path& path) : name_(path), destination_(path) {
+OutputFile::OutputFile(const fs::path& path) : name_(path), destination_(link_target(path)) {
   struct stat old{};
   const bool exists = stat(path.c_str(), &old) == 0;
   if (exists && !S_ISREG(old.st_mode)) {  // Renaming would replace a device or a pipe with a file.
@@ -70,8 +128,7 @@ OutputFile::OutputFile(const fs::path& path) : name_(path), destination_(path) {
     check(stream_ != nullptr);
     return;
   }
-  std::error_code ignored;
-  if (fs::path target = fs::canonical(path, ignored); !target.empty()) destination_ = std::move(target);
+  if (!check(exists || errno != ELOOP)) return;
   const auto create = [&](const fs::path& name) { return (stream_ = std::fopen(name.c_str(), "wbxe")) != nullptr; };
   check(open_unnamed() || claim_temporary_name(create));
   replaces_a_file_ = exists;

@@ -10,8 +10,40 @@
 
 namespace weft::inline v1::detail {
 
-/// Errors name the file.
+/// A large file is mapped, and a small one read, so that nothing which later happens to it can matter. Errors name the
+/// file.
 Result<Bytes> map_file(const std::filesystem::path& path);
+
+/// The name to which a chain of symbolic links leads, whether or not there is such a file; `path` itself if it is none.
+std::filesystem::path link_target(const std::filesystem::path& path);
+
+/// Holds on to the file that a path names now, so that no later file can have its number.
+class PinnedFile {
+ public:
+  explicit PinnedFile(std::filesystem::path path);
+  PinnedFile(const PinnedFile&) = delete;
+  ~PinnedFile();
+
+  /// Whether the path names another file by now.
+  bool has_been_replaced() const;
+
+ private:
+  std::filesystem::path path_;
+  int descriptor_;
+};
+
+/// While one lives, any other for the same path waits, in this process or another. It is a file in the same folder.
+/// Where that cannot be made, the path cannot be written either.
+class WriterLock {
+ public:
+  explicit WriterLock(const std::filesystem::path& path);
+  WriterLock(const WriterLock&) = delete;
+  ~WriterLock();
+
+ private:
+  std::filesystem::path name_;
+  int descriptor_ = -1;
+};
 
 /// The same bytes where kernels can read them: in place if they are aligned to `alignment`, else in a copy.
 Bytes aligned(const Bytes& bytes, std::size_t alignment);

@@ -1,12 +1,14 @@
 #include "io/json.hpp"
 
+#include <set>
 #include "io/text.hpp"
+#include "weft/support/text.hpp"
 
 namespace weft::inline v1::detail {
 namespace {
 
-/// The library copies and prints values recursively.
-constexpr int max_json_depth = 400;
+/// The library copies and prints values recursively. An archive takes seven levels for each nested subgraph.
+constexpr int max_json_depth = 800;
 
 /// A node takes about 60, and each takes some 100 bytes once it is parsed.
 constexpr std::size_t max_json_values = std::size_t{1} << 27;
@@ -29,6 +31,60 @@ Status check_limits(std::string_view text) {
   return {};
 }
 
+/// What JSON forbids and other languages allow, if that is what the parser stopped at. `end` is just past that.
+std::string_view likely_cause(std::string_view text, std::size_t end) {
+  const std::size_t last = std::min(end, text.size()) - 1;
+  if (last >= text.size()) return {};
+  const std::string_view rest = text.substr(last),
+                         before = text.substr(0, text.find_last_not_of(" \t\r\n", last - 1) + 1);
+  if ((rest.starts_with('}') || rest.starts_with(']')) && before.ends_with(',')) return "JSON allows no trailing comma";
+  if (rest.starts_with('#') || rest.starts_with('/')) return "JSON has no comments";
+  const auto is_next = [&](std::string_view word) { return rest.starts_with(word); };
+  const bool is_assignment = text.substr(0, text.find_first_of("{[\"")).find('=') != std::string_view::npos;
+  if (!is_assignment && std::ranges::none_of(std::array{"'", "True", "False", "None", "dict("}, is_next)) return {};
+  return "this looks like a Python dict, and JSON has double quotes, true, false and null; json.dumps converts it";
+}
+
+/// Ignores all but keys.
+class KeyLister final : public nlohmann::json_sax<Json> {
+ public:
+  explicit KeyLister(std::size_t depth) : depth_(depth) {}
+
+  bool start_object(std::size_t /*size*/) override {
+    open_.emplace_back();
+    return true;
+  }
+  bool end_object() override {
+    open_.pop_back();
+    return true;
+  }
+  bool key(std::string& name) override {
+    if (open_.size() == depth_) keys.push_back(name);
+    if (!open_.back().insert(name).second) repeated = name;
+    return !repeated;
+  }
+
+  bool null() override { return true; }
+  bool boolean(bool /*value*/) override { return true; }
+  bool number_integer(number_integer_t /*value*/) override { return true; }
+  bool number_unsigned(number_unsigned_t /*value*/) override { return true; }
+  bool number_float(number_float_t /*value*/, const std::string& /*text*/) override { return true; }
+  bool string(std::string& /*value*/) override { return true; }
+  bool binary(binary_t& /*value*/) override { return true; }
+  bool start_array(std::size_t /*size*/) override { return true; }
+  bool end_array() override { return true; }
+  bool parse_error(std::size_t /*position*/, const std::string& /*token*/, const Json::exception& /*error*/) override {
+    return false;
+  }
+
+  std::vector<std::string> keys;
+  std::optional<std::string> repeated;
+
+ private:
+  std::size_t depth_;
+  std::vector<std::set<std::string>> open_;
+};
+
 }  // namespace
 
 Result<Json> parse_json(std::string_view text) {
@@ -37,9 +93,21 @@ Result<Json> parse_json(std::string_view text) {
   WEFT_TRY(check_limits(utf8.text()));
   try {
     return Json::parse(utf8.text());
+  } catch (const Json::parse_error& error) {
+    const std::string_view cause = likely_cause(utf8.text(), error.byte);
+    const std::string message = json_error(error).message;
+    return cause.empty() ? Error{message} : invalid("{}: {}", message.substr(0, message.find(':')), cause);
   } catch (const Json::exception& exception) {
     return json_error(exception);
   }
+}
+
+Result<std::vector<std::string>> keys_in_order(std::string_view text, std::size_t depth) {
+  WEFT_ASSIGN(const Bytes utf8, as_utf8({text.data(), text.size()}));
+  KeyLister lister(depth);
+  Json::sax_parse(utf8.text(), &lister);
+  if (lister.repeated) return invalid("the key {} stands twice in one object", quote(*lister.repeated));
+  return std::move(lister.keys);
 }
 
 std::string dump_json(const Json& json, int indent) {

@@ -16,8 +16,40 @@ using Json = nlohmann::json;
 /// Errors give the line and column.
 Result<Json> parse_json(std::string_view text);
 
+/// The keys of the objects that lie `depth` deep, in the order of the text, which a `Json` forgets. The outermost
+/// object lies 1 deep. The text is valid JSON. A key that stands twice in any object is an error.
+Result<std::vector<std::string>> keys_in_order(std::string_view text, std::size_t depth);
+
 /// Bytes that are not UTF-8 become U+FFFD.
 std::string dump_json(const Json& json, int indent = -1);
+
+/// Builds the text of a large array or object from its items. As `Json` values they would take ten times the memory,
+/// and the library needs memory to free them, so that running out of it would end the process.
+class JsonText {
+ public:
+  static JsonText array() { return {'[', ']'}; }
+  static JsonText object() { return {'{', '}'}; }
+
+  void add(const Json& item) { begin_item() += dump_json(item); }
+  void add(const JsonText& item) { begin_item().append(item.text_) += item.closing_; }
+  void add(const std::string& key, const Json& item) { begin_item(key) += dump_json(item); }
+  void add(const std::string& key, const JsonText& item) { begin_item(key).append(item.text_) += item.closing_; }
+  /// All members of `object`, which may be null.
+  void add_members(const Json& object) {
+    for (const auto& member : object.items()) add(member.key(), member.value());
+  }
+
+  std::string finish() && { return std::move(text_ += closing_); }
+
+ private:
+  JsonText(char opening, char closing) : text_(1, opening), closing_(closing) {}
+
+  std::string& begin_item() { return text_.size() > 1 ? text_ += ',' : text_; }
+  std::string& begin_item(const std::string& key) { return begin_item().append(dump_json(key)) += ':'; }
+
+  std::string text_;
+  char closing_;
+};
 
 Error json_error(const Json::exception& exception);
 

@@ -3,6 +3,8 @@
 #include "io/pt2/pt2.hpp"
 #include "io/text_model.hpp"
 #include "io/zip.hpp"
+#include "weft/ir/verify.hpp"
+#include "weft/ir/walk.hpp"
 #include "weft/support/scanner.hpp"
 
 namespace weft::inline v1 {
@@ -20,21 +22,38 @@ Status save_archive(const Graph& graph, const fs::path& path) {
   return out.publish();
 }
 
-}  // namespace
-
-fs::path weights_path(const fs::path& text_path) { return text_path.string() + ".safetensors"; }
-
-Result<Graph> load_model(const Context& context, const fs::path& path, std::vector<std::string>* warnings) {
+Result<Graph> load_once(const Context& context, const fs::path& path, std::vector<std::string>* warnings) {
   WEFT_ASSIGN(const Bytes file, map_file(path));
   Scanner head(file.text().substr(0, 4096));
   if (path.extension() == ".weft" || head.eat("weft") || head.eat("pending")) return load_text(context, path, file);
   return at_place(path.string(), [&] { return read_pt2(context, file, warnings); });
 }
 
+}  // namespace
+
+fs::path weights_path(const fs::path& text_path) { return text_path.string() + ".safetensors"; }
+
+Result<Graph> load_model(const Context& context, const fs::path& path, std::vector<std::string>* warnings) {
+  // Saving replaces a text before it touches the weights. So if the text is still the same file afterwards, the weights
+  // that were read are its own. A reader thus needs no lock, and no right to write the folder.
+  constexpr int most_attempts = 100;
+  for (int attempt = 0; attempt < most_attempts; ++attempt) {
+    const PinnedFile pinned(path);
+    std::vector<std::string> own;
+    Result<Graph> graph = load_once(context, path, &own);
+    if (pinned.has_been_replaced()) continue;
+    if (warnings) warnings->insert(warnings->end(), own.begin(), own.end());
+    return graph;
+  }
+  return invalid("{}: it is replaced again and again while it is read", path.string());
+}
+
 Status save_model(const Graph& graph, const fs::path& path) {
-  if (path.extension() == ".weft") return save_text(graph, path);
-  if (path.extension() == ".pt2") return save_archive(graph, path);
-  return invalid("{}: the name must end in .pt2 or .weft", path.string());
+  const bool is_text = path.extension() == ".weft";
+  if (!is_text && path.extension() != ".pt2") return invalid("{}: the name must end in .pt2 or .weft", path.string());
+  WEFT_TRY(at_place(path.string(), [&] { return check_subgraph_depth(graph); }));
+  WEFT_TRY(at_place(path.string() + ": the graph is malformed", [&] { return verify(graph); }));
+  return guarded([&] { return is_text ? save_text(graph, path) : save_archive(graph, path); }, path.string());
 }
 
 }  // namespace weft::inline v1

@@ -1,42 +1,24 @@
 #include "io/text.hpp"
 
+#include <iconv.h>
+
 #include <string>
 
 namespace weft::inline v1::detail {
-namespace {
-
-void append_utf8(std::string& out, std::uint32_t code) {
-  const int following = code < 0x80 ? 0 : code < 0x800 ? 1 : code < 0x10000 ? 2 : 3;
-  constexpr std::uint32_t leads[] = {0, 0xc0, 0xe0, 0xf0};
-  out += static_cast<char>(leads[following] | code >> 6 * following);
-  for (int i = following - 1; i >= 0; --i) out += static_cast<char>(0x80 | (code >> 6 * i & 0x3f));
-}
-
-}  // namespace
 
 Result<Bytes> as_utf8(const Bytes& text) {
-  const std::string_view in = text.text();
-  if (in.starts_with("\xEF\xBB\xBF")) return text.slice(3, text.size() - 3);
-  const bool is_little = in.starts_with("\xFF\xFE");
-  if (!is_little && !in.starts_with("\xFE\xFF")) return text;
-  if (in.size() % 2 != 0) return invalid("the UTF-16 text stops within a character: it may be truncated");
-  const auto unit_at = [&](std::size_t at) -> std::uint32_t {
-    if (at >= in.size()) return 0;
-    return static_cast<unsigned char>(in[at + (is_little ? 1 : 0)]) << 8 |
-           static_cast<unsigned char>(in[at + (is_little ? 0 : 1)]);
-  };
-  std::string out;
-  for (std::size_t at = 2; at < in.size(); at += 2) {
-    std::uint32_t code = unit_at(at);
-    if (code >> 11 == 0xd800 >> 11) {  // Half of a surrogate pair.
-      if (code >= 0xdc00 || unit_at(at + 2) >> 10 != 0xdc00 >> 10)
-        return invalid("byte {}: the UTF-16 text is damaged", at);
-      at += 2;
-      code = 0x10000 + ((code & 0x3ff) << 10 | (unit_at(at) & 0x3ff));
-    }
-    append_utf8(out, code);
-  }
-  return Bytes::own(std::move(out));
+  if (!text.text().starts_with("\xFF\xFE") && !text.text().starts_with("\xFE\xFF")) return text;
+  std::string utf8(text.size() / 2 * 3, '\0');
+  char *in = const_cast<char*>(text.text().data()), *out = utf8.data();
+  std::size_t in_left = text.size(), out_left = utf8.size();
+  iconv_t converter = iconv_open("UTF-8", "UTF-16");
+  if (reinterpret_cast<std::intptr_t>(converter) == -1)
+    return unsupported("this system cannot read UTF-16; save the text as UTF-8");
+  iconv(converter, &in, &in_left, &out, &out_left);
+  iconv_close(converter);
+  if (in_left > 0) return invalid("byte {}: the UTF-16 text is damaged, or truncated", text.size() - in_left);
+  utf8.resize(utf8.size() - out_left);
+  return Bytes::own(std::move(utf8));
 }
 
 Status check_not_lfs_pointer(std::string_view content) {

@@ -8,7 +8,7 @@
 
 namespace weft::inline v1::detail {
 
-/// Without a byte-order mark, and converted if that says UTF-16, as Notepad and PowerShell may write it.
+/// Converted if a byte-order mark says UTF-16, as Notepad and PowerShell may write it.
 Result<Bytes> as_utf8(const Bytes& text);
 
 /// An error if Git LFS has left its pointer in place of the file.

@@ -4,7 +4,7 @@
 
 #include "exec/memory.hpp"
 #include "io/json.hpp"
-#include "io/safetensors_writer.hpp"
+#include "io/safetensors_file.hpp"
 #include "io/text.hpp"
 #include "io/views.hpp"
 #include "weft/io/model.hpp"
@@ -51,12 +51,10 @@ std::size_t count_calls(std::string_view text) {
   return calls;
 }
 
-/// Where the weights are while a text starts with `pending NUMBER`: beside the text itself, by whatever link it is
-/// named. The name is no longer than that of the weights file, so there is room for it.
+/// Where the weights are while a text starts with `pending NUMBER`. The name is no longer than that of the weights
+/// file, so there is room for it.
 fs::path pending_path(const fs::path& text_path, unsigned number) {
-  std::error_code ignored;
-  const fs::path target = fs::is_symlink(text_path, ignored) ? fs::canonical(text_path, ignored) : fs::path();
-  return fmt::format("{}.pending-{}", (target.empty() ? text_path : target).string(), number);
+  return fmt::format("{}.pending-{}", link_target(text_path).string(), number);
 }
 
 /// An earlier save that was stopped may have left some, and the text may still need one of them.
@@ -87,7 +85,7 @@ Status publish_as_pending(const fs::path& path, std::string_view text, const Sto
   if (!weights.link_as(pending)) {
     OutputFile copy(pending);
     copy.take_mode_of(weights_path(path));
-    WEFT_TRY(write_safetensors(tensors, copy));
+    WEFT_TRY(write_safetensors(tensors, copy, true));
     WEFT_TRY(copy.publish());
   }
   Status status = interim.publish();
@@ -96,11 +94,24 @@ Status publish_as_pending(const fs::path& path, std::string_view text, const Sto
   return status;
 }
 
+/// Two texts may read one weights file through a link, but one of them cannot give it new contents.
+Status check_weights_are_own(const fs::path& path) {
+  const fs::path weights = link_target(weights_path(path)), owner = fs::path(weights).replace_extension();
+  std::error_code ignored;
+  if (weights != weights_path(owner) || owner.extension() != ".weft" || !fs::exists(owner, ignored) ||
+      fs::equivalent(owner, path, ignored))
+    return {};
+  return invalid("{}: it is a link to the weights of {}, which writing it would destroy", weights_path(path).string(),
+                 owner.string());
+}
+
+/// `path` is no link.
 Status publish_with_weights(const fs::path& path, const PrintedGraph& printed, OutputFile& text) {
+  WEFT_TRY(check_weights_are_own(path));
   StoredTensors tensors;
   for (const Payload& payload : printed.payloads) tensors[payload.key] = stored_form(payload);
   OutputFile weights(weights_path(path));
-  WEFT_TRY(write_safetensors(tensors, weights));
+  WEFT_TRY(write_safetensors(tensors, weights, true));
   if (text.replaces_a_file()) WEFT_TRY(publish_as_pending(path, printed.text, tensors, weights));
   Status status = weights.publish();
   if (status) status = text.publish();
@@ -117,8 +128,8 @@ Result<Graph> parse_text(const Context& context, const fs::path& path, const Byt
               }));
   Scanner head(utf8.text());
   const bool is_pending = head.eat("pending");
-  const fs::path weights_file = is_pending ? pending_path(path, head.number<unsigned>()) : weights_path(path);
-  const std::string_view text = utf8.text().substr(is_pending ? head.since(0).size() : 0);
+  const fs::path weights_file = is_pending ? pending_path(path, head.number<unsigned>()) : find_weights(path);
+  const std::string_view text = is_pending ? head.rest() : utf8.text();
 
   std::optional<StoredTensors> weights;
   const auto source = [&](const std::string& key, const TensorMeta* meta) -> Result<Bytes> {
@@ -138,17 +149,30 @@ Result<Graph> parse_text(const Context& context, const fs::path& path, const Byt
 
 }  // namespace
 
+fs::path find_weights(const fs::path& text_path) {
+  const fs::path by_target = weights_path(link_target(text_path)), by_link = weights_path(text_path);
+  std::error_code ignored;
+  if (!fs::exists(by_link, ignored)) return by_target;
+  if (!fs::exists(by_target, ignored) || fs::equivalent(by_link, by_target, ignored)) return by_link;
+  // Release 0.1 left the weights beside the link through which it saved, and those beside the target as they were.
+  const Result<Bytes> file = map_file(by_target);
+  const Result<SafetensorsFile> weights = file ? guarded([&] { return parse_safetensors(*file); }) : file.error();
+  return weights && weights->lies_beside_text ? by_target : by_link;
+}
+
 Result<Graph> load_text(const Context& context, const fs::path& path, const Bytes& file) {
   return guarded([&] { return parse_text(context, path, file); }, path.string());
 }
 
 Status save_text(const Graph& graph, const fs::path& path) {
   const PrintedGraph printed = print(graph);
+  const fs::path target = link_target(path);
+  const WriterLock lock(target);
   OutputFile text(path);
   text.write(printed.text);
   WEFT_TRY(text.finish());
-  WEFT_TRY(printed.payloads.empty() ? text.publish() : publish_with_weights(path, printed, text));
-  remove_pending(path);
+  WEFT_TRY(printed.payloads.empty() ? text.publish() : publish_with_weights(target, printed, text));
+  remove_pending(target);
   return {};
 }
 

@@ -131,7 +131,7 @@ TEST(Limits, AreRefusedBeforeAnythingIsInflatedOrBuilt) {
   EXPECT_THAT(load_error("m.pt2", claiming_size(one_large, "data/weights/b", 3'000'000'000)),
               HasSubstr("more than its limit"));
   EXPECT_THAT(load_error("m.weft", "weft 1 output " + std::string(100'000, '[')), HasSubstr("nested more than 100"));
-  EXPECT_THAT(error_of(parse_config(context(), std::string(100'000, '['))), HasSubstr("nested more than 400"));
+  EXPECT_THAT(error_of(parse_config(context(), std::string(100'000, '['))), HasSubstr("nested more than 800"));
 }
 
 TEST(Limits, OfNodes) {

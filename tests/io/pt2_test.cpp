@@ -154,10 +154,12 @@ TEST(Pt2, OldAndPickledFilesSayHowToExportAgain) {
   const Files cases[] = {{{"serialized_exported_program.json", anything}},
                          {{"data.pkl", anything}},
                          {{"archive_format", Bytes::own("pt2")}, {"data/weights/model.pt", anything}},
-                         edited("/config/calls/use_pickle", true, weights_config),
+
                          edited("/schema_version/major", 7)};
   for (const Files& files : cases)
     EXPECT_THAT(error_of(read(files)), HasSubstr("export it again with PyTorch 2.10 or later"));
+  EXPECT_THAT(error_of(read(edited("/config/calls/use_pickle", true, weights_config))),
+              HasSubstr("unwrap_tensor_subclass"));
 }
 
 TEST(Pt2, BadArchivesNameTheCause) {

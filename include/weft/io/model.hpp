@@ -9,8 +9,9 @@
 
 namespace weft::inline v1 {
 
-/// Reads a `.weft` text, or else a `.pt2` archive. Weights are mapped, not copied: while the graph lives, the file may
-/// be replaced or deleted, but not written in place. `warnings` hears of what is suspect but harmless.
+/// Reads a `.weft` text, or else a `.pt2` archive. `warnings` hears of what is suspect but harmless.
+/// A file of 16 MiB or more is mapped, not copied. While its weights are in use it may be replaced or deleted, but not
+/// written in place: once it is truncated, the system ends a process that touches the lost part with SIGBUS.
 Result<Graph> load_model(const Context& context, const std::filesystem::path& path,
                          std::vector<std::string>* warnings = nullptr);
 
@@ -19,7 +20,8 @@ Result<Graph> load_model(const Context& context, const std::filesystem::path& pa
 /// one of the two is there whole.
 Status save_model(const Graph& graph, const std::filesystem::path& path);
 
-/// Where a `.weft` text has its weights: `model.weft.safetensors` for `model.weft`.
+/// Where a `.weft` text has its weights: `model.weft.safetensors` for `model.weft`. Saving through a symbolic link
+/// puts them beside the link's target.
 std::filesystem::path weights_path(const std::filesystem::path& text_path);
 
 /// Reads an archive that is in memory. The graph's weights share `archive`.

@@ -2,6 +2,7 @@
 #include "io/pt2/pt2.hpp"
 #include "io/text.hpp"
 #include "io/zip.hpp"
+#include "weft/support/scanner.hpp"
 
 namespace weft::inline v1::detail::pt2 {
 namespace {
@@ -45,7 +46,7 @@ bool is_litter(std::string_view name) {
 bool differs_from(const Files& files, const std::string& name, std::string_view start) {
   if (!files.contains(name)) return false;
   const Result<Bytes> text = as_utf8(files.at(name));
-  return !text || !text->text().starts_with(start);
+  return !text || !Scanner(text->text()).eat(start);
 }
 
 /// Leaves the names of the program's files, and returns the folder that they lie in.
@@ -59,19 +60,30 @@ Result<std::string> choose_files(std::string_view file, Names& names) {
       root = name.substr(0, name.size() - marker.size());
   }
   if (!root) return explain_other_file(file, names);
-  if (names.contains(*root + "data/weights/model.pt"))
-    return unsupported("this archive is from PyTorch 2.8 or so, and its weights are pickled; {}", export_again);
-
-  const auto is_beside_program = [&](const std::string& name) {
-    return name.starts_with(*root + "models/") && name != *root + program_file;
-  };
+  std::vector<std::string> models;
+  const std::string folder = *root + std::string(models_folder);
+  constexpr std::string_view extension = ".json";
   for (const std::string& name : names) {
-    // An editor's backup of the program is no second model.
-    if (!is_beside_program(name) || !name.ends_with(".json")) continue;
-    return unsupported("the archive holds {}; weft reads those with one model, as torch.export.save writes them",
-                       quote(name.substr(root->size())));
+    if (name.starts_with(folder) && name.ends_with(extension))
+      models.push_back(name.substr(folder.size(), name.size() - folder.size() - extension.size()));
   }
-  std::erase_if(names, [&](const std::string& name) { return !name.starts_with(*root) || is_beside_program(name); });
+  if (models.size() > 1) {
+    return unsupported(
+        "the archive holds the programs {}, and weft reads those with one model; save each with torch.export.save",
+        join(models, quote));
+  }
+  const auto is_compiled = [&](const std::string& name) {
+    return name.starts_with(*root) && is_compiled_file(name.substr(root->size()));
+  };
+  if (models.empty() && std::ranges::any_of(names, is_compiled))
+    return unsupported("this package holds compiled code, as AOTInductor writes it, and no program; {}",
+                       compile_afterwards);
+  if (names.contains(fmt::format("{}{}{}.pt", *root, weights_folder.path, models.empty() ? "model" : models[0])))
+    return unsupported("this archive is from PyTorch 2.8 or so, and its weights are pickled; {}", export_again);
+  // An editor may have left a backup beside the program.
+  std::erase_if(names, [&](const std::string& name) {
+    return !name.starts_with(*root) || (name.starts_with(folder) && !name.ends_with(extension));
+  });
   return *root;
 }
 

@@ -3,6 +3,8 @@
 #include <limits>
 
 #include "weft/ir/verify.hpp"
+#include "weft/ir/walk.hpp"
+#include "weft/ops/scalars.hpp"
 
 namespace weft::inline v1::detail::pt2 {
 namespace {
@@ -216,6 +218,7 @@ Result<Arg> GraphReader::read_subgraph(const Json& json) {
     Graph graph(graph_.context(), graph_.symbols());
     graph.metadata()[key::name] = name;
     GraphReader reader(graph, body, shared_);
+    if (++reader.shared_.subgraph_depth > max_subgraph_depth) return too_deeply_nested();
     for (const Json& input : array_of(body.at("inputs"))) WEFT_TRY(reader.add_input(input));
     WEFT_TRY(reader.read_nodes());
     for (const Json& output : array_of(body.at("outputs"))) {
@@ -273,7 +276,30 @@ Result<Node> GraphReader::create_known(const OpDef& op, CallArgs args, const std
   return node;
 }
 
-Status GraphReader::read_node(const Json& json) {
+/// Whether the call is sound, and gives floats of another width than it records. So it does in a graph that was
+/// exported inside `torch.autocast`, which leaves no trace of its own.
+bool GraphReader::has_autocast_dtypes(const OpDef& op, CallArgs args, const std::vector<Type>& types) {
+  const Graph::Checkpoint mark = graph_.checkpoint();
+  const Result<Node> probe = graph_.create(op, std::move(args));
+  const auto differs_in_width = [](Value result, const Type& type) {
+    const auto is_cast = [](DType dtype) { return is_floating(dtype) && dtype != DType::f64; };
+    const TensorMeta* meta = type.tensor();
+    return meta && is_cast(meta->dtype) && is_cast(result.dtype()) && meta->dtype != result.dtype() &&
+           !sizes_conflict(meta->sizes, result.sizes());
+  };
+  const bool found =
+      probe && probe->result_count() == types.size() && !types.empty() && differs_in_width(probe->result(), types[0]);
+  graph_.rollback(mark);
+  if (found && shared_.warnings && !std::exchange(has_warned_of_autocast_, true)) {
+    shared_.warnings->push_back(
+        fmt::format("{} gives {}, as it does under autocast, so weft leaves such ops alone; to have them optimised, "
+                    "call run_decompositions({{}}) inside autocast before saving",
+                    op.name, to_string(types[0].tensor()->dtype)));
+  }
+  return found;
+}
+
+Status GraphReader::read_node(const Json& json, ModuleStacks* modules) {
   std::string name = op_name(string_of(json.at("target")));
   const bool outer_autocast = shared_.in_autocast;
   shared_.in_autocast |= name == "higher_order.wrap_with_autocast";
@@ -306,14 +332,22 @@ Status GraphReader::read_node(const Json& json) {
                                 args[0].value.value_or(Value()).producer().is("aten.lift_fresh_copy");
   const OpDef* op = graph_.context().find_op(detaches_literal ? "aten.detach" : name);
   const bool omits_results = !types.empty() && std::ranges::count(outputs.structure, Json()) > 0;
-  Result<Node> node = op && !omits_results ? create_known(*op, args, types) : unsupported("the op is unknown");
-  if (!node && (node.error().kind == Error::Kind::unsupported || shared_.in_autocast)) {
+  shared_.functorch_level += functorch_level_change(name);
+  const bool is_modelled = op && !omits_results && shared_.functorch_level <= 0;
+  Result<Node> node = is_modelled ? create_known(*op, args, types) : unsupported("the op is unknown");
+  if (!node &&
+      (node.error().kind == Error::Kind::unsupported || shared_.in_autocast || has_autocast_dtypes(*op, args, types))) {
     const UnknownEffects effects = declared_effects(name, args, kinds, shared_.is_functional);
     node = graph_.create_unknown(name, std::move(args), types, effects);
     metadata[key::kinds] = kinds;
     metadata[key::outputs] = dump_json(outputs.structure);
   }
   if (!node) return node.error();
+  if (modules && modules->is_at_boundary(metadata)) {
+    WEFT_ASSIGN(const OpDef* boundary, graph_.context().op(module_boundary));
+    WEFT_ASSIGN(const Node barrier, graph_.create(*boundary, {}));
+    graph_.insert(barrier);
+  }
   graph_.insert(*node);
   graph_.set_location(*node, location_of(metadata));
   graph_.set_metadata(*node, std::move(metadata));
@@ -321,14 +355,14 @@ Status GraphReader::read_node(const Json& json) {
   return {};
 }
 
-Status GraphReader::read_nodes() {
+Status GraphReader::read_nodes(ModuleStacks* modules) {
   std::size_t index = 0;
   for (const Json& node : array_of(json_.at("nodes"))) {
     // Older archives have no node names, but one result's name serves as well.
     static const Json::json_pointer first_result("/outputs/0/as_tensor/name");
     const Json& name = node.contains(first_result) ? node.at(first_result) : field(node, "name");
     const std::string place = fmt::format("node {}{}", index++, name.is_string() ? " " + quote(string_of(name)) : "");
-    WEFT_TRY(at_place(place, [&] { return read_node(node); }));
+    WEFT_TRY(at_place(place, [&] { return read_node(node, modules); }));
   }
   return {};
 }

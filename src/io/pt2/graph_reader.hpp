@@ -4,6 +4,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "io/pt2/module_stacks.hpp"
 #include "io/pt2/pt2.hpp"
 #include "io/pt2/sympy.hpp"
 
@@ -18,6 +19,9 @@ class GraphReader {
     bool is_functional = false;
     /// Under autocast, ops do not have the dtypes that inference gives.
     bool in_autocast = false;
+    /// Under `vmap` and its kin, a tensor is not what its recorded type says, so nothing there is rewritten.
+    int functorch_level = 0;
+    int subgraph_depth = 0;
   };
 
   GraphReader(Graph& graph, const Json& json, Shared shared);
@@ -25,7 +29,8 @@ class GraphReader {
   /// `argument` names a value, or is a literal on which the graph was specialised. A weight's `stored` type, the one
   /// that comes with its data, must agree with the graph's.
   Result<Value> add_input(const Json& argument, Input input = {}, const std::optional<Type>& stored = std::nullopt);
-  Status read_nodes();
+  /// With `modules`, a barrier goes around each call whose signature is preserved.
+  Status read_nodes(ModuleStacks* modules = nullptr);
   Result<Arg> read_arg(const Json& argument);
 
   /// Null if there is none.
@@ -49,13 +54,15 @@ class GraphReader {
   Status define(const std::string& name, Value value);
   Result<Arg> read_tagged(const std::string& tag, const Json& content);
   Result<Arg> read_subgraph(const Json& json);
-  Status read_node(const Json& json);
+  Status read_node(const Json& json, ModuleStacks* modules);
+  bool has_autocast_dtypes(const OpDef& op, CallArgs args, const std::vector<Type>& types);
   Result<Node> create_known(const OpDef& op, CallArgs args, const std::vector<Type>& types);
 
   Graph& graph_;
   const Json& json_;
   Shared shared_;
   std::unordered_map<std::string, Value> values_;
+  bool has_warned_of_autocast_ = false;
 };
 
 }  // namespace weft::inline v1::detail::pt2

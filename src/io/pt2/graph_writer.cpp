@@ -5,6 +5,7 @@
 
 #include "weft/ir/print.hpp"
 #include "weft/ir/verify.hpp"
+#include "weft/ops/scalars.hpp"
 
 namespace weft::inline v1::detail::pt2 {
 namespace {
@@ -30,20 +31,6 @@ Json real_json(double real) {
   return std::isinf(real) ? Json(real > 0 ? "Infinity" : "-Infinity") : Json(real);
 }
 
-Json node_metadata(Node node) {
-  Json metadata = Json::object();
-  for (const auto& [name, text] : node.metadata()) {
-    if (!name.starts_with(key::prefix)) metadata[name] = text;
-  }
-  if (metadata.contains("stack_trace") || node.location().empty()) return metadata;
-  const auto frame = [](const Source& source) {
-    return fmt::format("File \"{}\", line {}, in {}\n    ...", source.file, source.line,
-                       source.module.empty() ? "forward" : source.module);
-  };
-  metadata["stack_trace"] = join(node.location(), frame, "\n  ");
-  return metadata;
-}
-
 /// The table that a value's type is in, and its entry there, if the type came from an archive and weft only carries it.
 Result<Json> carried_type(const ScalarMeta& scalar) {
   using Kind = ScalarMeta::Kind;
@@ -55,8 +42,8 @@ Result<Json> carried_type(const ScalarMeta& scalar) {
 
 }  // namespace
 
-GraphWriter::GraphWriter(const Graph& graph, const SympyWriter& sizes)
-    : graph_(graph), sizes_(sizes), node_names_(reserved_names()) {
+GraphWriter::GraphWriter(const Graph& graph, const SympyWriter& sizes, const ModuleStacks* modules)
+    : graph_(graph), sizes_(sizes), modules_(modules), node_names_(reserved_names()) {
   const auto wish = [](Value value) { return python_name(natural_name(value)); };
   names_ = distinct_names(graph, wish, node_names_);
 }
@@ -76,18 +63,32 @@ Result<Json> GraphWriter::write_meta(const TensorMeta& meta, bool requires_grad)
               {"requires_grad", requires_grad && may_have_gradient(meta.dtype)}};
 }
 
-Status GraphWriter::record_type(Value value, Json& graph) const {
+Result<Json> GraphWriter::write_type(Value value) const {
   const ScalarMeta* scalar = value.type().scalar();
   if (!scalar) {
-    WEFT_ASSIGN(const Json meta, write_meta(value.meta(), value.input() && value.input()->requires_grad));
-    graph["tensor_values"][name(value)].update(meta);
-  } else if (scalar->kind == ScalarMeta::Kind::integer && !scalar->value.is_unknown()) {
-    graph["sym_int_values"][name(value)] = sizes_.write(scalar->value);
-  } else if (!value.input() || !value.input()->metadata.contains(key::literal)) {
-    WEFT_ASSIGN(const Json carried, carried_type(*scalar));
-    for (const auto& [table, entry] : object_of(carried)) graph[table][name(value)] = entry;
+    WEFT_ASSIGN(Json meta, write_meta(value.meta(), value.input() && value.input()->requires_grad));
+    return Json{{"tensor_values", std::move(meta)}};
   }
-  return {};
+  if (scalar->kind == ScalarMeta::Kind::integer && !scalar->value.is_unknown())
+    return Json{{"sym_int_values", sizes_.write(scalar->value)}};
+  return value.input() && value.input()->metadata.contains(key::literal) ? Json() : carried_type(*scalar);
+}
+
+Json GraphWriter::write_metadata(Node node) const {
+  Json metadata = Json::object();
+  for (const auto& [name, text] : node.metadata()) {
+    if (!name.starts_with(key::prefix)) metadata[name] = text;
+  }
+  if (modules_ && !kept_text(node.metadata(), ModuleStacks::key).starts_with(ModuleStacks::placeholder))
+    metadata[ModuleStacks::key] = modules_->stack_of(node);
+  // A fused node has inherited the trace of only one of its sources.
+  if (node.location().size() <= (metadata.contains("stack_trace") ? 1U : 0U)) return metadata;
+  const auto frame = [](const Source& source) {
+    return fmt::format("File \"{}\", line {}, in {}\n    ...", source.file, source.line,
+                       source.module.empty() ? "forward" : source.module);
+  };
+  metadata["stack_trace"] = join(node.location(), frame, "\n  ");
+  return metadata;
 }
 
 Result<Json> GraphWriter::write_value(Value value) const {
@@ -151,7 +152,8 @@ Result<Json> GraphWriter::write_list(const Arg::List& items) {
 }
 
 Result<Json> GraphWriter::write_subgraph(const Graph& graph) {
-  WEFT_ASSIGN(Json body, GraphWriter(graph, sizes_).write(graph.inputs(), graph.outputs()));
+  WEFT_ASSIGN(JsonText text, GraphWriter(graph, sizes_).write(graph.inputs(), graph.outputs()));
+  WEFT_ASSIGN(Json body, parse_json(std::move(text).finish()));
   const std::string wish = python_name(std::string(kept_text(graph.metadata(), key::name, "subgraph")));
   return Json{{"as_graph", {{"name", node_names_.make(wish)}, {"graph", std::move(body)}}}};
 }
@@ -233,7 +235,7 @@ Result<Json> GraphWriter::write_node(Node node) {
   json["target"] = target_of(node.op().name);
   json["inputs"] = std::move(inputs);
   WEFT_ASSIGN(json["outputs"], write_outputs(node));
-  json["metadata"] = node_metadata(node);
+  json["metadata"] = write_metadata(node);
   if (node.op().family == OpFamily::region && !json.contains("is_hop_single_tensor_return"))
     json["is_hop_single_tensor_return"] = false;
 
@@ -246,33 +248,47 @@ Result<Json> GraphWriter::write_node(Node node) {
   return json;
 }
 
-Result<Json> GraphWriter::write(const Values& inputs, const std::vector<Output>& outputs) {
-  WEFT_ASSIGN(Json json, kept_json(graph_.metadata(), key::fields));
-  const Json unread_meta = json.is_object() ? json.value("tensor_values", Json::object()) : Json::object();
-  for (const char* list : {"inputs", "outputs", "nodes"}) json[list] = Json::array();
+Result<JsonText> GraphWriter::write(const Values& inputs, const std::vector<Output>& outputs) {
+  WEFT_ASSIGN(Json unread, kept_json(graph_.metadata(), key::fields));
+  std::map<std::string, JsonText> parts;
+  for (const char* list : {"inputs", "outputs", "nodes"}) parts.emplace(list, JsonText::array());
   for (const char* table : {"tensor_values", "sym_int_values", "sym_bool_values", "sym_float_values"})
-    json[table] = Json::object();
-  const auto record = [&](Value value) {
-    if (value.is_tensor() && unread_meta.contains(name(value)))
-      json["tensor_values"][name(value)] = unread_meta[name(value)];
-    return record_type(value, json);
+    parts.emplace(table, JsonText::object());
+  const auto record = [&](Value value) -> Status {
+    WEFT_ASSIGN(Json type, write_type(value));
+    for (const auto& [table, entry] : type.items()) {
+      if (value.is_tensor() && unread[table].contains(name(value))) entry.update(unread[table][name(value)]);
+      parts.try_emplace(table, JsonText::object()).first->second.add(name(value), entry);
+    }
+    return {};
   };
+
   for (const Value input : inputs) {
     WEFT_TRY(record(input));
-    WEFT_ASSIGN(json["inputs"].emplace_back(), write_input(input));
+    WEFT_ASSIGN(const Json json, write_input(input));
+    parts.at("inputs").add(json);
   }
-  for (const Node node : graph_.nodes()) {
-    const Status status = at_place(describe(node), [&]() -> Status {
+  for (Node node = graph_.first_node(); node; node = node.next()) {
+    if (node.is(module_boundary)) continue;
+    WEFT_TRY(at_place(describe(node), [&]() -> Status {
       for (const Value result : node.results()) WEFT_TRY(record(result));
-      WEFT_ASSIGN(json["nodes"].emplace_back(), write_node(node));
+      WEFT_ASSIGN(const Json json, write_node(node));
+      parts.at("nodes").add(json);
       return {};
-    });
-    WEFT_TRY(status);
+    }));
   }
   for (const Output& output : outputs) {
-    WEFT_ASSIGN(json["outputs"].emplace_back(), write_arg(output.value));
+    WEFT_ASSIGN(const Json json, write_arg(output.value));
+    parts.at("outputs").add(json);
   }
-  return json;
+
+  JsonText text = JsonText::object();
+  for (auto& [part, content] : parts) {
+    text.add(part, std::exchange(content, JsonText::array()));
+    if (unread.is_object()) unread.erase(part);
+  }
+  text.add_members(unread);
+  return text;
 }
 
 }  // namespace weft::inline v1::detail::pt2

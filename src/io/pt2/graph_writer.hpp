@@ -2,6 +2,7 @@
 
 #include <string>
 
+#include "io/pt2/module_stacks.hpp"
 #include "io/pt2/pt2.hpp"
 #include "io/pt2/sympy.hpp"
 
@@ -10,9 +11,10 @@ namespace weft::inline v1::detail::pt2 {
 /// Writes one graph of an archive. Its owner orders the inputs and outputs, as the signature demands.
 class GraphWriter {
  public:
-  GraphWriter(const Graph& graph, const SympyWriter& sizes);
+  /// Only the outermost graph has `modules`.
+  GraphWriter(const Graph& graph, const SympyWriter& sizes, const ModuleStacks* modules = nullptr);
 
-  Result<Json> write(const Values& inputs, const std::vector<Output>& outputs);
+  Result<JsonText> write(const Values& inputs, const std::vector<Output>& outputs);
 
   const std::string& name(Value value) const { return names_.get(value); }
   Result<Json> write_arg(const Arg& arg);
@@ -26,10 +28,13 @@ class GraphWriter {
   Result<Json> write_inputs(Node node);
   Result<Json> write_outputs(Node node);
   Result<Json> write_node(Node node);
-  Status record_type(Value value, Json& graph) const;
+  /// The name of the table that the value's type is in, and its entry there; or null.
+  Result<Json> write_type(Value value) const;
+  Json write_metadata(Node node) const;
 
   const Graph& graph_;
   const SympyWriter& sizes_;
+  const ModuleStacks* modules_;
   SideTable<ValueId, std::string> names_;
   UniqueNames node_names_;
 };

@@ -17,15 +17,26 @@ inline constexpr std::int64_t schema_major = 8;
 inline constexpr std::int64_t strided_layout = 7;
 inline constexpr std::string_view export_again =
     "export it again with PyTorch 2.10 or later: torch.export.save(torch.export.export(model, inputs), \"model.pt2\")";
-inline constexpr const char* program_file = "models/model.json";
-inline constexpr const char* sample_inputs_file = "data/sample_inputs/model.pt";
+/// The files of a program are named after it. `torch.export.save` calls it "model".
+inline constexpr std::string_view usual_model_name = "model", models_folder = "models/";
+inline std::string program_file(std::string_view model) { return fmt::format("{}{}.json", models_folder, model); }
+inline std::string sample_inputs_file(std::string_view model) { return fmt::format("data/sample_inputs/{}.pt", model); }
 
 /// Parameters and persistent buffers lie in one folder, and all other tensors in another.
 struct Folder {
-  const char *path, *config, *payload_prefix;
+  const char *path, *contents, *payload_prefix;
+
+  std::string config(std::string_view model) const { return fmt::format("{}{}_{}_config.json", path, model, contents); }
 };
-inline constexpr Folder weights_folder{"data/weights/", "data/weights/model_weights_config.json", "weight_"};
-inline constexpr Folder constants_folder{"data/constants/", "data/constants/model_constants_config.json", "tensor_"};
+inline constexpr Folder weights_folder{"data/weights/", "weights", "weight_"};
+inline constexpr Folder constants_folder{"data/constants/", "constants", "tensor_"};
+
+/// Whether the file holds what a back end has compiled of a program.
+inline bool is_compiled_file(std::string_view name) {
+  return name.starts_with("data/aotinductor/") || name.starts_with("data/executorch/") || name.starts_with("data/mtia");
+}
+inline constexpr std::string_view compile_afterwards =
+    "save the exported program alone with torch.export.save, optimise that, and compile the result";
 
 inline bool is_state(const Input& input) {
   return input.kind == InputKind::parameter || (input.kind == InputKind::buffer && input.persistent);
@@ -35,6 +46,14 @@ namespace key {
 inline constexpr std::string_view prefix = "pt2.";
 /// Of a graph: the program without its graph and signature.
 inline constexpr const char* program = "pt2.program";
+/// Of a graph: the name of its program, if that is not the usual one.
+inline constexpr const char* model = "pt2.model";
+/// Of a graph: the names in its `state_dict` and then those of its constants, in order.
+inline constexpr const char* order = "pt2.order";
+/// Of a weight that the program holds, but that is no input of its graph.
+inline constexpr const char* unlisted = "pt2.unlisted";
+/// Of a weight that was exported as a fake tensor, and so has an empty payload.
+inline constexpr const char* fake = "pt2.fake";
 /// Of a graph, node or weight: its fields that weft does not read.
 inline constexpr const char* fields = "pt2.fields";
 /// Of a subgraph or node: its name. Of a kept output: the name by which the program refers to it.
@@ -67,6 +86,12 @@ inline bool is_variadic(std::string_view op_name) { return op_name.starts_with("
 /// `is_functional` if it names the verifier that lets no op write.
 UnknownEffects declared_effects(std::string_view op_name, const CallArgs& args, std::string_view kinds,
                                 bool is_functional = false);
+
+/// Whether the op's schema says that it writes. Only an archive in the training dialect may call such an op.
+bool is_declared_writer(Node node);
+
+/// 1 for a call that enters a level of `vmap`, `jvp` or the like, -1 for one that leaves it, and else 0.
+int functorch_level_change(std::string_view op_name);
 
 DType dtype_of(std::int64_t code);
 Result<std::int64_t> code_of(DType dtype);

@@ -24,13 +24,21 @@ class ProgramReader {
   ProgramReader(Graph& graph, const Files& files, const Json& program, std::vector<std::string>* warnings)
       : graph_(graph),
         files_(files),
+        warnings_(warnings),
+        model_(kept_text(graph.metadata(), key::model, usual_model_name)),
         module_(program.at("graph_module")),
         sizes_(program, *graph.symbols()),
         reader_(graph, module_.at("graph"), {sizes_, warnings, field(program, "verifiers") == Json::array({"ATEN"})}) {}
 
   Status read() {
     WEFT_TRY(for_each_spec("input", [&](const Json& arg, const Json& spec) { return read_input(arg, spec); }));
-    WEFT_TRY(reader_.read_nodes());
+    WEFT_TRY(read_unlisted_weights());
+    if (fake_count_ > 0 && warnings_)
+      warnings_->push_back(fmt::format(
+          "{} weights have no data, as when they are exported as fake tensors; PyTorch loads those as zeros",
+          fake_count_));
+    ModuleStacks modules(field(module_, "module_call_graph"));
+    WEFT_TRY(reader_.read_nodes(&modules));
     WEFT_TRY(for_each_spec("output", [&](const Json& arg, const Json& spec) { return read_output(arg, spec); }));
     return keep_named_values();
   }
@@ -66,18 +74,51 @@ class ProgramReader {
     return at_place("weight " + quote(input.target), [&] { return read_weight(arg, input, unread); });
   }
 
+  Result<const Json*> entries_of(const Folder& folder) {
+    Json& config = configs_[folder.config(model_)];
+    if (config.is_null()) {
+      WEFT_ASSIGN(config, read_json(files_, folder.config(model_)));
+    }
+    return &config.at("config");
+  }
+
+  /// A strict export leaves unused and tied weights out of the graph, but they are still in the `state_dict`.
+  Status read_unlisted_weights() {
+    Json order = Json::array();
+    for (const Folder* folder : {&weights_folder, &constants_folder}) {
+      const std::string config = folder->config(model_);
+      if (!files_.contains(config)) continue;
+      WEFT_ASSIGN(const Json* entries, entries_of(*folder));
+      WEFT_ASSIGN(const std::vector<std::string> names,
+                  at_place(config, [&] { return keys_in_order(files_.at(config).text(), 2); }));
+      for (const std::string& name : names) {
+        if (!entries->contains(name)) continue;
+        order.push_back(name);
+        if (weights_.contains(name)) continue;
+        const InputKind kind = folder == &constants_folder                    ? InputKind::attribute
+                               : field(entries->at(name), "is_param") == true ? InputKind::parameter
+                                                                              : InputKind::buffer;
+        WEFT_TRY(at_place("weight " + quote(name), [&] {
+          return read_weight(nullptr, {.kind = kind, .target = name, .metadata = {{key::unlisted, "true"}}},
+                             Json::object());
+        }));
+      }
+    }
+    if (!order.empty()) graph_.metadata()[key::order] = dump_json(order);
+    return {};
+  }
+
+  /// `arg` is null for a weight that is no input of the graph.
   Status read_weight(const Json& arg, Input input, const Json& unread_spec) {
     const Folder& folder = is_state(input) ? weights_folder : constants_folder;
-    Json& config = configs_[folder.config];
-    if (config.is_null()) {
-      WEFT_ASSIGN(config, read_json(files_, folder.config));
-    }
-    const Json& entry = field(config.at("config"), input.target);
-    if (entry.is_null()) return invalid("{} has no entry for it", folder.config);
+    WEFT_ASSIGN(const Json* entries, entries_of(folder));
+    const Json& entry = field(*entries, input.target);
+    if (entry.is_null()) return invalid("{} has no entry for it", folder.config(model_));
     if (field(entry, "use_pickle") == true) {
       return unsupported(
-          "it is pickled, as tensor subclasses are, and weft never unpickles; make it a plain tensor and {}",
-          export_again);
+          "it is a tensor subclass, such as a quantised weight, which is stored as a pickle, and weft never unpickles; "
+          "turn it into plain tensors by saving program.run_decompositions({{}}), or by calling "
+          "torchao.utils.unwrap_tensor_subclass(model) before exporting");
     }
     const Type type = reader_.read_tensor_type(entry.at("tensor_meta"));
     if (!type.tensor()) return unsupported("it is no strided tensor");
@@ -89,14 +130,19 @@ class ProgramReader {
 
     const std::string path = folder.path + string_of(entry.at("path_name"));
     if (!files_.contains(path)) return invalid("its payload {} is missing", quote(path));
-    if (type.tensor()->device.name != "meta") {
+    const bool is_meta = type.tensor()->device.name == "meta";
+    if (!is_meta && files_.at(path).size() == 0 && !is_empty(*type.tensor())) {
+      input.metadata[key::fake] = "true";
+      ++fake_count_;
+    } else if (!is_meta) {
       WEFT_TRY(at_place(path, [&] { return check_not_lfs_pointer(files_.at(path).text()); }));
       Bytes& payload = payloads_[path];  // Once for all weights that share it, in case aligning makes a copy.
       if (!payload) payload = aligned(files_.at(path), alignof(std::max_align_t));
       input.data = payload;
     }
     const std::string target = input.target;
-    WEFT_ASSIGN(weights_[target], reader_.add_input(arg, std::move(input), type));
+    WEFT_ASSIGN(weights_[target], arg.is_null() ? graph_.add_input("unlisted_" + target, type, std::move(input))
+                                                : reader_.add_input(arg, std::move(input), type));
     return {};
   }
 
@@ -132,12 +178,15 @@ class ProgramReader {
 
   Graph& graph_;
   const Files& files_;
+  std::vector<std::string>* warnings_;
+  std::string model_;
   const Json& module_;
   SympyReader sizes_;
   GraphReader reader_;
   std::map<std::string, Json> configs_;
   Files payloads_;
   std::map<std::string, Value> weights_;
+  std::size_t fake_count_ = 0;
 };
 
 Status read_program(Graph& graph, const Files& files, Json& program, std::vector<std::string>* warnings) {
@@ -158,11 +207,16 @@ Status read_program(Graph& graph, const Files& files, Json& program, std::vector
 }  // namespace
 
 Result<Graph> read_files(const Context& context, const Files& files, std::vector<std::string>* warnings) {
-  WEFT_ASSIGN(Json program, read_json(files, program_file));
+  const auto first = files.lower_bound(std::string(models_folder));
+  const std::string file =
+      first != files.end() && first->first.starts_with(models_folder) ? first->first : program_file(usual_model_name);
+  WEFT_ASSIGN(Json program, read_json(files, file));
   Graph graph(context);
-  WEFT_TRY(at_place(program_file, [&] { return read_program(graph, files, program, warnings); }));
+  if (file != program_file(usual_model_name))
+    graph.metadata()[key::model] = file.substr(models_folder.size(), file.rfind('.') - models_folder.size());
+  WEFT_TRY(at_place(file, [&] { return read_program(graph, files, program, warnings); }));
   for (const auto& [name, data] : files) {
-    const bool rewritten = name == program_file || name.starts_with(weights_folder.path) ||
+    const bool rewritten = name == file || name.starts_with(weights_folder.path) ||
                            name.starts_with(constants_folder.path) || name.starts_with("archive_") ||
                            name.starts_with(".data/") || name == "byteorder";
     if (!rewritten) graph.attachments()[name] = data;
@@ -175,8 +229,10 @@ Result<Graph> read_files(const Context& context, const Files& files, std::vector
 namespace weft::inline v1 {
 
 Result<Graph> read_pt2(const Context& context, const Bytes& archive, std::vector<std::string>* warnings) {
-  WEFT_ASSIGN(const detail::pt2::Files files, detail::pt2::open_archive(archive));
-  return detail::pt2::read_files(context, files, warnings);
+  return detail::guarded([&]() -> Result<Graph> {
+    WEFT_ASSIGN(const detail::pt2::Files files, detail::pt2::open_archive(archive));
+    return detail::pt2::read_files(context, files, warnings);
+  });
 }
 
 }  // namespace weft::inline v1

@@ -14,12 +14,24 @@ constexpr std::pair<std::int64_t, DType> dtype_codes[] = {
     {31, DType::f8e4m3fnuz}, {32, DType::f8e5m2fnuz}, {33, DType::f8e8m0fnu}, {34, DType::u32},
     {35, DType::u64}};
 
-/// Parts of the names of ATen and prims ops that write a positional operand and have no trailing underscore.
-constexpr std::string_view hidden_writers[] = {"batch_norm", "instance_norm",    "_amp_",
-                                               "_helper",    "_inplace",         "_fused_ada",
-                                               "_fused_sgd", "fused_moving_avg", "fbgemm_linear_fp16",
-                                               "rrelu",      "record_stream",    "retain_grad",
-                                               "set_data",   "copy_to",          "resize"};
+// Parts of the names of ATen and prims ops that write a positional operand and have no trailing underscore.
+
+/// Their schemas say so.
+constexpr std::string_view declared_writers[] = {
+    "_amp_", "_helper",       "_inplace",    "_fused_ada", "_fused_sgd", "fused_moving_avg", "fbgemm_linear_fp16",
+    "rrelu", "record_stream", "retain_grad", "set_data",   "copy_to",    "resize",           "_batch_norm_with_update"};
+/// Their schemas may not, so they can stand in a functional archive too.
+constexpr std::string_view undeclared_writers[] = {"batch_norm", "instance_norm", "_copy_from", "_propagate_xla_data"};
+
+bool mentions_any(std::string_view name, std::span<const std::string_view> parts) {
+  return std::ranges::any_of(parts, [&](std::string_view part) { return name.find(part) != std::string_view::npos; });
+}
+
+/// Python's operators end in two underscores, and of those only the ones like `__iadd__` write.
+bool has_in_place_name(std::string_view base) {
+  return base.starts_with("__") && base.ends_with("__") ? base.starts_with("__i") && base != "__invert__"
+                                                        : base.ends_with('_');
+}
 
 /// Common ATen ops that weft only carries, and whose results are always new tensors. A schema cannot tell: many ops
 /// return their operand where there is nothing to do.
@@ -74,11 +86,26 @@ UnknownEffects declared_effects(std::string_view op_name, const CallArgs& args, 
   if (is_functionalized_call(op_name, args)) return {.writes = false, .aliases = false};
   if (!in("aten.") && !in("prims.")) return {.writes = !is_functional || in("higher_order.") || in("python.")};
   const std::string_view rest = op_name.substr(op_name.find('.') + 1), base = rest.substr(0, rest.find('.'));
-  const auto is_part = [&](std::string_view part) { return base.find(part) != std::string_view::npos; };
-  const bool writes = base.ends_with('_') || has_output_argument || (rest.ends_with("out") && rest != base) ||
-                      std::ranges::any_of(hidden_writers, is_part);
+  const bool may_be_declared = has_in_place_name(base) || has_output_argument ||
+                               (rest.ends_with("out") && rest != base) || mentions_any(base, declared_writers);
+  const bool writes = (may_be_declared && !is_functional) || mentions_any(base, undeclared_writers);
   const bool is_new = in("aten.") && new_tensor_makers.find(fmt::format(" {} ", base)) != std::string_view::npos;
   return {.writes = writes, .aliases = writes || !is_new};
+}
+
+bool is_declared_writer(Node node) {
+  const OpDef& op = node.op();
+  if (op.is_known())
+    return std::ranges::any_of(op.params, &Param::written) || (node.effects().writes && !op.clone_list.empty());
+  // What is taken to write even in a functional archive does not say so.
+  return node.effects().writes && !declared_effects(op.name, {}, "", true).writes;
+}
+
+int functorch_level_change(std::string_view op_name) {
+  if (!op_name.starts_with(python_prefix)) return 0;
+  return op_name.ends_with("_increment_nesting") || op_name.ends_with("_enter_dual_level")  ? 1
+         : op_name.ends_with("_decrement_nesting") || op_name.ends_with("_exit_dual_level") ? -1
+                                                                                            : 0;
 }
 
 DType dtype_of(std::int64_t code) {

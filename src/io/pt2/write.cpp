@@ -3,6 +3,8 @@
 
 #include "io/pt2/graph_writer.hpp"
 #include "io/pt2/stale_views.hpp"
+#include "weft/analysis/module_state.hpp"
+#include "weft/ir/tokens.hpp"
 #include "weft/ir/walk.hpp"
 #include "weft/pass/pipeline.hpp"
 #include "weft/passes/cleanup.hpp"
@@ -17,30 +19,34 @@ bool any_node(const Graph& graph, FunctionRef<bool(Node)> test) {
   return found;
 }
 
-/// Batch norms and regions may write too, but their schemas do not say so.
-bool is_in_place(Node node) {
-  const OpDef& op = node.op();
-  if (op.is_known())
-    return std::ranges::any_of(op.params, &Param::written) || (node.effects().writes && !op.clone_list.empty());
-  return node.effects().writes && !op.name.starts_with("higher_order.") &&
-         op.name.find("batch_norm") == std::string::npos;
-}
-
-bool is_token(const Metadata& metadata) { return kept_text(metadata, key::spec).starts_with("{\"token\""); }
-
 /// For a graph that did not come from an archive: positional inputs, and one output or a tuple of them.
 Json plain_program(std::size_t input_count, std::size_t output_count) {
-  const auto tree = [](Json type, Json context, Json children) {
-    return Json{{"type", std::move(type)}, {"context", std::move(context)}, {"children_spec", std::move(children)}};
+  const auto tree = [](const Json& type, const Json& context, const JsonText& children) {
+    JsonText node = JsonText::object();
+    node.add("children_spec", children);
+    node.add_members({{"context", context}, {"type", type}});
+    return node;
   };
-  const Json leaf = tree(nullptr, nullptr, Json::array());
-  const auto tuple = [&](const std::vector<Json>& children) { return tree("builtins.tuple", "null", children); };
-  const Json inputs = tuple({tuple(std::vector(input_count, leaf)), tree("builtins.dict", "[]", Json::array())});
-  const Json outputs = output_count == 1 ? leaf : tuple(std::vector(output_count, leaf));
+  const JsonText leaf = tree(nullptr, nullptr, JsonText::array());
+  const auto tuple_of_leaves = [&](std::size_t count) {
+    JsonText children = JsonText::array();
+    for (std::size_t i = 0; i < count; ++i) children.add(leaf);
+    return tree("builtins.tuple", "null", children);
+  };
+  const auto versioned = [](const JsonText& root) {
+    JsonText spec = JsonText::array();
+    spec.add(1);
+    spec.add(root);
+    return std::move(spec).finish();
+  };
+  JsonText arguments = JsonText::array();
+  arguments.add(tuple_of_leaves(input_count));
+  arguments.add(tree("builtins.dict", "[]", JsonText::array()));
   const Json signature{{"inputs", Json::array()},
                        {"outputs", Json::array()},
-                       {"in_spec", dump_json(Json::array({1, inputs}))},
-                       {"out_spec", dump_json(Json::array({1, outputs}))}};
+                       {"in_spec", versioned(tree("builtins.tuple", "null", arguments))},
+                       {"out_spec", versioned(output_count == 1 ? leaf : tuple_of_leaves(output_count))}};
+
   Json program{{"schema_version", {{"major", schema_major}, {"minor", 15}}},
                {"opset_version", {{"aten", 10}}},
                {"range_constraints", Json::object()},
@@ -61,10 +67,93 @@ void rename_values(Json& json, const std::map<std::string, std::string>& names) 
 
 class ProgramWriter {
  public:
-  explicit ProgramWriter(const Graph& graph) : graph_(graph), sizes_(*graph.symbols()), writer_(graph, sizes_) {}
+  ProgramWriter(const Graph& graph, Json program)
+      : graph_(graph),
+        program_(std::move(program)),
+        model_(kept_text(graph.metadata(), key::model, usual_model_name)),
+        modules_(field(program_.at("graph_module"), "module_call_graph")),
+        sizes_(*graph.symbols()),
+        writer_(graph, sizes_, &modules_) {}
 
   Result<Files> write() && {
-    const Values inputs = arrange_inputs();
+    modules_.arrange(graph_);
+    WEFT_ASSIGN(std::string program, write_program());
+    WEFT_TRY(check_ties());
+    files_.insert(graph_.attachments().begin(), graph_.attachments().end());
+    files_.try_emplace(sample_inputs_file(model_), Bytes::own(""));
+    files_["archive_format"] = Bytes::own("pt2");
+    files_["archive_version"] = Bytes::own("0");
+    files_[".data/version"] = Bytes::own("6\n");
+    files_["byteorder"] = Bytes::own("little");
+    files_[program_file(model_)] = Bytes::own(std::move(program));
+    WEFT_TRY(write_configs());
+    return std::move(files_);
+  }
+
+ private:
+  Result<std::string> write_program() {
+    Values inputs = arrange_inputs();
+    const std::vector<Output> outputs = arrange_outputs();
+    sizes_.add_ranges(program_["range_constraints"]);
+    // The other dialects refuse in-place ops.
+    if (any_node(graph_, &is_declared_writer)) program_["verifiers"] = Json::array({"TRAINING"});
+
+    JsonText input_specs = JsonText::array(), output_specs = JsonText::array();
+    for (Value& input : inputs) {
+      WEFT_ASSIGN(const Json spec, at_place(describe(input), [&] { return input_spec(input); }));
+      const bool is_unlisted = input.input()->metadata.contains(key::unlisted) && input.use_count() == 0;
+      is_unlisted ? void(input = {}) : input_specs.add(spec);
+    }
+    std::erase(inputs, Value());
+    for (const Output& output : outputs) {
+      WEFT_ASSIGN(const Json spec, output_spec(output));
+      output_specs.add(spec);
+    }
+
+    Json& unread = program_["graph_module"];
+    JsonText signature = JsonText::object(), module = JsonText::object(), program = JsonText::object();
+    signature.add("input_specs", input_specs);
+    signature.add("output_specs", output_specs);
+    signature.add_members(unread["signature"]);
+    WEFT_ASSIGN(JsonText body, writer_.write(inputs, outputs));
+    module.add("graph", std::exchange(body, JsonText::object()));
+    module.add("signature", signature);
+    module.add_members(other_fields(unread, {"signature"}));
+    program.add("graph_module", module);
+    program.add_members(other_fields(program_, {"graph_module"}));
+    return std::move(program).finish();
+  }
+
+  /// The `state_dict` has the order of its config, so the names that the archive had come first, as they stood.
+  Status write_configs() {
+    WEFT_ASSIGN(const Json order, kept_json(graph_.metadata(), key::order));
+    std::unordered_map<std::string_view, std::size_t> places;
+    for (const Json& name : order) places.emplace(string_of(name), places.size());
+    std::ranges::stable_sort(weights_, {}, [&](const StoredWeight& weight) {
+      const auto found = places.find(inputs_.get(weight.value).target);
+      return found == places.end() ? places.size() : found->second;
+    });
+    for (const Folder* folder : {&weights_folder, &constants_folder}) {
+      JsonText entries = JsonText::object(), config = JsonText::object();
+      for (const StoredWeight& weight : weights_) {
+        if (weight.folder != folder) continue;
+        const Input& input = inputs_.get(weight.value);
+        WEFT_ASSIGN(Json unread, kept_json(input.metadata, key::fields));
+        Json& entry = unread["config"];
+        entry.update(
+            {{"path_name", weight.path}, {"is_param", input.kind == InputKind::parameter}, {"use_pickle", false}});
+        WEFT_ASSIGN(entry["tensor_meta"], writer_.write_meta(weight.value.meta(), input.requires_grad));
+        entries.add(input.target, entry);
+      }
+      config.add("config", entries);
+      files_[folder->config(model_)] = Bytes::own(std::move(config).finish());
+    }
+    return {};
+  }
+
+  /// Returns the outputs in the order that PyTorch demands. Those that are only kept give their new names to the
+  /// program.
+  std::vector<Output> arrange_outputs() {
     std::vector<Output> outputs = graph_.outputs();
     std::map<std::string, std::string> renamed;
     std::erase_if(outputs, [&](const Output& output) {
@@ -73,44 +162,22 @@ class ProgramWriter {
       if (value && name != output.metadata.end()) renamed[name->second] = writer_.name(*value);
       return output.kind == OutputKind::kept;
     });
-    std::ranges::stable_sort(outputs, {}, [](const Output& o) { return is_token(o.metadata) ? 0 : o.target ? 1 : 2; });
-
-    WEFT_ASSIGN(Json program, kept_json(graph_.metadata(), key::program));
-    if (program.is_null()) {
-      program = plain_program(std::ranges::count(inputs, InputKind::user, [](Value v) { return v.input()->kind; }),
-                              std::ranges::count(outputs, OutputKind::user, &Output::kind));
-    }
-    sizes_.add_ranges(program["range_constraints"]);
-    // The other dialects refuse in-place ops.
-    if (any_node(graph_, &is_in_place)) program["verifiers"] = Json::array({"TRAINING"});
-    Json& module = program["graph_module"];
-    rename_values(module["module_call_graph"], renamed);
-    WEFT_ASSIGN(module["graph"], writer_.write(inputs, outputs));
-    Json &input_specs = module["signature"]["input_specs"] = Json::array(),
-         &output_specs = module["signature"]["output_specs"] = Json::array();
-    for (const Value input : inputs) {
-      WEFT_ASSIGN(input_specs.emplace_back(), at_place(describe(input), [&] { return input_spec(input); }));
-    }
-    WEFT_TRY(check_ties());
-    for (const Output& output : outputs) {
-      WEFT_ASSIGN(output_specs.emplace_back(), output_spec(output));
-    }
-
-    files_.insert(graph_.attachments().begin(), graph_.attachments().end());
-    files_.try_emplace(sample_inputs_file, Bytes::own(""));
-    files_["archive_format"] = Bytes::own("pt2");
-    files_["archive_version"] = Bytes::own("0");
-    files_[".data/version"] = Bytes::own("6\n");
-    files_["byteorder"] = Bytes::own("little");
-    files_[program_file] = Bytes::own(dump_json(program));
-    for (const Folder* folder : {&weights_folder, &constants_folder}) {
-      const Json& config = configs_.try_emplace(folder, Json::object()).first->second;
-      files_[folder->config] = Bytes::own(dump_json({{"config", config}}));
-    }
-    return std::move(files_);
+    rename_values(program_["graph_module"]["module_call_graph"], renamed);
+    std::ranges::stable_sort(outputs, {}, [](const Output& o) {
+      return is_effect_token(o.metadata) ? 0 : o.target ? 1 : 2;
+    });
+    return outputs;
   }
 
- private:
+  /// A constant that a preserved module reads belongs to that module, or it would be one more argument of its call.
+  std::string home_of(Value constant) const {
+    std::string prefix;
+    constant.for_each_use([&](const Use& use) {
+      if (prefix.empty()) prefix = modules_.preserved_prefix(use.user);
+    });
+    return prefix;
+  }
+
   /// Settles what each input is in the archive's terms, and returns them in the order that PyTorch demands.
   Values arrange_inputs() {
     Values inputs = graph_.inputs();
@@ -118,7 +185,10 @@ class ProgramWriter {
     std::set<const std::byte*> state;
     for (const Value value : inputs) {
       const Input& input = *value.input();
-      if (input.kind != InputKind::constant) attributes.reserve(input.target.substr(0, input.target.find('.')));
+      if (input.kind != InputKind::constant) {
+        attributes.reserve(input.target.substr(0, input.target.find('.')));
+        attributes.reserve(input.target);
+      }
       if (is_state(input) && input.data.size() > 0) state.insert(input.data.data());
     }
     for (const Value value : inputs) {
@@ -126,10 +196,11 @@ class ProgramWriter {
       if (input.kind != InputKind::constant) continue;
       // A dot would make it a member of what it was folded from.
       std::ranges::replace_if(input.target, std::not_fn(is_word_char), '_');
-      input.target = attributes.make("constant_" + input.target);
-      // The two folders cannot share a payload, so a view of a weight goes where the weight is.
-      input.kind = state.contains(input.data.data()) ? InputKind::buffer : InputKind::attribute;
-      input.persistent = true;
+      input.target = attributes.make(home_of(value) + "constant_" + input.target);
+      // The two folders cannot share a payload, so a view of a weight goes where the weight is. Of the others, only a
+      // buffer follows `.to()`, and one that is not persistent stays out of the `state_dict`.
+      input.persistent = state.contains(input.data.data());
+      input.kind = input.persistent || follows_module(input) ? InputKind::buffer : InputKind::attribute;
     }
     for (const Output& output : graph_.outputs()) {
       // A signature can name only a buffer as mutated. One that is not persistent is outside the state as well.
@@ -139,7 +210,7 @@ class ProgramWriter {
     }
     std::ranges::stable_sort(inputs, {}, [&](Value value) {
       const Input& input = inputs_.get(value);
-      if (input.kind == InputKind::user) return is_token(input.metadata) ? 0 : 5;
+      if (input.kind == InputKind::user) return is_effect_token(input.metadata) ? 0 : 5;
       return input.kind == InputKind::parameter ? 1 : is_state(input) ? 2 : input.kind == InputKind::buffer ? 3 : 4;
     });
     return inputs;
@@ -151,7 +222,7 @@ class ProgramWriter {
     if (input.kind == InputKind::user) return user_spec(input.metadata, "user_input", arg);
 
     WEFT_ASSIGN(Json unread, kept_json(input.metadata, key::fields));
-    WEFT_TRY(add_weight(value, std::move(unread["config"])));
+    WEFT_TRY(add_weight(value));
     const std::string kind = input.kind == InputKind::parameter ? "parameter"
                              : input.kind == InputKind::buffer  ? "buffer"
                                                                 : "tensor_constant";
@@ -183,9 +254,9 @@ class ProgramWriter {
     return spec;
   }
 
-  Status add_weight(Value value, Json entry) {
+  Status add_weight(Value value) {
     const Input& input = inputs_.get(value);
-    if (!input.data && value.meta().device.name != "meta")
+    if (!input.data && value.meta().device.name != "meta" && !input.metadata.contains(key::fake))
       return invalid("it has no data, which PyTorch would load as zeros");
     const Folder& folder = is_state(input) ? weights_folder : constants_folder;
     // A payload has one dtype, and an empty one has no address to tell it from another.
@@ -194,11 +265,9 @@ class ProgramWriter {
     if (path.empty() || input.data.size() == 0) path = folder.payload_prefix + std::to_string(payload_count_++);
     files_[folder.path + path] = input.data ? input.data : Bytes::own("");
 
-    entry.update({{"path_name", path}, {"is_param", input.kind == InputKind::parameter}, {"use_pickle", false}});
-    WEFT_ASSIGN(entry["tensor_meta"], writer_.write_meta(value.meta(), input.requires_grad));
-    Json& config = configs_[&folder];
-    if (config.contains(input.target)) return invalid("another weight is also named {}", quote(input.target));
-    config[input.target] = std::move(entry);
+    if (!names_.emplace(&folder, input.target).second)
+      return invalid("another weight is also named {}", quote(input.target));
+    weights_.push_back({value, &folder, path});
     return {};
   }
 
@@ -219,28 +288,56 @@ class ProgramWriter {
     return {};
   }
 
+  struct StoredWeight {
+    Value value;
+    const Folder* folder;
+    std::string path;
+  };
+
   const Graph& graph_;
+  /// Without its graph and the specs of its signature.
+  Json program_;
+  std::string model_;
+  ModuleStacks modules_;
   SympyWriter sizes_;
   GraphWriter writer_;
   SideTable<ValueId, Input> inputs_;
   std::map<std::tuple<const Folder*, const std::byte*, std::size_t, DType>, std::string> payloads_;
   std::size_t payload_count_ = 0;
   Values first_in_payload_;
-  std::map<const Folder*, Json> configs_;
+  std::vector<StoredWeight> weights_;
+  std::set<std::pair<const Folder*, std::string>> names_;
   Files files_;
 };
+
+Result<Files> write_aten_graph(const Graph& graph) {
+  WEFT_ASSIGN(Json program, kept_json(graph.metadata(), key::program));
+  if (program.is_null()) {
+    program =
+        plain_program(std::ranges::count(graph.inputs(), InputKind::user, [](Value v) { return v.input()->kind; }),
+                      std::ranges::count(graph.outputs(), OutputKind::user, &Output::kind));
+  }
+  return ProgramWriter(graph, std::move(program)).write();
+}
 
 }  // namespace
 
 Result<Files> write_files(const Graph& graph) {
+  for (const auto& [name, data] : graph.attachments()) {
+    if (is_compiled_file(name))
+      return unsupported(
+          "the model comes from a package with compiled code, such as {}, which would no longer match its program and "
+          "weights; {}",
+          quote(name), compile_afterwards);
+  }
   const auto is_fused = [](Node node) { return static_cast<bool>(node.op().lower); };
   const bool has_fused_ops = any_node(graph, is_fused);
-  if (!has_fused_ops && !any_node(graph, &is_in_place)) return ProgramWriter(graph).write();
+  if (!has_fused_ops && !any_node(graph, &is_declared_writer)) return write_aten_graph(graph);
   Graph lowered = graph;
   if (has_fused_ops) WEFT_TRY(Pipeline{{passes::lower_to_aten()}}.run(lowered));
   if (any_node(lowered, is_fused)) return unsupported("a fused op could not be lowered to ATen");
   WEFT_TRY(refresh_stale_views(lowered));
-  return ProgramWriter(lowered).write();
+  return write_aten_graph(lowered);
 }
 
 }  // namespace weft::inline v1::detail::pt2
