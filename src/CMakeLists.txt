@@ -1,7 +1,7 @@
 find_package(Eigen3 REQUIRED NO_MODULE)
 find_package(hwy REQUIRED)
 find_package(Libdeflate REQUIRED)
-find_package(Minizip REQUIRED)
+find_package(Libzip REQUIRED)
 find_package(nlohmann_json 3.11 REQUIRED)
 find_package(Threads REQUIRED)
 
@@ -22,9 +22,12 @@ set(kernel_sources exec/cpu/gemm.cpp exec/cpu/rows.cpp exec/cpu/simd.cpp exec/cp
 add_library(weft
   ${kernel_sources}
   exec/cpu/convolution.cpp
+  exec/cpu/processors.cpp
   exec/cpu/products.cpp
   exec/cpu/row_ops.cpp
   exec/cpu/tuned.cpp
+  exec/arena.cpp
+  exec/evaluator.cpp
   exec/executor.cpp
   exec/grouped.cpp
   exec/join_places.cpp
@@ -32,6 +35,7 @@ add_library(weft
   exec/moves.cpp
   exec/plan.cpp
   exec/planner.cpp
+  exec/reference/contractions.cpp
   exec/reference/convolution.cpp
   exec/reference/copies.cpp
   exec/reference/elements.cpp
@@ -63,6 +67,7 @@ add_library(weft
   io/pt2/archive.cpp
   io/pt2/graph_reader.cpp
   io/pt2/graph_writer.cpp
+  io/pt2/module_stacks.cpp
   io/pt2/read.cpp
   io/pt2/spelling.cpp
   io/pt2/stale_views.cpp
@@ -82,7 +87,7 @@ target_compile_options(weft PRIVATE $<$<CXX_COMPILER_ID:Clang>:-Wglobal-construc
 target_include_directories(weft PRIVATE .)
 target_link_libraries(weft
   PUBLIC weft::core
-  PRIVATE hwy::hwy Libdeflate::Libdeflate Minizip::Minizip Threads::Threads
+  PRIVATE hwy::hwy Libdeflate::Libdeflate Libzip::Libzip Threads::Threads
           $<BUILD_INTERFACE:Eigen3::Eigen> $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
 # Eigen comes first: in an unoptimised GCC build, a pragma in a precompiled fmt breaks intrinsics that are read later.
 target_precompile_headers(weft PRIVATE <Eigen/Core> <weft/ir/graph.hpp> <filesystem>)
@@ -99,7 +104,8 @@ endif()
 
 if(WEFT_BUILD_TOOLS)
   find_package(CLI11 REQUIRED)
-  add_library(weft_tool STATIC cli/cuda_runner.cpp cli/inspect.cpp cli/opt.cpp cli/progress.cpp cli/run.cpp cli/tool.cpp)
+  add_library(weft_tool STATIC cli/cuda_runner.cpp cli/inspect.cpp cli/last_resort.cpp cli/opt.cpp cli/progress.cpp
+    cli/run.cpp cli/tool.cpp)
   add_library(weft::tool ALIAS weft_tool)
   weft_own_target(weft_tool)
   target_include_directories(weft_tool PRIVATE .)

@@ -1,5 +1,6 @@
 #include "weft/optimize.hpp"
 
+#include "exec/memory.hpp"
 #include "weft/exec/executor.hpp"
 #include "weft/ops/standard.hpp"
 #include "weft/passes/standard.hpp"
@@ -26,7 +27,7 @@ Pipeline compiled_pipeline(Mode mode) { return standard_pipeline(mode); }
 
 Result<Report> optimize(Graph& graph, Options options, const std::vector<std::string>& passes) {
   WEFT_ASSIGN(const Pipeline pipeline, prepare_pipeline(graph, options, passes));
-  return pipeline.run(graph, std::move(options));
+  return detail::guarded([&] { return pipeline.run(graph, std::move(options)); });
 }
 
 Result<Verification> optimize_verified(Graph& graph, Options options, const std::vector<std::string>& passes) {

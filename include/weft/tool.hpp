@@ -25,7 +25,8 @@ struct Tool {
 };
 
 /// Does what the arguments say, prints the outcome, and returns the exit status. From then on the process ignores
-/// SIGXFSZ, so that a limit on file size is an error like a full disk.
+/// SIGXFSZ, so that a limit on file size is an error like a full disk. If a mapped model is truncated meanwhile, or
+/// memory runs out where that cannot be returned, it prints why and ends the process with status 1.
 int run_tool(int argc, const char* const* argv, const Tool& tool = {});
 
 }  // namespace weft::inline v1

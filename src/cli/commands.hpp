@@ -19,6 +19,7 @@ inline constexpr int bad_model = 1, bad_usage = 2, inconclusive = 3;
 struct OptArguments {
   std::string model, output, target, config, report;
   std::vector<std::string> passes;
+  int threads = 0;
   bool training = false, freeze = false, explain = false, verify = false;
 };
 
@@ -47,6 +48,8 @@ Status list_passes(const Context& context);
 /// Loads a model, and prints its warnings, if any, after calling `clear_line`.
 Result<Graph> load(const Context& context, const std::string& path, const std::function<void()>& clear_line = [] {});
 
+/// Prints the first few, each after the name of the file that it is about.
+void warn(const std::string& path, const std::vector<std::string>& warnings, std::size_t most_shown = SIZE_MAX);
 /// `options`, with what the file sets, if there is a path.
 Result<Options> configured(const Context& context, const std::string& path, Options options = {});
 

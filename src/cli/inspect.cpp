@@ -2,6 +2,7 @@
 #include <filesystem>
 
 #include "cli/commands.hpp"
+#include "io/text_model.hpp"
 #include "weft/io/model.hpp"
 #include "weft/ir/dot.hpp"
 #include "weft/pass/pass.hpp"
@@ -13,15 +14,18 @@ std::string printable(std::string text) {
   return text;
 }
 
+void warn(const std::string& path, const std::vector<std::string>& warnings, std::size_t most_shown) {
+  for (std::size_t i = 0; i < std::min(warnings.size(), most_shown); ++i)
+    fmt::print(stderr, "weft: warning: {}\n", printable(path + ": " + warnings[i]));
+  if (warnings.size() > most_shown) fmt::print(stderr, "weft: and {} more warnings\n", warnings.size() - most_shown);
+}
+
 Result<Graph> load(const Context& context, const std::string& path, const std::function<void()>& clear_line) {
   constexpr std::size_t most_shown = 5;
   std::vector<std::string> warnings;
   WEFT_ASSIGN(Graph graph, load_model(context, path, &warnings));
   if (!warnings.empty()) clear_line();
-  for (std::size_t i = 0; i < std::min(warnings.size(), most_shown); ++i) {
-    fmt::print(stderr, "weft: warning: {}\n", printable(path + ": " + warnings[i]));
-  }
-  if (warnings.size() > most_shown) fmt::print(stderr, "weft: and {} more warnings\n", warnings.size() - most_shown);
+  warn(path, warnings, most_shown);
   return graph;
 }
 
@@ -33,7 +37,7 @@ Status check_distinct(const std::string& output, const std::vector<std::string>&
   };
   for (const std::string& path : kept) {
     if (output.empty() || path.empty()) continue;
-    if (resolved(output) == resolved(path) || resolved(output) == resolved(weights_path(path))) {
+    if (resolved(output) == resolved(path) || resolved(output) == resolved(detail::find_weights(path))) {
       return invalid("{}: writing it would destroy {}", output, path);
     }
   }

@@ -19,6 +19,8 @@ std::string target_name(const Graph& graph, const OptArguments& arguments) {
          (std::ranges::any_of(graph.inputs(), on_gpu) ? "cuda" : "cpu");
 }
 
+bool lacks_data(Value input) { return input.input()->kind != InputKind::user && !input.input()->data; }
+
 Result<Options> options_for(const Context& context, const OptArguments& arguments) {
   Options options;
   options.contract.mode = arguments.training ? Mode::training : arguments.freeze ? Mode::frozen : Mode::inference;
@@ -47,6 +49,12 @@ Error describe_failure(const Verification& outcome, const OptArguments& argument
   const auto& [number, remark, reproducer] = *outcome.culprit;
   const std::string path = reproducer_path(arguments);
   Status saved = check_distinct(path, {arguments.model, arguments.config});
+  constexpr std::size_t most_bytes = std::size_t{32} << 20;
+  if (const std::size_t bytes = summarize(reproducer).weight_bytes;
+      saved && detail::stored_bytes(reproducer) > most_bytes)
+    saved = invalid(
+        "its weights would take {} MiB; set max_rewrites to {} in a config to see the model just before the fault",
+        bytes >> 20, number - 1);
   if (saved) saved = save_model(reproducer, path);
   return invalid(
       "{}: verification failed at rewrite {}, in the pass {}{}: {} {}, and then {}. No model was written. {}",
@@ -84,18 +92,29 @@ void print_summary(const Report& report, const Summary& before, const Summary& a
 Result<Options> configured(const Context& context, const std::string& path, Options options) {
   if (path.empty()) return options;
   WEFT_ASSIGN(const Bytes text, detail::map_file(path));
-  Result<Options> parsed = parse_config(context, text.text(), std::move(options));
+  std::vector<std::string> notes;
+  Result<Options> parsed = parse_config(context, text.text(), std::move(options), &notes);
+  if (parsed) warn(path, notes);
   return parsed ? parsed : parsed.error().at(path);
 }
 
 Result<int> opt(const Context& context, const Tool& tool, const OptArguments& arguments) {
   WEFT_TRY(check_distinct(arguments.report, {arguments.model, arguments.output, arguments.config}));
   WEFT_ASSIGN(Options options, options_for(context, arguments));
-  WEFT_ASSIGN(const Pipeline pipeline, pipeline_for(context, tool, arguments, options.contract.mode));
+
   std::optional<Progress> progress(std::in_place);
   progress->begin("reading the model");
   WEFT_ASSIGN(Graph graph, load(context, arguments.model, [&] { progress.emplace(); }));
-  ThreadPool threads;
+  if (options.contract.mode == Mode::frozen && arguments.output.ends_with(".pt2") &&
+      std::ranges::any_of(graph.inputs(), lacks_data)) {
+    // Nothing could be folded, so PyTorch would compute the stacks of weights that fusions count on in every call.
+    progress.emplace();
+    warn(arguments.model, {"weights without data cannot be frozen, so they stay live"});
+    options.contract.mode = Mode::inference;
+  }
+  WEFT_ASSIGN(const Pipeline pipeline, pipeline_for(context, tool, arguments, options.contract.mode));
+  ThreadPool threads(arguments.threads);
+  options.verify.parallel = &threads;
   const std::unique_ptr<Evaluator> evaluator = threaded_evaluator(threads);
   options.evaluator = evaluator.get();
   options.observers.push_back(&*progress);

@@ -29,7 +29,9 @@ Result<std::vector<Tensor>> read_inputs(const Graph& graph, const std::string& p
     const auto& [dtype, sizes, data] = found->second;
     WEFT_ASSIGN(Tensor tensor, Tensor::copy_of(contiguous_tensor(dtype, {sizes.begin(), sizes.end()}), data));
     const TensorMeta& meta = input.meta();
-    if (meta.dtype != dtype || detail::sizes_conflict(meta.sizes, tensor.meta().sizes)) {
+    // The executor judges the symbolic sizes, since it knows which values outside their ranges PyTorch allows.
+    const auto may_be = [](Size wanted, Size given) { return !wanted.is_constant() || wanted == given; };
+    if (meta.dtype != dtype || !std::ranges::equal(meta.sizes, tensor.meta().sizes, may_be)) {
       return invalid("{}: tensor {} is {}, but the model takes {}{}", path, detail::quote(input.name()),
                      to_string(tensor.meta()), to_string(meta.dtype), to_string(meta.sizes));
     }

@@ -5,6 +5,7 @@
 #include <exception>
 
 #include "cli/commands.hpp"
+#include "cli/last_resort.hpp"
 #include "weft/version.hpp"
 #include "weft/weft.hpp"
 
@@ -17,6 +18,11 @@ constexpr const char* model_help = "A torch.export archive (.pt2), or weft's tex
 CLI::Option* add_file(CLI::App* command, const std::string& flag, std::string& path, const std::string& help) {
   const auto is_named = [](const std::string& name) { return name.empty() ? "the file's name is empty" : ""; };
   return command->add_option(flag, path, help)->type_name("FILE")->check(is_named);
+}
+
+void add_threads(CLI::App* command, int& threads) {
+  command->add_option("--threads", threads, "How many threads to use on the CPU (default: one for each processor)")
+      ->check(CLI::Range(1, 1024));
 }
 
 CLI::App* add_opt(CLI::App& app, const Context& context, const Tool& tool, OptArguments& arguments) {
@@ -55,6 +61,7 @@ CLI::App* add_opt(CLI::App& app, const Context& context, const Tool& tool, OptAr
   command->add_flag("--verify", arguments.verify, "Run each rewrite and the whole result against the original first");
   command->add_flag("--explain", arguments.explain, "Print what was rewritten, and what nearly was and why not");
   add_file(command, "--report", arguments.report, "Write counters, pass times and remarks as JSON");
+  add_threads(command, arguments.threads);
   command->footer(
       "Without --passes the standard pipeline runs, and the target's cost model decides each fusion.\n\n"
       "Example: " +
@@ -72,10 +79,7 @@ CLI::App* add_runner(CLI::App& app, const std::string& name, const std::string& 
   command->add_option("--device", arguments.device, "Where to run (default: cpu)")
       ->check(CLI::IsMember({"cpu", "cuda"}));
   add_file(command, "--config", arguments.config, "A JSON file as for opt, of which the GPU keys count here");
-  command
-      ->add_option("--threads", arguments.threads,
-                   "How many threads to use on the CPU (default: one for each processor)")
-      ->check(CLI::Range(1, 1024));
+  add_threads(command, arguments.threads);
   command->add_flag("--reference", arguments.reference, "Use only the plain f64 kernels of the CPU");
   return command;
 }
@@ -135,6 +139,7 @@ Result<int> run_command_line(int argc, const char* const* argv, const Tool& tool
 
 int weft::v1::run_tool(int argc, const char* const* argv, const Tool& tool) {
   std::signal(SIGXFSZ, SIG_IGN);  // A limit on file size is then a failed write, which is cleaned up.
+  const cli::LastResort last_resort(tool.name);
   const auto fail = [&](const char* message) {
     std::fprintf(stderr, "%s: %s\n", tool.name.c_str(), message);
     return cli::bad_model;

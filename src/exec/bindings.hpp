@@ -21,7 +21,10 @@ class Bindings {
         const auto& [symbol, value] = *solution;
         // PyTorch traces with sizes of at least 2, but lets the program run on 0 and 1.
         if ((value < symbol->range.min && symbol->range.min > 2) || value > symbol->range.max) {
-          return invalid("{} would be {}, which is outside its range", symbol->name, value).at(mismatch.message);
+          const auto [least, most] = symbol->range;
+          return invalid("{} would be {}, which is outside its range [{}, {}]", symbol->name, value, least,
+                         most == Range::no_max ? "?" : std::to_string(most))
+              .at(mismatch.message);
         }
         values_.emplace(symbol, value);
       }

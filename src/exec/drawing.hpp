@@ -8,7 +8,7 @@
 namespace weft::inline v1::detail {
 
 /// In [-1, 1). The standard fixes the sequence of bits, but not what its distributions make of it.
-inline double signed_uniform(std::mt19937_64& bits) { return static_cast<double>(bits() >> 11) * 0x1p-52 - 1; }
+double signed_uniform(auto& bits) { return static_cast<double>(bits() >> 11) * 0x1p-52 - 1; }
 
 /// A tensor of this type in host memory, with a value for each symbol.
 inline TensorMeta concrete(TensorMeta meta, FunctionRef<Size(const Symbol&)> value_of) {

@@ -10,6 +10,7 @@
 #include "exec/plan.hpp"
 #include "weft/analysis/storage.hpp"
 #include "weft/ir/estimate.hpp"
+#include "weft/ir/tokens.hpp"
 #include "weft/ir/verify.hpp"
 
 namespace weft::inline v1 {
@@ -23,43 +24,6 @@ Result<Tensor> borrow_read_only(const TensorMeta& meta, const Bytes& data) {
       Tensor::borrow(meta, {const_cast<std::byte*>(data.data()), data.size()}, std::make_shared<Bytes>(data));
   return borrowed ? borrowed : Tensor::copy_of(meta, data);  // A host's bytes may be misaligned.
 }
-
-class ReferenceEvaluator final : public Evaluator {
- public:
-  explicit ReferenceEvaluator(Parallel* parallel = nullptr) : parallel_(parallel) {}
-  Result<std::vector<Bytes>> evaluate(Node node, std::span<const Bytes> operands) const override {
-    return guarded([&]() -> Result<std::vector<Bytes>> {
-      std::map<ValueId, std::byte*> storage;
-      for (std::size_t i = 0; i < operands.size(); ++i) {
-        if (operands[i]) storage[node.operand(i)] = const_cast<std::byte*>(operands[i].data());
-      }
-      const auto view_of = [&](Value value) {
-        TensorMeta meta = value.meta();
-        if (!meta.layout) meta.layout = contiguous_layout(meta.sizes);
-        return View::of(meta, &storage[value]);
-      };
-      KernelCall call{node.context(), node.op(), node.args(), view_of, {}, parallel_};
-      std::vector<Bytes> results;
-      for (const Value result : node.results()) {
-        // Kernels count on the layouts that inference gives, which are dense.
-        if (result.meta().layout &&
-            (!is_dense(result.meta()) || result.meta().layout->offset != 0 || node.layout_use() >= LayoutUse::opaque)) {
-          return unsupported("the layout of {} is not known to be that of a new tensor", describe(result));
-        }
-        WEFT_ASSIGN(const Tensor tensor, Tensor::allocate(result.meta()));
-        storage[result] = tensor.storage().data();
-        call.results.push_back(view_of(result));
-        results.push_back(tensor.bytes());
-      }
-      WEFT_ASSIGN(const Step step, prepare_kernel(call));
-      WEFT_TRY(step());
-      return results;
-    });
-  }
-
- private:
-  Parallel* parallel_;
-};
 
 }  // namespace
 
@@ -79,6 +43,7 @@ struct Executor::State {
   ExecutorOptions options;
   Values inputs;
   std::map<ValueId, Tensor> weights;
+  std::map<std::string_view, ValueId> weight_names;
   bool writes_weights = false;
   /// Held by whoever uses weights that are written.
   std::mutex weights_mutex;
@@ -132,6 +97,7 @@ struct Executor::State {
                                          : Tensor::borrow(input.meta(), copy->second.storage(), copy->second.owner()));
       if (needs_copy) copies.emplace(std::pair(data.data(), data.size()), tensor);
       weights.emplace(input, tensor);
+      weight_names.emplace(target, input);
     }
     return {};
   }
@@ -143,6 +109,7 @@ Executor& Executor::operator=(Executor&&) noexcept = default;
 Executor::~Executor() = default;
 
 Result<Executor> Executor::create(Graph graph, ExecutorOptions options) {
+  if (const Status sound = verify(graph); !sound) return sound.error().at("the graph is malformed");
   const std::string missing = ops_without_kernel(graph, has_kernel);
   if (!missing.empty()) return unsupported("the executor has no kernel for {}", missing);
   auto state = std::make_unique<State>(std::move(graph), options);
@@ -175,15 +142,16 @@ std::size_t Executor::packed_bytes() const {
 
 Result<Tensor> Executor::weight(std::string_view target) const {
   const std::scoped_lock lock(state_->weights_mutex);
-  for (const auto& [value, tensor] : state_->weights) {
-    if (state_->graph[value].input()->target == target) return tensor.clone();
-  }
+  if (const auto found = state_->weight_names.find(target); found != state_->weight_names.end())
+    return state_->weights.at(found->second).clone();
   return invalid("there is no weight {}", quote(target));
 }
 
 Values tensor_inputs(const Graph& graph) {
   Values inputs = graph.inputs();
-  std::erase_if(inputs, [](Value input) { return input.input()->kind != InputKind::user || !input.is_tensor(); });
+  std::erase_if(inputs, [](Value input) {
+    return input.input()->kind != InputKind::user || !input.is_tensor() || is_effect_token(input.input()->metadata);
+  });
   return inputs;
 }
 
@@ -196,15 +164,6 @@ Result<std::vector<Tensor>> random_inputs(const Graph& graph, std::uint64_t seed
     tensors.push_back(*std::move(tensor));
   }
   return tensors;
-}
-
-std::unique_ptr<Evaluator> threaded_evaluator(Parallel& parallel) {
-  return std::make_unique<ReferenceEvaluator>(&parallel);
-}
-
-const Evaluator& reference_evaluator() {
-  static const ReferenceEvaluator evaluator;
-  return evaluator;
 }
 
 }  // namespace weft::inline v1

@@ -49,7 +49,8 @@ Result<Step> prepare_foreach(const KernelCall& call, Together together) {
   std::vector<Step> steps;
   for (std::size_t i = 0; i < members.size(); ++i) {
     const View result = call.results.empty() ? *call.view(members[i].args[0]) : call.results[i];
-    const KernelCall member = call_of(members[i], call, result);
+    KernelCall member = call_of(members[i], call, result);
+    member.overwrites_self = call.results.empty();
     WEFT_ASSIGN(steps.emplace_back(), together({&member, 1}));
   }
   return in_sequence(std::move(steps));

@@ -35,10 +35,10 @@ Product make_product(View a, View b, View c, std::optional<View> bias) {
 const Kernel* reference_kernel(const OpDef& op) {
   static const KernelTable all = [] {
     KernelTable table;
-    for (const auto add :
-         {add_reference_convolution, add_reference_copies, add_reference_indexing, add_reference_layers,
-          add_reference_norms, add_reference_pointwise, add_reference_pooling, add_reference_products,
-          add_reference_quantized, add_reference_rearrangements, add_reference_reductions, add_reference_scale})
+    for (const auto add : {add_reference_contractions, add_reference_convolution, add_reference_copies,
+                           add_reference_indexing, add_reference_layers, add_reference_norms, add_reference_pointwise,
+                           add_reference_pooling, add_reference_products, add_reference_quantized,
+                           add_reference_rearrangements, add_reference_reductions, add_reference_scale})
       add(table);
     return table;
   }();
@@ -112,7 +112,7 @@ cpu::Activation kind_of(const Activation* activation) {
 
 DType working_dtype(const KernelCall& call) {
   const DType returned = call.result().dtype;
-  if (call.op.functional_twin.empty() && returned != DType::boolean) return returned;
+  if (call.op.functional_twin.empty() && !call.overwrites_self && returned != DType::boolean) return returned;
   std::vector<Arg> args = call.args;
   const auto type_of = [](Value value) -> const Type& { return value.type(); };
   const Call typed(call.op, args, type_of);
@@ -182,7 +182,9 @@ Product product_of(const KernelCall& call) {
   Product product = make_product(call.tensor(1), call.tensor(2), call.result(), call.tensor(0));
   product.alpha = call.arg("alpha");
   product.beta = call.arg("beta");
-  if (product.beta.number() == 0.0) product.bias.reset();  // Not even its NaNs count.
+  // As in BLAS, not even the NaNs of a term count if its factor is 0.
+  if (product.beta.number() == 0.0) product.bias.reset();
+  if (product.alpha.number() == 0.0) product.a.sizes.back() = product.b.sizes.end()[-2] = 0;
   return product;
 }
 

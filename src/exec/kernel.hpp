@@ -35,6 +35,8 @@ struct KernelCall {
   TunedResources* tuned = nullptr;
   /// It is applied to the first result.
   const Activation* activation = nullptr;
+  /// The op is functional, but stands for an in-place one, so its result has the dtype of its first operand.
+  bool overwrites_self = false;
 
   /// None if the op has no such parameter.
   Arg arg(std::string_view name) const {
@@ -92,6 +94,7 @@ Step in_sequence(std::vector<Step> steps);
 /// On the calling thread if `parallel` is null.
 void run_tasks(Parallel* parallel, std::size_t count, FunctionRef<void(std::size_t)> task);
 
+void add_reference_contractions(KernelTable& table);
 void add_reference_convolution(KernelTable& table);
 void add_reference_copies(KernelTable& table);
 void add_reference_indexing(KernelTable& table);

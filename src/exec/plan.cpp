@@ -3,6 +3,7 @@
 
 #include <queue>
 
+#include "exec/arena.hpp"
 #include "exec/memory.hpp"
 #include "weft/ir/verify.hpp"
 
@@ -15,7 +16,6 @@ Status run_steps(const Steps& steps) {
   return {};
 }
 
-/// Each temporary takes the smallest block that is free and large enough, or else a new one.
 Status Plan::place_temporaries() {
   constexpr std::size_t cache_line = 64;
   struct Block {
@@ -23,27 +23,20 @@ Status Plan::place_temporaries() {
     bool operator>(const Block& other) const { return dies > other.dies; }
   };
   std::priority_queue<Block, std::vector<Block>, std::greater<>> in_use;
-  std::multimap<std::size_t, std::size_t> free_offsets;  // By size.
+  Arena arena;
   std::vector<std::pair<Buffer*, std::size_t>> offsets;
-  std::size_t total = 0;
   for (Buffer& buffer : buffers_) {  // They were made in the order of their birth.
     if (buffer.kind != Buffer::Kind::temporary) continue;
-    for (; !in_use.empty() && in_use.top().dies < buffer.born; in_use.pop()) {
-      // Among equals the one freed last is taken first: it is still in the cache.
-      free_offsets.emplace_hint(free_offsets.lower_bound(in_use.top().size), in_use.top().size, in_use.top().offset);
-    }
-    Block block{buffer.dies, (buffer.size + cache_line - 1) / cache_line * cache_line, total};
-    if (const auto found = free_offsets.lower_bound(block.size); found != free_offsets.end()) {
-      std::tie(block.size, block.offset) = *found;
-      free_offsets.erase(found);
-    } else if (__builtin_add_overflow(total, block.size, &total)) {
-      return out_of_memory();
-    }
-    in_use.push(block);
-    offsets.emplace_back(&buffer, block.offset);
+    for (; !in_use.empty() && in_use.top().dies < buffer.born; in_use.pop())
+      arena.give_back(in_use.top().offset, in_use.top().size);
+    const std::size_t size = (buffer.size + cache_line - 1) / cache_line * cache_line;
+    const std::optional<std::size_t> offset = arena.take(size);
+    if (!offset) return out_of_memory();
+    in_use.push({buffer.dies, size, *offset});
+    offsets.emplace_back(&buffer, *offset);
   }
-  WEFT_ASSIGN(arena_, backend_->allocate(total));
-  arena_size_ = total;
+  WEFT_ASSIGN(arena_, backend_->allocate(arena.size()));
+  arena_size_ = arena.size();
   for (const auto& [buffer, offset] : offsets) buffer->data = arena_.get() + offset;
   return {};
 }

@@ -5,13 +5,34 @@
 #include "exec/join_places.hpp"
 #include "exec/plan.hpp"
 #include "weft/analysis/liveness.hpp"
+#include "weft/ir/tokens.hpp"
 #include "weft/ir/verify.hpp"
 #include "weft/ir/walk.hpp"
 #include "weft/ops/gemm.hpp"
 
 namespace weft::inline v1::detail {
 
+namespace {
+
+/// The op that a `with_effects` calls; else the node's own.
+std::string called_op(Node node) {
+  const std::vector<Arg> args = node.op().name == "higher_order.with_effects" ? node.args() : std::vector<Arg>();
+  const std::string text = args.size() > 1 ? args[1].value_or(Foreign()).text : "";
+  const std::size_t start = text.find("torch.ops.");
+  if (start == std::string::npos) return node.op().name;
+  const std::string name = text.substr(start + 10, text.find('"', start) - start - 10);
+  return name.ends_with(".default") ? name.substr(0, name.size() - 8) : name;
+}
+
+/// The library prints nothing, so the executor passes over these.
+bool only_prints(Node node) {
+  return !node.op().is_known() && (called_op(node) == "aten._print" || node.op().name == "higher_order.print");
+}
+
+}  // namespace
+
 bool needs_kernel(Node node) {
+  if (only_prints(node)) return false;
   const OpFamily family = node.op().family;
   if (family == OpFamily::scalar || family == OpFamily::region || family == OpFamily::view) return false;
   const auto is_view = [](Value result) { return static_cast<bool>(result.base()); };
@@ -23,7 +44,7 @@ std::string ops_without_kernel(const Graph& graph, bool (*has_kernel)(const OpDe
   for_each_nested_node(graph, [&](Node node) {
     if (!needs_kernel(node) || has_kernel(node.op())) return;
     const bool is_opaque_call = !node.op().is_known() && node.context().find_op(node.op().name);
-    missing.insert(node.op().name + (is_opaque_call ? " (with these arguments or dtypes, or under autocast)" : ""));
+    missing.insert(called_op(node) + (is_opaque_call ? " (with these arguments or dtypes, or under autocast)" : ""));
   });
   return join(missing);
 }
@@ -36,6 +57,8 @@ class Planner {
     Scope scope;
     std::map<std::pair<std::byte*, std::size_t>, Buffer*> weights;
     for (const Value input : graph.inputs()) {
+      if (input.is_tensor() && is_effect_token(input.input()->metadata))
+        scope[input] = allocate(contiguous_tensor(input.dtype(), {0}));
       const Tensor* tensor = given.get(input);
       if (!tensor) continue;
       if (const Status fits = bindings_.bind(input.meta(), tensor->meta()); !fits)
@@ -92,6 +115,11 @@ class Planner {
     const JoinPlaces places(graph, bindings_);
     for (Node node = graph.first_node(); node; node = node.next()) {
       ++now_;
+      if (only_prints(node)) {
+        if (node.result().is_tensor())
+          scope[node.result()] = allocate(contiguous_tensor(node.result().dtype(), {0}));  // The token.
+        continue;
+      }
       const Status status = node.op().family == OpFamily::region ? plan_region(node, scope, steps)
                                                                  : plan_call(node, places, scope, steps);
       if (!status) return status.error().at(describe(node));
@@ -177,7 +205,7 @@ class Planner {
     if (node.result_count() == 1 && scope.get(node.result()).is_absorbed) return {};
     WEFT_ASSIGN(std::vector<Arg> args, resolved_args(node, scope));
     WEFT_ASSIGN(const Inferred inferred,
-                infer(node.op(), args, [&](Value value) -> const Type& { return scope.get(value).type; }));
+                infer_again(node, args, [&](Value value) -> const Type& { return scope.get(value).type; }));
     if (inferred.results.size() != node.result_count())
       return invalid("with these sizes it has {} results", inferred.results.size());
     const auto view_of = [&](Value value) { return use(scope.get(value)); };
@@ -274,7 +302,7 @@ class Planner {
     const SideTable<ValueId, Value> targets = write_back_targets(graph);
     for (const Output& output : graph.outputs()) {
       const Value value = output.value.value_or(Value());
-      if (!value || !value.is_tensor() || output.kind == OutputKind::kept) continue;
+      if (!value || !value.is_tensor() || output.kind == OutputKind::kept || is_effect_token(output.metadata)) continue;
       Bound bound = scope.get(value);
       if (output.kind == OutputKind::user) {
         if (targets.get(value)) bound = scope.get(targets.get(value));

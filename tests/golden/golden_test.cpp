@@ -6,6 +6,7 @@
 #include <map>
 #include <sstream>
 
+#include "exec/verify/whole.hpp"
 #include "support/support.hpp"
 #include "weft/io/config.hpp"
 
@@ -63,6 +64,12 @@ void bless(const GoldenCase& golden, const std::string& result) {
   write_file(golden.file, read_file(golden.file).replace(place.result_start, place.end - place.result_start, result));
 }
 
+/// Ops without a kernel that the passes left alone are cut out of both graphs, and all else runs.
+Comparison compare_all(const Graph& before, const Graph& after, const Contract& contract) {
+  const Comparison whole = compare(before, after, contract);
+  return whole.verdict == Verdict::inconclusive ? detail::compare_edited(before, after, contract, {}) : whole;
+}
+
 class Golden : public ::testing::TestWithParam<GoldenCase> {
  protected:
   std::string take(const std::string& key, const std::string& fallback) {
@@ -86,9 +93,12 @@ TEST_P(Golden, Holds) {
   Graph after = before;
   const Report report = must(optimize(after, options, passes));
   must(verify(after));
-  if (take("run", "yes") == "yes") {
-    ASSERT_EQ(contract_violation(before, after, options.contract), "");
-  }
+  // A case that cannot be run quotes the verifier's reason, so the excuse ends when the reason does.
+  const auto [verdict, reason, is_suspect] = compare_all(before, after, options.contract);
+  const std::string excuse = take("cannot run", "");
+  ASSERT_EQ(verdict, excuse.empty() ? Verdict::verified : Verdict::inconclusive) << reason;
+  ASSERT_THAT(reason, HasSubstr(excuse));
+  ASSERT_FALSE(is_suspect) << reason;
 
   const bool rewritten = std::ranges::any_of(report.counters, [](const auto& counter) { return counter.second > 0; });
   ASSERT_EQ(rewritten ? "rewritten" : "unchanged", take("expect", "rewritten")) << text_of(after);

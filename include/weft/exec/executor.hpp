@@ -57,16 +57,18 @@ class Executor {
   std::unique_ptr<State> state_;
 };
 
-/// The user inputs that are tensors, in order.
+/// The user inputs that are tensors, in order, without the token that orders an archive's effects.
 Values tensor_inputs(const Graph& graph);
 
 /// A `Tensor::random` for each of `tensor_inputs`, with symbolic sizes at their hints.
 Result<std::vector<Tensor>> random_inputs(const Graph& graph, std::uint64_t seed = 0);
 
-/// Folds constants with the reference kernels.
+/// Folds constants with the reference kernels. It refuses a cast of a float that its integer dtype cannot hold, whose
+/// result differs among processors.
 const Evaluator& reference_evaluator();
 
-/// The same, with the scaling and joining of large weights shared among threads. `parallel` must outlive it.
+/// The same, with products and the scaling and joining of large weights shared among threads. `parallel` must outlive
+/// it.
 std::unique_ptr<Evaluator> threaded_evaluator(Parallel& parallel);
 
 }  // namespace weft::inline v1

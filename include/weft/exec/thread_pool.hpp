@@ -19,10 +19,12 @@ class Parallel {
   virtual void parallel_for(std::size_t count, FunctionRef<void(std::size_t)> task) = 0;
 };
 
-/// weft's own threads. Calls from several threads, and calls from within a task, are safe.
+/// weft's own threads. Calls from several threads, from within a task, and from a child after `fork` are safe. Tasks
+/// run in the caller's floating-point mode, such as flush-to-zero.
 class ThreadPool final : public Parallel {
  public:
-  /// `threads` counts the caller; 0 means one for each processor that the process may use.
+  /// `threads` counts the caller; 0 means one for each processor that the process may use, within the CPU quota
+  /// of its control group.
   explicit ThreadPool(int threads = 0);
   ~ThreadPool() override;
 

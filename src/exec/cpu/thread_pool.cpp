@@ -2,8 +2,10 @@
 // started, never for a worker to wake up.
 #include "weft/exec/thread_pool.hpp"
 
-#include <algorithm>
+#include <pthread.h>
+
 #include <atomic>
+#include <cfenv>
 #include <chrono>
 #include <condition_variable>
 #include <exception>
@@ -12,19 +14,16 @@
 #include <utility>
 #include <vector>
 
-#ifdef __linux__
-#include <sched.h>
-#endif
+#include "exec/cpu/processors.hpp"
 
 namespace weft::inline v1 {
 namespace {
 
-int usable_processors() {
-#ifdef __linux__
-  cpu_set_t allowed;
-  if (sched_getaffinity(0, sizeof allowed, &allowed) == 0) return CPU_COUNT(&allowed);
-#endif
-  return static_cast<int>(std::max(1U, std::thread::hardware_concurrency()));
+/// How many times this process and its ancestors have been forked off since the first pool was made.
+unsigned fork_count() {
+  static std::atomic<unsigned> count = 0;
+  [[maybe_unused]] static const int registered = pthread_atfork(nullptr, nullptr, [] { ++count; });
+  return count;
 }
 
 void relax() {
@@ -78,20 +77,39 @@ class Signal {
   std::condition_variable wake_;
 };
 
-}  // namespace
-
-struct ThreadPool::State {
+/// The worker threads of one process.
+struct Workers {
   /// Lives on the caller's stack, so only the holder of a ticket may touch it.
   struct Job {
     FunctionRef<void(std::size_t)> task;
     std::size_t count;
+    /// The caller's rounding, and whether it flushes subnormals to zero. A result must not depend on who took the task.
+    femode_t float_mode{};
     std::atomic<bool> failed = false;
     std::exception_ptr error = nullptr;
   };
 
-  void run_tasks() {
+  explicit Workers(int count) {
+    for (int i = 0; i < count; ++i) {
+      try {
+        threads.emplace_back(&Workers::serve, this);
+      } catch (const std::exception&) {
+        break;  // Fewer threads give the same results.
+      }
+    }
+  }
+  Workers(const Workers&) = delete;
+
+  ~Workers() {
+    stopping = true;
+    posted.notify(threads.size());
+    for (std::thread& thread : threads) thread.join();
+  }
+
+  void run_tasks(bool is_caller) {
     for (std::size_t left = tickets; left > 0;) {
       if (!tickets.compare_exchange_weak(left, left - 1)) continue;
+      if (!is_caller) fesetmode(&job->float_mode);
       try {
         job->task(job->count - left);
       } catch (...) {
@@ -105,7 +123,7 @@ struct ThreadPool::State {
   void serve() {
     while (!stopping) {
       posted.wait([this] { return tickets > 0 || stopping; });
-      run_tasks();
+      run_tasks(false);
     }
   }
 
@@ -113,45 +131,55 @@ struct ThreadPool::State {
   alignas(64) std::atomic<std::size_t> tickets = 0;
   Job* job = nullptr;
   std::atomic<bool> stopping = false;
-  std::vector<std::thread> workers;
+  unsigned forks = fork_count();
   alignas(64) std::atomic<std::size_t> unfinished = 0;
   std::atomic<bool> busy = false;
   Signal finished, posted;
+  std::vector<std::thread> threads;
+};
+
+}  // namespace
+
+struct ThreadPool::State {
+  /// `fork` copies no threads, so the child starts its own. It leaves the parent's `Workers` untouched, since their
+  /// locks may be held and their threads cannot be joined.
+  Workers& own_workers() {
+    Workers* found = workers;
+    if (found->forks == fork_count()) return *found;
+    auto started = std::make_unique<Workers>(count);
+    return workers.compare_exchange_strong(found, started.get()) ? *started.release() : *found;
+  }
+
+  std::atomic<Workers*> workers = nullptr;
+  int count = 0;
 };
 
 ThreadPool::ThreadPool(int threads) : state_(std::make_unique<State>()) {
-  if (threads <= 0) threads = usable_processors();
-  for (int i = 1; i < threads; ++i) {
-    try {
-      state_->workers.emplace_back(&State::serve, state_.get());
-    } catch (const std::exception&) {
-      break;  // Fewer threads give the same results.
-    }
-  }
+  state_->workers = new Workers((threads > 0 ? threads : detail::usable_processors()) - 1);
+  state_->count = static_cast<int>(state_->workers.load()->threads.size());
 }
 
 ThreadPool::~ThreadPool() {
-  state_->stopping = true;
-  state_->posted.notify(state_->workers.size());
-  for (std::thread& worker : state_->workers) worker.join();
+  if (const Workers* workers = state_->workers; workers->forks == fork_count()) delete workers;
 }
 
-int ThreadPool::concurrency() const { return static_cast<int>(state_->workers.size()) + 1; }
+int ThreadPool::concurrency() const { return state_->count + 1; }
 
 void ThreadPool::parallel_for(std::size_t count, FunctionRef<void(std::size_t)> task) {
-  State& state = *state_;
-  if (count <= 1 || state.workers.empty() || state.busy.exchange(true)) {
+  Workers& workers = state_->own_workers();
+  if (count <= 1 || workers.threads.empty() || workers.busy.exchange(true)) {
     for (std::size_t i = 0; i < count; ++i) task(i);
     return;
   }
-  State::Job job{task, count};
-  state.job = &job;
-  state.unfinished = count;
-  state.tickets = count;
-  state.posted.notify(count - 1);
-  state.run_tasks();
-  state.finished.wait([&] { return state.unfinished == 0; });
-  state.busy = false;
+  Workers::Job job{task, count};
+  fegetmode(&job.float_mode);
+  workers.job = &job;
+  workers.unfinished = count;
+  workers.tickets = count;
+  workers.posted.notify(count - 1);
+  workers.run_tasks(true);
+  workers.finished.wait([&] { return workers.unfinished == 0; });
+  workers.busy = false;
   if (job.error) std::rethrow_exception(job.error);
 }
 

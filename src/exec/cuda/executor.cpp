@@ -9,6 +9,7 @@
 #include "exec/plan.hpp"
 #include "weft/analysis/storage.hpp"
 #include "weft/ir/print.hpp"
+#include "weft/ir/verify.hpp"
 
 namespace weft::inline v1::cuda {
 namespace {
@@ -155,6 +156,7 @@ Executor& Executor::operator=(Executor&&) noexcept = default;
 Executor::~Executor() = default;
 
 Result<Executor> Executor::create(Graph graph, ExecutorOptions options) {
+  if (const Status sound = verify(graph); !sound) return sound.error().at("the graph is malformed");
   const std::string missing = detail::ops_without_kernel(graph, detail::gpu::GpuBackend::has_kernel);
   if (!missing.empty()) return unsupported("the GPU has no kernel for {}", missing);
   WEFT_ASSIGN(const detail::gpu::Gpu gpu, detail::gpu::current_gpu());

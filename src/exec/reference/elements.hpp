@@ -53,11 +53,15 @@ void store(const Elements<T>& elements, const View& view);
 template <class T>
 T rounded(T value, DType dtype);
 
-/// Defined for every value, where a plain cast of a float that is out of range is not.
+/// Defined for every value, where a plain cast of a float that is out of range is not. It then gives what ATen does on
+/// x86.
 template <class To, class From>
 To convert(From value) {
   if constexpr (std::is_integral_v<To> && std::is_floating_point_v<From>) {
-    return static_cast<To>(value >= -0x1p63 && value < 0x1p63 ? static_cast<std::int64_t>(value) : INT64_MIN);
+    using Whole = std::conditional_t<std::is_signed_v<To> && sizeof(To) <= 4, std::int32_t, std::int64_t>;
+    constexpr Whole least = std::numeric_limits<Whole>::min();
+    constexpr auto bound = static_cast<From>(least);
+    return static_cast<To>(value >= bound && value < -bound ? static_cast<Whole>(value) : least);
   } else {
     return static_cast<To>(value);
   }
@@ -85,5 +89,15 @@ auto with_wide_type(DType dtype, const F& body) {
 }
 
 Reals softmax_of(const Reals& line);
+
+/// A matrix in scratch memory, with its rows or else its columns side by side.
+struct RealMatrix {
+  const double* data;
+  std::int64_t rows, columns;
+  bool is_transposed = false;
+};
+
+/// The product of a row-major `a` and `b`, in row-major order.
+Reals real_product(const double* a, std::int64_t rows, RealMatrix b);
 
 }  // namespace weft::inline v1::detail

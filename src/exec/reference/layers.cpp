@@ -23,30 +23,38 @@ struct Attention {
   bool is_causal;
   double scale;
 
+  Parallel* parallel;
+
   Status operator()() const {
-    for (std::int64_t index = 0; result.numel() > 0 && index < result.numel(0, result.rank() - 2); ++index) {
-      const auto own = [&](const View& view) { return load<double>(matrix_for(view, result, index)); };
-      store(attend(own(query), own(key), own(value), mask ? own(*mask) : Reals()), matrix_for(result, result, index));
-    }
+    constexpr std::int64_t block = 128;
+    const std::int64_t queries = result.sizes.end()[-2], blocks = (queries + block - 1) / block;
+    run_tasks(parallel, result.numel(0, result.rank() - 2) * blocks, [&](std::size_t task) {
+      const auto index = static_cast<std::int64_t>(task);
+      const std::int64_t first = index % blocks * block, count = std::min(block, queries - first);
+      const auto own = [&](const View& view) { return matrix_for(view, result, index / blocks); };
+      const auto rows = [&](const View& view) { return own(view).narrowed(view.rank() - 2, first, count); };
+      const Reals shares = weights(load<double>(rows(query)), load<double>(own(key)),
+                                   mask ? load<double>(rows(*mask)) : Reals(), first, count);
+      const Reals values = load<double>(own(value));
+      store(real_product(shares.data(), count, {values.data(), key.sizes.end()[-2], value.sizes.back()}), rows(result));
+    });
     return {};
   }
 
-  Reals attend(const Reals& q, const Reals& k, const Reals& v, const Reals& masked) const {
-    const std::int64_t queries = query.sizes.end()[-2], keys = key.sizes.end()[-2];
-    const std::int64_t depth = query.sizes.back(), width = value.sizes.back();
-    Reals y(queries * width), scores(keys);
-    for (std::int64_t i = 0; i < queries; ++i) {
-      for (std::int64_t j = 0; j < keys; ++j) {
-        scores[j] = (q.segment(i * depth, depth) * k.segment(j * depth, depth)).sum() * scale;
-        if (mask && mask->dtype != DType::boolean) scores[j] += masked[i * keys + j];
-        if ((mask && mask->dtype == DType::boolean && masked[i * keys + j] == 0) || (is_causal && j > i))
-          scores[j] = minus_infinity;
-      }
-      if ((scores == minus_infinity).all()) continue;  // A query that sees no key gives zeros.
-      const Reals weights = softmax_of(scores);
-      for (std::int64_t j = 0; j < keys; ++j) y.segment(i * width, width) += weights[j] * v.segment(j * width, width);
+  /// How much each of `count` queries from `first` on takes of each value.
+  Reals weights(const Reals& q, const Reals& k, const Reals& masked, std::int64_t first, std::int64_t count) const {
+    const std::int64_t keys = key.sizes.end()[-2];
+    Reals all = real_product(q.data(), count, {k.data(), query.sizes.back(), keys, true});
+    all *= scale;
+    if (mask && mask->dtype != DType::boolean) all += masked;
+    if (mask && mask->dtype == DType::boolean) all = (masked == 0).select(minus_infinity, all);
+    for (std::int64_t i = 0; i < count; ++i) {
+      auto scores = all.segment(i * keys, keys);
+      if (is_causal) scores.tail(std::max<std::int64_t>(keys - first - i - 1, 0)) = minus_infinity;
+      // A query that sees no key gives zeros.
+      scores = (scores == minus_infinity).all() ? Reals(keys) : softmax_of(scores);
     }
-    return y;
+    return all;
   }
 };
 
@@ -61,7 +69,8 @@ Step attention(const KernelCall& call) {
       call.result(),
       mask ? std::optional(mask->broadcast_to(scores)) : std::nullopt,
       call.arg("is_causal") == true,
-      call.arg("scale").number().value_or(1 / std::sqrt(std::max<std::int64_t>(call.tensor(0).sizes.back(), 1)))};
+      call.arg("scale").number().value_or(1 / std::sqrt(std::max<std::int64_t>(call.tensor(0).sizes.back(), 1))),
+      call.parallel};
 }
 
 Step combine(const View& x, const View& y, const View& result, double (*formula)(double, double)) {

@@ -13,7 +13,13 @@ namespace {
 struct Classes {
   std::int64_t span, count;
 
-  std::int64_t of(std::int64_t index) const { return index / span % count; }
+  /// Calls `visit` with each index below `size`, and its class.
+  template <class F>
+  void for_each(Eigen::Index size, const F& visit) const {
+    for (std::int64_t i = 0, own = 0; i < size; own = own + 1 == count ? 0 : own + 1) {
+      for (const std::int64_t end = i + span; i < end; ++i) visit(i, own);
+    }
+  }
 };
 
 struct Norm {
@@ -36,14 +42,14 @@ struct Norm {
     if (!measures && !(running[0] && running[1])) return invalid("there are no running statistics");
     Reals x = load<double>(input);
     const Reals mean = !measures ? load<double>(*running[0]) : centres ? average(x) : Reals(sets.count);
-    for (Eigen::Index i = 0; i < x.size(); ++i) x[i] -= mean[sets.of(i)];
+    sets.for_each(x.size(), [&](Eigen::Index i, std::int64_t set) { x[i] -= mean[set]; });
     const Reals variance = measures ? average(x.square()) : load<double>(*running[1]);
     const Reals inverse_deviation = 1 / (variance + eps).sqrt();
 
     const Reals scale = weight ? load<double>(*weight) : Reals::Ones(weights.count);
     const Reals shift = bias ? load<double>(*bias) : Reals::Zero(weights.count);
-    for (Eigen::Index i = 0; i < x.size(); ++i)
-      x[i] = x[i] * inverse_deviation[sets.of(i)] * scale[weights.of(i)] + shift[weights.of(i)];
+    sets.for_each(x.size(), [&](Eigen::Index i, std::int64_t set) { x[i] *= inverse_deviation[set]; });
+    weights.for_each(x.size(), [&](Eigen::Index i, std::int64_t own) { x[i] = x[i] * scale[own] + shift[own]; });
     store(x, results[0]);
     if (results.size() >= 3 && results[1].numel() == sets.count) {
       store(mean, results[1]);
@@ -58,7 +64,7 @@ struct Norm {
 
   Reals average(const Reals& x) const {
     Reals sums(sets.count);
-    for (Eigen::Index i = 0; i < x.size(); ++i) sums[sets.of(i)] += x[i];
+    sets.for_each(x.size(), [&](Eigen::Index i, std::int64_t set) { sums[set] += x[i]; });
     return sums / set_size();
   }
 
@@ -97,9 +103,25 @@ Step group_norm(const KernelCall& call) {
   return Norm(call, {input.numel(1) / groups, input.sizes[0] * groups}, {input.numel(2), input.sizes[1]});
 }
 
+Step weight_norm(const KernelCall& call) {
+  const View v = call.tensor(0), g = call.tensor(1);
+  const std::int64_t dim = *call.arg("dim").get<std::int64_t>();
+  return [=, sets = Classes{v.numel(dim + 1), g.numel()}, results = call.results] {
+    Reals x = load<double>(v), norms(sets.count);
+    sets.for_each(x.size(), [&](Eigen::Index i, std::int64_t set) { norms[set] += x[i] * x[i]; });
+    norms = norms.sqrt();
+    const Reals factors = load<double>(g) / norms;
+    sets.for_each(x.size(), [&](Eigen::Index i, std::int64_t set) { x[i] *= factors[set]; });
+    store(x, results[0]);
+    if (results.size() == 2) store(norms, results[1]);
+    return Status();
+  };
+}
+
 }  // namespace
 
 void add_reference_norms(KernelTable& table) {
+  table["_weight_norm"] = table["_weight_norm_interface"] = weight_norm;
   for (const char* name : {"layer_norm", "native_layer_norm", "rms_norm"}) table[name] = layer_norm;
   for (const char* name : {"group_norm", "native_group_norm", "instance_norm"}) table[name] = group_norm;
   table["batch_norm"] = batch_norm;

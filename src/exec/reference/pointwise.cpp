@@ -240,7 +240,7 @@ struct PointwiseCall {
       const auto at = [&](std::size_t index) { return given[index][operands[index].view ? i : 0]; };
       computed[i] = formula(at(0), at(1), at(2), at(3));
       if constexpr (std::is_floating_point_v<T>) {
-        if (truncates) computed[i] = std::trunc(rounded(computed[i], common));
+        if (truncates) computed[i] = std::trunc(rounded(computed[i], operands[1].keeps_f32 ? DType::f32 : common));
       }
     }
     store(computed, result);

@@ -52,9 +52,12 @@ std::vector<Window> windows_of(const KernelCall& call, std::int64_t first) {
 
 template <class T>
 T mean_of(const T* plane, const Window& window, std::int64_t divisor) {
-  double sum = 0;
-  for (const std::int64_t p : window.positions) sum += static_cast<double>(plane[p]);
-  return convert<T>(sum / static_cast<double>(divisor != 0 ? divisor : window.divisor));
+  Wrapping<T> sum = 0;
+  for (const std::int64_t p : window.positions) sum += wrap(plane[p]);
+  const std::int64_t count = divisor != 0 ? divisor : window.divisor;
+  // The least integer cannot be divided by -1, and a window may hold nothing but padding.
+  if (std::is_integral_v<T> && count >= -1 && count <= 0) return static_cast<T>(sum * wrap(static_cast<T>(count)));
+  return static_cast<T>(sum) / static_cast<T>(count);
 }
 
 /// The first of the largest, or the last NaN.

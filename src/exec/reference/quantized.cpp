@@ -31,7 +31,9 @@ double quantize(double x, const std::array<double, 4>& given) {
   return std::min(std::max(steps + zero_point, least), greatest);
 }
 
-double dequantize(double x, const std::array<double, 4>& given) { return (x - given[1]) * given[0]; }
+double dequantize(double x, const std::array<double, 4>& given) {
+  return (x - given[1]) * rounded(given[0], DType::f32);
+}
 
 }  // namespace
 

@@ -18,7 +18,9 @@ Step rearrange(const KernelCall& call, FunctionRef<std::int64_t(std::int64_t, st
   for (std::int64_t d = 0; d < input.rank(); ++d) {
     for (std::int64_t i = 0; i < call.result().sizes[d]; ++i) sources[d].push_back(source(d, i, input.sizes[d]));
   }
-  return [=, result = call.result(), fill = call.arg("value")] {
+  return [=, result = call.result(),
+          fill = call.result().dtype == DType::boolean ? Arg(call.arg("value").number().value_or(0) != 0)
+                                                       : call.arg("value")] {
     with_wide_type(result.dtype, [&]<class T>(T) {
       const Elements<T> x = load<T>(input);
       Elements<T> y(result.numel());

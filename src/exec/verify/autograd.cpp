@@ -18,17 +18,24 @@ AutogradFaults autograd_faults(const Graph& graph, Mode mode) {
   const SideTable<ValueId, Tracked> tracked = gradient_tracking(graph, storage, false);
   const Tracked least = mode == Mode::training ? Tracked::if_inputs_are : Tracked::always;
   SideTable<ValueId, bool> is_in_piece, is_saved;  // The second by storage.
+  // Tied inputs have one origin, and which of them that is changes when a rewrite drops one. Names do not.
+  SideTable<ValueId, Value> viewed_input;
+  for (const Value input : graph.inputs()) viewed_input[input] = input;
   const GradientRoutes routes(graph);
   AutogradFaults faults;
   const auto check_write = [&](Value written, bool is_tracked, const std::string& writer) {
-    const Value origin = graph[storage.origin_of(written)];
-    if (origin.input() && tracked.get(origin) >= least)
-      faults.emplace(fmt::format("writes {}, a leaf that may require grad", describe(origin)), writer);
+    const Value leaf = viewed_input.get(written);
+    if (leaf && tracked.get(leaf) >= least)
+      faults.emplace(fmt::format("writes {}, a leaf that may require grad", describe(leaf)), writer);
     if (is_tracked && is_in_piece.get(written)) faults.emplace("writes a piece of a split", writer);
     if (is_saved.get(storage.storage_of(written))) faults.emplace(overwrites_saved, writer);
   };
 
   for (Node node = graph.first_node(); node; node = node.next()) {
+    for (const Value result : node.results()) {
+      if (result.base() && storage.origin_of(result) == storage.origin_of(result.base()))
+        viewed_input[result] = Value(viewed_input.get(result.base()));
+    }
     if (!passes_gradients(node)) continue;
     const bool is_tracked = std::ranges::any_of(node.operands(), [&](Value v) { return tracked.get(v) >= least; });
     for (std::size_t i = 0; node.op().is_known() && i < node.operand_count(); ++i) {

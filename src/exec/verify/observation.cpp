@@ -84,15 +84,17 @@ std::string index_text(std::size_t position, const Sizes& sizes) {
 
 Result<Observation> observe(const Graph& graph, const Graph& original, const Sampling& sampling, const Focus& focus) {
   Watcher watcher(original, focus);
-  WEFT_ASSIGN(Executor executor, Executor::create(graph, {Kernels::reference}));
+  WEFT_ASSIGN(Executor executor, Executor::create(graph, {Kernels::reference, focus.parallel}));
   for (const bool is_later : {false, true}) {
     WEFT_ASSIGN(const std::vector<Tensor> inputs, sample_inputs(original, sampling, is_later));
     WEFT_ASSIGN(const std::vector<Tensor> outputs, executor.run(inputs));
     WEFT_TRY(watcher.record_call(is_later ? "second" : "first", inputs, outputs));
     if (focus.values_only) continue;
     // A caller may overwrite what it is given.
+    std::set<const std::byte*> overwritten;
     for (const Tensor& output : outputs) {
-      if (output.meta().numel() != 0) std::ranges::fill(output.storage(), std::byte{0});
+      if (output.meta().numel() != 0 && overwritten.insert(output.storage().data()).second)
+        std::ranges::fill(output.storage(), std::byte{0});
     }
   }
   for (const Value weight : original.inputs()) {

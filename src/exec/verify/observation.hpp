@@ -22,6 +22,8 @@ struct Focus {
   std::vector<bool> has_layout{};
   /// The weights that either graph writes.
   std::set<std::string> written{};
+  /// Whose threads the kernels may use.
+  Parallel* parallel = nullptr;
 };
 
 /// Two of them under one `Focus` have the same labels in the same order.

@@ -12,8 +12,11 @@ namespace {
 
 class EditRegion {
  public:
-  /// It takes in up to `margin` nodes beyond where the computations meet.
-  EditRegion(const Edit& edit, std::size_t margin) : edit_(edit), margin_(margin) {
+  /// It takes in up to `margin` nodes beyond where the computations meet. It is left unfinished once running it would
+  /// take
+  /// more than `most_work`.
+  EditRegion(const Edit& edit, std::size_t margin, double most_work = std::numeric_limits<double>::infinity())
+      : edit_(edit), margin_(margin), most_work_(most_work) {
     for (const Node node : edit.removed) removed_.insert(node.id().index);
     for (const Node node : edit.added) added_.insert(node.id().index);
     for (const auto& [from, to] : edit.replaced) {
@@ -21,17 +24,24 @@ class EditRegion {
       need(from, old_side);
       need(to, new_side);
     }
-    for (const Node node : edit.added) need_operands(node, new_side);
+    for (const Node node : edit.added) take_operands(node, new_side);
     // Users come first, so it is known who needs a node by the time it is looked at.
-    while (!pending_.empty()) {
+    while (!pending_.empty() && !is_too_large()) {
       const Node node = pending_.top();
       pending_.pop();
       visit(node);
     }
     std::ranges::reverse(nodes_);
+    for (const Value value : needed_) {
+      const bool is_drawn =
+          value.producer() ? !taken_.contains(value.producer().id().index) : value.input()->kind != InputKind::constant;
+      work_ += is_drawn ? elements_of(value) : 0;
+    }
   }
 
   const Edit& edit() const { return edit_; }
+  double work() const { return work_; }
+  bool is_too_large() const { return work_ > most_work_; }
   /// A node that only one side needs, and that could not be taken in; else null.
   Node loose_end() const { return loose_end_; }
   /// One of the region's own nodes that cannot run; else null.
@@ -92,7 +102,10 @@ class EditRegion {
     if (is_new) results.push_back(value);
   }
 
-  void need_operands(Node node, int sides) {
+  void take_operands(Node node, int sides) {
+    work_ += planning_work(node);
+    if (is_too_large()) return;
+    work_ += running_work(node);
     for (std::size_t i = 0; i < node.operand_count(); ++i)
       need(node.operand(i), node.access(i) == Access::metadata ? both_sides : sides);
   }
@@ -113,7 +126,7 @@ class EditRegion {
     }
     nodes_.push_back(node);
     taken_.insert(node.id().index);
-    need_operands(node, sides);
+    take_operands(node, sides);
   }
 
   /// A rule that drops an operand leaves no meeting point, and the region must not become the whole graph.
@@ -126,6 +139,7 @@ class EditRegion {
 
   const Edit& edit_;
   std::size_t margin_, spent_ = 0;
+  double most_work_, work_ = 0;
   std::unordered_set<std::uint32_t> removed_, added_, replaced_, taken_;
   std::unordered_map<std::uint32_t, int> sides_;
   std::unordered_map<std::uint32_t, Values> needed_results_;
@@ -175,8 +189,11 @@ Comparison compare_ever_wider(const EditRegion& least, const Rewriter& rewriter,
 
 }  // namespace
 
-RegionCheck check_region(const Edit& edit, const Rewriter& rewriter, const VerifyOptions& options) {
-  const EditRegion least(edit, 0);
+RegionCheck check_region(const Edit& edit, const Rewriter& rewriter, const VerifyOptions& options,
+                         WorkAllowance& allowance) {
+  const EditRegion least(edit, 0, allowance.available(edit));
+  if (least.is_too_large()) return {doubt("the regions of the rewrites are together far larger than the model"), false};
+  allowance.spend(edit, least.work());
   const bool is_pure = least.is_pure(rewriter.storage());
   return {compare_ever_wider(least, rewriter, options, is_pure),
           is_pure && is_self_contained(edit, rewriter.storage())};

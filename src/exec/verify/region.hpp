@@ -1,6 +1,7 @@
 #pragma once
 
 #include "exec/verify/trial.hpp"
+#include "exec/verify/work.hpp"
 #include "weft/rewrite/rewriter.hpp"
 
 namespace weft::inline v1::detail {
@@ -13,6 +14,7 @@ struct RegionCheck {
 };
 
 /// Runs what an edit replaces and what replaces it, on the same inputs. The edit has not been made yet.
-RegionCheck check_region(const Edit& edit, const Rewriter& rewriter, const VerifyOptions& options);
+RegionCheck check_region(const Edit& edit, const Rewriter& rewriter, const VerifyOptions& options,
+                         WorkAllowance& allowance);
 
 }  // namespace weft::inline v1::detail

@@ -90,4 +90,25 @@ std::optional<Graph> reduce(const Graph& graph, const std::vector<Node>& suspect
   return smallest;
 }
 
+Graph without_large_weights(const Graph& graph, FunctionRef<bool(const Graph&)> fails) {
+  constexpr std::size_t large = 1 << 16;
+  Graph drawn = graph, trimmed = graph;
+  bool has_any = false;
+  for (const Value weight : graph.inputs()) {
+    const Bytes& data = weight.input()->data;
+    if (data.size() < large) continue;
+    has_any = true;
+    TensorMeta meta = weight.meta();
+    const std::size_t start =
+        is_empty(meta) ? 0 : std::exchange(meta.layout->offset, 0).constant() * item_size(meta.dtype);
+    trimmed.set_type(trimmed[weight.id()], meta);
+    if (!drawn.set_data(drawn[weight.id()], {}) ||
+        !trimmed.set_data(trimmed[weight.id()], data.slice(start, storage_bytes(meta))))
+      return graph;
+  }
+  if (has_any && fails(drawn)) return drawn;
+
+  return has_any && fails(trimmed) ? trimmed : graph;
+}
+
 }  // namespace weft::inline v1::detail

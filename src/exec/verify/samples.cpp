@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "exec/drawing.hpp"
+#include "exec/reference/elements.hpp"
 #include "weft/ir/estimate.hpp"
 
 namespace weft::inline v1::detail {
@@ -14,6 +15,23 @@ std::uint64_t seed_of(std::string_view name) {
   for (const char c : name) seed = (seed ^ static_cast<unsigned char>(c)) * 0x100000001b3U;
   return seed;
 }
+
+/// Steele, Lea and Flood's generator. Unlike the Mersenne twister it costs nothing to seed, and a region needs many
+/// seeds.
+class SplitMix {
+ public:
+  explicit SplitMix(std::uint64_t seed) : state_(seed) {}
+
+  std::uint64_t operator()() {
+    std::uint64_t bits = state_ += 0x9e3779b97f4a7c15U;
+    bits = (bits ^ bits >> 30) * 0xbf58476d1ce4e5b9U;
+    bits = (bits ^ bits >> 27) * 0x94d049bb133111ebU;
+    return bits ^ bits >> 31;
+  }
+
+ private:
+  std::uint64_t state_;
+};
 
 /// Near the hint, and by a step of the symbol's own, so that two symbols are unlikely to stay equal.
 Size other_size(const Symbol& symbol) {
@@ -28,9 +46,9 @@ Size sampled_size(const Symbol& symbol, Sampling::Sizes which) {
   return which == Sampling::Sizes::hints ? typical_value(symbol) : other_size(symbol);
 }
 
-void add_jitter(std::vector<double>& values, const Sampling& sampling, std::uint64_t seed) {
+void add_jitter(std::span<double> values, const Sampling& sampling, std::uint64_t seed) {
   if (sampling.jitter == 0) return;
-  std::mt19937_64 bits(mix(sampling.jitter_seed, seed));
+  SplitMix bits(mix(sampling.jitter_seed, seed));
   for (double& value : values) value *= 1 + sampling.jitter * signed_uniform(bits);
 }
 
@@ -47,7 +65,7 @@ Result<Tensor> sample(TensorMeta meta, const Sampling& sampling, double magnitud
                     bit_width(meta.dtype) > 8 && computable ? INT16_MAX : INT8_MAX);
     low = meta.dtype == DType::u8 || !computable ? 0 : -high;
   }
-  std::mt19937_64 bits(seed);
+  SplitMix bits(seed);
   std::vector<double> values(count.constant());
   for (double& value : values) {
     value = is_floating(meta.dtype) ? magnitude * signed_uniform(bits)
@@ -86,8 +104,7 @@ Result<Graph> WeightSampler::with_weights(Graph graph) {
     if (input.input()->kind == InputKind::user) continue;
     const Result<Bytes> data = data_for(input);
     if (!data) return data.error().at("weight " + quote(input.input()->target));
-    if (!input.meta().layout)
-      graph.set_type(input, contiguous_tensor(input.dtype(), input.sizes(), input.meta().device));
+
     WEFT_TRY(graph.set_data(input, *data));
   }
   return graph;
@@ -107,21 +124,21 @@ Result<Bytes> WeightSampler::data_for(Value weight) {
 
   const std::int64_t width = item_size(weight.dtype()), count = static_cast<std::int64_t>(input.data.size()) / width;
   WEFT_ASSIGN(const Tensor storage, Tensor::copy_of({weight.dtype(), {count}}, input.data));
-  std::mt19937_64 bits(seed);
-  constexpr std::int64_t at_once = 1 << 16;  // As doubles, a large weight would take several times its memory.
-  for (std::int64_t start = 0; start < count; start += at_once) {
-    const std::span<std::byte> bytes = storage.storage().subspan(start * width);
-    WEFT_ASSIGN(const Tensor part, Tensor::borrow({weight.dtype(), {std::min(at_once, count - start)}}, bytes));
-    WEFT_ASSIGN(std::vector<double> values, part.values());
+  std::byte* const address = storage.storage().data();
+  constexpr std::int64_t at_once = 1 << 14;  // As doubles, a large weight would take several times its memory.
+  run_tasks(parallel_, (count + at_once - 1) / at_once, [&](std::size_t task) {
+    const std::int64_t start = static_cast<std::int64_t>(task) * at_once;
+    const View part{&address, weight.dtype(), {std::min(at_once, count - start)}, {1}, start};
+    Reals values = load<double>(part);
+    SplitMix bits(mix(seed, task));
     // Signs and sizes stay, so that a variance is still one. A bias that starts as zeros would hide much.
-    for (std::size_t i = 0; replaces && i < values.size(); ++i) {
+    for (Eigen::Index i = 0; replaces && i < values.size(); ++i) {
       const double change = signed_uniform(bits) / 4;
       values[i] = values[i] == 0 ? std::abs(change) / 4 : values[i] * (0.75 + change);
     }
-    add_jitter(values, sampling_, mix(seed, start));
-    WEFT_ASSIGN(const Tensor changed, Tensor::from_values(part.meta(), values));
-    std::ranges::copy(changed.storage(), bytes.begin());
-  }
+    add_jitter({values.data(), static_cast<std::size_t>(values.size())}, sampling_, mix(seed, start));
+    store(values, part);
+  });
   return data = storage.bytes();
 }
 

@@ -36,7 +36,7 @@ Result<std::vector<Tensor>> sample_inputs(const Graph& graph, const Sampling& sa
 /// Gives graphs their weights. One name gets the same values in each, and tied weights stay tied.
 class WeightSampler {
  public:
-  explicit WeightSampler(const Sampling& sampling) : sampling_(sampling) {}
+  WeightSampler(const Sampling& sampling, Parallel* parallel) : sampling_(sampling), parallel_(parallel) {}
 
   Result<Graph> with_weights(Graph graph);
 
@@ -44,6 +44,7 @@ class WeightSampler {
   Result<Bytes> data_for(Value weight);
 
   Sampling sampling_;
+  Parallel* parallel_;
   /// By the old storage, and whether it is replaced.
   std::map<std::tuple<const std::byte*, std::size_t, bool>, Bytes> drawn_;
 };

@@ -6,7 +6,9 @@
 #include "exec/reference/elements.hpp"
 #include "exec/verify/accuracy.hpp"
 #include "weft/analysis/liveness.hpp"
+#include "weft/analysis/objects.hpp"
 #include "weft/ir/print.hpp"
+#include "weft/ir/tokens.hpp"
 #include "weft/ir/walk.hpp"
 
 namespace weft::inline v1::detail {
@@ -35,7 +37,7 @@ bool holds_only(const Tensor& tensor, DType dtype) {
 std::vector<Arg> user_outputs(const Graph& graph) {
   std::vector<Arg> found;
   for (const Output& output : graph.outputs()) {
-    if (output.kind == OutputKind::user) found.push_back(output.value);
+    if (output.kind == OutputKind::user && !is_effect_token(output.metadata)) found.push_back(output.value);
   }
   return found;
 }
@@ -63,6 +65,35 @@ Comparison compare_outputs(const Graph& before, const Graph& after, bool keeps_s
                      to_string(old_type.tensor()->layout->strides));
   }
   return {};
+}
+
+/// For each output, the input or the earlier output that is the same Python object, which running does not show.
+std::vector<std::string> objects_of(const Graph& graph, const Focus& focus, bool free_outputs) {
+  SideTable<ValueId, std::string> names;
+  const Values given = tensor_inputs(graph);
+  for (std::size_t i = 0; i < std::min(given.size(), focus.own_inputs); ++i)
+    names[given[i]] = fmt::format("input {}", i);
+  const SideTable<ValueId, Value> targets = write_back_targets(graph);
+  const std::vector<Arg> outputs = user_outputs(graph);
+  std::vector<std::string> found;
+  for (std::size_t i = 0; i + focus.added_outputs.size() < outputs.size(); ++i) {
+    const Value value = outputs[i].value_or(Value()),
+                object = targets.get(value) ? targets.get(value) : object_of(value);
+    if (object.input() && object.input()->kind != InputKind::user)
+      names[object] = "the weight " + quote(object.input()->target);
+    found.push_back(names.get(object).empty() || !value.is_tensor() ? "an object of its own"
+                                                                    : names.get(object) + " itself");
+    if (object && !free_outputs && names.get(object).empty()) names[object] = fmt::format("output {}", i);
+  }
+  return found;
+}
+
+Comparison compare_objects(const Graph& before, const Graph& after, const Focus& focus, bool free_outputs) {
+  const std::vector<std::string> wanted = objects_of(before, focus, free_outputs),
+                                 got = objects_of(after, focus, free_outputs);
+  const auto [old, now] = std::ranges::mismatch(wanted, got);
+  if (old == wanted.end() || now == got.end()) return {};
+  return failure("output {} is {}, but in the original {}", old - wanted.begin(), *now, *old);
 }
 
 /// Whether the graph rejects its inputs, rather than weft or the machine being unable to run it.
@@ -101,7 +132,7 @@ class Trial {
   }
 
   Result<Comparison> attempt() {
-    WeightSampler weights(sampling_);
+    WeightSampler weights(sampling_, focus_.parallel);
     WEFT_ASSIGN(const Graph original, weights.with_weights(before_));
     WEFT_ASSIGN(const Graph rewritten, weights.with_weights(after_));
     weight_sampling_ = sampling_;
@@ -165,7 +196,7 @@ class Trial {
         return sampling;
       };
       if (run == jittered_.size()) {
-        const Result<Graph> graph = WeightSampler(shaken(weight_sampling_)).with_weights(before_);
+        const Result<Graph> graph = WeightSampler(shaken(weight_sampling_), focus_.parallel).with_weights(before_);
         jittered_.push_back(graph ? observe(*graph, *graph, shaken(sampling_), focus_) : graph.error());
       }
       const Result<Observation>& seen = jittered_[run];
@@ -193,7 +224,9 @@ Comparison compare_runs(const Graph& before, const Graph& after, const Contract&
                         Focus focus) {
   if (options.iterations < 1) return doubt("there are no iterations");
   Comparison found = compare_outputs(before, after, !contract.free_outputs && !focus.values_only);
+
   focus.free_outputs = contract.free_outputs;
+  focus.parallel = options.parallel;
   for (const Arg& output : user_outputs(before)) {
     if (const Value value = output.value_or(Value()); value && value.is_tensor())
       focus.has_layout.push_back(value.meta().layout.has_value());
@@ -218,7 +251,7 @@ Comparison compare_runs(const Graph& before, const Graph& after, const Contract&
         guarded([&] { return Trial(before, after, focus, options.precision, sampling).run(); });
     found = worse_of(found, own ? *own : doubt(own.error().message));
   }
-  return found;
+  return focus.values_only ? found : worse_of(found, compare_objects(before, after, focus, contract.free_outputs));
 }
 
 }  // namespace weft::inline v1::detail

@@ -2,6 +2,7 @@
 // the whole graph sees what only shows in context: writes, sharing, strides and order.
 #include "weft/exec/verification.hpp"
 
+#include "exec/memory.hpp"
 #include "exec/verify/copier.hpp"
 #include "exec/verify/region.hpp"
 #include "exec/verify/reproducer.hpp"
@@ -21,11 +22,11 @@ struct Finding {
 
 class RegionChecker final : public Observer {
  public:
-  explicit RegionChecker(const VerifyOptions& options) : options_(options) {}
+  RegionChecker(const Graph& graph, const VerifyOptions& options) : options_(options), allowance_(graph) {}
 
   void before_edit(const Pass& /*pass*/, const Edit& edit, const Rewriter& rewriter) override {
     if (failed) return;
-    const RegionCheck check = check_region(edit, rewriter, options_);
+    const RegionCheck check = check_region(edit, rewriter, options_, allowance_);
     const Finding finding{rewrites + 1, check.comparison.reason};
     if (check.comparison.verdict == Verdict::failed) failed = finding;
     if (check.comparison.verdict == Verdict::inconclusive && ++unchecked == 1) first_unchecked = finding;
@@ -44,6 +45,7 @@ class RegionChecker final : public Observer {
 
  private:
   const VerifyOptions& options_;
+  WorkAllowance allowance_;
 };
 
 /// Keeps the graph or subgraph as it is just before one rewrite.
@@ -78,27 +80,33 @@ class Verifier {
  public:
   Verifier(const Pipeline& pipeline, Options options) : pipeline_(pipeline), options_(std::move(options)) {}
 
+  /// The passes edit `graph` itself, so that the caller's handles stay valid.
   Result<Verification> run(Graph& graph) {
-    Graph result = graph;
-    RegionChecker regions(options_.verify);
-    std::vector<Observer*> observers = std::exchange(options_.observers, {});
-    observers.push_back(&regions);
-    WEFT_ASSIGN(Report report, rewrite(result, std::move(observers)));
-    if (regions.rewrites == 0) return Verification{Verdict::verified, "nothing was rewritten", std::move(report)};
-
-    const Comparison whole =
-        regions.failed ? Comparison{} : compare_edited(graph, result, options_.contract, options_.verify);
-    if (regions.failed || whole.verdict == Verdict::failed) {
-      const Finding bad = first_bad(graph, regions.failed.value_or(Finding{regions.rewrites, whole.reason}));
-      BadRewrite culprit{bad.number, remark_on(report, bad.number), reproducer(graph, bad.number)};
-      return Verification{Verdict::failed, bad.reason, std::move(report), std::move(culprit)};
-    }
-    const Comparison found = conclude(graph, whole, regions, report);
-    graph = std::move(result);
-    return Verification{found.verdict, found.reason, std::move(report)};
+    const Graph original = graph;
+    Result<Verification> outcome = guarded([&] { return rewrite_and_check(original, graph); });
+    if (!outcome || outcome->verdict == Verdict::failed) graph = original;
+    return outcome;
   }
 
  private:
+  Result<Verification> rewrite_and_check(const Graph& original, Graph& graph) {
+    RegionChecker regions(graph, options_.verify);
+    std::vector<Observer*> observers = std::exchange(options_.observers, {});
+    observers.push_back(&regions);
+    WEFT_ASSIGN(Report report, rewrite(graph, std::move(observers)));
+    if (regions.rewrites == 0) return Verification{Verdict::verified, "nothing was rewritten", std::move(report)};
+
+    const Comparison whole =
+        regions.failed ? Comparison{} : compare_edited(original, graph, options_.contract, options_.verify);
+    if (regions.failed || whole.verdict == Verdict::failed) {
+      const Finding bad = first_bad(original, regions.failed.value_or(Finding{regions.rewrites, whole.reason}));
+      BadRewrite culprit{bad.number, remark_on(report, bad.number), reproducer(original, bad.number)};
+      return Verification{Verdict::failed, bad.reason, std::move(report), std::move(culprit)};
+    }
+    const Comparison found = conclude(original, whole, regions, report);
+    return Verification{found.verdict, found.reason, std::move(report)};
+  }
+
   Result<Report> rewrite(Graph& graph, std::vector<Observer*> observers, std::size_t most = SIZE_MAX) const {
     Options options = options_;
     options.observers = std::move(observers);
@@ -149,7 +157,7 @@ class Verifier {
   Graph reproducer(const Graph& original, std::size_t number) const {
     const auto fails = [&](const Graph& part) {
       Graph graph = part;
-      RegionChecker regions(options_.verify);
+      RegionChecker regions(graph, options_.verify);
       if (!rewrite(graph, {&regions}) || regions.rewrites == 0) return false;
       return regions.failed ||
              compare_edited(part, graph, options_.contract, options_.verify).verdict == Verdict::failed;
@@ -160,7 +168,7 @@ class Verifier {
     if (rewrite(graph, {&before}, number) && before.graph) small = reduce(*before.graph, before.suspects, fails);
     // The passes before the culprit may treat their own output in another way.
     if (!small) small = reduce(original, original.nodes(), fails);
-    return small ? *std::move(small) : original;
+    return without_large_weights(small ? *small : original, fails);
   }
 
   const Pipeline& pipeline_;
@@ -172,7 +180,7 @@ class Verifier {
 Result<Verification> run_verified(const Pipeline& pipeline, Graph& graph, Options options) {
   if (options.verify.iterations < 1) return invalid("verification needs at least 1 iteration");
   if (!(options.verify.precision >= 0)) return invalid("the precision of verification must not be negative");
-  if (const Status sound = verify(graph); !sound) return sound.error().at("the graph is malformed");
+
   return Verifier(pipeline, std::move(options)).run(graph);
 }
 
