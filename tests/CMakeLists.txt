@@ -26,7 +26,9 @@ add_executable(weft_tests
   manual_test.cpp
   pass/chains_test.cpp
   pass/explain_test.cpp
+  pass/mistakes_test.cpp
   pass/pipeline_test.cpp
+  passes/growth_test.cpp
   passes/reinplace_random_test.cpp
   passes/reinplace_test.cpp
   rewrite/analysis_test.cpp

@@ -153,6 +153,27 @@ TEST_F(CommandLine, BenchShowAndPasses) {
   EXPECT_THAT(out, HasSubstr("--freeze"));
 }
 
+TEST_F(CommandLine, TheOutputIsTheSameOnAnyNumberOfThreads) {
+  ASSERT_EQ(weft("opt m.pt2 --freeze --threads 1 -o one.pt2"), 0) << err;
+  ASSERT_EQ(weft("opt m.pt2 --freeze --threads 3 -o three.pt2"), 0) << err;
+  EXPECT_TRUE(read_file(folder / "one.pt2") == read_file(folder / "three.pt2"));
+  EXPECT_EQ(weft("opt m.pt2 --threads -1 -o none.pt2"), 2);
+}
+
+TEST_F(CommandLine, WeightsThatAreTruncatedWhileInUseAreAnError) {
+  must(save_model(graph_of("parameter %w: u8[20000000] %y = aten.amax(%w) output %y"), folder / "big.weft"));
+  const std::string model = folder / "big.weft", weights = weights_path(model);
+  const auto extend = [&](Context& host) {
+    const auto truncate = [&](PassContext& pass) {
+      std::filesystem::resize_file(weights, 0);
+      return pass.rewriter.graph().inputs()[0].input()->data.text().back() == 'x' ? Status() : invalid("it was read");
+    };
+    return host.registry<PassRegistry>().add({"truncate", Stage::pre_grad, "", truncate});
+  };
+  const char* argv[] = {"host", "opt", model.c_str(), "--passes", "truncate", "-o", model.c_str()};
+  EXPECT_EXIT(run_tool(7, argv, {.name = "host", .extend = extend}), ::testing::ExitedWithCode(1), "truncated");
+}
+
 TEST_F(CommandLine, BadUsageIsStatusTwo) {
   for (const char* arguments :
        {"", "optimise m.pt2", "opt m.pt2", "opt m.pt2 -o o.txt", "opt m.pt2 -o o.pt2 --training --freeze",

@@ -130,6 +130,17 @@ TEST(Executor, WriteBacksHappenTogether) {
   EXPECT_THAT(must(inputs[1].values()), ElementsAre(1));
 }
 
+TEST(Executor, AGrowingCacheTakesMemoryInProportionToWhatIsLive) {
+  constexpr int count = 400;
+  std::string text = "input %k0: f32[1, 256]";
+  for (int i = 1; i <= count; ++i) text += fmt::format(" %k{} = aten.cat([%k{}, %k0])", i, i - 1);
+  Executor executor = must(Executor::create(graph_of(text + fmt::format(" output %k{}", count))));
+  const Tensor input = must(Tensor::random(contiguous_tensor(DType::f32, {1, 256}), 0));
+  const Numbers cache = must(must(executor.run(std::vector{input}))[0].values());
+  EXPECT_EQ(Numbers(cache.end() - 512, cache.end() - 256), must(input.values()));
+  EXPECT_LE(executor.allocated_bytes(), 5 * cache.size() * sizeof(float));
+}
+
 TEST(Executor, AViewKeepsItsBufferFromBeingReused) {
   const std::string program =
       "input %x: f32[2] %a = aten.neg(%x) %v = aten.alias(%a) %b = aten.abs(%x) %c = aten.mul.Tensor(%b, 5) "

@@ -1,8 +1,10 @@
 #include "weft/exec/thread_pool.hpp"
 
-#include <gtest/gtest.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #include <atomic>
+#include <cfenv>
 #include <chrono>
 #include <latch>
 #include <stdexcept>
@@ -12,6 +14,12 @@
 #ifdef __linux__
 #include <sched.h>
 #endif
+#ifdef __SSE__
+#include <xmmintrin.h>
+#endif
+
+#include "exec/cpu/processors.hpp"
+#include "support/support.hpp"
 
 namespace weft {
 namespace {
@@ -99,6 +107,71 @@ TEST(ThreadPoolTest, RethrowsOnTheCallerAndCarriesOn) {
   ThreadPool pool(3);
   EXPECT_THROW(pool.parallel_for(50, [](std::size_t) { throw std::runtime_error("task"); }), std::runtime_error);
   meet(pool, 3);
+}
+
+TEST(ThreadPoolTest, WorksAndStopsInAForkedChild) {
+  auto pool = std::make_unique<ThreadPool>(3);
+  meet(*pool, 3);
+  const pid_t child = fork();
+  if (child == 0) {
+    alarm(20);
+    std::atomic<int> calls = 0;
+    pool->parallel_for(50, [&](std::size_t) { ++calls; });
+    pool.reset();
+    _exit(calls);
+  }
+  int status = 0;
+  ASSERT_EQ(waitpid(child, &status, 0), child);
+  EXPECT_TRUE(WIFEXITED(status) && WEXITSTATUS(status) == 50) << status;
+  meet(*pool, 3);
+}
+
+/// What `read` gives on each of three threads.
+std::vector<int> on_each_thread(ThreadPool& pool, int (*read)()) {
+  std::vector<int> seen(3);
+  std::latch all(3);
+  pool.parallel_for(3, [&](std::size_t i) {
+    all.arrive_and_wait();
+    seen[i] = read();
+  });
+  return seen;
+}
+
+TEST(ThreadPoolTest, WorkersTakeOnTheCallersFloatingPointMode) {
+  ThreadPool pool(3);
+  for (const int mode : {FE_UPWARD, FE_TONEAREST}) {
+    std::fesetround(mode);
+    EXPECT_EQ(on_each_thread(pool, [] { return std::fegetround(); }), std::vector(3, mode));
+  }
+#ifdef __SSE__
+  for (const int mode : {_MM_FLUSH_ZERO_ON, _MM_FLUSH_ZERO_OFF}) {
+    _MM_SET_FLUSH_ZERO_MODE(mode);
+    EXPECT_EQ(on_each_thread(pool, [] { return static_cast<int>(_MM_GET_FLUSH_ZERO_MODE()); }), std::vector(3, mode));
+  }
+#endif
+}
+
+TEST(Processors, AreLimitedByTheLeastQuotaOfACgroupAndItsAncestors) {
+  const auto with = [](const std::string& memberships, std::map<std::string, std::string> files) {
+    const test::TempDir root;
+    files["../../../proc/self/cgroup"] = memberships;
+    for (const auto& [name, content] : files) {
+      const std::filesystem::path path = (root / "sys/fs/cgroup" / name).lexically_normal();
+      std::filesystem::create_directories(path.parent_path());
+      test::write_file(path, content);
+    }
+    return detail::cgroup_processors(root.path());
+  };
+  EXPECT_EQ(with("0::/\n", {{"cpu.max", "max 100000\n"}}), std::nullopt);
+  EXPECT_EQ(with("0::/\n", {{"cpu.max", "150000 100000\n"}}), 2);
+  EXPECT_EQ(with("0::/pod/app\n", {{"pod/cpu.max", "300000 100000\n"}, {"pod/app/cpu.max", "800000 100000\n"}}), 3);
+  const std::string first_version = "5:cpuset:/other\n4:cpu,cpuacct:/docker/id\n";
+  EXPECT_EQ(
+      with(first_version, {{"cpu,cpuacct/cpu.cfs_quota_us", "5000\n"}, {"cpu,cpuacct/cpu.cfs_period_us", "100000\n"}}),
+      1);
+  EXPECT_EQ(
+      with(first_version, {{"cpu,cpuacct/cpu.cfs_quota_us", "-1\n"}, {"cpu,cpuacct/cpu.cfs_period_us", "100000\n"}}),
+      std::nullopt);
 }
 
 TEST(ThreadPoolTest, StopsWithoutHavingWorked) {

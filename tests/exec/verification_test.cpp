@@ -43,6 +43,7 @@ TEST(Compare, SeesValuesWritesSharingAndStrides) {
   EXPECT_THAT(compared("%y = aten.clone(%x) output %y", "output %x"), fails_with("shares memory with input \"x\""));
   EXPECT_THAT(compared("%y = aten.clone(%state) output %y", "output %state"),
               fails_with("output 0 in the second call"));
+  EXPECT_THAT(compared("%y = aten.alias(%x) output %y", "output %x"), fails_with("output 0 is input 0 itself"));
   const std::string turned = "%t = aten.t(%x) %c = aten.contiguous(%t) %s = aten.sin(%c) %y = aten.t(%s) output %y";
   EXPECT_THAT(compared(of_sine, turned), fails_with("has the strides [1, 3]"));
   EXPECT_EQ(compared(of_sine, turned, {.free_outputs = true}), "verified");
@@ -99,6 +100,11 @@ TEST(Compare, SeesWhatAutogradWould) {
   EXPECT_THAT(compared("%e = aten.exp(%x) %y = aten.neg(%e) output %y",
                        "%e = aten.exp(%x) %y = aten.neg_(%e) output %y", {Mode::training}),
               doubts("what a gradient may need"));
+}
+
+TEST(Compare, AWriteThatTheOriginalMakesIsKnownUnderEitherOfTwoTiedNames) {
+  const std::string cache = "input %x: f32[3] buffer %cache: f32[3] in \"tied\" grad %y = aten.add_.Tensor(%cache, %x)";
+  EXPECT_EQ(contract_violation(graph_of("constant %tied: f32[3] " + cache), graph_of(cache), {Mode::frozen}), "");
 }
 
 TEST(Compare, AValueThatIsHeldForGradientsMayBeWrittenAfterwards) {

@@ -37,6 +37,33 @@ TEST(Safetensors, BadFilesNameTheTensor) {
   EXPECT_THAT(error_of(read_safetensors(Bytes::own("short"))), HasSubstr("not a safetensors file"));
 }
 
+TEST(Safetensors, EveryByteBelongsToOneTensor) {
+  const auto error = [](int first_end, int second_begin, const std::string& data) {
+    return error_of(read_safetensors(safetensors_file(
+        fmt::format(
+            R"({{"a":{{"dtype":"U8","shape":[{0}],"data_offsets":[0,{0}]}},"b":{{"dtype":"U8","shape":[2],"data_offsets":[{1},{2}]}}}})",
+            first_end, second_begin, second_begin + 2),
+        data)));
+  };
+  EXPECT_EQ(error(2, 2, "1234"), "(no error)");
+  EXPECT_THAT(error(1, 2, "1234"), HasSubstr("tensor \"b\": a hole of 1 bytes"));
+  EXPECT_THAT(error(3, 2, "1234"), HasSubstr("overlap"));
+  EXPECT_THAT(error(2, 2, "12345"), HasSubstr("1 bytes at the end belong to no tensor"));
+}
+
+TEST(Safetensors, HoldsComplexAndEightBitFloats) {
+  const TempDir folder;
+  const std::pair<DType, std::string> dtypes[] = {{DType::c64, "C64"},
+                                                  {DType::f8e8m0fnu, "F8_E8M0"},
+                                                  {DType::f8e4m3fnuz, "F8_E4M3FNUZ"},
+                                                  {DType::f8e5m2fnuz, "F8_E5M2FNUZ"}};
+  for (const auto& [dtype, name] : dtypes) {
+    must(save_safetensors({{"t", {dtype, {8 / item_size(dtype)}, Bytes::own("12345678")}}}, folder / "t"));
+    EXPECT_THAT(read_file(folder / "t"), HasSubstr('"' + name + '"'));
+    EXPECT_EQ(must(load_safetensors(folder / "t")).at("t").dtype, dtype);
+  }
+}
+
 const std::string weights = R"(parameter %w: f32[2, 3] buffer %column: f32[2]{3; 1} in "w" parameter %t: f16[2, 3]{1, 2}
                                constant %packed: custom<1, 4>[6] constant %absent: f32[2] nodata attach "a" in "attachment/a")";
 
@@ -53,6 +80,15 @@ TEST(TextFiles, WeightsRoundTripBesideTheText) {
   for (const Value input : graph.inputs())
     EXPECT_EQ(again[input.id()].input()->data.text(), input.input()->data.text());
   EXPECT_EQ(again.attachments().at("a").text(), graph.attachments().at("a").text());
+}
+
+TEST(TextFiles, SmallWeightsSurviveTheTruncationOfTheirFile) {
+  const TempDir folder;
+  const Graph graph = graph_of("parameter %w: f32[65536]");
+  must(save_model(graph, folder / "m.weft"));
+  const Graph again = must(load_model(context(), folder / "m.weft"));
+  resize_file(folder / "m.weft.safetensors", 0);
+  EXPECT_TRUE(again.inputs()[0].input()->data.text() == graph.inputs()[0].input()->data.text());
 }
 
 TEST(TextFiles, TheWrongWeightsFileIsNoticed) {

@@ -149,6 +149,14 @@ TEST(Pt2, WarnsOfASqueezeThatCouldChangeTheRank) {
   EXPECT_THAT(warnings_for("aten.squeeze.dim(%x, 1)"), IsEmpty());
 }
 
+TEST(Pt2, RegionsNestedAsDeepAsATextAllowsAreReadBack) {
+  std::string body = "input %x: f32[2] %y = aten.sin(%x) output %y";
+  for (int depth = 0; depth < 99; ++depth)
+    body = "input %x: f32[2] %y = higher_order.wrap_with_set_grad_enabled(false, {" + body + "}, [%x]) output %y";
+  const Graph graph = graph_of(body);
+  EXPECT_EQ(contract_violation(graph, must(read(written(graph)))), "");
+}
+
 TEST(Pt2, OldAndPickledFilesSayHowToExportAgain) {
   const Bytes anything = Bytes::own("x");
   const Files cases[] = {{{"serialized_exported_program.json", anything}},

@@ -2,9 +2,11 @@
 #include <fcntl.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <cerrno>
 #include <csignal>
 #include <cstdio>
+#include <thread>
 #include <utility>
 
 #include "io/file.hpp"
@@ -109,6 +111,42 @@ TEST_F(Saving, APendingTextOpensByItsOwnNameIfItWasSavedThroughALink) {
   EXPECT_EQ(stored(), "22");
   path = real;
   EXPECT_EQ(stored(), "22");
+}
+
+TEST_F(Saving, ThroughALinkEveryNameOpensTheNewModel) {
+  const fs::path real = path, link = folder / "elsewhere/latest.weft";
+  fs::create_directory(link.parent_path());
+  fs::create_symlink("../m.weft", link);
+  for (const int number : {1, 2, 3}) {  // The first goes through a link to a file that is not there yet.
+    must(save_model(version_of_model(number), number == 2 ? real : link));
+    for (const fs::path& name : {real, link}) {
+      path = name;
+      EXPECT_EQ(stored(), std::to_string(11 * number));
+    }
+  }
+  EXPECT_TRUE(fs::is_symlink(link));
+}
+
+TEST_F(Saving, AnotherModelsWeightsAreNotOverwrittenThroughALink) {
+  must(save_model(version_of_model(1), path));
+  fs::create_symlink(weights_path(path), folder / "copy.weft.safetensors");
+  EXPECT_THAT(error_of(save_model(version_of_model(2), folder / "copy.weft")), HasSubstr("would destroy"));
+  EXPECT_EQ(stored(), "11");
+}
+
+TEST_F(Saving, AReaderAmongWritersAlwaysGetsATextWithItsOwnWeights) {
+  must(save_model(version_of_model(1), path));
+  std::atomic<int> writing = 2;
+  const auto write = [&](int number) {
+    for (int i = 0; i < 60; ++i) EXPECT_EQ(error_of(save_model(version_of_model(number), path)), "(no error)");
+    --writing;
+  };
+  const std::jthread first(write, 1), second(write, 2);
+  for (bool is_last = false; !is_last;) {
+    is_last = writing == 0;
+    ASSERT_THAT(stored(), ::testing::AnyOf("11", "22"));
+  }
+  EXPECT_THAT(folder.names(), ElementsAre("m.weft", "m.weft.safetensors"));
 }
 
 TEST_F(Saving, AModelWithTheLongestNameCanBeReplaced) {

@@ -308,6 +308,14 @@ TEST(Config, HoldsTheSwitchesOfTheGpu) {
   EXPECT_TRUE(turned.allow_tf32 && !turned.allow_cublas);
 }
 
+TEST(Config, InductorsOtherPassesAreAcceptedWithANote) {
+  std::vector<std::string> notes;
+  must(parse_config(context(),
+                    R"({"post_grad_fusion_options": {"decompose_mm_pass": {"min_first_dimension_decomposition": 9}}})",
+                    {}, &notes));
+  EXPECT_THAT(notes, ElementsAre("decompose_mm_pass has no effect: weft has no such pass"));
+}
+
 TEST(Config, ErrorsNameTheKey) {
   const std::string of_pass = R"({"pre_grad_fusion_options": {"batch_linear": )";
   const std::pair<std::string, std::string> cases[] = {
@@ -320,6 +328,13 @@ TEST(Config, ErrorsNameTheKey) {
       {"{\n\"a\": }", "line 2, column 6"},
       {R"({"pre_grad_fusion_options": {"batch_lineer": {}}})", "there is no pass"},
       {R"({"pre_grad_fusion_options": {"normalization_pass": {"x": 1}}})", "has no option"},
+      {R"({"freezing": false, "freezing": false})", "the key \"freezing\" stands twice"},
+      {of_pass + R"({}, "batch_linear": {}}})", "the key \"batch_linear\" stands twice"},
+      {R"({"freezing": false,})", "no trailing comma"},
+      {R"({"freezing": False})", "a Python dict"},
+      {R"({'freezing': false})", "a Python dict"},
+      {R"(config = {"freezing": false})", "a Python dict"},
+      {"{} // a note", "no comments"},
       {"[]", "expected a JSON object"}};
   for (const auto& [json, message] : cases)
     EXPECT_THAT(error_of(parse_config(context(), json, {{Mode::training}})), HasSubstr(message));
