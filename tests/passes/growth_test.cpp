@@ -63,6 +63,20 @@ TEST(Growth, TheStepsOfALoopShareTheirWeights) {
       "output %h12");
 }
 
+TEST(Growth, ALargeStepIsFoldedOnlyOnTheWayToAResultThatFits) {
+  const std::string factors = R"(input %x: f32[1, 256] parameter %base: f32[256, 256] parameter %up: f32[256, 2]
+                                 parameter %down: f32[2, 256] %delta = aten.mm(%up, %down) %half = aten.mul.Tensor(%delta, 0.5)
+                                 %merged = aten.add.Tensor(%base, %half) %y = aten.linear(%x, %merged) output %y )";
+  const auto nodes_left = [](const std::string& statements) {
+    Graph graph = graph_of(statements);
+    must(optimize(graph, {.contract = {Mode::frozen}, .max_weight_growth = 9}, {"constant_fold"}));
+    EXPECT_EQ(contract_violation(graph_of(statements), graph, {Mode::frozen}), "");
+    return graph.node_count();
+  };
+  EXPECT_EQ(nodes_left(factors), 1);
+  EXPECT_EQ(nodes_left(factors + "%z = aten.linear(%x, %half) output %z"), 5);
+}
+
 TEST(Growth, TheBudgetIsAnOption) {
   Graph graph = graph_of(
       "input %x: f32[] parameter %w: f32[65536] %r = aten.repeat(%w, [3]) %y = aten.mul.Tensor(%r, %x) output %y");

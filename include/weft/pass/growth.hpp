@@ -79,7 +79,8 @@ inline bool folds_in_place(const Edit& edit, const StorageAnalysis& storage, con
     if (!constness.is_constant(node)) std::ranges::for_each(node.operands(), need);
   }
   for (const Replacement& each : edit.replaced) need(each.to);
-  if (made_bytes == 0) return true;
+  // The budget has room for many constants this small, and one that finds none costs little to compute in each run.
+  if (made_bytes <= free_growth_bytes / 16) return true;
 
   // Constant nodes among the removed ones are reached through the reads of their results.
   ReleasedWeights released(storage);

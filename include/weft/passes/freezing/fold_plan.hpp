@@ -6,6 +6,7 @@
 // longest prefix that ends within the budget, and then any later node that still fits.
 #pragma once
 
+#include <cmath>
 #include <map>
 #include <numeric>
 #include <vector>
@@ -18,7 +19,7 @@
 namespace weft::inline v1::detail {
 
 struct FoldLimits {
-  /// A result may take `max_growth` times the bytes of its operands, or `small_bytes` if that is more.
+  /// A result that is stored may take `max_growth` times the bytes of its operands, or `small_bytes` if that is more.
   double max_growth = 0, small_bytes = 0;
   /// What all weights may take together.
   double weight_limit = 0;
@@ -37,11 +38,13 @@ class FoldPlan {
 
   FoldPlan(const Rewriter& rewriter, const FoldLimits& limits) : rewriter_(rewriter), limits_(limits) {
     std::vector<Node> nodes = foldable_nodes();
+    drop_what_would_stay_oversized(nodes);
     if (limits.only_weights) keep_what_weights_need(nodes);
     if (nodes.empty()) return;
     for (const Value input : rewriter.graph().inputs()) add_input(input);
     for (const Node node : nodes) add_step(node);
     choose();
+    std::erase_if(objections_, [&](const auto& entry) { return is_folded_.get(entry.first); });
   }
 
   /// In graph order.
@@ -82,23 +85,52 @@ class FoldPlan {
     return nodes;
   }
 
-  Status check(Node node) const {
+  Status check(Node node) {
     double bytes_in = 0, bytes_out = 0;
     for (const Value operand : read_operands(node)) {
       if (operand.input() && !operand.input()->data) return unsupported("{} has no data", describe(operand));
-      const TensorMeta& meta = operand.meta();
-      bytes_in += meta.layout ? std::min(estimated_bytes(operand), static_cast<double>(storage_bytes(meta)))
-                              : estimated_bytes(operand);
+      bytes_in += source_bytes(operand);
     }
     for (const Value result : node.results()) {
       if (rewriter_.storage().is_output(result, OutputKind::kept))
         return unsupported("{} is named outside the graph", describe(result));
       bytes_out += estimated_bytes(result);
     }
-    if (only_views(node)) return {};
-    if (bytes_out > std::max(limits_.small_bytes, limits_.max_growth * bytes_in))
-      return unsupported("the result would take {} bytes, and its inputs take {}", bytes_out, bytes_in);
-    return check_foldable(node, rewriter_.exact_values());
+    const bool are_views = only_views(node);
+    if (are_views ? is_oversized(node.operand(0).producer())
+                  : bytes_out > std::max(limits_.small_bytes, limits_.max_growth * bytes_in)) {
+      Error reason = unsupported("the result would take {} bytes, and its inputs take {}", bytes_out, bytes_in);
+      if (bytes_out > limits_.weight_limit || std::isinf(limits_.weight_limit)) return reason;
+      oversized_[node] = bytes_in;
+      objections_.emplace(node, std::move(reason.message));
+    }
+    return are_views ? Status() : check_foldable(node, rewriter_.exact_values());
+  }
+
+  /// Such a node is too large for its operands to be stored. It may still be a step on the way to a result that is
+  /// not, as the product of two low-rank factors is when it is then added to a weight.
+  bool is_oversized(Node node) const { return oversized_.contains(node); }
+
+  double source_bytes(Value operand) const {
+    if (is_oversized(operand.producer())) return oversized_.at(operand.producer());
+    const TensorMeta& meta = operand.meta();
+    return meta.layout ? std::min(estimated_bytes(operand), static_cast<double>(storage_bytes(meta)))
+                       : estimated_bytes(operand);
+  }
+
+  void drop_what_would_stay_oversized(std::vector<Node>& nodes) const {
+    SideTable<NodeId, bool> is_kept;
+    for (auto node = nodes.rbegin(); node != nodes.rend(); ++node) {
+      bool keeps = true;
+      for (const Value result : is_oversized(*node) ? node->results() : Values())
+        result.for_each_use(
+            [&](const Use& use) { keeps &= use.access == Access::metadata || (use.user && is_kept.get(use.user)); });
+      is_kept[*node] = keeps;
+    }
+    const auto is_ready = [&](Value operand) { return operand.input() || is_kept.get(operand.producer()); };
+    for (const Node node : nodes)
+      is_kept[node] = is_kept.get(node) && std::ranges::all_of(read_operands(node), is_ready);
+    std::erase_if(nodes, [&](Node node) { return !is_kept.get(node); });
   }
 
   static void keep_what_weights_need(std::vector<Node>& nodes) {
@@ -146,11 +178,13 @@ class FoldPlan {
 
     const Node first = steps_[first_steps_[number]].node;
     const bool are_views = only_views(node);
+    // No budget has room for an oversized result.
+    const double penalty = is_oversized(node) ? limits_.weight_limit : 0;
     for (std::size_t i = 0; i < node.result_count(); ++i) {
       const Value result = node.result(i), equal = first_equal_[result] = first.result(i);
       const std::uint32_t storage = are_views         ? storage_of_.get(result.base())
                                     : equal != result ? storage_of_.get(equal)
-                                                      : add_storage(estimated_bytes(result));
+                                                      : add_storage(estimated_bytes(result) + penalty);
       storage_of_[result] = storage;
     }
   }
@@ -226,6 +260,8 @@ class FoldPlan {
   FoldLimits limits_;
   std::vector<Step> steps_;
   std::map<NodeId, std::string> objections_;
+  /// With the bytes of the operands that each was made from.
+  std::map<NodeId, double> oversized_;
 
   Interner<Key> keys_;
   /// By the number of a key.
