@@ -33,6 +33,10 @@ add_executable(weft_pass_bench pass_bench.cpp)
 weft_own_target(weft_pass_bench)
 target_link_libraries(weft_pass_bench PRIVATE weft::weft benchmark::benchmark)
 
+add_executable(weft_scaling_bench scaling_bench.cpp)
+weft_own_target(weft_scaling_bench)
+target_link_libraries(weft_scaling_bench PRIVATE weft::weft)
+
 if(TARGET weft::cuda)
   find_library(WEFT_CUBLAS cublas HINTS ${CMAKE_CUDA_IMPLICIT_LINK_DIRECTORIES})
   if(WEFT_CUBLAS)

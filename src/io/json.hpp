@@ -33,7 +33,8 @@ class JsonText {
   void add(const Json& item) { begin_item() += dump_json(item); }
   void add(const JsonText& item) { begin_item().append(item.text_) += item.closing_; }
   void add(const std::string& key, const Json& item) { begin_item(key) += dump_json(item); }
-  void add(const std::string& key, const JsonText& item) { begin_item(key).append(item.text_) += item.closing_; }
+  /// It uses `item` up, so that a large part is not held again for each level around it.
+  void add(const std::string& key, JsonText item) { text_ = std::move(begin_item(key)) + std::move(item).finish(); }
   /// All members of `object`, which may be null.
   void add_members(const Json& object) {
     for (const auto& member : object.items()) add(member.key(), member.value());

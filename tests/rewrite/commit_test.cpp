@@ -131,6 +131,15 @@ TEST(Commit, AViewThatIsWrittenOrReturnedStaysAView) {
   EXPECT_THAT(rewrite("%v = aten.alias(%x) output %v", drop).declined, HasSubstr("must stay an object of its own"));
 }
 
+TEST(Commit, AReturnedViewStaysApartFromAnInputAfterAnyNumberOfWrites) {
+  std::string writes = "%w0 = aten.neg_(%x)";
+  for (int i = 1; i <= 50; ++i) writes += fmt::format(" %w{} = aten.neg_(%w{})", i, i - 1);
+  const Rule drop{op("aten.t", {op("aten.t", {"x"})}),
+                  [](const Match& m, Rewrite& rw) { rw.replace(m.root(), m["x"]); }};
+  EXPECT_THAT(rewrite(writes + " %t = aten.t(%w50) %v = aten.t(%t) output %v", drop).text,
+              HasSubstr("%v: f32[3, 3] = aten.alias(%w50)"));
+}
+
 TEST(Commit, InTrainingNothingThatAutogradMaySaveIsWritten) {
   const Rule sink{op("aten.clone", {op("aten.tanh", {"x"})}), [](const Match& m, Rewrite& rw) {
                     if (m.root().arg("memory_format").is_none())

@@ -227,7 +227,8 @@ class Commit {
     if (!is_claimed && rw_.is_staged(object)) return false;
     constexpr std::size_t budget = 256;
     if (!may_be_returned_itself(from, budget + from.use_count())) return false;
-    if (object.input() || object.aliasing() == Aliasing::anything) return true;
+    const bool is_unknown = object.aliasing() == Aliasing::anything || may_be_its_base(object);
+    if (object.input() || is_unknown) return true;
     return !contract_.free_outputs && (is_claimed || may_be_returned_itself(object, budget));
   }
 

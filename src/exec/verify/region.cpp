@@ -13,8 +13,7 @@ namespace {
 class EditRegion {
  public:
   /// It takes in up to `margin` nodes beyond where the computations meet. It is left unfinished once running it would
-  /// take
-  /// more than `most_work`.
+  /// take more than `most_work`.
   EditRegion(const Edit& edit, std::size_t margin, double most_work = std::numeric_limits<double>::infinity())
       : edit_(edit), margin_(margin), most_work_(most_work) {
     for (const Node node : edit.removed) removed_.insert(node.id().index);

@@ -73,12 +73,19 @@ std::vector<std::string> objects_of(const Graph& graph, const Focus& focus, bool
   const Values given = tensor_inputs(graph);
   for (std::size_t i = 0; i < std::min(given.size(), focus.own_inputs); ++i)
     names[given[i]] = fmt::format("input {}", i);
+  SideTable<ValueId, Value> earlier;
+  const auto first_of = [&](Value value) { return earlier.get(value) ? earlier.get(value) : value; };
+  for (const Node node : graph.nodes()) {
+    for (const Value result : node.results()) {
+      if (may_be_its_base(result)) earlier[result] = first_of(result.base());
+    }
+  }
   const SideTable<ValueId, Value> targets = write_back_targets(graph);
   const std::vector<Arg> outputs = user_outputs(graph);
   std::vector<std::string> found;
   for (std::size_t i = 0; i + focus.added_outputs.size() < outputs.size(); ++i) {
-    const Value value = outputs[i].value_or(Value()),
-                object = targets.get(value) ? targets.get(value) : object_of(value);
+    const Value value = outputs[i].value_or(Value());
+    const Value object = targets.get(value) ? targets.get(value) : first_of(value);
     if (object.input() && object.input()->kind != InputKind::user)
       names[object] = "the weight " + quote(object.input()->target);
     found.push_back(names.get(object).empty() || !value.is_tensor() ? "an object of its own"

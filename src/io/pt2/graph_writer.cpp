@@ -284,7 +284,7 @@ Result<JsonText> GraphWriter::write(const Values& inputs, const std::vector<Outp
 
   JsonText text = JsonText::object();
   for (auto& [part, content] : parts) {
-    text.add(part, std::exchange(content, JsonText::array()));
+    text.add(part, std::move(content));
     if (unread.is_object()) unread.erase(part);
   }
   text.add_members(unread);

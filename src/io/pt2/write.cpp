@@ -112,14 +112,14 @@ class ProgramWriter {
 
     Json& unread = program_["graph_module"];
     JsonText signature = JsonText::object(), module = JsonText::object(), program = JsonText::object();
-    signature.add("input_specs", input_specs);
-    signature.add("output_specs", output_specs);
+    signature.add("input_specs", std::move(input_specs));
+    signature.add("output_specs", std::move(output_specs));
     signature.add_members(unread["signature"]);
     WEFT_ASSIGN(JsonText body, writer_.write(inputs, outputs));
-    module.add("graph", std::exchange(body, JsonText::object()));
-    module.add("signature", signature);
+    module.add("graph", std::move(body));
+    module.add("signature", std::move(signature));
     module.add_members(other_fields(unread, {"signature"}));
-    program.add("graph_module", module);
+    program.add("graph_module", std::move(module));
     program.add_members(other_fields(program_, {"graph_module"}));
     return std::move(program).finish();
   }
@@ -145,7 +145,7 @@ class ProgramWriter {
         WEFT_ASSIGN(entry["tensor_meta"], writer_.write_meta(weight.value.meta(), input.requires_grad));
         entries.add(input.target, entry);
       }
-      config.add("config", entries);
+      config.add("config", std::move(entries));
       files_[folder->config(model_)] = Bytes::own(std::move(config).finish());
     }
     return {};
