@@ -46,7 +46,7 @@ def main() -> None:
             source, result = Path(folder) / "in.pt2", Path(folder) / "out.pt2"
             torch.export.save(torch.export.export(model.eval(), (x,)), source)
             start = time.perf_counter()
-            command = [BINARIES / "weft", "opt", source, "-o", result, "--freeze", "--verify"]
+            command: list[str | Path] = [BINARIES / "weft", "opt", source, "-o", result, "--freeze", "--verify"]
             done = subprocess.run(command, capture_output=True, text=True, check=False)
             if done.returncode != 0:
                 sys.exit(done.stdout + done.stderr)

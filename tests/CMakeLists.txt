@@ -49,6 +49,12 @@ target_link_libraries(weft_tests PRIVATE
 # Eigen comes first, as it does in the library.
 target_precompile_headers(weft_tests PRIVATE <Eigen/Core> support/support.hpp)
 
+add_executable(weft_op_table pytorch/op_table.cpp)
+weft_own_target(weft_op_table)
+target_compile_options(weft_op_table PRIVATE -O0)
+target_include_directories(weft_op_table PRIVATE ../src)
+target_link_libraries(weft_op_table PRIVATE weft::weft nlohmann_json::nlohmann_json)
+
 # A program of its own, since it may see only what a host does.
 add_executable(weft_release_tests
   release/0.1/exec_test.cpp release/0.1/ir_test.cpp release/0.1/passes_test.cpp release/0.1/stored_test.cpp)

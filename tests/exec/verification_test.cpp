@@ -1,4 +1,5 @@
 // The verifier is the judge of all other rewrite tests, so it must itself be able to fail.
+#include "exec/running.hpp"
 #include "support/support.hpp"
 #include "support/wrong_passes.hpp"
 #include "weft/ir/parse.hpp"
@@ -257,6 +258,28 @@ TEST(VerifiedRun, AcceptsTheSamePassesWhereTheyAreRight) {
       must(run_verified({{wrong_passes::dropped_alpha(), wrong_passes::unsafe_write()}}, graph));
   EXPECT_EQ(outcome.verdict, Verdict::verified) << outcome.reason;
   EXPECT_THAT(text_of(graph), HasSubstr("aten.relu_("));
+}
+
+TEST(VerifiedRun, AReproducerLeavesOutLargeWeightsThatDoNotMatter) {
+  Graph graph = graph_of("input %x: f32[65536] parameter %w: f32[65536] %y = aten.sub.Tensor(%x, %w, 2) output %y");
+  const Verification outcome = must(run_verified({{wrong_passes::dropped_alpha()}}, graph, {{Mode::frozen}}));
+  ASSERT_EQ(outcome.verdict, Verdict::failed);
+  Graph reproducer = outcome.culprit->reproducer;
+  for (const Value input : reproducer.inputs()) EXPECT_FALSE(input.input()->data);
+  EXPECT_EQ(must(run_verified({{wrong_passes::dropped_alpha()}}, reproducer, {{Mode::frozen}})).verdict,
+            Verdict::failed);
+}
+
+TEST(VerifiedRun, RewritesAroundOneWideNodeTakeLinearWork) {
+  const auto allocations = [](std::int64_t rows) {
+    Graph graph(context());
+    Builder b(graph);
+    const Values pieces = b.unbind(b.input("x", contiguous_tensor(DType::f32, {rows, 2})), rows);
+    for (std::int64_t i = 0; i < rows; i += 2) b.output(b.relu(b.stack({pieces[i], pieces[i + 1]})));
+    return allocations_in(
+        [&] { EXPECT_EQ(must(optimize_verified(graph, {}, {"split_cat"})).verdict, Verdict::verified); });
+  };
+  EXPECT_LT(allocations(2000), 6 * allocations(500));
 }
 
 TEST(VerifiedRun, SeesAMistakeThatReachesNoOutput) {

@@ -1,5 +1,6 @@
-"""Optional tests, in which eager PyTorch is the judge. They need PyTorch 2.10 or later, safetensors and pytest."""
+"""Tests in which eager PyTorch is the judge. They need PyTorch 2.10 or later, safetensors and pytest."""
 
+import json
 import os
 import subprocess
 from pathlib import Path
@@ -8,6 +9,7 @@ import pytest
 import torch
 
 BINARY = os.environ.get("WEFT", str(Path(__file__).resolve().parents[2] / "build/bin/weft"))
+OP_TABLE = json.loads(subprocess.check_output([Path(BINARY).with_name("weft_op_table")]))
 
 
 class Function(torch.nn.Module):
@@ -43,3 +45,36 @@ def module():
     """Makes a module of a function of (self, *inputs), and of its members."""
     torch.manual_seed(0)
     return lambda function, **members: Function(function, members)
+
+
+@pytest.fixture
+def refusal():
+    """Runs the command line, which must fail cleanly, and returns its message."""
+
+    def run(*arguments):
+        done = subprocess.run([BINARY, *map(str, arguments)], capture_output=True, text=True, check=False)
+        assert done.returncode == 1, done.stdout + done.stderr
+        return done.stderr
+
+    return run
+
+
+@pytest.fixture
+def optimized(weft, tmp_path):
+    """Sends a program through `weft opt`, by way of in.pt2 and out.pt2."""
+
+    def run(program, *flags):
+        torch.export.save(program, tmp_path / "in.pt2")
+        weft("opt", tmp_path / "in.pt2", "-o", tmp_path / "out.pt2", *flags)
+        return torch.export.load(tmp_path / "out.pt2")
+
+    return run
+
+
+def in_form(program, form):
+    """As export gives it, after functionalisation, or in Core ATen."""
+    return program if form == "default" else program.run_decompositions({} if form == "functional" else None)
+
+
+def calls(program, name):
+    return sum(name in str(node.target) for node in program.graph.nodes if node.op == "call_function")

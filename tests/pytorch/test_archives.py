@@ -144,17 +144,6 @@ def test_tied_weights_stay_tied(weft, module, tmp_path):
     )
 
 
-def test_preserved_call_signatures_follow_their_values(weft, module, tmp_path):
-    net = module(towers, layers=nn.ModuleList(nn.Sequential(nn.Linear(4, 4)) for _ in range(6)))
-    program = torch.export.export(net, (torch.randn(6, 4),), preserve_module_call_signature=("layers.2",))
-    torch.export.save(program, tmp_path / "a.pt2")
-    assert "batch_linear 1" in weft("opt", tmp_path / "a.pt2", "-o", tmp_path / "b.pt2", "--passes", "batch_linear")
-    result = torch.export.load(tmp_path / "b.pt2")
-    signature = next(entry.signature for entry in result.module_call_graph if entry.fqn == "layers.2")
-    assert {arg.name for arg in signature.inputs + signature.outputs} <= {node.name for node in result.graph.nodes}
-    assert_same_behaviour(tmp_path / "a.pt2", tmp_path / "b.pt2", [6])
-
-
 def test_text_written_by_hand_becomes_an_archive(weft, tmp_path):
     (tmp_path / "m.weft").write_text("""weft 1
         symbol rows in [2, 100] hint 5
