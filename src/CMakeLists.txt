@@ -35,6 +35,7 @@ add_library(weft
   exec/moves.cpp
   exec/plan.cpp
   exec/planner.cpp
+  exec/python_numbers.cpp
   exec/reference/contractions.cpp
   exec/reference/convolution.cpp
   exec/reference/copies.cpp

@@ -4,7 +4,10 @@
 
 #include <array>
 #include <atomic>
+#include <csignal>
 #include <cstdlib>
+#include <exception>
+#include <mutex>
 #include <string_view>
 
 #include "cli/commands.hpp"
@@ -15,6 +18,11 @@ namespace {
 // A handler can allocate nothing, so all that it needs lies ready.
 std::array<char, 64> name_of_tool{};
 std::terminate_handler outer_terminate = nullptr;
+struct sigaction outer_action{};
+
+// Tools may run on several threads at once. The first installs the handlers, and the last removes them.
+std::mutex installing;
+int holders = 0;
 
 [[noreturn]] void give_up(std::string_view message) {
   static std::atomic_flag has_spoken;
@@ -45,17 +53,21 @@ void on_terminate() {
 }  // namespace
 
 LastResort::LastResort(const std::string& tool_name) {
+  const std::lock_guard lock(installing);
+  if (holders++ > 0) return;
   name_of_tool = {};
   tool_name.copy(name_of_tool.data(), name_of_tool.size() - 1);
   outer_terminate = std::set_terminate(on_terminate);
   struct sigaction action{};
   action.sa_sigaction = on_bus_error;
   action.sa_flags = SA_SIGINFO;
-  sigaction(SIGBUS, &action, &outer_action_);
+  sigaction(SIGBUS, &action, &outer_action);
 }
 
 LastResort::~LastResort() {
-  sigaction(SIGBUS, &outer_action_, nullptr);
+  const std::lock_guard lock(installing);
+  if (--holders > 0) return;
+  sigaction(SIGBUS, &outer_action, nullptr);
   std::set_terminate(outer_terminate);
 }
 

@@ -1,8 +1,6 @@
 // Two kinds of bad input cannot become error values, and would end the process with a signal.
 #pragma once
 
-#include <csignal>
-#include <exception>
 #include <string>
 
 namespace weft::cli {
@@ -15,9 +13,6 @@ class LastResort {
   explicit LastResort(const std::string& tool_name);
   LastResort(const LastResort&) = delete;
   ~LastResort();
-
- private:
-  struct sigaction outer_action_{};
 };
 
 }  // namespace weft::cli

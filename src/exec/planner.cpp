@@ -4,6 +4,7 @@
 #include "exec/bindings.hpp"
 #include "exec/join_places.hpp"
 #include "exec/plan.hpp"
+#include "exec/python_numbers.hpp"
 #include "weft/analysis/liveness.hpp"
 #include "weft/ir/tokens.hpp"
 #include "weft/ir/verify.hpp"
@@ -32,7 +33,7 @@ bool only_prints(Node node) {
 }  // namespace
 
 bool needs_kernel(Node node) {
-  if (only_prints(node)) return false;
+  if (only_prints(node) || is_python_arithmetic(node)) return false;
   const OpFamily family = node.op().family;
   if (family == OpFamily::scalar || family == OpFamily::region || family == OpFamily::view) return false;
   const auto is_view = [](Value result) { return static_cast<bool>(result.base()); };
@@ -93,6 +94,8 @@ class Planner {
     std::optional<TensorMeta> place{};
     /// The value is an activation's, which the kernel before it has applied.
     bool is_absorbed = false;
+    /// The value of a float, which a type cannot hold.
+    std::optional<double> number{};
   };
   using Scope = SideTable<ValueId, Bound>;
 
@@ -121,6 +124,7 @@ class Planner {
         continue;
       }
       const Status status = node.op().family == OpFamily::region ? plan_region(node, scope, steps)
+                            : is_python_arithmetic(node)         ? plan_arithmetic(node, scope)
                                                                  : plan_call(node, places, scope, steps);
       if (!status) return status.error().at(describe(node));
     }
@@ -136,6 +140,7 @@ class Planner {
         const Value value = leaf.value_or(Value());
         const ScalarMeta* scalar = value ? scope.get(value).type.scalar() : nullptr;
         if (!scalar) return;
+        if (const std::optional<double> number = scope.get(value).number) return void(leaf = *number);
         if (!scalar->value.is_constant())
           status = unsupported("the value of {} does not follow from the input sizes", describe(value));
         leaf = scalar->kind == ScalarMeta::Kind::boolean ? Arg(scalar->value != 0) : Arg(scalar->value.constant());
@@ -143,6 +148,15 @@ class Planner {
     }
     WEFT_TRY(status);
     return args;
+  }
+
+  static Status plan_arithmetic(Node node, Scope& scope) {
+    WEFT_ASSIGN(const std::vector<Arg> args, resolved_args(node, scope));
+    WEFT_ASSIGN(const Arg value, evaluate_python_arithmetic(node, args));
+    scope[node.result()] = value.get<double>()
+                               ? Bound{.number = *value.get<double>()}
+                               : Bound{ScalarMeta{ScalarMeta::Kind::integer, *value.get<std::int64_t>()}};
+    return {};
   }
 
   Result<Bound> bind_result(Value result, const Inferred::Item& item, const Scope& scope) {

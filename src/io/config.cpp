@@ -112,7 +112,8 @@ KeyReader count_for(Int& setting, std::int64_t least) {
   };
 }
 
-KeyReader share_for(double& setting) {
+template <class Setting>
+KeyReader share_for(Setting& setting) {
   return [&setting](const Json& value) -> Status {
     if (!value.is_number() || value.get<double>() < 0) return invalid("expected a number of at least 0");
     setting = value.get<double>();

@@ -17,7 +17,7 @@ Result<Bytes> map_file(const std::filesystem::path& path);
 /// The name to which a chain of symbolic links leads, whether or not there is such a file; `path` itself if it is none.
 std::filesystem::path link_target(const std::filesystem::path& path);
 
-/// Holds on to the file that a path names now, so that no later file can have its number.
+/// Holds on to the file that a path names now, so that no later file can reuse its inode number.
 class PinnedFile {
  public:
   explicit PinnedFile(std::filesystem::path path);
@@ -32,8 +32,8 @@ class PinnedFile {
   int descriptor_;
 };
 
-/// While one lives, any other for the same path waits, in this process or another. It is a file in the same folder.
-/// Where that cannot be made, the path cannot be written either.
+/// While one lives, any other for the same path waits, in this process or another. The lock is a file in the path's
+/// folder. If that file cannot be opened or locked, the writer goes on without a lock.
 class WriterLock {
  public:
   explicit WriterLock(const std::filesystem::path& path);

@@ -31,7 +31,8 @@ Status check_limits(std::string_view text) {
   return {};
 }
 
-/// What JSON forbids and other languages allow, if that is what the parser stopped at. `end` is just past that.
+/// A hint if the parser stopped at the syntax of Python or JavaScript, and otherwise nothing. `end` is one past the
+/// offending byte.
 std::string_view likely_cause(std::string_view text, std::size_t end) {
   const std::size_t last = std::min(end, text.size()) - 1;
   if (last >= text.size()) return {};

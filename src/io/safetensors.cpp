@@ -52,7 +52,8 @@ Status check_size(const StoredTensor& tensor) {
 /// Where a tensor's bytes begin and end, and its name.
 using Extent = std::tuple<std::int64_t, std::int64_t, std::string_view>;
 
-/// The format forbids anything else, so that a file can hide nothing and every reader sees the same.
+/// The tensors must cover the data exactly. The format requires it, so that a file can hide nothing and every reader
+/// sees the same.
 Status check_without_gaps(std::vector<Extent> extents, std::size_t size) {
   std::ranges::sort(extents);
   std::int64_t reached = 0;

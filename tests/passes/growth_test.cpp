@@ -77,6 +77,12 @@ TEST(Growth, ALargeStepIsFoldedOnlyOnTheWayToAResultThatFits) {
   EXPECT_EQ(nodes_left(factors + "%z = aten.linear(%x, %half) output %z"), 5);
 }
 
+TEST(Growth, StepsOverTheBudgetAreNotFoldedIfTheOneThatShrinksThemCannotBe) {
+  expect_stays_small("input %x: i8[] parameter %w: f32[16] %w0 = aten.mul.Tensor(%w, 1e9)" +
+                     steps(11, "%w{0} = aten.cat([%w{1}, %w{1}])") +
+                     "%c = aten.to.dtype(%w11, i8) %s = aten.amax(%c) %y = aten.add.Tensor(%x, %s) output %y");
+}
+
 TEST(Growth, TheBudgetIsAnOption) {
   Graph graph = graph_of(
       "input %x: f32[] parameter %w: f32[65536] %r = aten.repeat(%w, [3]) %y = aten.mul.Tensor(%r, %x) output %y");
@@ -84,6 +90,10 @@ TEST(Growth, TheBudgetIsAnOption) {
   const Report report = must(optimize(graph, options, {"constant_fold"}));
   ASSERT_EQ(graph.node_count(), 2);
   EXPECT_THAT(report.remarks.at(0).message, HasSubstr("max_weight_growth"));
+  options.pass_options["constant_fold"]["max_growth"] = 100;
+  options.max_weight_growth = 1;
+  must(optimize(graph, options, {"constant_fold"}));
+  EXPECT_EQ(graph.node_count(), 2);
   options.max_weight_growth = 2;
   must(optimize(graph, options, {"constant_fold"}));
   EXPECT_EQ(graph.node_count(), 1);

@@ -93,7 +93,8 @@ def test_a_parametrised_weight_folds(optimized, wrap, form):
 @pytest.mark.parametrize("form", ["default", "core"])
 def test_an_einsum_of_weights_folds(optimized, module, form):
     def adapted(m, x):
-        return F.linear(x, m.base.weight + torch.einsum("or,ri->oi", m.up.weight, m.down.weight))
+        merged = m.base.weight + torch.einsum("or,ri->oi", m.up.weight, m.down.weight)
+        return F.linear(x, merged / torch.linalg.norm(merged, dim=1, keepdim=True))
 
     net, x = (
         module(adapted, base=nn.Linear(256, 256), up=nn.Linear(4, 256), down=nn.Linear(256, 4)),

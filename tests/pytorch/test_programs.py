@@ -105,6 +105,42 @@ def test_the_result_follows_a_change_of_dtype(optimized, module, flags, dtype):
     assert_close(got, net.to(dtype)(x.to(dtype)), atol=tolerance, rtol=tolerance)
 
 
+def in_place_sums(m, x):
+    return torch.stack([layer(x).add_(table) for layer, table in zip(m.layers, m.plain, strict=True)])
+
+
+PROMOTIONS = {
+    "softmax in f32": lambda m, x: m.layers[0](x.softmax(-1, dtype=torch.float32).type_as(x)),
+    "cast back": lambda m, x: m.layers[0]((x * m.plain[0]).type_as(x)),
+    "plain factors": lambda m, x: torch.stack([layer(x) * torch.tensor(i + 0.5) for i, layer in enumerate(m.layers)]),
+    "in-place sums": in_place_sums,
+    "fractions of integers": lambda m, x: (m.steps * 0.5, x * (m.steps / 4), x * (m.steps > 2)),
+}
+
+
+@pytest.mark.parametrize("name", PROMOTIONS)
+def test_promotions_after_a_change_of_dtype_stay_as_they_were(optimized, module, name):
+    net = module(PROMOTIONS[name], layers=nn.ModuleList(nn.Linear(8, 8) for _ in range(16)))
+    net.plain, net.steps = [torch.randn(8) for _ in range(16)], nn.Buffer(torch.arange(8))
+    x = torch.randn(3, 8)
+    program = export(net, (x,))
+    wanted = copy.deepcopy(net).bfloat16()(x.bfloat16())
+    for flags in MODES:
+        assert_close(optimized(program, *flags).module().bfloat16()(x.bfloat16()), wanted, atol=0.1, rtol=0.05)
+
+
+def test_an_input_is_still_cast_to_the_dtype_of_the_weights(optimized, module):
+    net, x = module(lambda m, x: m.layer(x.type_as(m.layer.weight)), layer=nn.Linear(4, 4)), torch.randn(3, 4)
+    program = export(net, (x,))
+    for flags in MODES:
+        assert_close(optimized(program, *flags).module().double()(x), copy.deepcopy(net).double()(x))
+
+
+def test_a_frozen_model_with_a_tied_embedding_can_be_copied(optimized, module):
+    net, ids = module(lambda m, ids: m.table(ids) @ m.table.weight.T, table=nn.Embedding(9, 4)), torch.arange(3)
+    assert_close(copy.deepcopy(optimized(export(net, (ids,)), "--freeze").module())(ids), net(ids))
+
+
 def test_a_frozen_model_moves_to_another_device(optimized):
     result = optimized(export(towers(), (torch.randn(3, 8),)), "--freeze").module().to("meta")
     assert result(torch.randn(3, 8, device="meta")).is_meta
@@ -131,6 +167,14 @@ def test_the_dialect_stays(optimized, module, form):
     net = module(lambda m, x, bits: m.net(x * ((bits >> 1) ^ (bits << 2) | (bits & 3))), net=towers())
     program = in_form(export(net, (torch.randn(3, 8), torch.arange(8))), form)
     assert optimized(program).dialect == program.dialect
+
+
+def test_an_update_stays_functional_if_that_is_asked_for(optimized, module, tmp_path):
+    net = module(lambda m, x: m.cache[1].copy_(x).sum(), cache=nn.Buffer(torch.zeros(4, 8)))
+    program = in_form(export(net, (torch.randn(8),)), "functional")
+    assert optimized(program).dialect == "TRAINING"
+    (tmp_path / "c.json").write_text('{"post_grad_fusion_options": {"reinplace": {"keep_dialect": true}}}')
+    assert optimized(program, "--config", tmp_path / "c.json").dialect == "ATEN"
 
 
 def test_returned_tensors_are_one_object_only_where_they_were(optimized, module):

@@ -36,6 +36,14 @@ def test_chunks_of_a_dynamic_axis(run, module, form):
         assert_close(run(program, x), net(x))
 
 
+def test_float_arithmetic_on_a_dynamic_size(run, module):
+    net = module(
+        lambda m, x: [x * x.shape[0] ** -0.5, x / (x.shape[0] / 3), x.new_ones(torch.sym_int(x.shape[0] * 1.5))]
+    )
+    x = torch.randn(7, 2)
+    assert_close(run(export(net, (torch.randn(12, 2),), dynamic_shapes=(({0: Dim.DYNAMIC},),)), x), net(x))
+
+
 def test_an_effect_token_is_no_input(run, module):
     def noisy(m, x):
         torch.ops.aten._print("here")

@@ -137,7 +137,8 @@ class Accesses {
     }
   }
 
-  /// The result of a known view says which elements it has, and so does that of a scatter unless it is addressed.
+  /// Whether the node can read storage outside its operands' elements: an unknown op that addresses storage can, and
+  /// so can a scatter whose result is addressed later.
   bool reaches_beyond_operands(Node node) const {
     if (!node.op().is_known()) return node.layout_use() == LayoutUse::addresses;
     return copies_the_storage(node) && liveness_.reach(node.result()).addressed;

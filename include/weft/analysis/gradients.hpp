@@ -90,8 +90,8 @@ inline bool has_finite_derivative(const OpDef& op) {
       "abs",         "add",       "addcmul",  "clamp",      "clamp_max", "clamp_min", "cos", "erf",        "gelu",
       "hardsigmoid", "hardswish", "hardtanh", "leaky_relu", "maximum",   "minimum",   "mul", "nan_to_num", "neg",
       "relu",        "relu6",     "rsub",     "sigmoid",    "silu",      "sin",       "sub", "tanh",       "where"};
-  constexpr std::string_view singular[] = {"aten.std", "aten.linalg_vector_norm", "aten.logsumexp",
-                                           "aten.scaled_dot_product", "aten._weight_norm"};
+  constexpr std::string_view singular[] = {"aten.std", "aten.linalg_", "aten.logsumexp", "aten.scaled_dot_product",
+                                           "aten._weight_norm"};
   if (std::ranges::any_of(singular, [&](std::string_view start) { return op.name.starts_with(start); })) return false;
   if (op.family != OpFamily::pointwise) return op.is_known() && op.family != OpFamily::region;
   return std::ranges::count(names, stem_of(op)) > 0;

@@ -37,7 +37,7 @@ class Graph {
   /// The graph's handles stay valid, and now stand for what has their ids in `other`.
   Graph& operator=(const Graph& other) {
     if (!data_) return *this = Graph(other);
-    if (this != &other) *data_ = *other.data_;
+    *data_ = detail::GraphData(*other.data_);  // `other` may be a subgraph that only this graph owns.
     return *this;
   }
   Graph& operator=(Graph&&) = default;

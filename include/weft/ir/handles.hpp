@@ -93,7 +93,7 @@ class Value {
   const Type& type() const;
   bool is_tensor() const { return type().tensor() != nullptr; }
 
-  /// For these five, so does any value that is no tensor.
+  /// These five treat a value that is null, or no tensor, as a tensor of rank 0.
   const TensorMeta& meta() const;
   DType dtype() const { return meta().dtype; }
   std::int64_t rank() const { return meta().rank(); }

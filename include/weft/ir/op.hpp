@@ -90,9 +90,9 @@ struct OpDef {
   std::string clone_list{};
   /// No node moves across it, and no rewrite spans it.
   bool barrier = false;
-  /// The result jumps where a floating operand passes some value, as that of `floor` does, so that one rounding of the
-  /// operand can change it by any amount. An op that makes integers or flags of floats counts as such anyway.
-  bool discontinuous = false;
+  /// Whether a call's result jumps where a floating operand passes some value, as that of `floor` does, so that one
+  /// rounding of the operand can change it by any amount. Null means only if it makes integers or flags of floats.
+  std::function<bool(Node)> is_discontinuous{};
   /// A result may have the conjugate or negative bit, or be a zero tensor, which a copy of it would not.
   bool lazy_results = false;
   /// Whether a call on floats has one possible result, on every device and in every version: it only moves or selects
@@ -131,7 +131,7 @@ struct CarriedOps {
   void add_traits(OpDef& op) const {
     const std::string_view name = std::string_view(op.name).substr(0, op.name.find('.', op.name.find('.') + 1));
     if (addressing.contains(name)) op.layout_use = LayoutUse::addresses;
-    op.discontinuous = discontinuous.contains(name);
+    if (discontinuous.contains(name)) op.is_discontinuous = [](const Node&) { return true; };
     op.lazy_results = lazy.contains(name);
   }
 };

@@ -15,8 +15,8 @@ inline std::string in_place_name(std::string name) {
   return name.insert(std::min(name.find('.', name.find('.') + 1), name.size()), "_");
 }
 
-/// For `OpDef::is_exact`.
-inline bool always_exact(Node /*call*/) { return true; }
+/// For a trait that holds whatever the arguments are.
+inline bool every_call(Node /*call*/) { return true; }
 
 /// Adds ops to a context and keeps the first error.
 class OpTable {

@@ -100,10 +100,13 @@ inline Status infer_contraction(Call& call) {
     WEFT_TRY(call.dims(name, rank));
   }
   WEFT_ASSIGN(const Contraction labels, contraction_of(call.op(), call.args(), ranks));
+  const bool broadcasts = call.op().name == "aten.einsum" || call.op().name == "aten.tensordot";
   std::map<std::int64_t, Sizes> extents;
   for (std::size_t i = 0; i < operands.size(); ++i) {
     for (std::int64_t d = 0; d < ranks[i]; ++d) {
       Sizes& extent = extents[labels.operands[i][d]];
+      if (!broadcasts && !extent.empty() && sizes_conflict(extent, {operands[i]->size(d)}))
+        return invalid("the lengths {} and {} differ", to_string(extent[0]), to_string(operands[i]->size(d)));
       WEFT_ASSIGN(extent, broadcast(extent, {operands[i]->size(d)}));
     }
   }
@@ -119,8 +122,10 @@ inline void add_contraction_ops(OpTable& table) {
   for (const char* schema :
        {"einsum(str equation, Tensor[] tensors, int[]? path=None)",
         "tensordot(Tensor self, Tensor other, int[] dims_self, int[] dims_other)", "mv(Tensor self, Tensor vec)",
-        "dot(Tensor self, Tensor tensor)", "vdot(Tensor self, Tensor other)", "outer(Tensor self, Tensor vec2)"})
+        "dot(Tensor self, Tensor tensor)", "vdot(Tensor self, Tensor other)"})
     table.add(fmt::format("aten.{}", schema), {.infer = infer_contraction, .family = OpFamily::reduction});
+  table.add("aten.outer(Tensor self, Tensor vec2)",
+            {.infer = infer_contraction, .family = OpFamily::reduction, .is_exact = every_call});
 }
 
 }  // namespace weft::inline v1::detail

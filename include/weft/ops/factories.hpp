@@ -64,7 +64,7 @@ inline void add_factory_ops(OpTable& table, OpTable& fallbacks) {
              {.infer = infer,
               .family = OpFamily::factory,
               .differentiable = false,
-              .is_exact = infer == infer_arange ? is_exact_range : always_exact});
+              .is_exact = infer == infer_arange ? is_exact_range : every_call});
   };
   for (const char* head : {"zeros(int[] size", "ones(int[] size", "full(int[] size, Scalar fill_value",
                            "new_zeros(Like self, int[] size", "new_ones(Like self, int[] size",

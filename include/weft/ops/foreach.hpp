@@ -3,6 +3,7 @@
 #pragma once
 
 #include "weft/ops/grouped.hpp"
+#include "weft/ops/pointwise.hpp"
 
 namespace weft::inline v1::detail {
 
@@ -108,9 +109,14 @@ inline void add_foreach_ops(OpTable& table, const Context& context) {
   const auto infer = [&context](Call& call) { return infer_foreach(context, call); };
   for (const auto& [name, row] : foreach_ops()) {
     const std::string twin = in_place_name(name);
-    table.add(fmt::format("{}(Tensor[] self{})", name, row.params),
-              {.infer = infer, .returns_list = true, .in_place_twin = twin});
-    table.add(fmt::format("{}(Tensor![] self{})", twin, row.params), {.infer = infer, .functional_twin = name});
+    const OpDef member = pointwise_op(row.member.substr(row.member.find('.') + 1), ResultDType::first);
+    OpDef op{.infer = infer, .is_discontinuous = member.is_discontinuous};
+    OpDef in_place = op;
+    op.returns_list = true;
+    op.in_place_twin = twin;
+    in_place.functional_twin = name;
+    table.add(fmt::format("{}(Tensor[] self{})", name, row.params), std::move(op));
+    table.add(fmt::format("{}(Tensor![] self{})", twin, row.params), std::move(in_place));
   }
 }
 

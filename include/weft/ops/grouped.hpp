@@ -144,13 +144,20 @@ inline Values lower_grouped(Builder& b, Node node) {
   return dim.is_none() ? results : Values{b("aten.cat", {results, dim})};
 }
 
+inline bool has_discontinuous_members(Node node) {
+  const OpDef* member = node.context().find_op(node.arg("op").value_or(std::string()));
+  return member && member->is_discontinuous;
+}
+
 inline void add_grouped_ops(OpTable& table, const Context& context) {
   const auto add = [&](std::string_view name, const std::string& params, OpFamily family, LayoutUse layout_use) {
     table.add(fmt::format("{}({})", name, params), {.infer = [&context](Call& c) { return infer_grouped(context, c); },
                                                     .family = family,
                                                     .layout_use = layout_use,
                                                     .returns_list = true,
-                                                    .lower = lower_grouped});
+
+                                                    .lower = lower_grouped,
+                                                    .is_discontinuous = has_discontinuous_members});
   };
   const std::string linear = "Tensor[] inputs, Tensor[] weights, Tensor?[] biases";
   const std::string norm = "Tensor[] inputs, Tensor?[] weights, Tensor?[] biases, int[] normalized_shape, float eps";

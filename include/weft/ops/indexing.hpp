@@ -64,14 +64,14 @@ inline void add_indexing_ops(OpTable& table, OpTable& fallbacks) {
   table.add(
       "aten.embedding(Tensor weight, Tensor indices, int padding_idx=-1, bool scale_grad_by_freq=False, "
       "bool sparse=False)",
-      {.infer = infer_embedding, .layout_use = LayoutUse::none, .is_exact = always_exact});
+      {.infer = infer_embedding, .layout_use = LayoutUse::none, .is_exact = every_call});
   table.add("aten.gather(Tensor self, int dim, Tensor index, bool sparse_grad=False)",
-            {.infer = infer_gather, .layout_use = LayoutUse::none, .is_exact = always_exact});
-  fallbacks.add("aten.index.Tensor(Tensor self, Tensor?[] indices)", {.infer = infer_index, .is_exact = always_exact});
+            {.infer = infer_gather, .layout_use = LayoutUse::none, .is_exact = every_call});
+  fallbacks.add("aten.index.Tensor(Tensor self, Tensor?[] indices)", {.infer = infer_index, .is_exact = every_call});
   fallbacks.add("aten._unsafe_index.Tensor(Tensor self, Tensor?[] indices)",
-                {.infer = infer_index, .is_exact = always_exact});
+                {.infer = infer_index, .is_exact = every_call});
   fallbacks.add("aten.index_select(Tensor self, int dim, Tensor index)",
-                {.infer = infer_index_select, .is_exact = always_exact});
+                {.infer = infer_index_select, .is_exact = every_call});
   const OpDef write{.infer = infer_index_write};
   const std::string put = ", Tensor?[] indices, Tensor values, bool accumulate=False", at = ", int dim, Tensor index";
   table.add_twins("aten.index_put", put, write);
@@ -83,9 +83,9 @@ inline void add_indexing_ops(OpTable& table, OpTable& fallbacks) {
   fallbacks.add_twins("aten.scatter.value", at + ", Scalar value", write);
   fallbacks.add_twins("aten.scatter_add", at + ", Tensor src", write);
   fallbacks.add_twins("aten.masked_fill.Scalar", ", Tensor mask, Scalar value",
-                      {.infer = infer_masked_fill, .is_exact = always_exact});
+                      {.infer = infer_masked_fill, .is_exact = every_call});
   fallbacks.add_twins("aten.masked_fill.Tensor", ", Tensor mask, Tensor value",
-                      {.infer = infer_masked_fill, .is_exact = always_exact});
+                      {.infer = infer_masked_fill, .is_exact = every_call});
 }
 
 }  // namespace weft::inline v1::detail

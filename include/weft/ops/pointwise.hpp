@@ -72,7 +72,7 @@ inline bool is_exact_arithmetic(Node call) {
   return call.arg("alpha").number().value_or(1) == 1 && (is_portable || call.result().meta().device == Device{});
 }
 
-/// ATen's kernels differ on whether that makes every element NaN.
+/// ATen's kernels disagree on whether a NaN bound makes every element NaN.
 inline bool has_no_nan_bound(Node call) {
   return std::ranges::none_of(call.args(), [](const Arg& arg) { return std::isnan(arg.number().value_or(0)); });
 }
@@ -87,10 +87,10 @@ inline OpDef pointwise_op(std::string_view name, ResultDType rule) {
              divides = is_one_of({"floor_divide", "remainder", "fmod"}) || name.ends_with("_mode");
   const bool compares = is_one_of({"eq", "ne", "lt", "le", "gt", "ge", "logical_not", "logical_and", "logical_or",
                                    "logical_xor", "threshold", "hardshrink"});
-  op.discontinuous = rounds || divides || compares;
+  if (rounds || divides || compares) op.is_discontinuous = every_call;
   if (rounds || compares || rule == ResultDType::boolean ||
       is_one_of({"abs", "neg", "relu", "relu6", "maximum", "minimum", "max", "min", "where", "nan_to_num"}))
-    op.is_exact = always_exact;
+    op.is_exact = every_call;
   if (is_one_of({"clamp", "clamp_min", "clamp_max", "hardtanh"})) op.is_exact = has_no_nan_bound;
   if (is_one_of({"add", "sub", "rsub", "mul", "div", "square", "reciprocal", "floor_divide"}))
     op.is_exact = is_exact_arithmetic;

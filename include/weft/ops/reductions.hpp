@@ -64,7 +64,7 @@ inline OpDef reduction_op(std::string_view schema, std::function<Status(Call&)> 
   return {.infer = std::move(infer),
           .family = OpFamily::reduction,
           .layout_use = layout_use,
-          .is_exact = selects ? always_exact : nullptr};
+          .is_exact = selects ? every_call : nullptr};
 }
 
 inline void add_rarer_reduction_ops(OpTable& table) {
@@ -98,7 +98,15 @@ inline void add_rarer_reduction_ops(OpTable& table) {
   }
   add("prod(Tensor self" + dtype, product);
   add("prod.dim_int(Tensor self, int dim" + keep + dtype, product);
-  add("linalg_vector_norm(Tensor self, Scalar ord=2, int[1]? dim=None" + keep + dtype, same);
+  OpDef norm = reduction_op("linalg_vector_norm", same);
+  norm.is_discontinuous = [](Node call) { return call.arg("ord").number() == 0; };  // It counts what is not zero.
+  table.add("aten.linalg_vector_norm(Tensor self, Scalar ord=2, int[1]? dim=None" + keep + dtype + ")", norm);
+  norm.infer = [same](Call& call) {
+    // With an order and two dimensions it is a matrix norm.
+    const bool is_of_vectors = !call.has("ord") || call.arg("dim").items().size() == 1;
+    return is_of_vectors ? same(call) : unsupported("it may be a matrix norm");
+  };
+  table.add("aten.linalg_norm(Tensor self, Scalar? ord=None, int[1]? dim=None" + keep + dtype + ")", norm);
   add("logsumexp(Tensor self, int[1] dim" + keep, [](Call& call) {
     return state_reductions(call, {is_floating(call.self().dtype) ? call.self().dtype : call.default_dtype()});
   });

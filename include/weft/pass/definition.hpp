@@ -42,6 +42,17 @@ struct FusionAdvice {
 
 }  // namespace detail
 
+namespace detail {
+
+/// What the data of all weights and constants may take together, after folding.
+struct WeightLimit {
+  double bytes = std::numeric_limits<double>::infinity();
+  /// No one has set `max_weight_growth`.
+  bool is_default = true;
+};
+
+}  // namespace detail
+
 /// What a pass is given for one graph or subgraph.
 struct PassContext {
   /// The only way to edit the graph.
@@ -57,8 +68,7 @@ struct PassContext {
   bool permute_fusion = false;
   /// A pipeline always gives one.
   const Target* target = nullptr;
-  /// A pass that folds keeps the data of all weights and constants together within this many bytes.
-  double weight_limit = std::numeric_limits<double>::infinity();
+  detail::WeightLimit weight_limit{};
 
   /// `T` is bool, int64_t, double or std::string, as the option is declared. For any other option it gives `T{}`.
   template <class T>

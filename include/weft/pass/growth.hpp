@@ -38,7 +38,7 @@ class ReleasedWeights {
       pending.pop_back();
       if (++dropped_reads_[next.id().index] != next.data_use_count()) continue;
       if (next.input()) release(next);
-      // Anything but a move would have been folded by now, if it could be.
+      // Only views and joins are looked through. Any other producer that is still here could not be folded.
       const Node node = next.producer();
       const bool moves = node.op().family == OpFamily::view || is_join(node);
       if (!moves || ++dropped_results_[node.id().index] != node.read_result_count()) continue;

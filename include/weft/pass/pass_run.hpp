@@ -64,8 +64,7 @@ struct Handover {
   std::size_t rewrites = 0;
   /// Near misses were reported in the first round.
   bool is_repeat = false;
-  /// What the weights and constants may take together, in bytes.
-  double weight_limit = 0;
+  WeightLimit weight_limit;
 };
 
 class PassRun final : public RewritePolicy {
@@ -76,14 +75,18 @@ class PassRun final : public RewritePolicy {
 
   std::size_t rewrites() const { return rewrites_; }
 
-  Status run(Graph& graph, const SubgraphPath& path = {}) {
+  /// `decides` says that the graph is a subgraph whose results feed something discrete.
+  Status run(Graph& graph, const SubgraphPath& path = {}, bool decides = false) {
+    Contract contract = options_.contract;
+    contract.may_reassociate &= !decides;
+    const SideTable<NodeId, bool> deciding = deciding_regions(graph);
     for (Node node = graph.first_node(); node && graph.has_rewritable_subgraphs(); node = node.next()) {
-      if (node.op().rewritable_subgraphs) WEFT_TRY(run_on_subgraphs(graph, node, path));
+      if (node.op().rewritable_subgraphs) WEFT_TRY(run_on_subgraphs(graph, node, path, decides || deciding.get(node)));
     }
     declined_.clear();
     PrivateWrites writes;
     if (pass_.hides_private_writes) writes.hide(graph);
-    Rewriter rewriter(graph, options_.contract, *this, !path.empty());
+    Rewriter rewriter(graph, contract, *this, !path.empty());
     const auto is_as_before = [&] { return path.empty() && rewrites_ == 0 && !writes.hides_any(); };
     if (!is_as_before()) handover_.analyses.reset();
     rewriter.kept_analyses() = std::move(handover_.analyses);
@@ -95,7 +98,19 @@ class PassRun final : public RewritePolicy {
   }
 
  private:
-  Status run_on_subgraphs(Graph& graph, Node node, SubgraphPath path) {
+  SideTable<NodeId, bool> deciding_regions(const Graph& graph) const {
+    SideTable<NodeId, bool> deciding;
+    if (!graph.has_rewritable_subgraphs()) return deciding;
+    Analyses analyses(graph, options_.contract.inputs_may_overlap, Mode::inference);
+    for (Node node = graph.first_node(); node; node = node.next()) {
+      for (std::size_t i = 0; node.op().rewritable_subgraphs && i < node.result_count(); ++i) {
+        if (analyses.exact_values().decider(node.result(i))) deciding[node] = true;
+      }
+    }
+    return deciding;
+  }
+
+  Status run_on_subgraphs(Graph& graph, Node node, SubgraphPath path, bool decides) {
     const std::vector<Arg> args = node.args();
     path.insert(path.end(), {node.id().index, 0});
     for (std::size_t i = 0; i < args.size(); ++i) {
@@ -103,7 +118,7 @@ class PassRun final : public RewritePolicy {
       Graph body = **args[i].get<Subgraph>();
       const std::size_t before = rewrites_;
       path.back() = i;
-      WEFT_TRY(run(body, path));
+      WEFT_TRY(run(body, path, decides));
       if (rewrites_ > before) graph.set_attribute(node, i, std::make_shared<const Graph>(std::move(body)));
     }
     return {};

@@ -39,7 +39,8 @@ struct Pipeline {
   /// what it did.
   Result<Report> run(Graph& graph, Options options = {}) const {
     if (const Status sound = verify(graph); !sound) return sound.error().at("the graph is malformed");
-    if (!(options.max_weight_growth >= 0)) return invalid("max_weight_growth must not be negative");
+    const double growth = options.max_weight_growth.value_or(1.0 / 16);
+    if (!(growth >= 0)) return invalid("max_weight_growth must not be negative");
     if (!options.target) options.target = *standard_target("torch-cpu");
     for (const auto& [name, given] : options.pass_options) {
       const auto own = std::ranges::find(passes, name, &Pass::name);
@@ -60,7 +61,8 @@ struct Pipeline {
     // One pass may open the way for an earlier one.
     const int rounds = std::ranges::all_of(passes, &Pass::repeatable) ? max_rounds : 1;
     detail::Handover handover;
-    handover.weight_limit = detail::stored_bytes(graph) * (1 + options.max_weight_growth) + detail::free_growth_bytes;
+    handover.weight_limit = {detail::stored_bytes(graph) * (1 + growth) + detail::free_growth_bytes,
+                             !options.max_weight_growth};
     for (int round = 0; round < rounds; ++round) {
       const std::size_t rewrites_before = handover.rewrites;
       WEFT_TRY(run_round(configured, graph, options, handover, report));

@@ -3,6 +3,7 @@
 
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -47,8 +48,9 @@ struct Options {
   std::size_t max_rewrites = SIZE_MAX;
   /// Only a verified run reads them.
   VerifyOptions verify{};
-  /// Folding may add this share to the bytes of the graph's weights, and 64 KiB besides.
-  double max_weight_growth = 1.0 / 16;
+  /// Folding may add this share to the bytes of the graph's weights, and 64 KiB besides. None means a sixteenth, or
+  /// more if the options of `constant_fold` allow larger results than usual.
+  std::optional<double> max_weight_growth{};
 };
 
 }  // namespace weft::inline v1

@@ -19,7 +19,8 @@ inline bool folds_constants(const Rewriter& rewriter) {
   return rewriter.contract().mode == Mode::frozen && !rewriter.is_subgraph();
 }
 
-/// In nanoseconds. In a frozen graph, nodes on constants cost nothing if folding `can_afford` their results.
+/// In nanoseconds. `can_afford` says that the growth budget has room for the results of nodes on constants. In a
+/// frozen graph those nodes then cost nothing.
 inline double cost_of(std::span<const Node> nodes, const Target& target, const Rewriter& rewriter,
                       bool can_afford = true) {
   const bool folds = can_afford && folds_constants(rewriter);

@@ -80,8 +80,7 @@ inline Pipeline standard_pipeline(Mode mode) {
   };
   add(Stage::pre_grad, {remove_unused(), remove_identity(), unnecessary_dtype_convert(), remove_reshape(),
                         quant_lift_up(), split_cat(), fuse_split_linear_add()});
-  // A weight that is computed, as under weight norm, becomes a plain one. What is still computed after this will stay
-  // so.
+  // Computed weights, such as those under weight norm, are folded first, so that the next passes see plain constants.
   if (mode == Mode::frozen) add(Stage::pre_grad, {detail::constant_fold_pass(true)});
   // Before the fusions, which hide each layer from what follows it. The first takes the arithmetic around a batch norm
   // along, so that a weight is rounded once.

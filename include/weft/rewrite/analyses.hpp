@@ -20,13 +20,13 @@ class Analyses {
         routes(mode == Mode::training ? std::make_unique<GradientRoutes>(graph) : nullptr),
         graph_(graph) {}
 
-  // Few passes need these two, so each is made when it is first asked for.
+  // A pass that rewrites nothing needs neither of these two, so each is made when it is first asked for.
 
   const ExactValues& exact_values() {
     if (!exact_values_) exact_values_.emplace(graph_, storage, constness);
     return *exact_values_;
   }
-  const ModuleState& module_state() {
+  ModuleState& module_state() {
     if (!module_state_) module_state_.emplace(graph_);
     return *module_state_;
   }
@@ -52,7 +52,9 @@ class Analyses {
   std::optional<ModuleState> module_state_;
 };
 
-/// Hands them from a pass that changed nothing to the next.
+struct AnalysesOf;
+
+/// Carries the analyses from a pass that changed nothing to the next pass.
 using KeptAnalyses = std::unique_ptr<Analyses>;
 
 }  // namespace weft::inline v1::detail

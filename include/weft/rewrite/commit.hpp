@@ -57,7 +57,7 @@ class Commit {
     const Values data_leaves = find_leaves(true);  // A copy reads what its replacement did, so this stays true.
     WEFT_TRY(check_moved_reads(rw_.graph(), storage_, data_leaves, replacements_, plan_.point));
     if (contract_.mode == Mode::training) WEFT_TRY(check_saved_operands());
-    WEFT_TRY(check_conversions());
+    WEFT_TRY(check_motion());
     WEFT_TRY(add_copies());
     WEFT_TRY(keep_objects_apart());
     if (rw_.routes_) WEFT_TRY(check_gradients_stay_apart(*rw_.routes_));
@@ -204,22 +204,30 @@ class Commit {
     return {};
   }
 
-  /// `table.type_as(x)` has nothing to do until the module is moved to another dtype, which a plain tensor attribute
-  /// does not follow.
-  Status check_conversions() const {
+  /// Each replacement must get the dtype that the old value would, once the module is moved to another. A fold may make
+  /// a value follow that only widened, as where a plain tensor is added to the result of a layer.
+  Status check_motion() {
+    ModuleState& state = rw_.analyses_.module_state();
+    if (!state.can_change_dtype()) return {};
+    for (const Node node : rw_.staged_) state.add_node(node);
     for (const auto& [from, to] : replacements_) {
-      const Node old = from.producer();
-      if (rw_.is_staged(to) || old.operand_count() != 2 || old.access(1) != Access::metadata ||
-          old.op().family != OpFamily::copy)
-        continue;
-      const ModuleState& state = rw_.analyses().module_state();
-      if (state.follows(from) && !state.follows(to))
-        return unsupported("{} would not follow the module to another dtype or device", describe(to));
+      const Motion before = state.motion(from), after = state.motion(to);
+      // New constants will be marked to stay too.
+      if (before.dtype == DTypeMotion::stays && !plan_.constants.empty()) continue;
+      const bool keeps_dtype =
+          before.dtype == after.dtype || (before.dtype == DTypeMotion::widens && after.dtype == DTypeMotion::follows);
+      if (!keeps_dtype)
+        return unsupported("{} would get another dtype once the module is moved with .to()", describe(from));
+      // `x.type_as(weight)` lets a caller go on giving the old dtype or device.
+      if (from.producer().is("aten.type_as") &&
+          (before.has_weight > after.has_weight || before.follows_device > after.follows_device))
+        return unsupported("{} has work to do once the module is moved with .to()", describe(from));
     }
     return {};
   }
 
-  /// Whether a caller could tell that `from` has become the object `to`, which `is_claimed` if it replaces another too.
+  /// Whether a caller could notice if `from` became the same Python object as `to`. `is_claimed` means that this
+  /// rewrite already uses that object for another result.
   bool would_be_one_object(Value from, Value to, bool is_claimed) const {
     if (storage_.is_output(from, OutputKind::kept)) return is_claimed || !rw_.is_staged(to) || to.input();
     const Value object = object_of(to);

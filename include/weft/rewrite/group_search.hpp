@@ -105,8 +105,9 @@ class GroupSearch {
     const Value result = node.result();
     if (!fusion.mixes_ops) key->add(reinterpret_cast<std::intptr_t>(&node.op()));
     // A constant member would stop being foldable.
-    const int kind =
-        2 * static_cast<int>(rewriter_.tracked(result)) + (rewriter_.constness().is_constant(node) ? 1 : 0);
+    const int kind = 8 * static_cast<int>(AnalysesOf::module_state(rewriter_).motion_that_matters(result)) +
+                     2 * static_cast<int>(rewriter_.tracked(result)) +
+                     (rewriter_.constness().is_constant(node) ? 1 : 0);
     key->add(result.dtype()).add(result.meta().device).add(kind);
     if (rewriter_.contract().mode == Mode::training) key->add(gradient_class(result));
     return key;

@@ -5,6 +5,7 @@
 #include <utility>
 #include <vector>
 
+#include "weft/analysis/module_state.hpp"
 #include "weft/ir/graph.hpp"
 
 namespace weft::inline v1::detail {
@@ -14,10 +15,11 @@ class PrivateWrites {
   /// Turns each pointwise op that makes a private write into its functional twin.
   void hide(Graph& graph) {
     if (!graph.has_writers()) return;
+    const ModuleState state(graph);
     for (Node node = graph.first_node(); node; node = node.next()) {
       if (!node.effects().writes || node.op().family != OpFamily::pointwise || !is_private(node.operand(0))) continue;
       const OpDef* twin = graph.context().find_op(node.op().functional_twin);
-      if (!twin || !gives_the_same_type(*twin, node)) continue;
+      if (!twin || !gives_the_same_type(*twin, node) || would_promote_once_moved(node, state)) continue;
       hidden_.push_back({node, &node.op(), node.operand(0)});
       graph.swap_twin(node, *twin);
     }
@@ -46,6 +48,15 @@ class PrivateWrites {
 
   static bool is_private(Value value) {
     return value.producer() && value.aliasing() == Aliasing::fresh && value.data_use_count() == 1;
+  }
+
+  /// As `y + plain_tensor` does in a module that has been moved to a narrower dtype, and `y += plain_tensor` does not.
+  static bool would_promote_once_moved(Node node, const ModuleState& state) {
+    const auto differs = [&](Value other) {
+      return other.rank() > 0 && is_floating(other.dtype()) &&
+             state.motion(other).dtype != state.motion(node.operand(0)).dtype;
+    };
+    return state.can_change_dtype() && std::ranges::any_of(node.operands(), differs);
   }
 
   static bool gives_the_same_type(const OpDef& twin, Node node) {

@@ -101,13 +101,14 @@ class Rewrite final : public Builder {
 
   /// Of the graph as it is, without what this rewrite builds.
   const StorageAnalysis& storage() const { return analyses_.storage; }
-  detail::Analyses& analyses() const { return analyses_; }
+
   detail::Pieces& pieces() const { return pieces_; }
 
   const Contract& contract() const { return contract_; }
 
  private:
   friend class Rewriter;
+  friend struct detail::AnalysesOf;
   friend class detail::Commit;
 
   // A rewrite does not change how the graph is called.

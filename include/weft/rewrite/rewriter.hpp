@@ -30,7 +30,6 @@ class Rewriter {
   bool is_subgraph() const { return is_subgraph_; }
   /// An error if a rule has run out of memory. All later attempts then do nothing.
   Status status() const { return status_; }
-  const detail::ExactValues& exact_values() const { return analyses().exact_values(); }
 
   /// Whether the target can run an op.
   bool can_emit(std::string_view op_name) const { return detail::can_emit(policy_, graph_, op_name); }
@@ -189,7 +188,7 @@ class Rewriter {
     Edit& edit = plan.edit;
     StorageAnalysis& aliases = analyses().storage;
     detail::inherit_annotations(graph_, edit, plan.superseded);
-    mark_unmoved(plan.constants, edit);
+    if (!plan.constants.empty()) mark_what_follows(plan.constants, edit);
     // Before the new nodes become users, since they may read a value that they replace.
     for (const auto& [from, to] : edit.replaced) {
       from.for_each_use([&](const Use& use) {
@@ -236,11 +235,21 @@ class Rewriter {
   }
 
   /// New constants follow the module to another dtype or device only if what they replace did.
-  void mark_unmoved(const Values& constants, const Edit& edit) {
-    const auto follows = [&](const Replacement& each) { return analyses().module_state().follows(each.from); };
-    if (constants.empty() || std::ranges::any_of(edit.replaced, follows)) return;
-    for (const Value constant : constants) graph_.set_metadata(constant, {{std::string(detail::unmoved_mark), "true"}});
+  void mark_what_follows(const Values& constants, const Edit& edit) {
+    bool follows_device = false;
+    for (const Replacement& each : edit.replaced) {
+      const detail::Motion motion = analyses().module_state().motion(each.from);
+      if (motion.dtype != detail::DTypeMotion::stays) return;
+      follows_device |= motion.follows_device;
+    }
+    const std::string mark(follows_device ? detail::follows_device : detail::follows_nothing);
+    for (const Value constant : constants) {
+      if (!follows_device || detail::may_have_gradient(constant.dtype()))
+        graph_.set_metadata(constant, {{std::string(detail::follows_key), mark}});
+    }
   }
+
+  friend struct detail::AnalysesOf;
 
   Graph& graph_;
   Contract contract_;
@@ -250,6 +259,14 @@ class Rewriter {
   detail::Pieces pieces_;
   std::optional<detail::GradientTracking> tracking_;
   Status status_;
+};
+
+/// What weft's own passes and driver may read, and hosts are not promised.
+struct detail::AnalysesOf {
+  static const ExactValues& exact_values(const Rewriter& rewriter) { return rewriter.analyses().exact_values(); }
+  static const ExactValues& exact_values(const Rewrite& rw) { return rw.analyses_.exact_values(); }
+  static const ModuleState& module_state(const Rewriter& rewriter) { return rewriter.analyses().module_state(); }
+  static const ModuleState& module_state(const Rewrite& rw) { return rw.analyses_.module_state(); }
 };
 
 }  // namespace weft::inline v1

@@ -73,7 +73,9 @@ template <class Range>
 std::string suggestion(std::string_view given, const Range& names) {
   const auto distance = [&](std::string_view name) { return edit_distance(given, name); };
   const auto nearest = std::ranges::min_element(names, {}, distance);
-  return nearest == std::ranges::end(names) ? "" : "; did you mean " + quote(*nearest) + "?";
+  const bool is_near = nearest != std::ranges::end(names) &&
+                       3 * distance(*nearest) <= 2 * std::max(given.size(), std::string_view(*nearest).size());
+  return !is_near ? "" : "; did you mean " + quote(*nearest) + "?";
 }
 
 /// Hands out names that differ from all earlier ones, in amortised constant time.

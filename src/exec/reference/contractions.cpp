@@ -1,6 +1,7 @@
 // A contraction takes its operands two at a time, each pair as one batch of matrix products.
 #include "weft/ops/contractions.hpp"
 
+#include <list>
 #include "exec/reference/elements.hpp"
 
 namespace weft::inline v1::detail {
@@ -53,6 +54,64 @@ Reals contract_pair(const Labelled& a, const Labelled& b, const ExtentByLabel& e
   return result;
 }
 
+/// The operands that are left to contract, some of which are products of earlier ones.
+class Pending {
+ public:
+  Pending(std::vector<Labelled> operands, const Labelled& result, const ExtentByLabel& extents)
+      : operands_(std::move(operands)), result_(result), extents_(extents) {}
+
+  /// Always takes the pair with the smallest product next. From left to right, one could dwarf all the operands.
+  const Labelled& contract_all() {
+    while (operands_.size() > 1) {
+      std::tuple best{std::numeric_limits<double>::infinity(), std::size_t{0}, std::size_t{1}};
+      for (std::size_t j = 1; j < std::min(operands_.size(), most_candidates); ++j) {
+        for (std::size_t i = 0; i < j; ++i) best = std::min(best, {product_size(i, j), i, j});
+      }
+      contract(std::get<1>(best), std::get<2>(best));
+    }
+    return operands_[0];
+  }
+
+ private:
+  /// Keeps the search short for an equation with very many terms.
+  static constexpr std::size_t most_candidates = 16;
+
+  struct Product {
+    Reals elements;
+    std::byte* storage = reinterpret_cast<std::byte*>(elements.data());
+  };
+
+  bool outlives(std::int64_t label, std::size_t i, std::size_t j) const {
+    for (std::size_t k = 0; k < operands_.size(); ++k) {
+      if (k != i && k != j && operands_[k].has(label)) return true;
+    }
+    return result_.has(label);
+  }
+
+  double product_size(std::size_t i, std::size_t j) const {
+    double size = 1;
+    for (const auto& [label, extent] : extents_) {
+      if ((operands_[i].has(label) || operands_[j].has(label)) && outlives(label, i, j))
+        size *= static_cast<double>(extent);
+    }
+    return size;
+  }
+
+  void contract(std::size_t i, std::size_t j) {
+    Dims labels;
+    const auto needed = [&](std::int64_t label) { return outlives(label, i, j); };
+    products_.push_back({contract_pair(operands_[i], operands_[j], extents_, needed, labels)});
+    operands_[i] = {
+        View::row_major(&products_.back().storage, DType::f64, operands_[i].arranged(labels, extents_).sizes), labels};
+    operands_.erase(operands_.begin() + static_cast<std::ptrdiff_t>(j));
+  }
+
+  std::vector<Labelled> operands_;
+  const Labelled& result_;
+  const ExtentByLabel& extents_;
+  std::list<Product> products_;
+};
+
 Step contraction(const KernelCall& call) {
   std::vector<Labelled> operands;
   Dims ranks;
@@ -71,20 +130,8 @@ Step contraction(const KernelCall& call) {
   }
 
   return [=, result = Labelled{call.result(), labels.result}] {
-    Labelled so_far = operands[0];
-    std::optional<Reals> elements;
-    std::byte* storage = nullptr;
-    for (std::size_t i = 1; i < operands.size(); ++i) {
-      const auto needed = [&](std::int64_t label) {
-        return result.has(label) || std::ranges::any_of(std::span(operands).subspan(i + 1),
-                                                        [&](const Labelled& later) { return later.has(label); });
-      };
-      Dims own;
-      elements.emplace(contract_pair(so_far, operands[i], extents, needed, own));
-      storage = reinterpret_cast<std::byte*>(elements->data());
-      so_far = {View::row_major(&storage, DType::f64, so_far.arranged(own, extents).sizes), own};
-    }
-    copy_elements(so_far.arranged(result.labels, extents), result.view);
+    Pending pending(operands, result, extents);
+    copy_elements(pending.contract_all().arranged(result.labels, extents), result.view);
     return Status();
   };
 }

@@ -202,8 +202,8 @@ void add_reference_reductions(KernelTable& table) {
   table["prod"] = arithmetic(
       []<class T>(const Elements<T>& line) { return static_cast<T>(line.template cast<Wrapping<T>>().prod()); });
   table["logsumexp"] = arithmetic([](const auto& line) { return log_sum_exp(line.template cast<double>()); });
-  table["linalg_vector_norm"] = [](const KernelCall& call) {
-    return reduce(call, 0, [order = *call.arg("ord").number()](const auto& line) {
+  table["linalg_vector_norm"] = table["linalg_norm"] = [](const KernelCall& call) {
+    return reduce(call, 0, [order = call.arg("ord").number().value_or(2)](const auto& line) {
       return norm(line.template cast<double>(), order);
     });
   };

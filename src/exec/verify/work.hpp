@@ -18,7 +18,7 @@ inline constexpr double work_per_value = 64;
 
 inline double elements_of(Value value) { return value.is_tensor() ? estimated(value.meta().numel()) : 0; }
 
-/// Of copying the node into a graph and planning it.
+/// The work of copying the node into a graph and planning it.
 inline double planning_work(Node node) {
   return work_per_value * static_cast<double>(node.operand_count() + node.result_count());
 }

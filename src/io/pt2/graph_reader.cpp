@@ -2,6 +2,7 @@
 
 #include <limits>
 
+#include "weft/ir/tokens.hpp"
 #include "weft/ir/verify.hpp"
 #include "weft/ir/walk.hpp"
 #include "weft/ops/scalars.hpp"
@@ -104,6 +105,7 @@ GraphReader::GraphReader(Graph& graph, const Json& json, Shared shared) : graph_
     if (!own.empty()) fields["tensor_values"][name] = std::move(own);
   }
   graph.metadata()[key::fields] = dump_json(fields);
+  if (shared.is_functional) graph.metadata()[std::string(functional_mark)] = "true";
 }
 
 Value GraphReader::find(const std::string& name) const {

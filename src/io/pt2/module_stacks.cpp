@@ -7,7 +7,7 @@
 namespace weft::inline v1::detail::pt2 {
 namespace {
 
-/// The placeholder has none.
+/// Splits a stack into its frames. The placeholder stack has none.
 std::vector<std::string_view> frames_of(std::string_view stack) {
   std::vector<std::string_view> frames;
   while (!stack.empty() && !stack.starts_with(ModuleStacks::placeholder)) {

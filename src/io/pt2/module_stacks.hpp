@@ -16,7 +16,8 @@ namespace weft::inline v1::detail::pt2 {
 class ModuleStacks {
  public:
   static constexpr const char* key = "nn_module_stack";
-  /// How the stack of a node starts that PyTorch has added, and that belongs to whichever call is under way.
+  /// The prefix of the stack that PyTorch gives to nodes that it adds itself. Such a node belongs to the call under
+  /// way.
   static constexpr std::string_view placeholder = "_empty_nn_module_stack";
 
   /// Takes the preserved modules from the program's `module_call_graph`, which may be null.

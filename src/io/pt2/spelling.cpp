@@ -97,7 +97,7 @@ bool is_declared_writer(Node node) {
   const OpDef& op = node.op();
   if (op.is_known())
     return std::ranges::any_of(op.params, &Param::written) || (node.effects().writes && !op.clone_list.empty());
-  // What is taken to write even in a functional archive does not say so.
+  // An op that counts as a writer even in a functional archive has a schema that does not declare the write.
   return node.effects().writes && !declared_effects(op.name, {}, "", true).writes;
 }
 

@@ -1,6 +1,7 @@
 // Lays a graph out as the files of an archive: the program with its signature, and the weights.
 #include <set>
 
+#include "io/pt2/fixed_dtypes.hpp"
 #include "io/pt2/graph_writer.hpp"
 #include "io/pt2/stale_views.hpp"
 #include "weft/analysis/module_state.hpp"
@@ -182,14 +183,14 @@ class ProgramWriter {
   Values arrange_inputs() {
     Values inputs = graph_.inputs();
     UniqueNames attributes;
-    std::set<const std::byte*> state;
+    std::map<const std::byte*, bool> state;  // With whether any weight on those bytes requires grad.
     for (const Value value : inputs) {
       const Input& input = *value.input();
       if (input.kind != InputKind::constant) {
         attributes.reserve(input.target.substr(0, input.target.find('.')));
         attributes.reserve(input.target);
       }
-      if (is_state(input) && input.data.size() > 0) state.insert(input.data.data());
+      if (is_state(input) && input.data.size() > 0) state[input.data.data()] |= input.requires_grad;
     }
     for (const Value value : inputs) {
       Input& input = inputs_[value] = *value.input();
@@ -200,7 +201,9 @@ class ProgramWriter {
       // The two folders cannot share a payload, so a view of a weight goes where the weight is. Of the others, only a
       // buffer follows `.to()`, and one that is not persistent stays out of the `state_dict`.
       input.persistent = state.contains(input.data.data());
-      input.kind = input.persistent || follows_module(input) ? InputKind::buffer : InputKind::attribute;
+      input.kind = motion_of_input(value).follows_device ? InputKind::buffer : InputKind::attribute;
+      // PyTorch would load a buffer as a view that requires grad, if its payload is a parameter's.
+      if (input.persistent) input.kind = state.at(input.data.data()) ? InputKind::parameter : InputKind::buffer;
     }
     for (const Output& output : graph_.outputs()) {
       // A signature can name only a buffer as mutated. One that is not persistent is outside the state as well.
@@ -332,11 +335,13 @@ Result<Files> write_files(const Graph& graph) {
   }
   const auto is_fused = [](Node node) { return static_cast<bool>(node.op().lower); };
   const bool has_fused_ops = any_node(graph, is_fused);
-  if (!has_fused_ops && !any_node(graph, &is_declared_writer)) return write_aten_graph(graph);
+  if (!has_fused_ops && !any_node(graph, &is_declared_writer) && std::ranges::none_of(graph.inputs(), has_fixed_dtype))
+    return write_aten_graph(graph);
   Graph lowered = graph;
   if (has_fused_ops) WEFT_TRY(Pipeline{{passes::lower_to_aten()}}.run(lowered));
   if (any_node(lowered, is_fused)) return unsupported("a fused op could not be lowered to ATen");
   WEFT_TRY(refresh_stale_views(lowered));
+  WEFT_TRY(store_fixed_dtypes_as_bits(lowered));
   return write_aten_graph(lowered);
 }
 

@@ -51,7 +51,7 @@ class LayerFolder {
       if (layer && rewriter.constness().is_constant(layer->weight))
         by_weight[rewriter.storage().storage_of(layer->weight)].push_back(*layer);
     }
-    WeightBudget budget(rewriter.graph(), pass_.weight_limit);
+    WeightBudget budget(rewriter.graph(), pass_.weight_limit.bytes);
     for (const auto& [storage, layers] : by_weight) {
       const auto judge = [&, &sharing = layers](Rewrite& rw) {
         const double growth = growth_of(sharing, rw);

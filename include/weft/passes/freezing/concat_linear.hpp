@@ -30,7 +30,7 @@ inline Fusion constant_shared_input_fusion(const PassContext& pass) {
     return is_frozen ? shared_input_key(node) : std::nullopt;
   };
   const auto fuse = [evaluator = pass.evaluator, shared = std::make_shared<SharedConstants>(),
-                     budget = std::make_shared<WeightBudget>(pass.rewriter.graph(), pass.weight_limit)](
+                     budget = std::make_shared<WeightBudget>(pass.rewriter.graph(), pass.weight_limit.bytes)](
                         std::span<const Node> members, Rewrite& rw) {
     if (const Status fits = evaluator ? budget->spend(growth_of_joining(members, rw)) : Status(); !fits)
       return rw.decline(fits.error());

@@ -2,6 +2,7 @@
 // evaluator and copies nothing.
 #pragma once
 
+#include <memory>
 #include <string>
 
 #include "weft/ir/print.hpp"
@@ -31,12 +32,11 @@ class ConstantFolder {
     const std::vector<FoldPlan::Step>& steps = plan_.steps();
     std::vector<std::uint32_t> waiting(steps.size());
     for (const FoldPlan::Step& step : steps) waiting[step.first_equal] += step.is_chosen ? 1 : 0;
-    for (const auto& [node, first_equal, is_chosen] : steps) {
-      if (!is_chosen) continue;
-      Folded& folded = folded_[first_equal];
-      if (is_ready(node))
-        pass_.rewriter.attempt({&node, 1}, [&, subject = node](Rewrite& rw) { fold(subject, folded, rw); });
-      if (--waiting[first_equal] == 0) folded_.erase(first_equal);
+    for (std::uint32_t i = 0; i < steps.size(); ++i) {
+      const FoldPlan::Step& step = steps[i];
+      if (!step.is_chosen) continue;
+      if (is_ready(step.node)) pass_.rewriter.attempt({&step.node, 1}, [&](Rewrite& rw) { fold(i, rw); });
+      if (--waiting[step.first_equal] == 0) folded_.erase(step.first_equal);
     }
     for (const auto& [id, reason] : plan_.objections()) {
       const Node node = pass_.rewriter.graph()[id];
@@ -59,21 +59,44 @@ class ConstantFolder {
     return node.is_placed();
   }
 
-  void fold(Node node, Folded& folded, Rewrite& rw) const {
-    if (folded.data.empty()) {
-      std::vector<Bytes> operands;
-      operands.reserve(node.operand_count());
-      for (std::size_t i = 0; i < node.operand_count(); ++i)
-        operands.push_back(node.access(i) == Access::metadata ? Bytes() : rw.data(node.operand(i)));
-      Result<std::vector<Bytes>> data = evaluate_node(node, operands, pass_.evaluator);
-      if (!data) return rw.decline(data.error());
-      folded.data = *std::move(data);
+  /// Computes the step, and all later ones that must be folded too to bring the weights back within the budget. If one
+  /// of them cannot be computed, none is folded.
+  Status evaluate_from(std::uint32_t first, const Rewrite& rw) {
+    std::map<ValueId, Bytes> ahead;
+    for (std::optional<std::uint32_t> i = first; i; i = plan_.steps()[*i].must_follow) {
+      const Node node = plan_.steps()[*i].node;
+      std::vector<Bytes>& data = folded_[plan_.steps()[*i].first_equal].data;
+
+      std::vector<Bytes> operands(node.operand_count());
+      for (std::size_t k = 0; k < operands.size(); ++k) {
+        if (node.access(k) == Access::metadata) continue;
+        operands[k] = node.operand(k).input() ? rw.data(node.operand(k)) : ahead[node.operand(k)];
+        if (!operands[k]) return unsupported("{} would stay, and so the weights would grow", describe(node));
+      }
+      if (data.empty()) {
+        Result<std::vector<Bytes>> made = evaluate_node(node, operands, pass_.evaluator);
+        if (!made) return i == first ? made.error() : made.error().at(describe(node));
+        data = *std::move(made);
+      }
+      for (std::size_t k = 0; k < data.size(); ++k) ahead[node.result(k)] = data[k];
     }
+    return {};
+  }
+
+  void fold(std::uint32_t index, Rewrite& rw) {
+    const std::vector<FoldPlan::Step>& steps = plan_.steps();
+    const Node node = steps[index].node;
+    if (!outcomes_.get(node)) {
+      const auto outcome = std::make_shared<const Status>(evaluate_from(index, rw));
+      for (std::optional<std::uint32_t> i = index; i; i = steps[*i].must_follow) outcomes_[steps[*i].node] = outcome;
+    }
+    if (const Status& outcome = *outcomes_.get(node); !outcome) return rw.decline(outcome.error());
+    Folded& folded = folded_[steps[index].first_equal];
     folded.constants.resize(node.result_count());
     const std::string name = folded_name(node);
     for (std::size_t i = 0; i < node.result_count(); ++i) {
       Value& constant = folded.constants[i];
-      // An earlier one may have been folded further since, or have been declined and so lost its id to another.
+      // The constant that was made for an equal node may have been erased since, or rolled back and its id reused.
       const bool is_there = rw.graph().owns(constant) && !rw.is_staged(constant) &&
                             rw.data(constant).data() == folded.data[i].data() &&
                             constant.type() == node.result(i).type();
@@ -86,6 +109,8 @@ class ConstantFolder {
   FoldPlan plan_;
   bool reports_objections_;
   std::map<std::uint32_t, Folded> folded_;
+  /// Steps that were computed together share theirs.
+  SideTable<NodeId, std::shared_ptr<const Status>> outcomes_;
 };
 
 /// See `FoldLimits::only_weights`.
@@ -99,8 +124,9 @@ inline Pass constant_fold_pass(bool only_weights) {
     const auto option = [&](std::string_view name) { return static_cast<double>(pass.option<std::int64_t>(name)); };
     const double growth = option("max_growth"), small = option("small_bytes");
     // Whoever raises a limit on one result means the whole graph to have room for that.
-    const double limit =
-        (pass.weight_limit + std::max(small - usual_bytes, 0.0)) * (growth > usual_growth ? growth : 1);
+    const auto [given, is_default] = pass.weight_limit;
+    const double raised = (given + std::max(small - usual_bytes, 0.0)) * (growth > usual_growth ? growth : 1);
+    const double limit = is_default ? raised : given;
     ConstantFolder(pass, {growth, small, limit, only_weights}).run();
     return Status();
   };

@@ -9,6 +9,7 @@
 #include <cmath>
 #include <map>
 #include <numeric>
+#include <optional>
 #include <vector>
 
 #include "weft/passes/freezing/folder.hpp"
@@ -34,6 +35,8 @@ class FoldPlan {
     /// The first step with the same op and operands.
     std::uint32_t first_equal = 0;
     bool is_chosen = false;
+    /// If the weights exceed the budget after this step, the next one on the way back.
+    std::optional<std::uint32_t> must_follow{};
   };
 
   FoldPlan(const Rewriter& rewriter, const FoldLimits& limits) : rewriter_(rewriter), limits_(limits) {
@@ -104,11 +107,12 @@ class FoldPlan {
       oversized_[node] = bytes_in;
       objections_.emplace(node, std::move(reason.message));
     }
-    return are_views ? Status() : check_foldable(node, rewriter_.exact_values());
+    return are_views ? Status() : check_foldable(node, AnalysesOf::exact_values(rewriter_));
   }
 
-  /// Such a node is too large for its operands to be stored. It may still be a step on the way to a result that is
-  /// not, as the product of two low-rank factors is when it is then added to a weight.
+  /// The result of an oversized node is too large, relative to its operands, to be stored. It may still be a step on
+  /// the
+  /// way to a result that fits, as the product of two low-rank factors is when it is then added to a weight.
   bool is_oversized(Node node) const { return oversized_.contains(node); }
 
   double source_bytes(Value operand) const {
@@ -221,7 +225,8 @@ class FoldPlan {
     return found;
   }
 
-  /// Those that add the least go first, so that no table of a mask takes the room which a fusion counted on.
+  /// The components that add the fewest bytes go first, so that a large mask cannot use up the room that a fusion's
+  /// stacked weights need.
   void choose() {
     std::multimap<double, std::vector<std::uint32_t>> by_growth;
     for (std::vector<std::uint32_t>& steps : components()) {
@@ -237,13 +242,26 @@ class FoldPlan {
 
   /// Returns the bytes that the chosen steps add.
   double choose_within(std::span<const std::uint32_t> steps, double allowed) {
-    double growth = 0;
-    std::size_t prefix = 0;
-    for (std::size_t i = 0; i < steps.size(); ++i) {
-      growth += simulate(steps[i], 1);
-      if (growth <= allowed) prefix = i + 1;
+    // The results of the steps that exceed the budget are all held at once, so they have a limit of their own.
+    const double most_held = 4 * limits_.weight_limit;
+    double growth = 0, held = 0;
+    std::size_t prefix = 0, tried = 0;
+    for (; tried < steps.size() && held <= most_held; ++tried) {
+      Step& step = steps_[steps[tried]];
+      growth += simulate(steps[tried], 1);
+      if (growth <= allowed) {
+        prefix = tried + 1;
+        held = 0;
+      } else if (tried + 1 < steps.size()) {
+        step.must_follow = steps[tried + 1];
+        if (step.first_equal != steps[tried] || only_views(step.node)) continue;
+        for (const Value result : step.node.results()) held += estimated_bytes(result);
+      }
     }
-    for (std::size_t i = steps.size(); i > prefix; --i) growth += simulate(steps[i - 1], -1);
+    for (; tried > prefix; --tried) {
+      growth += simulate(steps[tried - 1], -1);
+      steps_[steps[tried - 1]].must_follow.reset();
+    }
 
     const auto is_ready = [&](Value operand) { return operand.input() || is_folded_.get(operand.producer()); };
     for (const std::uint32_t step : steps.subspan(prefix)) {

@@ -128,7 +128,8 @@ class Folder {
   }
 
  private:
-  /// Of the graph's own nodes. It keeps many users of one long constant computation from taking quadratic time.
+  /// The most placed nodes that one rewrite may visit. The limit keeps many users of one long constant computation
+  /// from taking quadratic time.
   static constexpr std::size_t max_steps = 4096;
 
   Bytes known(Value value) const {
@@ -160,7 +161,7 @@ class Folder {
   bool may_evaluate(Node node) {
     if (!node.is_placed()) return true;
     if (!evaluator_) return ++steps_ <= max_steps;
-    const Status status = ++steps_ <= max_steps ? check_foldable(node, rw_.analyses().exact_values())
+    const Status status = ++steps_ <= max_steps ? check_foldable(node, AnalysesOf::exact_values(rw_))
                                                 : unsupported("its constants take too many steps to compute");
     if (!status) rw_.decline(status.error());
     return static_cast<bool>(status);

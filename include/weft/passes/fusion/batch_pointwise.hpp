@@ -34,6 +34,20 @@ inline std::optional<Key> pointwise_key(Node node) {
   return key;
 }
 
+/// A stack of tensors without dimensions has a say in the result's dtype that they lacked. That shows if they are plain
+/// tensors, and the module is then moved to a narrower dtype.
+inline Value stack_like_members(Rewrite& rw, const Values& parts, Node member) {
+  const Value stack = stacked_for_rank(rw, parts, member.result().rank() + 1);
+  const ModuleState& state = AnalysesOf::module_state(rw);
+  if (parts[0].rank() > 0 || state.motion(parts[0]).dtype == DTypeMotion::follows || !state.can_change_dtype())
+    return stack;
+  for (const Value other : member.operands()) {
+    if (other.rank() > 0 && other.dtype() == stack.dtype() && state.motion(other).dtype == DTypeMotion::follows)
+      return rw("aten.type_as", {stack, other});
+  }
+  return stack;
+}
+
 inline void fuse_pointwise(std::span<const Node> members, Rewrite& rw) {
   const OpDef& op = members[0].op();
   Arg::List calls;
@@ -54,7 +68,7 @@ inline void fuse_pointwise(std::span<const Node> members, Rewrite& rw) {
     // Of identical members, some operand must still bring the members' axis.
     const bool stacks =
         !all_same(parts) || (are_identical && parts[0] && parts[0].is_tensor() && parts[0].rank() == rank);
-    args.emplace_back(stacks ? stacked_for_rank(rw, parts, rank + 1) : first);
+    args.emplace_back(stacks ? stack_like_members(rw, parts, members[0]) : first);
   }
   rw.replace(members, rw.unbind(rw.with_gradients_apart(rw(op.name, std::move(args))), members.size()));
 }

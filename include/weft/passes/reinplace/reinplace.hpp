@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "weft/ir/tokens.hpp"
 #include "weft/pass/pass.hpp"
 #include "weft/passes/reinplace/custom_calls.hpp"
 #include "weft/passes/reinplace/scatter_writes.hpp"
@@ -254,6 +255,7 @@ inline Pass reinplace_pass(bool is_before_folding) {
   const auto run = [=](PassContext& pass) -> Status {
     Result<WrittenArguments> declared = parse_written_arguments(pass.option<std::string>("written_arguments"));
     if (!declared) return declared.error().at("written_arguments");
+    if (pass.option<bool>("keep_dialect") && pass.rewriter.graph().metadata().contains(functional_mark)) return {};
     if (has_copies(pass.rewriter.graph())) Reinplacer(pass, *std::move(declared), is_before_folding).run();
     return {};
   };
@@ -262,7 +264,8 @@ inline Pass reinplace_pass(bool is_before_folding) {
           .description = "updates write their target instead of a copy, and write-backs go",
           .run = run,
           .options = {{"written_arguments", "",
-                       "for auto_functionalized, what each op writes: \"lib.op(out), lib.swap(a, b)\""}},
+                       "for auto_functionalized, what each op writes: \"lib.op(out), lib.swap(a, b)\""},
+                      {"keep_dialect", false, "a program from a functional archive gets no in-place ops"}},
           .autograd_safe = false};
 }
 
