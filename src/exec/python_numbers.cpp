@@ -6,10 +6,10 @@
 namespace weft::inline v1::detail {
 namespace {
 
-using Formula = double (*)(double, double);
+using PythonFunction = double (*)(double, double);
 
-Formula formula_of(Node node) {
-  static const std::map<std::string_view, Formula> formulas = {
+PythonFunction python_function(Node node) {
+  static const std::map<std::string_view, PythonFunction> functions = {
       {"python._operator.add", [](double a, double b) { return a + b; }},
       {"python._operator.sub", [](double a, double b) { return a - b; }},
       {"python._operator.mul", [](double a, double b) { return a * b; }},
@@ -25,21 +25,21 @@ Formula formula_of(Node node) {
       {"python.math.trunc", [](double a, double) { return std::trunc(a); }},
       {"python.math.floor", [](double a, double) { return std::floor(a); }},
       {"python.math.ceil", [](double a, double) { return std::ceil(a); }}};
-  const auto found = formulas.find(node.op().name);
-  return found == formulas.end() ? nullptr : found->second;
+  const auto found = functions.find(node.op().name);
+  return found == functions.end() ? nullptr : found->second;
 }
 
 }  // namespace
 
 bool is_python_arithmetic(Node node) {
   const auto is_number = [](Value value) { return !value.type().has_storage(); };
-  return !node.op().is_known() && formula_of(node) && node.result_count() == 1 && is_number(node.result()) &&
+  return !node.op().is_known() && python_function(node) && node.result_count() == 1 && is_number(node.result()) &&
          std::ranges::all_of(node.operands(), is_number);
 }
 
 Result<Arg> evaluate_python_arithmetic(Node node, std::span<const Arg> args) {
   if (args.empty() || !args.front().number() || !args.back().number()) return invalid("an operand is no number");
-  const double value = formula_of(node)(*args.front().number(), *args.back().number());
+  const double value = python_function(node)(*args.front().number(), *args.back().number());
   if (!std::isfinite(value)) return invalid("with these sizes it has no finite result");
   if (node.result().type().scalar()->kind == ScalarMeta::Kind::floating) return Arg(value);
   if (std::abs(value) > 0x1p53) return unsupported("its result is too large to compute exactly");

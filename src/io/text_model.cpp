@@ -150,7 +150,7 @@ Result<Graph> parse_text(const Context& context, const fs::path& path, const Byt
 }  // namespace
 
 fs::path find_weights(const fs::path& text_path) {
-  const fs::path by_target = weights_path(link_target(text_path)), by_link = weights_path(text_path);
+  fs::path by_target = weights_path(link_target(text_path)), by_link = weights_path(text_path);
   std::error_code ignored;
   if (!fs::exists(by_link, ignored)) return by_target;
   if (!fs::exists(by_target, ignored) || fs::equivalent(by_link, by_target, ignored)) return by_link;

@@ -144,9 +144,10 @@ TEST(ThreadPoolTest, WorkersTakeOnTheCallersFloatingPointMode) {
     EXPECT_EQ(on_each_thread(pool, [] { return std::fegetround(); }), std::vector(3, mode));
   }
 #ifdef __SSE__
-  for (const int mode : {_MM_FLUSH_ZERO_ON, _MM_FLUSH_ZERO_OFF}) {
+  for (const unsigned mode : {_MM_FLUSH_ZERO_ON, _MM_FLUSH_ZERO_OFF}) {
     _MM_SET_FLUSH_ZERO_MODE(mode);
-    EXPECT_EQ(on_each_thread(pool, [] { return static_cast<int>(_MM_GET_FLUSH_ZERO_MODE()); }), std::vector(3, mode));
+    EXPECT_EQ(on_each_thread(pool, [] { return static_cast<int>(_MM_GET_FLUSH_ZERO_MODE()); }),
+              std::vector(3, static_cast<int>(mode)));
   }
 #endif
 }

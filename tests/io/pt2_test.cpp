@@ -152,7 +152,8 @@ TEST(Pt2, WarnsOfASqueezeThatCouldChangeTheRank) {
 TEST(Pt2, RegionsNestedAsDeepAsATextAllowsAreReadBack) {
   std::string body = "input %x: f32[2] %y = aten.sin(%x) output %y";
   for (int depth = 0; depth < 99; ++depth)
-    body = "input %x: f32[2] %y = higher_order.wrap_with_set_grad_enabled(false, {" + body + "}, [%x]) output %y";
+    body = fmt::format("input %x: f32[2] %y = higher_order.wrap_with_set_grad_enabled(false, {{{}}}, [%x]) output %y",
+                       body);
   const Graph graph = graph_of(body);
   EXPECT_EQ(contract_violation(graph, must(read(written(graph)))), "");
 }

@@ -1,5 +1,5 @@
 // `Value` and `Node` are read-only handles: a graph and an id. They stay valid while the graph lives, even if it
-// moves. Their members are defined in graph.hpp.
+// moves. Their members are defined in handle_reads.hpp.
 #pragma once
 
 #include <cstdint>

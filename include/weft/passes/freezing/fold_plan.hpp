@@ -111,8 +111,7 @@ class FoldPlan {
   }
 
   /// The result of an oversized node is too large, relative to its operands, to be stored. It may still be a step on
-  /// the
-  /// way to a result that fits, as the product of two low-rank factors is when it is then added to a weight.
+  /// the way to a result that fits, as the product of two low-rank factors is when it is then added to a weight.
   bool is_oversized(Node node) const { return oversized_.contains(node); }
 
   double source_bytes(Value operand) const {
