@@ -3,13 +3,13 @@
 #include "io/pt2/pt2.hpp"
 #include "io/pt2/sympy.hpp"
 #include "round_trip.hpp"
+#include "weft/detail/ir/estimate.hpp"
+#include "weft/detail/ir/walk.hpp"
 #include "weft/exec/executor.hpp"
 #include "weft/io/safetensors.hpp"
 #include "weft/ir/dot.hpp"
-#include "weft/ir/estimate.hpp"
 #include "weft/ir/parse.hpp"
 #include "weft/ir/verify.hpp"
-#include "weft/ir/walk.hpp"
 #include "weft/optimize.hpp"
 
 namespace weft::fuzz {

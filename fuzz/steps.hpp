@@ -4,9 +4,9 @@
 #include <string>
 
 #include "dice.hpp"
+#include "weft/detail/ir/estimate.hpp"
 #include "weft/exec/tensor.hpp"
 #include "weft/ir/builder.hpp"
-#include "weft/ir/estimate.hpp"
 
 namespace weft::fuzz {
 

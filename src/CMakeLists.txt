@@ -26,16 +26,16 @@ add_library(weft
   exec/cpu/products.cpp
   exec/cpu/row_ops.cpp
   exec/cpu/tuned.cpp
-  exec/arena.cpp
+  exec/plan/arena.cpp
   exec/evaluator.cpp
   exec/executor.cpp
-  exec/grouped.cpp
-  exec/join_places.cpp
-  exec/kernel.cpp
-  exec/moves.cpp
-  exec/plan.cpp
-  exec/planner.cpp
-  exec/python_numbers.cpp
+  exec/dispatch/members.cpp
+  exec/plan/join_places.cpp
+  exec/kernel/kernel.cpp
+  exec/kernel/moves.cpp
+  exec/plan/plan.cpp
+  exec/plan/planner.cpp
+  exec/plan/python_numbers.cpp
   exec/reference/contractions.cpp
   exec/reference/convolution.cpp
   exec/reference/copies.cpp
@@ -51,16 +51,16 @@ add_library(weft
   exec/reference/reductions.cpp
   exec/reference/scale.cpp
   exec/tensor.cpp
-  exec/verify/autograd.cpp
-  exec/verify/copier.cpp
-  exec/verify/observation.cpp
-  exec/verify/region.cpp
-  exec/verify/reproducer.cpp
-  exec/verify/samples.cpp
-  exec/verify/trial.cpp
-  exec/verify/verification.cpp
-  exec/verify/whole.cpp
-  exec/view.cpp
+  verify/autograd.cpp
+  verify/copier.cpp
+  verify/observation.cpp
+  verify/region.cpp
+  verify/reproducer.cpp
+  verify/samples.cpp
+  verify/trial.cpp
+  verify/verification.cpp
+  verify/whole.cpp
+  exec/kernel/view.cpp
   io/config.cpp
   io/file.cpp
   io/json.cpp
@@ -79,7 +79,7 @@ add_library(weft
   io/text_model.cpp
   io/views.cpp
   io/zip.cpp
-  weft.cpp)
+  optimize.cpp)
 add_library(weft::weft ALIAS weft)
 weft_own_target(weft)
 target_compile_options(weft PRIVATE $<$<CXX_COMPILER_ID:GNU>:-fno-semantic-interposition>)
@@ -96,7 +96,7 @@ target_precompile_headers(weft PRIVATE <Eigen/Core> <weft/ir/graph.hpp> <filesys
 set_source_files_properties(${kernel_sources} PROPERTIES SKIP_PRECOMPILE_HEADERS ON SKIP_UNITY_BUILD_INCLUSION ON)
 # This one alone includes the passes, so a change to them rebuilds nothing else.
 if(NOT CMAKE_UNITY_BUILD_BATCH_SIZE EQUAL 0)
-  set_source_files_properties(weft.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+  set_source_files_properties(optimize.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 endif()
 
 if(weft_has_toolkit)

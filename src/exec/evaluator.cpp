@@ -2,8 +2,8 @@
 #include <cfenv>
 #include <map>
 
-#include "exec/memory.hpp"
 #include "exec/reference/elements.hpp"
+#include "support/memory.hpp"
 #include "weft/exec/executor.hpp"
 #include "weft/ir/verify.hpp"
 

@@ -3,14 +3,14 @@
 #include <list>
 #include <mutex>
 
-#include "exec/cpu/backend.hpp"
 #include "exec/cpu/simd.hpp"
-#include "exec/drawing.hpp"
-#include "exec/memory.hpp"
-#include "exec/plan.hpp"
+#include "exec/dispatch/cpu_backend.hpp"
+#include "exec/kernel/random_values.hpp"
+#include "exec/plan/plan.hpp"
+#include "support/memory.hpp"
 #include "weft/analysis/storage.hpp"
-#include "weft/ir/estimate.hpp"
-#include "weft/ir/tokens.hpp"
+#include "weft/detail/ir/estimate.hpp"
+#include "weft/detail/ir/tokens.hpp"
 #include "weft/ir/verify.hpp"
 
 namespace weft::inline v1 {

@@ -5,9 +5,9 @@
 #include <cstdlib>
 #include <cstring>
 
-#include "exec/drawing.hpp"
-#include "exec/memory.hpp"
+#include "exec/kernel/random_values.hpp"
 #include "exec/reference/elements.hpp"
+#include "support/memory.hpp"
 
 namespace weft::inline v1 {
 namespace {

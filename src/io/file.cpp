@@ -1,6 +1,6 @@
 #include "io/file.hpp"
-#include "exec/memory.hpp"
-#include "weft/support/interner.hpp"
+#include "support/memory.hpp"
+#include "weft/detail/support/interner.hpp"
 
 #include <fcntl.h>
 #include <sys/mman.h>

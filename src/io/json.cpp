@@ -2,7 +2,7 @@
 
 #include <set>
 #include "io/text.hpp"
-#include "weft/support/text.hpp"
+#include "weft/detail/support/text.hpp"
 
 namespace weft::inline v1::detail {
 namespace {

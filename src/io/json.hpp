@@ -7,7 +7,7 @@
 #include <string>
 #include <string_view>
 
-#include "exec/memory.hpp"
+#include "support/memory.hpp"
 
 namespace weft::inline v1::detail {
 

@@ -3,9 +3,9 @@
 #include "io/pt2/pt2.hpp"
 #include "io/text_model.hpp"
 #include "io/zip.hpp"
+#include "weft/detail/ir/walk.hpp"
+#include "weft/detail/support/scanner.hpp"
 #include "weft/ir/verify.hpp"
-#include "weft/ir/walk.hpp"
-#include "weft/support/scanner.hpp"
 
 namespace weft::inline v1 {
 namespace {

@@ -2,11 +2,11 @@
 
 #include <optional>
 
-#include "exec/memory.hpp"
 #include "io/json.hpp"
 #include "io/safetensors_file.hpp"
 #include "io/text.hpp"
 #include "io/views.hpp"
+#include "support/memory.hpp"
 #include "weft/io/model.hpp"
 #include "weft/ir/parse.hpp"
 

@@ -8,8 +8,8 @@
 #include <utility>
 #include <vector>
 
-#include "exec/memory.hpp"
-#include "weft/support/text.hpp"
+#include "support/memory.hpp"
+#include "weft/detail/support/text.hpp"
 
 namespace weft::inline v1::detail {
 namespace {

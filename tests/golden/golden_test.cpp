@@ -6,8 +6,8 @@
 #include <map>
 #include <sstream>
 
-#include "exec/verify/whole.hpp"
 #include "support/support.hpp"
+#include "verify/whole.hpp"
 #include "weft/io/config.hpp"
 
 namespace weft::test {

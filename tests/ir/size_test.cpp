@@ -1,8 +1,8 @@
 #include <random>
 
 #include "support/support.hpp"
-#include "weft/ir/size_parser.hpp"
-#include "weft/ir/solve.hpp"
+#include "weft/detail/ir/size_parser.hpp"
+#include "weft/detail/ir/solve.hpp"
 
 namespace weft::test {
 namespace {

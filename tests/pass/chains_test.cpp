@@ -1,4 +1,4 @@
-#include "weft/pass/chains.hpp"
+#include "weft/detail/pass/chains.hpp"
 
 #include <random>
 

@@ -1,5 +1,5 @@
 // Freezing keeps a model's size, whatever the model repeats or shares.
-#include "weft/pass/growth.hpp"
+#include "weft/detail/pass/growth.hpp"
 #include "support/support.hpp"
 
 namespace weft::test {

@@ -1,8 +1,8 @@
 // How the tests judge results.
 #include <cmath>
 
-#include "exec/verify/accuracy.hpp"
 #include "support/support.hpp"
+#include "verify/accuracy.hpp"
 
 namespace weft::test {
 

@@ -12,7 +12,7 @@
 #include <utility>
 #include <vector>
 
-#include "weft/analysis/ordered_nodes.hpp"
+#include "weft/detail/analysis/ordered_nodes.hpp"
 #include "weft/ir/graph.hpp"
 
 namespace weft::inline v1 {

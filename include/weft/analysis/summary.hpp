@@ -5,8 +5,8 @@
 #include <set>
 #include <utility>
 
-#include "weft/ir/estimate.hpp"
-#include "weft/ir/walk.hpp"
+#include "weft/detail/ir/estimate.hpp"
+#include "weft/detail/ir/walk.hpp"
 
 namespace weft::inline v1 {
 

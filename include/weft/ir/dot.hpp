@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "weft/ir/fused.hpp"
+#include "weft/detail/ir/fused.hpp"
 #include "weft/ir/print.hpp"
 
 namespace weft::inline v1 {

@@ -7,7 +7,7 @@
 #include <string>
 #include <string_view>
 
-#include "weft/support/format.hpp"
+#include "weft/detail/support/format.hpp"
 
 namespace weft::inline v1 {
 

@@ -10,11 +10,11 @@
 #include <string>
 #include <vector>
 
-#include "weft/ir/bind.hpp"
+#include "weft/detail/ir/bind.hpp"
+#include "weft/detail/ir/handle_reads.hpp"
 #include "weft/ir/call.hpp"
 #include "weft/ir/context.hpp"
 #include "weft/ir/graph_data.hpp"
-#include "weft/ir/handle_reads.hpp"
 
 namespace weft::inline v1 {
 

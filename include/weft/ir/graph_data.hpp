@@ -8,9 +8,9 @@
 #include <string>
 #include <vector>
 
+#include "weft/detail/support/interner.hpp"
 #include "weft/ir/op.hpp"
 #include "weft/support/bytes.hpp"
-#include "weft/support/interner.hpp"
 
 namespace weft::inline v1 {
 

@@ -11,9 +11,9 @@
 #include <string>
 #include <vector>
 
+#include "weft/detail/support/scanner.hpp"
 #include "weft/ir/arg.hpp"
 #include "weft/support/result.hpp"
-#include "weft/support/scanner.hpp"
 
 namespace weft::inline v1 {
 

@@ -7,9 +7,9 @@
 #include <string_view>
 #include <unordered_map>
 
+#include "weft/detail/ir/size_parser.hpp"
+#include "weft/detail/ir/walk.hpp"
 #include "weft/ir/print.hpp"
-#include "weft/ir/size_parser.hpp"
-#include "weft/ir/walk.hpp"
 
 namespace weft::inline v1 {
 

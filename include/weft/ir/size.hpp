@@ -12,9 +12,9 @@
 #include <string>
 #include <vector>
 
+#include "weft/detail/support/interner.hpp"
+#include "weft/detail/support/text.hpp"
 #include "weft/support/function_ref.hpp"
-#include "weft/support/interner.hpp"
-#include "weft/support/text.hpp"
 
 namespace weft::inline v1 {
 

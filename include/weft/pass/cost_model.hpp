@@ -4,11 +4,11 @@
 #include <algorithm>
 #include <limits>
 
-#include "weft/analysis/pieces.hpp"
-#include "weft/ir/estimate.hpp"
-#include "weft/ir/fused.hpp"
-#include "weft/ops/grouped.hpp"
-#include "weft/ops/kinds.hpp"
+#include "weft/detail/analysis/pieces.hpp"
+#include "weft/detail/ir/estimate.hpp"
+#include "weft/detail/ir/fused.hpp"
+#include "weft/detail/ops/grouped.hpp"
+#include "weft/detail/ops/kinds.hpp"
 
 namespace weft::inline v1 {
 

@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
+#include "weft/detail/pass/pass_run.hpp"
 #include "weft/ir/verify.hpp"
-#include "weft/pass/pass_run.hpp"
 
 namespace weft::inline v1 {
 

@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "weft/ir/fused.hpp"
-#include "weft/rewrite/group_search.hpp"
+#include "weft/detail/ir/fused.hpp"
+#include "weft/detail/rewrite/groups/group_search.hpp"
 
 namespace weft::inline v1 {
 namespace detail {

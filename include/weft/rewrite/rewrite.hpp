@@ -4,11 +4,11 @@
 #include <vector>
 
 #include "weft/analysis/constness.hpp"
-#include "weft/analysis/gradient_routes.hpp"
-#include "weft/analysis/pieces.hpp"
+#include "weft/detail/analysis/gradient_routes.hpp"
+#include "weft/detail/analysis/pieces.hpp"
+#include "weft/detail/rewrite/analyses.hpp"
 #include "weft/ir/builder.hpp"
 #include "weft/ir/verify.hpp"
-#include "weft/rewrite/analyses.hpp"
 #include "weft/rewrite/contract.hpp"
 
 namespace weft::inline v1 {

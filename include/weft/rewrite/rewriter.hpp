@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "weft/analysis/gradients.hpp"
-#include "weft/rewrite/annotations.hpp"
-#include "weft/rewrite/commit.hpp"
+#include "weft/detail/rewrite/commit/annotations.hpp"
+#include "weft/detail/rewrite/commit/commit.hpp"
 
 namespace weft::inline v1 {
 

@@ -8,7 +8,7 @@
 #include <utility>
 #include <variant>
 
-#include "weft/support/format.hpp"
+#include "weft/detail/support/format.hpp"
 
 namespace weft::inline v1 {
 

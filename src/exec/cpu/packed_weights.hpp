@@ -7,7 +7,7 @@
 #include <tuple>
 #include <unordered_map>
 
-#include "exec/memory.hpp"
+#include "support/memory.hpp"
 #include "weft/exec/gemm.hpp"
 
 namespace weft::inline v1::detail {

@@ -6,7 +6,7 @@
 #include <set>
 
 #include "exec/cpu/packed_weights.hpp"
-#include "exec/kernel.hpp"
+#include "exec/kernel/kernel.hpp"
 #include "weft/exec/rows.hpp"
 
 namespace weft::inline v1::detail {

@@ -4,7 +4,7 @@
 
 #include "exec/cuda/gemm.hpp"
 #include "exec/cuda/ops.hpp"
-#include "weft/ops/foreach.hpp"
+#include "weft/detail/ops/foreach.hpp"
 
 namespace weft::inline v1::detail::gpu {
 namespace {

@@ -3,9 +3,9 @@
 
 #include <deque>
 
-#include "exec/backend.hpp"
 #include "exec/cuda/loops.hpp"
-#include "exec/moves.hpp"
+#include "exec/kernel/backend.hpp"
+#include "exec/kernel/moves.hpp"
 #include "weft/exec/cuda/executor.hpp"
 
 namespace weft::inline v1::detail::gpu {

@@ -5,8 +5,8 @@
 #include <mutex>
 
 #include "exec/cuda/backend.hpp"
-#include "exec/memory.hpp"
-#include "exec/plan.hpp"
+#include "exec/plan/plan.hpp"
+#include "support/memory.hpp"
 #include "weft/analysis/storage.hpp"
 #include "weft/ir/print.hpp"
 #include "weft/ir/verify.hpp"

@@ -6,7 +6,7 @@
 #include "exec/cuda/cublas.hpp"
 #include "exec/cuda/loops.hpp"
 #include "exec/cuda/series.hpp"
-#include "exec/memory.hpp"
+#include "support/memory.hpp"
 
 namespace weft::inline v1 {
 namespace detail::gpu {

@@ -5,7 +5,7 @@
 
 #include "exec/cuda/loop.hpp"
 #include "exec/cuda/program.hpp"
-#include "exec/view.hpp"
+#include "exec/kernel/view.hpp"
 
 namespace weft::inline v1::detail::gpu {
 

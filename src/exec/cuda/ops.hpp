@@ -2,7 +2,7 @@
 #pragma once
 
 #include "exec/cuda/loops.hpp"
-#include "exec/moves.hpp"
+#include "exec/kernel/moves.hpp"
 
 namespace weft::inline v1::detail::gpu {
 

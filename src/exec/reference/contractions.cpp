@@ -1,5 +1,5 @@
 // A contraction takes its operands two at a time, each pair as one batch of matrix products.
-#include "weft/ops/contractions.hpp"
+#include "weft/detail/ops/contractions.hpp"
 
 #include <list>
 #include "exec/reference/elements.hpp"

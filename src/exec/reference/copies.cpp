@@ -1,7 +1,7 @@
 // Kernels that move elements, or make them from numbers.
 #include <cstring>
 
-#include "exec/moves.hpp"
+#include "exec/kernel/moves.hpp"
 #include "exec/reference/elements.hpp"
 
 namespace weft::inline v1::detail {

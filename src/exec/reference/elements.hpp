@@ -6,7 +6,7 @@
 
 #include <cstdint>
 
-#include "exec/kernel.hpp"
+#include "exec/kernel/kernel.hpp"
 
 namespace weft::inline v1::detail {
 

@@ -2,7 +2,7 @@
 // costs what it writes, however large its target.
 #include <cstring>
 
-#include "exec/kernel.hpp"
+#include "exec/kernel/kernel.hpp"
 #include "exec/reference/elements.hpp"
 
 namespace weft::inline v1::detail {

@@ -1,5 +1,5 @@
 // Along each dimension, these ops take the operand's positions in an order of their own.
-#include "weft/ops/rearrangements.hpp"
+#include "weft/detail/ops/rearrangements.hpp"
 
 #include "exec/reference/elements.hpp"
 

@@ -2,7 +2,7 @@
 #include "io/pt2/pt2.hpp"
 #include "io/text.hpp"
 #include "io/zip.hpp"
-#include "weft/support/scanner.hpp"
+#include "weft/detail/support/scanner.hpp"
 
 namespace weft::inline v1::detail::pt2 {
 namespace {

@@ -5,7 +5,7 @@
 #pragma once
 
 #include "io/pt2/module_stacks.hpp"
-#include "weft/analysis/module_state.hpp"
+#include "weft/detail/analysis/module_state.hpp"
 
 namespace weft::inline v1::detail::pt2 {
 

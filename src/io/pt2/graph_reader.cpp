@@ -2,10 +2,10 @@
 
 #include <limits>
 
-#include "weft/ir/tokens.hpp"
+#include "weft/detail/ir/tokens.hpp"
+#include "weft/detail/ir/walk.hpp"
+#include "weft/detail/ops/scalars.hpp"
 #include "weft/ir/verify.hpp"
-#include "weft/ir/walk.hpp"
-#include "weft/ops/scalars.hpp"
 
 namespace weft::inline v1::detail::pt2 {
 namespace {

@@ -3,9 +3,9 @@
 #include <cmath>
 #include <set>
 
+#include "weft/detail/ops/scalars.hpp"
 #include "weft/ir/print.hpp"
 #include "weft/ir/verify.hpp"
-#include "weft/ops/scalars.hpp"
 
 namespace weft::inline v1::detail::pt2 {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <unordered_set>
 
-#include "weft/ops/scalars.hpp"
+#include "weft/detail/ops/scalars.hpp"
 
 namespace weft::inline v1::detail::pt2 {
 namespace {

@@ -1,6 +1,6 @@
 #include "io/pt2/stale_views.hpp"
 
-#include "weft/analysis/liveness.hpp"
+#include "weft/detail/passes/reinplace/liveness.hpp"
 
 namespace weft::inline v1::detail::pt2 {
 namespace {

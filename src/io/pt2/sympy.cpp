@@ -1,7 +1,7 @@
 #include "io/pt2/sympy.hpp"
 
-#include "weft/ir/solve.hpp"
-#include "weft/support/scanner.hpp"
+#include "weft/detail/ir/solve.hpp"
+#include "weft/detail/support/scanner.hpp"
 
 namespace weft::inline v1::detail::pt2 {
 namespace {

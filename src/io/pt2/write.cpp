@@ -4,9 +4,9 @@
 #include "io/pt2/fixed_dtypes.hpp"
 #include "io/pt2/graph_writer.hpp"
 #include "io/pt2/stale_views.hpp"
-#include "weft/analysis/module_state.hpp"
-#include "weft/ir/tokens.hpp"
-#include "weft/ir/walk.hpp"
+#include "weft/detail/analysis/module_state.hpp"
+#include "weft/detail/ir/tokens.hpp"
+#include "weft/detail/ir/walk.hpp"
 #include "weft/pass/pipeline.hpp"
 #include "weft/passes/cleanup.hpp"
 

@@ -4,10 +4,10 @@
 
 #include <unordered_map>
 
-#include "weft/ops/scale.hpp"
-#include "weft/passes/freezing/channel_steps.hpp"
-#include "weft/passes/freezing/folder.hpp"
-#include "weft/passes/freezing/representable.hpp"
+#include "weft/detail/ops/scale.hpp"
+#include "weft/detail/passes/conv_bn/channel_steps.hpp"
+#include "weft/detail/passes/conv_bn/representable.hpp"
+#include "weft/detail/passes/freezing/folder.hpp"
 
 namespace weft::inline v1 {
 namespace detail {

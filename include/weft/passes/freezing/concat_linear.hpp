@@ -3,7 +3,7 @@
 
 #include <memory>
 
-#include "weft/passes/freezing/folder.hpp"
+#include "weft/detail/passes/freezing/folder.hpp"
 #include "weft/passes/fusion/batch_linear_lhs.hpp"
 
 namespace weft::inline v1 {

@@ -5,10 +5,10 @@
 #include <memory>
 #include <string>
 
+#include "weft/detail/passes/freezing/fold_plan.hpp"
+#include "weft/detail/passes/freezing/folder.hpp"
 #include "weft/ir/print.hpp"
 #include "weft/pass/pass.hpp"
-#include "weft/passes/freezing/fold_plan.hpp"
-#include "weft/passes/freezing/folder.hpp"
 
 namespace weft::inline v1 {
 namespace detail {

@@ -2,8 +2,8 @@
 // The mark is all that is stored, since the packed layout belongs to the kernels.
 #pragma once
 
-#include "weft/ops/gemm.hpp"
-#include "weft/ops/grouped.hpp"
+#include "weft/detail/ops/gemm.hpp"
+#include "weft/detail/ops/grouped.hpp"
 #include "weft/pass/pass.hpp"
 
 namespace weft::inline v1 {

@@ -5,7 +5,7 @@
 // Grouped ones stay apart, as joined weights would fall into other groups.
 #pragma once
 
-#include "weft/ops/kinds.hpp"
+#include "weft/detail/ops/kinds.hpp"
 #include "weft/passes/fusion/batch_linear_lhs.hpp"
 
 namespace weft::inline v1 {

@@ -3,10 +3,10 @@
 //     layer_norm(x_i, w_i, b_i)  =  (layer_norm(stack(x)) * stack(w) + stack(b))[i]
 #pragma once
 
-#include "weft/ops/kinds.hpp"
+#include "weft/detail/ops/kinds.hpp"
+#include "weft/detail/passes/fusion/epilogue.hpp"
+#include "weft/detail/passes/helpers/casts.hpp"
 #include "weft/pass/pass.hpp"
-#include "weft/passes/fusion/epilogue.hpp"
-#include "weft/rewrite/casts.hpp"
 
 namespace weft::inline v1 {
 namespace detail {

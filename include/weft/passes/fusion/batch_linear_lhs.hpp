@@ -3,8 +3,8 @@
 //     x · w_iᵀ + b_i  =  split(linear(x, cat(w), cat(b)))[i]
 #pragma once
 
-#include "weft/passes/fusion/matrix_product.hpp"
-#include "weft/rewrite/casts.hpp"
+#include "weft/detail/passes/fusion/matrix_product.hpp"
+#include "weft/detail/passes/helpers/casts.hpp"
 
 namespace weft::inline v1 {
 namespace detail {

@@ -5,8 +5,8 @@
 // An operand that all members share is passed as it is. The passes differ only in the ops that they take.
 #pragma once
 
+#include "weft/detail/passes/fusion/epilogue.hpp"
 #include "weft/pass/pass.hpp"
-#include "weft/passes/fusion/epilogue.hpp"
 
 namespace weft::inline v1 {
 namespace detail {

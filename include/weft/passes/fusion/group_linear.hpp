@@ -1,8 +1,8 @@
 // Independent matrix products of any shapes become one grouped product, which reads its operands where they lie.
 #pragma once
 
-#include "weft/passes/fusion/epilogue.hpp"
-#include "weft/passes/fusion/matrix_product.hpp"
+#include "weft/detail/passes/fusion/epilogue.hpp"
+#include "weft/detail/passes/fusion/matrix_product.hpp"
 
 namespace weft::inline v1 {
 namespace detail {

@@ -5,10 +5,10 @@
 
 #include <vector>
 
-#include "weft/ops/kinds.hpp"
+#include "weft/detail/ops/kinds.hpp"
+#include "weft/detail/passes/fusion/matrix_product.hpp"
+#include "weft/detail/passes/helpers/reshaping.hpp"
 #include "weft/pass/pass.hpp"
-#include "weft/passes/fusion/matrix_product.hpp"
-#include "weft/rewrite/reshaping.hpp"
 
 namespace weft::inline v1 {
 namespace detail {

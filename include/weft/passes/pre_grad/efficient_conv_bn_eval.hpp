@@ -2,7 +2,7 @@
 // activation, and gradients still flow to all parameters.
 #pragma once
 
-#include "weft/passes/freezing/channel_steps.hpp"
+#include "weft/detail/passes/conv_bn/channel_steps.hpp"
 
 namespace weft::inline v1 {
 namespace detail {

@@ -6,7 +6,7 @@
 #include <tuple>
 #include <vector>
 
-#include "weft/passes/fusion/matrix_product.hpp"
+#include "weft/detail/passes/fusion/matrix_product.hpp"
 
 namespace weft::inline v1 {
 namespace detail {

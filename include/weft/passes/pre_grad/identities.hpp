@@ -1,8 +1,8 @@
 // Drops ops that give back what they are given. Where their copy could be seen, commit keeps them.
 #pragma once
 
+#include "weft/detail/passes/helpers/casts.hpp"
 #include "weft/pass/pass.hpp"
-#include "weft/rewrite/casts.hpp"
 
 namespace weft::inline v1 {
 namespace detail {

@@ -3,10 +3,10 @@
 //     linear(x, w, b)ᵀ = w · xᵀ + bᵀ          linear(xᵀ, w, b) = xᵀ · wᵀ + b          matmul(aᵀ, b)
 #pragma once
 
-#include "weft/ops/gemm.hpp"
+#include "weft/detail/ops/gemm.hpp"
+#include "weft/detail/passes/fusion/matrix_product.hpp"
+#include "weft/detail/passes/helpers/reshaping.hpp"
 #include "weft/pass/pass.hpp"
-#include "weft/passes/fusion/matrix_product.hpp"
-#include "weft/rewrite/reshaping.hpp"
 
 namespace weft::inline v1 {
 namespace detail {

@@ -1,8 +1,8 @@
 // reshape(reshape(x, a), b) = reshape(x, b), and reshape(x, sizes of x) = x, for any op that only changes the shape.
 #pragma once
 
+#include "weft/detail/passes/helpers/reshaping.hpp"
 #include "weft/pass/pass.hpp"
-#include "weft/rewrite/reshaping.hpp"
 
 namespace weft::inline v1 {
 namespace detail {

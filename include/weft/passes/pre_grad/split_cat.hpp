@@ -1,9 +1,9 @@
 // Cancels the ops that cut a tensor into pieces against those that join pieces.
 #pragma once
 
+#include "weft/detail/passes/split_cat/join_rules.hpp"
+#include "weft/detail/passes/split_cat/split_rules.hpp"
 #include "weft/pass/pass.hpp"
-#include "weft/passes/pre_grad/join_rules.hpp"
-#include "weft/passes/pre_grad/split_rules.hpp"
 
 namespace weft::inline v1 {
 namespace detail {

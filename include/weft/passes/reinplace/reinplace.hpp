@@ -8,11 +8,11 @@
 #include <string>
 #include <vector>
 
-#include "weft/ir/tokens.hpp"
+#include "weft/detail/ir/tokens.hpp"
+#include "weft/detail/passes/reinplace/custom_calls.hpp"
+#include "weft/detail/passes/reinplace/scatter_writes.hpp"
+#include "weft/detail/passes/reinplace/twins.hpp"
 #include "weft/pass/pass.hpp"
-#include "weft/passes/reinplace/custom_calls.hpp"
-#include "weft/passes/reinplace/scatter_writes.hpp"
-#include "weft/passes/reinplace/twins.hpp"
 
 namespace weft::inline v1 {
 namespace detail {

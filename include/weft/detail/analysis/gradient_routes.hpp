@@ -1,0 +1,136 @@
+// Whether two inputs could end up with their gradients in one piece of memory.
+//
+// The backward pass of an `add`, a view or a join makes no new tensor: it hands on the one that it gets, or views of
+// it. PyTorch copies a tensor that reaches two leaves, but keeps a view as a leaf's `.grad`. So after `stack([a, b]) +
+// stack([c, d])`, clipping or accumulating the gradient of `a` changes that of `c`, which `a + c` would not do.
+#pragma once
+
+#include <algorithm>
+#include <map>
+#include <vector>
+
+#include "weft/analysis/gradients.hpp"
+#include "weft/detail/analysis/pieces.hpp"
+#include "weft/ir/verify.hpp"
+
+namespace weft::inline v1::detail {
+
+/// How the memory of a value's gradient goes on to the graph's inputs.
+struct Route {
+  enum class Form : std::uint8_t { itself, view, pieces };
+  /// How many it reaches, counted up to two.
+  std::uint8_t inputs = 0;
+  Form form = Form::itself;
+
+  bool operator==(const Route&) const = default;
+  Route with(int more_inputs, Form other) const {
+    return {static_cast<std::uint8_t>(std::clamp(inputs + more_inputs, 0, 2)), std::max(form, other)};
+  }
+};
+
+/// What a route of one operand adds to that of the node's result: nothing, if the backward pass makes it a new tensor.
+inline Route route_through(Node node, std::size_t index, Route route) {
+  if (route.inputs == 0 || !node.op().is_known() || !passes_gradients(node) || node.result_count() != 1) return {};
+  const Value operand = node.operand(index), result = node.result();
+  if (!result.is_tensor() || result.dtype() != operand.dtype() || result.meta().device != operand.meta().device)
+    return {};
+  if (is_join(node)) return route.with(0, Route::Form::pieces);
+
+  const std::string_view stem = stem_of(node.op());
+  const auto is = [&](std::initializer_list<std::string_view> stems) { return std::ranges::count(stems, stem) > 0; };
+  const bool is_rearranged = index == 0 ? node.op().reshapes || is({"permute", "transpose", "t", "mT", "numpy_T"})
+                                        : is({"slice_scatter", "select_scatter"});
+  if (is_rearranged) return route.with(0, Route::Form::view);
+  // The gradient is expanded, so only a piece of it can be dense enough to be kept.
+  if (stem == "sum" &&
+      (route.form == Route::Form::pieces || possibly(equal(operand.meta().numel(), result.meta().numel()))))
+    return route.with(0, Route::Form::view);
+
+  const auto is_unscaled = [&](std::string_view factor) { return node.arg(factor).number().value_or(1) == 1; };
+  const bool is_same =
+      index == 0 ? is({"add", "sub", "addcmul", "addcdiv", "alias", "expand", "expand_as", "clone", "contiguous", "to",
+                       "_to_copy", "type_as", "convert_element_type"}) ||
+                       (stem.ends_with("dropout") && result.base()) || (is({"addmm", "baddbmm"}) && is_unscaled("beta"))
+                 : is({"rsub", "copy"}) || (stem == "add" && is_unscaled("alpha")) || (stem == "linear" && index == 2);
+  const auto may_be_equal = [](Size a, Size b) { return possibly(equal(a, b)); };
+  return is_same && std::ranges::equal(operand.sizes(), result.sizes(), may_be_equal) ? route : Route();
+}
+
+class GradientRoutes {
+ public:
+  using Changes = std::map<ValueId, Route>;
+
+  explicit GradientRoutes(const Graph& graph) {
+    for (Node node = graph.first_node(); node; node = node.next()) add_node(node);
+  }
+
+  void add_node(Node node) {
+    Route all;
+    for (std::size_t i = 0; i < node.operand_count(); ++i) {
+      const Route own = route_through(node, i, of(node.operand(i), {}));
+      all = all.with(own.inputs, own.form);
+    }
+    for (std::size_t i = 0; i < node.result_count(); ++i) routes_[node.result(i)] = all;
+  }
+
+  /// Whether it is this node's backward pass that hands two inputs the same memory.
+  bool shares(Node node, const Changes& changes = {}) const {
+    if (node.operand_count() == 0 || node.operand_count() > 2) return false;
+    const auto route = [&](std::size_t i) { return route_through(node, i, of(node.operand(i), changes)); };
+    const std::string_view stem = stem_of(node.op());
+    if (stem == "sum") return route(0).inputs > 1 && route(0).form == Route::Form::pieces;
+    return stem == "add" && node.operand_count() == 2 && route(0).inputs > 0 && route(1).inputs > 0 &&
+           std::max(route(0).form, route(1).form) != Route::Form::itself;
+  }
+
+  /// Adds what follows if the users of `from` get `to`. An error is the reason against it. Routes only ever grow, which
+  /// errs on the safe side and keeps the work linear.
+  Status follow(Value from, Value to, Changes& changes) const {
+    struct Growth {
+      Value value;
+      Route before, after;
+    };
+    std::vector<Growth> pending;
+    const auto grow = [&](Value value, int more_inputs, Route::Form form) {
+      const Route before = of(value, changes), after = before.with(std::max(more_inputs, 0), form);
+      if (after != before) pending.push_back({value, before, changes[value] = after});
+    };
+    grow(from, of(to, changes).inputs - of(from, changes).inputs, of(to, changes).form);
+    for (std::size_t steps = 0; !pending.empty(); ++steps) {
+      if (steps == max_steps) return unsupported("the gradient of {} is handed on too often to follow", describe(from));
+      const Growth next = pending.back();
+      pending.pop_back();
+      for (const Use& use : next.value.uses()) {
+        const Route route = use.user ? route_through(use.user, use.index, next.after) : Route();
+        if (route.inputs == 0) continue;
+        if (shares(use.user, changes) && !shares(use.user)) return objection(use.user);
+        grow(use.user.result(), route.inputs - route_through(use.user, use.index, next.before).inputs, route.form);
+      }
+    }
+    return {};
+  }
+
+  void apply(const Changes& changes) {
+    for (const auto& [value, route] : changes) routes_[value] = route;
+  }
+
+  static Error objection(Node node) {
+    return unsupported("{} would give two inputs their gradients in the same memory", node.op().name);
+  }
+
+ private:
+  static constexpr std::size_t max_steps = 4096;
+
+  Route of(Value value, const Changes& changes) const {
+    if (const Input* input = value.input()) {
+      const bool is_leaf = input->kind == InputKind::user || input->requires_grad;
+      return {.inputs = static_cast<std::uint8_t>(is_leaf && value.is_tensor() && may_have_gradient(value.dtype()))};
+    }
+    const auto changed = changes.find(value);
+    return changed != changes.end() ? changed->second : routes_.get(value);
+  }
+
+  SideTable<ValueId, Route> routes_;
+};
+
+}  // namespace weft::inline v1::detail

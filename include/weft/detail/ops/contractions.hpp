@@ -1,0 +1,131 @@
+// Sums of products over named dimensions. `einsum` spells the names out, and the other ops here imply them.
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "weft/detail/ops/common.hpp"
+
+namespace weft::inline v1::detail {
+
+/// A label for each dimension. Dimensions with one label run together, and a label that the result lacks is summed
+/// over.
+struct Contraction {
+  std::vector<Dims> operands;
+  Dims result;
+};
+
+inline Dims labels_from(std::int64_t first, std::int64_t count) {
+  Dims labels(count);
+  std::iota(labels.begin(), labels.end(), first);
+  return labels;
+}
+
+/// A letter is its own label. The dimensions of an ellipsis count back from -1, since they broadcast from the right.
+inline Result<Dims> einsum_labels(std::string_view term, std::int64_t elided) {
+  Dims labels;
+  for (std::size_t at = 0; at < term.size(); ++at) {
+    if (term.substr(at).starts_with("...") && elided >= 0) {
+      std::ranges::copy(labels_from(-elided, elided), std::back_inserter(labels));
+      elided = -1;
+      at += 2;
+    } else if (is_letter(term[at]) && term[at] != '_') {
+      labels.push_back(term[at]);
+    } else {
+      return invalid("the term {} is malformed", quote(term));
+    }
+  }
+  return labels;
+}
+
+inline Result<Contraction> parse_einsum(std::string equation, const Dims& ranks) {
+  std::erase(equation, ' ');
+  const std::size_t arrow = equation.find("->");
+  const std::string terms = equation.substr(0, arrow) + ",";
+  if (std::ranges::count(terms, ',') != std::ssize(ranks)) return invalid("the equation needs a term for each operand");
+  Contraction found;
+  std::map<std::int64_t, int> counts;
+  for (std::size_t start = 0; const std::int64_t rank : ranks) {
+    const std::string term = terms.substr(start, terms.find(',', start) - start);
+    start += term.size() + 1;
+    WEFT_ASSIGN(found.operands.emplace_back(), einsum_labels(term, rank - std::ranges::count_if(term, is_letter)));
+    if (std::ssize(found.operands.back()) != rank)
+      return invalid("the term {} does not fit rank {}", quote(term), rank);
+    for (const std::int64_t label : found.operands.back()) ++counts[label];
+  }
+  if (arrow == std::string::npos) {
+    for (const auto& [label, count] : counts) {
+      if (label < 0 || count == 1) found.result.push_back(label);
+    }
+    return found;
+  }
+  const std::int64_t elided = counts.empty() ? 0 : std::max<std::int64_t>(-counts.begin()->first, 0);
+  WEFT_ASSIGN(found.result, einsum_labels(equation.substr(arrow + 2), elided));
+  for (const std::int64_t label : found.result) {
+    if (counts.erase(label) == 0) return invalid("the result repeats a letter, or has one that no operand has");
+  }
+  return found;
+}
+
+inline Result<Contraction> parse_tensordot(const Arg::List& left, const Arg::List& right, const Dims& ranks) {
+  Contraction found{{labels_from(0, ranks[0]), labels_from(ranks[0], ranks[1])}, labels_from(0, ranks[0] + ranks[1])};
+  if (left.size() != right.size()) return invalid("the lists of dimensions differ in length");
+  for (std::size_t i = 0; i < left.size(); ++i) {
+    const auto a = left[i].value_or<std::int64_t>(0), b = right[i].value_or<std::int64_t>(0);
+    std::erase_if(found.result, [&](std::int64_t label) { return label == a || label == ranks[0] + b; });
+    found.operands[1][b] = a;
+  }
+  return found;
+}
+
+/// `args` are normalised, and `ranks` are those of the tensors among them.
+inline Result<Contraction> contraction_of(const OpDef& op, const std::vector<Arg>& args, const Dims& ranks) {
+  if (op.name == "aten.einsum") return parse_einsum(args[0].value_or(std::string()), ranks);
+  if (op.name == "aten.tensordot") return parse_tensordot(args[2].items(), args[3].items(), ranks);
+  return parse_einsum(op.name == "aten.mv" ? "ij,j" : op.name == "aten.outer" ? "i,j" : "i,i", ranks);
+}
+
+inline Status infer_contraction(Call& call) {
+  const std::vector<const TensorMeta*>& operands = call.tensors();
+  Dims ranks;
+  for (const TensorMeta* operand : operands) {
+    if (operand->dtype != call.self().dtype || !is_floating(operand->dtype))
+      return unsupported("the operands are not floats of one dtype");
+    ranks.push_back(operand->rank());
+  }
+  if (operands.size() < 2) return unsupported("with one operand it may be a view");
+  for (const auto& [name, rank] : {std::pair{"dims_self", ranks[0]}, {"dims_other", ranks[1]}}) {
+    if (rank == 0 && !call.arg(name).items().empty()) return unsupported("an operand has no dimensions");
+    WEFT_TRY(call.dims(name, rank));
+  }
+  WEFT_ASSIGN(const Contraction labels, contraction_of(call.op(), call.args(), ranks));
+  const bool broadcasts = call.op().name == "aten.einsum" || call.op().name == "aten.tensordot";
+  std::map<std::int64_t, Sizes> extents;
+  for (std::size_t i = 0; i < operands.size(); ++i) {
+    for (std::int64_t d = 0; d < ranks[i]; ++d) {
+      Sizes& extent = extents[labels.operands[i][d]];
+      if (!broadcasts && !extent.empty() && sizes_conflict(extent, {operands[i]->size(d)}))
+        return invalid("the lengths {} and {} differ", to_string(extent[0]), to_string(operands[i]->size(d)));
+      WEFT_ASSIGN(extent, broadcast(extent, {operands[i]->size(d)}));
+    }
+  }
+  Sizes sizes;
+  for (const std::int64_t label : labels.result) sizes.push_back(extents[label][0]);
+  TensorMeta meta = contiguous_tensor(call.self().dtype, std::move(sizes), call.device());
+  // The order of the result's dimensions in memory follows from the products into which ATen takes the call apart.
+  if (meta.rank() > 1) meta.layout.reset();
+  return call.result(std::move(meta));
+}
+
+inline void add_contraction_ops(OpTable& table) {
+  for (const char* schema :
+       {"einsum(str equation, Tensor[] tensors, int[]? path=None)",
+        "tensordot(Tensor self, Tensor other, int[] dims_self, int[] dims_other)", "mv(Tensor self, Tensor vec)",
+        "dot(Tensor self, Tensor tensor)", "vdot(Tensor self, Tensor other)"})
+    table.add(fmt::format("aten.{}", schema), {.infer = infer_contraction, .family = OpFamily::reduction});
+  table.add("aten.outer(Tensor self, Tensor vec2)",
+            {.infer = infer_contraction, .family = OpFamily::reduction, .is_exact = every_call});
+}
+
+}  // namespace weft::inline v1::detail

@@ -1,0 +1,93 @@
+// Matrix products. Their results are contiguous, whatever the strides of the operands.
+#pragma once
+
+#include "weft/detail/ops/common.hpp"
+#include "weft/ir/builder.hpp"
+
+namespace weft::inline v1::detail {
+
+/// The key of an input's metadata with which `prepack_weights` speaks to the executor.
+inline constexpr std::string_view prepack_mark = "prepack";
+
+inline Result<Sizes> matmul_sizes(const Sizes& a, const Sizes& b) {
+  if (a.empty() || b.empty()) return invalid("an operand has no dimensions");
+  if (!possibly(equal(a.back(), b[b.size() - std::min<std::size_t>(b.size(), 2)]))) {
+    return invalid("{} cannot be multiplied with {}", to_string(a), to_string(b));
+  }
+  const auto batch = [](const Sizes& s) {
+    return Sizes(s.begin(), s.end() - std::min<std::ptrdiff_t>(std::ssize(s), 2));
+  };
+  WEFT_ASSIGN(Sizes sizes, broadcast(batch(a), batch(b)));
+  if (a.size() > 1) sizes.push_back(a[a.size() - 2]);
+  if (b.size() > 1) sizes.push_back(b.back());
+  return sizes;
+}
+
+inline Status state_product(Call& call, const TensorMeta& a, const TensorMeta& b, const TensorMeta* bias) {
+  // Under autocast they may differ, and the result is then of neither dtype.
+  if (a.dtype != b.dtype || (bias && bias->dtype != a.dtype)) return unsupported("the operands differ in dtype");
+  WEFT_ASSIGN(Sizes sizes, matmul_sizes(a.sizes, b.sizes));
+  if (bias) WEFT_TRY(check_expands(bias->sizes, sizes));
+  return call.result(contiguous_tensor(a.dtype, std::move(sizes), a.device));
+}
+
+inline Status state_linear(Call& call, const TensorMeta& input, const TensorMeta& weight, const TensorMeta* bias) {
+  WEFT_TRY(check_rank(weight, 1, 2));
+  if (bias && bias->rank() > input.rank()) return unsupported("PyTorch takes only some biases of a higher rank");
+  return state_product(call, input, {weight.dtype, Sizes(weight.sizes.rbegin(), weight.sizes.rend())}, bias);
+}
+
+/// `mm`, `addmm`, `bmm` and `baddbmm`: an optional bias, then two operands of `rank`.
+inline OpDef product_op(std::int64_t rank) {
+  const auto infer = [rank](Call& call) -> Status {
+    const std::vector<const TensorMeta*>& operands = call.tensors();
+    const TensorMeta &a = *operands[operands.size() - 2], &b = *operands.back();
+    WEFT_TRY(check_rank(a, rank, rank));
+    WEFT_TRY(check_rank(b, rank, rank));
+    if (rank == 3 && !possibly(equal(a.size(0), b.size(0)))) return invalid("the batch sizes differ");
+    return state_product(call, a, b, operands.size() == 3 ? operands[0] : nullptr);
+  };
+  return {.infer = infer, .family = OpFamily::gemm, .layout_use = LayoutUse::none};
+}
+
+inline Status infer_transposed_matmul(Call& call) {
+  TensorMeta a = call.self(), b = call.tensor("other");
+  for (const auto& [operand, name] : {std::pair{&a, "transpose_self"}, {&b, "transpose_other"}}) {
+    if (!call.flag(name)) continue;
+    WEFT_TRY(check_rank(*operand, 2));
+    std::swap(operand->sizes.end()[-2], operand->sizes.back());
+  }
+  return state_product(call, a, b, nullptr);
+}
+
+inline Value transposed_product(Builder& b, std::string_view op, Value left, Value right, bool swaps_left,
+                                bool swaps_right) {
+  if (swaps_left) left = b.transpose(left, -2, -1);
+  if (swaps_right) right = b.transpose(right, -2, -1);
+  return b(op, {left, right});
+}
+
+inline void add_gemm_ops(OpTable& table) {
+  table.add("aten.mm(Tensor self, Tensor mat2)", product_op(2));
+  table.add("aten.addmm(Tensor self, Tensor mat1, Tensor mat2, Scalar beta=1, Scalar alpha=1)", product_op(2));
+  table.add("aten.bmm(Tensor self, Tensor mat2)", product_op(3));
+  table.add("aten.baddbmm(Tensor self, Tensor batch1, Tensor batch2, Scalar beta=1, Scalar alpha=1)", product_op(3));
+
+  OpDef op{.family = OpFamily::gemm, .layout_use = LayoutUse::none};
+  op.infer = [](Call& call) { return state_product(call, call.self(), call.tensor("other"), nullptr); };
+  table.add("aten.matmul(Tensor self, Tensor other)", op);
+  op.infer = [](Call& call) {
+    return state_linear(call, call.self(), call.tensor("weight"), call.meta(call.arg("bias")));
+  };
+  table.add("aten.linear(Tensor input, Tensor weight, Tensor? bias=None)", op);
+
+  // A matmul that reads the last two axes of its operands in the other order.
+  op.infer = infer_transposed_matmul;
+  op.lower = [](Builder& b, Node node) {
+    return Values{transposed_product(b, "aten.matmul", node.operand(0), node.operand(1),
+                                     node.arg("transpose_self") == true, node.arg("transpose_other") == true)};
+  };
+  table.add("weft.transposed_matmul(Tensor self, Tensor other, bool transpose_self, bool transpose_other)", op);
+}
+
+}  // namespace weft::inline v1::detail

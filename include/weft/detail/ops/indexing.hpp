@@ -1,0 +1,91 @@
+// Ops that read or write at positions that a tensor gives.
+#pragma once
+
+#include "weft/detail/ops/views.hpp"
+
+namespace weft::inline v1::detail {
+
+inline Status infer_embedding(Call& call) {
+  WEFT_TRY(check_rank(call.self(), 2, 2));
+  Sizes sizes = call.tensor("indices").sizes;
+  sizes.push_back(call.self().size(1));
+  return call.result(call.self().dtype, std::move(sizes));
+}
+
+inline Status infer_gather(Call& call) {
+  WEFT_TRY(call.dim("dim", call.self().rank()));
+  return call.result(call.self().dtype, call.tensor("index").sizes);
+}
+
+/// The indices' common shape takes the place of their dimensions if those are neighbours. Otherwise it goes first.
+inline Status infer_index(Call& call) {
+  const Arg::List& indices = call.arg("indices").items();
+  WEFT_TRY(check_rank(call.self(), std::ssize(indices)));
+  Sizes common, others;
+  Dims indexed;
+  for (std::int64_t d = 0; d < call.self().rank(); ++d) {
+    const TensorMeta* index = d < std::ssize(indices) ? call.meta(indices[d]) : nullptr;
+    if (!index) {
+      others.push_back(call.self().size(d));
+      continue;
+    }
+    if (index->dtype != DType::i64 && index->dtype != DType::i32) return unsupported("a mask gives no fixed size");
+    WEFT_ASSIGN(common, broadcast(std::move(common), index->sizes));
+    indexed.push_back(d);
+  }
+  if (indexed.empty()) return unsupported("there is no index");
+  const std::int64_t place = indexed.back() - indexed[0] + 1 == std::ssize(indexed) ? indexed[0] : 0;
+  others.insert(others.begin() + place, common.begin(), common.end());
+  return state_plain(call, call.self().dtype, std::move(others));
+}
+
+inline Status infer_index_select(Call& call) {
+  WEFT_ASSIGN(const std::int64_t dim, call.dim("dim", call.self().rank()));
+  WEFT_TRY(check_rank(call.tensor("index"), 0, 1));
+  if (call.self().rank() == 0) return unsupported("self has no dimensions");
+  Sizes sizes = call.self().sizes;
+  sizes[dim] = call.tensor("index").numel();
+  return state_plain(call, call.self().dtype, std::move(sizes));
+}
+
+inline Status infer_index_write(Call& call) {
+  if (call.has("dim")) WEFT_TRY(call.dim("dim", call.self().rank()));
+  if (call.op().params[0].written) return call.view(call.self());
+  return call.has("indices") ? infer_like(call) : call.result(call.self().dtype, call.self().sizes);
+}
+
+inline Status infer_masked_fill(Call& call) {
+  if (call.op().params[0].written) return call.view(call.self());
+  WEFT_ASSIGN(Sizes sizes, broadcast(call.self().sizes, call.tensor("mask").sizes));
+  return call.result(call.self().dtype, std::move(sizes));
+}
+
+inline void add_indexing_ops(OpTable& table, OpTable& fallbacks) {
+  table.add(
+      "aten.embedding(Tensor weight, Tensor indices, int padding_idx=-1, bool scale_grad_by_freq=False, "
+      "bool sparse=False)",
+      {.infer = infer_embedding, .layout_use = LayoutUse::none, .is_exact = every_call});
+  table.add("aten.gather(Tensor self, int dim, Tensor index, bool sparse_grad=False)",
+            {.infer = infer_gather, .layout_use = LayoutUse::none, .is_exact = every_call});
+  fallbacks.add("aten.index.Tensor(Tensor self, Tensor?[] indices)", {.infer = infer_index, .is_exact = every_call});
+  fallbacks.add("aten._unsafe_index.Tensor(Tensor self, Tensor?[] indices)",
+                {.infer = infer_index, .is_exact = every_call});
+  fallbacks.add("aten.index_select(Tensor self, int dim, Tensor index)",
+                {.infer = infer_index_select, .is_exact = every_call});
+  const OpDef write{.infer = infer_index_write};
+  const std::string put = ", Tensor?[] indices, Tensor values, bool accumulate=False", at = ", int dim, Tensor index";
+  table.add_twins("aten.index_put", put, write);
+  table.add_twins("aten.index_copy", at + ", Tensor source", write);
+  fallbacks.add("aten._unsafe_index_put(Tensor self" + put + ")",
+                {.infer = infer_index_write, .in_place_twin = "aten.index_put_"});
+  fallbacks.add_twins("aten.index_add", at + ", Tensor source, Scalar alpha=1", write);
+  fallbacks.add_twins("aten.scatter.src", at + ", Tensor src", write);
+  fallbacks.add_twins("aten.scatter.value", at + ", Scalar value", write);
+  fallbacks.add_twins("aten.scatter_add", at + ", Tensor src", write);
+  fallbacks.add_twins("aten.masked_fill.Scalar", ", Tensor mask, Scalar value",
+                      {.infer = infer_masked_fill, .is_exact = every_call});
+  fallbacks.add_twins("aten.masked_fill.Tensor", ", Tensor mask, Tensor value",
+                      {.infer = infer_masked_fill, .is_exact = every_call});
+}
+
+}  // namespace weft::inline v1::detail

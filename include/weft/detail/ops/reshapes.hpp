@@ -1,0 +1,95 @@
+// Ops that give the same elements another shape: as a view where strides can express it, else as a copy.
+#pragma once
+
+#include "weft/detail/ops/common.hpp"
+
+namespace weft::inline v1::detail {
+
+/// The layout that views `source` with the same elements in other `sizes`, if one can be found.
+inline std::optional<Layout> view_layout(const TensorMeta& source, const Sizes& sizes) {
+  if (!source.layout || sizes == source.sizes) return source.layout;
+  Layout layout{contiguous_layout(sizes).strides, source.layout->offset};
+  if (is_empty(source) || source.rank() == 0) return layout;
+
+  // Each run of source dimensions that is one arithmetic progression must be made up of whole new dimensions.
+  const Sizes& strides = source.layout->strides;
+  std::size_t unfilled = sizes.size();
+  for (std::size_t d = strides.size(); d > 0;) {
+    const Size step = strides[--d];
+    Size length = source.sizes[d], filled = 1;
+    while (d > 0 && (source.sizes[d - 1] == 1 || strides[d - 1] == length * step)) length = length * source.sizes[--d];
+    while (unfilled > 0 && (filled != length || sizes[unfilled - 1] == 1)) {
+      layout.strides[--unfilled] = filled * step;
+      filled = filled * sizes[unfilled];
+    }
+    if (filled == length) continue;
+    // Sizes such as 2 * floor_div(s, 2) and s are equal through a guard.
+    if (!is_contiguous(source)) return std::nullopt;
+    return Layout{contiguous_layout(sizes).strides, layout.offset};
+  }
+  return layout;
+}
+
+/// Fills in the one size that may be -1, so that the product is `numel`.
+inline Result<Sizes> complete_sizes(const Sizes& given, Size numel) {
+  Sizes sizes = given;
+  if (const auto open = std::ranges::find(sizes, Size(-1)); open != sizes.end()) {
+    *open = 1;
+    *open = floor_div(numel, product(sizes));  // Unknown beside a 0, where any size would fit.
+  }
+  if (const Size total = product(sizes); !total.is_unknown() && possibly(equal(total, numel))) return sizes;
+  return invalid("{} elements do not fit the shape {}", to_string(numel), to_string(given));
+}
+
+inline Status state_reshape(Call& call, Sizes sizes, bool may_copy) {
+  TensorMeta meta{call.self().dtype, std::move(sizes), {}, call.self().device};
+  meta.layout = view_layout(call.self(), meta.sizes);
+  if (meta.layout) return call.view(std::move(meta));
+  if (!call.self().layout || !is_static(call.self()) || !is_static(meta)) {
+    return call.view(std::move(meta), may_copy ? Aliasing::maybe_view : Aliasing::view);
+  }
+  if (may_copy) return call.result(meta.dtype, std::move(meta.sizes));
+  return invalid("the strides of {} allow no view of shape {}", to_string(call.self()), to_string(meta.sizes));
+}
+
+inline OpDef reshape_op(std::string_view sizes_name, bool may_copy) {
+  const auto infer = [=](Call& call) -> Status {
+    WEFT_ASSIGN(Sizes sizes, call.has("other") ? Result<Sizes>(call.tensor("other").sizes) : call.sizes(sizes_name));
+    WEFT_ASSIGN(sizes, complete_sizes(sizes, call.self().numel()));
+    return state_reshape(call, std::move(sizes), may_copy);
+  };
+  return {.infer = infer, .family = OpFamily::view, .reshapes = true};
+}
+
+inline Status infer_flatten(Call& call) {
+  Sizes sizes = call.self().rank() == 0 ? Sizes{1} : call.self().sizes;
+  WEFT_ASSIGN(const std::int64_t first, call.dim("start_dim", call.self().rank()));
+  WEFT_ASSIGN(const std::int64_t last, call.dim("end_dim", call.self().rank()));
+  if (first > last) return invalid("start_dim comes after end_dim");
+  sizes[last] = product(Sizes(sizes.begin() + first, sizes.begin() + last + 1));
+  sizes.erase(sizes.begin() + first, sizes.begin() + last);
+  return state_reshape(call, std::move(sizes), true);
+}
+
+inline Status infer_unflatten(Call& call) {
+  WEFT_ASSIGN(const std::int64_t dim, own_dim(call));
+  WEFT_ASSIGN(Sizes parts, call.sizes("sizes"));
+  WEFT_ASSIGN(parts, complete_sizes(parts, call.self().size(dim)));
+  Sizes sizes = call.self().sizes;
+  sizes.insert(sizes.erase(sizes.begin() + dim), parts.begin(), parts.end());
+  return state_reshape(call, std::move(sizes), false);
+}
+
+inline void add_reshape_ops(OpTable& table) {
+  table.add("aten.view(Tensor self, int[] size)", reshape_op("size", false));
+  table.add("aten._unsafe_view(Tensor self, int[] size)", reshape_op("size", false));
+  table.add("aten.view_as(Tensor self, Like other)", reshape_op("", false));
+  table.add("aten.reshape(Tensor self, int[] shape)", reshape_op("shape", true));
+  table.add("aten.reshape_as(Tensor self, Like other)", reshape_op("", true));
+  table.add("aten.flatten.using_ints(Tensor self, int start_dim=0, int end_dim=-1)",
+            {.infer = infer_flatten, .family = OpFamily::view, .reshapes = true});
+  table.add("aten.unflatten.int(Tensor self, int dim, int[] sizes)",
+            {.infer = infer_unflatten, .family = OpFamily::view, .reshapes = true});
+}
+
+}  // namespace weft::inline v1::detail

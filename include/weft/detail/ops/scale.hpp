@@ -1,0 +1,26 @@
+// weft.scale(x, factor) multiplies in f64 and rounds once to the dtype of x. ATen needs two f64 copies of x for that.
+#pragma once
+
+#include "weft/detail/ops/common.hpp"
+#include "weft/ir/builder.hpp"
+
+namespace weft::inline v1::detail {
+
+inline Value scale_in_aten(Builder& b, Value x, Value factor) {
+  const Value product = b.mul(b("aten._to_copy", {x, {"dtype", DType::f64}}), factor);
+  return b("aten._to_copy", {product, {"dtype", x.dtype()}});
+}
+
+inline void add_scale_op(OpTable& table) {
+  const auto infer = [](Call& call) -> Status {
+    const TensorMeta& factor = call.tensor("factor");
+    if (!is_floating(call.self().dtype) || factor.dtype != DType::f64)
+      return invalid("it takes a floating tensor and an f64 factor");
+    WEFT_TRY(check_expands(factor.sizes, call.self().sizes));
+    return infer_like(call);
+  };
+  const auto lower = [](Builder& b, Node node) { return Values{scale_in_aten(b, node.operand(0), node.operand(1))}; };
+  table.add("weft.scale(Tensor self, Tensor factor)", {.infer = infer, .lower = lower});
+}
+
+}  // namespace weft::inline v1::detail

@@ -1,0 +1,152 @@
+// The algebra of conv-bn fusion and binary folding, for convolutions and products alike. With s and t holding one
+// number for each output channel,
+//
+//     layer(x, w, b) * s + t  =  layer(x, w * s, b * s + t)
+#pragma once
+
+#include <optional>
+
+#include "weft/detail/passes/helpers/casts.hpp"
+#include "weft/passes/fusion/batch_conv_lhs.hpp"
+
+namespace weft::inline v1::detail {
+
+/// A convolution, or rows times a matrix.
+struct Layer {
+  Node node;
+  Value weight, bias;
+  /// Where the output channels lie in the weight. Along axis 1 of a convolution's are only those of one group.
+  std::int64_t axis = 0, groups = 1;
+  /// Counted from the end of the result, so below 0.
+  std::int64_t channel_dim = -1;
+  std::optional<MatrixProduct> product{};
+
+  Size channels() const { return node.result().size(channel_dim); }
+};
+
+/// None unless the node is one, of a floating dtype and with a weight of constant sizes.
+inline std::optional<Layer> layer_of(Node node) {
+  Layer layer{node, {}, {}};
+  if (is_convolution(node) && node.arg("groups").get<std::int64_t>() && is_floating(node.result().dtype())) {
+    const Value weight = node.operand("weight");
+    layer = {node,
+             weight,
+             node.operand("bias"),
+             output_channel_axis(node),
+             *node.arg("groups").get<std::int64_t>(),
+             1 - weight.rank()};
+  } else if (const std::optional<MatrixProduct> product = matrix_product(node); product && product->beta.number()) {
+    // With a beta of 0 not even the bias's NaNs count.
+    layer = {node,
+             product->weight ? product->weight : product->right,
+             product->beta.number() == 0.0 ? Value() : product->bias,
+             product->weight ? 0 : 1,
+             1,
+             -1,
+             product};
+  }
+  return layer.weight && is_static(layer.weight.meta()) && !is_empty(layer.weight.meta()) ? std::optional(layer)
+                                                                                          : std::nullopt;
+}
+
+/// y ↦ y * scale + shift. Each is null, or a vector of `dtype` with one entry for each channel or one for all.
+class ChannelMap {
+ public:
+  ChannelMap(Rewrite& rw, DType dtype, Device device) : rw_(rw), dtype_(dtype), device_(std::move(device)) {}
+
+  Value scale() const { return scale_; }
+  Value shift() const { return shift_; }
+
+  /// A number, or a tensor with such entries in any shape and dtype, as such a vector.
+  Value vector(const Arg& given) const {
+    if (given.number()) return rw_("aten.full", {Arg::list({1}), given, {"dtype", dtype_}, {"device", device_}});
+    const Value tensor = given.value_or(Value());
+    return widened(tensor.rank() == 1 ? tensor : rw_.flatten(tensor));
+  }
+
+  Value widened(Value x) const {
+    if (x.meta().device != device_) return rw_("aten._to_copy", {x, {"dtype", dtype_}, {"device", device_}});
+    return x.dtype() == dtype_ ? x : rw_("aten._to_copy", {x, {"dtype", dtype_}});
+  }
+
+  // Each makes the map go on with one more step.
+
+  void multiply(Value factor) {
+    scale_ = scale_ ? rw_.mul(scale_, factor) : factor;
+    if (shift_) shift_ = rw_.mul(shift_, factor);
+  }
+  void add(Value term) { shift_ = shift_ ? rw_.add(shift_, term) : term; }
+
+  /// (y - mean) / sqrt(var + eps) * weight + bias
+  void normalise(Node batch_norm) {
+    add(rw_("aten.neg", {vector(batch_norm.arg("running_mean"))}));
+    Value factor = rw_("aten.rsqrt", {rw_.add(vector(batch_norm.arg("running_var")), batch_norm.arg("eps"))});
+    if (const Value weight = batch_norm.operand("weight")) factor = rw_.mul(factor, vector(weight));
+    multiply(factor);
+    if (const Value bias = batch_norm.operand("bias")) add(vector(bias));
+  }
+
+ private:
+  Rewrite& rw_;
+  DType dtype_;
+  Device device_;
+  Value scale_, shift_;
+};
+
+/// The scale, in a shape that broadcasts against the weight.
+inline Value weight_factor(Rewrite& rw, const Layer& layer, Value scale) {
+  if (!rw.ok() || scale.size(0) == 1) return scale;
+  const Sizes& weight = layer.weight.sizes();
+  Sizes sizes(weight.size() - layer.axis, 1);
+  sizes[0] = weight[layer.axis];
+  if (layer.axis == 0 || layer.groups == 1) return reshape_to(rw, scale, sizes);
+  // Each input channel, along axis 0, feeds the output channels of its own group.
+  const std::int64_t inputs = weight[0].constant();
+  const Value by_group = rw.reshape(scale, {layer.groups, 1, -1});
+  return reshape_to(rw, rw.expand(by_group, {-1, inputs / layer.groups, -1}), with_dim(sizes, 0, inputs));
+}
+
+/// Null if there is none.
+inline Value mapped_bias(Rewrite& rw, const Layer& layer, const ChannelMap& map) {
+  Value bias = layer.bias ? map.widened(layer.bias) : Value();
+  if (bias && layer.product && layer.product->beta != 1) bias = rw.mul(bias, layer.product->beta);
+  if (bias && map.scale()) bias = rw.mul(bias, map.scale());
+  if (map.shift()) bias = bias ? rw.add(bias, map.shift()) : map.shift();
+  if (!bias) return {};
+  if (bias.rank() == 1 && bias.size(0) != layer.channels())
+    bias = rw.contiguous_copy(rw.expand(bias, {layer.channels().constant()}));
+  return cast_like(rw, bias, layer.weight);
+}
+
+/// A product's weight as the op that `with_parameters` makes takes it: [k, n] in core ATen, else [n, k].
+inline Value oriented_weight(Rewrite& rw, const Layer& layer, Value weight) {
+  const bool is_core = is_core_product(layer.node);
+  return layer.product && is_core == (layer.axis == 0) ? rw.permute(weight, {1, 0}) : weight;
+}
+
+/// The layer again, on an `oriented_weight` and a `mapped_bias`.
+inline Value with_parameters(Rewrite& rw, const Layer& layer, Value weight, Value bias) {
+  if (!layer.product) {
+    std::vector<Arg> args = layer.node.args();
+    args[1] = weight;
+    args[2] = bias;
+    return rw.repeat(layer.node, {args.begin(), args.end()});
+  }
+  const Value x = layer.product->input;
+  if (!is_core_product(layer.node)) return rw.linear(x, weight, bias);
+  if (bias) return rw("aten.addmm", {bias, x, weight, 1, layer.product->alpha});
+  return layer.node.is("aten.mm") ? rw("aten.mm", {x, weight})
+                                  : rw("aten.addmm", {layer.product->bias, x, weight, 0, layer.product->alpha});
+}
+
+/// Whether the node is a batch norm on running statistics, of which only the first result is used.
+inline bool is_eval_batch_norm(Node node) {
+  if (!node.is("aten._native_batch_norm_legit_no_training") &&
+      !(node.is("aten.batch_norm") && node.arg("training") == false))
+    return false;
+  const Values results = node.results();
+  return node.operand("running_mean") && node.operand("running_var") &&
+         std::all_of(results.begin() + 1, results.end(), [](Value result) { return result.use_count() == 0; });
+}
+
+}  // namespace weft::inline v1::detail

@@ -1,0 +1,54 @@
+// Whether folded numbers have survived being rounded to their dtype.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <cstring>
+
+#include "weft/detail/ops/views.hpp"
+#include "weft/detail/passes/conv_bn/layer.hpp"
+
+namespace weft::inline v1::detail {
+
+/// Calls `visit` with eight bytes at a time. The last are padded with zeros.
+template <class F>
+void for_each_word(const Bytes& data, const F& visit) {
+  std::uint64_t word = 0;
+  const std::size_t whole = data.size() - data.size() % sizeof word;
+  for (std::size_t at = 0; at < whole; at += sizeof word) {
+    std::memcpy(&word, data.data() + at, sizeof word);
+    visit(word);
+  }
+  word = 0;
+  std::memcpy(&word, data.data() + whole, data.size() - whole);
+  visit(word);
+}
+
+/// The exponent bits of each number of a floating dtype in eight bytes.
+constexpr std::uint64_t exponent_bits(DType dtype) {
+  if (dtype == DType::f16) return 0x7c00'7c00'7c00'7c00;
+  if (dtype == DType::bf16) return 0x7f80'7f80'7f80'7f80;
+  return dtype == DType::f32 ? 0x7f80'0000'7f80'0000 : 0x7ff0'0000'0000'0000;
+}
+
+/// Adding one to an exponent carries into the sign only if it is all ones.
+inline bool all_finite(const Bytes& data, DType dtype) {
+  const std::uint64_t exponents = exponent_bits(dtype), ones = exponents & ~(exponents << 1);
+  std::uint64_t sums = 0;
+  for_each_word(data, [&](std::uint64_t word) { sums |= (word & exponents) + ones; });
+  return (sums & ~exponents) == 0;
+}
+
+/// A flag: whether all of some output channel's weights, once scaled, would be subnormal in f16 and so lose their
+/// precision. A channel of zeros loses none.
+inline Value has_vanishing_channel(Rewrite& rw, const Layer& layer, Value factor) {
+  Dims others = all_dims(layer.weight.meta());
+  std::erase_if(others, [&](std::int64_t d) { return d == layer.axis || (d == 0 && layer.groups > 1); });
+  const Value largest = rw("aten.amax", {rw("aten.abs", {layer.weight}), others, true});
+  const Value peaks = rw("aten.abs", {rw.mul(largest, factor)});
+  const Value is_positive = rw("aten.gt.Scalar", {peaks, 0});
+  const Value vanishes = rw("aten.bitwise_and.Tensor", {is_positive, rw("aten.lt.Scalar", {peaks, 0x1p-14})});
+  return rw("aten.any.dim", {rw.flatten(vanishes), 0});
+}
+
+}  // namespace weft::inline v1::detail

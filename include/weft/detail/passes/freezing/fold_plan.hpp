@@ -1,0 +1,294 @@
+// Chooses the nodes on constants to fold, so that the graph's weights stay within one budget.
+//
+// One node does not show what folding costs. `w * v` is a second copy of `w`, until the sum that follows it is folded
+// too; and the same `cat` in each step of a loop needs room only once. So equal nodes are numbered alike, the nodes
+// that share memory form a component, and the plan simulates each component's memory, node by node. It takes the
+// longest prefix that ends within the budget, and then any later node that still fits.
+#pragma once
+
+#include <cmath>
+#include <map>
+#include <numeric>
+#include <optional>
+#include <vector>
+
+#include "weft/detail/passes/freezing/folder.hpp"
+#include "weft/detail/support/disjoint_sets.hpp"
+#include "weft/rewrite/fusion.hpp"
+#include "weft/rewrite/rewriter.hpp"
+
+namespace weft::inline v1::detail {
+
+struct FoldLimits {
+  /// A result that is stored may take `max_growth` times the bytes of its operands, or `small_bytes` if that is more.
+  double max_growth = 0, small_bytes = 0;
+  /// What all weights may take together.
+  double weight_limit = 0;
+  /// Only what is computed from weights, and only where that adds no bytes. The views that follow it stay too.
+  bool only_weights = false;
+};
+
+class FoldPlan {
+ public:
+  struct Step {
+    Node node;
+    /// The first step with the same op and operands.
+    std::uint32_t first_equal = 0;
+    bool is_chosen = false;
+    /// If the weights exceed the budget after this step, the next one on the way back.
+    std::optional<std::uint32_t> must_follow{};
+  };
+
+  FoldPlan(const Rewriter& rewriter, const FoldLimits& limits) : rewriter_(rewriter), limits_(limits) {
+    std::vector<Node> nodes = foldable_nodes();
+    drop_what_would_stay_oversized(nodes);
+    if (limits.only_weights) keep_what_weights_need(nodes);
+    if (nodes.empty()) return;
+    for (const Value input : rewriter.graph().inputs()) add_input(input);
+    for (const Node node : nodes) add_step(node);
+    choose();
+    std::erase_if(objections_, [&](const auto& entry) { return is_folded_.get(entry.first); });
+  }
+
+  /// In graph order.
+  const std::vector<Step>& steps() const { return steps_; }
+  /// The nodes on constants that stay, each with the reason.
+  const std::map<NodeId, std::string>& objections() const { return objections_; }
+
+ private:
+  struct Storage {
+    double bytes = 0;
+    /// By nodes that are not folded, and by outputs.
+    std::int64_t reads = 0;
+  };
+
+  static Values read_operands(Node node) {
+    Values operands;
+    for (std::size_t i = 0; i < node.operand_count(); ++i) {
+      if (node.access(i) != Access::metadata) operands.push_back(node.operand(i));
+    }
+    return operands;
+  }
+
+  std::vector<Node> foldable_nodes() {
+    const Constness& constness = rewriter_.constness();
+    std::vector<Node> nodes;
+    SideTable<NodeId, bool> is_foldable;
+    const auto is_ready = [&](Value operand) { return operand.input() || is_foldable.get(operand.producer()); };
+    for (Node node = rewriter_.graph().first_node(); node; node = node.next()) {
+      if (!constness.is_constant(node) || node.result_count() == 0 || !has_static_results(node)) continue;
+      if (!std::ranges::all_of(read_operands(node), is_ready)) continue;
+      if (const Status status = check(node); !status) {
+        objections_.emplace(node, status.error().message);
+        continue;
+      }
+      is_foldable[node] = true;
+      nodes.push_back(node);
+    }
+    return nodes;
+  }
+
+  Status check(Node node) {
+    double bytes_in = 0, bytes_out = 0;
+    for (const Value operand : read_operands(node)) {
+      if (operand.input() && !operand.input()->data) return unsupported("{} has no data", describe(operand));
+      bytes_in += source_bytes(operand);
+    }
+    for (const Value result : node.results()) {
+      if (rewriter_.storage().is_output(result, OutputKind::kept))
+        return unsupported("{} is named outside the graph", describe(result));
+      bytes_out += estimated_bytes(result);
+    }
+    const bool are_views = only_views(node);
+    if (are_views ? is_oversized(node.operand(0).producer())
+                  : bytes_out > std::max(limits_.small_bytes, limits_.max_growth * bytes_in)) {
+      Error reason = unsupported("the result would take {} bytes, and its inputs take {}", bytes_out, bytes_in);
+      if (bytes_out > limits_.weight_limit || std::isinf(limits_.weight_limit)) return reason;
+      oversized_[node] = bytes_in;
+      objections_.emplace(node, std::move(reason.message));
+    }
+    return are_views ? Status() : check_foldable(node, AnalysesOf::exact_values(rewriter_));
+  }
+
+  /// The result of an oversized node is too large, relative to its operands, to be stored. It may still be a step on
+  /// the way to a result that fits, as the product of two low-rank factors is when it is then added to a weight.
+  bool is_oversized(Node node) const { return oversized_.contains(node); }
+
+  double source_bytes(Value operand) const {
+    if (is_oversized(operand.producer())) return oversized_.at(operand.producer());
+    const TensorMeta& meta = operand.meta();
+    return meta.layout ? std::min(estimated_bytes(operand), static_cast<double>(storage_bytes(meta)))
+                       : estimated_bytes(operand);
+  }
+
+  void drop_what_would_stay_oversized(std::vector<Node>& nodes) const {
+    SideTable<NodeId, bool> is_kept;
+    for (auto node = nodes.rbegin(); node != nodes.rend(); ++node) {
+      bool keeps = true;
+      for (const Value result : is_oversized(*node) ? node->results() : Values())
+        result.for_each_use(
+            [&](const Use& use) { keeps &= use.access == Access::metadata || (use.user && is_kept.get(use.user)); });
+      is_kept[*node] = keeps;
+    }
+    const auto is_ready = [&](Value operand) { return operand.input() || is_kept.get(operand.producer()); };
+    for (const Node node : nodes)
+      is_kept[node] = is_kept.get(node) && std::ranges::all_of(read_operands(node), is_ready);
+    std::erase_if(nodes, [&](Node node) { return !is_kept.get(node); });
+  }
+
+  static void keep_what_weights_need(std::vector<Node>& nodes) {
+    SideTable<NodeId, bool> reads_weights, is_needed;
+    for (const Node node : nodes) {
+      const auto is_from_weights = [&](Value operand) {
+        return operand.input() || reads_weights.get(operand.producer());
+      };
+      reads_weights[node] = std::ranges::any_of(read_operands(node), is_from_weights);
+      is_needed[node] = reads_weights.get(node) && !only_views(node);
+    }
+    for (auto node = nodes.rbegin(); node != nodes.rend(); ++node) {
+      for (const Value operand : is_needed.get(*node) ? read_operands(*node) : Values()) {
+        if (operand.producer()) is_needed[operand.producer()] = true;
+      }
+    }
+    std::erase_if(nodes, [&](Node node) { return !is_needed.get(node); });
+  }
+
+  std::uint32_t add_storage(double bytes) {
+    storages_.push_back({bytes});
+    return static_cast<std::uint32_t>(storages_.size() - 1);
+  }
+
+  void add_input(Value input) {
+    const Bytes& data = input.input()->data;
+    if (!data) return;
+    const auto [entry, is_new] = storage_at_.try_emplace(data.data());
+    if (is_new) entry->second = add_storage(static_cast<double>(data.size()));
+    storage_of_[input] = entry->second;
+    // A weight that is not frozen stays, whether it is read or not.
+    storages_[entry->second].reads +=
+        static_cast<std::int64_t>(input.data_use_count()) + (rewriter_.constness().is_constant(input) ? 0 : 1);
+  }
+
+  void add_step(Node node) {
+    Arg args = node.args();
+    args.for_each_leaf([&](Arg& leaf) {
+      if (const Value equal = first_equal_.get(leaf.value_or(Value()))) leaf = equal;
+    });
+    const std::uint32_t number =
+        keys_.intern(Key(reinterpret_cast<std::intptr_t>(&node.op()), args, node.result().dtype()));
+    if (number == first_steps_.size()) first_steps_.push_back(static_cast<std::uint32_t>(steps_.size()));
+    steps_.push_back({node, first_steps_[number]});
+
+    const Node first = steps_[first_steps_[number]].node;
+    const bool are_views = only_views(node);
+    // No budget has room for an oversized result.
+    const double penalty = is_oversized(node) ? limits_.weight_limit : 0;
+    for (std::size_t i = 0; i < node.result_count(); ++i) {
+      const Value result = node.result(i), equal = first_equal_[result] = first.result(i);
+      const std::uint32_t storage = are_views         ? storage_of_.get(result.base())
+                                    : equal != result ? storage_of_.get(equal)
+                                                      : add_storage(estimated_bytes(result) + penalty);
+      storage_of_[result] = storage;
+    }
+  }
+
+  /// Folds a step in the simulation or, with a `sign` of -1, takes that back. Returns the bytes that this adds.
+  double simulate(std::uint32_t step, std::int64_t sign) {
+    double growth = 0;
+    const auto add_reads = [&](Value value, std::int64_t count) {
+      auto& [bytes, reads] = storages_[storage_of_.get(value)];
+      growth -= reads > 0 ? bytes : 0;
+      reads += count;
+      growth += reads > 0 ? bytes : 0;
+    };
+    const Node node = steps_[step].node;
+    for (const Value result : node.results())
+      add_reads(result, sign * static_cast<std::int64_t>(result.data_use_count()));
+    for (const Value operand : read_operands(node)) add_reads(operand, -sign);
+    is_folded_[node] = steps_[step].is_chosen = sign > 0;
+    return growth;
+  }
+
+  std::vector<std::vector<std::uint32_t>> components() const {
+    DisjointSets sets(storages_.size());
+    for (const Step& step : steps_) {
+      const std::uint32_t own = storage_of_.get(step.node.result());
+      for (const Values& values : {read_operands(step.node), step.node.results()}) {
+        for (const Value value : values) sets.join(own, storage_of_.get(value));
+      }
+    }
+    std::vector<std::vector<std::uint32_t>> found(storages_.size());
+    for (std::uint32_t i = 0; i < steps_.size(); ++i)
+      found[sets.find(storage_of_.get(steps_[i].node.result()))].push_back(i);
+    std::erase_if(found, [](const auto& steps) { return steps.empty(); });
+    return found;
+  }
+
+  /// The components that add the fewest bytes go first, so that a large mask cannot use up the room that a fusion's
+  /// stacked weights need.
+  void choose() {
+    std::multimap<double, std::vector<std::uint32_t>> by_growth;
+    for (std::vector<std::uint32_t>& steps : components()) {
+      double growth = 0;
+      for (const std::uint32_t step : steps) growth += simulate(step, 1);
+      for (auto step = steps.rbegin(); step != steps.rend(); ++step) simulate(*step, -1);
+      by_growth.emplace(growth, std::move(steps));
+    }
+    double left = limits_.weight_limit - stored_bytes(rewriter_.graph());
+    for (const auto& [growth, steps] : by_growth)
+      left -= choose_within(steps, limits_.only_weights ? 0 : std::max(left, 0.0));
+  }
+
+  /// Returns the bytes that the chosen steps add.
+  double choose_within(std::span<const std::uint32_t> steps, double allowed) {
+    // The results of the steps that exceed the budget are all held at once, so they have a limit of their own.
+    const double most_held = 4 * limits_.weight_limit;
+    double growth = 0, held = 0;
+    std::size_t prefix = 0, tried = 0;
+    for (; tried < steps.size() && held <= most_held; ++tried) {
+      Step& step = steps_[steps[tried]];
+      growth += simulate(steps[tried], 1);
+      if (growth <= allowed) {
+        prefix = tried + 1;
+        held = 0;
+      } else if (tried + 1 < steps.size()) {
+        step.must_follow = steps[tried + 1];
+        if (step.first_equal != steps[tried] || only_views(step.node)) continue;
+        for (const Value result : step.node.results()) held += estimated_bytes(result);
+      }
+    }
+    for (; tried > prefix; --tried) {
+      growth += simulate(steps[tried - 1], -1);
+      steps_[steps[tried - 1]].must_follow.reset();
+    }
+
+    const auto is_ready = [&](Value operand) { return operand.input() || is_folded_.get(operand.producer()); };
+    for (const std::uint32_t step : steps.subspan(prefix)) {
+      if (!std::ranges::all_of(read_operands(steps_[step].node), is_ready)) continue;
+      const double own = simulate(step, 1);
+      if (growth + own > allowed)
+        objections_.emplace(steps_[step].node, too_much_growth(own, allowed - growth).message);
+      growth += own + (growth + own > allowed ? simulate(step, -1) : 0);
+    }
+    return growth;
+  }
+
+  const Rewriter& rewriter_;
+  FoldLimits limits_;
+  std::vector<Step> steps_;
+  std::map<NodeId, std::string> objections_;
+  /// With the bytes of the operands that each was made from.
+  std::map<NodeId, double> oversized_;
+
+  Interner<Key> keys_;
+  /// By the number of a key.
+  std::vector<std::uint32_t> first_steps_;
+  SideTable<ValueId, Value> first_equal_;
+
+  std::vector<Storage> storages_;
+  std::unordered_map<const std::byte*, std::uint32_t> storage_at_;
+  SideTable<ValueId, std::uint32_t> storage_of_;
+  SideTable<NodeId, bool> is_folded_;
+};
+
+}  // namespace weft::inline v1::detail

@@ -1,0 +1,119 @@
+// Ops whose definition says how they run in place: by an in-place twin, or by a shorter list of operands to clone.
+#pragma once
+
+#include "weft/detail/ops/foreach.hpp"
+#include "weft/detail/passes/reinplace/form.hpp"
+
+namespace weft::inline v1::detail {
+
+/// One call of the twin for the members that are in place, and one of the op for the rest.
+inline void build_foreach(Node node, const OpDef& twin, const InPlaceCall& call, Rewrite& rw) {
+  const std::vector<Arg> args = call.args_of(node);
+  const auto members = [&](bool in_place) {
+    CallArgs some;
+    for (std::size_t p = 0; p < args.size(); ++p) {
+      Arg::List items;
+      for (std::size_t i = 0; i < args[p].items().size(); ++i) {
+        if (call.in_place[i] == in_place) items.push_back(args[p].items()[i]);
+      }
+      some.emplace_back(twin.params[p].list ? Arg(std::move(items)) : args[p]);
+    }
+    return some;
+  };
+  const auto left = static_cast<std::size_t>(std::ranges::count(call.in_place, false));
+  const Values computed = left > 0 ? rw.call(node.op().name, members(false), left) : Values();
+  rw.node(twin.name, members(true));
+  auto next = computed.begin();
+  for (std::size_t i = 0; i < call.in_place.size(); ++i)
+    rw.replace(node.result(i), call.in_place[i] ? call.operands[i] : *next++);
+}
+
+/// A target that cannot be written gets a copy, so the call stays one call, as a collective must on every rank.
+inline void build_twin(Node node, const OpDef& twin, const std::vector<Update>& updates, InPlaceCall call,
+                       Rewrite& rw) {
+  Values targets;
+  for (std::size_t i = 0; i < updates.size(); ++i) {
+    Value& target = call.operands[updates[i].operand];
+    if (!call.in_place[i]) target = copy_like(rw, updates[i].result, target);
+    targets.push_back(target);
+  }
+  const std::vector<Arg> args = call.args_of(node);
+  const Node made = rw.node(twin.name, {args.begin(), args.end()});
+  rw.replace(node, made && made.result_count() == targets.size() ? made.results() : targets);
+}
+
+/// f(x, …) = f_(x, …), for each operand that the twin writes.
+inline std::optional<InPlaceForm> twin_form(Node node) {
+  const OpDef* twin = node.op().in_place_twin.empty() ? nullptr : node.context().find_op(node.op().in_place_twin);
+  if (!twin || twin->params.size() != node.op().params.size() || node.effects().writes) return std::nullopt;
+  const std::vector<std::size_t> starts = operand_starts(node.args());
+  std::vector<Update> updates;
+  for (std::size_t p = 0; p < twin->params.size(); ++p) {
+    for (std::size_t i = starts[p]; twin->params[p].written && i < starts[p + 1]; ++i) updates.push_back({i});
+  }
+  if (updates.size() != node.result_count()) return std::nullopt;
+  for (std::size_t i = 0; i < updates.size(); ++i) {
+    const Value target = node.operand(updates[i].operand), result = updates[i].result = node.result(i);
+    if (!target.is_tensor() || !result.is_tensor() || result.aliasing() != Aliasing::fresh) return std::nullopt;
+    // Other ranks pair their elements with these by position in memory, and a random op draws in that order.
+    if (node.effects().ordered && !is_contiguous(target.meta()))
+      updates[i].objection = describe(target) + " is not contiguous";
+  }
+  if (is_foreach(node.op()))
+    return InPlaceForm{updates, [=](Rewrite& rw, const InPlaceCall& call) { build_foreach(node, *twin, call, rw); },
+                       false};
+  return InPlaceForm{updates, [=](Rewrite& rw, const InPlaceCall& call) { build_twin(node, *twin, updates, call, rw); },
+                     node.op().family != OpFamily::pointwise};
+}
+
+/// clone(x) = x, which is an update that writes nothing itself. One that changes the strides is there for that.
+inline std::optional<InPlaceForm> clone_form(Node node) {
+  if (!node.is("aten.clone") || !same_strides(node.operand(0).meta(), node.result().meta())) return std::nullopt;
+  return InPlaceForm{{{0, node.result()}},
+                     [=](Rewrite& rw, const InPlaceCall& call) { rw.replace(node, call.operands[0]); }};
+}
+
+/// The update that the node makes in place if it is called with these arguments; none unless there is just one.
+inline std::optional<Update> update_made_with(Node node, std::vector<Arg> args) {
+  const Result<Inferred> inferred = infer(node.op(), args);
+  if (!inferred || inferred->results.size() != node.result_count()) return std::nullopt;
+  const Values operands = node.operands();
+  std::vector<Update> updates;
+  for (std::size_t i = 0; i < node.result_count(); ++i) {
+    const auto base = std::ranges::find(operands, inferred->results[i].base);
+    if (node.result(i).aliasing() == Aliasing::fresh && base != operands.end())
+      updates.push_back({static_cast<std::size_t>(base - operands.begin()), node.result(i)});
+  }
+  return updates.size() == 1 ? std::optional(updates[0]) : std::nullopt;
+}
+
+/// The items of the list mean nothing to weft: inference tells which operand each stands for.
+inline std::optional<InPlaceForm> clone_list_form(Node node) {
+  const std::optional<std::size_t> list =
+      node.op().clone_list.empty() ? std::nullopt : node.op().param_index(node.op().clone_list);
+  if (!list) return std::nullopt;
+  const auto without = [index = *list](std::vector<Arg> args, const std::vector<bool>& dropped) {
+    Arg::List kept;
+    for (std::size_t i = 0; i < dropped.size(); ++i) {
+      if (!dropped[i]) kept.push_back(args[index].items()[i]);
+    }
+    args[index] = std::move(kept);
+    return args;
+  };
+  const std::vector<Arg> given = node.args();
+  InPlaceForm form{.updates = {}, .build = {}, .may_copy_operands = false};
+  for (std::size_t i = 0; i < given[*list].items().size(); ++i) {
+    std::vector<bool> dropped(given[*list].items().size());
+    dropped[i] = true;
+    const std::optional<Update> update = update_made_with(node, without(given, dropped));
+    if (!update) return std::nullopt;
+    form.updates.push_back(*update);
+  }
+  form.build = [=](Rewrite& rw, const InPlaceCall& call) {
+    const std::vector<Arg> args = without(call.args_of(node), call.in_place);
+    rw.replace(node, rw.call(node.op().name, {args.begin(), args.end()}, node.result_count()));
+  };
+  return form;
+}
+
+}  // namespace weft::inline v1::detail

@@ -1,0 +1,69 @@
+// Whether a tensor could hold a result at all, whoever else reads or writes it.
+#pragma once
+
+#include <string>
+
+#include "weft/analysis/storage.hpp"
+#include "weft/detail/passes/reinplace/scatters.hpp"
+#include "weft/ir/verify.hpp"
+
+namespace weft::inline v1::detail {
+
+inline std::string describe_with_producer(Value value) {
+  const bool is_first = value.producer() && value.producer().result() == value;
+  return is_first           ? describe(value.producer())
+         : value.producer() ? describe(value) + " of " + describe(value.producer())
+                            : describe(value);
+}
+
+/// Views that repeat no element hand that on from their base, whatever their sizes.
+inline bool is_free_of_overlap(Value value) {
+  for (std::size_t i = 0; i < max_view_steps && value && value.is_tensor(); ++i, value = value.base()) {
+    if (has_distinct_elements(value.meta())) return true;
+    const Node view = value.producer();
+    if (value.aliasing() != Aliasing::view || view.layout_use() >= LayoutUse::opaque ||
+        !view.op().name.starts_with("aten.") || view.op().name.starts_with("aten.expand")) {
+      break;
+    }
+  }
+  return false;
+}
+
+/// The search is short, since it is made for each declined node.
+inline std::string describe_unknown_writer(const Graph& graph, const StorageAnalysis& storage, Value value) {
+  Node writer = storage.first_writer(value, graph.first_node());
+  for (int tries = 64; writer && tries > 0; --tries, writer = storage.first_writer(value, writer.next())) {
+    if (!writer.op().is_known()) return describe(writer);
+  }
+  return "an unknown op";
+}
+
+/// An error names what forces the copy.
+inline Status check_writable(const Graph& graph, const StorageAnalysis& storage, Value target, Value result) {
+  const TensorMeta &old = target.meta(), &made = result.meta();
+  if (old.dtype != made.dtype || old.sizes != made.sizes || old.device != made.device)
+    return unsupported("the result is {}, but {} is {}", to_string(made), describe(target), to_string(old));
+  if (!old.layout) return unsupported("the layout of {} is unspecified", describe(target));
+  if (!made.layout && !copies_the_storage(result.producer()))
+    return unsupported("the layout of the result is unspecified");
+  if (result.producer().op().is_known() && result.producer().layout_use() == LayoutUse::opaque &&
+      !same_strides(old, made))
+    return unsupported("the result has other strides than {}", describe(target));
+  if (!is_free_of_overlap(target)) return unsupported("{} may overlap itself", describe_with_producer(target));
+  if (!storage.is_located(target)) {
+    const Value origin = graph[storage.origin_of(target)];
+    return origin.input() ? unsupported("{} may overlap other inputs", describe(origin))
+                          : unsupported("{} may be a view of something else", describe(origin.producer()));
+  }
+  if (storage.may_be_lazy(target)) return unsupported("{} may have the conjugate or negative bit", describe(target));
+  for (const Value value : {target, result}) {
+    if (storage.facts(value).reshaped)
+      return unsupported("{} may change its shape", describe_unknown_writer(graph, storage, value));
+  }
+  if (const Node barrier = storage.first_barrier(graph.first_node()))
+    return barrier.op().is_known() ? unsupported("a write could be seen across {}", describe(barrier))
+                                   : unsupported("{} may change global state, such as grad mode", describe(barrier));
+  return {};
+}
+
+}  // namespace weft::inline v1::detail

@@ -1,0 +1,141 @@
+// The rules of `split_cat` that start from a cat or a stack.
+#pragma once
+
+#include <vector>
+
+#include "weft/detail/ops/grouped.hpp"
+#include "weft/detail/passes/helpers/joins.hpp"
+#include "weft/rewrite/rules.hpp"
+
+namespace weft::inline v1::detail {
+
+/// Whether all parts have the result's dtype and the usual rank: nothing is promoted, and no empty vector stands in.
+inline bool is_plain_join(Node join) {
+  const Value result = join.result();
+  const std::int64_t rank = result.rank() - (join.is("aten.stack") ? 1 : 0);
+  return std::ranges::all_of(join.operands(),
+                             [&](Value part) { return part.dtype() == result.dtype() && part.rank() == rank; });
+}
+
+inline bool is_cat_like(Node node, Node cat) {
+  return node.is("aten.cat") && cat.is("aten.cat") && dim_of(node) == dim_of(cat) &&
+         node.result().dtype() == cat.result().dtype() && node.result().rank() == cat.result().rank();
+}
+
+/// Such a cat is left to the outermost one, which keeps a deep nest linear.
+inline bool is_inner_cat(Node node) { return is_cat_like(sole_user(node.result()), node); }
+
+/// Consecutive operands of a join, and their own join.
+struct Segment {
+  std::size_t first, count;
+  Value joined;
+};
+
+inline void replace_segments(Node join, const std::vector<Segment>& segments, Rewrite& rw) {
+  if (segments.empty()) return;
+  const Values parts = join.operands();
+  const std::int64_t dim = dim_of(join);
+  Values fewer;
+  auto next = parts.begin();
+  const auto keep_until = [&](std::size_t end) {
+    const Values kept(next, parts.begin() + static_cast<std::ptrdiff_t>(end));
+    if (join.is("aten.cat") || kept.empty()) {
+      fewer.insert(fewer.end(), kept.begin(), kept.end());
+    } else {
+      fewer.push_back(kept.size() == 1 ? rw.unsqueeze(kept[0], dim) : rw.stack(kept, dim));
+    }
+  };
+  for (const auto& [first, count, joined] : segments) {
+    keep_until(first);
+    fewer.push_back(joined);
+    next = parts.begin() + static_cast<std::ptrdiff_t>(first + count);
+  }
+  keep_until(parts.size());
+  rw.replace(join, fewer.size() == 1 ? fewer[0] : rw.cat(fewer, dim));
+}
+
+/// cat([x]) = x
+inline void drop_single_join(const Match& match, Rewrite& rw) {
+  const Node join = match.root();
+  if (join.operand_count() != 1) return;
+  rw.replace(join, join.is("aten.cat") ? join.operand(0) : rw.unsqueeze(join.operand(0), dim_of(join)));
+}
+
+/// cat([a, x[i:j], x[j:k], b]) = cat([a, x[i:k], b])
+inline void join_runs(const Match& match, Rewrite& rw) {
+  const Node join = match.root();
+  if (is_inner_cat(join) || !is_plain_join(join)) return;
+  const Values parts = join.operands();
+  const std::int64_t dim = dim_of(join);
+  const bool is_cat = join.is("aten.cat");
+  std::vector<Segment> segments;
+  for (const Run& run : find_runs(rw, parts, is_cat ? std::optional(dim) : std::nullopt)) {
+    const Sizes& part = parts[run.first].sizes();
+    segments.push_back(
+        {run.first, run.count, is_cat ? cat_of_run(rw, run, part, dim) : stack_of_run(rw, run, part, dim)});
+  }
+  replace_segments(join, segments, rw);
+}
+
+/// cat([a, cat([b, c])]) = cat([a, b, c])
+inline void merge_nested_cats(const Match& match, Rewrite& rw) {
+  const Node root = match.root();
+  if (is_inner_cat(root)) return;
+  Values parts, pending{root.result()};
+  std::size_t merged = 0;
+  while (!pending.empty()) {
+    const Value part = pending.back();
+    pending.pop_back();
+    const Node cat = part.producer();
+    if (cat != root && !(is_cat_like(cat, root) && part.data_use_count() == 1)) {
+      parts.push_back(part);
+      continue;
+    }
+    ++merged;
+    for (std::size_t i = cat.operand_count(); i-- > 0;) pending.push_back(cat.operand(i));
+  }
+  if (merged > 1) rw.replace(root, rw.cat(parts, dim_of(root)));
+}
+
+/// The fused op that gives `results`, again, with its members in that order and writing into one tensor.
+inline Value rebuild_joined(Rewrite& rw, std::span<const Value> results, std::int64_t dim) {
+  const Node fused = results[0].producer();
+  const std::vector<Arg> given = fused.args();
+  CallArgs args;
+  for (std::size_t p = 0; p < given.size() && fused.op().params[p].name != "cat_dim"; ++p) {
+    Arg::List reordered;
+    const bool is_per_member = !given[p].items().empty() && fused.op().params[p].name != "normalized_shape";
+    for (std::size_t i = 0; is_per_member && i < results.size(); ++i)
+      reordered.push_back(given[p].items()[result_index(results[i])]);
+    args.emplace_back(is_per_member ? Arg(std::move(reordered)) : given[p]);
+  }
+  args.emplace_back("cat_dim", dim);
+  return rw(fused.is(grouped_linear) ? fused_grouped_linear : std::string_view(fused.op().name), std::move(args));
+}
+
+/// A fused op whose results go only into a join writes them there.
+inline void write_into_join(const Match& match, Rewrite& rw) {
+  const Node join = match.root();
+  const std::int64_t dim = dim_of(join);
+  const Values parts = join.operands();
+  if (!rw.can_emit(fused_grouped_linear) || !is_plain_join(join) || dim >= parts[0].rank()) return;
+  std::vector<Segment> segments;
+  for (std::size_t first = 0, end = 0; first < parts.size(); first = std::max(end, first + 1)) {
+    const Node fused = parts[first].producer();
+    for (end = first; end < parts.size() && parts[end].producer() == fused && parts[end].data_use_count() == 1;) ++end;
+    if (!fused || !is_grouped(fused.op()) || end - first != fused.result_count() || !fused.arg("cat_dim").is_none())
+      continue;
+    Value joined = rebuild_joined(rw, std::span(parts).subspan(first, end - first), dim);
+    if (join.is("aten.stack"))
+      joined = reshape_to(rw, joined, with_dim(parts[0].sizes(), dim, static_cast<std::int64_t>(end - first)));
+    segments.push_back({first, end - first, joined});
+  }
+  replace_segments(join, segments, rw);
+}
+
+inline Rules join_rules() {
+  const Pattern join = pattern::one_of({"aten.cat", "aten.stack"});
+  return {{join, drop_single_join}, {join, join_runs}, {join, write_into_join}};
+}
+
+}  // namespace weft::inline v1::detail

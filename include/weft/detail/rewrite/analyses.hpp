@@ -1,0 +1,60 @@
+// The analyses that rewrites consult, kept up to date as they are committed.
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "weft/analysis/constness.hpp"
+#include "weft/detail/analysis/exactness.hpp"
+#include "weft/detail/analysis/gradient_routes.hpp"
+#include "weft/detail/analysis/module_state.hpp"
+#include "weft/rewrite/contract.hpp"
+
+namespace weft::inline v1::detail {
+
+class Analyses {
+ public:
+  Analyses(const Graph& graph, bool inputs_may_overlap, Mode mode)
+      : storage(graph, inputs_may_overlap),
+        constness(graph, storage, mode == Mode::frozen),
+        routes(mode == Mode::training ? std::make_unique<GradientRoutes>(graph) : nullptr),
+        graph_(graph) {}
+
+  // A pass that rewrites nothing needs neither of these two, so each is made when it is first asked for.
+
+  const ExactValues& exact_values() {
+    if (!exact_values_) exact_values_.emplace(graph_, storage, constness);
+    return *exact_values_;
+  }
+  ModuleState& module_state() {
+    if (!module_state_) module_state_.emplace(graph_);
+    return *module_state_;
+  }
+
+  /// For a node that has just been placed.
+  void add_node(Node node) {
+    storage.add_node(node);
+    if (module_state_) module_state_->add_node(node);
+  }
+  void add_replacement(Value from, Value to) {
+    storage.add_replacement(from, to);
+    if (exact_values_) exact_values_->add_replacement(from, to);
+  }
+
+  StorageAnalysis storage;
+  Constness constness;
+  /// Null outside training.
+  std::unique_ptr<GradientRoutes> routes;
+
+ private:
+  const Graph& graph_;
+  std::optional<ExactValues> exact_values_;
+  std::optional<ModuleState> module_state_;
+};
+
+struct AnalysesOf;
+
+/// Carries the analyses from a pass that changed nothing to the next pass.
+using KeptAnalyses = std::unique_ptr<Analyses>;
+
+}  // namespace weft::inline v1::detail

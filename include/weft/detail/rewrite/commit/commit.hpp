@@ -1,0 +1,302 @@
+// Decides whether a staged rewrite keeps the contract, and adds the copies that make it do so. It changes nothing in
+// the graph: `Rewriter` applies the plan that comes out.
+#pragma once
+
+#include <string>
+#include <unordered_set>
+#include <vector>
+
+#include "weft/detail/analysis/objects.hpp"
+#include "weft/detail/rewrite/commit/layout_changes.hpp"
+#include "weft/detail/rewrite/commit/moved_reads.hpp"
+#include "weft/detail/rewrite/commit/sharing.hpp"
+#include "weft/rewrite/dead_code.hpp"
+
+namespace weft::inline v1::detail {
+
+struct CommitPlan {
+  Edit edit;
+  /// The added nodes go before this one, or last.
+  Node point;
+  /// The constants that the rule made, used or not.
+  Values constants;
+  std::vector<std::pair<Value, Type>> retyped;
+  GradientRoutes::Changes routes;
+  /// The added nodes do all that this one did, so it goes even if it has effects.
+  Node superseded;
+};
+
+/// A copy of `value`, with the strides of `model` if those are dense.
+inline Value copy_like(Builder& b, Value model, Value value) {
+  const std::optional<Dims> order = dense_order(model.meta());
+  if (!model.meta().layout) return b("aten.clone", {value});
+  if (!order || is_contiguous(model.meta())) return b.contiguous_copy(value);
+  const Dims outermost_first(order->rbegin(), order->rend());
+  Dims back(order->size());
+  for (std::size_t i = 0; i < back.size(); ++i) back[outermost_first[i]] = static_cast<std::int64_t>(i);
+  return b.permute(b.contiguous_copy(b.permute(value, outermost_first)), back);
+}
+
+class Commit {
+ public:
+  Commit(Rewrite& rewrite, const Contract& contract, bool in_subgraph)
+      : rw_(rewrite),
+        replacements_(rewrite.replacements_),
+        storage_(rewrite.storage()),
+        in_subgraph_(in_subgraph),
+        contract_(contract) {
+    contract_.free_outputs &= !in_subgraph;
+  }
+
+  /// An error is the reason to decline.
+  Result<CommitPlan> plan() && {
+    WEFT_TRY(check_replacements());
+    drop_unused_nodes();
+    WEFT_TRY(check_new_nodes());
+    WEFT_TRY(choose_point(find_leaves(false)));
+    const Values data_leaves = find_leaves(true);  // A copy reads what its replacement did, so this stays true.
+    WEFT_TRY(check_moved_reads(rw_.graph(), storage_, data_leaves, replacements_, plan_.point));
+    if (contract_.mode == Mode::training) WEFT_TRY(check_saved_operands());
+    WEFT_TRY(check_motion());
+    WEFT_TRY(add_copies());
+    WEFT_TRY(keep_objects_apart());
+    if (rw_.routes_) WEFT_TRY(check_gradients_stay_apart(*rw_.routes_));
+    WEFT_TRY(check_target());
+    plan_.edit = {rw_.staged_, replacements_, nodes_left_unused(replacements_, data_leaves)};
+    return std::move(plan_);
+  }
+
+  /// For nodes that take the place of one, and whose writes and sharing `Overwrites` has judged. No copy is added.
+  Result<CommitPlan> plan_in_place(Node node, LayoutChanges::Latitude latitude) && {
+    WEFT_TRY(check_replacements());
+    drop_unused_nodes();
+    const LayoutChanges layouts(replacements_, latitude);
+    if (!layouts.objections().empty()) return unsupported("{}", layouts.objections()[0].reason);
+    WEFT_TRY(check_target());
+    plan_.point = plan_.superseded = node;
+    plan_.retyped = layouts.retyped();
+    plan_.edit = {rw_.staged_, replacements_, nodes_left_unused(replacements_, find_leaves(true), node)};
+    return std::move(plan_);
+  }
+
+ private:
+  Status check_target() const {
+    for (const Node node : rw_.staged_) {
+      if (!rw_.policy_.can_emit(node.op())) return unsupported("the target has no {}", node.op().name);
+    }
+    return {};
+  }
+
+  Status check_replacements() const {
+    std::unordered_set<std::uint32_t> seen;
+    for (const auto& [from, to] : replacements_) {
+      if (rw_.is_staged(from) || !from.producer() || !from.producer().is_placed()) {
+        return invalid("{} is not the result of a node in the graph", describe(from));
+      }
+      if (!seen.insert(from.id().index).second) return invalid("{} is replaced twice", describe(from));
+      if (!same_kind_of_value(from.type(), to.type())) {
+        return invalid("{} is {}, but its replacement is {}", describe(from), to_string(from.type()),
+                       to_string(to.type()));
+      }
+    }
+    for (const Replacement& replacement : replacements_) {
+      if (seen.contains(replacement.to.id().index)) return invalid("{} is itself replaced", describe(replacement.to));
+    }
+    return {};
+  }
+
+  static bool same_kind_of_value(const Type& a, const Type& b) {
+    if (types_conflict(a, b)) return false;
+    if (a.scalar()) return true;
+    const auto surely_equal = [](Size x, Size y) { return surely(equal(x, y)); };
+    return a.tensor()->device == b.tensor()->device &&
+           std::ranges::equal(a.tensor()->sizes, b.tensor()->sizes, surely_equal);
+  }
+
+  void drop_unused_nodes() {
+    std::unordered_set<std::uint32_t> needed;
+    for (const Replacement& replacement : replacements_) needed.insert(replacement.to.producer().id().index);
+    for (auto node = rw_.staged_.rbegin(); node != rw_.staged_.rend(); ++node) {
+      if (node->effects().any()) needed.insert(node->id().index);
+      if (!needed.contains(node->id().index)) continue;
+      for (const Value operand : node->operands()) needed.insert(operand.producer().id().index);
+    }
+    std::erase_if(rw_.staged_, [&](Node node) { return !needed.contains(node.id().index); });
+  }
+
+  Status check_new_nodes() {
+    for (std::size_t id = rw_.start_.values; id < rw_.graph().checkpoint().values; ++id) {
+      if (const Value value = rw_.graph()[ValueId(id)]; value.input()) plan_.constants.push_back(value);
+    }
+    if (in_subgraph_ && !plan_.constants.empty()) return unsupported("a subgraph cannot hold constants");
+    for (const Node node : rw_.staged_) {
+      if (node.effects().ordered) return unsupported("a new {} would have effects", node.op().name);
+      for (std::size_t i = 0; i < node.operand_count(); ++i) {
+        const Value written = node.access(i) == Access::write ? home(node.operand(i)) : Value();
+        if (written && (!rw_.is_staged(written) || written.input())) {
+          return unsupported("a new {} would write {}", node.op().name, describe(written));
+        }
+      }
+      for (const Value result : node.results()) {
+        const bool unproved =
+            result.aliasing() == Aliasing::view && result.base().meta().layout && !result.meta().layout;
+        if (unproved || result.aliasing() == Aliasing::anything || node.layout_use() == LayoutUse::addresses) {
+          return unsupported("cannot tell what a new {} would view", node.op().name);
+        }
+      }
+    }
+    return {};
+  }
+
+  /// The existing values that the new computation needs, in any way or only for their elements.
+  Values find_leaves(bool data_only) const {
+    Values leaves;
+    for (const Node node : rw_.staged_) {
+      for (std::size_t i = 0; i < node.operand_count(); ++i) {
+        if (!data_only || node.access(i) != Access::metadata) leaves.push_back(node.operand(i));
+      }
+    }
+    for (const Replacement& replacement : replacements_) leaves.push_back(replacement.to);
+    std::erase_if(leaves, [&](Value value) { return rw_.is_staged(value); });
+    return leaves;
+  }
+
+  /// Right after the last replaced node, or right before the first use of a replaced value if that is sooner.
+  Status choose_point(const Values& leaves) {
+    Node last = replacements_[0].from.producer();
+    for (const Replacement& replacement : replacements_) {
+      if (last.is_before(replacement.from.producer())) last = replacement.from.producer();
+    }
+    Node& point = plan_.point = last.next();
+    for (const Replacement& replacement : replacements_) {
+      replacement.from.for_each_use([&](const Use& use) {
+        if (use.user && (!point || use.user.is_before(point))) point = use.user;
+      });
+    }
+    for (const Value leaf : leaves) {
+      const Node producer = leaf.producer();
+      if (!leaf.is_defined() || (producer && point && !producer.is_before(point))) {
+        return unsupported("{} is not defined where the new nodes would go", describe(leaf));
+      }
+    }
+    return {};
+  }
+
+  /// Autograd may save what a new node reads, and then fails if that is written before the backward pass.
+  Status check_saved_operands() const {
+    for (const Node node : rw_.staged_) {
+      for (std::size_t i = 0; may_save_operands(node) && i < node.operand_count(); ++i) {
+        const Value read = home(node.operand(i));
+        if (storage_.first_writer(read, plan_.point) || storage_.facts(read).written_back) {
+          return unsupported("the gradient of a new {} may need {}, which is written later", node.op().name,
+                             describe(read));
+        }
+      }
+    }
+    return {};
+  }
+
+  Status check_gradients_stay_apart(const GradientRoutes& routes) {
+    for (const Node node : rw_.staged_) {
+      if (routes.shares(node)) return GradientRoutes::objection(node);
+    }
+    for (const auto& [from, to] : replacements_) WEFT_TRY(routes.follow(from, to, plan_.routes));
+    return {};
+  }
+
+  /// Each replacement must get the dtype that the old value would, once the module is moved to another. A fold may make
+  /// a value follow that only widened, as where a plain tensor is added to the result of a layer.
+  Status check_motion() {
+    ModuleState& state = rw_.analyses_.module_state();
+    if (!state.can_change_dtype()) return {};
+    for (const Node node : rw_.staged_) state.add_node(node);
+    for (const auto& [from, to] : replacements_) {
+      const Motion before = state.motion(from), after = state.motion(to);
+      // New constants will be marked to stay too.
+      if (before.dtype == DTypeMotion::stays && !plan_.constants.empty()) continue;
+      const bool keeps_dtype =
+          before.dtype == after.dtype || (before.dtype == DTypeMotion::widens && after.dtype == DTypeMotion::follows);
+      if (!keeps_dtype)
+        return unsupported("{} would get another dtype once the module is moved with .to()", describe(from));
+      // `x.type_as(weight)` lets a caller go on giving the old dtype or device.
+      if (from.producer().is("aten.type_as") &&
+          (before.has_weight > after.has_weight || before.follows_device > after.follows_device))
+        return unsupported("{} has work to do once the module is moved with .to()", describe(from));
+    }
+    return {};
+  }
+
+  /// Whether a caller could notice if `from` became the same Python object as `to`. `is_claimed` means that this
+  /// rewrite already uses that object for another result.
+  bool would_be_one_object(Value from, Value to, bool is_claimed) const {
+    if (storage_.is_output(from, OutputKind::kept)) return is_claimed || !rw_.is_staged(to) || to.input();
+    const Value object = object_of(to);
+    if (!from.is_tensor() || !storage_.facts(from).returned || object == object_of(from)) return false;
+    if (!is_claimed && rw_.is_staged(object)) return false;
+    constexpr std::size_t budget = 256;
+    if (!may_be_returned_itself(from, budget + from.use_count())) return false;
+    const bool is_unknown = object.aliasing() == Aliasing::anything || may_be_its_base(object);
+    if (object.input() || is_unknown) return true;
+    return !contract_.free_outputs && (is_claimed || may_be_returned_itself(object, budget));
+  }
+
+  /// A returned view stays an object of its own, and a kept value the result of a node of its own.
+  Status keep_objects_apart() {
+    std::unordered_set<std::uint32_t> claimed;
+    for (auto& [from, to] : replacements_) {
+      if (!storage_.facts(from).returned && !storage_.is_output(from, OutputKind::kept)) continue;
+      if (!would_be_one_object(from, to, !claimed.insert(object_of(to).id().index).second)) continue;
+      const Node old = from.producer();
+      if (!from.is_tensor() || old.is("aten.alias") || (from.base() == to && old.result_count() == 1))
+        return unsupported("{} must stay an object of its own, since the caller sees it", describe(from));
+      to = rw_("aten.alias", {to});
+    }
+    return rw_.status();
+  }
+
+  /// Copies each replacement whose storage or layout would show, until none does. A copy that does not help declines.
+  Status add_copies() {
+    std::vector<bool> copied(replacements_.size());
+    while (true) {
+      const Sharing sharing(rw_, replacements_, rw_.staged_, contract_, plan_.point, in_subgraph_);
+      const LayoutChanges layouts(replacements_, {contract_.free_outputs});
+      std::vector<LayoutChanges::Objection> objections = layouts.objections();
+      for (std::size_t i = 0; i < replacements_.size(); ++i) {
+        if (const Status kept = sharing.check(replacements_[i]); !kept) objections.push_back({i, kept.error().message});
+      }
+      if (objections.empty()) {
+        plan_.retyped = layouts.retyped();
+        return {};
+      }
+      const std::vector<bool> copied_before = copied;
+      for (const auto& [i, reason] : objections) {
+        auto& [from, to] = replacements_[i];
+        if (copied_before[i] || is_needed_copy(from, to))
+          return unsupported("{} cannot be replaced: {}", describe(from), reason);
+        if (!copied[i]) to = copy_like(rw_, from, to);
+        copied[i] = true;
+      }
+      WEFT_TRY(rw_.status());
+    }
+  }
+
+  /// Dropping a copy, only for commit to make it again, would gain nothing and never end.
+  bool is_needed_copy(Value from, Value to) const {
+    const Value source = home(to);
+    const bool computes = rw_.is_staged(source) && source.producer();
+    const Node old = from.producer();
+    const bool only_copies = old.op().family == OpFamily::copy && !old.op().params.empty() &&
+                             !old.op().params[0].list && old.operand(0) == to;
+    return !computes && (only_copies || old.is("aten.clone") || old.is("aten.lift_fresh_copy"));
+  }
+
+  Rewrite& rw_;
+  std::vector<Replacement>& replacements_;
+  const StorageAnalysis& storage_;
+  bool in_subgraph_;
+  /// A subgraph's results must stay as they are, whatever the contract allows outside.
+  Contract contract_;
+  CommitPlan plan_;
+};
+
+}  // namespace weft::inline v1::detail

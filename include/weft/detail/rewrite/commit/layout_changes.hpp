@@ -1,0 +1,147 @@
+// The part of commit that follows new strides and offsets to where they stop mattering.
+//
+// They pass through views, whose types are then updated. Any other user must give the same result strides as
+// before. A change thus never spreads along a chain of computations, which keeps a commit local.
+#pragma once
+
+#include <algorithm>
+#include <queue>
+#include <string>
+#include <unordered_map>
+#include <unordered_set>
+#include <vector>
+
+#include "weft/detail/passes/reinplace/scatters.hpp"
+#include "weft/ir/verify.hpp"
+#include "weft/rewrite/contract.hpp"
+
+namespace weft::inline v1::detail {
+
+class LayoutChanges {
+ public:
+  struct Objection {
+    std::size_t replacement;
+    std::string reason;
+  };
+
+  /// What is known not to matter.
+  struct Latitude {
+    bool free_outputs = false;
+    /// If given, the strides of any other output may change.
+    const std::vector<bool>* seen_outputs = nullptr;
+    /// Nothing indexes the storage of a scatter's result.
+    bool free_scatter_offsets = false;
+  };
+
+  LayoutChanges(const std::vector<Replacement>& replacements, Latitude latitude) : latitude_(latitude) {
+    for (const Replacement& replacement : replacements) replaced_.insert(replacement.from.id().index);
+    for (std::size_t i = 0; i < replacements.size(); ++i) {
+      budget_ += 64 + 8 * replacements[i].from.use_count();
+      change(replacements[i].from, replacements[i].to.type(), i);
+    }
+    // In graph order, so that a user of several changed values is judged once, on all of them.
+    while (!pending_.empty()) {
+      const Node user = pending_.top();
+      pending_.pop();
+      follow(user);
+    }
+  }
+
+  /// The replacements whose layout something cannot take. One may be named several times.
+  const std::vector<Objection>& objections() const { return objections_; }
+
+  /// The views downstream, and their new types.
+  const std::vector<std::pair<Value, Type>>& retyped() const { return retyped_; }
+
+  /// Once the replacements are made.
+  const Type& type_of(Value value) const {
+    const auto found = changes_.find(value.id().index);
+    return found == changes_.end() ? value.type() : found->second.type;
+  }
+
+ private:
+  struct Change {
+    Type type;
+    std::size_t origin;
+  };
+  struct Later {
+    bool operator()(Node a, Node b) const { return b.is_before(a); }
+  };
+
+  void change(Value value, const Type& type, std::size_t origin) {
+    if (!value.is_tensor() || !value.meta().layout || value.meta().layout == type.tensor()->layout) return;
+    changes_.emplace(value.id().index, Change{type, origin});
+    if (!replaced_.contains(value.id().index)) retyped_.emplace_back(value, type);
+    const bool strides_stay = same_strides(value.meta(), *type.tensor());
+    const bool offset_stays = type.tensor()->layout && type.tensor()->layout->offset == value.meta().layout->offset;
+    const bool only_offset = type.tensor()->layout && type.tensor()->layout->strides == value.meta().layout->strides;
+    if (!spend(value.use_count())) return object(origin, "too many views depend on its layout");
+
+    for (const Use& use : value.uses()) {
+      if (!use.user) {
+        const bool is_seen =
+            !latitude_.free_outputs && (!latitude_.seen_outputs || (*latitude_.seen_outputs)[use.index]);
+        if (!strides_stay && is_seen) object(origin, "the strides of an output would change");
+      } else if (use.user.layout_use() >= LayoutUse::opaque) {
+        if (!strides_stay || !offset_stays) object(origin, describe(use.user) + " may depend on its layout");
+      } else if (!offset_stays && !latitude_.free_scatter_offsets && use.index == 0 && copies_the_storage(use.user)) {
+        object(origin, describe(use.user) + " hands its offset on");
+      } else if (use.user.layout_use() == LayoutUse::inferred && (!only_offset || makes_views(use.user))) {
+        std::vector<std::size_t>& origins = origins_at_[use.user.id().index];
+        if (origins.empty()) pending_.push(use.user);
+        origins.push_back(origin);
+      }
+    }
+  }
+
+  static bool makes_views(Node user) {
+    return user.result_count() > 1 || (user.result_count() == 1 && user.result().base());
+  }
+
+  void follow(Node user) {
+    if (spend(user.operand_count() + user.result_count()) && keeps_results(user)) return;
+    for (const std::size_t origin : origins_at_[user.id().index])
+      object(origin, describe(user) + " depends on its layout");
+  }
+
+  bool keeps_results(Node user) {
+    std::vector<Arg> args = user.args();
+    const Result<Inferred> inferred =
+        infer_again(user, args, [&](Value value) -> const Type& { return type_of(value); });
+    if (!inferred || inferred->results.size() != user.result_count()) return false;
+    for (std::size_t i = 0; i < user.result_count(); ++i) {
+      const Value result = user.result(i);
+      const Inferred::Item& now = inferred->results[i];
+      if (!result.is_tensor() || now.varies || replaced_.contains(result.id().index)) continue;
+      if (now.aliasing != result.aliasing() || now.aliasing == Aliasing::maybe_view) return false;
+      if (!result.meta().layout) continue;
+      TensorMeta meta = result.meta();
+      meta.layout = now.type.tensor()->layout;
+      const auto base = now.base ? changes_.find(now.base.id().index) : changes_.end();
+      if (base == changes_.end() ? !same_strides(result.meta(), meta) : !meta.layout) return false;
+      if (base != changes_.end()) change(result, meta, base->second.origin);
+    }
+    return true;
+  }
+
+  bool spend(std::size_t work) {
+    const bool affordable = work <= budget_;
+    if (affordable) budget_ -= work;
+    return affordable;
+  }
+
+  void object(std::size_t origin, std::string reason) { objections_.push_back({origin, std::move(reason)}); }
+
+  Latitude latitude_;
+  /// Past this much work a copy is made instead, so that no chain of views makes a pass quadratic.
+  std::size_t budget_ = 1024;
+  std::unordered_set<std::uint32_t> replaced_;
+  /// For each user that is to be judged, the replacements that changed its operands.
+  std::unordered_map<std::uint32_t, std::vector<std::size_t>> origins_at_;
+  std::unordered_map<std::uint32_t, Change> changes_;
+  std::priority_queue<Node, std::vector<Node>, Later> pending_;
+  std::vector<std::pair<Value, Type>> retyped_;
+  std::vector<Objection> objections_;
+};
+
+}  // namespace weft::inline v1::detail

@@ -1,0 +1,90 @@
+// The part of commit that keeps reads on their side of every write, and of every change of global state.
+//
+// New nodes read existing values, the leaves, at one point of the graph. The old computation is what lies between
+// the leaves and the replaced values. It is found here, not taken from the rule, so a rule cannot forget part of it.
+#pragma once
+
+#include <optional>
+#include <unordered_set>
+#include <vector>
+
+#include "weft/analysis/storage.hpp"
+#include "weft/detail/analysis/pieces.hpp"
+#include "weft/ir/verify.hpp"
+#include "weft/rewrite/contract.hpp"
+
+namespace weft::inline v1::detail {
+
+/// Some operands of a node, on which the replaced values depend.
+struct Reads {
+  Node node;
+  std::size_t first = 0, end = node.operand_count();
+};
+
+/// A `select` along a stack needs only one of its parts, however many there are.
+inline std::optional<Reads> selected_part(Node node) {
+  const Node stack = node.is("aten.select.int") ? node.operand(0).producer() : Node();
+  if (!stack.is("aten.stack") || dim_of(stack) != dim_of(node) || node.arg("index").get<Value>()) return std::nullopt;
+  const auto index = node.arg("index").value_or<std::int64_t>(0);
+  const auto part = static_cast<std::size_t>(index) + (index < 0 ? stack.operand_count() : 0);
+  return part < stack.operand_count() ? std::optional(Reads{stack, part, part + 1}) : std::nullopt;
+}
+
+/// The new nodes go before `point`, or last if that is null.
+inline Status check_moved_reads(const Graph& graph, const StorageAnalysis& storage, const Values& leaves,
+                                const std::vector<Replacement>& replacements, Node point) {
+  if (!storage.has_writers() && !storage.first_barrier(graph.first_node())) return {};
+  const auto unwritten = [&](Value value, Node from, Node until) -> Status {
+    const Node writer = storage.first_writer(value, from, until);
+    return writer ? unsupported("a read of {} would move across {}", describe(value), describe(writer)) : Status();
+  };
+  const auto after_definition = [&](Value value) {
+    return value.producer() ? value.producer().next() : graph.first_node();
+  };
+
+  std::unordered_set<std::uint32_t> is_leaf, read_before, visited;
+  for (const Value leaf : leaves) is_leaf.insert(leaf.id().index);
+  std::vector<Reads> pending;
+  const auto visit = [&](Node node) {
+    if (visited.insert(node.id().index).second) pending.push_back({node});
+  };
+  for (const Replacement& replacement : replacements) visit(replacement.from.producer());
+
+  // A rule that drops an operand leaves the search no leaf to stop at, and it must not cross the whole graph.
+  std::size_t budget = 4096 + 64 * (leaves.size() + replacements.size()), work = 0;
+  for (const Reads& reads : pending) budget += 16 * reads.end;
+  while (!pending.empty()) {
+    const auto [node, first, end] = pending.back();
+    pending.pop_back();
+    work += 1 + end - first;
+    if (work > budget) return unsupported("the replaced computation is too large to check against writes");
+    const auto [from, until] = !point || node.is_before(point) ? std::pair(node, point) : std::pair(point, node.next());
+    if (const Node barrier = storage.first_barrier(from, until)) {
+      return unsupported("{} would move across {}", describe(node), describe(barrier));
+    }
+    for (std::size_t i = first; i < end; ++i) {
+      const Value operand = node.operand(i);
+      if (node.access(i) == Access::metadata || !operand.type().has_storage()) continue;
+      if (is_leaf.contains(operand.id().index)) {
+        read_before.insert(operand.id().index);
+        WEFT_TRY(unwritten(operand, from, until));
+      } else {
+        // The rule takes this value to be what it was when it was defined.
+        WEFT_TRY(unwritten(operand, after_definition(operand), node));
+        if (const std::optional<Reads> part = selected_part(node)) {
+          pending.push_back(*part);
+        } else if (operand.producer()) {
+          visit(operand.producer());
+        }
+      }
+    }
+  }
+  // Likewise for a leaf that the old computation did not read.
+  for (const Value leaf : leaves) {
+    if (read_before.contains(leaf.id().index)) continue;
+    WEFT_TRY(unwritten(leaf, after_definition(leaf), point));
+  }
+  return {};
+}
+
+}  // namespace weft::inline v1::detail

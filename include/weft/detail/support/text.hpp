@@ -1,0 +1,97 @@
+// Small string helpers for messages and for the text formats.
+#pragma once
+
+#include <algorithm>
+#include <numeric>
+#include <string>
+#include <string_view>
+#include <unordered_map>
+#include <vector>
+
+#include "weft/detail/support/format.hpp"
+
+namespace weft::inline v1::detail {
+
+constexpr bool is_digit(char c) { return c >= '0' && c <= '9'; }
+constexpr bool is_letter(char c) { return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || c == '_'; }
+constexpr bool is_word_char(char c) { return is_letter(c) || is_digit(c); }
+
+inline bool is_identifier(std::string_view text) {
+  return !text.empty() && is_letter(text[0]) && std::ranges::all_of(text, is_word_char);
+}
+
+/// `text` in double quotes, with quotes, backslashes and control characters escaped.
+inline std::string quote(std::string_view text) {
+  std::string out = "\"";
+  for (const char c : text) {
+    if (c == '"' || c == '\\') {
+      out += {'\\', c};
+    } else if (c == '\n') {
+      out += "\\n";
+    } else if (static_cast<unsigned char>(c) < 0x20 || c == 0x7f) {
+      out += fmt::format("\\x{:02x}", static_cast<int>(c));
+    } else {
+      out += c;
+    }
+  }
+  return out + '"';
+}
+
+template <class Range, class Format>
+std::string join(const Range& items, const Format& format, std::string_view separator = ", ") {
+  std::string out;
+  bool first = true;
+  for (const auto& item : items) {
+    if (!first) out += separator;
+    out += format(item);
+    first = false;
+  }
+  return out;
+}
+
+template <class Range>
+std::string join(const Range& items) {
+  return join(items, [](const auto& item) { return fmt::format("{}", item); });
+}
+
+inline std::size_t edit_distance(std::string_view a, std::string_view b) {
+  std::vector<std::size_t> row(b.size() + 1);
+  std::iota(row.begin(), row.end(), 0);
+  for (const char c : a) {
+    std::size_t diagonal = row[0]++;
+    for (std::size_t j = 0; j < b.size(); ++j) {
+      const std::size_t best = std::min({row[j] + 1, row[j + 1] + 1, diagonal + (c == b[j] ? 0 : 1)});
+      diagonal = row[j + 1];
+      row[j + 1] = best;
+    }
+  }
+  return row.back();
+}
+
+/// "; did you mean ...?" with the nearest of `names`, or nothing if there are none.
+template <class Range>
+std::string suggestion(std::string_view given, const Range& names) {
+  const auto distance = [&](std::string_view name) { return edit_distance(given, name); };
+  const auto nearest = std::ranges::min_element(names, {}, distance);
+  const bool is_near = nearest != std::ranges::end(names) &&
+                       3 * distance(*nearest) <= 2 * std::max(given.size(), std::string_view(*nearest).size());
+  return !is_near ? "" : "; did you mean " + quote(*nearest) + "?";
+}
+
+/// Hands out names that differ from all earlier ones, in amortised constant time.
+class UniqueNames {
+ public:
+  /// Takes `name` itself, if it is free.
+  bool reserve(const std::string& name) { return next_suffix_.try_emplace(name, 1).second; }
+
+  std::string make(const std::string& wish) {
+    std::string name = wish;
+    while (!reserve(name)) name = fmt::format("{}_{}", wish, next_suffix_[wish]++);
+    return name;
+  }
+
+ private:
+  std::unordered_map<std::string, std::size_t> next_suffix_;
+};
+
+}  // namespace weft::inline v1::detail

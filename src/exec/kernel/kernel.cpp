@@ -1,0 +1,191 @@
+#include "exec/kernel/kernel.hpp"
+
+#include "exec/cpu/tuned.hpp"
+#include "weft/detail/ops/foreach.hpp"
+#include "weft/detail/ops/grouped.hpp"
+#include "weft/detail/ops/pointwise.hpp"
+#include "weft/ir/print.hpp"
+
+namespace weft::inline v1::detail {
+namespace {
+
+/// A vector counts as a row on the left and as a column on the right, and the result lacks that dimension.
+Product make_product(View a, View b, View c, std::optional<View> bias) {
+  if (bias) bias = bias->broadcast_to(c.sizes);
+  const auto restore = [&](std::int64_t dim) {
+    c = c.unsqueezed(dim);
+    if (bias) bias = bias->unsqueezed(dim);
+  };
+  if (b.rank() == 1) {
+    b = b.unsqueezed(1);
+    restore(c.rank());
+  }
+  if (a.rank() == 1) {
+    a = a.unsqueezed(0);
+    restore(c.rank() - 1);
+  }
+  const auto batched = [&](const View& matrix) {
+    Extents sizes = c.sizes;
+    std::copy(matrix.sizes.end() - 2, matrix.sizes.end(), sizes.end() - 2);
+    return matrix.broadcast_to(sizes);
+  };
+  return {batched(a), batched(b), c, bias};
+}
+
+const Kernel* reference_kernel(const OpDef& op) {
+  static const KernelTable all = [] {
+    KernelTable table;
+    for (const auto add : {add_reference_contractions, add_reference_convolution, add_reference_copies,
+                           add_reference_indexing, add_reference_layers, add_reference_norms, add_reference_pointwise,
+                           add_reference_pooling, add_reference_products, add_reference_quantized,
+                           add_reference_rearrangements, add_reference_reductions, add_reference_scale})
+      add(table);
+    return table;
+  }();
+  return find_by_op(all, op);
+}
+
+Result<Step> prepare_reference(const KernelCall& call) {
+  const bool only_moves = call.op.family == OpFamily::copy || call.op.family == OpFamily::view;
+  DType last = DType::f32;
+  if (!only_moves && !call.all_views([&](const View& view) { return is_computable(last = view.dtype); }))
+    return unsupported("weft does not compute with {}", to_string(last));
+  // Its other sizes may be too large to make tables for.
+  if (call.results.size() == 1 && call.result().numel() == 0) return in_sequence({});
+  const Kernel* kernel = reference_kernel(call.op);
+  Step step = kernel ? (*kernel)(call) : nullptr;
+  return step ? Result<Step>(std::move(step)) : unsupported("there is no kernel for {}", call.op.name);
+}
+
+/// The call, and then its activation in place.
+Result<Step> prepare_apart(KernelCall call) {
+  const Activation& activation = *std::exchange(call.activation, nullptr);
+  WEFT_ASSIGN(const OpDef* op, call.context.op(activation.op));
+  // The result may be no value of the graph, so an operand stands in for it.
+  const auto view_of = [&](Value) { return call.result(); };
+  KernelCall second{call.context, *op, {}, view_of, {call.result()}, call.parallel, call.tuned};
+  const auto operand = std::ranges::find_if(call.args, [](const Arg& arg) { return arg.get<Value>() != nullptr; });
+  for (const CallArg& arg : activation.args(*operand->get<Value>())) second.args.push_back(arg.value);
+  std::vector<Step> steps(2);
+  WEFT_ASSIGN(steps[0], prepare_kernel(call));
+  WEFT_ASSIGN(steps[1], prepare_kernel(second));
+  return in_sequence(std::move(steps));
+}
+
+}  // namespace
+
+bool KernelCall::all_views(FunctionRef<bool(const View&)> test) const {
+  bool passes = std::ranges::all_of(results, test);
+  for (std::size_t p = 0; p < args.size(); ++p) {
+    args[p].for_each_leaf([&](const Arg& leaf) {
+      if (leaf.get<Value>() && op.params[p].kind != Param::Kind::like) passes = passes && test(*view(leaf));
+    });
+  }
+  return passes;
+}
+
+std::int64_t KernelCall::setting(std::string_view name, std::int64_t d, std::int64_t fallback) const {
+  const Arg::List given = arg(name).items();
+  return given.empty() ? fallback : *given[given.size() == 1 ? 0 : d].get<std::int64_t>();
+}
+
+Sliding KernelCall::sliding(std::int64_t d) const {
+  const std::int64_t dilation = setting("dilation", d, 1);
+  const std::int64_t padding =
+      arg("padding") == "same" ? dilation * (tensor(1).sizes[d + 2] - 1) / 2 : setting("padding", d, 0);
+  return {setting("stride", d, 1), padding, dilation};
+}
+
+std::string kernel_name(const OpDef& op) {
+  std::string name = op.name.starts_with("aten.") ? short_name(op) : op.name;
+  if (op.name.starts_with("aten.") && name.ends_with('_')) name.pop_back();
+  return name;
+}
+
+bool has_kernel(const OpDef& op) { return is_grouped(op) || is_foreach(op) || reference_kernel(op) != nullptr; }
+
+cpu::Activation kind_of(const Activation* activation) {
+  using enum cpu::Activation;
+  constexpr std::array<cpu::Activation, activations.size()> kinds = {relu, tanh, sigmoid, silu, gelu, gelu_tanh};
+  return activation ? kinds[activation - activations.data()] : none;
+}
+
+DType working_dtype(const KernelCall& call) {
+  const DType returned = call.result().dtype;
+  if (call.op.functional_twin.empty() && !call.overwrites_self && returned != DType::boolean) return returned;
+  std::vector<Arg> args = call.args;
+  const auto type_of = [](Value value) -> const Type& { return value.type(); };
+  const Call typed(call.op, args, type_of);
+  const DType common = promoted_dtype(typed, promoting_operands(typed));
+  return is_floating(common) || !is_floating(returned) ? common : returned;
+}
+
+Step in_sequence(std::vector<Step> steps) {
+  if (steps.size() == 1) return std::move(steps[0]);
+  return [steps = std::move(steps)]() -> Status {
+    for (const Step& step : steps) WEFT_TRY(step());
+    return {};
+  };
+}
+
+void run_tasks(Parallel* parallel, std::size_t count, FunctionRef<void(std::size_t)> task) {
+  if (parallel && count > 1) return parallel->parallel_for(count, task);
+  for (std::size_t i = 0; i < count; ++i) task(i);
+}
+
+Result<Step> prepare_kernel(const KernelCall& call) { return prepare_members(call, &prepare_together); }
+
+Result<Step> prepare_together(std::span<const KernelCall> calls) {
+  const TunedKernel tuned = calls[0].tuned ? tuned_kernel(calls[0].op) : nullptr;
+  if (Step step = tuned ? tuned(calls) : nullptr) return step;
+  if (calls.size() == 1) return calls[0].activation ? prepare_apart(calls[0]) : prepare_reference(calls[0]);
+  std::vector<Step> steps;
+  for (const KernelCall& call : calls) {
+    WEFT_ASSIGN(steps.emplace_back(), prepare_kernel(call));
+  }
+  return in_sequence(std::move(steps));
+}
+
+void fold_batch_into_rows(Product& product) {
+  std::vector<View*> by_row{&product.a, &product.c};
+  if (product.bias) by_row.push_back(&*product.bias);
+  for (std::int64_t row = product.c.rank() - 2; row > 0; --row) {
+    const std::int64_t rows = product.c.sizes[row], repeats = product.c.sizes[row - 1];
+    const auto continues = [&](const View* view) {
+      return rows == 1 || view->strides[row - 1] == rows * view->strides[row];
+    };
+    if (repeats != 1 && (product.b.strides[row - 1] != 0 || !std::ranges::all_of(by_row, continues))) return;
+    const auto drop = [&](View& view) {
+      view.sizes.erase(view.sizes.begin() + row - 1);
+      view.strides.erase(view.strides.begin() + row - 1);
+    };
+    for (View* view : by_row) {
+      view->sizes[row] *= repeats;
+      if (rows == 1) view->strides[row] = view->strides[row - 1];
+      drop(*view);
+    }
+    drop(product.b);
+  }
+}
+
+Product product_of(const KernelCall& call) {
+  if (call.op.name == "aten.linear") {
+    const View w = call.tensor(1);
+    return make_product(call.tensor(0), w.rank() == 2 ? w.transposed() : w, call.result(), call.view(call.args[2]));
+  }
+  if (!call.op.param_index("beta")) {
+    const auto operand = [&](std::size_t i, std::string_view flag) {
+      return call.arg(flag) == true ? call.tensor(i).transposed() : call.tensor(i);
+    };
+    return make_product(operand(0, "transpose_self"), operand(1, "transpose_other"), call.result(), std::nullopt);
+  }
+  Product product = make_product(call.tensor(1), call.tensor(2), call.result(), call.tensor(0));
+  product.alpha = call.arg("alpha");
+  product.beta = call.arg("beta");
+  // As in BLAS, not even the NaNs of a term count if its factor is 0.
+  if (product.beta.number() == 0.0) product.bias.reset();
+  if (product.alpha.number() == 0.0) product.a.sizes.back() = product.b.sizes.end()[-2] = 0;
+  return product;
+}
+
+}  // namespace weft::inline v1::detail

@@ -1,0 +1,113 @@
+// A tensor as kernels see it, and the one strided loop that they share.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "exec/kernel/scratch.hpp"
+#include "weft/ir/layout.hpp"
+
+namespace weft::inline v1::detail {
+
+/// Sizes, strides or positions, which a running kernel may copy freely.
+using Extents = Scratch<std::int64_t>;
+
+struct View {
+  /// Where the storage's address will be when the kernel runs, so that a plan can be prepared before it is known.
+  std::byte* const* storage = nullptr;
+  DType dtype = DType::f32;
+  Extents sizes{}, strides{};
+  std::int64_t offset = 0;
+
+  /// `meta` is static and has a layout.
+  static View of(const TensorMeta& meta, std::byte* const* storage);
+  static View row_major(std::byte* const* storage, DType dtype, const Extents& sizes);
+
+  std::byte* data() const { return *storage + offset * item_size(dtype); }
+  std::int64_t rank() const { return std::ssize(sizes); }
+  /// Of the dimensions from `first` to before `end`.
+  std::int64_t numel(std::int64_t first = 0, std::int64_t end = max_rank) const;
+  bool broadcasts_to(const Extents& wanted) const;
+
+  View broadcast_to(const Extents& wanted) const;
+  View permuted(const Extents& order) const;
+  View narrowed(std::int64_t dim, std::int64_t start, std::int64_t length) const;
+  View unsqueezed(std::int64_t dim) const;
+  /// With the last two dimensions swapped.
+  View transposed() const;
+  /// Where in the storage the matrix with that row-major index among the leading dimensions begins.
+  std::int64_t matrix_offset(std::int64_t index) const;
+};
+
+/// Orders the dimensions of views of one shape as the first lies in memory.
+void follow_memory(std::span<View* const> views);
+
+/// Turns the dimensions from `first` to before `end` into as few as the strides of all views allow, but at least one.
+/// Returns how many that is.
+std::int64_t merge_dimensions(std::span<View* const> views, std::int64_t first, std::int64_t end);
+
+/// Walks N views of one shape in row-major order, a row at a time. Rows are as long as the strides allow.
+template <std::size_t N>
+class RowLoop {
+ public:
+  using Pointers = std::array<std::byte*, N>;
+
+  explicit RowLoop(const std::array<View, N>& views) {
+    for (std::size_t i = 0; i < N; ++i) starts_[i] = {views[i].storage, views[i].offset * item_size(views[i].dtype)};
+    for (std::size_t d = 0; d < views[0].sizes.size(); ++d) {
+      Level level{views[0].sizes[d]};
+      if (level.count == 1) continue;
+      bool continues = !levels_.empty();
+      for (std::size_t i = 0; i < N; ++i) {
+        level.steps[i] = views[i].strides[d] * item_size(views[i].dtype);
+        continues = continues && levels_.back().steps[i] == level.steps[i] * level.count;
+      }
+      if (continues) level.count *= levels_.back().count;
+      (continues ? levels_.back() : levels_.emplace_back()) = level;
+    }
+    if (views[0].numel() == 0) levels_ = {{0}, {0}};
+    if (!levels_.empty()) {
+      row_ = levels_.back();
+      levels_.pop_back();
+    }
+  }
+
+  std::int64_t length() const { return row_.count; }
+  /// In bytes, from one element of a row to the next.
+  std::int64_t step(std::size_t view) const { return row_.steps[view]; }
+
+  /// Calls `row` with the start of each view's row.
+  template <class F>
+  void run(const F& row) const {
+    if (row_.count == 0) return;
+    Pointers at;
+    for (std::size_t i = 0; i < N; ++i) at[i] = *starts_[i].first + starts_[i].second;
+    walk(0, at, row);
+  }
+
+ private:
+  struct Level {
+    std::int64_t count = 1;
+    std::array<std::int64_t, N> steps{};
+  };
+
+  template <class F>
+  void walk(std::size_t depth, const Pointers& start, const F& row) const {
+    if (depth == levels_.size()) return row(start);
+    const auto& [count, steps] = levels_[depth];
+    for (std::int64_t index = 0; index < count; ++index) {
+      Pointers at;
+      for (std::size_t i = 0; i < N; ++i) at[i] = start[i] + index * steps[i];
+      depth + 1 == levels_.size() ? row(at) : walk(depth + 1, at, row);
+    }
+  }
+
+  std::array<std::pair<std::byte* const*, std::int64_t>, N> starts_;
+  Scratch<Level> levels_;
+  Level row_;
+};
+
+}  // namespace weft::inline v1::detail

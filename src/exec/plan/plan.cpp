@@ -1,0 +1,80 @@
+// Gives a plan its memory, and runs it.
+#include "exec/plan/plan.hpp"
+
+#include <queue>
+
+#include "exec/plan/arena.hpp"
+#include "support/memory.hpp"
+#include "weft/ir/verify.hpp"
+
+namespace weft::inline v1::detail {
+
+Status run_steps(const Steps& steps) {
+  for (const auto& [node, step] : steps) {
+    if (const Status status = step(); !status) return node ? status.error().at(describe(node)) : status.error();
+  }
+  return {};
+}
+
+Status Plan::place_temporaries() {
+  constexpr std::size_t cache_line = 64;
+  struct Block {
+    std::size_t dies, size, offset;
+    bool operator>(const Block& other) const { return dies > other.dies; }
+  };
+  std::priority_queue<Block, std::vector<Block>, std::greater<>> in_use;
+  Arena arena;
+  std::vector<std::pair<Buffer*, std::size_t>> offsets;
+  for (Buffer& buffer : buffers_) {  // They were made in the order of their birth.
+    if (buffer.kind != Buffer::Kind::temporary) continue;
+    for (; !in_use.empty() && in_use.top().dies < buffer.born; in_use.pop())
+      arena.give_back(in_use.top().offset, in_use.top().size);
+    const std::size_t size = (buffer.size + cache_line - 1) / cache_line * cache_line;
+    const std::optional<std::size_t> offset = arena.take(size);
+    if (!offset) return out_of_memory();
+    in_use.push({buffer.dies, size, *offset});
+    offsets.emplace_back(&buffer, *offset);
+  }
+  WEFT_ASSIGN(arena_, backend_->allocate(arena.size()));
+  arena_size_ = arena.size();
+  for (const auto& [buffer, offset] : offsets) buffer->data = arena_.get() + offset;
+  return {};
+}
+
+std::size_t Plan::allocated_bytes() const {
+  std::size_t total = arena_size_;
+  for (const Buffer* buffer : returned_) total += buffer->size;
+  return total;
+}
+
+bool Plan::suits(std::span<const Tensor> inputs) const {
+  return std::ranges::equal(inputs, inputs_, [](const Tensor& given, const Located& planned) {
+    return given.meta() == planned.meta && given.storage().size() == planned.buffer->size;
+  });
+}
+
+Result<std::vector<Tensor>> Plan::run(std::span<const Tensor> inputs) {
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    inputs_[i].buffer->data = inputs[i].storage().data();
+    inputs_[i].buffer->owner = inputs[i].owner();
+  }
+  for (Buffer* buffer : returned_) {
+    WEFT_ASSIGN(const auto memory, backend_->allocate(buffer->size));
+    buffer->data = memory.get();
+    buffer->owner = memory;
+  }
+  const Recycler::Scope scope(recycler_);
+  WEFT_TRY(run_steps(steps_));
+  std::vector<Tensor> outputs;
+  outputs.reserve(outputs_.size());
+  for (const auto& [meta, buffer] : outputs_) {
+    WEFT_ASSIGN(Tensor output, Tensor::borrow(meta, {buffer->data, buffer->size}, buffer->owner));
+    outputs.push_back(std::move(output));
+  }
+  // The caller's tensors are the caller's to free.
+  for (const Located& input : inputs_) input.buffer->owner.reset();
+  for (Buffer* buffer : returned_) buffer->owner.reset();
+  return outputs;
+}
+
+}  // namespace weft::inline v1::detail

@@ -1,0 +1,357 @@
+// Prepares a plan.
+#include <set>
+
+#include "exec/plan/bindings.hpp"
+#include "exec/plan/join_places.hpp"
+#include "exec/plan/plan.hpp"
+#include "exec/plan/python_numbers.hpp"
+#include "weft/detail/ir/tokens.hpp"
+#include "weft/detail/ir/walk.hpp"
+#include "weft/detail/ops/gemm.hpp"
+#include "weft/detail/passes/reinplace/liveness.hpp"
+#include "weft/ir/verify.hpp"
+
+namespace weft::inline v1::detail {
+
+namespace {
+
+/// The op that a `with_effects` calls; else the node's own.
+std::string called_op(Node node) {
+  const std::vector<Arg> args = node.op().name == "higher_order.with_effects" ? node.args() : std::vector<Arg>();
+  const std::string text = args.size() > 1 ? args[1].value_or(Foreign()).text : "";
+  const std::size_t start = text.find("torch.ops.");
+  if (start == std::string::npos) return node.op().name;
+  const std::string name = text.substr(start + 10, text.find('"', start) - start - 10);
+  return name.ends_with(".default") ? name.substr(0, name.size() - 8) : name;
+}
+
+/// The library prints nothing, so the executor passes over these.
+bool only_prints(Node node) {
+  return !node.op().is_known() && (called_op(node) == "aten._print" || node.op().name == "higher_order.print");
+}
+
+}  // namespace
+
+bool needs_kernel(Node node) {
+  if (only_prints(node) || is_python_arithmetic(node)) return false;
+  const OpFamily family = node.op().family;
+  if (family == OpFamily::scalar || family == OpFamily::region || family == OpFamily::view) return false;
+  const auto is_view = [](Value result) { return static_cast<bool>(result.base()); };
+  return !node.op().is_known() || node.effects().any() || !std::ranges::all_of(node.results(), is_view);
+}
+
+std::string ops_without_kernel(const Graph& graph, bool (*has_kernel)(const OpDef&)) {
+  std::set<std::string> missing;
+  for_each_nested_node(graph, [&](Node node) {
+    if (!needs_kernel(node) || has_kernel(node.op())) return;
+    const bool is_opaque_call = !node.op().is_known() && node.context().find_op(node.op().name);
+    missing.insert(called_op(node) + (is_opaque_call ? " (with these arguments or dtypes, or under autocast)" : ""));
+  });
+  return join(missing);
+}
+
+class Planner {
+ public:
+  explicit Planner(Plan& plan) : plan_(plan), backend_(*plan.backend_) {}
+
+  Status plan(const Graph& graph, const SideTable<ValueId, const Tensor*>& given) {
+    Scope scope;
+    std::map<std::pair<std::byte*, std::size_t>, Buffer*> weights;
+    for (const Value input : graph.inputs()) {
+      if (input.is_tensor() && is_effect_token(input.input()->metadata))
+        scope[input] = allocate(contiguous_tensor(input.dtype(), {0}));
+      const Tensor* tensor = given.get(input);
+      if (!tensor) continue;
+      if (const Status fits = bindings_.bind(input.meta(), tensor->meta()); !fits)
+        return fits.error().at("input " + quote(input.name()));
+      const bool is_user = input.input()->kind == InputKind::user;
+      Buffer* buffer = is_user ? nullptr : weights[{tensor->storage().data(), tensor->storage().size()}];
+      if (!buffer)
+        buffer = &plan_.buffers_.emplace_back(
+            Buffer{Buffer::Kind::given, tensor->storage().size(), tensor->storage().data(), tensor->owner()});
+      if (is_user) plan_.inputs_.push_back({tensor->meta(), buffer});
+      if (!is_user) weights[{buffer->data, buffer->size}] = buffer;
+      const bool is_marked = input.input()->metadata.contains(prepack_mark);
+      // A weight that may change has been copied.
+      if (is_marked && !is_user && buffer->data == input.input()->data.data()) backend_.may_pack(&buffer->data);
+      TensorMeta meta = tensor->meta();
+      meta.device = input.meta().device;  // Whatever device the graph was traced on, it runs here.
+      scope[input] = {meta, buffer};
+    }
+    WEFT_TRY(plan_nodes(graph, scope, plan_.steps_));
+    WEFT_TRY(plan_outputs(graph, scope));
+    WEFT_TRY(backend_.finish());
+    return plan_.place_temporaries();
+  }
+
+ private:
+  using Buffer = Plan::Buffer;
+
+  struct Bound {
+    Type type = ScalarMeta{};
+    Buffer* buffer = nullptr;
+    /// If the value is computed into a join, where its elements lie. Inference goes on seeing `type`.
+    std::optional<TensorMeta> place{};
+    /// The value is an activation's, which the kernel before it has applied.
+    bool is_absorbed = false;
+    /// The value of a float, which a type cannot hold.
+    std::optional<double> number{};
+  };
+  using Scope = SideTable<ValueId, Bound>;
+
+  Bound allocate(const TensorMeta& meta) {
+    return {meta, &plan_.buffers_.emplace_back(Buffer{.size = storage_bytes(meta), .born = now_, .dies = now_})};
+  }
+
+  View use(const Bound& bound) const {
+    bound.buffer->dies = now_;
+    return View::of(bound.place ? *bound.place : *bound.type.tensor(), &bound.buffer->data);
+  }
+
+  Status add_copy(Steps& steps, Node node, const View& from, const View& to) {
+    WEFT_ASSIGN(Step step, backend_.prepare_copy(from, to));
+    steps.emplace_back(node, std::move(step));
+    return {};
+  }
+
+  Status plan_nodes(const Graph& graph, Scope& scope, Steps& steps) {
+    const JoinPlaces places(graph, bindings_);
+    for (Node node = graph.first_node(); node; node = node.next()) {
+      ++now_;
+      if (only_prints(node)) {
+        if (node.result().is_tensor())
+          scope[node.result()] = allocate(contiguous_tensor(node.result().dtype(), {0}));  // The token.
+        continue;
+      }
+      const Status status = node.op().family == OpFamily::region ? plan_region(node, scope, steps)
+                            : is_python_arithmetic(node)         ? plan_arithmetic(node, scope)
+                                                                 : plan_call(node, places, scope, steps);
+      if (!status) return status.error().at(describe(node));
+    }
+    return {};
+  }
+
+  /// The arguments, with each computed number replaced by its value.
+  static Result<std::vector<Arg>> resolved_args(Node node, const Scope& scope) {
+    std::vector<Arg> args = node.args();
+    Status status;
+    for (Arg& arg : args) {
+      arg.for_each_leaf([&](Arg& leaf) {
+        const Value value = leaf.value_or(Value());
+        const ScalarMeta* scalar = value ? scope.get(value).type.scalar() : nullptr;
+        if (!scalar) return;
+        if (const std::optional<double> number = scope.get(value).number) return void(leaf = *number);
+        if (!scalar->value.is_constant())
+          status = unsupported("the value of {} does not follow from the input sizes", describe(value));
+        leaf = scalar->kind == ScalarMeta::Kind::boolean ? Arg(scalar->value != 0) : Arg(scalar->value.constant());
+      });
+    }
+    WEFT_TRY(status);
+    return args;
+  }
+
+  static Status plan_arithmetic(Node node, Scope& scope) {
+    WEFT_ASSIGN(const std::vector<Arg> args, resolved_args(node, scope));
+    WEFT_ASSIGN(const Arg value, evaluate_python_arithmetic(node, args));
+    scope[node.result()] = value.get<double>()
+                               ? Bound{.number = *value.get<double>()}
+                               : Bound{ScalarMeta{ScalarMeta::Kind::integer, *value.get<std::int64_t>()}};
+    return {};
+  }
+
+  Result<Bound> bind_result(Value result, const Inferred::Item& item, const Scope& scope) {
+    if (item.type.scalar()) return Bound{item.type};
+    TensorMeta meta = item.varies ? bindings_.evaluate(result.meta()) : *item.type.tensor();
+    if (item.base) {
+      const Bound& base = scope.get(item.base);
+      if (!meta.layout) meta.layout = base.type.tensor()->layout;
+      if (storage_bytes(meta) > base.buffer->size)
+        return invalid("the view {} lies outside its storage", to_string(meta));
+      return Bound{meta, base.buffer};
+    }
+    if (item.varies && item.type.tensor()->numel() != meta.numel())
+      return invalid("{} has the wrong size", describe(result));
+    // Where inference leaves the layout open, later views count on the recorded one.
+    if (!meta.layout) meta.layout = bindings_.evaluate(result.meta()).layout;
+    if (!is_static(meta) || !is_dense(meta)) meta.layout = contiguous_layout(meta.sizes);
+    if (!is_static(meta))
+      return unsupported("the sizes {} do not follow from the input sizes", to_string(result.sizes()));
+    WEFT_TRY(check_meta(meta));
+    return allocate(meta);
+  }
+
+  /// The same, where the value is a join that has its memory already, or a part that can be computed into one.
+  Result<Bound> bind_result(Value result, const Inferred::Item& item, const JoinPlaces& places, Scope& scope) {
+    if (scope.get(result).buffer && scope.get(result).type == item.type) return scope.get(result);
+    const JoinPlaces::Place* place = places.of(result);
+    if (!place || place->meta.sizes != item.type.tensor()->sizes) return bind_result(result, item, scope);
+    if (!item.base && !scope.get(place->join).buffer) scope[place->join] = allocate(places.meta_of(place->join));
+    Buffer* joined = scope.get(place->join).buffer;
+    if (item.base && scope.get(item.base).buffer != joined) return bind_result(result, item, scope);
+    return Bound{item.type, joined, place->meta};
+  }
+
+  /// As in PyTorch, the result lies in a copy of the whole storage, where the operand lies in its own.
+  Result<Bound> bind_storage_copy(Node node, const Bound& operand, Steps& steps) {
+    Bound copy = allocate(*operand.type.tensor());
+    const Buffer* from = operand.buffer;
+    copy.buffer->size = from->size;
+    const TensorMeta& meta = *copy.type.tensor();
+    if (meta.numel() * item_size(meta.dtype) == static_cast<std::int64_t>(from->size)) return copy;
+    operand.buffer->dies = now_;
+    const auto bytes = [&](const Buffer* buffer) {
+      return View::row_major(&buffer->data, DType::u8, {static_cast<std::int64_t>(from->size)});
+    };
+    WEFT_TRY(add_copy(steps, node, bytes(from), bytes(copy.buffer)));
+    return copy;
+  }
+
+  /// The activation that alone reads the node's result, if the node's kernel can apply it on the way.
+  Node absorbed_activation(Node node) const {
+    if (!backend_.applies_activation(node) || node.result().aliasing() != Aliasing::fresh) return {};
+    const Node user = sole_user(node.result());
+    const bool fits =
+        user && activation_of(user.op(), user.arg("approximate")) && user.result().type() == node.result().type();
+    return fits && !activation_of(node.op(), node.arg("approximate")) ? user : Node();
+  }
+
+  Status plan_call(Node node, const JoinPlaces& places, Scope& scope, Steps& steps) {
+    if (node.result_count() == 1 && scope.get(node.result()).is_absorbed) return {};
+    WEFT_ASSIGN(std::vector<Arg> args, resolved_args(node, scope));
+    WEFT_ASSIGN(const Inferred inferred,
+                infer_again(node, args, [&](Value value) -> const Type& { return scope.get(value).type; }));
+    if (inferred.results.size() != node.result_count())
+      return invalid("with these sizes it has {} results", inferred.results.size());
+    const auto view_of = [&](Value value) { return use(scope.get(value)); };
+    KernelCall call{node.context(), node.op(), std::move(args), view_of, {}};
+    const Node absorbed = absorbed_activation(node);
+    bool computes = node.effects().writes;
+    for (std::size_t i = 0; i < node.result_count(); ++i) {
+      const bool keeps_layout =
+          copies_the_storage(node) && !may_have_zero_stride(*scope.get(node.operand(0)).type.tensor());
+      WEFT_ASSIGN(const Bound bound, keeps_layout ? bind_storage_copy(node, scope.get(node.operand(0)), steps)
+                                                  : bind_result(absorbed && i == 0 ? absorbed.result() : node.result(i),
+                                                                inferred.results[i], places, scope));
+      scope[node.result(i)] = bound;
+      if (bound.buffer) call.results.push_back(use(bound));
+      computes |= bound.buffer && !inferred.results[i].base;
+    }
+    if (!computes) return {};
+    if (absorbed) {
+      call.activation = activation_of(absorbed.op(), absorbed.arg("approximate"));
+      const Bound result = scope.get(node.result());
+      scope[absorbed.result()] = {result.type, result.buffer, result.place, true};
+    }
+    // Core ATen always asks for the statistics, and seldom reads them.
+    if (node.is("aten.native_layer_norm") && node.result(1).use_count() + node.result(2).use_count() == 0)
+      call.results.resize(1);
+    WEFT_ASSIGN(Step step, backend_.prepare(std::move(call)));
+    steps.emplace_back(node, std::move(step));
+    return {};
+  }
+
+  Result<std::vector<Bound>> plan_body(const Graph& body, const Arg::List& operands, const Scope& outer, Steps& steps) {
+    Scope scope;
+    const Values inputs = body.inputs();
+    for (std::size_t i = 0; i < inputs.size(); ++i) scope[inputs[i]] = outer.get(*operands[i].get<Value>());
+    WEFT_TRY(plan_nodes(body, scope, steps));
+    std::vector<Bound> results;
+    for (const Output& output : body.outputs()) results.push_back(scope.get(*output.value.get<Value>()));
+    return results;
+  }
+
+  Status plan_region(Node node, Scope& scope, Steps& steps) {
+    if (node.is("higher_order.cond")) return plan_cond(node, scope, steps);
+    if (node.is("higher_order.wrap_with_autocast") && node.arg("enabled") == Arg(true))
+      return unsupported("weft cannot run autocast");
+    if (!node.arg("body").get<Subgraph>()) return unsupported("there is no kernel");
+    WEFT_ASSIGN(const std::vector<Bound> results,
+                plan_body(**node.arg("body").get<Subgraph>(), node.arg("operands").items(), scope, steps));
+    for (std::size_t i = 0; i < results.size(); ++i) scope[node.result(i)] = results[i];
+    return {};
+  }
+
+  /// Both branches are planned, and each ends by copying into the same results.
+  Status plan_cond(Node node, Scope& scope, Steps& steps) {
+    const Value predicate = node.operand("pred");
+    const auto branch = [&](bool taken) { return *node.arg(taken ? "true_fn" : "false_fn").get<Subgraph>(); };
+    const Arg::List operands = node.arg("operands").items();
+    if (!predicate || !predicate.is_tensor()) {
+      const Size value = predicate                          ? scope.get(predicate).type.scalar()->value
+                         : node.arg("pred").number() != 0.0 ? 1
+                                                            : 0;
+      if (!value.is_constant()) return unsupported("the predicate does not follow from the input sizes");
+      WEFT_ASSIGN(const std::vector<Bound> results, plan_body(*branch(value != 0), operands, scope, steps));
+      for (std::size_t i = 0; i < results.size(); ++i) scope[node.result(i)] = results[i];
+      return {};
+    }
+    if (!backend_.can_branch()) return unsupported("this device cannot branch on a tensor");
+    if (scope.get(predicate).type.tensor()->numel() != 1) return invalid("the predicate must have one element");
+    const View test = use(scope.get(predicate));
+    const View flag = use(allocate(contiguous_tensor(DType::boolean, scope.get(predicate).type.tensor()->sizes)));
+    for (const Value result : node.results()) {
+      if (!result.is_tensor()) return unsupported("a result is no tensor");
+      const Inferred::Item recorded{bindings_.evaluate(result.meta())};
+      WEFT_ASSIGN(scope[result], bind_result(result, recorded, scope));
+    }
+    std::array<Steps, 2> branches;
+    for (const bool taken : {false, true}) {
+      WEFT_ASSIGN(const std::vector<Bound> results, plan_body(*branch(taken), operands, scope, branches[taken]));
+      for (std::size_t i = 0; i < results.size(); ++i) {
+        const View from = use(results[i]), to = use(scope.get(node.result(i)));
+        if (from.sizes != to.sizes) return invalid("with these sizes the branches differ in result {}", i);
+        WEFT_TRY(add_copy(branches[taken], node, from, to));
+      }
+    }
+    steps.emplace_back(node, [decide = copy_step(test, flag), flag, branches = std::move(branches)]() -> Status {
+      WEFT_TRY(decide());
+      return run_steps(branches[*flag.data() != std::byte{0}]);
+    });
+    return {};
+  }
+
+  Status plan_outputs(const Graph& graph, const Scope& scope) {
+    ++now_;
+    Steps write_backs;
+    const SideTable<ValueId, Value> targets = write_back_targets(graph);
+    for (const Output& output : graph.outputs()) {
+      const Value value = output.value.value_or(Value());
+      if (!value || !value.is_tensor() || output.kind == OutputKind::kept || is_effect_token(output.metadata)) continue;
+      Bound bound = scope.get(value);
+      if (output.kind == OutputKind::user) {
+        if (targets.get(value)) bound = scope.get(targets.get(value));
+        if (bound.buffer->kind == Buffer::Kind::temporary)
+          plan_.returned_.emplace_back(bound.buffer)->kind = Buffer::Kind::returned;
+        plan_.outputs_.push_back({*bound.type.tensor(), bound.buffer});
+        continue;
+      }
+      if (const Sizes& sizes = bound.type.tensor()->sizes; sizes != scope.get(output.target).type.tensor()->sizes) {
+        return invalid("{} has the sizes {}, and cannot be written back to {}", describe(value), to_string(sizes),
+                       describe(output.target));
+      }
+      if (bound.buffer->kind == Buffer::Kind::given) {  // An earlier write-back may overwrite it.
+        const Bound saved = allocate(contiguous_tensor(value.dtype(), bound.type.tensor()->sizes));
+        WEFT_TRY(add_copy(plan_.steps_, {}, use(bound), use(saved)));
+        bound = saved;
+      }
+      WEFT_TRY(add_copy(write_backs, {}, use(bound), use(scope.get(output.target))));
+    }
+    plan_.steps_.insert(plan_.steps_.end(), write_backs.begin(), write_backs.end());
+    return {};
+  }
+
+  Plan& plan_;
+  Backend& backend_;
+  Bindings bindings_;
+  /// Counts nodes. Buffers that are needed at one moment do not share memory.
+  std::size_t now_ = 0;
+};
+
+Result<std::unique_ptr<Plan>> Plan::prepare(const Graph& graph, const SideTable<ValueId, const Tensor*>& given,
+                                            std::unique_ptr<Backend> backend) {
+  auto plan = std::make_unique<Plan>(std::move(backend));
+  WEFT_TRY(Planner(*plan).plan(graph, given));
+  return plan;
+}
+
+}  // namespace weft::inline v1::detail

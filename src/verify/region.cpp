@@ -1,0 +1,201 @@
+// A region reaches back from the old and the new values to where their computations meet. A rule may have relied on
+// more than that, such as on an operand being a mask, so a difference counts only if it stays as the region grows.
+#include "verify/region.hpp"
+
+#include <queue>
+#include <unordered_set>
+
+#include "verify/copier.hpp"
+
+namespace weft::inline v1::detail {
+namespace {
+
+class EditRegion {
+ public:
+  /// It takes in up to `margin` nodes beyond where the computations meet. It is left unfinished once running it would
+  /// take more than `most_work`.
+  EditRegion(const Edit& edit, std::size_t margin, double most_work = std::numeric_limits<double>::infinity())
+      : edit_(edit), margin_(margin), most_work_(most_work) {
+    for (const Node node : edit.removed) removed_.insert(node.id().index);
+    for (const Node node : edit.added) added_.insert(node.id().index);
+    for (const auto& [from, to] : edit.replaced) {
+      replaced_.insert(from.producer().id().index);
+      need(from, old_side);
+      need(to, new_side);
+    }
+    for (const Node node : edit.added) take_operands(node, new_side);
+    // Users come first, so it is known who needs a node by the time it is looked at.
+    while (!pending_.empty() && !is_too_large()) {
+      const Node node = pending_.top();
+      pending_.pop();
+      visit(node);
+    }
+    std::ranges::reverse(nodes_);
+    for (const Value value : needed_) {
+      const bool is_drawn =
+          value.producer() ? !taken_.contains(value.producer().id().index) : value.input()->kind != InputKind::constant;
+      work_ += is_drawn ? elements_of(value) : 0;
+    }
+  }
+
+  const Edit& edit() const { return edit_; }
+  double work() const { return work_; }
+  bool is_too_large() const { return work_ > most_work_; }
+  /// A node that only one side needs, and that could not be taken in; else null.
+  Node loose_end() const { return loose_end_; }
+  /// One of the region's own nodes that cannot run; else null.
+  Node missing_kernel() const {
+    for (const std::vector<Node>* nodes : {&nodes_, &edit_.added}) {
+      if (const auto found = std::ranges::find_if_not(*nodes, can_run); found != nodes->end()) return *found;
+    }
+    return {};
+  }
+  /// Whether a larger margin would add nothing.
+  bool is_widest() const { return is_widest_; }
+
+  /// Whether nothing is written within it, which its graphs would not show in the right order.
+  bool is_pure(const StorageAnalysis& storage) const {
+    const auto writes = [](Node node) { return node.effects().writes; };
+    if (std::ranges::any_of(edit_.added, writes)) return false;
+    const auto is_written = [&](Value value) {
+      return storage.first_writer(value, nodes_.front(), nodes_.back().next());
+    };
+    return std::ranges::none_of(needed_, [&](Value value) { return static_cast<bool>(is_written(value)); });
+  }
+
+  /// Both sides get the same user inputs. Compact ones are cheap even where they are pieces of something large.
+  Result<Graph> graph(const Rewriter& rewriter, bool is_new) const {
+    Graph made = blank_like(rewriter.graph());
+    Copier copier(made);
+    for (const Value value : needed_) {
+      if (value.producer() && taken_.contains(value.producer().id().index)) continue;
+      const bool is_fixed = value.input() && value.input()->kind != InputKind::user &&
+                            (value.input()->kind == InputKind::constant || rewriter.contract().mode == Mode::frozen);
+      is_fixed ? copier.copy_input(value) : copier.bind(value, copier.stand_in(value, margin_ == 0));
+    }
+    for (const Node node : nodes_) {
+      if (!is_new || !node.effects().any() || !removed_.contains(node.id().index)) copier.copy_node(node);
+    }
+    for (std::size_t i = 0; is_new && i < edit_.added.size(); ++i) copier.copy_node(edit_.added[i]);
+    for (const auto& [from, to] : edit_.replaced) copier.copy_output({is_new ? to : from});
+    WEFT_TRY(copier.status());
+    remove_dead_code(made);
+    return made;
+  }
+
+ private:
+  static constexpr int old_side = 1, new_side = 2, both_sides = 3;
+  struct Earlier {
+    bool operator()(Node a, Node b) const { return a.is_before(b); }
+  };
+
+  void need(Value value, int sides) {
+    const Node producer = value.producer();
+    if (producer && added_.contains(producer.id().index)) return;
+    const auto [entry, is_new] = sides_.try_emplace(value.id().index, 0);
+    entry->second |= sides;
+    if (is_new) needed_.push_back(value);
+    if (!producer) return;
+    Values& results = needed_results_[producer.id().index];
+    if (results.empty()) pending_.push(producer);
+    if (is_new) results.push_back(value);
+  }
+
+  void take_operands(Node node, int sides) {
+    work_ += planning_work(node);
+    if (is_too_large()) return;
+    work_ += running_work(node);
+    for (std::size_t i = 0; i < node.operand_count(); ++i)
+      need(node.operand(i), node.access(i) == Access::metadata ? both_sides : sides);
+  }
+
+  void visit(Node node) {
+    int sides = 0;
+    bool is_one_sided = false;
+    for (const Value result : needed_results_[node.id().index]) {
+      sides |= sides_[result.id().index];
+      is_one_sided |= sides_[result.id().index] != both_sides;
+    }
+    const bool runs = can_run(node), is_replaced = replaced_.contains(node.id().index);
+    const bool is_free = removed_.contains(node.id().index) || node.op().family == OpFamily::scalar;
+    if (!is_replaced && !(runs && (is_free || spend(is_one_sided)))) {
+      if (is_one_sided && !loose_end_) loose_end_ = node;
+      is_widest_ &= !runs;
+      return;
+    }
+    nodes_.push_back(node);
+    taken_.insert(node.id().index);
+    take_operands(node, sides);
+  }
+
+  /// A rule that drops an operand leaves no meeting point, and the region must not become the whole graph.
+  bool spend(bool is_one_sided) {
+    const std::size_t allowed = margin_ + (is_one_sided ? 16 + 4 * (edit_.replaced.size() + edit_.removed.size()) : 0);
+    if (spent_ >= allowed) return false;
+    ++spent_;
+    return true;
+  }
+
+  const Edit& edit_;
+  std::size_t margin_, spent_ = 0;
+  double most_work_, work_ = 0;
+  std::unordered_set<std::uint32_t> removed_, added_, replaced_, taken_;
+  std::unordered_map<std::uint32_t, int> sides_;
+  std::unordered_map<std::uint32_t, Values> needed_results_;
+  std::priority_queue<Node, std::vector<Node>, Earlier> pending_;
+  Values needed_;
+  std::vector<Node> nodes_;
+  Node loose_end_;
+  bool is_widest_ = true;
+};
+
+Comparison compare_sides(const EditRegion& region, const Rewriter& rewriter, const VerifyOptions& options) {
+  if (const Node node = region.missing_kernel()) return doubt(node.op().name + " has no kernel");
+  const Result<Graph> before = region.graph(rewriter, false), after = region.graph(rewriter, true);
+  if (!before || !after) return doubt((before ? after : before).error().message);
+  return compare_runs(*before, *after, {rewriter.contract().mode}, options, {.values_only = true});
+}
+
+bool is_self_contained(const Edit& edit, const StorageAnalysis& storage) {
+  return std::ranges::all_of(edit.replaced, [&](const Replacement& each) {
+    const Value target = home(each.to);
+    const bool stays_private =
+        !target.is_defined() && each.from.aliasing() == Aliasing::fresh && each.to.aliasing() == Aliasing::fresh;
+    return stays_private ||
+           !(storage.is_written(each.from) || storage.is_written(target) || storage.facts(each.from).returned);
+  });
+}
+
+Comparison compare_ever_wider(const EditRegion& least, const Rewriter& rewriter, const VerifyOptions& options,
+                              bool is_pure) {
+  Comparison found;
+  std::string first_difference;
+  for (const std::size_t margin : {0, 16, 4096}) {
+    std::optional<EditRegion> wider;
+    const EditRegion& region = margin == 0 ? least : wider.emplace(least.edit(), margin);
+    found = compare_sides(region, rewriter, options);
+    if (found.verdict == Verdict::verified) return found;
+    if (found.verdict == Verdict::failed) {
+      if (first_difference.empty()) first_difference = found.reason;
+      if (!is_pure) return doubt("its region is written: " + first_difference);
+      if (region.loose_end()) found = doubt(fmt::format("it depends on {}", describe(region.loose_end())));
+    }
+    if (margin > 0 && (first_difference.empty() || region.is_widest())) break;
+  }
+  if (found.verdict == Verdict::failed) return failure("in its region, {}", first_difference);
+  return first_difference.empty() ? doubt(found.reason) : suspicion(found.reason);
+}
+
+}  // namespace
+
+RegionCheck check_region(const Edit& edit, const Rewriter& rewriter, const VerifyOptions& options,
+                         WorkAllowance& allowance) {
+  const EditRegion least(edit, 0, allowance.available(edit));
+  if (least.is_too_large()) return {doubt("the regions of the rewrites are together far larger than the model"), false};
+  allowance.spend(edit, least.work());
+  const bool is_pure = least.is_pure(rewriter.storage());
+  return {compare_ever_wider(least, rewriter, options, is_pure),
+          is_pure && is_self_contained(edit, rewriter.storage())};
+}
+
+}  // namespace weft::inline v1::detail

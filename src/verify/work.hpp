@@ -1,0 +1,62 @@
+// Keeps the checks of regions, all together, in proportion to the graph.
+//
+// One region can be as large as the graph: that of each rewrite near a wide `unbind`, or of each view of one large
+// tensor. So a region that is large for its edit draws on an allowance, and once that is spent, such rewrites are left
+// to the comparison of the whole.
+#pragma once
+
+#include "weft/detail/ir/estimate.hpp"
+#include "weft/detail/ir/walk.hpp"
+#include "weft/pass/cost_model.hpp"
+#include "weft/rewrite/contract.hpp"
+
+namespace weft::inline v1::detail {
+
+// Work is counted in elements that are loaded or stored.
+
+inline constexpr double work_per_value = 64;
+
+inline double elements_of(Value value) { return value.is_tensor() ? estimated(value.meta().numel()) : 0; }
+
+/// The work of copying the node into a graph and planning it.
+inline double planning_work(Node node) {
+  return work_per_value * static_cast<double>(node.operand_count() + node.result_count());
+}
+
+inline double running_work(Node node) {
+  constexpr double flops_per_element = 64;
+  if (node.result_count() == 0 || (node.op().family == OpFamily::view && node.result().base())) return 0;
+  double work = flops(node) / flops_per_element;
+  for (const Values& values : {node.operands(), node.results()}) {
+    for (const Value value : values) work += elements_of(value);
+  }
+  return work;
+}
+
+class WorkAllowance {
+ public:
+  explicit WorkAllowance(const Graph& graph) {
+    constexpr double times_the_whole = 3;
+    for (const Value input : graph.inputs()) left_ += times_the_whole * elements_of(input);
+    for_each_nested_node(graph,
+                         [&](Node node) { left_ += times_the_whole * (planning_work(node) + running_work(node)); });
+  }
+
+  /// The most that the edit's region may take.
+  double available(const Edit& edit) const { return own_share(edit) + left_; }
+  void spend(const Edit& edit, double work) { left_ -= std::max(work - own_share(edit), 0.0); }
+
+ private:
+  static double own_share(const Edit& edit) {
+    double work = 1 << 13;
+    for (const std::vector<Node>* nodes : {&edit.removed, &edit.added}) {
+      for (const Node node : *nodes) work += 8 * planning_work(node);
+    }
+    return work;
+  }
+
+  /// Small graphs are checked in full.
+  double left_ = 1 << 22;
+};
+
+}  // namespace weft::inline v1::detail
