@@ -10,6 +10,7 @@
 #include "dice.hpp"
 #include "random_graph.hpp"
 #include "round_trip.hpp"
+#include "weft/detail/support/text.hpp"
 #include "weft/weft.hpp"
 
 namespace weft::fuzz {

@@ -42,7 +42,7 @@ class Generator {
   }
 
   static bool is_usable(Value value) {
-    return value && detail::estimated(value.meta().numel()) <= 2048 && value.rank() < 6;
+    return value && pass_helpers::estimated(value.meta().numel()) <= 2048 && value.rank() < 6;
   }
 
   Value some_tensor() {

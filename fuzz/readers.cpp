@@ -3,11 +3,14 @@
 #include "io/pt2/pt2.hpp"
 #include "io/pt2/sympy.hpp"
 #include "round_trip.hpp"
-#include "weft/detail/ir/estimate.hpp"
+
+#include "weft/detail/ir/size_parser.hpp"
+#include "weft/detail/ir/strides.hpp"
 #include "weft/detail/ir/walk.hpp"
 #include "weft/exec/executor.hpp"
 #include "weft/io/safetensors.hpp"
 #include "weft/ir/dot.hpp"
+#include "weft/ir/estimate.hpp"
 #include "weft/ir/parse.hpp"
 #include "weft/ir/verify.hpp"
 #include "weft/optimize.hpp"
@@ -32,8 +35,8 @@ bool is_small(const Graph& graph) {
     const TensorMeta* meta = value.type().tensor();
     if (!meta) return true;
     double elements = 1;
-    for (const Size size : meta->sizes) elements *= std::max(detail::estimated(size), 1.0);
-    return elements <= 4096 && (!meta->layout || detail::estimated(detail::storage_end(*meta)) <= 4096);
+    for (const Size size : meta->sizes) elements *= std::max(pass_helpers::estimated(size), 1.0);
+    return elements <= 4096 && (!meta->layout || pass_helpers::estimated(detail::storage_end(*meta)) <= 4096);
   };
   bool small = std::ranges::all_of(graph.inputs(), is_tiny);
   detail::for_each_nested_node(graph, [&](Node node) {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+
 #include "weft/ir/parse.hpp"
 
 namespace weft::fuzz {

@@ -4,9 +4,10 @@
 #include <string>
 
 #include "dice.hpp"
-#include "weft/detail/ir/estimate.hpp"
+#include "weft/detail/ir/strides.hpp"
 #include "weft/exec/tensor.hpp"
 #include "weft/ir/builder.hpp"
+#include "weft/ir/estimate.hpp"
 
 namespace weft::fuzz {
 
@@ -39,7 +40,7 @@ class Program {
   Value input(DType dtype, const Sizes& sizes, InputKind kind, bool positive = false) {
     TensorMeta meta = contiguous_tensor(dtype, sizes);
     if (sizes.size() > 1 && dice.percent(12)) {
-      detail::Dims order(sizes.size());
+      pass_helpers::Dims order(sizes.size());
       std::iota(order.rbegin(), order.rend(), 0);
       std::swap(order[0], order[1 + dice.below(order.size() - 1)]);
       meta.layout = detail::dense_layout(sizes, order);
@@ -135,7 +136,8 @@ inline Value batch_norm(Program& p, Dice& alike, Value x) {
 }
 
 inline Value convolution(Program& p, Dice& alike, Value x) {
-  if (x.rank() < 3 || x.rank() > 4 || !is_floating(x.dtype()) || !x.size(1).is_constant() || detail::is_empty(x.meta()))
+  if (x.rank() < 3 || x.rank() > 4 || !is_floating(x.dtype()) || !x.size(1).is_constant() ||
+      pass_helpers::is_empty(x.meta()))
     return {};
   const std::int64_t in = x.size(1).constant(), groups = in % 2 == 0 && alike.percent(25) ? 2 : 1;
   const std::int64_t out = alike.pick({2, 4}), window = alike.pick({1, 3});

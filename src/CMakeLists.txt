@@ -21,18 +21,21 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(kernel_sources exec/cpu/gemm.cpp exec/cpu/rows.cpp exec/cpu/simd.cpp exec/cpu/thread_pool.cpp)
 add_library(weft
   ${kernel_sources}
+  core/core.cpp
   exec/cpu/convolution.cpp
   exec/cpu/processors.cpp
   exec/cpu/products.cpp
   exec/cpu/row_ops.cpp
   exec/cpu/tuned.cpp
-  exec/plan/arena.cpp
+  exec/dispatch/dispatch.cpp
   exec/evaluator.cpp
   exec/executor.cpp
-  exec/dispatch/members.cpp
-  exec/plan/join_places.cpp
   exec/kernel/kernel.cpp
+  exec/kernel/members.cpp
   exec/kernel/moves.cpp
+  exec/kernel/view.cpp
+  exec/plan/arena.cpp
+  exec/plan/join_places.cpp
   exec/plan/plan.cpp
   exec/plan/planner.cpp
   exec/plan/python_numbers.cpp
@@ -49,18 +52,9 @@ add_library(weft
   exec/reference/quantized.cpp
   exec/reference/rearrangements.cpp
   exec/reference/reductions.cpp
+  exec/reference/reference.cpp
   exec/reference/scale.cpp
   exec/tensor.cpp
-  verify/autograd.cpp
-  verify/copier.cpp
-  verify/observation.cpp
-  verify/region.cpp
-  verify/reproducer.cpp
-  verify/samples.cpp
-  verify/trial.cpp
-  verify/verification.cpp
-  verify/whole.cpp
-  exec/kernel/view.cpp
   io/config.cpp
   io/file.cpp
   io/json.cpp
@@ -79,13 +73,23 @@ add_library(weft
   io/text_model.cpp
   io/views.cpp
   io/zip.cpp
-  optimize.cpp)
+  optimize.cpp
+  verify/autograd.cpp
+  verify/copier.cpp
+  verify/observation.cpp
+  verify/region.cpp
+  verify/reproducer.cpp
+  verify/samples.cpp
+  verify/trial.cpp
+  verify/verification.cpp
+  verify/whole.cpp)
 add_library(weft::weft ALIAS weft)
 weft_own_target(weft)
 target_compile_options(weft PRIVATE $<$<CXX_COMPILER_ID:GNU>:-fno-semantic-interposition>)
 # A host may call weft from the initialiser of a global, before any of weft's own would have run.
 target_compile_options(weft PRIVATE $<$<CXX_COMPILER_ID:Clang>:-Wglobal-constructors>)
 target_include_directories(weft PRIVATE .)
+target_compile_definitions(weft PUBLIC WEFT_COMPILED)
 target_link_libraries(weft
   PUBLIC weft::core
   PRIVATE hwy::hwy Libdeflate::Libdeflate Libzip::Libzip Threads::Threads
@@ -94,9 +98,9 @@ target_link_libraries(weft
 target_precompile_headers(weft PRIVATE <Eigen/Core> <weft/ir/graph.hpp> <filesystem>)
 # Highway compiles these once for each instruction set, and they need nothing of the IR.
 set_source_files_properties(${kernel_sources} PROPERTIES SKIP_PRECOMPILE_HEADERS ON SKIP_UNITY_BUILD_INCLUSION ON)
-# This one alone includes the passes, so a change to them rebuilds nothing else.
+# This file takes longest, and it alone includes the passes, so it is compiled on its own.
 if(NOT CMAKE_UNITY_BUILD_BATCH_SIZE EQUAL 0)
-  set_source_files_properties(optimize.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+  set_source_files_properties(core/core.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 endif()
 
 if(weft_has_toolkit)

@@ -62,6 +62,8 @@ weft_own_target(weft_release_tests)
 target_compile_options(weft_release_tests PRIVATE -O0)
 target_compile_definitions(weft_release_tests PRIVATE WEFT_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 target_link_libraries(weft_release_tests PRIVATE weft::weft dlpack::dlpack Eigen3::Eigen GTest::gmock GTest::gtest_main)
+# One file takes the core as headers alone, as a host's library that links only weft::core would.
+set_source_files_properties(release/0.1/passes_test.cpp PROPERTIES COMPILE_OPTIONS -UWEFT_COMPILED SKIP_UNITY_BUILD_INCLUSION ON)
 add_test(NAME Release COMMAND weft_release_tests)
 
 if(TARGET weft::cuda)
@@ -104,9 +106,11 @@ add_test(NAME Headers.Layering
   COMMAND "${CMAKE_COMMAND}" "-DINCLUDE_DIR=${PROJECT_SOURCE_DIR}/include" -P "${CMAKE_CURRENT_SOURCE_DIR}/layering.cmake")
 # GCC instantiates a precompiled header's templates anew in each use, which makes this too slow with it.
 if(CMAKE_CXX_COMPILER_ID MATCHES "Clang")
-  add_test(NAME Headers.EachOnItsOwn COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/packaging/headers" "${CMAKE_CXX_COMPILER}"
-    "-I$<JOIN:$<TARGET_PROPERTY:weft_tests,INCLUDE_DIRECTORIES>,;-I>" COMMAND_EXPAND_LISTS)
-  set_tests_properties(Headers.EachOnItsOwn PROPERTIES COST 1000)  # The longest goes first.
+  foreach(mode HeaderOnly Compiled)
+    add_test(NAME Headers.${mode} COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/packaging/headers" ${mode} "${CMAKE_CXX_COMPILER}"
+      "-I$<JOIN:$<TARGET_PROPERTY:weft_tests,INCLUDE_DIRECTORIES>,;-I>" COMMAND_EXPAND_LISTS)
+    set_tests_properties(Headers.${mode} PROPERTIES COST 1000)  # The longest go first.
+  endforeach()
 endif()
 add_test(NAME Docs.CodeIsCompiled COMMAND "${CMAKE_COMMAND}" "-DROOT=${PROJECT_SOURCE_DIR}" -P "${CMAKE_CURRENT_SOURCE_DIR}/docs.cmake")
 

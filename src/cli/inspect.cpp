@@ -3,6 +3,7 @@
 
 #include "cli/commands.hpp"
 #include "io/text_model.hpp"
+#include "weft/detail/ir/printer.hpp"
 #include "weft/io/model.hpp"
 #include "weft/ir/dot.hpp"
 #include "weft/pass/pass.hpp"
@@ -56,7 +57,7 @@ Status list_passes(const Context& context) {
     for (const auto& [name, fallback, description, min] : options)
       fmt::print("    {:<44}{}\n", fmt::format("{} = {}", name, detail::literal_text(fallback)), description);
   };
-  const std::vector<OptionDef> of_fusions = detail::fusion_options();
+  const std::vector<OptionDef> of_fusions = fusion_pass({}, {}, {}, {}).options;
   for (const Pass& pass : context.registry<PassRegistry>().passes()) {
     fmt::print("{:<28}{:<11}{}\n", pass.name + (pass.request ? " *" : ""), to_string(pass.stage), pass.description);
     print_options(std::span(pass.options).subspan(pass.request ? std::min(of_fusions.size(), pass.options.size()) : 0));

@@ -2,6 +2,8 @@
 #include "cli/progress.hpp"
 #include "io/file.hpp"
 #include "weft/analysis/summary.hpp"
+#include "weft/analysis/weights.hpp"
+#include "weft/detail/support/text.hpp"
 #include "weft/exec/executor.hpp"
 #include "weft/io/config.hpp"
 #include "weft/optimize.hpp"
@@ -51,7 +53,7 @@ Error describe_failure(const Verification& outcome, const OptArguments& argument
   Status saved = check_distinct(path, {arguments.model, arguments.config});
   constexpr std::size_t most_bytes = std::size_t{32} << 20;
   if (const std::size_t bytes = summarize(reproducer).weight_bytes;
-      saved && detail::stored_bytes(reproducer) > most_bytes)
+      saved && pass_helpers::stored_bytes(reproducer) > most_bytes)
     saved = invalid(
         "its weights would take {} MiB; set max_rewrites to {} in a config to see the model just before the fault",
         bytes >> 20, number - 1);

@@ -4,6 +4,8 @@
 
 #include "cli/commands.hpp"
 #include "cli/runner.hpp"
+#include "weft/detail/ir/strides.hpp"
+#include "weft/detail/support/text.hpp"
 #include "weft/exec/executor.hpp"
 #include "weft/io/safetensors.hpp"
 
@@ -13,7 +15,7 @@ namespace {
 /// As near to that of `traced` as a tensor of these sizes can come.
 Layout traced_layout(const TensorMeta& traced, const Sizes& sizes) {
   if (traced.layout && is_static(traced) && detail::has_distinct_elements(traced)) return *traced.layout;
-  const std::optional<detail::Dims> order = detail::dense_order(traced);
+  const std::optional<pass_helpers::Dims> order = detail::dense_order(traced);
   return order && !is_contiguous(traced) ? detail::dense_layout(sizes, *order) : contiguous_layout(sizes);
 }
 

@@ -2,6 +2,7 @@
 #include <cfenv>
 #include <map>
 
+#include "exec/dispatch/dispatch.hpp"
 #include "exec/reference/elements.hpp"
 #include "support/memory.hpp"
 #include "weft/exec/executor.hpp"

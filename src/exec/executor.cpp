@@ -9,8 +9,10 @@
 #include "exec/plan/plan.hpp"
 #include "support/memory.hpp"
 #include "weft/analysis/storage.hpp"
-#include "weft/detail/ir/estimate.hpp"
 #include "weft/detail/ir/tokens.hpp"
+#include "weft/detail/ir/typical_sizes.hpp"
+#include "weft/detail/support/interner.hpp"
+#include "weft/ir/estimate.hpp"
 #include "weft/ir/verify.hpp"
 
 namespace weft::inline v1 {

@@ -3,6 +3,8 @@
 #include <utility>
 
 #include "io/json.hpp"
+
+#include "weft/detail/support/text.hpp"
 #include "weft/exec/verification.hpp"
 
 namespace weft::inline v1 {

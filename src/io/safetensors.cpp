@@ -6,6 +6,9 @@
 #include "io/json.hpp"
 #include "io/safetensors_file.hpp"
 #include "io/text.hpp"
+
+#include "weft/detail/ir/strides.hpp"
+#include "weft/detail/support/text.hpp"
 #include "weft/ir/layout.hpp"
 
 namespace weft::inline v1 {

@@ -7,6 +7,7 @@
 #include "io/text.hpp"
 #include "io/views.hpp"
 #include "support/memory.hpp"
+#include "weft/detail/support/scanner.hpp"
 #include "weft/io/model.hpp"
 #include "weft/ir/parse.hpp"
 

@@ -1,7 +1,7 @@
 #include "io/views.hpp"
 
 #include "weft/analysis/storage.hpp"
-#include "weft/detail/passes/reinplace/scatters.hpp"
+#include "weft/detail/analysis/aliasing.hpp"
 #include "weft/ir/verify.hpp"
 
 namespace weft::inline v1::detail {

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <memory>
+#include <mutex>
 #include <utility>
 #include <vector>
 
@@ -17,10 +18,18 @@ namespace {
 using OpenZip = std::unique_ptr<zip_t, decltype(&zip_discard)>;
 using OpenEntry = std::unique_ptr<zip_file_t, decltype(&zip_fclose)>;
 
+/// Held while libzip converts a time stamp. glibc's `mktime` guards the time zone with a lock that ThreadSanitizer
+/// cannot see, so without this one a host that loads models on several threads would be told of a data race.
+std::unique_lock<std::mutex> lock_time_zone() {
+  static std::mutex mutex;
+  return std::unique_lock(mutex);
+}
+
 /// The archive takes the source over. Null on failure, whose cause `code` then has.
 OpenZip open_zip(zip_source_t* source, int flags, int& code) {
   zip_error_t error;
   zip_error_init_with_code(&error, ZIP_ER_MEMORY);
+  const auto lock = lock_time_zone();
   OpenZip zip(source ? zip_open_from_source(source, flags, &error) : nullptr, zip_discard);
   if (!zip) zip_source_free(source);
   code = zip_error_code_zip(&error);
@@ -146,6 +155,7 @@ bool add_entry(zip_t* zip, const std::string& name, const Bytes& data, std::uint
   const std::vector<zip_uint8_t> padding((alignment - position % alignment) % alignment, 'Z');
   position += padding.size() + data.size();
   // A fixed date keeps the output the same from run to run.
+  const auto lock = lock_time_zone();
   return zip_set_file_compression(zip, index, ZIP_CM_STORE, 0) == 0 &&
          zip_file_set_dostime(zip, index, 0, first_of_1980, 0) == 0 &&
          zip_file_extra_field_set(zip, index, padding_field, ZIP_EXTRA_FIELD_NEW, padding.data(),

@@ -1,8 +1,8 @@
 #include "verify/autograd.hpp"
 
 #include "verify/copier.hpp"
+#include "weft/detail/analysis/aliasing.hpp"
 #include "weft/detail/analysis/gradient_routes.hpp"
-#include "weft/detail/rewrite/commit/sharing.hpp"
 
 namespace weft::inline v1::detail {
 namespace {

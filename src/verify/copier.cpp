@@ -1,8 +1,11 @@
 #include "verify/copier.hpp"
 
+#include "exec/dispatch/dispatch.hpp"
 #include "exec/plan/plan.hpp"
-#include "weft/detail/ir/estimate.hpp"
+#include "weft/detail/ir/printer.hpp"
 #include "weft/detail/ir/solve.hpp"
+#include "weft/detail/ir/typical_sizes.hpp"
+#include "weft/ir/estimate.hpp"
 #include "weft/ir/print.hpp"
 
 namespace weft::inline v1::detail {
@@ -20,7 +23,7 @@ Layout compact_layout(const TensorMeta& meta) {
 
 bool can_run(Node node) {
   const OpDef& op = node.op();
-  if (!op.is_known() || (needs_kernel(node) && !has_kernel(op) && !op.lower)) return false;
+  if (!op.is_known() || (needs_kernel(node) && !has_kernel(op) && !op.is_fused())) return false;
   const bool only_moves = op.family == OpFamily::copy || op.family == OpFamily::view || op.family == OpFamily::scalar;
   const auto is_plain = [&](Value value) {
     return value.is_tensor() ? only_moves || is_computable(value.dtype()) : !value.type().has_storage();
@@ -108,7 +111,7 @@ void Copier::copy_node(Node source, bool lowers) {
   const Result<Node> made = op.is_known() ? mutable_graph().create(op, std::move(args), keeps_types ? &types : nullptr)
                                           : mutable_graph().create_unknown(op.name, std::move(args), types, effects);
   if (!made) return fail(made.error());
-  const bool is_lowered = lowers && op.lower && !has_kernel(op);
+  const bool is_lowered = lowers && op.is_fused() && !has_kernel(op);
   const Values results = is_lowered ? op.lower(*this, *made) : made->results();
   if (results.size() != types.size()) return fail(invalid("the copy of a {} has other results", op.name));
   if (!is_lowered) place(*made);

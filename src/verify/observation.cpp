@@ -1,4 +1,5 @@
 #include "verify/observation.hpp"
+#include "weft/detail/support/text.hpp"
 
 #include <cmath>
 #include <cstring>

@@ -6,6 +6,7 @@
 #include <unordered_set>
 
 #include "verify/copier.hpp"
+#include "weft/detail/analysis/aliasing.hpp"
 
 namespace weft::inline v1::detail {
 namespace {
@@ -158,7 +159,7 @@ Comparison compare_sides(const EditRegion& region, const Rewriter& rewriter, con
 
 bool is_self_contained(const Edit& edit, const StorageAnalysis& storage) {
   return std::ranges::all_of(edit.replaced, [&](const Replacement& each) {
-    const Value target = home(each.to);
+    const Value target = storage_root(each.to);
     const bool stays_private =
         !target.is_defined() && each.from.aliasing() == Aliasing::fresh && each.to.aliasing() == Aliasing::fresh;
     return stays_private ||

@@ -4,7 +4,9 @@
 
 #include "exec/kernel/random_values.hpp"
 #include "exec/reference/elements.hpp"
-#include "weft/detail/ir/estimate.hpp"
+#include "weft/detail/ir/typical_sizes.hpp"
+#include "weft/detail/support/interner.hpp"
+#include "weft/ir/estimate.hpp"
 
 namespace weft::inline v1::detail {
 namespace {

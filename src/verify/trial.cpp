@@ -5,10 +5,11 @@
 #include "exec/reference/elements.hpp"
 #include "support/memory.hpp"
 #include "verify/accuracy.hpp"
-#include "weft/detail/analysis/objects.hpp"
+#include "weft/analysis/storage.hpp"
+#include "weft/detail/analysis/aliasing.hpp"
+#include "weft/detail/ir/printer.hpp"
 #include "weft/detail/ir/tokens.hpp"
 #include "weft/detail/ir/walk.hpp"
-#include "weft/detail/passes/reinplace/liveness.hpp"
 #include "weft/ir/print.hpp"
 
 namespace weft::inline v1::detail {

@@ -7,6 +7,10 @@
 #include "verify/autograd.hpp"
 #include "verify/copier.hpp"
 #include "weft/analysis/storage.hpp"
+#include "weft/detail/ir/inference.hpp"
+#include "weft/detail/ir/strides.hpp"
+#include "weft/detail/ir/walk.hpp"
+#include "weft/detail/support/text.hpp"
 #include "weft/ir/edit_log.hpp"
 #include "weft/ir/verify.hpp"
 

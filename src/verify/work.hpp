@@ -5,8 +5,9 @@
 // to the comparison of the whole.
 #pragma once
 
-#include "weft/detail/ir/estimate.hpp"
 #include "weft/detail/ir/walk.hpp"
+#include "weft/detail/pass/node_costs.hpp"
+#include "weft/ir/estimate.hpp"
 #include "weft/pass/cost_model.hpp"
 #include "weft/rewrite/contract.hpp"
 

@@ -8,6 +8,7 @@
 #include "support/support.hpp"
 #include "support/wrong_passes.hpp"
 #include "weft/io/safetensors.hpp"
+
 #include "weft/tool.hpp"
 
 namespace weft::test {

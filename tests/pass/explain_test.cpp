@@ -6,6 +6,7 @@
 #include "../../fuzz/random_graph.hpp"
 #include "support/support.hpp"
 #include "weft/analysis/summary.hpp"
+#include "weft/detail/ir/printer.hpp"
 #include "weft/ir/dot.hpp"
 #include "weft/ir/edit_log.hpp"
 

@@ -1,4 +1,6 @@
 #include "support/support.hpp"
+#include "weft/detail/pass/pass_run.hpp"
+#include "weft/detail/support/text.hpp"
 #include "weft/io/config.hpp"
 #include "weft/ir/parse.hpp"
 #include "weft/passes/standard.hpp"

@@ -11,8 +11,9 @@ void expect_stays_small(const std::string& statements) {
   for (const char* target : {"torch-cpu", "cpu"}) {
     Graph after = before;
     must(optimize(after, {{Mode::frozen}, must(standard_target(target))}));
-    EXPECT_LE(detail::stored_bytes(after), detail::stored_bytes(before) * 17 / 16 + 65536) << target << "\n"
-                                                                                           << text_of(after);
+    EXPECT_LE(pass_helpers::stored_bytes(after), pass_helpers::stored_bytes(before) * 17 / 16 + 65536)
+        << target << "\n"
+        << text_of(after);
     EXPECT_EQ(contract_violation(before, after, {Mode::frozen}), "") << target;
   }
 }

@@ -5,6 +5,7 @@
 #include <set>
 
 #include "support/support.hpp"
+#include "weft/detail/ir/strides.hpp"
 
 namespace weft::test {
 namespace {

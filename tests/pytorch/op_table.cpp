@@ -1,4 +1,5 @@
 // Prints weft's op table as JSON, from which the tests against PyTorch draw their calls.
+#include "exec/dispatch/dispatch.hpp"
 #include "exec/kernel/kernel.hpp"
 #include "io/json.hpp"
 #include "weft/optimize.hpp"

@@ -4,6 +4,8 @@
 #include <fstream>
 #include <sstream>
 
+#include "weft/detail/ir/strides.hpp"
+#include "weft/detail/support/interner.hpp"
 #include "weft/ir/parse.hpp"
 
 namespace weft::test {

@@ -1,9 +1,6 @@
 // What must run before what. Any order that respects these edges computes the same.
 #pragma once
 
-#include <cstdint>
-#include <unordered_map>
-#include <utility>
 #include <vector>
 
 #include "weft/analysis/storage.hpp"
@@ -17,46 +14,10 @@ namespace weft::inline v1 {
 /// - from each ordered node to the next,
 /// - from all that precedes a change of global state to it, and from it to all that follows.
 /// Their number is linear in that of the operands.
-inline Dag dependencies(const std::vector<Node>& nodes, const StorageAnalysis& storage) {
-  using Vertex = Id<Dag>;
-  struct Traffic {
-    Vertex last_write;
-    std::vector<std::uint32_t> reads_since;
-  };
-  SideTable<NodeId, std::uint32_t> vertex_of;
-  std::unordered_map<std::uint32_t, Traffic> traffic;
-  std::vector<Dag::Edge> edges;
-  Vertex last_ordered, last_barrier;
-
-  for (std::uint32_t v = 0; v < nodes.size(); ++v) {
-    const Node node = nodes[v];
-    vertex_of[node] = v;
-    const auto after = [&](Vertex earlier) {
-      if (earlier && earlier.index != v) edges.push_back({earlier.index, v});
-    };
-    after(last_barrier);
-    if (is_barrier(node)) {
-      for (std::uint32_t earlier = last_barrier ? last_barrier.index + 1 : 0; earlier < v; ++earlier)
-        after(Vertex(earlier));
-      last_barrier = Vertex(v);
-    }
-    if (node.effects().ordered) after(std::exchange(last_ordered, Vertex(v)));
-    for (std::size_t i = 0; i < node.operand_count(); ++i) {
-      const Value operand = node.operand(i);
-      if (operand.producer()) after(Vertex(vertex_of.get(operand.producer())));
-      // Even a look at metadata keeps its place among writes: an unknown op may resize its operand.
-      if (!storage.has_writers() || !storage.is_written(operand)) continue;
-      Traffic& seen = traffic[storage.storage_of(operand).index];
-      after(seen.last_write);
-      if (node.access(i) == Access::write) {
-        for (const std::uint32_t read : seen.reads_since) after(Vertex(read));
-        seen = {Vertex(v), {}};
-      } else {
-        seen.reads_since.push_back(v);
-      }
-    }
-  }
-  return {nodes.size(), edges};
-}
+Dag dependencies(const std::vector<Node>& nodes, const StorageAnalysis& storage);
 
 }  // namespace weft::inline v1
+
+#ifndef WEFT_COMPILED
+#include "weft/detail/analysis/dependencies_impl.hpp"
+#endif

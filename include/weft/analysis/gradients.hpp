@@ -1,7 +1,6 @@
 // Where gradients flow: forward from what requires them, and backward from the outputs.
 #pragma once
 
-#include <algorithm>
 #include <cstdint>
 
 #include "weft/analysis/storage.hpp"
@@ -15,137 +14,11 @@ enum class Tracked : std::uint8_t {
   always,         ///< It depends on a weight that requires grad.
 };
 
-namespace detail {
-
-inline bool passes_gradients(Node node) {
-  const bool no_grad_region =
-      node.op().family == OpFamily::region && node.op().rewritable_subgraphs && node.arg("enabled") == Arg(false);
-  return node.op().differentiable && !no_grad_region && (node.op().is_known() || node.op().name != "aten.detach_");
-}
-
-/// Whether a result of a region is one of its operands, or a view of one.
-inline bool is_handed_through(Node region, std::size_t result) {
-  const Arg body = region.arg("body");
-  if (!body.get<Subgraph>() || region.result(result).aliasing() == Aliasing::fresh) return false;
-  Value value = (*body.get<Subgraph>())->output(result).value.value_or(Value());
-  while (value.base()) value = value.base();
-  return value.input() || value.aliasing() == Aliasing::anything;
-}
-
-class GradientTracking {
- public:
-  /// `storage` must outlive this.
-  GradientTracking(const Graph& graph, const StorageAnalysis& storage, bool frozen) : storage_(storage) {
-    for (const Value input : graph.inputs()) {
-      if (input.input()->kind == InputKind::user) {
-        set(input, Tracked::if_inputs_are);
-      } else if (input.input()->requires_grad && !frozen) {
-        set(input, Tracked::always);
-      }
-    }
-    for (Node node = graph.first_node(); node; node = node.next()) add_node(node);
-  }
-
-  const SideTable<ValueId, Tracked>& table() const { return tracked_; }
-
-  void add_node(Node node) {
-    const bool passes = passes_gradients(node);
-    if (!passes && node.op().family != OpFamily::region) return;
-    Tracked level = Tracked::never;
-    for (std::size_t i = 0; i < node.operand_count(); ++i) {
-      if (node.access(i) == Access::metadata) continue;
-      level = std::max({level, tracked_.get(node.operand(i)), written_.get(storage_.storage_of(node.operand(i)))});
-    }
-    for (std::size_t i = 0; i < node.operand_count(); ++i) {
-      if (passes && node.access(i) == Access::write) written_[storage_.storage_of(node.operand(i))] = level;
-    }
-    // What a region without gradients only hands through is still tracked.
-    for (std::size_t i = 0; i < node.result_count(); ++i) {
-      if (passes || is_handed_through(node, i)) set(node.result(i), level);
-    }
-  }
-
- private:
-  void set(Value value, Tracked level) {
-    const bool integral = value.is_tensor() && !may_have_gradient(value.dtype());
-    tracked_[value] = value.type().has_storage() && !integral ? level : Tracked::never;
-  }
-
-  const StorageAnalysis& storage_;
-  SideTable<ValueId, Tracked> tracked_;
-  SideTable<ValueId, Tracked> written_;  // By storage: writing a view makes its base and all other views tracked.
-};
-
-/// "add" for `aten.add.Tensor` and for `aten.add_.Tensor`; empty for what is not PyTorch's.
-inline std::string_view stem_of(const OpDef& op) {
-  std::string_view name = op.functional_twin.empty() ? op.name : op.functional_twin;
-  if (!name.starts_with("aten.") && !name.starts_with("prims.")) return {};
-  name.remove_prefix(name.find('.') + 1);
-  return name.substr(0, name.find('.'));
-}
-
-/// Whether the op's derivative is finite wherever its operands are, so that a zero gradient stays zero.
-inline bool has_finite_derivative(const OpDef& op) {
-  constexpr std::string_view names[] = {
-      "abs",         "add",       "addcmul",  "clamp",      "clamp_max", "clamp_min", "cos", "erf",        "gelu",
-      "hardsigmoid", "hardswish", "hardtanh", "leaky_relu", "maximum",   "minimum",   "mul", "nan_to_num", "neg",
-      "relu",        "relu6",     "rsub",     "sigmoid",    "silu",      "sin",       "sub", "tanh",       "where"};
-  constexpr std::string_view singular[] = {"aten.std", "aten.linalg_", "aten.logsumexp", "aten.scaled_dot_product",
-                                           "aten._weight_norm"};
-  if (std::ranges::any_of(singular, [&](std::string_view start) { return op.name.starts_with(start); })) return false;
-  if (op.family != OpFamily::pointwise) return op.is_known() && op.family != OpFamily::region;
-  return std::ranges::count(names, stem_of(op)) > 0;
-}
-
-/// The values whose gradient flows on through an op that could turn a zero into NaN, as `sqrt` at 0 does.
-inline SideTable<ValueId, bool> singular_values(const Graph& graph, const StorageAnalysis& storage) {
-  SideTable<ValueId, bool> singular, written;
-  for (Node node = graph.first_node(); node; node = node.next()) {
-    if (!passes_gradients(node)) continue;
-    bool any = !has_finite_derivative(node.op());
-    for (std::size_t i = 0; i < node.operand_count(); ++i)
-      any |= singular.get(node.operand(i)) || written.get(storage.storage_of(node.operand(i)));
-    for (std::size_t i = 0; any && i < node.operand_count(); ++i) {
-      if (node.access(i) == Access::write) written[storage.storage_of(node.operand(i))] = true;
-    }
-    for (const Value result : node.results()) singular[result] = any;
-  }
-  return singular;
-}
-
-/// For each value, the outputs whose gradients reach it: bit i for output i, and the last bit for all further ones.
-inline SideTable<ValueId, std::uint64_t> gradient_reach(const Graph& graph, const StorageAnalysis& storage) {
-  SideTable<ValueId, std::uint64_t> reach;
-  SideTable<ValueId, std::uint64_t> later;  // By storage: what is written reaches all that its later readers do.
-  const auto add = [&](Value value, std::uint64_t outputs) {
-    if (!value.type().has_storage() || (value.is_tensor() && !may_have_gradient(value.dtype()))) return;
-    reach[value] |= outputs;
-    later[storage.storage_of(value)] |= outputs;
-  };
-  const std::vector<Output> outputs = graph.outputs();
-  for (std::size_t i = 0; i < outputs.size(); ++i) {
-    if (const Value* value = outputs[i].value.get<Value>())
-      add(*value, std::uint64_t{1} << std::min<std::size_t>(i, 63));
-  }
-  const std::vector<Node> nodes = graph.nodes();
-  for (auto node = nodes.rbegin(); node != nodes.rend(); ++node) {
-    std::uint64_t reached = 0;
-    for (std::size_t i = 0; i < node->result_count(); ++i) reached |= reach.get(node->result(i));
-    for (std::size_t i = 0; i < node->operand_count(); ++i) {
-      if (node->access(i) == Access::write) reached |= later.get(storage.storage_of(node->operand(i)));
-    }
-    for (std::size_t i = 0; passes_gradients(*node) && i < node->operand_count(); ++i) {
-      if (node->access(i) != Access::metadata) add(node->operand(i), reached);
-    }
-  }
-  return reach;
-}
-
-}  // namespace detail
-
 /// Fusing values that are tracked differently would make all of them require grad, which a caller can see.
-inline SideTable<ValueId, Tracked> gradient_tracking(const Graph& graph, const StorageAnalysis& storage, bool frozen) {
-  return detail::GradientTracking(graph, storage, frozen).table();
-}
+SideTable<ValueId, Tracked> gradient_tracking(const Graph& graph, const StorageAnalysis& storage, bool frozen);
 
 }  // namespace weft::inline v1
+
+#ifndef WEFT_COMPILED
+#include "weft/detail/analysis/gradients_impl.hpp"
+#endif

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "weft/exec/thread_pool.hpp"
+#include "weft/ops/activations.hpp"
 
 namespace weft::inline v1::cpu {
 
@@ -20,8 +21,7 @@ struct Matrix {
   std::int64_t column_stride = 1;
 };
 
-/// As in PyTorch, to a relative error of about 1e-6.
-enum class Activation { none, relu, tanh, sigmoid, silu, gelu, gelu_tanh };
+using fused::Activation;
 
 /// c[m, n] = activation(alpha * a[m, k] b[k, n] + beta * bias[m, n]).
 /// `c` is only written, and overlaps nothing. A null bias, or one with `beta == 0`, is not read.

@@ -5,8 +5,8 @@
 #include <string>
 #include <string_view>
 
+#include "weft/pass/pipeline_options.hpp"
 #include "weft/pass/report.hpp"
-#include "weft/pass/settings.hpp"
 
 namespace weft::inline v1 {
 

@@ -10,6 +10,7 @@
 #include <utility>
 #include <vector>
 
+#include "weft/detail/ir/strides.hpp"
 #include "weft/exec/tensor.hpp"
 #include "weft/ir/layout.hpp"
 

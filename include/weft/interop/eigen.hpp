@@ -12,6 +12,7 @@
 #include <type_traits>
 #include <utility>
 
+#include "weft/detail/ir/strides.hpp"
 #include "weft/exec/tensor.hpp"
 #include "weft/ir/layout.hpp"
 

@@ -1,11 +1,11 @@
 #pragma once
 
-#include <bit>
 #include <concepts>
 #include <cstdint>
-#include <initializer_list>
 #include <memory>
+#include <optional>
 #include <string>
+#include <type_traits>
 #include <variant>
 #include <vector>
 
@@ -25,20 +25,6 @@ struct Foreign {
 /// A graph that a node owns. It is immutable, so that copies of the outer graph can share it.
 using Subgraph = std::shared_ptr<const Graph>;
 
-namespace detail {
-
-inline constexpr std::array<std::string_view, 4> memory_format_names = {"contiguous", "channels_last",
-                                                                        "channels_last_3d", "preserve"};
-
-/// Stands for an operand in a stored argument, so that like calls share one argument list.
-struct Slot {
-  std::uint32_t index;
-
-  bool operator==(const Slot&) const = default;
-};
-
-}  // namespace detail
-
 /// One argument of a call: none, a value of the graph, a literal, a subgraph, or a list of arguments.
 class Arg {
  public:
@@ -46,9 +32,7 @@ class Arg {
 
   Arg() = default;
   /// A null value is none, as for a missing bias.
-  Arg(Value value) {
-    if (value) content_ = value;
-  }
+  Arg(Value value);
   template <std::same_as<bool> Bool>
   Arg(Bool flag) : content_(flag) {}
   template <std::integral Int>
@@ -89,17 +73,10 @@ class Arg {
   }
 
   /// A literal bool, integer or float, as a double.
-  std::optional<double> number() const {
-    if (get<bool>()) return *get<bool>() ? 1.0 : 0.0;
-    if (get<std::int64_t>()) return static_cast<double>(*get<std::int64_t>());
-    return get<double>() ? std::optional(*get<double>()) : std::nullopt;
-  }
+  std::optional<double> number() const;
 
   /// The items of a list; none for any other argument.
-  const List& items() const {
-    static const List none;
-    return get<List>() ? *get<List>() : none;
-  }
+  const List& items() const;
 
   /// Calls `visit` with every argument in this one that is not a list.
   template <class F>
@@ -114,26 +91,12 @@ class Arg {
   }
 
   /// Floats compare by their bits: -0.0 is not 0.0, and NaN equals itself.
-  bool operator==(const Arg& other) const {
-    if (get<double>() && other.get<double>()) return bits() == other.bits();
-    return content_ == other.content_;
-  }
+  bool operator==(const Arg& other) const;
 
-  std::size_t hash() const {
-    std::size_t seed = content_.index();
-    if (get<bool>()) return detail::mix(seed, *get<bool>() ? 1 : 0);
-    if (get<std::int64_t>()) return detail::mix(seed, static_cast<std::size_t>(*get<std::int64_t>()));
-    if (get<double>()) return detail::mix(seed, static_cast<std::size_t>(bits()));
-    if (get<Value>()) return detail::mix(seed, get<Value>()->id().index);
-    if (get<std::string>()) return detail::hash_text(*get<std::string>());
-    if (get<Foreign>()) return detail::hash_text(get<Foreign>()->text);
-    if (get<Subgraph>()) return std::hash<Subgraph>{}(*get<Subgraph>());
-    for (const Arg& item : items()) seed = detail::mix(seed, item.hash());
-    return seed;
-  }
+  std::size_t hash() const;
 
  private:
-  std::uint64_t bits() const { return std::bit_cast<std::uint64_t>(*get<double>()); }
+  std::uint64_t bits() const;
 
   std::variant<std::monostate, Value, bool, std::int64_t, double, std::string, DType, Device, MemoryFormat, Foreign,
                Subgraph, detail::Slot, List>
@@ -154,3 +117,7 @@ struct CallArg {
 using CallArgs = std::vector<CallArg>;
 
 }  // namespace weft::inline v1
+
+#ifndef WEFT_COMPILED
+#include "weft/detail/ir/arg_impl.hpp"
+#endif

@@ -1,8 +1,10 @@
 #pragma once
 
+#include <cstdint>
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "weft/ir/graph.hpp"
 
@@ -22,99 +24,61 @@ class Builder {
 
   const Graph& graph() const { return graph_; }
   bool ok() const { return !error_; }
-  Status status() const { return error_ ? Status(*error_) : Status(); }
+  Status status() const;
 
   /// Calls any op, with arguments by position or as `{"name", value}`. Null after an error.
-  Node node(std::string_view op_name, CallArgs args) {
-    if (error_) return {};
-    const OpDef* op = keep(graph_.context().op(op_name));
-    const Node made = op ? keep(graph_.create(*op, std::move(args))) : Node();
-    if (made) place(made);
-    return made;
-  }
+  Node node(std::string_view op_name, CallArgs args);
 
   /// The same for an op with one result.
-  Value operator()(std::string_view op_name, CallArgs args) { return call(op_name, std::move(args), 1)[0]; }
+  Value operator()(std::string_view op_name, CallArgs args);
 
   /// The same for an op with `count` results. There are that many, null ones, after an error too.
-  Values call(std::string_view op_name, CallArgs args, std::size_t count) {
-    const Node made = node(op_name, std::move(args));
-    if (made && made.result_count() == count) return made.results();
-    if (made) fail(invalid("{} has {} results, not {}", op_name, made.result_count(), count));
-    return Values(count);
-  }
+  Values call(std::string_view op_name, CallArgs args, std::size_t count);
 
   /// Calls an op that weft only carries, as `Graph::create_unknown` does. Null after an error.
   Node unknown(const std::string& name, CallArgs args, const std::vector<Type>& results,
-               const UnknownEffects& effects = {}) {
-    if (error_) return {};
-    const Node made = keep(graph_.create_unknown(name, std::move(args), results, effects));
-    if (made) place(made);
-    return made;
-  }
+               const UnknownEffects& effects = {});
 
-  Value input(const std::string& name, Type type, Input input = {}) {
-    if (error_) return {};
-    Result<Value> made = graph_.add_input(name, std::move(type), std::move(input));
-    return keep(made ? made : made.error().at("input " + detail::quote(name)));
-  }
-  Value parameter(const std::string& name, TensorMeta meta, Bytes data = {}) {
-    return input(name, std::move(meta), {InputKind::parameter, name, std::move(data), true});
-  }
-  Value constant(const std::string& name, TensorMeta meta, Bytes data = {}) {
-    return input(name, std::move(meta), {InputKind::constant, name, std::move(data)});
-  }
+  Value input(const std::string& name, Type type, Input input = {});
+  Value parameter(const std::string& name, TensorMeta meta, Bytes data = {});
+  Value constant(const std::string& name, TensorMeta meta, Bytes data = {});
 
-  void output(Arg value) {
-    if (error_) return;
-    if (const Status added = graph_.add_output({std::move(value)}); !added) fail(added.error());
-  }
+  void output(Arg value);
 
   /// The size of one dimension as an argument: a literal where it is constant, else a node that asks for it.
-  Arg size(Value x, std::int64_t dim) {
-    const bool literal = x.is_tensor() && x.size(dim).is_constant();
-    return literal ? Arg(x.size(dim).constant()) : Arg((*this)("aten.sym_size.int", {x, dim}));
-  }
+  Arg size(Value x, std::int64_t dim);
 
   /// All sizes of `x`, likewise.
-  Arg::List sizes(Value x) {
-    Arg::List all;
-    for (std::int64_t d = 0; x.is_tensor() && d < x.rank(); ++d) all.push_back(size(x, d));
-    return all;
-  }
+  Arg::List sizes(Value x);
 
-  Value add(Value x, Arg y) { return (*this)("aten.add.Tensor", {x, std::move(y)}); }
-  Value sub(Value x, Arg y) { return (*this)("aten.sub.Tensor", {x, std::move(y)}); }
-  Value mul(Value x, Arg y) { return (*this)("aten.mul.Tensor", {x, std::move(y)}); }
-  Value div(Value x, Arg y) { return (*this)("aten.div.Tensor", {x, std::move(y)}); }
-  Value relu(Value x) { return (*this)("aten.relu", {x}); }
-  Value linear(Value x, Value weight, Value bias = {}) { return (*this)("aten.linear", {x, weight, bias}); }
+  Value add(Value x, Arg y);
+  Value sub(Value x, Arg y);
+  Value mul(Value x, Arg y);
+  Value div(Value x, Arg y);
+  Value relu(Value x);
+  Value linear(Value x, Value weight, Value bias = {});
 
-  Value cat(const Values& parts, std::int64_t dim = 0) { return (*this)("aten.cat", {parts, dim}); }
-  Value stack(const Values& parts, std::int64_t dim = 0) { return (*this)("aten.stack", {parts, dim}); }
-  Value transpose(Value x, std::int64_t a, std::int64_t b) { return (*this)("aten.transpose.int", {x, a, b}); }
-  Value permute(Value x, const std::vector<std::int64_t>& dims) { return (*this)("aten.permute", {x, dims}); }
-  Value unsqueeze(Value x, std::int64_t dim) { return (*this)("aten.unsqueeze", {x, dim}); }
-  Value reshape(Value x, Arg::List sizes) { return (*this)("aten.reshape", {x, std::move(sizes)}); }
-  Value expand(Value x, Arg::List sizes) { return (*this)("aten.expand", {x, std::move(sizes)}); }
-  Value flatten(Value x, std::int64_t first = 0, std::int64_t last = -1) {
-    return (*this)("aten.flatten.using_ints", {x, first, last});
-  }
-  Value contiguous_copy(Value x) { return (*this)("aten.clone", {x, MemoryFormat::contiguous}); }
+  Value cat(const Values& parts, std::int64_t dim = 0);
+  Value stack(const Values& parts, std::int64_t dim = 0);
+  Value transpose(Value x, std::int64_t a, std::int64_t b);
+  Value permute(Value x, const std::vector<std::int64_t>& dims);
+  Value unsqueeze(Value x, std::int64_t dim);
+  Value reshape(Value x, Arg::List sizes);
+  Value expand(Value x, Arg::List sizes);
+  Value flatten(Value x, std::int64_t first = 0, std::int64_t last = -1);
+  Value alias(Value x);
+  Value clone(Value x);
+  Value contiguous_copy(Value x);
 
   /// `count` is the size of that dimension.
-  Values unbind(Value x, std::size_t count, std::int64_t dim = 0) { return call("aten.unbind.int", {x, dim}, count); }
-  Values split(Value x, const Arg::List& sizes, std::int64_t dim = 0) {
-    return call("aten.split_with_sizes", {x, sizes, dim}, sizes.size());
-  }
+  Values unbind(Value x, std::size_t count, std::int64_t dim = 0);
+  Values split(Value x, const Arg::List& sizes, std::int64_t dim = 0);
 
  protected:
   /// Receives each new node.
-  virtual void place(Node made) { graph_.insert(made); }
+  virtual void place(Node made);
 
-  void fail(Error error) {
-    if (!error_) error_ = std::move(error);
-  }
+  void fail(Error error);
 
   Graph& mutable_graph() { return graph_; }
 
@@ -130,3 +94,7 @@ class Builder {
 };
 
 }  // namespace weft::inline v1
+
+#ifndef WEFT_COMPILED
+#include "weft/detail/ir/builder_impl.hpp"
+#endif

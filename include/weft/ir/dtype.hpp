@@ -1,13 +1,10 @@
 #pragma once
 
-#include <array>
-#include <cstddef>
 #include <cstdint>
-#include <optional>
 #include <string>
-#include <string_view>
 
-#include "weft/detail/support/format.hpp"
+#include "weft/detail/config.hpp"
+#include "weft/detail/ir/dtype_table.hpp"
 
 namespace weft::inline v1 {
 
@@ -36,23 +33,6 @@ enum class DType : std::uint32_t {
   f8e5m2fnuz,
   f8e8m0fnu,
 };
-
-namespace detail {
-
-struct DTypeRow {
-  std::string_view name;
-  std::uint32_t bits;
-};
-
-inline constexpr std::array<DTypeRow, 21> dtype_rows = {{
-    {"bool", 8},  {"u8", 8},     {"i8", 8},       {"i16", 16},   {"i32", 32},       {"i64", 64},       {"f16", 16},
-    {"bf16", 16}, {"f32", 32},   {"f64", 64},     {"u16", 16},   {"u32", 32},       {"u64", 64},       {"c32", 32},
-    {"c64", 64},  {"c128", 128}, {"f8e4m3fn", 8}, {"f8e5m2", 8}, {"f8e4m3fnuz", 8}, {"f8e5m2fnuz", 8}, {"f8e8m0fnu", 8},
-}};
-
-inline constexpr std::uint32_t custom_dtype_flag = 1U << 31;
-
-}  // namespace detail
 
 /// A dtype that weft does not know, such as packed int4. `bits` is the width of an element, or 0 if unknown.
 constexpr DType custom_dtype(std::uint16_t id, std::uint8_t bits) {
@@ -83,22 +63,10 @@ constexpr DType promote(DType a, DType b) {
   return high;
 }
 
-inline std::string to_string(DType dtype) {
-  if (is_custom(dtype)) return fmt::format("custom<{}, {}>", custom_id(dtype), bit_width(dtype));
-  return std::string(detail::dtype_rows[static_cast<std::size_t>(dtype)].name);
-}
+std::string to_string(DType dtype);
 
-namespace detail {
-
-/// Of those that weft only carries, any may.
-constexpr bool may_have_gradient(DType dtype) { return dtype >= DType::f16; }
-
-constexpr std::optional<DType> dtype_named(std::string_view name) {
-  for (std::size_t i = 0; i < dtype_rows.size(); ++i) {
-    if (dtype_rows[i].name == name) return static_cast<DType>(i);
-  }
-  return std::nullopt;
-}
-
-}  // namespace detail
 }  // namespace weft::inline v1
+
+#ifndef WEFT_COMPILED
+#include "weft/detail/ir/dtype_impl.hpp"
+#endif

@@ -5,468 +5,160 @@
 // `Rewriter`, which does.
 #pragma once
 
+#include <cstdint>
+#include <map>
 #include <memory>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
-#include "weft/detail/ir/bind.hpp"
-#include "weft/detail/ir/handle_reads.hpp"
 #include "weft/ir/call.hpp"
 #include "weft/ir/context.hpp"
 #include "weft/ir/graph_data.hpp"
 
 namespace weft::inline v1 {
 
-namespace detail {
-inline void refresh_views(Graph& graph);
-}
-
 class Graph {
  public:
   /// A subgraph passes the symbols of the graph that will own it.
-  explicit Graph(const Context& context, std::shared_ptr<SymbolTable> symbols = std::make_shared<SymbolTable>())
-      : data_(std::make_unique<detail::GraphData>()) {
-    data_->context = &context;
-    data_->symbols = std::move(symbols);
-    data_->locations.intern({});
-    data_->node_metadata.intern({});
-  }
+  explicit Graph(const Context& context, std::shared_ptr<SymbolTable> symbols = std::make_shared<SymbolTable>());
 
-  Graph(const Graph& other) : data_(std::make_unique<detail::GraphData>(*other.data_)) {}
-  Graph(Graph&&) = default;
+  Graph(const Graph& other);
+  Graph(Graph&&) noexcept;
   /// The graph's handles stay valid, and now stand for what has their ids in `other`.
-  Graph& operator=(const Graph& other) {
-    if (!data_) return *this = Graph(other);
-    *data_ = detail::GraphData(*other.data_);  // `other` may be a subgraph that only this graph owns.
-    return *this;
-  }
-  Graph& operator=(Graph&&) = default;
+  Graph& operator=(const Graph& other);
+  Graph& operator=(Graph&&) noexcept;
+  ~Graph();
 
-  const Context& context() const { return *data_->context; }
-  const std::shared_ptr<SymbolTable>& symbols() const { return data_->symbols; }
+  const Context& context() const;
+  const std::shared_ptr<SymbolTable>& symbols() const;
 
-  Metadata& metadata() { return data_->metadata; }
-  const Metadata& metadata() const { return data_->metadata; }
+  Metadata& metadata();
+  const Metadata& metadata() const;
   /// Named files that travel with the graph, such as sample inputs.
-  std::map<std::string, Bytes>& attachments() { return data_->attachments; }
-  const std::map<std::string, Bytes>& attachments() const { return data_->attachments; }
+  std::map<std::string, Bytes>& attachments();
+  const std::map<std::string, Bytes>& attachments() const;
 
   // Reading
 
-  Node operator[](NodeId id) const { return {data_.get(), id}; }
-  Value operator[](ValueId id) const { return {data_.get(), id}; }
-  bool owns(Value value) const { return value.graph_ == data_.get() && value.id().index < data_->values.size(); }
+  Node operator[](NodeId id) const;
+  Value operator[](ValueId id) const;
+  bool owns(Value value) const;
 
-  bool owns(Node node) const { return node.graph_ == data_.get() && node.id().index < data_->nodes.size(); }
+  bool owns(Node node) const;
   /// An edit that returns nothing ignores a handle that is null, erased or of another graph. This is the first such
   /// mistake, which `verify` reports too.
-  Status status() const { return data_->misuse ? Status(*data_->misuse) : Status(); }
+  Status status() const;
 
-  std::size_t node_count() const { return data_->placed_count; }
-  bool has_writers() const { return data_->writer_count > 0; }
-  bool has_rewritable_subgraphs() const { return data_->region_count > 0; }
-  Node first_node() const { return (*this)[data_->first]; }
+  std::size_t node_count() const;
+  bool has_writers() const;
+  bool has_rewritable_subgraphs() const;
+  Node first_node() const;
 
-  Node last_node() const { return (*this)[data_->last]; }
+  Node last_node() const;
   /// A snapshot, in order.
-  std::vector<Node> nodes() const {
-    std::vector<Node> all;
-    all.reserve(node_count());
-    for (Node node = first_node(); node; node = node.next()) all.push_back(node);
-    return all;
-  }
+  std::vector<Node> nodes() const;
 
-  Values inputs() const {
-    Values all;
-    for (const detail::InputData& input : data_->inputs) {
-      if (input.value) all.push_back((*this)[input.value]);
-    }
-    return all;
-  }
+  Values inputs() const;
 
-  std::size_t output_count() const { return data_->outputs.size(); }
+  std::size_t output_count() const;
 
-  Output output(std::size_t index) const {
-    const auto used = [&](detail::UseId use) { return use ? (*this)[(*data_)[use].value] : Value(); };
-    const auto& [literal, use, target, kind, metadata] = data_->outputs[index];
-    return {use ? used(use) : literal, kind, used(target), metadata};
-  }
+  Output output(std::size_t index) const;
 
-  std::vector<Output> outputs() const {
-    std::vector<Output> all;
-    all.reserve(output_count());
-    for (std::size_t i = 0; i < output_count(); ++i) all.push_back(output(i));
-    return all;
-  }
+  std::vector<Output> outputs() const;
 
   // Building
 
-  Result<Value> add_input(std::string name, Type type, Input input = {}) {
-    if (input.data) type = with_layout(std::move(type));
-    WEFT_TRY(check_input(type, input));
-    const ValueId id(data_->values.size());
-    data_->values.push_back({.name = data_->add_name(std::move(name)),
-                             .type = data_->types.intern(std::move(type)),
-                             .index = static_cast<std::uint32_t>(data_->inputs.size())});
-    data_->inputs.push_back({std::move(input), id});
-    return (*this)[id];
-  }
+  Result<Value> add_input(std::string name, Type type, Input input = {});
 
-  Status add_output(Output output) {
-    WEFT_TRY(check_output(output));
-    const auto use = [&](Value value, Access access) {
-      if (!value) return detail::UseId();
-      const detail::UseId id(data_->uses.size());
-      data_->uses.push_back({value, {}, static_cast<std::uint32_t>(data_->outputs.size()), access});
-      data_->link_use(id);
-      return id;
-    };
-    const Value value = output.value.value_or(Value());
-    data_->outputs.push_back({value ? Arg() : output.value, use(value, Access::read), use(output.target, Access::write),
-                              output.kind, std::move(output.metadata)});
-    return {};
-  }
+  Status add_output(Output output);
 
   /// Makes a node, not yet placed, and infers its results. `declared` types, if given, are checked against those.
-  Result<Node> create(const OpDef& op, CallArgs given, const std::vector<Type>* declared = nullptr) {
-    const auto attempt = [&]() -> Result<Node> {
-      if (!op.is_known()) return invalid("the op has no inference");
-      WEFT_TRY(check_call(given, declared));
-      WEFT_ASSIGN(std::vector<Arg> args, detail::bind(op, std::move(given)));
-      for (std::size_t i = 0; i < args.size(); ++i) WEFT_TRY(detail::normalise(op.params[i], args[i]));
-      const auto type_of = [](Value value) -> const Type& { return value.type(); };
-      const auto recorded = declared ? detail::Recorded::of(*declared) : detail::Recorded();
-      WEFT_ASSIGN(Inferred inferred, detail::infer_call(op, args, type_of, recorded));
-      if (declared) WEFT_TRY(detail::adopt_declared(inferred, *declared));
-      return store(op, std::move(args), std::move(inferred));
-    };
-    Result<Node> node = attempt();
-    return node ? node : node.error().at(op.name);
-  }
+  Result<Node> create(const OpDef& op, CallArgs given, const std::vector<Type>* declared = nullptr);
 
   /// Makes a node, not yet placed, of an op that weft only carries.
   Result<Node> create_unknown(const std::string& name, CallArgs given, const std::vector<Type>& results,
-                              const UnknownEffects& effects = {}) {
-    if (const Status status = check_call(given, &results); !status) return status.error().at(name);
-    OpDef op{.name = name, .layout_use = LayoutUse::opaque, .ordered = effects.ordered};
-    std::string key = fmt::format("{} {} {}", detail::quote(name), effects.writes, effects.ordered);
-    std::vector<Arg> args;
-    for (CallArg& arg : given) {
-      const bool is_named = !effects.writes && std::ranges::count(effects.written, arg.name) > 0;
-      key += detail::quote(arg.name) + (is_named ? "!" : "");
-      op.params.push_back({.name = std::move(arg.name),
-                           .kind = is_named ? Param::Kind::tensor : Param::Kind::any,
-                           .written = effects.writes || is_named});
-      args.push_back(std::move(arg.value));
-    }
-    std::shared_ptr<const OpDef>& stored = data_->unknown_ops[key];
-    if (!stored) {
-      context().registry<detail::CarriedOps>().add_traits(op);
-      stored = std::make_shared<const OpDef>(std::move(op));
-    }
-
-    Inferred inferred{{}, {}, effects.ordered, stored->layout_use};
-    for (const Type& type : results) {
-      inferred.results.push_back({type, effects.aliases && type.has_storage() ? Aliasing::anything : Aliasing::fresh});
-    }
-    return store(*stored, std::move(args), std::move(inferred));
-  }
+                              const UnknownEffects& effects = {});
 
   /// Places a new node before `next`, or last. Only now does it count as a user of its operands.
-  void insert(Node node, Node next = {}) {
-    if (!accepts("insert", node) || (next && !accepts("insert", next))) return;
-    if (node.is_placed() || (next && !next.is_placed()))
-      return refuse("insert", invalid("the node must be unplaced, and the next one placed"));
-    data_->link_node(node, next);
-    for (std::size_t i = 0; i < node.operand_count(); ++i) data_->link_use(operand_use(node, i));
-  }
+  void insert(Node node, Node next = {});
 
   /// `rollback` forgets the nodes and inputs made since `checkpoint`. None of those nodes may have been placed.
   struct Checkpoint {
     std::size_t nodes, values, uses, inputs;
   };
-  Checkpoint checkpoint() const {
-    return {data_->nodes.size(), data_->values.size(), data_->uses.size(), data_->inputs.size()};
-  }
-  void rollback(const Checkpoint& mark) {
-    data_->nodes.resize(mark.nodes);
-    data_->values.resize(mark.values);
-    data_->uses.resize(mark.uses);
-    data_->inputs.resize(mark.inputs);
-  }
+  Checkpoint checkpoint() const;
+  void rollback(const Checkpoint& mark);
 
   // Annotating
 
-  void set_name(Value value, std::string name) {
-    if (accepts("set_name", value)) (*data_)[value.id()].name = data_->add_name(std::move(name));
-  }
-  void copy_name(Value from, Value to) {
-    if (accepts("copy_name", from, to)) (*data_)[to.id()].name = (*data_)[from.id()].name;
-  }
-  void set_tag(Value value, std::uint64_t tag) {
-    if (accepts("set_tag", value)) (*data_)[value.id()].tag = tag;
-  }
-  void set_tag(Node node, std::uint64_t tag) {
-    if (accepts("set_tag", node)) (*data_)[node.id()].tag = tag;
-  }
-  void set_metadata(Node node, Metadata metadata) {
-    if (accepts("set_metadata", node))
-      (*data_)[node.id()].metadata = data_->node_metadata.intern({std::move(metadata)});
-  }
-  void set_metadata(Value input, Metadata metadata) {
-    if (!accepts("set_metadata", input)) return;
-    if (!input.input()) return refuse("set_metadata", invalid("the value is no input"));
-    data_->inputs[(*data_)[input.id()].index].input.metadata = std::move(metadata);
-  }
-  void set_location(std::span<const Node> nodes, Location location) {
-    const std::uint32_t stored = data_->locations.intern({std::move(location)});
-    for (const Node node : nodes) {
-      if (accepts("set_location", node)) (*data_)[node.id()].location = stored;
-    }
-  }
+  void set_name(Value value, std::string name);
+  void copy_name(Value from, Value to);
+  void set_tag(Value value, std::uint64_t tag);
+  void set_tag(Node node, std::uint64_t tag);
+  void set_metadata(Node node, Metadata metadata);
+  void set_metadata(Value input, Metadata metadata);
+  void set_location(std::span<const Node> nodes, Location location);
   void set_location(Node node, Location location) { set_location({&node, 1}, std::move(location)); }
 
   // Editing
 
   /// Gives a weight or constant other data. Weights stay tied only if each is given the same bytes.
-  Status set_data(Value input, Bytes data) {
-    if (!owns(input) || !input.input() || !input.is_defined())
-      return invalid("only an input of this graph can be given data");
-    Type type = data ? with_layout(input.type()) : input.type();
-    WEFT_TRY(check_input(type, {.kind = input.input()->kind, .data = data}));
-    set_type(input, std::move(type));
-    data_->inputs[(*data_)[input.id()].index].input.data = std::move(data);
-    return {};
-  }
+  Status set_data(Value input, Bytes data);
 
-  void set_type(Value value, Type type) {
-    if (const Status own = check_symbols(type); !own) return refuse("set_type", own.error());
-    if (accepts("set_type", value)) (*data_)[value.id()].type = data_->types.intern(std::move(type));
-  }
+  void set_type(Value value, Type type);
 
-  void replace_uses(Value from, Value to) {
-    if (!accepts("replace_uses", from) || !accepts_operand("replace_uses", to)) return;
-    while (from != to && from.use_count() > 0) redirect((*data_)[from.id()].first_use, to);
-  }
+  void replace_uses(Value from, Value to);
 
   /// For a placed node.
-  void set_operand(Node node, std::size_t index, Value value) {
-    if (!accepts("set_operand", node) || !accepts_operand("set_operand", value)) return;
-    if (!node.is_placed() || index >= node.operand_count())
-      return refuse("set_operand", invalid("the node is not placed, or has no operand {}", index));
-    redirect(operand_use(node, index), value);
-  }
+  void set_operand(Node node, std::size_t index, Value value);
 
   /// For an output that is a value.
-  void set_output(std::size_t index, Value value) {
-    if (index >= output_count() || !data_->outputs[index].use)
-      return refuse("set_output", invalid("output {} is no value", index));
-    if (accepts_operand("set_output", value)) redirect(data_->outputs[index].use, value);
-  }
+  void set_output(std::size_t index, Value value);
 
   /// Changes an argument that holds no value, neither before nor after, and that does not change the results.
-  void set_attribute(Node node, std::size_t param_index, Arg attribute) {
-    if (!accepts("set_attribute", node)) return;
-    if (param_index >= node.op().params.size())
-      return refuse("set_attribute", invalid("{} has no parameter {}", node.op().name, param_index));
-    std::uint32_t& stored = (*data_)[node.id()].args;
-    std::vector<Arg> args = data_->arg_lists[stored].content;
-    args[param_index] = std::move(attribute);
-    stored = data_->arg_lists.intern({std::move(args)});
-  }
+  void set_attribute(Node node, std::size_t param_index, Arg attribute);
 
   /// Makes a pointwise node a call of its in-place or functional twin, whose result must have the same type.
-  void swap_twin(Node node, const OpDef& twin) {
-    if (!accepts("swap_twin", node)) return;
-    if (twin.params.size() != node.op().params.size() || node.operand_count() == 0 || node.result_count() != 1)
-      return refuse("swap_twin", invalid("{} is no twin of {}", twin.name, node.op().name));
-    const bool writes = twin.params[0].written;
-    if (node.is_placed() && writes != node.effects().writes) writes ? ++data_->writer_count : --data_->writer_count;
-    (*data_)[node.id()].op = &twin;
-    (*data_)[node.id()].effects.writes = writes;
-    (*data_)[operand_use(node, 0)].access = writes ? Access::write : Access::read;
-    (*data_)[node.result().id()].aliasing = writes ? Aliasing::view : Aliasing::fresh;
-    (*data_)[node.result().id()].index = 0;
-  }
+  void swap_twin(Node node, const OpDef& twin);
 
   /// Removes a placed node whose results have no uses. Its handle can still be read.
-  void erase(Node node) {
-    if (!accepts("erase", node)) return;
-    if (!node.is_placed()) return refuse("erase", invalid("the node is not placed"));
-    for (std::size_t i = 0; i < node.operand_count(); ++i) data_->unlink_use(operand_use(node, i));
-    data_->unlink_node(node);
-  }
+  void erase(Node node);
 
   /// Removes an input that has no uses, and lets go of its data.
-  void erase_input(Value input) {
-    if (!accepts("erase_input", input)) return;
-    if (!input.input()) return refuse("erase_input", invalid("the value is no input"));
-    detail::InputData& entry = data_->inputs[(*data_)[input.id()].index];
-    entry.input.data = {};
-    entry.value = {};
-  }
+  void erase_input(Value input);
 
   /// `erased` has an entry for each output. The others close up.
-  void erase_outputs(const std::vector<bool>& erased) {
-    if (erased.size() != output_count())
-      return refuse("erase_outputs", invalid("there are {} outputs", output_count()));
-    std::vector<detail::OutputData> all = std::exchange(data_->outputs, {});
-    for (std::size_t i = 0; i < all.size(); ++i) {
-      for (const detail::UseId use : {all[i].use, all[i].target}) {
-        if (use && erased[i]) data_->unlink_use(use);
-        if (use) (*data_)[use].index = static_cast<std::uint32_t>(data_->outputs.size());
-      }
-      if (!erased[i]) data_->outputs.push_back(std::move(all[i]));
-    }
-  }
+  void erase_outputs(const std::vector<bool>& erased);
 
   /// `order` holds every placed node once.
-  void reorder(std::span<const Node> order) {
-    std::vector<bool> is_listed(data_->nodes.size());
-    std::size_t listed = 0;
-    for (const Node node : order) {
-      if (!owns(node) || !node.is_placed() || is_listed[node.id().index]) break;
-      is_listed[node.id().index] = true;
-      ++listed;
-    }
-    if (listed != order.size() || listed != node_count())
-      return refuse("reorder", invalid("the order must hold every placed node once"));
-    data_->first = data_->last = {};
-    data_->placed_count = data_->writer_count = data_->region_count = 0;
-    for (const Node node : order) data_->link_node(node, {});
-  }
+  void reorder(std::span<const Node> order);
 
  private:
-  friend void detail::refresh_views(Graph& graph);
+  friend struct detail::GraphData;
 
-  /// For a value that may be a view, once inference can tell.
-  void set_aliasing(Value value, Aliasing aliasing) { (*data_)[value.id()].aliasing = aliasing; }
-
-  detail::UseId operand_use(Node node, std::size_t index) const {
-    return detail::UseId((*data_)[node.id()].first_operand + index);
-  }
-
-  void redirect(detail::UseId use, Value to) {
-    data_->unlink_use(use);
-    (*data_)[use].value = to;
-    data_->link_use(use);
-  }
-
-  void refuse(std::string_view edit, const Error& error) {
-    if (!data_->misuse) data_->misuse = error.at(edit);
-  }
+  Id<Use> operand_use(Node node, std::size_t index) const;
+  void redirect(Id<Use> use, Value to);
+  void refuse(std::string_view edit, const Error& error);
 
   template <class... Handles>
-  bool accepts(std::string_view edit, Handles... handles) {
-    const bool are_own = (owns(handles) && ...);
-    if (!are_own) refuse(edit, invalid("a handle is null, or belongs to another graph"));
-    return are_own;
-  }
+  bool accepts(std::string_view edit, Handles... handles);
 
-  bool accepts_operand(std::string_view edit, Value value) {
-    const Status usable = check_operand(value);
-    if (!usable) refuse(edit, usable.error());
-    return static_cast<bool>(usable);
-  }
-
-  Status check_operand(Value value) const {
-    if (!owns(value)) return invalid("an operand belongs to another graph");
-    const bool is_erased = value.producer() ? value.producer().data().is_erased : !value.is_defined();
-    return is_erased ? invalid("an operand has been erased") : Status();
-  }
-
-  Status check_symbols(const Type& type) const {
-    const auto is_own = [&](Size size) {
-      return size.is_constant() || size.is_unknown() || size.polynomial()->table == data_->symbols.get();
-    };
-    const TensorMeta* meta = type.tensor();
-    bool are_own = meta ? std::ranges::all_of(meta->sizes, is_own) : is_own(type.scalar()->value);
-    if (meta && meta->layout)
-      are_own &= std::ranges::all_of(meta->layout->strides, is_own) && is_own(meta->layout->offset);
-    return are_own ? Status() : invalid("{} has a symbol of another graph", to_string(type));
-  }
-
-  static Type with_layout(Type type) {
-    const TensorMeta* meta = type.tensor();
-    return meta && !meta->layout ? contiguous_tensor(meta->dtype, meta->sizes, meta->device) : std::move(type);
-  }
-
-  Status check_input(const Type& type, const Input& input) const {
-    WEFT_TRY(check_symbols(type));
-    const TensorMeta* meta = type.tensor();
-    if (meta) WEFT_TRY(detail::check_meta(*meta));
-    if (input.kind == InputKind::user) return input.data ? invalid("a user input cannot have data") : Status();
-    if (!meta) return invalid("a weight or constant must be a tensor");
-    if (!input.data) return {};
-    if (!is_static(*meta)) return invalid("a tensor with data needs constant sizes and strides");
-    if (storage_bytes(*meta) <= input.data.size()) return {};
-    return invalid("{} needs {} bytes, but its data has {}", to_string(*meta), storage_bytes(*meta), input.data.size());
-  }
-
-  Status check_output(const Output& output) const {
-    const Value value = output.value.value_or(Value()), target = output.target;
-    if (output.value.get<Arg::List>() || output.value.get<Subgraph>()) return invalid("an output must be one value");
-    if ((value && !owns(value)) || (target && !owns(target))) return invalid("the output belongs to another graph");
-    for (const Value used : {value, target}) {
-      if (used && !check_operand(used)) return invalid("the output has been erased");
-    }
-    if (output.kind != OutputKind::mutation) return target ? invalid("only a mutation has a target") : Status();
-    if (!target || !target.input() || !target.is_tensor() || !value || !value.is_tensor()) {
-      return invalid("a mutation copies a tensor into a tensor input");
-    }
-    if (!detail::sizes_conflict(value.sizes(), target.sizes())) return {};
-    return invalid("{} cannot be written back to {}", to_string(value.meta()), to_string(target.meta()));
-  }
-
-  Status check_call(const CallArgs& given, const std::vector<Type>* declared) const {
-    Status status;
-    for (const CallArg& arg : given) {
-      arg.value.for_each_leaf([&](const Arg& leaf) {
-        if (status && leaf.get<Value>()) status = check_operand(*leaf.get<Value>());
-      });
-    }
-    WEFT_TRY(status);
-    for (std::size_t i = 0; declared && i < declared->size(); ++i) {
-      WEFT_TRY(check_symbols((*declared)[i]));
-      if (const TensorMeta* meta = (*declared)[i].tensor()) WEFT_TRY(detail::check_meta(*meta));
-    }
-    return {};
-  }
-
-  Node store(const OpDef& op, std::vector<Arg> args, Inferred inferred) {
-    const NodeId id(data_->nodes.size());
-    detail::NodeData node{.op = &op,
-                          .first_operand = static_cast<std::uint32_t>(data_->uses.size()),
-                          .first_result = static_cast<std::uint32_t>(data_->values.size()),
-                          .result_count = static_cast<std::uint32_t>(inferred.results.size()),
-                          .effects = {.ordered = inferred.ordered},
-                          .layout_use = inferred.layout_use};
-    for (std::size_t i = 0; i < args.size(); ++i) {
-      const bool written = op.params[i].written || std::ranges::count(inferred.written, i) > 0;
-      args[i].for_each_leaf([&](Arg& leaf) {
-        const Value value = leaf.value_or(Value());
-        if (!value) return;
-        Access access = op.params[i].kind == Param::Kind::like ? Access::metadata : Access::read;
-        if (written && value.type().has_storage()) access = Access::write;
-        node.effects.writes |= access == Access::write;
-        data_->uses.push_back({value, id, node.operand_count, access});
-        leaf = detail::Slot{node.operand_count++};
-      });
-    }
-    node.args = data_->arg_lists.intern({std::move(args)});
-    data_->nodes.push_back(node);
-
-    for (auto& [type, aliasing, base, varies] : inferred.results) {
-      std::uint32_t index = 0;
-      while (base && index + 1 < node.operand_count && (*this)[id].operand(index) != base) ++index;
-      data_->values.push_back(
-          {.type = data_->types.intern(std::move(type)), .producer = id, .index = index, .aliasing = aliasing});
-    }
-    return (*this)[id];
-  }
+  bool accepts_operand(std::string_view edit, Value value);
+  Status check_operand(Value value) const;
+  Status check_symbols(const Type& type) const;
+  static Type with_layout(Type type);
+  Status check_input(const Type& type, const Input& input) const;
+  Status check_output(const Output& output) const;
+  Status check_call(const CallArgs& given, const std::vector<Type>* declared) const;
+  Node store(const OpDef& op, std::vector<Arg> args, Inferred inferred);
 
   std::unique_ptr<detail::GraphData> data_;
 };
 
 }  // namespace weft::inline v1
+
+#ifndef WEFT_COMPILED
+#include "weft/detail/ir/graph_impl.hpp"
+#endif

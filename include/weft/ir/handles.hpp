@@ -1,5 +1,5 @@
 // `Value` and `Node` are read-only handles: a graph and an id. They stay valid while the graph lives, even if it
-// moves. Their members are defined in handle_reads.hpp.
+// moves. Include weft/ir/graph.hpp to use their members.
 #pragma once
 
 #include <cstdint>
@@ -21,12 +21,7 @@ class Value;
 struct Input;
 struct OpDef;
 struct Use;
-
-namespace detail {
-struct GraphData;
-struct NodeData;
-struct ValueData;
-}  // namespace detail
+enum class OpRole : std::uint8_t;
 
 using NodeId = Id<Node>;
 using ValueId = Id<Value>;
@@ -120,7 +115,9 @@ class Value {
   std::vector<Use> uses() const;
   /// The same without a snapshot, so `visit` must not edit the graph.
   template <class F>
-  void for_each_use(const F& visit) const;
+  void for_each_use(const F& visit) const {
+    visit_uses([&](const Use& use) { visit(use); });
+  }
   std::size_t use_count() const;
   /// The uses that are more than a look at metadata.
   std::size_t data_use_count() const;
@@ -128,6 +125,7 @@ class Value {
  private:
   friend class Graph;
   const detail::ValueData& data() const;
+  void visit_uses(FunctionRef<void(const Use&)> visit) const;
   const detail::GraphData* graph_ = nullptr;
   ValueId id_;
 };
@@ -148,6 +146,8 @@ class Node {
   const OpDef& op() const;
   /// False for a null node, so that `value.producer().is(...)` is always safe.
   bool is(std::string_view op_name) const;
+  /// Whether the node's op has this role. Unlike a test of the name, it also finds a host's ops.
+  bool has_role(OpRole role) const;
 
   /// One argument for each of the op's parameters: defaults are filled in, and dimensions are not negative.
   std::vector<Arg> args() const;

@@ -1,8 +1,7 @@
 // Questions about strides. Each says yes only where it can prove it, so never of an unspecified layout.
 #pragma once
 
-#include <algorithm>
-#include <numeric>
+#include <cstdint>
 #include <optional>
 #include <vector>
 
@@ -11,179 +10,47 @@
 
 namespace weft::inline v1 {
 
-namespace detail {
+bool is_contiguous(const TensorMeta& meta);
+
+/// Whether the elements fill a range of the storage exactly once, in any order.
+bool is_dense(const TensorMeta& meta);
+
+/// Whether two tensors of one shape have the same strides, where strides matter.
+bool same_strides(const TensorMeta& a, const TensorMeta& b);
+
+/// Whether all sizes, strides and the offset are constants.
+bool is_static(const TensorMeta& meta);
+
+/// The bytes of storage that a static tensor with a layout needs.
+std::size_t storage_bytes(const TensorMeta& meta);
+
+namespace pass_helpers {
 
 using Dims = std::vector<std::int64_t>;
 
-inline Dims all_dims(const TensorMeta& meta) {
-  Dims dims(meta.sizes.size());
-  std::iota(dims.begin(), dims.end(), 0);
-  return dims;
-}
+Dims all_dims(const TensorMeta& meta);
 
-inline bool is_empty(const TensorMeta& meta) { return std::ranges::find(meta.sizes, Size(0)) != meta.sizes.end(); }
-
-/// Whether `strides` reach the same elements as the tensor's own. The stride of a size-1 dimension reaches none.
-inline bool has_strides(const TensorMeta& meta, const Sizes& strides) {
-  if (!meta.layout) return false;
-  if (is_empty(meta)) return true;
-  for (std::size_t d = 0; d < strides.size(); ++d) {
-    if (meta.sizes[d] != 1 && !surely(equal(meta.layout->strides[d], strides[d]))) return false;
-  }
-  return true;
-}
-
-/// The layout without gaps whose dimensions run, innermost first, in `order`.
-inline Layout dense_layout(const Sizes& sizes, const Dims& order) {
-  Layout layout{Sizes(sizes.size())};
-  Size step = 1;
-  for (const std::int64_t d : order) {
-    layout.strides[d] = step;
-    if (sizes[d] != 0) step = step * sizes[d];
-  }
-  return layout;
-}
-
-/// The dimensions, innermost first, of a tensor that has neither gaps nor overlap.
-inline std::optional<Dims> dense_order(const TensorMeta& meta) {
-  if (!meta.layout) return std::nullopt;
-  Dims order(meta.sizes.size());
-  std::iota(order.rbegin(), order.rend(), 0);
-  if (is_empty(meta)) return order;
-  Size step = 1;
-  for (auto next = order.begin(); next != order.end(); ++next) {
-    const auto fits = [&](std::int64_t d) { return meta.sizes[d] == 1 || meta.layout->strides[d] == step; };
-    const auto found = std::find_if(next, order.end(), fits);
-    if (found == order.end()) return std::nullopt;
-    std::rotate(next, found, found + 1);
-    step = step * meta.sizes[*next];
-  }
-  return order;
-}
-
-/// One past the last element of the storage that a tensor with a layout reaches.
-inline Size storage_end(const TensorMeta& meta) {
-  if (is_empty(meta)) return 0;
-  Size end = meta.layout->offset + 1;
-  for (std::size_t d = 0; d < meta.sizes.size(); ++d) end = end + (meta.sizes[d] - 1) * meta.layout->strides[d];
-  return end;
-}
-
-inline constexpr std::size_t max_rank = 64;
-
-/// Refuses what no real tensor has, so that later arithmetic on constant sizes cannot overflow.
-inline Status check_meta(const TensorMeta& meta) {
-  if (meta.sizes.size() > max_rank) return invalid("a tensor has more than {} dimensions", max_rank);
-  const auto negative = [](Size size) { return surely(less(size, 0)); };
-  Size bits = std::max<std::int64_t>(bit_width(meta.dtype), 1), extent = bits;
-  for (const Size size : meta.sizes) extent = size == 0 ? extent : extent * size;
-  if (std::ranges::any_of(meta.sizes, negative)) return invalid("{} has a negative size", to_string(meta));
-  if (meta.layout) {
-    const auto& [strides, offset] = *meta.layout;
-    if (strides.size() != meta.sizes.size()) return invalid("{} needs a stride for each size", to_string(meta));
-    if (std::ranges::any_of(strides, negative) || negative(offset)) {
-      return invalid("{} has a negative stride or offset", to_string(meta));
-    }
-    if (!extent.is_unknown()) extent = (storage_end(meta) + offset) * bits;
-    if (std::ranges::any_of(strides, &Size::is_unknown)) extent = Size::unknown();  // Even if the tensor is empty.
-  }
-  if (extent.is_unknown())
-    return invalid("the size of {}{} overflows or has too many terms", to_string(meta.dtype), to_string(meta.sizes));
-  return {};
-}
-
-}  // namespace detail
-
-inline bool is_contiguous(const TensorMeta& meta) {
-  return detail::has_strides(meta, contiguous_layout(meta.sizes).strides);
-}
-
-/// Whether the elements fill a range of the storage exactly once, in any order.
-inline bool is_dense(const TensorMeta& meta) { return detail::dense_order(meta).has_value(); }
-
-/// Whether two tensors of one shape have the same strides, where strides matter.
-inline bool same_strides(const TensorMeta& a, const TensorMeta& b) {
-  return b.layout && a.rank() == b.rank() && detail::has_strides(a, b.layout->strides);
-}
-
-namespace detail {
+bool is_empty(const TensorMeta& meta);
 
 /// Whether two tensors of one storage are the same elements in the same order. Dimensions of size 1 do not count.
-inline bool same_elements(const TensorMeta& a, const TensorMeta& b) {
-  if (!a.layout || !b.layout || a.dtype != b.dtype || !surely(equal(a.layout->offset, b.layout->offset))) return false;
-  for (std::size_t i = 0, j = 0;; ++i, ++j) {
-    while (i < a.sizes.size() && a.sizes[i] == 1) ++i;
-    while (j < b.sizes.size() && b.sizes[j] == 1) ++j;
-    if (i == a.sizes.size() || j == b.sizes.size()) return i == a.sizes.size() && j == b.sizes.size();
-    if (a.sizes[i] != b.sizes[j] || a.layout->strides[i] != b.layout->strides[j]) return false;
-  }
-}
-
-inline Size first_bit(const TensorMeta& meta) { return meta.layout->offset * bit_width(meta.dtype); }
-inline Size end_bit(const TensorMeta& meta) { return storage_end(meta) * bit_width(meta.dtype); }
-
-/// `a <= b`, even where a size whose range starts at 2 is 1 after all, as PyTorch allows. `x[-1]` is then `x[0]`.
-inline bool stays_at_most(Size a, Size b) {
-  if (!surely(less_equal(a, b))) return false;
-  const Size gap = b - a;
-  if (gap.is_constant()) return true;
-  const auto least = [&](std::int64_t for_two) {
-    return gap.evaluate(
-        [&](const Symbol& s) { return s.range.min == 2 ? for_two : std::max<std::int64_t>(s.range.min, 0); });
-  };
-  return surely(less_equal(least(2) - least(1), std::max<std::int64_t>(gap.range().min, 0)));
-}
+bool same_elements(const TensorMeta& a, const TensorMeta& b);
 
 /// Whether two tensors of one storage lie in ranges of it that do not meet.
-inline bool are_apart(const TensorMeta& a, const TensorMeta& b) {
-  if (is_empty(a) || is_empty(b)) return true;
-  return a.layout && b.layout && bit_width(a.dtype) > 0 && bit_width(b.dtype) > 0 &&
-         (stays_at_most(end_bit(a), first_bit(b)) || stays_at_most(end_bit(b), first_bit(a)));
-}
+bool are_disjoint(const TensorMeta& a, const TensorMeta& b);
 
 /// Whether `outer` has all elements of `inner`, which lies in the same storage.
-inline bool contains(const TensorMeta& outer, const TensorMeta& inner) {
-  if (same_elements(outer, inner)) return true;
-  return inner.layout && is_dense(outer) && bit_width(outer.dtype) > 0 && bit_width(inner.dtype) > 0 &&
-         stays_at_most(first_bit(outer), first_bit(inner)) && stays_at_most(end_bit(inner), end_bit(outer));
-}
+bool contains(const TensorMeta& outer, const TensorMeta& inner);
 
-/// Whether some dimension may repeat its elements, as that of an `expand` does.
-inline bool may_have_zero_stride(const TensorMeta& meta) {
-  for (std::size_t d = 0; meta.layout && d < meta.sizes.size(); ++d) {
-    if (meta.sizes[d] != 1 && possibly(equal(meta.layout->strides[d], 0))) return true;
-  }
-  return !meta.layout;
-}
+/// The layout that views `source` with the same elements in other `sizes`, if one can be found.
+std::optional<Layout> view_layout(const TensorMeta& source, const Sizes& sizes);
 
-/// Whether no two indices reach one element: taken in some order, each dimension steps over all before it.
-inline bool has_distinct_elements(const TensorMeta& meta) {
-  if (!meta.layout || is_dense(meta)) return meta.layout.has_value();
-  const Sizes& strides = meta.layout->strides;
-  Dims left = all_dims(meta);
-  std::erase_if(left, [&](std::int64_t d) { return meta.sizes[d] == 1; });
-  for (Size span = 1; !left.empty();) {
-    const auto next =
-        std::ranges::min_element(left, [&](auto a, auto b) { return surely(less(strides[a], strides[b])); });
-    if (!surely(less_equal(span, strides[*next]))) return false;
-    span = span + (meta.sizes[*next] - 1) * strides[*next];
-    left.erase(next);
-  }
-  return true;
-}
+/// Whether ATen takes the tensor for a channels-last one, and so gives some results that layout.
+Truth looks_channels_last(const TensorMeta& meta);
 
-}  // namespace detail
-
-/// Whether all sizes, strides and the offset are constants.
-inline bool is_static(const TensorMeta& meta) {
-  if (!std::ranges::all_of(meta.sizes, &Size::is_constant)) return false;
-  return !meta.layout ||
-         (std::ranges::all_of(meta.layout->strides, &Size::is_constant) && meta.layout->offset.is_constant());
-}
-
-/// The bytes of storage that a static tensor with a layout needs.
-inline std::size_t storage_bytes(const TensorMeta& meta) {
-  return (static_cast<std::size_t>(detail::storage_end(meta).constant()) * bit_width(meta.dtype) + 7) / 8;
-}
+}  // namespace pass_helpers
 
 }  // namespace weft::inline v1
+
+#ifndef WEFT_COMPILED
+#include "weft/detail/ir/layout_impl.hpp"
+#endif

@@ -5,13 +5,13 @@
 // `?` allows none, `!` marks an operand that is written, `[]` is a list, and `[2]` also takes one item for both.
 #pragma once
 
+#include <cstdint>
 #include <functional>
 #include <optional>
-#include <set>
 #include <string>
+#include <string_view>
 #include <vector>
 
-#include "weft/detail/support/scanner.hpp"
 #include "weft/ir/arg.hpp"
 #include "weft/support/result.hpp"
 
@@ -52,6 +52,51 @@ struct Param {
 /// The family of an op, for passes and cost models that treat a family alike.
 enum class OpFamily { other, pointwise, view, copy, gemm, reduction, window, factory, scalar, region };
 
+/// Tells the analyses and the passes which well-known operation an op performs, so that they need not compare names.
+///
+/// An op with a role must compute what the ATen op named here computes. It takes the tensor that it works on as its
+/// first operand, and it has the parameters named here, which `Context::add_op` checks.
+enum class OpRole : std::uint8_t {
+  none,             ///< The op has no role.
+  alias,            ///< `alias`: a new tensor object on the same elements.
+  clone,            ///< `clone`: a copy that keeps the dtype and the device.
+  copy,             ///< `copy` or `copy_`: the elements of `src` replace all those of the first operand.
+  cast,             ///< `to`: a conversion to the dtype or the device that the arguments name.
+  cast_like,        ///< `type_as`: a conversion to the dtype and the device of `other`.
+  bit_cast,         ///< `view.dtype`: the same bits, read as `dtype`.
+  expand,           ///< `expand`: a broadcast to `size`.
+  transpose,        ///< `transpose`: swaps `dim0` and `dim1`, or the last two dimensions if it lacks those parameters.
+  permute,          ///< `permute`: orders the dimensions as `dims` says, or reverses them if it lacks that parameter.
+  diagonal,         ///< `diagonal`: a view of a diagonal.
+  select,           ///< `select`: the slice at `index` along `dim`, without that dimension.
+  slice,            ///< `slice` or `narrow`: a range from `start` along `dim`, with a `step` if it has that parameter.
+  split,            ///< `split` or `chunk`: consecutive ranges that cover `dim`, one for each result.
+  unbind,           ///< `unbind`: one `select` along `dim` for each result.
+  cat,              ///< `cat`: joins `tensors` along the existing dimension `dim`.
+  stack,            ///< `stack`: joins `tensors` along the new dimension `dim`.
+  size_query,       ///< `sym_size`: the size of the dimension `dim`, which is the second parameter.
+  metadata_check,   ///< `_assert_tensor_metadata`: an assertion that inference has proved.
+  batched_product,  ///< `bmm` or `baddbmm`: one matrix product for each index of the first dimension.
+  convolution,      ///< `convolution`, with `weight` and `bias` as the second and third parameters, and `groups`.
+  batch_norm,       ///< `batch_norm`, with `weight`, `bias` and `eps`.
+  layer_norm,       ///< `layer_norm`, with `input`, `normalized_shape`, `weight`, `bias` and `eps`, in that order.
+  grouped,          ///< One of weft's grouped ops. A host's op cannot have this role.
+  foreach,          ///< One of ATen's `_foreach_` ops. A host's op cannot have this role.
+};
+
+/// What the backward pass of an op hands to one operand, given the gradient of the result.
+///
+/// PyTorch may keep the tensor that it is handed as an input's `.grad`. Commit uses this to refuse a rewrite after
+/// which two inputs would have their gradients in the same memory.
+enum class GradientFlow : std::uint8_t {
+  fresh,     ///< A new tensor.
+  same,      ///< The result's gradient itself, provided that the operand was not broadcast or converted.
+  view,      ///< A view of the result's gradient.
+  piece,     ///< A piece of the result's gradient that no other operand gets.
+  expanded,  ///< The result's gradient, broadcast to the operand's shape.
+};
+
+/// The definition of an op: its parameters, its inference, and the traits that analyses and passes ask about.
 struct OpDef {
   /// ATen's name and overload, without `.default`: "aten.linear", "aten.add.Tensor".
   std::string name{};
@@ -98,15 +143,31 @@ struct OpDef {
   /// Whether a call on floats has one possible result, on every device and in every version: it only moves or selects
   /// elements, or rounds once. Null means no.
   std::function<bool(Node)> is_exact{};
+  /// Which well-known operation the op performs, if any.
+  OpRole role = OpRole::none;
+  /// For a discontinuous op: whether the users of this call's result cancel its jump, as they do where `x > 0` chooses
+  /// between two branches that meet at 0. Null means no.
+  std::function<bool(Node)> is_jump_cancelled{};
+  /// What the backward pass of a call hands to the operand with the given index. Null means what follows from `role`
+  /// and `reshapes`, and otherwise a new tensor.
+  std::function<GradientFlow(Node, std::size_t)> gradient_flow{};
+  /// Overrides the default of `has_finite_derivative`.
+  std::optional<bool> finite_derivative{};
+  /// For a view: a call that changes no size returns its operand itself, and not a new tensor object.
+  bool may_return_operand = false;
+  /// For a pointwise op: it takes only a few instructions for each element, as `add` does and `tanh` does not.
+  bool is_cheap = false;
 
   bool is_known() const { return static_cast<bool>(infer); }
+  /// Whether PyTorch lacks the op, which stands for the ATen calls that `lower` builds.
+  bool is_fused() const { return static_cast<bool>(lower); }
+  /// Whether the derivative is finite wherever the operands are, so that a zero gradient stays zero. Unless
+  /// `finite_derivative` says otherwise, that is assumed of every known op that is neither pointwise nor a region.
+  bool has_finite_derivative() const;
+  /// The name without its namespace and overload: "add" for "aten.add.Tensor".
+  std::string short_name() const;
 
-  std::optional<std::size_t> param_index(std::string_view param_name) const {
-    for (std::size_t i = 0; i < params.size(); ++i) {
-      if (params[i].name == param_name) return i;
-    }
-    return std::nullopt;
-  }
+  std::optional<std::size_t> param_index(std::string_view param_name) const;
 };
 
 /// What is declared of an op that has no `OpDef`. The defaults are the worst case.
@@ -120,75 +181,8 @@ struct UnknownEffects {
   bool operator==(const UnknownEffects&) const = default;
 };
 
-namespace detail {
-
-/// The traits of ops that weft only carries, by their names without an overload.
-struct CarriedOps {
-  static constexpr std::string_view registry_name = "weft.carried_ops";
-
-  std::set<std::string, std::less<>> addressing, discontinuous, lazy;
-
-  void add_traits(OpDef& op) const {
-    const std::string_view name = std::string_view(op.name).substr(0, op.name.find('.', op.name.find('.') + 1));
-    if (addressing.contains(name)) op.layout_use = LayoutUse::addresses;
-    if (discontinuous.contains(name)) op.is_discontinuous = [](const Node&) { return true; };
-    op.lazy_results = lazy.contains(name);
-  }
-};
-
-inline constexpr std::array<std::string_view, 14> param_kind_names = {
-    "Tensor", "Like",  "Operand", "Scalar",       "int",    "float", "bool",
-    "str",    "DType", "Device",  "MemoryFormat", "Layout", "Graph", "Any"};
-
-/// An integer, or a float if it has a point or an exponent or is inf or nan.
-inline Arg parse_number(Scanner& in) {
-  const std::size_t start = in.position();
-  in.eat("-");
-  const bool whole = std::ranges::all_of(in.word(), is_digit);
-  in.rewind(start);
-  return whole ? Arg(in.number()) : Arg(in.number<double>());
-}
-
-inline Arg parse_default(Scanner& in) {
-  if (in.eat("None")) return {};
-  if (in.eat("True")) return true;
-  if (in.eat("False")) return false;
-  if (in.eat("contiguous")) return MemoryFormat::contiguous;
-  if (in.peek() == '\'') return in.string('\'');
-  if (!in.eat("[")) return parse_number(in);
-  Arg::List items;
-  in.list("]", [&] { items.push_back(parse_number(in)); });
-  return items;
-}
-
-inline Param parse_param(Scanner& in) {
-  const std::string_view kind = in.word();
-  const auto* found = std::ranges::find(param_kind_names, kind);
-  if (found == param_kind_names.end()) in.fail(invalid("unknown parameter type {}", quote(kind)));
-  Param param{.kind = static_cast<Param::Kind>(found - param_kind_names.begin())};
-  param.written = in.eat("!");
-  param.optional = in.eat("?");
-  param.list = in.eat("[");
-  if (param.list) in.list("]", [&] { param.broadcast_length = in.number<std::uint8_t>(); });
-  param.optional = in.eat("?") || param.optional;
-  param.name = in.name();
-  if (in.eat("=")) param.fallback = parse_default(in);
-  if (param.fallback && param.broadcast_length > 0 && param.fallback->number()) {
-    param.fallback = Arg(Arg::List(param.broadcast_length, *param.fallback));
-  }
-  return param;
-}
-
-/// Fills in the name and the parameters.
-inline Status parse_schema(std::string_view schema, OpDef& op) {
-  Scanner in(schema);
-  op.name = in.name();
-  op.params.clear();
-  in.expect("(");
-  in.list(")", [&] { op.params.push_back(parse_param(in)); });
-  if (!in.at_end()) in.fail_expecting("the end");
-  return in.ok() ? Status() : in.status().error().at("schema " + quote(schema));
-}
-
-}  // namespace detail
 }  // namespace weft::inline v1
+
+#ifndef WEFT_COMPILED
+#include "weft/detail/ir/op_impl.hpp"
+#endif

@@ -1,7 +1,7 @@
 // Writes the `.weft` text form, which docs/formats.md describes and parse.hpp reads.
 #pragma once
 
-#include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -29,200 +29,13 @@ struct PrintedGraph {
   std::vector<Payload> payloads;
 };
 
-namespace detail {
-
-inline constexpr std::array<std::string_view, 5> input_kind_names = {"input", "parameter", "buffer", "attribute",
-                                                                     "constant"};
-inline constexpr std::array<std::string_view, 3> output_kind_names = {"output", "mutate", "keep"};
-
-inline std::string name_text(const std::string& name) {
-  const bool plain = !name.empty() && std::ranges::all_of(name, [](char c) { return is_word_char(c) || c == '.'; });
-  return plain ? name : quote(name);
-}
-
-/// A distinct name for each value of one graph, none of them `taken` before. Values keep their own as far as they can.
-inline SideTable<ValueId, std::string> distinct_names(const Graph& graph, FunctionRef<std::string(Value)> wish,
-                                                      UniqueNames& taken) {
-  Values all = graph.inputs();
-  for (Node node = graph.first_node(); node; node = node.next()) {
-    for (const Value result : node.results()) all.push_back(result);
-  }
-  SideTable<ValueId, std::string> names;
-  for (const Value value : all) {
-    if (!value.name().empty() && wish(value) == value.name() && taken.reserve(value.name()))
-      names[value] = value.name();
-  }
-  for (const Value value : all) {
-    if (names.get(value).empty()) names[value] = taken.make(wish(value));
-  }
-  return names;
-}
-
-/// "add" for "aten.add.Tensor".
-inline std::string short_name(const OpDef& op) {
-  const std::size_t start = op.name.find('.') + 1;
-  return op.name.substr(start, op.name.find('.', start) - start);
-}
-
-/// The value's own name, or one after its op.
-inline std::string natural_name(Value value) {
-  std::string name = value.name().empty() && value.producer() ? short_name(value.producer().op()) : value.name();
-  return name.empty() ? "value" : name;
-}
-
-inline std::string literal_text(const Arg& arg) {
-  if (const auto* flag = arg.get<bool>()) return *flag ? "true" : "false";
-  if (const auto* integer = arg.get<std::int64_t>()) return std::to_string(*integer);
-  if (const auto* real = arg.get<double>()) {
-    const std::string text = fmt::format("{}", *real);
-    return text.find_first_of(".en") == std::string::npos ? text + ".0" : text;
-  }
-  if (const auto* text = arg.get<std::string>()) return quote(*text);
-  if (const auto* dtype = arg.get<DType>()) return to_string(*dtype);
-  if (const auto* device = arg.get<Device>()) return "device(" + quote(device->name) + ")";
-  if (const auto* format = arg.get<MemoryFormat>()) {
-    return std::string(memory_format_names[static_cast<std::size_t>(*format)]);
-  }
-  if (const auto* foreign = arg.get<Foreign>()) return "foreign(" + quote(foreign->text) + ")";
-  return "none";
-}
-
-class Printer {
- public:
-  explicit Printer(PrintOptions options) : options_(options) {}
-
-  PrintedGraph print(const Graph& graph) && {
-    std::string text = fmt::format("weft {}\n", text_format_version);
-    for (const Symbol* symbol : graph.symbols()->symbols()) text += symbol_line(*symbol);
-    text += body(graph, "") + "end\n";
-    return {std::move(text), std::move(payloads_)};
-  }
-
- private:
-  /// What is needed to print the values of one graph.
-  struct Scope {
-    SideTable<ValueId, std::string> names;
-    std::string indent;
-
-    std::string operator()(Value value) const { return "%" + name_text(names.get(value)); }
-  };
-
-  static std::string symbol_line(const Symbol& symbol) {
-    const auto bound = [](std::int64_t value) { return is_unbounded(value) ? "?" : std::to_string(value); };
-    std::string line = fmt::format("symbol {} in [{}, {}]", symbol_text(symbol.name), bound(symbol.range.min),
-                                   bound(symbol.range.max));
-    if (symbol.hint) line += fmt::format(" hint {}", *symbol.hint);
-    return line + (symbol.origin.empty() ? "\n" : " from " + quote(symbol.origin) + "\n");
-  }
-
-  std::string body(const Graph& graph, const std::string& indent) {
-    const auto wish = [](Value value) { return natural_name(value); };
-    UniqueNames taken;
-    const Scope scope{distinct_names(graph, wish, taken), indent};
-    std::string out;
-    const auto line = [&](const std::string& text) { out.append(indent).append(text) += '\n'; };
-    for (const Value input : graph.inputs()) line(input_text(input, scope));
-    for (Node node = graph.first_node(); node; node = node.next()) line(node_text(node, scope));
-    for (const auto& [value, kind, target, metadata] : graph.outputs()) {
-      line(fmt::format("{} {}{}{}", output_kind_names[static_cast<std::size_t>(kind)],
-                       target ? scope(target) + " = " : "", arg_text(value, scope), metadata_text(metadata)));
-    }
-    if (!options_.annotations) return out;
-    for (const auto& [key, text] : graph.metadata()) line(fmt::format("meta {} = {}", quote(key), quote(text)));
-    for (const auto& [name, data] : graph.attachments()) {
-      line(fmt::format("attach {} in {}", quote(name), quote(add_payload("attachment/" + name, data, std::nullopt))));
-    }
-    return out;
-  }
-
-  std::string add_payload(const std::string& wish, const Bytes& data, std::optional<TensorMeta> meta) {
-    payloads_.push_back({keys_.make(wish == "__metadata__" ? "metadata" : wish), data, std::move(meta)});
-    return payloads_.back().key;
-  }
-
-  std::string definition(Value value, const Scope& scope) const {
-    return scope(value) + ": " + to_string(value.type()) + tag_text(value.tag());
-  }
-
-  std::string input_text(Value value, const Scope& scope) {
-    const Input& input = *value.input();
-    std::string out =
-        fmt::format("{} {}", input_kind_names[static_cast<std::size_t>(input.kind)], definition(value, scope));
-    if (input.kind != InputKind::user) {
-      if (input.target != scope.names.get(value)) out += " as " + quote(input.target);
-      std::string& key = key_of_data_[{input.data.data(), input.data.size()}];
-      if (input.data && (key.empty() || input.data.size() == 0)) {
-        key = add_payload(input.target.empty() ? "unnamed" : input.target, input.data, value.meta());
-      }
-      out += !input.data ? " nodata" : key == input.target ? "" : " in " + quote(key);
-    }
-    if (input.requires_grad) out += " grad";
-    if (!input.persistent) out += " transient";
-    return out + metadata_text(input.metadata);
-  }
-
-  std::string node_text(Node node, const Scope& scope) {
-    const OpDef& op = node.op();
-    std::string out = join(node.results(), [&](Value result) { return definition(result, scope); });
-    if (!out.empty()) out += " = ";
-    out += op.is_known() ? op.name : "unknown" + effects_text(node) + " " + name_text(op.name);
-
-    // Operands and required arguments go by position, until one is left out; the rest go by name.
-    std::vector<std::string> texts;
-    const std::vector<Arg> args = node.args();
-    bool by_name = false;
-    for (std::size_t i = 0; i < args.size(); ++i) {
-      const Param& param = op.params[i];
-      const bool omitted = param.fallback == args[i];
-      by_name = op.is_known() ? by_name || omitted || (param.fallback && !args[i].get<Value>()) : !param.name.empty();
-      if (!omitted) texts.push_back((by_name ? name_text(param.name) + "=" : "") + arg_text(args[i], scope));
-    }
-    out += "(" + join(texts) + ")" + tag_text(node.tag());
-    if (!options_.annotations) return out;
-    for (const auto& [file, line, module] : node.location()) {
-      out += fmt::format(" @{}:{}{}", quote(file), line, module.empty() ? "" : " in " + quote(module));
-    }
-    return out + metadata_text(node.metadata());
-  }
-
-  static std::string effects_text(Node node) {
-    const auto shares = [](Value result) { return result.aliasing() != Aliasing::fresh; };
-    std::vector<std::string_view> words;
-    if (node.effects().writes) words.emplace_back("writes");
-    if (std::ranges::any_of(node.results(), shares)) words.emplace_back("aliases");
-    if (node.effects().ordered) words.emplace_back("ordered");
-    return "<" + join(words) + ">";
-  }
-
-  std::string arg_text(const Arg& arg, const Scope& scope) {
-    if (const auto* value = arg.get<Value>()) return scope(*value);
-    if (const auto* graph = arg.get<Subgraph>()) return "{\n" + body(**graph, scope.indent + "  ") + scope.indent + "}";
-    if (!arg.get<Arg::List>()) return literal_text(arg);
-    return "[" + join(arg.items(), [&](const Arg& item) { return arg_text(item, scope); }) + "]";
-  }
-
-  std::string tag_text(std::uint64_t tag) const {
-    return tag != 0 && options_.annotations ? fmt::format(" tag {}", tag) : "";
-  }
-
-  std::string metadata_text(const Metadata& metadata) const {
-    if (metadata.empty() || !options_.annotations) return "";
-    return " with (" + join(metadata, [](const auto& e) { return quote(e.first) + "=" + quote(e.second); }) + ")";
-  }
-
-  PrintOptions options_;
-  std::vector<Payload> payloads_;
-  UniqueNames keys_;
-  std::map<std::pair<const std::byte*, std::size_t>, std::string> key_of_data_;
-};
-
-}  // namespace detail
-
 /// The text, and the data that it refers to by key.
-inline PrintedGraph print(const Graph& graph, PrintOptions options = {}) {
-  return detail::Printer(options).print(graph);
-}
+PrintedGraph print(const Graph& graph, PrintOptions options = {});
 
-inline std::string to_string(const Graph& graph, PrintOptions options = {}) { return print(graph, options).text; }
+std::string to_string(const Graph& graph, PrintOptions options = {});
 
 }  // namespace weft::inline v1
+
+#ifndef WEFT_COMPILED
+#include "weft/detail/ir/print_impl.hpp"
+#endif

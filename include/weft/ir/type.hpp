@@ -38,9 +38,7 @@ struct TensorMeta {
   Size numel() const { return product(sizes); }
 
   /// A negative `dim` counts from the end. The size of a dimension that is not there is unknown.
-  Size size(std::int64_t dim) const {
-    return dim < -rank() || dim >= rank() ? Size::unknown() : sizes[dim < 0 ? dim + rank() : dim];
-  }
+  Size size(std::int64_t dim) const;
 
   bool operator==(const TensorMeta&) const = default;
 };
@@ -72,57 +70,24 @@ class Type {
 
   bool operator==(const Type&) const = default;
 
-  std::size_t hash() const {
-    if (scalar()) return detail::mix(scalar()->value.hash(), detail::hash_text(scalar()->origin));
-    auto seed = static_cast<std::size_t>(tensor()->dtype);
-    for (const Size size : tensor()->sizes) seed = detail::mix(seed, size.hash());
-    if (!tensor()->layout) return seed;
-    for (const Size stride : tensor()->layout->strides) seed = detail::mix(seed, stride.hash());
-    return detail::mix(seed, tensor()->layout->offset.hash());
-  }
+  std::size_t hash() const;
 
  private:
   std::variant<TensorMeta, ScalarMeta> meta_;
 };
 
 /// Row-major strides and no offset.
-inline Layout contiguous_layout(const Sizes& sizes) {
-  Layout layout{Sizes(sizes.size())};
-  Size step = 1;
-  for (std::size_t d = sizes.size(); d-- > 0;) {
-    layout.strides[d] = step;
-    if (sizes[d] != 0) step = step * sizes[d];
-  }
-  return layout;
-}
+Layout contiguous_layout(const Sizes& sizes);
 
-inline TensorMeta contiguous_tensor(DType dtype, Sizes sizes, Device device = {}) {
-  Layout layout = contiguous_layout(sizes);
-  return {dtype, std::move(sizes), std::move(layout), std::move(device)};
-}
+TensorMeta contiguous_tensor(DType dtype, Sizes sizes, Device device = {});
 
 /// As the text form writes it: `f32[3, 4]`, `f32[3, 4]{1, 3; 8} on "cuda:0"`, `f32[3]{?}`.
-inline std::string to_string(const TensorMeta& meta) {
-  std::string out = to_string(meta.dtype) + to_string(meta.sizes);
-  if (!meta.layout) {
-    out += "{?}";
-  } else if (*meta.layout != contiguous_layout(meta.sizes)) {
-    out += "{" + detail::join(meta.layout->strides, [](Size stride) { return to_string(stride); });
-    out += meta.layout->offset == 0 ? "}" : "; " + to_string(meta.layout->offset) + "}";
-  }
-  return meta.device == Device{} ? out : out + " on " + detail::quote(meta.device.name);
-}
+std::string to_string(const TensorMeta& meta);
 
-namespace detail {
-inline constexpr std::array<std::string_view, 4> scalar_kind_names = {"int", "flag", "float", "object"};
-}
-
-inline std::string to_string(const Type& type) {
-  if (type.tensor()) return to_string(*type.tensor());
-  const auto& [kind, value, origin] = *type.scalar();
-  std::string out(detail::scalar_kind_names[static_cast<std::size_t>(kind)]);
-  if (!value.is_unknown()) out += "(" + to_string(value) + ")";
-  return origin.empty() ? out : out + " from " + detail::quote(origin);
-}
+std::string to_string(const Type& type);
 
 }  // namespace weft::inline v1
+
+#ifndef WEFT_COMPILED
+#include "weft/detail/ir/type_impl.hpp"
+#endif

@@ -2,112 +2,31 @@
 #pragma once
 
 #include <string>
-#include <unordered_set>
 
 #include "weft/ir/graph.hpp"
 
 namespace weft::inline v1 {
 
 /// "%name", for messages.
-inline std::string describe(Value value) {
-  if (value.name().empty()) return fmt::format("%{}", value.id().index);
-  return "%" + (detail::is_identifier(value.name()) ? value.name() : detail::quote(value.name()));
-}
+std::string describe(Value value);
 
-inline std::string to_string(const Source& source) {
-  const std::string line = source.file.empty() ? "" : fmt::format("{}:{}", source.file, source.line);
-  return line + (line.empty() || source.module.empty() ? "" : ", ") + source.module;
-}
+std::string to_string(const Source& source);
 
 /// "%name = aten.op (model.py:12, layers.0)", for messages.
-inline std::string describe(Node node) {
-  std::string text = (node.result_count() > 0 ? describe(node.result()) + " = " : "") + node.op().name;
-  return node.location().empty() ? text : text + " (" + to_string(node.location().front()) + ")";
-}
-
-inline Status verify(const Graph& graph);
-
-namespace detail {
-
-/// Inference must still agree with what the node holds.
-inline Status verify_results(Node node) {
-  if (!node.op().is_known()) return {};
-  WEFT_ASSIGN(const Inferred inferred, infer_again(node));
-  if (inferred.results.size() != node.result_count()) return invalid("it has the wrong number of results");
-  for (std::size_t i = 0; i < node.result_count(); ++i) {
-    const auto& [type, aliasing, base, varies] = inferred.results[i];
-    if (varies) continue;
-    const Value result = node.result(i);
-    if (types_conflict(type, result.type()) ||
-        (node.layout_use() < LayoutUse::opaque && strides_conflict(type, result.type()))) {
-      return invalid("result {} is held as {}, but is {}", i, to_string(result.type()), to_string(type));
-    }
-    if (aliasing == Aliasing::view && result.aliasing() == Aliasing::fresh) {
-      return invalid("result {} is held as a new tensor, but is a view", i);
-    }
-  }
-  return {};
-}
-
-/// A twin may be registered after the op that names it, so this cannot be checked sooner.
-inline Status verify_twins(const Context& context, const OpDef& op) {
-  const std::pair<const char*, const std::string&> twins[] = {{"in_place_twin", op.in_place_twin},
-                                                              {"functional_twin", op.functional_twin},
-                                                              {"scatter_twin", op.scatter_twin},
-                                                              {"view_twin", op.view_twin}};
-  for (const auto& [trait, name] : twins) {
-    if (!name.empty() && !context.find_op(name)) return context.op(name).error().at(trait);
-  }
-  return {};
-}
-
-inline Status verify_subgraphs(const Graph& graph, Node node) {
-  if (node.op().is_known() && node.op().family != OpFamily::region) return {};
-  for (const Arg& arg : node.args()) {
-    if (!arg.get<Subgraph>()) continue;
-    const Graph& body = **arg.get<Subgraph>();
-    if (body.symbols() != graph.symbols()) return invalid("its subgraph has symbols of its own");
-    WEFT_TRY(verify(body));
-  }
-  return {};
-}
-
-}  // namespace detail
+std::string describe(Node node);
 
 /// Checks that no edit was refused, that every value is defined before it is used, that use counts are right, and that
 /// every type follows from inference.
-inline Status verify(const Graph& graph) {
-  WEFT_TRY(graph.status());
-  std::unordered_set<const OpDef*> ops;
-  SideTable<ValueId, bool> defined;
-  SideTable<ValueId, std::size_t> uses;
-  Values all = graph.inputs();
-  for (const Value input : all) defined[input] = true;
-  const auto use = [&](Value value) -> Status {
-    ++uses[value];
-    return defined.get(value) ? Status() : invalid("{} is used before it is defined", describe(value));
-  };
-  const auto check_node = [&](Node node) -> Status {
-    if (node.next() && !node.is_before(node.next())) return invalid("the order labels are out of step");
-    for (const Value operand : node.operands()) WEFT_TRY(use(operand));
-    if (ops.insert(&node.op()).second) WEFT_TRY(detail::verify_twins(graph.context(), node.op()));
-    WEFT_TRY(detail::verify_results(node));
-    return detail::verify_subgraphs(graph, node);
-  };
+Status verify(const Graph& graph);
 
-  for (Node node = graph.first_node(); node; node = node.next()) {
-    if (const Status status = check_node(node); !status) return status.error().at(describe(node));
-    for (const Value result : node.results()) defined[all.emplace_back(result)] = true;
-  }
-  for (const Output& output : graph.outputs()) {
-    for (const Value value : {output.value.value_or(Value()), output.target}) {
-      if (const Status status = value ? use(value) : Status(); !status) return status.error().at("output");
-    }
-  }
-  for (const Value value : all) {
-    if (value.use_count() != uses.get(value)) return invalid("the use list of {} is out of step", describe(value));
-  }
-  return {};
-}
+namespace pass_helpers {
+
+std::string describe_with_producer(Value value);
+
+}  // namespace pass_helpers
 
 }  // namespace weft::inline v1
+
+#ifndef WEFT_COMPILED
+#include "weft/detail/ir/verify_impl.hpp"
+#endif

@@ -1,60 +1,15 @@
 #pragma once
 
-#include "weft/detail/ops/carried.hpp"
-#include "weft/detail/ops/collectives.hpp"
-#include "weft/detail/ops/contractions.hpp"
-#include "weft/detail/ops/copies.hpp"
-#include "weft/detail/ops/factories.hpp"
-#include "weft/detail/ops/foreach.hpp"
-#include "weft/detail/ops/gemm.hpp"
-#include "weft/detail/ops/grouped.hpp"
-#include "weft/detail/ops/indexing.hpp"
-#include "weft/detail/ops/layers.hpp"
-#include "weft/detail/ops/norms.hpp"
-#include "weft/detail/ops/pointwise.hpp"
-#include "weft/detail/ops/pooling.hpp"
-#include "weft/detail/ops/quantized.hpp"
-#include "weft/detail/ops/rearrangements.hpp"
-#include "weft/detail/ops/reductions.hpp"
-#include "weft/detail/ops/regions.hpp"
-#include "weft/detail/ops/reshapes.hpp"
-#include "weft/detail/ops/scalars.hpp"
-#include "weft/detail/ops/scale.hpp"
-#include "weft/detail/ops/views.hpp"
-#include "weft/detail/ops/windows.hpp"
+#include "weft/ir/builder.hpp"
 
 namespace weft::inline v1 {
 
 /// Adds the ATen ops that weft knows, and its own fused ops. It fails if the context has one of them already,
 /// unless that is a fallback op.
-inline Status register_standard_ops(Context& context) {
-  detail::OpTable table(context), fallbacks(context, true);
-  detail::add_carried_ops(context);
-  detail::add_collective_ops(fallbacks);
-  detail::add_contraction_ops(fallbacks);
-  detail::add_copy_ops(table, fallbacks);
-  detail::add_factory_ops(table, fallbacks);
-  detail::add_foreach_ops(fallbacks, context);
-  detail::add_gemm_ops(table);
-  detail::add_grouped_ops(table, context);
-  detail::add_indexing_ops(table, fallbacks);
-  detail::add_layer_ops(fallbacks);
-  detail::add_norm_ops(table, fallbacks);
-  detail::add_pointwise_ops(table);
-  detail::add_pooling_ops(table, fallbacks);
-  detail::add_quantized_ops(table);
-  detail::add_rarer_pointwise_ops(fallbacks);
-  detail::add_rarer_reduction_ops(fallbacks);
-  detail::add_rearranging_ops(fallbacks);
-  detail::add_reduction_ops(table);
-  detail::add_region_ops(table);
-  detail::add_reshape_ops(table);
-  detail::add_scalar_ops(table, fallbacks);
-  detail::add_scale_op(table);
-  detail::add_view_ops(table);
-  detail::add_window_ops(table);
-  WEFT_TRY(fallbacks.status());
-  return table.status();
-}
+Status register_standard_ops(Context& context);
 
 }  // namespace weft::inline v1
+
+#ifndef WEFT_COMPILED
+#include "weft/detail/ops/standard_impl.hpp"
+#endif

@@ -1,15 +1,14 @@
 // A pass, its options, and the registry that finds it by name.
 #pragma once
 
-#include <cmath>
 #include <functional>
 #include <limits>
-#include <map>
-#include <memory>
+#include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
-#include "weft/pass/settings.hpp"
+#include "weft/pass/pipeline_options.hpp"
 #include "weft/rewrite/groups.hpp"
 
 namespace weft::inline v1 {
@@ -29,32 +28,14 @@ struct OptionDef {
   double min = 0;
 };
 
-namespace detail {
-
-/// What the cost model has decided for one fusion pass on one graph.
-struct FusionAdvice {
-  /// Members stand in the order in which they are to be stacked.
-  std::vector<std::vector<NodeId>> groups;
-  std::vector<std::pair<std::vector<NodeId>, std::string>> declined;
-  /// These groups were priced as chains, so the target is not asked about each.
-  bool is_being_followed = false;
-};
-
-}  // namespace detail
-
-namespace detail {
-
-/// What the data of all weights and constants may take together, after folding.
-struct WeightLimit {
-  double bytes = std::numeric_limits<double>::infinity();
-  /// No one has set `max_weight_growth`.
-  bool is_default = true;
-};
-
-}  // namespace detail
-
 /// What a pass is given for one graph or subgraph.
 struct PassContext {
+  /// The bytes that all weights and constants may take together, after folding.
+  struct WeightLimit {
+    double bytes = std::numeric_limits<double>::infinity();  ///< The limit itself.
+    bool is_default = true;                                  ///< Whether `Options::max_weight_growth` was left unset.
+  };
+
   /// The only way to edit the graph.
   Rewriter& rewriter;
   /// Has every option of the pass.
@@ -63,12 +44,12 @@ struct PassContext {
   const Evaluator* evaluator;
   /// Whether the target's costs decide each rewrite.
   bool uses_cost_model;
-  detail::FusionAdvice* advice = nullptr;
+  detail::FusionPlan* advice = nullptr;
   /// See `Options::permute_fusion`.
   bool permute_fusion = false;
   /// A pipeline always gives one.
   const Target* target = nullptr;
-  detail::WeightLimit weight_limit{};
+  WeightLimit weight_limit{};
 
   /// `T` is bool, int64_t, double or std::string, as the option is declared. For any other option it gives `T{}`.
   template <class T>
@@ -95,6 +76,9 @@ struct Pass {
   std::function<std::optional<detail::FusionRequest>(const PassContext&)> request{};
   /// A pipeline of only such passes runs again until it changes nothing.
   bool repeatable = false;
+  /// Whether it cancels the `stack` that begins a fusion against the `unbind` that ends an earlier one, as `split_cat`
+  /// does. The fusions before such a pass are priced as chains.
+  bool cancels_joins = false;
 };
 
 /// Get a context's with `context.registry<PassRegistry>()`.
@@ -102,23 +86,9 @@ class PassRegistry {
  public:
   static constexpr std::string_view registry_name = "weft.passes";
 
-  Status add(Pass pass) {
-    if (!pass.run) return invalid("the pass {} has nothing to run", detail::quote(pass.name));
-    if (std::ranges::count(passes_, pass.name, &Pass::name) > 0) {
-      return invalid("the pass {} is already registered", detail::quote(pass.name));
-    }
-    passes_.push_back(std::move(pass));
-    return {};
-  }
+  Status add(Pass pass);
 
-  Result<Pass> find(std::string_view name) const {
-    std::vector<std::string_view> names;
-    for (const Pass& pass : passes_) {
-      if (pass.name == name) return pass;
-      names.emplace_back(pass.name);
-    }
-    return invalid("there is no pass {}{}", detail::quote(name), detail::suggestion(name, names));
-  }
+  Result<Pass> find(std::string_view name) const;
 
   /// In the order in which they were added.
   const std::vector<Pass>& passes() const { return passes_; }
@@ -127,36 +97,11 @@ class PassRegistry {
   std::vector<Pass> passes_;
 };
 
-namespace detail {
-
-inline std::string_view option_kind(const Arg& value) {
-  if (value.get<bool>()) return "true or false";
-  if (value.number()) return value.get<double>() ? "a number" : "a whole number";
-  return value.get<std::string>() ? "a string" : "something else";
-}
-
-}  // namespace detail
-
 /// The pass's defaults, overridden by `given`, all of which it must declare.
-inline Result<OptionValues> resolve_options(const Pass& pass, const OptionValues& given) {
-  OptionValues values;
-  std::vector<std::string_view> names;
-  for (const OptionDef& option : pass.options) {
-    const auto found = given.find(option.name);
-    Arg& value = values[option.name] = found == given.end() ? option.fallback : found->second;
-    if (option.fallback.get<double>() && value.get<std::int64_t>()) value = *value.number();
-    if (detail::option_kind(value) != detail::option_kind(option.fallback)) {
-      return invalid("{}: {} must be {}", pass.name, option.name, detail::option_kind(option.fallback));
-    }
-    if (value.number().value_or(option.min) < option.min)
-      return invalid("{}: {} must be at least {}", pass.name, option.name, option.min);
-    names.emplace_back(option.name);
-  }
-  for (const auto& [name, value] : given) {
-    if (values.contains(name)) continue;
-    return invalid("{} has no option {}{}", pass.name, detail::quote(name), detail::suggestion(name, names));
-  }
-  return values;
-}
+Result<OptionValues> resolve_options(const Pass& pass, const OptionValues& given);
 
 }  // namespace weft::inline v1
+
+#ifndef WEFT_COMPILED
+#include "weft/detail/pass/definition_impl.hpp"
+#endif

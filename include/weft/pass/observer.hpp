@@ -1,7 +1,6 @@
 #pragma once
 
 #include <functional>
-#include <utility>
 
 #include "weft/ir/verify.hpp"
 #include "weft/pass/pass.hpp"
@@ -28,9 +27,7 @@ class OnChange : public Observer {
  public:
   explicit OnChange(std::function<Status(const Pass&, const Graph&)> callback) : callback_(std::move(callback)) {}
 
-  Status after_pass(const Pass& pass, const Graph& graph, std::size_t rewrites) override {
-    return rewrites > 0 ? callback_(pass, graph) : Status();
-  }
+  Status after_pass(const Pass& pass, const Graph& graph, std::size_t rewrites) override;
 
  private:
   std::function<Status(const Pass&, const Graph&)> callback_;
@@ -39,7 +36,11 @@ class OnChange : public Observer {
 /// Runs the verifier after each pass that changed the graph.
 class VerifyEach : public OnChange {
  public:
-  VerifyEach() : OnChange([](const Pass&, const Graph& graph) { return verify(graph); }) {}
+  VerifyEach();
 };
 
 }  // namespace weft::inline v1
+
+#ifndef WEFT_COMPILED
+#include "weft/detail/pass/observer_impl.hpp"
+#endif

@@ -2,4 +2,4 @@
 #pragma once
 
 #include "weft/pass/observer.hpp"
-#include "weft/pass/settings.hpp"
+#include "weft/pass/pipeline_options.hpp"

@@ -1,6 +1,8 @@
 // All that it takes to write a pass.
 #pragma once
 
+#include <string>
+
 #include "weft/pass/definition.hpp"
 #include "weft/pass/fusion_pass.hpp"
 #include "weft/rewrite/rules.hpp"
@@ -8,9 +10,10 @@
 namespace weft::inline v1 {
 
 /// A pass that applies rules until none fires.
-inline Pass rule_pass(std::string name, Stage stage, std::string description, Rules rules) {
-  return {std::move(name), stage, std::move(description),
-          [rules = std::move(rules)](PassContext& pass) { return apply_rules(pass.rewriter, rules); }};
-}
+Pass rule_pass(std::string name, Stage stage, std::string description, Rules rules);
 
 }  // namespace weft::inline v1
+
+#ifndef WEFT_COMPILED
+#include "weft/detail/pass/pass_impl.hpp"
+#endif

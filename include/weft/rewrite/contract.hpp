@@ -1,6 +1,7 @@
 // What a rewrite must preserve, and the hooks through which a pass's surroundings take part in a commit.
 #pragma once
 
+#include <span>
 #include <string_view>
 #include <vector>
 
@@ -59,12 +60,4 @@ class RewritePolicy {
   virtual void declined(std::span<const Node> /*subjects*/, std::string_view /*reason*/) {}
 };
 
-namespace detail {
-
-inline bool can_emit(const RewritePolicy& policy, const Graph& graph, std::string_view op_name) {
-  const OpDef* op = graph.context().find_op(op_name);
-  return op && policy.can_emit(*op);
-}
-
-}  // namespace detail
 }  // namespace weft::inline v1

@@ -1,109 +1,18 @@
 // Finds and erases nodes that nothing needs. A look at a value's metadata does not keep it alive.
 #pragma once
 
-#include <unordered_map>
-#include <unordered_set>
 #include <vector>
 
 #include "weft/ir/graph.hpp"
 #include "weft/rewrite/contract.hpp"
 
 namespace weft::inline v1 {
-namespace detail {
-
-/// The nodes whose elements nothing would read once the replacements were made and the `leaves` read, users first.
-/// The effects of the `superseded` one do not keep it.
-inline std::vector<Node> nodes_left_unused(const std::vector<Replacement>& replacements, const Values& leaves,
-                                           Node superseded = {}) {
-  // Counts as they would be, of a value's readers and of a node's results that have any.
-  std::unordered_map<std::uint32_t, std::size_t> readers, read_results;
-  const auto count = [&](Value value) -> std::size_t& {
-    return readers.try_emplace(value.id().index, value.data_use_count()).first->second;
-  };
-  const auto results_read = [&](Node node) -> std::size_t& {
-    return read_results.try_emplace(node.id().index, node.read_result_count()).first->second;
-  };
-  std::unordered_set<std::uint32_t> replaced;
-  for (const auto& [from, to] : replacements) {
-    replaced.insert(from.id().index);
-    if (std::exchange(count(from), 0) > 0) --results_read(from.producer());
-  }
-  for (const Value leaf : leaves) {
-    if (leaf.producer() && ++count(leaf) == 1) ++results_read(leaf.producer());
-  }
-
-  std::vector<Node> unused;
-  const auto consider = [&](Node node) {
-    if (results_read(node) > 0 || (node.effects().any() && node != superseded)) return;
-    unused.push_back(node);
-    results_read(node) = SIZE_MAX;  // So that it is taken once.
-  };
-  for (const Replacement& replacement : replacements) consider(replacement.from.producer());
-  for (std::size_t n = 0; n < unused.size(); ++n) {
-    const Node node = unused[n];
-    for (std::size_t i = 0; i < node.operand_count(); ++i) {
-      const Value operand = node.operand(i);
-      if (node.access(i) == Access::metadata || !operand.producer() || replaced.contains(operand.id().index)) continue;
-      if (--count(operand) > 0) continue;
-      --results_read(operand.producer());
-      consider(operand.producer());
-    }
-  }
-  return unused;
-}
-
-/// Makes a size query ask another tensor that has the same size and is defined before it.
-inline void redirect_size_query(Graph& graph, Node query, const Values& others) {
-  const Size wanted = query.result().type().scalar()->value;
-  for (const Value other : others) {
-    if (!other.is_tensor() || (other.producer() && !other.producer().is_before(query))) continue;
-    const auto found = std::ranges::find(other.sizes(), wanted);
-    if (found == other.sizes().end()) continue;
-    graph.set_operand(query, 0, other);
-    return graph.set_attribute(query, 1, found - other.sizes().begin());
-  }
-}
-
-/// Erases the users if all of them are metadata assertions, which inference has proved.
-inline bool erase_if_assertions(Graph& graph, const std::vector<Use>& uses) {
-  const auto is_assertion = [](const Use& use) { return use.user.is("aten._assert_tensor_metadata"); };
-  if (!std::ranges::all_of(uses, is_assertion)) return false;
-  for (const Use& use : uses) graph.erase(use.user);
-  return true;
-}
-
-/// Erases a node without effects if only its results' metadata is used, and those users can do without it.
-/// Size queries turn to the node's operands or to the `replacements`.
-inline bool erase_if_unused(Graph& graph, Node node, const std::vector<Replacement>& replacements = {}) {
-  if (!node.is_placed() || node.effects().any() || node.result_count() == 0 || node.read_result_count() > 0)
-    return false;
-  std::vector<Use> left;
-  Values others;
-  for (const Value result : node.results()) {
-    for (const Use& use : result.uses()) {
-      if (!use.user.is("aten.sym_size.int")) continue;
-      if (others.empty()) {
-        others = node.operands();
-        for (const Replacement& replacement : replacements) others.push_back(replacement.to);
-      }
-      redirect_size_query(graph, use.user, others);
-    }
-    std::ranges::copy(result.uses(), std::back_inserter(left));
-  }
-  if (!erase_if_assertions(graph, left)) return false;
-  graph.erase(node);
-  return true;
-}
-
-}  // namespace detail
 
 /// Erases the nodes that have no effects and whose results nothing needs, and returns them.
-inline std::vector<Node> remove_dead_code(Graph& graph) {
-  std::vector<Node> nodes = graph.nodes(), erased;
-  for (auto node = nodes.rbegin(); node != nodes.rend(); ++node) {
-    if (detail::erase_if_unused(graph, *node)) erased.push_back(*node);
-  }
-  return erased;
-}
+std::vector<Node> remove_dead_code(Graph& graph);
 
 }  // namespace weft::inline v1
+
+#ifndef WEFT_COMPILED
+#include "weft/detail/rewrite/dead_code_impl.hpp"
+#endif

@@ -7,8 +7,10 @@
 // same thing twice.
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -24,10 +26,7 @@ struct Pattern {
   Pattern(const char* capture) : name(capture), needs_value(true) {}
 
   /// The same pattern, naming what it matches.
-  Pattern as(std::string capture) && {
-    name = std::move(capture);
-    return std::move(*this);
-  }
+  Pattern as(std::string capture) &&;
 
   std::string name;
   /// If there are any, the argument must be a result of one of them.
@@ -37,60 +36,49 @@ struct Pattern {
   bool allows_none = false;
   bool needs_constant = false;
   bool needs_single_use = false;
+  /// If set, the argument must be a result of an op for which this returns true.
+  std::function<bool(const OpDef&)> accepts_op;
+
+  /// Whether the pattern restricts the op that computes the argument.
+  bool is_of_op() const { return !ops.empty() || accepts_op; }
+  /// Whether a call of `op` can match, as far as the op alone tells.
+  bool matches_op(const OpDef& op) const;
 };
 
 namespace pattern {
 
-inline Pattern any() { return {}; }
+Pattern any();
 
-inline Pattern one_of(std::vector<std::string> ops, std::vector<Pattern> operands = {}) {
-  Pattern made;
-  made.ops = std::move(ops);
-  made.operands = std::move(operands);
-  return made;
-}
+Pattern one_of(std::vector<std::string> ops, std::vector<Pattern> operands = {});
 
-inline Pattern op(std::string name, std::vector<Pattern> operands = {}) {
-  return one_of({std::move(name)}, std::move(operands));
-}
+Pattern op(std::string name, std::vector<Pattern> operands = {});
+
+/// Matches a result of any known op for which `accepts` returns true.
+Pattern op_if(std::function<bool(const OpDef&)> accepts, std::vector<Pattern> operands = {});
+
+/// Matches a result of any op that has one of the roles, including a host's own.
+Pattern with_role(std::vector<OpRole> roles, std::vector<Pattern> operands = {});
 
 /// A literal, or a value that `Constness` finds constant.
-inline Pattern constant(Pattern inner = {}) {
-  inner.needs_constant = inner.needs_value = true;
-  return inner;
-}
+Pattern constant(Pattern inner = {});
 
 /// Nothing else reads the value's elements.
-inline Pattern single_use(Pattern inner) {
-  inner.needs_single_use = true;
-  return inner;
-}
+Pattern single_use(Pattern inner);
 
 /// None matches too, and is then what the name stands for.
-inline Pattern maybe(Pattern inner) {
-  inner.allows_none = true;
-  return inner;
-}
+Pattern maybe(Pattern inner);
 
 }  // namespace pattern
 
 class Match {
  public:
   /// None if the ops differ from the pattern's. A root pattern without ops matches every node.
-  static std::optional<Match> of(const Pattern& pattern, Node root, const Constness& constness) {
-    Match match(root, constness);
-    const bool fits =
-        root.result_count() > 0 ? match.match_arg(pattern, root.result()) : match.match_node(pattern, root);
-    return fits ? std::optional(std::move(match)) : std::nullopt;
-  }
+  static std::optional<Match> of(const Pattern& pattern, Node root, const Constness& constness);
 
   Node root() const { return root_; }
 
   /// What `name` matched; none if the pattern has no such name.
-  Arg arg(std::string_view name) const {
-    const auto found = std::ranges::find(captures_, name, &Capture::first);
-    return found == captures_.end() ? Arg() : found->second;
-  }
+  Arg arg(std::string_view name) const;
   /// The same as a value; null if it is none.
   Value operator[](std::string_view name) const { return arg(name).value_or(Value()); }
   Node node(std::string_view name) const { return (*this)[name] ? (*this)[name].producer() : Node(); }
@@ -103,37 +91,9 @@ class Match {
 
   Match(Node root, const Constness& constness) : root_(root), constness_(&constness) {}
 
-  bool match_node(const Pattern& pattern, Node node) {
-    if (pattern.ops.empty()) return true;
-    if (std::ranges::none_of(pattern.ops, [&](const std::string& name) { return node.is(name); })) return false;
-    if (pattern.operands.empty()) return true;
-    const std::vector<Arg> args = node.args();
-    for (std::size_t i = 0; i < pattern.operands.size(); ++i) {
-      if (!match_arg(pattern.operands[i], i < args.size() ? args[i] : Arg())) return false;
-    }
-    return true;
-  }
-
-  bool match_arg(const Pattern& pattern, const Arg& given) {
-    if (given.is_none()) return pattern.allows_none || (!pattern.needs_value && pattern.ops.empty());
-    const Value value = given.value_or(Value());
-    if (!match_node(pattern, value ? value.producer() : Node())) return false;
-    given.for_each_leaf([&](const Arg& leaf) {
-      if (leaf.get<Value>() && objection_.empty()) check_conditions(pattern, *leaf.get<Value>());
-    });
-    if (pattern.name.empty()) return true;
-    if (const Arg earlier = arg(pattern.name); !earlier.is_none()) return earlier == given;
-    captures_.emplace_back(pattern.name, given);
-    return true;
-  }
-
-  void check_conditions(const Pattern& pattern, Value value) {
-    if (pattern.needs_constant && !constness_->is_constant(value)) {
-      objection_ = describe(value) + " is not constant";
-    } else if (pattern.needs_single_use && value.data_use_count() > 1) {
-      objection_ = describe(value) + " has other users";
-    }
-  }
+  bool match_node(const Pattern& pattern, Node node);
+  bool match_arg(const Pattern& pattern, const Arg& given);
+  void check_conditions(const Pattern& pattern, Value value);
 
   Node root_;
   const Constness* constness_;
@@ -142,3 +102,7 @@ class Match {
 };
 
 }  // namespace weft::inline v1
+
+#ifndef WEFT_COMPILED
+#include "weft/detail/rewrite/pattern_impl.hpp"
+#endif

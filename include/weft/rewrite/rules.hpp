@@ -1,11 +1,7 @@
 // Rules, and the worklist that applies them until none fires.
 #pragma once
 
-#include <deque>
 #include <functional>
-#include <map>
-#include <string>
-#include <unordered_map>
 #include <vector>
 
 #include "weft/rewrite/pattern.hpp"
@@ -21,126 +17,12 @@ struct Rule {
 /// At each node, the first rule that commits wins.
 using Rules = std::vector<Rule>;
 
-namespace detail {
-
-/// A misspelt name, or an operand too many, would match nothing and say nothing.
-inline Status check_pattern(const Context& context, const Pattern& pattern) {
-  std::size_t most_params = 0;
-  for (const std::string& name : pattern.ops) {
-    WEFT_ASSIGN(const OpDef* op, context.op(name));
-    if (op->name != name) return invalid("{} is only another spelling of {}", name, op->name);
-    most_params = std::max(most_params, op->params.size());
-  }
-  if (pattern.operands.size() > most_params) {
-    return invalid("a pattern gives {} operands to {}, which takes {}", pattern.operands.size(),
-                   pattern.ops.empty() ? "no op" : join(pattern.ops), most_params);
-  }
-  for (const Pattern& operand : pattern.operands) WEFT_TRY(check_pattern(context, operand));
-  return {};
-}
-
-inline std::size_t pattern_depth(const Pattern& pattern) {
-  std::size_t depth = 0;
-  for (const Pattern& operand : pattern.operands) depth = std::max(depth, pattern_depth(operand));
-  return pattern.ops.empty() ? 0 : depth + 1;
-}
-
-/// Nodes in the order in which they were first added, each at most once at a time.
-class Worklist {
- public:
-  void add(Node node) {
-    if (node && !std::exchange(queued_[node], true)) queue_.push_back(node);
-  }
-
-  /// `user`, and its users, `depth` deep: the roots of the patterns that could now reach one of its operands.
-  void add_with_users(Node user, std::size_t depth) {
-    // A node that is still to come has no need of this yet, and nor have its users, which come after it.
-    if (!user || queued_.get(user)) return;
-    add(user);
-    for (std::size_t i = 0; depth > 1 && i < user.result_count(); ++i)
-      user.result(i).for_each_use([&](const Use& use) { add_with_users(use.user, depth - 1); });
-  }
-
-  /// Null when there is none left.
-  Node take() {
-    while (!queue_.empty()) {
-      const Node node = queue_.front();
-      queue_.pop_front();
-      queued_[node] = false;
-      if (node.is_placed()) return node;
-    }
-    return {};
-  }
-
-  /// What an edit may have turned into a match: new nodes, their users, and users of what lost a user.
-  void add_affected(const Edit& edit, std::size_t depth) {
-    for (const Node node : edit.added) add(node);
-    for (const Node user : edit.redirected) add_with_users(user, depth);
-    for (const Node node : edit.removed) {
-      for (const Value operand : node.operands()) {
-        add_with_users(sole_user(operand), depth);
-      }
-    }
-  }
-
- private:
-  std::deque<Node> queue_;
-  SideTable<NodeId, bool> queued_;
-};
-
-/// Repeats `sweep` while it builds anything, but only a few times, which keeps a pass linear. It is given the index of
-/// the first value that it would build.
-inline Status repeat_sweep(const Graph& graph, FunctionRef<Status(std::size_t)> sweep) {
-  constexpr int most_sweeps = 4;
-  for (int i = 0; i < most_sweeps; ++i) {
-    const std::size_t first_new = graph.checkpoint().values;
-    WEFT_TRY(sweep(first_new));
-    if (graph.checkpoint().values == first_new) break;
-  }
-  return {};
-}
-
-}  // namespace detail
-
 /// It fails if a pattern names an op that the context lacks or gives one too many operands, or if the rules keep
 /// undoing each other.
-inline Status apply_rules(Rewriter& rewriter, const Rules& rules) {
-  const Graph& graph = rewriter.graph();
-  std::size_t depth = 1;
-  for (const Rule& rule : rules) {
-    WEFT_TRY(detail::check_pattern(graph.context(), rule.pattern));
-    depth = std::max(depth, detail::pattern_depth(rule.pattern));
-  }
-  std::unordered_map<const OpDef*, std::vector<const Rule*>> by_root;
-  const auto rules_for = [&](const OpDef& op) -> const std::vector<const Rule*>& {
-    const auto [entry, is_new] = by_root.try_emplace(&op);
-    for (std::size_t i = 0; is_new && i < rules.size(); ++i) {
-      const std::vector<std::string>& roots = rules[i].pattern.ops;
-      if (roots.empty() || std::ranges::count(roots, op.name) > 0) entry->second.push_back(&rules[i]);
-    }
-    return entry->second;
-  };
-
-  detail::Worklist worklist;
-  for (Node node = graph.first_node(); node; node = node.next()) {
-    if (!rules_for(node.op()).empty()) worklist.add(node);
-  }
-  std::size_t fuel = 1000 + 32 * graph.node_count();
-  while (const Node node = worklist.take()) {
-    for (const Rule* rule : rules_for(node.op())) {
-      const std::optional<Match> match = Match::of(rule->pattern, node, rewriter.constness());
-      if (!match) continue;
-      const std::optional<Edit> edit = rewriter.attempt({&node, 1}, [&](Rewrite& rw) {
-        if (!match->objection().empty()) return rw.decline("{}", match->objection());
-        rule->rewrite(*match, rw);
-      });
-      if (!edit) continue;
-      if (--fuel == 0) return invalid("the rules never settle; the last one rewrote {}", describe(node));
-      worklist.add_affected(*edit, depth);
-      break;
-    }
-  }
-  return {};
-}
+Status apply_rules(Rewriter& rewriter, const Rules& rules);
 
 }  // namespace weft::inline v1
+
+#ifndef WEFT_COMPILED
+#include "weft/detail/rewrite/rules_impl.hpp"
+#endif

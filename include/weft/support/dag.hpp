@@ -1,11 +1,10 @@
 #pragma once
 
 #include <cstdint>
-#include <functional>
-#include <numeric>
-#include <queue>
 #include <span>
 #include <vector>
+
+#include "weft/detail/config.hpp"
 
 namespace weft::inline v1 {
 
@@ -17,23 +16,13 @@ class Dag {
   };
 
   /// Both ends of every edge must be below `vertex_count`.
-  Dag(std::size_t vertex_count, std::span<const Edge> edges) : starts_(vertex_count + 1), successors_(edges.size()) {
-    for (const Edge edge : edges) ++starts_[edge.from];
-    std::partial_sum(starts_.begin(), starts_.end(), starts_.begin());
-    for (const Edge edge : edges) successors_[--starts_[edge.from]] = edge.to;
-  }
+  Dag(std::size_t vertex_count, std::span<const Edge> edges);
 
   std::size_t size() const { return starts_.size() - 1; }
 
-  std::span<const std::uint32_t> successors(std::size_t vertex) const {
-    return std::span(successors_).subspan(starts_[vertex], starts_[vertex + 1] - starts_[vertex]);
-  }
+  std::span<const std::uint32_t> successors(std::size_t vertex) const;
 
-  std::vector<std::uint32_t> in_degrees() const {
-    std::vector<std::uint32_t> degrees(size());
-    for (const std::uint32_t to : successors_) ++degrees[to];
-    return degrees;
-  }
+  std::vector<std::uint32_t> in_degrees() const;
 
  private:
   std::vector<std::size_t> starts_;
@@ -42,21 +31,10 @@ class Dag {
 
 /// The topological order that always takes the ready vertex of the lowest rank, so that a vertex is delayed only if
 /// it must be. Without `ranks`, a vertex's number is its rank. Vertices on or behind a cycle are left out.
-inline std::vector<std::uint32_t> stable_topological_order(const Dag& dag, std::span<const std::uint32_t> ranks = {}) {
-  std::vector<std::uint32_t> waiting = dag.in_degrees(), order;
-  std::priority_queue<std::uint64_t, std::vector<std::uint64_t>, std::greater<>> ready;
-  const auto push = [&](std::uint32_t v) { ready.push(std::uint64_t{ranks.empty() ? v : ranks[v]} << 32 | v); };
-  for (std::uint32_t v = 0; v < dag.size(); ++v) {
-    if (waiting[v] == 0) push(v);
-  }
-  while (!ready.empty()) {
-    order.push_back(static_cast<std::uint32_t>(ready.top()));
-    ready.pop();
-    for (const std::uint32_t next : dag.successors(order.back())) {
-      if (--waiting[next] == 0) push(next);
-    }
-  }
-  return order;
-}
+std::vector<std::uint32_t> stable_topological_order(const Dag& dag, std::span<const std::uint32_t> ranks = {});
 
 }  // namespace weft::inline v1
+
+#ifndef WEFT_COMPILED
+#include "weft/detail/support/dag_impl.hpp"
+#endif

@@ -1,9 +1,6 @@
 #pragma once
 
-#include <compare>
-#include <cstddef>
 #include <cstdint>
-#include <utility>
 #include <vector>
 
 namespace weft::inline v1 {

@@ -6,6 +6,7 @@
 // Call the tensor that the patches come from or go to the image, and the other one the grid. Patches are made for a few
 // lines of the grid at a time, so that they stay in the cache.
 #include "exec/cpu/tuned.hpp"
+#include "exec/reference/reference.hpp"
 
 namespace weft::inline v1::detail {
 namespace {

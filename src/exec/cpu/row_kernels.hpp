@@ -71,10 +71,9 @@ HWY_NOINLINE void activate_as(cpu::Matrix<const float> x, cpu::Matrix<float> y, 
 }
 
 HWY_INLINE void activate(cpu::Activation kind, cpu::Matrix<const float> x, cpu::Matrix<float> y, Index m, Index n) {
-  using enum cpu::Activation;
-  static constexpr std::array by_kind = {activate_as<none>,     activate_as<relu>, activate_as<tanh>,
-                                         activate_as<sigmoid>,  activate_as<silu>, activate_as<gelu>,
-                                         activate_as<gelu_tanh>};
+  static constexpr auto by_kind = []<std::size_t... Kind>(std::index_sequence<Kind...>) {
+    return std::array{activate_as<static_cast<cpu::Activation>(Kind)>...};
+  }(std::make_index_sequence<fused::activations.size() + 1>());
   by_kind[static_cast<std::size_t>(kind)](x, y, m, n);
 }
 

@@ -40,7 +40,7 @@ class PointwiseGroup {
   bool add(const KernelCall& call) {
     using enum cpu::Pointwise::Op;
     const std::string name = kernel_name(call.op);
-    const Activation* own = activation_of(call.op, call.arg("approximate"));
+    const fused::ActivationDef* own = fused::activation_of(call.op, call.arg("approximate"));
     const bool has_options = !call.arg("rounding_mode").is_none() || call.arg("alpha").number().value_or(1) != 1;
     if (!is_f32(call) || has_options || (own && call.activation)) return false;
     if (call.result().numel() == 0) return true;

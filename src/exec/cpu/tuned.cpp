@@ -18,8 +18,9 @@ TunedKernel tuned_kernel(const OpDef& op) {
     std::map<std::string, TunedKernel, std::less<>> table;
     for (const char* name : product_ops) table[name] = tuned_products;
     for (const char* name : convolution_ops) table[name] = tuned_convolution;
-    for (const char* name : {"add", "sub", "rsub", "mul", "div", "relu", "tanh", "sigmoid", "silu", "gelu"})
-      table[name] = tuned_pointwise;
+    for (const char* name : {"add", "sub", "rsub", "mul", "div"}) table[name] = tuned_pointwise;
+    for (const fused::ActivationDef& each : fused::activations)
+      table[std::string(each.op.substr(each.op.find('.') + 1))] = tuned_pointwise;
     table["layer_norm"] = table["native_layer_norm"] = tuned_layer_norm;
     table["softmax"] = table["_softmax"] = tuned_softmax;
     return table;

@@ -47,8 +47,8 @@ void add_members(const Product& product, cuda::Activation activation, std::vecto
 }  // namespace
 
 bool GpuBackend::has_kernel(const OpDef& op) {
-  return is_grouped(op) || is_foreach(op) || multiplies(op) || find_by_op(movers(), op) || is_pointwise(op) ||
-         works_on_lines(op);
+  return op.role == OpRole::grouped || op.role == OpRole::foreach || multiplies(op) || find_by_op(movers(), op) ||
+         is_pointwise(op) || works_on_lines(op);
 }
 
 bool GpuBackend::applies_activation(Node node) const {

@@ -6,6 +6,7 @@
 
 #include "exec/cuda/backend.hpp"
 #include "exec/plan/plan.hpp"
+#include "exec/reference/reference.hpp"
 #include "support/memory.hpp"
 #include "weft/analysis/storage.hpp"
 #include "weft/ir/print.hpp"

@@ -76,7 +76,7 @@ Status check_arithmetic(DType dtype) {
 }
 
 bool is_pointwise(const OpDef& op) {
-  const bool is_activation = activation_of(op, "none") != nullptr;
+  const bool is_activation = fused::activation_of(op, "none") != nullptr;
   return formula_of(op) || is_activation || find_by_op(fillers(), op);
 }
 
@@ -85,7 +85,7 @@ Result<LoopDraft> pointwise_draft(const KernelCall& call) {
   if (find_by_op(fillers(), call.op)) return fill_draft(call);
   LoopDraft draft{.result = call.result()};
   Loop& loop = draft.loop;
-  const Activation* own = activation_of(call.op, call.arg("approximate"));
+  const fused::ActivationDef* own = fused::activation_of(call.op, call.arg("approximate"));
   if (!own && !formula_of(call.op)) return unsupported("the GPU has no kernel for this form of {}", call.op.name);
   if (own && call.activation) return unsupported("the GPU applies one activation at a time");
   if (!call.arg("rounding_mode").is_none()) return unsupported("the GPU has no kernel for a division that rounds");

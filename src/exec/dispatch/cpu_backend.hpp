@@ -1,7 +1,9 @@
 #pragma once
 
 #include "exec/cpu/tuned.hpp"
+#include "exec/dispatch/dispatch.hpp"
 #include "exec/kernel/backend.hpp"
+#include "exec/reference/reference.hpp"
 #include "support/memory.hpp"
 
 namespace weft::inline v1::detail {

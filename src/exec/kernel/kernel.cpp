@@ -1,6 +1,5 @@
 #include "exec/kernel/kernel.hpp"
 
-#include "exec/cpu/tuned.hpp"
 #include "weft/detail/ops/foreach.hpp"
 #include "weft/detail/ops/grouped.hpp"
 #include "weft/detail/ops/pointwise.hpp"
@@ -32,46 +31,6 @@ Product make_product(View a, View b, View c, std::optional<View> bias) {
   return {batched(a), batched(b), c, bias};
 }
 
-const Kernel* reference_kernel(const OpDef& op) {
-  static const KernelTable all = [] {
-    KernelTable table;
-    for (const auto add : {add_reference_contractions, add_reference_convolution, add_reference_copies,
-                           add_reference_indexing, add_reference_layers, add_reference_norms, add_reference_pointwise,
-                           add_reference_pooling, add_reference_products, add_reference_quantized,
-                           add_reference_rearrangements, add_reference_reductions, add_reference_scale})
-      add(table);
-    return table;
-  }();
-  return find_by_op(all, op);
-}
-
-Result<Step> prepare_reference(const KernelCall& call) {
-  const bool only_moves = call.op.family == OpFamily::copy || call.op.family == OpFamily::view;
-  DType last = DType::f32;
-  if (!only_moves && !call.all_views([&](const View& view) { return is_computable(last = view.dtype); }))
-    return unsupported("weft does not compute with {}", to_string(last));
-  // Its other sizes may be too large to make tables for.
-  if (call.results.size() == 1 && call.result().numel() == 0) return in_sequence({});
-  const Kernel* kernel = reference_kernel(call.op);
-  Step step = kernel ? (*kernel)(call) : nullptr;
-  return step ? Result<Step>(std::move(step)) : unsupported("there is no kernel for {}", call.op.name);
-}
-
-/// The call, and then its activation in place.
-Result<Step> prepare_apart(KernelCall call) {
-  const Activation& activation = *std::exchange(call.activation, nullptr);
-  WEFT_ASSIGN(const OpDef* op, call.context.op(activation.op));
-  // The result may be no value of the graph, so an operand stands in for it.
-  const auto view_of = [&](Value) { return call.result(); };
-  KernelCall second{call.context, *op, {}, view_of, {call.result()}, call.parallel, call.tuned};
-  const auto operand = std::ranges::find_if(call.args, [](const Arg& arg) { return arg.get<Value>() != nullptr; });
-  for (const CallArg& arg : activation.args(*operand->get<Value>())) second.args.push_back(arg.value);
-  std::vector<Step> steps(2);
-  WEFT_ASSIGN(steps[0], prepare_kernel(call));
-  WEFT_ASSIGN(steps[1], prepare_kernel(second));
-  return in_sequence(std::move(steps));
-}
-
 }  // namespace
 
 bool KernelCall::all_views(FunctionRef<bool(const View&)> test) const {
@@ -97,17 +56,9 @@ Sliding KernelCall::sliding(std::int64_t d) const {
 }
 
 std::string kernel_name(const OpDef& op) {
-  std::string name = op.name.starts_with("aten.") ? short_name(op) : op.name;
+  std::string name = op.name.starts_with("aten.") ? op.short_name() : op.name;
   if (op.name.starts_with("aten.") && name.ends_with('_')) name.pop_back();
   return name;
-}
-
-bool has_kernel(const OpDef& op) { return is_grouped(op) || is_foreach(op) || reference_kernel(op) != nullptr; }
-
-cpu::Activation kind_of(const Activation* activation) {
-  using enum cpu::Activation;
-  constexpr std::array<cpu::Activation, activations.size()> kinds = {relu, tanh, sigmoid, silu, gelu, gelu_tanh};
-  return activation ? kinds[activation - activations.data()] : none;
 }
 
 DType working_dtype(const KernelCall& call) {
@@ -131,19 +82,6 @@ Step in_sequence(std::vector<Step> steps) {
 void run_tasks(Parallel* parallel, std::size_t count, FunctionRef<void(std::size_t)> task) {
   if (parallel && count > 1) return parallel->parallel_for(count, task);
   for (std::size_t i = 0; i < count; ++i) task(i);
-}
-
-Result<Step> prepare_kernel(const KernelCall& call) { return prepare_members(call, &prepare_together); }
-
-Result<Step> prepare_together(std::span<const KernelCall> calls) {
-  const TunedKernel tuned = calls[0].tuned ? tuned_kernel(calls[0].op) : nullptr;
-  if (Step step = tuned ? tuned(calls) : nullptr) return step;
-  if (calls.size() == 1) return calls[0].activation ? prepare_apart(calls[0]) : prepare_reference(calls[0]);
-  std::vector<Step> steps;
-  for (const KernelCall& call : calls) {
-    WEFT_ASSIGN(steps.emplace_back(), prepare_kernel(call));
-  }
-  return in_sequence(std::move(steps));
 }
 
 void fold_batch_into_rows(Product& product) {

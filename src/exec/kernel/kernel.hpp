@@ -34,7 +34,7 @@ struct KernelCall {
   /// Null keeps to the reference kernels.
   TunedResources* tuned = nullptr;
   /// It is applied to the first result.
-  const Activation* activation = nullptr;
+  const fused::ActivationDef* activation = nullptr;
   /// The op is functional, but stands for an in-place one, so its result has the dtype of its first operand.
   bool overwrites_self = false;
 
@@ -73,18 +73,12 @@ const T* find_by_op(const std::map<std::string, T, std::less<>>& table, const Op
   return found == table.end() || !op.is_known() ? nullptr : &found->second;
 }
 
-bool has_kernel(const OpDef& op);
-
-cpu::Activation kind_of(const Activation* activation);
+inline cpu::Activation kind_of(const fused::ActivationDef* activation) {
+  return activation ? activation->kind : cpu::Activation::none;
+}
 
 /// The dtype in which ATen computes a pointwise op. A comparison or an in-place op returns another.
 DType working_dtype(const KernelCall& call);
-
-/// The tuned kernel, if that is asked for and handles the call; else the reference one.
-Result<Step> prepare_kernel(const KernelCall& call);
-
-/// The same for one or more independent calls of one op.
-Result<Step> prepare_together(std::span<const KernelCall> calls);
 
 /// Hands `together` the call itself, all members of a fused op at once, or those of a foreach op one by one.
 Result<Step> prepare_members(const KernelCall& call, FunctionRef<Result<Step>(std::span<const KernelCall>)> together);
@@ -93,26 +87,6 @@ Step in_sequence(std::vector<Step> steps);
 
 /// On the calling thread if `parallel` is null.
 void run_tasks(Parallel* parallel, std::size_t count, FunctionRef<void(std::size_t)> task);
-
-void add_reference_contractions(KernelTable& table);
-void add_reference_convolution(KernelTable& table);
-void add_reference_copies(KernelTable& table);
-void add_reference_indexing(KernelTable& table);
-void add_reference_layers(KernelTable& table);
-void add_reference_norms(KernelTable& table);
-void add_reference_pointwise(KernelTable& table);
-void add_reference_pooling(KernelTable& table);
-void add_reference_products(KernelTable& table);
-void add_reference_quantized(KernelTable& table);
-void add_reference_rearrangements(KernelTable& table);
-void add_reference_reductions(KernelTable& table);
-void add_reference_scale(KernelTable& table);
-
-/// Broadcasts and converts, at once. The two must not overlap.
-void copy_elements(const View& from, const View& to);
-
-/// The same as a step. The two may overlap only if `may_overlap`.
-Step copy_step(const View& from, const View& to, bool may_overlap = false);
 
 /// c = alpha * a b + beta * bias. All have the same leading dimensions, then two for the matrix.
 struct Product {

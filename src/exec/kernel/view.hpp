@@ -8,6 +8,8 @@
 #include <vector>
 
 #include "exec/kernel/scratch.hpp"
+
+#include "weft/detail/ir/strides.hpp"
 #include "weft/ir/layout.hpp"
 
 namespace weft::inline v1::detail {

@@ -1,6 +1,6 @@
 #include "exec/plan/join_places.hpp"
 
-#include "weft/detail/analysis/pieces.hpp"
+#include "weft/analysis/pieces.hpp"
 #include "weft/detail/ops/grouped.hpp"
 #include "weft/detail/ops/reshapes.hpp"
 #include "weft/detail/ops/views.hpp"
@@ -45,7 +45,7 @@ void JoinPlaces::add_part(Value part, Place place) {
   // Scattering single elements would slow the kernel by more than the copy costs.
   const bool has_rows = part.rank() == 0 || place.meta.layout->strides.back() == 1;
   const bool is_matrix_product = producer.op().family == OpFamily::gemm && part.rank() == 2;
-  const bool takes_any_place = is_grouped(producer.op()) || producer.op().family == OpFamily::pointwise;
+  const bool takes_any_place = producer.op().role == OpRole::grouped || producer.op().family == OpFamily::pointwise;
   if (has_rows && (takes_any_place || is_matrix_product)) places_.insert(chain.begin(), chain.end());
 }
 

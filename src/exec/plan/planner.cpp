@@ -5,10 +5,11 @@
 #include "exec/plan/join_places.hpp"
 #include "exec/plan/plan.hpp"
 #include "exec/plan/python_numbers.hpp"
+#include "exec/reference/reference.hpp"
+#include "weft/detail/analysis/aliasing.hpp"
 #include "weft/detail/ir/tokens.hpp"
 #include "weft/detail/ir/walk.hpp"
 #include "weft/detail/ops/gemm.hpp"
-#include "weft/detail/passes/reinplace/liveness.hpp"
 #include "weft/ir/verify.hpp"
 
 namespace weft::inline v1::detail {
@@ -71,7 +72,7 @@ class Planner {
             Buffer{Buffer::Kind::given, tensor->storage().size(), tensor->storage().data(), tensor->owner()});
       if (is_user) plan_.inputs_.push_back({tensor->meta(), buffer});
       if (!is_user) weights[{buffer->data, buffer->size}] = buffer;
-      const bool is_marked = input.input()->metadata.contains(prepack_mark);
+      const bool is_marked = input.input()->metadata.contains(fused::prepack_mark);
       // A weight that may change has been copied.
       if (is_marked && !is_user && buffer->data == input.input()->data.data()) backend_.may_pack(&buffer->data);
       TensorMeta meta = tensor->meta();
@@ -210,9 +211,9 @@ class Planner {
   Node absorbed_activation(Node node) const {
     if (!backend_.applies_activation(node) || node.result().aliasing() != Aliasing::fresh) return {};
     const Node user = sole_user(node.result());
-    const bool fits =
-        user && activation_of(user.op(), user.arg("approximate")) && user.result().type() == node.result().type();
-    return fits && !activation_of(node.op(), node.arg("approximate")) ? user : Node();
+    const bool fits = user && fused::activation_of(user.op(), user.arg("approximate")) &&
+                      user.result().type() == node.result().type();
+    return fits && !fused::activation_of(node.op(), node.arg("approximate")) ? user : Node();
   }
 
   Status plan_call(Node node, const JoinPlaces& places, Scope& scope, Steps& steps) {
@@ -238,7 +239,7 @@ class Planner {
     }
     if (!computes) return {};
     if (absorbed) {
-      call.activation = activation_of(absorbed.op(), absorbed.arg("approximate"));
+      call.activation = fused::activation_of(absorbed.op(), absorbed.arg("approximate"));
       const Bound result = scope.get(node.result());
       scope[absorbed.result()] = {result.type, result.buffer, result.place, true};
     }

@@ -6,7 +6,7 @@
 
 #include <cstdint>
 
-#include "exec/kernel/kernel.hpp"
+#include "exec/reference/reference.hpp"
 
 namespace weft::inline v1::detail {
 

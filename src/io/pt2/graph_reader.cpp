@@ -2,9 +2,11 @@
 
 #include <limits>
 
+#include "weft/detail/ir/inference.hpp"
 #include "weft/detail/ir/tokens.hpp"
 #include "weft/detail/ir/walk.hpp"
 #include "weft/detail/ops/scalars.hpp"
+#include "weft/detail/support/scanner.hpp"
 #include "weft/ir/verify.hpp"
 
 namespace weft::inline v1::detail::pt2 {

@@ -3,7 +3,10 @@
 #include <cmath>
 #include <set>
 
+#include "weft/detail/ir/dtypes.hpp"
+#include "weft/detail/ir/printer.hpp"
 #include "weft/detail/ops/scalars.hpp"
+#include "weft/detail/support/scanner.hpp"
 #include "weft/ir/print.hpp"
 #include "weft/ir/verify.hpp"
 
@@ -243,7 +246,7 @@ Result<Json> GraphWriter::write_node(Node node) {
       node.result_count() == 1 && !node.op().returns_list && !node.op().name.starts_with("higher_order.");
   const std::string own_name(kept_text(node.metadata(), key::name));
   if (!own_name.empty() || !is_its_result) {
-    json["name"] = node_names_.make(python_name(own_name.empty() ? short_name(node.op()) : own_name));
+    json["name"] = node_names_.make(python_name(own_name.empty() ? node.op().short_name() : own_name));
   }
   return json;
 }

@@ -3,6 +3,7 @@
 #include <unordered_set>
 
 #include "weft/detail/ops/scalars.hpp"
+#include "weft/detail/support/text.hpp"
 
 namespace weft::inline v1::detail::pt2 {
 namespace {

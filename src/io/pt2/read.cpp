@@ -5,6 +5,7 @@
 #include "io/pt2/graph_reader.hpp"
 #include "io/text.hpp"
 #include "io/views.hpp"
+
 #include "weft/io/model.hpp"
 
 namespace weft::inline v1::detail::pt2 {

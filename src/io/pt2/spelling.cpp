@@ -1,6 +1,8 @@
 // How an archive spells ops, dtypes and devices, and what its spelling tells of an unknown op.
 #include "io/pt2/pt2.hpp"
 
+#include "weft/detail/support/scanner.hpp"
+
 namespace weft::inline v1::detail::pt2 {
 namespace {
 

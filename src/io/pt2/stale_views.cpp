@@ -1,6 +1,8 @@
 #include "io/pt2/stale_views.hpp"
 
-#include "weft/detail/passes/reinplace/liveness.hpp"
+#include "weft/analysis/storage.hpp"
+#include "weft/detail/analysis/aliasing.hpp"
+#include "weft/detail/ir/dtypes.hpp"
 
 namespace weft::inline v1::detail::pt2 {
 namespace {
@@ -9,8 +11,8 @@ namespace {
 std::vector<std::pair<Value, Node>> stale_writes(const Graph& graph) {
   const StorageAnalysis storage(graph);
   std::vector<std::pair<Value, Node>> stale;
-  SideTable<ValueId, Moment> refreshed, written;  // The second is by storage.
-  Moment now = 0;
+  SideTable<ValueId, std::size_t> refreshed, written;  // The second is by storage.
+  std::size_t now = 0;
   const auto check = [&](Value target, Node writer) {
     if (!target.is_tensor() || !may_have_gradient(target.dtype()) || !may_be_autograd_view(target)) return;
     if (refreshed.get(target) < written.get(storage.storage_of(target))) stale.emplace_back(target, writer);

@@ -7,6 +7,8 @@
 #include <unordered_map>
 
 #include "io/json.hpp"
+#include "weft/detail/ir/polynomial.hpp"
+
 #include "weft/ir/size.hpp"
 
 namespace weft::inline v1::detail::pt2 {

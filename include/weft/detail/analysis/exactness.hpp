@@ -5,8 +5,9 @@
 // `argmax` could be folded.
 #pragma once
 
+#include <algorithm>
+
 #include "weft/analysis/constness.hpp"
-#include "weft/detail/analysis/pieces.hpp"
 
 namespace weft::inline v1::detail {
 
@@ -76,7 +77,8 @@ class ExactValues {
              holds_floats(output.target) ? by_storage.get(storage.storage_of(output.target)) : source.producer());
     }
     for (Node node = graph.last_node(); node; node = node.previous()) {
-      Node decider = is_discontinuous(node) && !is_rectifier_test(node) ? node : Node();
+      const auto& is_cancelled = node.op().is_jump_cancelled;
+      Node decider = is_discontinuous(node) && !(is_cancelled && is_cancelled(node)) ? node : Node();
       if (!decider && (!adds_in_any_order(node) || constness.is_constant(node))) {
         for (std::size_t i = 0; i < node.result_count() && !decider; ++i) decider = deciders_.get(node.result(i));
         for (std::size_t i = 0; node.effects().writes && i < node.operand_count() && !decider; ++i) {
@@ -93,29 +95,6 @@ class ExactValues {
     const OpFamily family = node.op().family;
     return (family == OpFamily::gemm || family == OpFamily::window || family == OpFamily::reduction) &&
            !node.op().is_exact;
-  }
-
-  /// Whether `value` is `x`, or a multiple of it in a few steps, and so zero where `x` is.
-  static bool vanishes_with(Value value, Value x, int steps = 4) {
-    const Node node = value.producer();
-    if (value == x || steps == 0) return value == x;
-    const auto of = [&](std::size_t i) { return vanishes_with(node.operand(i), x, steps - 1); };
-    if (node.is("aten.mul.Tensor")) return of(0) || of(1);
-    return (node.is("aten.expm1") || (node.is("aten.div.Tensor") && node.operand_count() == 1)) && of(0);
-  }
-
-  /// Core ATen spells `prelu`, `elu` and `softplus` as `where(x > c, f(x), g(x))`. The test decides nothing, since
-  /// both sides are zero at 0, or since `log1p(exp(x))` is `x` to the last place from 20 on.
-  static bool is_rectifier_test(Node node) {
-    const Node where = node.is("aten.gt.Scalar") ? sole_user(node.result()) : Node();
-    if (!where.is("aten.where.self")) return false;
-    const Value x = node.operand(0), above = where.operand(1), below = where.operand(2);
-    const double threshold = node.arg("other").number().value_or(1);
-    if (threshold == 0) return vanishes_with(above, x) && vanishes_with(below, x);
-    const Node log = below.producer().is("aten.div.Tensor") ? below.producer().operand(0).producer() : below.producer();
-    const Node exp = log.operand(0).producer();
-    return threshold >= 20 && vanishes_with(x, above) && log.is("aten.log1p") && exp.is("aten.exp") &&
-           exp.operand(0) == x;
   }
 
   SideTable<ValueId, Node> deciders_;

@@ -5,12 +5,8 @@
 // stack([c, d])`, clipping or accumulating the gradient of `a` changes that of `c`, which `a + c` would not do.
 #pragma once
 
-#include <algorithm>
-#include <map>
-#include <vector>
-
-#include "weft/analysis/gradients.hpp"
-#include "weft/detail/analysis/pieces.hpp"
+#include "weft/detail/analysis/gradient_tracking.hpp"
+#include "weft/ir/queries.hpp"
 #include "weft/ir/verify.hpp"
 
 namespace weft::inline v1::detail {
@@ -28,32 +24,34 @@ struct Route {
   }
 };
 
+inline GradientFlow gradient_flow(Node node, std::size_t index) {
+  if (node.op().gradient_flow) return node.op().gradient_flow(node, index);
+  if (is_join(node)) return GradientFlow::piece;
+  if (index > 0) return node.has_role(OpRole::copy) ? GradientFlow::same : GradientFlow::fresh;
+  if (node.op().reshapes || node.has_role(OpRole::transpose) || node.has_role(OpRole::permute))
+    return GradientFlow::view;
+  const bool is_same =
+      is_cast(node) || node.has_role(OpRole::alias) || node.has_role(OpRole::clone) || node.has_role(OpRole::expand);
+  return is_same ? GradientFlow::same : GradientFlow::fresh;
+}
+
 /// What a route of one operand adds to that of the node's result: nothing, if the backward pass makes it a new tensor.
 inline Route route_through(Node node, std::size_t index, Route route) {
   if (route.inputs == 0 || !node.op().is_known() || !passes_gradients(node) || node.result_count() != 1) return {};
   const Value operand = node.operand(index), result = node.result();
   if (!result.is_tensor() || result.dtype() != operand.dtype() || result.meta().device != operand.meta().device)
     return {};
-  if (is_join(node)) return route.with(0, Route::Form::pieces);
-
-  const std::string_view stem = stem_of(node.op());
-  const auto is = [&](std::initializer_list<std::string_view> stems) { return std::ranges::count(stems, stem) > 0; };
-  const bool is_rearranged = index == 0 ? node.op().reshapes || is({"permute", "transpose", "t", "mT", "numpy_T"})
-                                        : is({"slice_scatter", "select_scatter"});
-  if (is_rearranged) return route.with(0, Route::Form::view);
+  const GradientFlow flow = gradient_flow(node, index);
+  if (flow == GradientFlow::piece) return route.with(0, Route::Form::pieces);
+  if (flow == GradientFlow::view) return route.with(0, Route::Form::view);
   // The gradient is expanded, so only a piece of it can be dense enough to be kept.
-  if (stem == "sum" &&
+  if (flow == GradientFlow::expanded &&
       (route.form == Route::Form::pieces || possibly(equal(operand.meta().numel(), result.meta().numel()))))
     return route.with(0, Route::Form::view);
 
-  const auto is_unscaled = [&](std::string_view factor) { return node.arg(factor).number().value_or(1) == 1; };
-  const bool is_same =
-      index == 0 ? is({"add", "sub", "addcmul", "addcdiv", "alias", "expand", "expand_as", "clone", "contiguous", "to",
-                       "_to_copy", "type_as", "convert_element_type"}) ||
-                       (stem.ends_with("dropout") && result.base()) || (is({"addmm", "baddbmm"}) && is_unscaled("beta"))
-                 : is({"rsub", "copy"}) || (stem == "add" && is_unscaled("alpha")) || (stem == "linear" && index == 2);
   const auto may_be_equal = [](Size a, Size b) { return possibly(equal(a, b)); };
-  return is_same && std::ranges::equal(operand.sizes(), result.sizes(), may_be_equal) ? route : Route();
+  return flow == GradientFlow::same && std::ranges::equal(operand.sizes(), result.sizes(), may_be_equal) ? route
+                                                                                                         : Route();
 }
 
 class GradientRoutes {
@@ -75,12 +73,16 @@ class GradientRoutes {
 
   /// Whether it is this node's backward pass that hands two inputs the same memory.
   bool shares(Node node, const Changes& changes = {}) const {
-    if (node.operand_count() == 0 || node.operand_count() > 2) return false;
-    const auto route = [&](std::size_t i) { return route_through(node, i, of(node.operand(i), changes)); };
-    const std::string_view stem = stem_of(node.op());
-    if (stem == "sum") return route(0).inputs > 1 && route(0).form == Route::Form::pieces;
-    return stem == "add" && node.operand_count() == 2 && route(0).inputs > 0 && route(1).inputs > 0 &&
-           std::max(route(0).form, route(1).form) != Route::Form::itself;
+    std::size_t receivers = 0;
+    Route::Form form = Route::Form::itself;
+    for (std::size_t i = 0; node.op().gradient_flow && i < node.operand_count(); ++i) {
+      const Route route = route_through(node, i, of(node.operand(i), changes));
+      const GradientFlow flow = gradient_flow(node, i);
+      if (flow == GradientFlow::expanded && route.inputs > 1 && route.form == Route::Form::pieces) return true;
+      receivers += route.inputs > 0 && flow != GradientFlow::piece ? 1 : 0;
+      form = std::max(form, route.form);
+    }
+    return receivers > 1 && form != Route::Form::itself;
   }
 
   /// Adds what follows if the users of `from` get `to`. An error is the reason against it. Routes only ever grow, which

@@ -5,7 +5,10 @@
 // `new_ones` takes its dtype from a value that follows.
 #pragma once
 
-#include "weft/detail/analysis/pieces.hpp"
+#include <algorithm>
+
+#include "weft/detail/ir/dtypes.hpp"
+#include "weft/ir/queries.hpp"
 
 namespace weft::inline v1::detail {
 
@@ -24,12 +27,12 @@ struct Motion {
 };
 
 /// In the metadata of a folded constant whose dtype stays, with one of the two values that say what it does follow.
-inline constexpr std::string_view follows_key = "weft.follows", follows_nothing = "nothing", follows_device = "device";
+inline constexpr std::string_view follows_key = "weft.follows", nothing_mark = "nothing", device_mark = "device";
 
 inline Motion motion_of_input(Value value) {
   const Input& input = *value.input();
   const auto mark = input.metadata.find(follows_key);
-  if (mark != input.metadata.end()) return {mark->second == follows_device};
+  if (mark != input.metadata.end()) return {mark->second == device_mark};
   if (!value.is_tensor() || input.kind == InputKind::attribute) return {};
   return {true, may_have_gradient(value.dtype()) ? DTypeMotion::follows : DTypeMotion::stays,
           input.kind != InputKind::user};
@@ -80,7 +83,7 @@ class ModuleState {
         most == DTypeMotion::follows)
       can_change_dtype_ = false;
 
-    if (node.is("aten.type_as") || node.is("aten.to.other")) {
+    if (node.has_role(OpRole::cast_like)) {
       own.dtype = motion(node.operand(1)).dtype;
     } else if (names_its_dtype(node)) {
       own.dtype = DTypeMotion::stays;

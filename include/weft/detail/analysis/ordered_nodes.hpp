@@ -2,10 +2,8 @@
 #pragma once
 
 #include <set>
-#include <utility>
-#include <vector>
 
-#include "weft/ir/graph.hpp"
+#include "weft/ir/handles.hpp"
 
 namespace weft::inline v1::detail {
 

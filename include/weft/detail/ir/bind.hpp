@@ -1,9 +1,8 @@
 // Turns arguments as a caller spells them into the one spelling that nodes hold.
 #pragma once
 
-#include <optional>
-#include <vector>
-
+#include "weft/detail/ir/keywords.hpp"
+#include "weft/detail/support/text.hpp"
 #include "weft/ir/op.hpp"
 
 namespace weft::inline v1::detail {

@@ -1,8 +1,6 @@
 #pragma once
 
-#include <optional>
-
-#include "weft/ir/size.hpp"
+#include "weft/detail/ir/polynomial.hpp"
 
 namespace weft::inline v1::detail {
 

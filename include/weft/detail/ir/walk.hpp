@@ -19,6 +19,11 @@ inline Status check_subgraph_depth(const Graph& graph, int depth = 0) {
   return status;
 }
 
+/// The node with that id, if the graph has one in place.
+inline Node placed_in(const Graph& graph, NodeId id) {
+  return id.index < graph.checkpoint().nodes && graph[id].is_placed() ? graph[id] : Node();
+}
+
 /// Visits every node in order, and after a region's node those of its subgraphs.
 inline void for_each_nested_node(const Graph& graph, FunctionRef<void(Node)> visit) {
   for (Node node = graph.first_node(); node; node = node.next()) {

@@ -1,10 +1,9 @@
 // ATen's rules for broadcasting, type promotion and the strides of new tensors, which op families share.
 #pragma once
 
-#include <optional>
-#include <string_view>
-#include <vector>
+#include <utility>
 
+#include "weft/detail/ir/strides.hpp"
 #include "weft/ir/call.hpp"
 #include "weft/ir/context.hpp"
 
@@ -17,6 +16,19 @@ inline std::string in_place_name(std::string name) {
 
 /// For a trait that holds whatever the arguments are.
 inline bool every_call(Node /*call*/) { return true; }
+
+inline OpDef with_role(OpRole role, OpDef op) {
+  op.role = role;
+  return op;
+}
+
+/// The `OpDef::gradient_flow` of an op that hands `flow` to one operand, and new tensors to the others.
+inline auto flows_to(std::size_t operand, GradientFlow flow = GradientFlow::same) {
+  return [=](Node /*call*/, std::size_t index) { return index == operand ? flow : GradientFlow::fresh; };
+}
+
+/// Whether the argument `factor`, such as `alpha`, may be 1.
+inline bool may_be_unscaled(Node call, std::string_view factor) { return call.arg(factor).number().value_or(1) == 1; }
 
 /// Adds ops to a context and keeps the first error.
 class OpTable {
@@ -113,12 +125,6 @@ inline DType promoted_dtype(const Call& call, const std::vector<const Arg*>& ope
   return result.value_or(call.default_dtype());
 }
 
-/// Orders strides as if no symbol were 0 or 1, where the order would not matter.
-inline Truth stride_less(Size a, Size b) {
-  if (const Truth known = less(a, b); known != Truth::unknown) return known;
-  return exact_div(b, a) ? Truth::yes : exact_div(a, b) ? Truth::no : Truth::unknown;
-}
-
 /// The layout of an elementwise result: dense, with dimensions in the order of the operands' strides. The first
 /// operand that has an opinion on two dimensions decides.
 inline std::optional<Layout> elementwise_layout(const Sizes& sizes, const std::vector<const TensorMeta*>& operands) {
@@ -154,28 +160,6 @@ inline std::optional<Layout> elementwise_layout(const Sizes& sizes, const std::v
     }
   }
   return decided ? std::optional(dense_layout(sizes, order)) : std::nullopt;
-}
-
-inline Dims channels_last_order(std::int64_t rank) {
-  Dims order{1};
-  for (std::int64_t d = rank - 1; d > 1; --d) order.push_back(d);
-  order.push_back(0);
-  return order;
-}
-
-/// Whether ATen takes the tensor for a channels-last one, and so gives some results that layout.
-inline Truth looks_channels_last(const TensorMeta& meta) {
-  if ((meta.rank() != 4 && meta.rank() != 5) || is_empty(meta)) return Truth::no;
-  if (!meta.layout) return Truth::unknown;
-  const Sizes& strides = meta.layout->strides;
-  if (strides[1] == 0) return Truth::no;
-  Size covered = 0;
-  for (const std::int64_t d : channels_last_order(meta.rank())) {
-    if (const Truth inside = stride_less(strides[d], covered); possibly(inside)) return !inside;
-    if (d == 0 && covered == strides[1]) return Truth::no;
-    covered = strides[d] * meta.sizes[d];
-  }
-  return Truth::yes;
 }
 
 /// Channels-last or contiguous, as `channels_last` says.

@@ -1,11 +1,11 @@
 // Sums of products over named dimensions. `einsum` spells the names out, and the other ops here imply them.
 #pragma once
 
-#include <map>
-#include <string>
-#include <vector>
+#include <iterator>
 
+#include "weft/detail/ir/inference.hpp"
 #include "weft/detail/ops/common.hpp"
+#include "weft/detail/support/text.hpp"
 
 namespace weft::inline v1::detail {
 

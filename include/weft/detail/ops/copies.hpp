@@ -1,7 +1,6 @@
 // Ops that move elements without computing: clones, casts, joins and writes.
 #pragma once
 
-#include "weft/detail/ops/reshapes.hpp"
 #include "weft/detail/ops/views.hpp"
 
 namespace weft::inline v1::detail {
@@ -119,35 +118,44 @@ inline Status infer_write(Call& call) {
 inline Status infer_fill(Call& call) { return call.op().params[0].written ? call.view(call.self()) : infer_like(call); }
 
 inline void add_copy_ops(OpTable& table, OpTable& fallbacks) {
-  const OpDef like{.infer = infer_like, .family = OpFamily::copy};
-  table.add("aten.clone(Tensor self, MemoryFormat? memory_format=None)", like);
-  table.add("aten.lift_fresh_copy(Tensor self)", like);
-  table.add("prims.convert_element_type(Tensor a, DType dtype)", like);
+  const OpDef clone{.infer = infer_like, .family = OpFamily::copy, .role = OpRole::clone};
+  const OpDef cast = with_role(OpRole::cast, clone);
+  table.add("aten.clone(Tensor self, MemoryFormat? memory_format=None)", clone);
+  table.add("aten.lift_fresh_copy(Tensor self)", clone);
+  table.add("prims.convert_element_type(Tensor a, DType dtype)", cast);
 
   const std::string options = "DType? dtype=None, Layout? layout=None, Device? device=None, bool? pin_memory=None";
   table.add("aten._to_copy(Tensor self, " + options + ", bool non_blocking=False, MemoryFormat? memory_format=None)",
-            like);
+            cast);
 
-  const OpDef conversion{.infer = infer_conversion, .family = OpFamily::copy};
+  const OpDef conversion{.infer = infer_conversion, .family = OpFamily::copy, .role = OpRole::cast};
   const std::string how = ", bool non_blocking=False, bool copy=False, MemoryFormat? memory_format=None)";
   table.add("aten.to.dtype(Tensor self, DType dtype" + how, conversion);
   table.add("aten.to.device(Tensor self, Device device, DType dtype" + how, conversion);
   table.add("aten.to.dtype_layout(Tensor self, " + options + how, conversion);
-  table.add("aten.type_as(Tensor self, Like other)", conversion);
-  table.add("aten.contiguous(Tensor self, MemoryFormat memory_format=contiguous)", conversion);
-  table.add("aten.dropout(Tensor input, float p, bool train)", {.infer = infer_dropout});
+  table.add("aten.type_as(Tensor self, Like other)", with_role(OpRole::cast_like, conversion));
+  table.add("aten.contiguous(Tensor self, MemoryFormat memory_format=contiguous)",
+            {.infer = infer_conversion, .family = OpFamily::copy, .gradient_flow = flows_to(0)});
+  const auto unless_dropping = [](Node call, std::size_t) {
+    return call.result().base() ? GradientFlow::same : GradientFlow::fresh;
+  };
+  table.add("aten.dropout(Tensor input, float p, bool train)",
+            {.infer = infer_dropout, .gradient_flow = unless_dropping});
+  const OpDef idle{.infer = infer_idle_dropout, .gradient_flow = unless_dropping};
   for (const std::string name : {"feature_dropout", "alpha_dropout", "feature_alpha_dropout"})
-    table.add("aten." + name + "(Tensor input, float p, bool train)", {.infer = infer_idle_dropout});
+    table.add("aten." + name + "(Tensor input, float p, bool train)", idle);
   for (const std::string name : {"dropout_", "feature_dropout_"})
-    table.add("aten." + name + "(Tensor self, float p, bool train)", {.infer = infer_idle_dropout});
+    table.add("aten." + name + "(Tensor self, float p, bool train)", idle);
 
-  table.add("aten.cat(Tensor[] tensors, int dim=0)", {.infer = infer_cat, .family = OpFamily::copy});
-  table.add("aten.stack(Tensor[] tensors, int dim=0)", {.infer = infer_stack, .family = OpFamily::copy});
+  table.add("aten.cat(Tensor[] tensors, int dim=0)",
+            {.infer = infer_cat, .family = OpFamily::copy, .role = OpRole::cat});
+  table.add("aten.stack(Tensor[] tensors, int dim=0)",
+            {.infer = infer_stack, .family = OpFamily::copy, .role = OpRole::stack});
   table.synonym("aten.concat", "aten.cat");
   table.synonym("aten.concatenate", "aten.cat");
 
   table.add_twins("aten.copy", ", Tensor src, bool non_blocking=False",
-                  {.infer = infer_write, .family = OpFamily::copy});
+                  {.infer = infer_write, .family = OpFamily::copy, .role = OpRole::copy});
   table.add("aten.zero_(Tensor! self)",
             {.infer = infer_fill, .family = OpFamily::factory, .functional_twin = "aten.zero"});
   table.add("aten.fill_.Scalar(Tensor! self, Scalar value)",

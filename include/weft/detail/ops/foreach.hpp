@@ -3,7 +3,6 @@
 #pragma once
 
 #include "weft/detail/ops/grouped.hpp"
-#include "weft/detail/ops/pointwise.hpp"
 
 namespace weft::inline v1::detail {
 
@@ -60,12 +59,9 @@ inline const std::map<std::string, ForeachOp, std::less<>>& foreach_ops() {
 
 /// Null for any other op.
 inline const ForeachOp* foreach_op(const OpDef& op) {
-  if (!op.is_known() || !op.name.starts_with(foreach_prefix)) return nullptr;
   const auto found = foreach_ops().find(op.functional_twin.empty() ? op.name : op.functional_twin);
   return found == foreach_ops().end() ? nullptr : &found->second;
 }
-
-inline bool is_foreach(const OpDef& op) { return foreach_op(op) != nullptr; }
 
 /// The members of an in-place op are in-place too, if their op has such a twin.
 inline Result<std::vector<MemberCall>> foreach_members(const Context& context, const OpDef& op,
@@ -105,12 +101,13 @@ inline Status infer_foreach(const Context& context, Call& call) {
   return {};
 }
 
+/// The ops of the members must have been added already.
 inline void add_foreach_ops(OpTable& table, const Context& context) {
   const auto infer = [&context](Call& call) { return infer_foreach(context, call); };
   for (const auto& [name, row] : foreach_ops()) {
     const std::string twin = in_place_name(name);
-    const OpDef member = pointwise_op(row.member.substr(row.member.find('.') + 1), ResultDType::first);
-    OpDef op{.infer = infer, .is_discontinuous = member.is_discontinuous};
+    const OpDef* member = context.find_op(row.member);
+    OpDef op{.infer = infer, .is_discontinuous = member ? member->is_discontinuous : nullptr, .role = OpRole::foreach};
     OpDef in_place = op;
     op.returns_list = true;
     op.in_place_twin = twin;

@@ -6,9 +6,6 @@
 
 namespace weft::inline v1::detail {
 
-/// The key of an input's metadata with which `prepack_weights` speaks to the executor.
-inline constexpr std::string_view prepack_mark = "prepack";
-
 inline Result<Sizes> matmul_sizes(const Sizes& a, const Sizes& b) {
   if (a.empty() || b.empty()) return invalid("an operand has no dimensions");
   if (!possibly(equal(a.back(), b[b.size() - std::min<std::size_t>(b.size(), 2)]))) {
@@ -47,7 +44,15 @@ inline OpDef product_op(std::int64_t rank) {
     if (rank == 3 && !possibly(equal(a.size(0), b.size(0)))) return invalid("the batch sizes differ");
     return state_product(call, a, b, operands.size() == 3 ? operands[0] : nullptr);
   };
-  return {.infer = infer, .family = OpFamily::gemm, .layout_use = LayoutUse::none};
+  const auto flow = [](Node call, std::size_t index) {
+    const bool is_bias = index == 0 && call.op().param_index("beta") && may_be_unscaled(call, "beta");
+    return is_bias ? GradientFlow::same : GradientFlow::fresh;
+  };
+  return {.infer = infer,
+          .family = OpFamily::gemm,
+          .layout_use = LayoutUse::none,
+          .role = rank == 3 ? OpRole::batched_product : OpRole::none,
+          .gradient_flow = flow};
 }
 
 inline Status infer_transposed_matmul(Call& call) {
@@ -58,13 +63,6 @@ inline Status infer_transposed_matmul(Call& call) {
     std::swap(operand->sizes.end()[-2], operand->sizes.back());
   }
   return state_product(call, a, b, nullptr);
-}
-
-inline Value transposed_product(Builder& b, std::string_view op, Value left, Value right, bool swaps_left,
-                                bool swaps_right) {
-  if (swaps_left) left = b.transpose(left, -2, -1);
-  if (swaps_right) right = b.transpose(right, -2, -1);
-  return b(op, {left, right});
 }
 
 inline void add_gemm_ops(OpTable& table) {
@@ -79,13 +77,16 @@ inline void add_gemm_ops(OpTable& table) {
   op.infer = [](Call& call) {
     return state_linear(call, call.self(), call.tensor("weight"), call.meta(call.arg("bias")));
   };
+  op.gradient_flow = flows_to(2);
   table.add("aten.linear(Tensor input, Tensor weight, Tensor? bias=None)", op);
+  op.gradient_flow = nullptr;
 
   // A matmul that reads the last two axes of its operands in the other order.
   op.infer = infer_transposed_matmul;
   op.lower = [](Builder& b, Node node) {
-    return Values{transposed_product(b, "aten.matmul", node.operand(0), node.operand(1),
-                                     node.arg("transpose_self") == true, node.arg("transpose_other") == true)};
+    const Value left = node.arg("transpose_self") == true ? b.transpose(node.operand(0), -2, -1) : node.operand(0);
+    const Value right = node.arg("transpose_other") == true ? b.transpose(node.operand(1), -2, -1) : node.operand(1);
+    return Values{b("aten.matmul", {left, right})};
   };
   table.add("weft.transposed_matmul(Tensor self, Tensor other, bool transpose_self, bool transpose_other)", op);
 }

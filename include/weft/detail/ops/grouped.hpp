@@ -6,53 +6,22 @@
 // `member_calls` says what the members are, for inference, lowering and kernels alike.
 #pragma once
 
+#include "weft/detail/ir/bind.hpp"
 #include "weft/detail/ops/copies.hpp"
 #include "weft/ir/builder.hpp"
+#include "weft/ops/fused.hpp"
 
 namespace weft::inline v1::detail {
 
-inline constexpr std::string_view grouped_linear = "weft.grouped_linear",
-                                  fused_grouped_linear = "weft.grouped_linear.fused",
-                                  grouped_layer_norm = "weft.grouped_layer_norm",
-                                  grouped_pointwise = "weft.grouped_pointwise";
-
-inline bool is_grouped(const OpDef& op) { return op.lower && op.name.starts_with("weft.grouped_"); }
-
-struct Activation {
-  std::string_view name, op;
-  /// The op's second argument, if it has one.
-  std::string_view variant{};
-
-  CallArgs args(Value x) const { return variant.empty() ? CallArgs{x} : CallArgs{x, std::string(variant)}; }
-};
-
-inline constexpr std::array<Activation, 6> activations = {{{"relu", "aten.relu"},
-                                                           {"tanh", "aten.tanh"},
-                                                           {"sigmoid", "aten.sigmoid"},
-                                                           {"silu", "aten.silu"},
-                                                           {"gelu", "aten.gelu", "none"},
-                                                           {"gelu_tanh", "aten.gelu", "tanh"}}};
-
-/// Null unless the call is an activation, in place or not.
-inline const Activation* activation_of(const OpDef& op, const Arg& approximate) {
-  const auto* found = std::ranges::find_if(activations, [&](const Activation& each) {
-    return (op.name == each.op || op.functional_twin == each.op) &&
-           (each.variant.empty() || approximate == std::string(each.variant));
-  });
-  return found == activations.end() ? nullptr : found;
-}
-
-/// Null unless the node is an activation that writes nothing.
-inline const Activation* activation_of(Node node) {
-  const bool is_plain = node && node.op().family == OpFamily::pointwise && !node.effects().writes;
-  return is_plain ? activation_of(node.op(), node.arg("approximate")) : nullptr;
+inline CallArgs activation_args(const fused::ActivationDef& activation, Value x) {
+  return activation.variant.empty() ? CallArgs{x} : CallArgs{x, std::string(activation.variant)};
 }
 
 struct MemberCall {
   const OpDef* op = nullptr;
   /// One for each of the op's parameters.
   std::vector<Arg> args{};
-  const Activation* activation = nullptr;
+  const fused::ActivationDef* activation = nullptr;
 };
 
 inline Result<std::vector<MemberCall>> pointwise_members(const Context& context, const Arg& name, const Arg& lists) {
@@ -71,7 +40,7 @@ inline Result<std::vector<MemberCall>> pointwise_members(const Context& context,
 /// The linear and the layer norm both begin with lists of inputs, weights and biases.
 inline Result<std::vector<MemberCall>> affine_members(const Context& context, const OpDef& grouped,
                                                       const std::vector<Arg>& args) {
-  const bool is_norm = grouped.name == grouped_layer_norm;
+  const bool is_norm = grouped.name == fused::grouped_layer_norm;
   WEFT_ASSIGN(const OpDef* op, context.op(is_norm ? "aten.layer_norm" : "aten.linear"));
   const Arg::List &x = args[0].items(), &w = args[1].items(), &b = args[2].items();
   if (w.size() != x.size() || b.size() != x.size()) return invalid("the lists differ in length");
@@ -84,7 +53,7 @@ inline Result<std::vector<MemberCall>> affine_members(const Context& context, co
 
 inline Result<std::vector<MemberCall>> member_calls(const Context& context, const OpDef& grouped,
                                                     const std::vector<Arg>& args) {
-  WEFT_ASSIGN(std::vector<MemberCall> members, grouped.name == grouped_pointwise
+  WEFT_ASSIGN(std::vector<MemberCall> members, grouped.name == fused::grouped_pointwise
                                                    ? pointwise_members(context, args[0], args[1])
                                                    : affine_members(context, grouped, args));
   const std::optional<std::size_t> index = grouped.param_index("activations");
@@ -94,8 +63,8 @@ inline Result<std::vector<MemberCall>> member_calls(const Context& context, cons
   for (std::size_t i = 0; i < names.size(); ++i) {
     if (names[i].is_none()) continue;
     const std::string& name = *names[i].get<std::string>();
-    const auto* found = std::ranges::find(activations, name, &Activation::name);
-    if (found == activations.end()) return invalid("there is no activation {}", quote(name));
+    const auto* found = std::ranges::find(fused::activations, name, &fused::ActivationDef::name);
+    if (found == fused::activations.end()) return invalid("there is no activation {}", quote(name));
     members[i].activation = found;
   }
   return members;
@@ -138,7 +107,7 @@ inline Values lower_grouped(Builder& b, Node node) {
   Values results;
   for (const auto& [op, args, activation] : *members) {  // Inference has accepted them.
     const Value result = b(op->name, {args.begin(), args.end()});
-    results.push_back(activation ? b(activation->op, activation->args(result)) : result);
+    results.push_back(activation ? b(activation->op, activation_args(*activation, result)) : result);
   }
   const Arg dim = node.arg("cat_dim");
   return dim.is_none() ? results : Values{b("aten.cat", {results, dim})};
@@ -157,15 +126,16 @@ inline void add_grouped_ops(OpTable& table, const Context& context) {
                                                     .returns_list = true,
 
                                                     .lower = lower_grouped,
-                                                    .is_discontinuous = has_discontinuous_members});
+                                                    .is_discontinuous = has_discontinuous_members,
+                                                    .role = OpRole::grouped});
   };
   const std::string linear = "Tensor[] inputs, Tensor[] weights, Tensor?[] biases";
   const std::string norm = "Tensor[] inputs, Tensor?[] weights, Tensor?[] biases, int[] normalized_shape, float eps";
   const std::string epilogue = ", str?[] activations=[], int? cat_dim=None";
-  add(grouped_linear, linear, OpFamily::gemm, LayoutUse::none);
-  add(fused_grouped_linear, linear + epilogue, OpFamily::gemm, LayoutUse::none);
-  add(grouped_layer_norm, norm + epilogue, OpFamily::reduction, LayoutUse::none);
-  add(grouped_pointwise, "str op, Any[] arguments" + epilogue, OpFamily::other, LayoutUse::inferred);
+  add(fused::grouped_linear, linear, OpFamily::gemm, LayoutUse::none);
+  add(fused::grouped_linear_with_epilogue, linear + epilogue, OpFamily::gemm, LayoutUse::none);
+  add(fused::grouped_layer_norm, norm + epilogue, OpFamily::reduction, LayoutUse::none);
+  add(fused::grouped_pointwise, "str op, Any[] arguments" + epilogue, OpFamily::other, LayoutUse::inferred);
 }
 
 }  // namespace weft::inline v1::detail

@@ -1,7 +1,7 @@
 // Ops that read or write at positions that a tensor gives.
 #pragma once
 
-#include "weft/detail/ops/views.hpp"
+#include "weft/detail/ops/common.hpp"
 
 namespace weft::inline v1::detail {
 

@@ -1,6 +1,7 @@
 // Whole layers that ATen has as one op: attention, and the activations that are not elementwise.
 #pragma once
 
+#include "weft/detail/ir/inference.hpp"
 #include "weft/detail/ops/common.hpp"
 
 namespace weft::inline v1::detail {
@@ -50,7 +51,10 @@ inline void add_layer_ops(OpTable& table) {
   table.add(
       "aten.scaled_dot_product_attention(Tensor query, Tensor key, Tensor value, Tensor? attn_mask=None, "
       "float dropout_p=0.0, bool is_causal=False, float? scale=None, bool enable_gqa=False)",
-      {.infer = infer_attention, .family = OpFamily::reduction, .layout_use = LayoutUse::opaque});
+      {.infer = infer_attention,
+       .family = OpFamily::reduction,
+       .layout_use = LayoutUse::opaque,
+       .finite_derivative = false});
   table.add("aten.prelu(Tensor self, Tensor weight)", {.infer = infer_prelu});
   table.add("aten.glu(Tensor self, int dim=-1)", {.infer = infer_glu});
 }

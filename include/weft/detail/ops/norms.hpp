@@ -3,6 +3,7 @@
 
 #include <span>
 
+#include "weft/detail/ir/inference.hpp"
 #include "weft/detail/ops/common.hpp"
 
 namespace weft::inline v1::detail {
@@ -91,18 +92,21 @@ inline Status infer_weight_norm(Call& call, bool with_norms) {
 }
 
 inline void add_norm_ops(OpTable& table, OpTable& fallbacks) {
-  const auto add = [](OpTable& to, const std::string& schema, auto infer, bool with_statistics,
-                      LayoutUse use = LayoutUse::inferred) {
-    to.add("aten." + schema + ")", {.infer = [=](Call& call) { return infer(call, with_statistics); },
-                                    .family = OpFamily::reduction,
-                                    .layout_use = use});
+  const auto add = [](OpTable& to, const std::string& schema, auto infer, bool with_statistics) {
+    OpDef op{.infer = [=](Call& call) { return infer(call, with_statistics); }, .family = OpFamily::reduction};
+    if (infer == infer_layer_norm) op.layout_use = LayoutUse::none;
+    op.role = infer == infer_layer_norm   ? OpRole::layer_norm
+              : infer == infer_batch_norm ? OpRole::batch_norm
+                                          : OpRole::none;
+    op.finite_derivative = infer != infer_weight_norm;
+    to.add("aten." + schema + ")", std::move(op));
   };
   const std::string affine = "Tensor? weight, Tensor? bias, ",
                     optional_affine = "Tensor? weight=None, Tensor? bias=None, ";
   const std::string shaped = "(Tensor input, int[] normalized_shape, ";
   add(table, "layer_norm" + shaped + optional_affine + "float eps=1e-05, bool cudnn_enable=True", infer_layer_norm,
-      false, LayoutUse::none);
-  add(table, "native_layer_norm" + shaped + affine + "float eps", infer_layer_norm, true, LayoutUse::none);
+      false);
+  add(table, "native_layer_norm" + shaped + affine + "float eps", infer_layer_norm, true);
   fallbacks.add("aten.rms_norm" + shaped + "Tensor? weight=None, float? eps=None)",
                 {.infer = infer_rms_norm, .family = OpFamily::reduction});
 

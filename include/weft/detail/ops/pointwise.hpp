@@ -2,7 +2,11 @@
 #pragma once
 
 #include <cmath>
+#include <ranges>
+
+#include "weft/detail/ir/inference.hpp"
 #include "weft/detail/ops/common.hpp"
+#include "weft/ir/queries.hpp"
 
 namespace weft::inline v1::detail {
 
@@ -77,109 +81,163 @@ inline bool has_no_nan_bound(Node call) {
   return std::ranges::none_of(call.args(), [](const Arg& arg) { return std::isnan(arg.number().value_or(0)); });
 }
 
-/// `name` has no namespace, and may have an overload, as in "add.Tensor".
-inline OpDef pointwise_op(std::string_view name, ResultDType rule) {
-  const auto is_one_of = [base = name.substr(0, name.find('.'))](std::initializer_list<std::string_view> names) {
-    return std::ranges::count(names, base) > 0;
+/// Whether `value` is `x`, or a multiple of it in a few steps, and so zero where `x` is.
+inline bool vanishes_with(Value value, Value x, int steps = 4) {
+  const Node node = value.producer();
+  if (value == x || steps == 0) return value == x;
+  const auto of = [&](std::size_t i) { return vanishes_with(node.operand(i), x, steps - 1); };
+  if (node.is("aten.mul.Tensor")) return of(0) || of(1);
+  return (node.is("aten.expm1") || (node.is("aten.div.Tensor") && node.operand_count() == 1)) && of(0);
+}
+
+/// Core ATen spells `prelu`, `elu` and `softplus` as `where(x > c, f(x), g(x))`. The test decides nothing, since
+/// both sides are zero at 0, or since `log1p(exp(x))` is `x` to the last place from 20 on.
+inline bool is_rectifier_test(Node node) {
+  const Node where = node.is("aten.gt.Scalar") ? sole_user(node.result()) : Node();
+  if (!where.is("aten.where.self")) return false;
+  const Value x = node.operand(0), above = where.operand(1), below = where.operand(2);
+  const double threshold = node.arg("other").number().value_or(1);
+  if (threshold == 0) return vanishes_with(above, x) && vanishes_with(below, x);
+  const Node log = below.producer().is("aten.div.Tensor") ? below.producer().operand(0).producer() : below.producer();
+  const Node exp = log.operand(0).producer();
+  return threshold >= 20 && vanishes_with(x, above) && log.is("aten.log1p") && exp.is("aten.exp") &&
+         exp.operand(0) == x;
+}
+
+inline GradientFlow gradient_of_sum(Node call, std::size_t index) {
+  return index == 0 || may_be_unscaled(call, "alpha") ? GradientFlow::same : GradientFlow::fresh;
+}
+
+/// Ops that share their parameters and traits.
+struct PointwiseRow {
+  enum Trait : std::uint16_t {
+    exact = 1 << 0,        ///< `OpDef::is_exact` holds for every call.
+    bounded = 1 << 1,      ///< It is exact unless a bound is NaN.
+    arithmetic = 1 << 2,   ///< It is exact if `is_exact_arithmetic` says so.
+    jumps = 1 << 3,        ///< `OpDef::is_discontinuous` holds for every call.
+    finite = 1 << 4,       ///< It has a finite derivative.
+    cheap = 1 << 5,        ///< See `OpDef::is_cheap`.
+    sums_both = 1 << 6,    ///< Both operands get the result's gradient itself.
+    sums_first = 1 << 7,   ///< The first operand does.
+    sums_second = 1 << 8,  ///< The second operand does.
+    functional = 1 << 9,   ///< It has no in-place twin.
+    fallback = 1 << 10,    ///< See `Context::add_fallback_op`.
   };
-  OpDef op{.infer = [rule](Call& call) { return infer_pointwise(call, rule); }, .family = OpFamily::pointwise};
-  const bool rounds = is_one_of({"floor", "ceil", "trunc", "round", "frac", "sign"}),
-             divides = is_one_of({"floor_divide", "remainder", "fmod"}) || name.ends_with("_mode");
-  const bool compares = is_one_of({"eq", "ne", "lt", "le", "gt", "ge", "logical_not", "logical_and", "logical_or",
-                                   "logical_xor", "threshold", "hardshrink"});
-  if (rounds || divides || compares) op.is_discontinuous = every_call;
-  if (rounds || compares || rule == ResultDType::boolean ||
-      is_one_of({"abs", "neg", "relu", "relu6", "maximum", "minimum", "max", "min", "where", "nan_to_num"}))
-    op.is_exact = every_call;
-  if (is_one_of({"clamp", "clamp_min", "clamp_max", "hardtanh"})) op.is_exact = has_no_nan_bound;
-  if (is_one_of({"add", "sub", "rsub", "mul", "div", "square", "reciprocal", "floor_divide"}))
-    op.is_exact = is_exact_arithmetic;
+
+  /// The names are separated by spaces. One with `{}` stands for two overloads, `Tensor` and `Scalar`, in whose
+  /// `params`
+  /// `{}` is the type of the second operand.
+  std::string_view names;
+  /// Those after `Tensor self`.
+  std::string_view params;
+  ResultDType dtype;
+  int traits = 0;
+};
+
+inline OpDef pointwise_op(ResultDType rule, int traits) {
+  using enum PointwiseRow::Trait;
+  const auto has = [&](int trait) { return (traits & trait) != 0; };
+  OpDef op{.infer = [rule](Call& call) { return infer_pointwise(call, rule); },
+           .family = OpFamily::pointwise,
+           .is_discontinuous = has(jumps) ? every_call : nullptr,
+           .is_exact = has(exact)        ? every_call
+                       : has(bounded)    ? has_no_nan_bound
+                       : has(arithmetic) ? is_exact_arithmetic
+                                         : nullptr,
+           .is_jump_cancelled = has(jumps) ? is_rectifier_test : nullptr,
+           .finite_derivative = has(finite),
+           .is_cheap = has(cheap)};
+  if (has(sums_both)) op.gradient_flow = gradient_of_sum;
+  if (has(sums_first | sums_second)) op.gradient_flow = flows_to(has(sums_first) ? 0 : 1);
   return op;
 }
 
-inline void add_pointwise(OpTable& table, std::string_view name, std::string_view params, ResultDType rule,
-                          bool has_twin = true) {
-  OpDef op = pointwise_op(name, rule);
-  if (has_twin) return table.add_twins(fmt::format("aten.{}", name), params, std::move(op));
-  table.add(fmt::format("aten.{}(Tensor self{})", name, params), std::move(op));
-}
-
-inline void add_rarer_pointwise_ops(OpTable& fallbacks) {
+inline void add_pointwise_ops(OpTable& table, OpTable& fallbacks) {
   using enum ResultDType;
-  for (const char* name : {"acos", "asin", "acosh", "asinh", "atanh", "erfc", "lgamma"})
-    add_pointwise(fallbacks, name, "", floating);
-  for (const char* name : {"isnan", "isinf", "isfinite"}) add_pointwise(fallbacks, name, "", boolean, false);
-  for (const char* name : {"logical_and", "logical_or", "logical_xor"})
-    add_pointwise(fallbacks, name, ", Tensor other", boolean);
-  for (const std::string name : {"remainder", "fmod", "bitwise_xor"}) {
-    add_pointwise(fallbacks, name + ".Tensor", ", Operand other", promoted);
-    add_pointwise(fallbacks, name + ".Scalar", ", Scalar other", promoted);
+  using enum PointwiseRow::Trait;
+  constexpr std::string_view two = ", Tensor tensor1, Tensor tensor2, Scalar value=1";
+  // These have `Tensor self` as their first parameter, and then the given ones.
+  constexpr PointwiseRow rows[] = {
+      {"abs", "", promoted, exact | finite},
+      {"neg relu", "", promoted, exact | finite | cheap},
+      {"floor ceil trunc round sign", "", promoted, exact | jumps},
+      {"frac", "", first, exact | jumps | fallback},
+      {"square", "", promoted, arithmetic},
+      {"reciprocal", "", floating, arithmetic},
+      {"bitwise_not", "", promoted},
+      {"cos erf sigmoid silu sin tanh", "", floating, finite},
+      {"atan cosh exp exp2 expm1 log log10 log1p log2 rsqrt sinh sqrt tan", "", floating},
+      {"acos asin acosh asinh atanh erfc lgamma", "", floating, fallback},
+      {"isnan isinf isfinite", "", boolean, exact | functional | fallback},
+      {"logical_not", "", boolean, exact | jumps},
+      {"logical_and logical_or logical_xor", ", Tensor other", boolean, exact | jumps | fallback},
+      {"relu6", "", first, exact | finite | cheap},
+      {"hardsigmoid hardswish", "", first, finite},
+      {"mish", "", first},
+      {"selu", "", first, fallback},
+      {"elu", ", Scalar alpha=1, Scalar scale=1, Scalar input_scale=1", first},
+      {"celu", ", Scalar alpha=1.0", first, fallback},
+      {"gelu", ", str approximate='none'", first, finite},
+      {"leaky_relu", ", Scalar negative_slope=0.01", first, finite},
+      {"softplus", ", Scalar beta=1, Scalar threshold=20", first, functional},
+      {"threshold", ", Scalar threshold, Scalar value", first, exact | jumps | fallback},
+      {"hardshrink", ", Scalar lambd=0.5", first, exact | jumps | functional | fallback},
+      {"softshrink", ", Scalar lambd=0.5", first, functional | fallback},
+      {"nan_to_num", ", float? nan=None, float? posinf=None, float? neginf=None", first, exact | finite},
+      {"hardtanh", ", Scalar min_val=-1, Scalar max_val=1", first, bounded | finite},
+      {"clamp", ", Scalar? min=None, Scalar? max=None", promoted, bounded | finite | cheap},
+      {"clamp.Tensor", ", Tensor? min=None, Tensor? max=None", promoted, bounded | finite | cheap | fallback},
+      {"clamp_min", ", Scalar min", promoted, bounded | finite | cheap},
+      {"clamp_max", ", Scalar max", promoted, bounded | finite | cheap},
+      {"maximum minimum", ", Tensor other", promoted, exact | finite | functional},
+      {"max.other min.other", ", Tensor other", promoted, exact | functional | fallback},
+      {"atan2", ", Tensor other", floating, fallback},
+      {"floor_divide", ", Operand other", promoted, arithmetic | jumps | functional | fallback},
+      {"pow.Tensor_Scalar", ", Scalar exponent", promoted, functional},
+      {"pow.Tensor_Tensor", ", Tensor exponent", promoted, functional | fallback},
+      {"addcmul", two, promoted, finite | cheap | sums_first},
+      {"addcdiv", two, floating, cheap | sums_first | fallback},
+      {"lerp.Scalar", ", Tensor end, Scalar weight", promoted, fallback},
+      {"lerp.Tensor", ", Tensor end, Tensor weight", promoted, fallback},
+      {"add.{}", ", {} other, Scalar alpha=1", promoted, arithmetic | finite | cheap | sums_both},
+      {"sub.{}", ", {} other, Scalar alpha=1", promoted, arithmetic | finite | cheap | sums_first},
+      {"rsub.{}", ", {} other, Scalar alpha=1", promoted, arithmetic | finite | sums_second | functional},
+      {"mul.{}", ", {} other", promoted, arithmetic | finite | cheap},
+      {"div.{}", ", {} other", floating, arithmetic | cheap},
+      {"div.{}_mode", ", {} other, str? rounding_mode", floating, arithmetic | jumps | cheap},
+      {"remainder.{} fmod.{}", ", {} other", promoted, jumps | fallback},
+      {"bitwise_and.{} bitwise_or.{}", ", {} other", promoted},
+      {"bitwise_xor.{}", ", {} other", promoted, fallback},
+      {"eq.{} ne.{} lt.{} le.{} gt.{} ge.{}", ", {} other", boolean, exact | jumps}};
+  for (const PointwiseRow& row : rows) {
+    OpTable& to = (row.traits & fallback) != 0 ? fallbacks : table;
+    for (const auto word : std::views::split(row.names, ' ')) {
+      const std::string name = "aten." + std::string(word.begin(), word.end());
+      for (const auto& [overload, type] : {std::pair{"Tensor", "Operand"}, {"Scalar", "Scalar"}}) {
+        const std::string full = fmt::format(fmt::runtime(name), overload),
+                          params = fmt::format(fmt::runtime(row.params), type);
+        if ((row.traits & functional) != 0) {
+          to.add(fmt::format("{}(Tensor self{})", full, params), pointwise_op(row.dtype, row.traits));
+        } else {
+          to.add_twins(full, params, pointwise_op(row.dtype, row.traits));
+        }
+        if (full == name) break;
+      }
+    }
   }
-  add_pointwise(fallbacks, "floor_divide", ", Operand other", promoted, false);
-  add_pointwise(fallbacks, "clamp.Tensor", ", Tensor? min=None, Tensor? max=None", promoted);
-  add_pointwise(fallbacks, "atan2", ", Tensor other", floating);
-  add_pointwise(fallbacks, "max.other", ", Tensor other", promoted, false);
-  add_pointwise(fallbacks, "min.other", ", Tensor other", promoted, false);
-  add_pointwise(fallbacks, "selu", "", first);
-  add_pointwise(fallbacks, "celu", ", Scalar alpha=1.0", first);
-  add_pointwise(fallbacks, "threshold", ", Scalar threshold, Scalar value", first);
-  add_pointwise(fallbacks, "hardshrink", ", Scalar lambd=0.5", first, false);
-  add_pointwise(fallbacks, "softshrink", ", Scalar lambd=0.5", first, false);
-  const OpDef where = pointwise_op("where", promoted);
+  for (const std::string overload : {"Tensor", "Scalar"}) {
+    table.synonym("aten.__and__." + overload, "aten.bitwise_and." + overload);
+    table.synonym("aten.__or__." + overload, "aten.bitwise_or." + overload);
+  }
+  const OpDef where = pointwise_op(promoted, exact | finite);
+  table.add("aten.where.self(Tensor condition, Tensor self, Tensor other)", where);
   fallbacks.add("aten.where.ScalarSelf(Tensor condition, Scalar self, Tensor other)", where);
   fallbacks.add("aten.where.ScalarOther(Tensor condition, Tensor self, Scalar other)", where);
   fallbacks.add("aten.where.Scalar(Tensor condition, Scalar self, Scalar other)", where);
-  fallbacks.add("aten.pow.Scalar(Scalar self, Tensor exponent)", pointwise_op("pow", promoted));
+  fallbacks.add("aten.pow.Scalar(Scalar self, Tensor exponent)", pointwise_op(promoted, 0));
   // It is elementwise, but its strides are not those of the others.
   fallbacks.add("aten.log_sigmoid(Tensor self)",
                 {.infer = [](Call& call) { return state_plain(call, call.self().dtype, call.self().sizes); }});
-  add_pointwise(fallbacks, "frac", "", first);
-  add_pointwise(fallbacks, "addcdiv", ", Tensor tensor1, Tensor tensor2, Scalar value=1", floating);
-  add_pointwise(fallbacks, "lerp.Scalar", ", Tensor end, Scalar weight", promoted);
-  add_pointwise(fallbacks, "lerp.Tensor", ", Tensor end, Tensor weight", promoted);
-  add_pointwise(fallbacks, "pow.Tensor_Tensor", ", Tensor exponent", promoted, false);
-}
-
-inline void add_pointwise_ops(OpTable& table) {
-  using enum ResultDType;
-  for (const char* name : {"abs", "neg", "relu", "floor", "ceil", "trunc", "round", "sign", "square", "bitwise_not"}) {
-    add_pointwise(table, name, "", promoted);
-  }
-  for (const char* name :
-       {"atan", "cos",        "cosh",  "erf",     "exp",  "exp2", "expm1", "log",  "log10", "log1p",
-        "log2", "reciprocal", "rsqrt", "sigmoid", "silu", "sin",  "sinh",  "sqrt", "tan",   "tanh"}) {
-    add_pointwise(table, name, "", floating);
-  }
-  for (const char* name : {"hardsigmoid", "hardswish", "mish", "relu6"}) add_pointwise(table, name, "", first);
-  add_pointwise(table, "elu", ", Scalar alpha=1, Scalar scale=1, Scalar input_scale=1", first);
-  add_pointwise(table, "softplus", ", Scalar beta=1, Scalar threshold=20", first, false);
-  add_pointwise(table, "nan_to_num", ", float? nan=None, float? posinf=None, float? neginf=None", first);
-  add_pointwise(table, "addcmul", ", Tensor tensor1, Tensor tensor2, Scalar value=1", promoted);
-  add_pointwise(table, "clamp_min", ", Scalar min", promoted);
-  add_pointwise(table, "clamp_max", ", Scalar max", promoted);
-  add_pointwise(table, "logical_not", "", boolean);
-  add_pointwise(table, "gelu", ", str approximate='none'", first);
-  add_pointwise(table, "leaky_relu", ", Scalar negative_slope=0.01", first);
-  add_pointwise(table, "hardtanh", ", Scalar min_val=-1, Scalar max_val=1", first);
-  add_pointwise(table, "clamp", ", Scalar? min=None, Scalar? max=None", promoted);
-  add_pointwise(table, "pow.Tensor_Scalar", ", Scalar exponent", promoted, false);
-  add_pointwise(table, "maximum", ", Tensor other", promoted, false);
-  add_pointwise(table, "minimum", ", Tensor other", promoted, false);
-
-  for (const auto& [overload, other] : {std::pair{"Tensor", ", Operand other"}, {"Scalar", ", Scalar other"}}) {
-    const auto name = [suffix = overload](std::string_view base) { return fmt::format("{}.{}", base, suffix); };
-    add_pointwise(table, name("add"), std::string(other) + ", Scalar alpha=1", promoted);
-    add_pointwise(table, name("sub"), std::string(other) + ", Scalar alpha=1", promoted);
-    add_pointwise(table, name("rsub"), std::string(other) + ", Scalar alpha=1", promoted, false);
-    add_pointwise(table, name("mul"), other, promoted);
-    add_pointwise(table, name("div"), other, floating);
-    add_pointwise(table, name("div") + "_mode", std::string(other) + ", str? rounding_mode", floating);
-    for (const char* base : {"bitwise_and", "bitwise_or"}) add_pointwise(table, name(base), other, promoted);
-    for (const char* base : {"eq", "ne", "lt", "le", "gt", "ge"}) add_pointwise(table, name(base), other, boolean);
-    table.synonym("aten." + name("__and__"), "aten." + name("bitwise_and"));
-    table.synonym("aten." + name("__or__"), "aten." + name("bitwise_or"));
-  }
-  table.add("aten.where.self(Tensor condition, Tensor self, Tensor other)", pointwise_op("where", promoted));
 }
 
 }  // namespace weft::inline v1::detail

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "weft/detail/ops/common.hpp"
+#include "weft/detail/support/text.hpp"
 
 namespace weft::inline v1::detail {
 

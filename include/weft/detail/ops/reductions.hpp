@@ -1,6 +1,7 @@
 // Ops that combine elements along dimensions: reductions, scans and softmax.
 #pragma once
 
+#include "weft/detail/ir/inference.hpp"
 #include "weft/detail/ops/common.hpp"
 
 namespace weft::inline v1::detail {
@@ -59,12 +60,15 @@ inline Status infer_diff(Call& call) {
 /// `schema` has no namespace.
 inline OpDef reduction_op(std::string_view schema, std::function<Status(Call&)> infer,
                           LayoutUse layout_use = LayoutUse::inferred) {
-  constexpr std::string_view selecting[] = {"max", "min", "amax", "amin", "argmax", "argmin", "any", "all"};
-  const bool selects = std::ranges::count(selecting, schema.substr(0, schema.find_first_of(".("))) > 0;
-  return {.infer = std::move(infer),
-          .family = OpFamily::reduction,
-          .layout_use = layout_use,
-          .is_exact = selects ? every_call : nullptr};
+  const auto is_one_of =
+      [name = schema.substr(0, schema.find_first_of(".("))](std::initializer_list<std::string_view> names) {
+        return std::ranges::count(names, name) > 0;
+      };
+  OpDef op{.infer = std::move(infer), .family = OpFamily::reduction, .layout_use = layout_use};
+  if (is_one_of({"max", "min", "amax", "amin", "argmax", "argmin", "any", "all"})) op.is_exact = every_call;
+  if (is_one_of({"sum"})) op.gradient_flow = flows_to(0, GradientFlow::expanded);
+  op.finite_derivative = !is_one_of({"std", "std_mean", "linalg_vector_norm", "logsumexp"});
+  return op;
 }
 
 inline void add_rarer_reduction_ops(OpTable& table) {

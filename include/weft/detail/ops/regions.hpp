@@ -1,6 +1,7 @@
 // Ops that run a subgraph on explicit operands. Their effects and aliasing summarise the subgraph's.
 #pragma once
 
+#include "weft/detail/ir/inference.hpp"
 #include "weft/detail/ops/common.hpp"
 #include "weft/ir/graph.hpp"
 

@@ -5,31 +5,6 @@
 
 namespace weft::inline v1::detail {
 
-/// The layout that views `source` with the same elements in other `sizes`, if one can be found.
-inline std::optional<Layout> view_layout(const TensorMeta& source, const Sizes& sizes) {
-  if (!source.layout || sizes == source.sizes) return source.layout;
-  Layout layout{contiguous_layout(sizes).strides, source.layout->offset};
-  if (is_empty(source) || source.rank() == 0) return layout;
-
-  // Each run of source dimensions that is one arithmetic progression must be made up of whole new dimensions.
-  const Sizes& strides = source.layout->strides;
-  std::size_t unfilled = sizes.size();
-  for (std::size_t d = strides.size(); d > 0;) {
-    const Size step = strides[--d];
-    Size length = source.sizes[d], filled = 1;
-    while (d > 0 && (source.sizes[d - 1] == 1 || strides[d - 1] == length * step)) length = length * source.sizes[--d];
-    while (unfilled > 0 && (filled != length || sizes[unfilled - 1] == 1)) {
-      layout.strides[--unfilled] = filled * step;
-      filled = filled * sizes[unfilled];
-    }
-    if (filled == length) continue;
-    // Sizes such as 2 * floor_div(s, 2) and s are equal through a guard.
-    if (!is_contiguous(source)) return std::nullopt;
-    return Layout{contiguous_layout(sizes).strides, layout.offset};
-  }
-  return layout;
-}
-
 /// Fills in the one size that may be -1, so that the product is `numel`.
 inline Result<Sizes> complete_sizes(const Sizes& given, Size numel) {
   Sizes sizes = given;
@@ -87,7 +62,7 @@ inline void add_reshape_ops(OpTable& table) {
   table.add("aten.reshape(Tensor self, int[] shape)", reshape_op("shape", true));
   table.add("aten.reshape_as(Tensor self, Like other)", reshape_op("", true));
   table.add("aten.flatten.using_ints(Tensor self, int start_dim=0, int end_dim=-1)",
-            {.infer = infer_flatten, .family = OpFamily::view, .reshapes = true});
+            {.infer = infer_flatten, .family = OpFamily::view, .reshapes = true, .may_return_operand = true});
   table.add("aten.unflatten.int(Tensor self, int dim, int[] sizes)",
             {.infer = infer_unflatten, .family = OpFamily::view, .reshapes = true});
 }

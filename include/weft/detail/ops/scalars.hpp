@@ -34,16 +34,20 @@ inline Status infer_assert_scalar(Call& call) {
 }
 
 inline void add_scalar_ops(OpTable& table, OpTable& fallbacks) {
-  const auto add = [&](const std::string& schema, std::function<Status(Call&)> infer, bool ordered = false) {
-    table.add(schema,
-              {.infer = std::move(infer), .family = OpFamily::scalar, .ordered = ordered, .differentiable = false});
+  const auto add = [&](const std::string& schema, std::function<Status(Call&)> infer, OpRole role = OpRole::none,
+                       bool ordered = false) {
+    table.add(schema, {.infer = std::move(infer),
+                       .family = OpFamily::scalar,
+                       .ordered = ordered,
+                       .differentiable = false,
+                       .role = role});
   };
-  add("aten.sym_size.int(Like self, int dim)", infer_sym_size);
+  add("aten.sym_size.int(Like self, int dim)", infer_sym_size, OpRole::size_query);
   add("aten.sym_numel(Like self)", [](Call& call) { return state_integer(call, call.self().numel()); });
   add("aten._assert_tensor_metadata(Like a, int[]? size=None, int[]? stride=None, DType? dtype=None, "
       "Device? device=None, Layout? layout=None)",
-      infer_assert_metadata);
-  add("aten._assert_scalar(Scalar self, str assert_msg)", infer_assert_scalar, true);
+      infer_assert_metadata, OpRole::metadata_check);
+  add("aten._assert_scalar(Scalar self, str assert_msg)", infer_assert_scalar, OpRole::none, true);
   // It stands where a module begins or ends whose call signature an archive preserves, so that it can be swapped.
   fallbacks.add(fmt::format("{}()", module_boundary), {.infer = [](Call&) { return Status(); },
                                                        .family = OpFamily::scalar,

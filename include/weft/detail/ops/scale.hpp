@@ -6,11 +6,6 @@
 
 namespace weft::inline v1::detail {
 
-inline Value scale_in_aten(Builder& b, Value x, Value factor) {
-  const Value product = b.mul(b("aten._to_copy", {x, {"dtype", DType::f64}}), factor);
-  return b("aten._to_copy", {product, {"dtype", x.dtype()}});
-}
-
 inline void add_scale_op(OpTable& table) {
   const auto infer = [](Call& call) -> Status {
     const TensorMeta& factor = call.tensor("factor");
@@ -19,7 +14,10 @@ inline void add_scale_op(OpTable& table) {
     WEFT_TRY(check_expands(factor.sizes, call.self().sizes));
     return infer_like(call);
   };
-  const auto lower = [](Builder& b, Node node) { return Values{scale_in_aten(b, node.operand(0), node.operand(1))}; };
+  const auto lower = [](Builder& b, Node node) {
+    const Value product = b.mul(b("aten._to_copy", {node.operand(0), {"dtype", DType::f64}}), node.operand(1));
+    return Values{b("aten._to_copy", {product, {"dtype", node.operand(0).dtype()}})};
+  };
   table.add("weft.scale(Tensor self, Tensor factor)", {.infer = infer, .lower = lower});
 }
 

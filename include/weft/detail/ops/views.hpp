@@ -1,7 +1,9 @@
 // Ops whose results always share the storage of their first operand.
 #pragma once
 
+#include "weft/detail/ir/inference.hpp"
 #include "weft/detail/ops/common.hpp"
+#include "weft/detail/support/text.hpp"
 
 namespace weft::inline v1::detail {
 
@@ -242,7 +244,8 @@ inline OpDef view_op(ViewRule rule, OpDef op = {}) {
 
 /// A view, and the scatter that returns a copy of the base with that view's elements replaced.
 inline void add_view_and_scatter(OpTable& table, const std::string& view, const std::string& scatter,
-                                 std::string_view params, ViewRule rule, LayoutUse layout_use = LayoutUse::inferred) {
+                                 std::string_view params, ViewRule rule, OpRole role,
+                                 LayoutUse layout_use = LayoutUse::inferred) {
   const auto infer_scatter = [rule](Call& call) -> Status {
     WEFT_ASSIGN(const TensorMeta part, rule(call));
     if (sizes_conflict(part.sizes, call.tensor("src").sizes)) return invalid("src must be {}", to_string(part.sizes));
@@ -251,43 +254,49 @@ inline void add_view_and_scatter(OpTable& table, const std::string& view, const 
     return call.result(std::move(meta));
   };
   table.add(fmt::format("{}(Tensor self, {})", view, params),
-            view_op(rule, {.layout_use = layout_use, .scatter_twin = scatter}));
-  table.add(fmt::format("{}(Tensor self, Tensor src, {})", scatter, params),
-            {.infer = infer_scatter, .family = OpFamily::copy, .layout_use = layout_use, .view_twin = view});
+            view_op(rule, {.layout_use = layout_use, .scatter_twin = scatter, .role = role}));
+  OpDef op{.infer = infer_scatter, .family = OpFamily::copy, .layout_use = layout_use, .view_twin = view};
+  if (role == OpRole::select || role == OpRole::slice) op.gradient_flow = flows_to(1, GradientFlow::view);
+  table.add(fmt::format("{}(Tensor self, Tensor src, {})", scatter, params), std::move(op));
 }
 
 inline void add_view_ops(OpTable& table) {
-  table.add("aten.alias(Tensor self)", view_op(same_meta));
+  table.add("aten.alias(Tensor self)", view_op(same_meta, {.role = OpRole::alias}));
   table.add("aten.detach(Tensor self)", view_op(same_meta, {.differentiable = false}));
-  table.add("aten.view.dtype(Tensor self, DType dtype)", view_op(bit_cast_meta, {.differentiable = false}));
-  table.add("aten.permute(Tensor self, int[] dims)", view_op(permute_meta));
-  table.add("aten.transpose.int(Tensor self, int dim0, int dim1)", view_op(transpose_meta));
+  table.add("aten.view.dtype(Tensor self, DType dtype)",
+            view_op(bit_cast_meta, {.differentiable = false, .role = OpRole::bit_cast}));
+  table.add("aten.permute(Tensor self, int[] dims)", view_op(permute_meta, {.role = OpRole::permute}));
+  table.add("aten.transpose.int(Tensor self, int dim0, int dim1)",
+            view_op(transpose_meta, {.role = OpRole::transpose}));
   table.synonym("aten.swapdims", "aten.transpose.int");
-  table.add("aten.t(Tensor self)", view_op(matrix_transpose_meta));
-  table.add("aten.mT(Tensor self)", view_op(matrix_transpose_meta));
-  table.add("aten.numpy_T(Tensor self)", view_op(reverse_dims_meta));
+  table.add("aten.t(Tensor self)", view_op(matrix_transpose_meta, {.role = OpRole::transpose}));
+  table.add("aten.mT(Tensor self)", view_op(matrix_transpose_meta, {.role = OpRole::transpose}));
+  table.add("aten.numpy_T(Tensor self)", view_op(reverse_dims_meta, {.role = OpRole::permute}));
   table.add("aten.squeeze(Tensor self)", view_op(squeeze_meta, {.reshapes = true}));
   table.add("aten.squeeze.dim(Tensor self, int dim)", view_op(squeeze_meta, {.reshapes = true}));
   table.add("aten.squeeze.dims(Tensor self, int[] dim)", view_op(squeeze_meta, {.reshapes = true}));
   table.add("aten.unsqueeze(Tensor self, int dim)", view_op(unsqueeze_meta, {.reshapes = true}));
-  table.add("aten.expand(Tensor self, int[] size, bool implicit=False)", view_op(expand_meta));
-  table.add("aten.expand_as(Tensor self, Like other)", view_op(expand_meta));
-  table.add("aten.narrow(Tensor self, int dim, int start, int length)", view_op(narrow_meta));
+  table.add("aten.expand(Tensor self, int[] size, bool implicit=False)",
+            view_op(expand_meta, {.role = OpRole::expand}));
+  table.add("aten.expand_as(Tensor self, Like other)", view_op(expand_meta, {.gradient_flow = flows_to(0)}));
+  table.add("aten.narrow(Tensor self, int dim, int start, int length)", view_op(narrow_meta, {.role = OpRole::slice}));
 
-  add_view_and_scatter(table, "aten.select.int", "aten.select_scatter", "int dim, int index", select_meta);
+  add_view_and_scatter(table, "aten.select.int", "aten.select_scatter", "int dim, int index", select_meta,
+                       OpRole::select);
   add_view_and_scatter(table, "aten.slice.Tensor", "aten.slice_scatter",
-                       "int dim=0, int? start=None, int? end=None, int step=1", slice_meta);
+                       "int dim=0, int? start=None, int? end=None, int step=1", slice_meta, OpRole::slice);
   add_view_and_scatter(table, "aten.diagonal", "aten.diagonal_scatter", "int offset=0, int dim1=0, int dim2=1",
-                       diagonal_meta);
+                       diagonal_meta, OpRole::diagonal);
   add_view_and_scatter(table, "aten.as_strided", "aten.as_strided_scatter",
-                       "int[] size, int[] stride, int? storage_offset=None", as_strided_meta, LayoutUse::addresses);
+                       "int[] size, int[] stride, int? storage_offset=None", as_strided_meta, OpRole::none,
+                       LayoutUse::addresses);
 
-  const OpDef split{.infer = infer_split, .family = OpFamily::view, .returns_list = true};
+  const OpDef split{.infer = infer_split, .family = OpFamily::view, .returns_list = true, .role = OpRole::split};
   table.add("aten.split.Tensor(Tensor self, int split_size, int dim=0)", split);
   table.add("aten.split_with_sizes(Tensor self, int[] split_sizes, int dim=0)", split);
   table.add("aten.chunk(Tensor self, int chunks, int dim=0)", split);
   table.add("aten.unbind.int(Tensor self, int dim=0)",
-            {.infer = infer_unbind, .family = OpFamily::view, .returns_list = true});
+            {.infer = infer_unbind, .family = OpFamily::view, .returns_list = true, .role = OpRole::unbind});
 }
 
 }  // namespace weft::inline v1::detail

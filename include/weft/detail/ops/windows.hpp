@@ -2,6 +2,7 @@
 #pragma once
 
 #include "weft/detail/ops/common.hpp"
+#include "weft/detail/support/text.hpp"
 
 namespace weft::inline v1::detail {
 
@@ -51,7 +52,7 @@ inline Status infer_convolution(Call& call, bool transposed) {
 
 inline void add_window_ops(OpTable& table) {
   const auto add = [&](const std::string& schema, std::function<Status(Call&)> infer) {
-    table.add(schema, {.infer = std::move(infer), .family = OpFamily::window});
+    table.add(schema, {.infer = std::move(infer), .family = OpFamily::window, .role = OpRole::convolution});
   };
   add("aten.convolution(Tensor input, Tensor weight, Tensor? bias, int[] stride, int[] padding, int[] dilation, "
       "bool transposed, int[] output_padding, int groups)",

@@ -5,9 +5,7 @@
 // choice wherever a stage has one predecessor. Each chain is then added up, and dropped unless it wins as a whole.
 #pragma once
 
-#include <algorithm>
 #include <span>
-#include <vector>
 
 #include "weft/detail/support/disjoint_sets.hpp"
 

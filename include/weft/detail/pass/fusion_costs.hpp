@@ -2,11 +2,8 @@
 // handed to the target. Links are read off the staged nodes too, so a host's fusion chains like a built-in one.
 #pragma once
 
-#include <map>
-#include <span>
-#include <vector>
+#include <utility>
 
-#include "weft/detail/ops/grouped.hpp"
 #include "weft/detail/pass/chains.hpp"
 #include "weft/detail/pass/growth.hpp"
 #include "weft/pass/target.hpp"
@@ -57,10 +54,10 @@ inline std::string both_estimates(double after_ns, double before_ns) {
   return fmt::format("it would take about {} µs instead of {}", text(after_ns), text(before_ns));
 }
 
-class StagePrices {
+class FusionCosts {
  public:
   /// Without `joins_cancel`, which a later `split_cat` brings about, every stage stands alone.
-  StagePrices(Rewriter& rewriter, const Target& target, bool joins_cancel)
+  FusionCosts(Rewriter& rewriter, const Target& target, bool joins_cancel)
       : rewriter_(rewriter), target_(target), joins_cancel_(joins_cancel) {}
 
   /// Whether a stage that pays on its own takes the node in, as a grouped product does the activation after it.
@@ -126,8 +123,9 @@ class StagePrices {
 
   void record_results(const Edit& edit, Rewrite& rw) {
     const Node source = before_reshapes(edit.replaced[0].to).producer();
-    const bool cuts = is_unbind(source) || is_split(source);
-    if (!source || source.is_placed() || !(cuts || source.op().param_index("cat_dim") || source.is(grouped_linear)))
+    const bool cuts = source.has_role(OpRole::unbind) || source.has_role(OpRole::split);
+    if (!source || source.is_placed() ||
+        !(cuts || source.op().param_index("cat_dim") || source.has_role(OpRole::grouped)))
       return;
     Results& results = results_.back() = {.count = source.result_count(), .are_separate = !cuts};
     for (const auto& [from, to] : edit.replaced) {
@@ -137,7 +135,7 @@ class StagePrices {
     }
     if (!cuts) return;
     results.unbind = cost(source);
-    results.view = cost(rw("aten.alias", {source.operand(0)}).producer());
+    results.view = cost(rw.alias(source.operand(0)).producer());
     results.copy = cost(rw.contiguous_copy(source.operand(0)).producer());
   }
 
@@ -164,7 +162,7 @@ class StagePrices {
       if (results.are_separate && !(takes_all && results.uses == count && join.is_placed())) continue;
       if (!whole) whole = cost(join);
       const auto share = [count](std::size_t of) { return static_cast<double>(count) / static_cast<double>(of); };
-      const int copies = (join.is("aten.cat") ? 1 : 0) + (count < parts ? 1 : 0);
+      const int copies = (join.has_role(OpRole::cat) ? 1 : 0) + (count < parts ? 1 : 0);
       const int views = takes_all && !join.is_placed() ? 0 : 2;
       const double saving = *whole * share(parts) - copies * results.copy * share(results.count) - views * results.view;
       if (saving + results.unbind * share(results.count) <= 0) continue;

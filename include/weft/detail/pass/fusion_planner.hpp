@@ -5,17 +5,17 @@
 // graph, as the stages tie it together, goes to the plan that gains the most there. The graph is left as it was.
 #pragma once
 
-#include <string>
-#include <vector>
+#include <iterator>
 
 #include "weft/detail/pass/fusion_costs.hpp"
-#include "weft/pass/definition.hpp"
+#include "weft/detail/pass/fusion_plan.hpp"
+#include "weft/detail/rewrite/groups/fuse_groups.hpp"
 
 namespace weft::inline v1::detail {
 
-class FusionAdvisor {
+class FusionPlanner {
  public:
-  FusionAdvisor(Rewriter& rewriter, const Target& target, std::vector<FusionRequest> requests, bool joins_cancel)
+  FusionPlanner(Rewriter& rewriter, const Target& target, std::vector<FusionRequest> requests, bool joins_cancel)
       : rewriter_(rewriter),
         target_(target),
         requests_(std::move(requests)),
@@ -23,7 +23,7 @@ class FusionAdvisor {
         search_(rewriter) {}
 
   /// For each request.
-  Result<std::vector<FusionAdvice>> advise() {
+  Result<std::vector<FusionPlan>> advise() {
     for (const FusionRequest& request : requests_) claims_.push_back(search_.claims(request.fusion));
     std::vector<std::vector<PlannedStage>> plans;
     DisjointSets regions(rewriter_.graph().checkpoint().nodes);
@@ -32,7 +32,7 @@ class FusionAdvisor {
     }
     rewriter_.reorder(search_.nodes());
 
-    std::vector<FusionAdvice> advice(requests_.size());
+    std::vector<FusionPlan> advice(requests_.size());
     SideTable<NodeId, bool> is_fused;
     for (const PlannedStage* stage : winners(plans, regions)) {
       advice[stage->request].groups.push_back(stage->members);
@@ -102,7 +102,7 @@ class FusionAdvisor {
     if (groups.empty()) return std::vector<PlannedStage>();
     search_.arrange(groups);
 
-    StagePrices prices(rewriter_, target_, joins_cancel_);
+    FusionCosts prices(rewriter_, target_, joins_cancel_);
     std::vector<PlannedStage> stages, refused;
     std::vector<std::vector<NodeId>> replaced;
     for (const Group& group : groups) {

@@ -2,15 +2,11 @@
 // report.
 #pragma once
 
-#include <map>
-#include <set>
-#include <string>
-#include <vector>
-
 #include "weft/detail/pass/fusion_planner.hpp"
 #include "weft/detail/pass/private_writes.hpp"
 #include "weft/detail/pass/refresh.hpp"
-#include "weft/pass/options.hpp"
+#include "weft/detail/rewrite/analyses.hpp"
+#include "weft/pass/observer.hpp"
 #include "weft/pass/report.hpp"
 
 namespace weft::inline v1::detail {
@@ -54,24 +50,24 @@ struct ConfiguredPass {
 
 /// The nodes and arguments that lead to a subgraph. Each pass edits a copy of it, in which ids mean the same.
 using SubgraphPath = std::vector<std::size_t>;
-using AdviceByGraph = std::map<SubgraphPath, std::map<const Pass*, FusionAdvice>>;
+using AdviceByGraph = std::map<SubgraphPath, std::map<const Pass*, FusionPlan>>;
 
 /// What one pass leaves to the next.
-struct Handover {
+struct PipelineState {
   AdviceByGraph advice;
   /// Of the outermost graph.
-  KeptAnalyses analyses;
+  std::unique_ptr<Analyses> analyses;
   std::size_t rewrites = 0;
   /// Near misses were reported in the first round.
   bool is_repeat = false;
-  WeightLimit weight_limit;
+  PassContext::WeightLimit weight_limit;
 };
 
 class PassRun final : public RewritePolicy {
  public:
   /// The first of `remaining` runs. If it is a fusion that has no advice yet, it gets that for the later ones too.
-  PassRun(std::span<const ConfiguredPass> remaining, const Options& options, Handover& handover, Report& report)
-      : remaining_(remaining), pass_(*remaining[0].pass), options_(options), handover_(handover), report_(report) {}
+  PassRun(std::span<const ConfiguredPass> remaining, const Options& options, PipelineState& state, Report& report)
+      : remaining_(remaining), pass_(*remaining[0].pass), options_(options), state_(state), report_(report) {}
 
   std::size_t rewrites() const { return rewrites_; }
 
@@ -88,10 +84,10 @@ class PassRun final : public RewritePolicy {
     if (pass_.hides_private_writes) writes.hide(graph);
     Rewriter rewriter(graph, contract, *this, !path.empty());
     const auto is_as_before = [&] { return path.empty() && rewrites_ == 0 && !writes.hides_any(); };
-    if (!is_as_before()) handover_.analyses.reset();
-    rewriter.kept_analyses() = std::move(handover_.analyses);
+    if (!is_as_before()) state_.analyses.reset();
+    rewriter.kept_analyses() = std::move(state_.analyses);
     Status status = run_on_own_nodes(rewriter, path);
-    if (is_as_before()) handover_.analyses = std::move(rewriter.kept_analyses());
+    if (is_as_before()) state_.analyses = std::move(rewriter.kept_analyses());
     writes.restore(graph, options_.contract.mode == Mode::training);
     if (rewrites_ > 0) refresh_views(graph);
     return status;
@@ -127,7 +123,7 @@ class PassRun final : public RewritePolicy {
   Status run_on_own_nodes(Rewriter& rewriter, const SubgraphPath& path) {
     PassContext context = context_for(remaining_[0], rewriter);
     if (remaining_[0].is_advised()) {
-      std::map<const Pass*, FusionAdvice>& advice = handover_.advice[path];
+      std::map<const Pass*, FusionPlan>& advice = state_.advice[path];
       if (!advice.contains(&pass_)) WEFT_TRY(ask_for_advice(rewriter, advice));
       context.advice = &advice[&pass_];
     }
@@ -138,25 +134,25 @@ class PassRun final : public RewritePolicy {
 
   PassContext context_for(const ConfiguredPass& configured, Rewriter& rewriter) const {
     return {rewriter, configured.options,      options_.evaluator,    configured.is_priced,
-            nullptr,  options_.permute_fusion, options_.target.get(), handover_.weight_limit};
+            nullptr,  options_.permute_fusion, options_.target.get(), state_.weight_limit};
   }
 
-  /// For the fusions up to the `split_cat` that will cancel the joins between them.
-  Status ask_for_advice(Rewriter& rewriter, std::map<const Pass*, FusionAdvice>& advice) const {
+  /// For the fusions up to the pass that will cancel the joins between them.
+  Status ask_for_advice(Rewriter& rewriter, std::map<const Pass*, FusionPlan>& advice) const {
     const auto end =
-        std::ranges::find(remaining_.subspan(1), "split_cat", [](const auto& each) { return each.pass->name; });
+        std::ranges::find_if(remaining_.subspan(1), [](const auto& each) { return each.pass->cancels_joins; });
     std::vector<FusionRequest> requests;
-    std::vector<FusionAdvice*> places;
+    std::vector<FusionPlan*> places;
     for (const ConfiguredPass& each : std::span(remaining_.begin(), end)) {
       if (!each.is_advised()) continue;
-      FusionAdvice& place = advice[each.pass];
+      FusionPlan& place = advice[each.pass];
       std::optional<FusionRequest> request = each.pass->request(context_for(each, rewriter));
       if (!request) continue;
       requests.push_back(*std::move(request));
       places.push_back(&place);
     }
-    WEFT_ASSIGN(std::vector<FusionAdvice> given,
-                FusionAdvisor(rewriter, *options_.target, std::move(requests), end != remaining_.end()).advise());
+    WEFT_ASSIGN(std::vector<FusionPlan> given,
+                FusionPlanner(rewriter, *options_.target, std::move(requests), end != remaining_.end()).advise());
     for (std::size_t i = 0; i < given.size(); ++i) *places[i] = std::move(given[i]);
     return {};
   }
@@ -164,7 +160,7 @@ class PassRun final : public RewritePolicy {
   bool can_emit(const OpDef& op) const override { return options_.target->can_lower(op); }
 
   Status approve(const Edit& edit, const Rewriter& rewriter) override {
-    if (handover_.rewrites >= options_.max_rewrites) return unsupported("max_rewrites is reached");
+    if (state_.rewrites >= options_.max_rewrites) return unsupported("max_rewrites is reached");
     WEFT_TRY(check_price(edit, rewriter));
     for (Observer* observer : options_.observers) observer->before_edit(pass_, edit, rewriter);
     return {};
@@ -180,7 +176,7 @@ class PassRun final : public RewritePolicy {
 
   void committed(const Edit& edit) override {
     ++rewrites_;
-    ++handover_.rewrites;
+    ++state_.rewrites;
     auto [subject, outcome] = subject_and_outcome(edit);
     Location place = first_source(edit.removed.empty() ? edit.added : edit.removed);
     report_.remarks.push_back({pass_.name, true, std::move(subject), std::move(outcome), std::move(place)});
@@ -188,7 +184,7 @@ class PassRun final : public RewritePolicy {
   }
 
   void declined(std::span<const Node> subjects, std::string_view reason) override {
-    if (handover_.is_repeat) return;
+    if (state_.is_repeat) return;
     // The worklist may offer a node again.
     if (!subjects.empty() && !declined_.emplace(subjects[0].id().index, hash_text(reason)).second) return;
     report_.remarks.push_back({pass_.name, false, subjects.empty() ? "the whole graph" : tally(subjects),
@@ -202,9 +198,9 @@ class PassRun final : public RewritePolicy {
   std::span<const ConfiguredPass> remaining_;
   const Pass& pass_;
   const Options& options_;
-  Handover& handover_;
+  PipelineState& state_;
   Report& report_;
-  const FusionAdvice* advice_ = nullptr;
+  const FusionPlan* advice_ = nullptr;
   std::size_t rewrites_ = 0;
   std::set<std::pair<std::uint32_t, std::size_t>> declined_;
 };

@@ -2,11 +2,7 @@
 // move or replace a write run between `hide` and `restore`, and so need no rule of their own for in-place ops.
 #pragma once
 
-#include <utility>
-#include <vector>
-
 #include "weft/detail/analysis/module_state.hpp"
-#include "weft/ir/graph.hpp"
 
 namespace weft::inline v1::detail {
 

@@ -3,8 +3,9 @@
 // again. One sweep after a pass settles that.
 #pragma once
 
-#include "weft/detail/passes/reinplace/scatters.hpp"
-#include "weft/ir/graph.hpp"
+#include "weft/detail/analysis/aliasing.hpp"
+#include "weft/detail/ir/graph_arrays.hpp"
+#include "weft/detail/ir/inference.hpp"
 
 namespace weft::inline v1::detail {
 
@@ -19,7 +20,7 @@ inline void refresh_views(Graph& graph) {
     if (!is_open && !has_moved.get(first.base()) && !copies_the_storage(node)) continue;
     const Result<Inferred> inferred = infer_again(node);
     if (!inferred || inferred->results.size() != node.result_count()) continue;
-    if (is_open) graph.set_aliasing(first, inferred->results[0].aliasing);
+    if (is_open) GraphData::of(graph)[first.id()].aliasing = inferred->results[0].aliasing;
     for (std::size_t i = 0; i < node.result_count(); ++i) {
       const TensorMeta *held = node.result(i).type().tensor(), *now = inferred->results[i].type.tensor();
       if (!held || !held->layout || !now->layout || held->layout->offset == now->layout->offset) continue;

@@ -1,10 +1,6 @@
 // The analyses that rewrites consult, kept up to date as they are committed.
 #pragma once
 
-#include <memory>
-#include <optional>
-
-#include "weft/analysis/constness.hpp"
 #include "weft/detail/analysis/exactness.hpp"
 #include "weft/detail/analysis/gradient_routes.hpp"
 #include "weft/detail/analysis/module_state.hpp"
@@ -18,9 +14,10 @@ class Analyses {
       : storage(graph, inputs_may_overlap),
         constness(graph, storage, mode == Mode::frozen),
         routes(mode == Mode::training ? std::make_unique<GradientRoutes>(graph) : nullptr),
-        graph_(graph) {}
+        graph_(graph),
+        is_frozen_(mode == Mode::frozen) {}
 
-  // A pass that rewrites nothing needs neither of these two, so each is made when it is first asked for.
+  // A pass that rewrites nothing needs none of the next three, so each is made when it is first asked for.
 
   const ExactValues& exact_values() {
     if (!exact_values_) exact_values_.emplace(graph_, storage, constness);
@@ -31,10 +28,24 @@ class Analyses {
     return *module_state_;
   }
 
+  Tracked tracked(Value value) {
+    if (!tracking_) tracking_.emplace(graph_, storage, is_frozen_);
+    return tracking_->table().get(value);
+  }
+
+  /// See `Rewriter::may_fold`.
+  Status may_fold(Node node) {
+    if (is_exact(node)) return {};
+    Node decider = is_discontinuous(node) ? node : Node();
+    for (std::size_t i = 0; i < node.result_count() && !decider; ++i) decider = exact_values().decider(node.result(i));
+    return decider ? unsupported("ATen may round it in another way, which could tip {}", describe(decider)) : Status();
+  }
+
   /// For a node that has just been placed.
   void add_node(Node node) {
     storage.add_node(node);
     if (module_state_) module_state_->add_node(node);
+    if (tracking_) tracking_->add_node(node);
   }
   void add_replacement(Value from, Value to) {
     storage.add_replacement(from, to);
@@ -48,13 +59,10 @@ class Analyses {
 
  private:
   const Graph& graph_;
+  bool is_frozen_;
+  std::optional<GradientTracking> tracking_;
   std::optional<ExactValues> exact_values_;
   std::optional<ModuleState> module_state_;
 };
-
-struct AnalysesOf;
-
-/// Carries the analyses from a pass that changed nothing to the next pass.
-using KeptAnalyses = std::unique_ptr<Analyses>;
 
 }  // namespace weft::inline v1::detail

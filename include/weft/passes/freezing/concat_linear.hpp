@@ -1,56 +1,17 @@
 // `batch_linear_lhs` for constant weights, which it joins at once: two members are then enough to pay.
 #pragma once
 
-#include <memory>
-
-#include "weft/detail/passes/freezing/folder.hpp"
 #include "weft/passes/fusion/batch_linear_lhs.hpp"
 
 namespace weft::inline v1 {
-namespace detail {
-
-inline double growth_of_joining(std::span<const Node> members, const Rewrite& rw) {
-  ReleasedWeights released(rw.storage());
-  double made = 0;
-  for (const Node member : members) {
-    for (const Value operand : member.operands()) {
-      if (!rw.is_constant(operand)) continue;
-      made += estimated_bytes(operand);
-      released.drop_read(operand);
-    }
-  }
-  return made - released.bytes();
-}
-
-inline Fusion constant_shared_input_fusion(const PassContext& pass) {
-  const auto key = [&rewriter = pass.rewriter](Node node) -> std::optional<Key> {
-    const std::optional<MatrixProduct> product = matrix_product(node);
-    const auto is_fixed = [&](Value value) { return !value || rewriter.constness().is_constant(value); };
-    const bool is_frozen = product && is_fixed(product->weight) && is_fixed(product->right) && is_fixed(product->bias);
-    return is_frozen ? shared_input_key(node) : std::nullopt;
-  };
-  const auto fuse = [evaluator = pass.evaluator, shared = std::make_shared<SharedConstants>(),
-                     budget = std::make_shared<WeightBudget>(pass.rewriter.graph(), pass.weight_limit.bytes)](
-                        std::span<const Node> members, Rewrite& rw) {
-    if (const Status fits = evaluator ? budget->spend(growth_of_joining(members, rw)) : Status(); !fits)
-      return rw.decline(fits.error());
-    Folder folded(rw, evaluator, *shared);
-    fuse_shared_input(members, rw, [&](Value joined) { return folded(joined, origin_name(joined) + ".cat"); });
-  };
-  return {key, fuse, true};
-}
-
-}  // namespace detail
 
 namespace passes {
 
-inline Pass concat_linear() {
-  Pass made = detail::fusion_pass_of("concat_linear", Stage::freezing,
-                                     "two or more linears of one input and constant weights become one",
-                                     detail::constant_shared_input_fusion);
-  std::ranges::find(made.options, "min_fuse_set_size", &OptionDef::name)->fallback = 2;
-  return made;
-}
+Pass concat_linear();
 
 }  // namespace passes
 }  // namespace weft::inline v1
+
+#ifndef WEFT_COMPILED
+#include "weft/detail/passes/freezing/concat_linear_impl.hpp"
+#endif

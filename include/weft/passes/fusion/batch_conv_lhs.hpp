@@ -5,46 +5,17 @@
 // Grouped ones stay apart, as joined weights would fall into other groups.
 #pragma once
 
-#include "weft/detail/ops/kinds.hpp"
 #include "weft/passes/fusion/batch_linear_lhs.hpp"
 
 namespace weft::inline v1 {
-namespace detail {
-
-/// The axis of a convolution's weight along which its output channels lie.
-inline std::int64_t output_channel_axis(Node conv) {
-  return conv.op().name.starts_with("aten.conv_transpose") || conv.arg("transposed") == true ? 1 : 0;
-}
-
-inline std::optional<Key> shared_input_conv_key(Node node) {
-  if (!is_convolution(node) || node.arg("groups") != 1 || !is_floating(node.result().dtype())) return std::nullopt;
-  std::vector<Arg> args = node.args();
-  Sizes kernel = node.operand("weight").sizes();
-  kernel[output_channel_axis(node)] = 0;
-  args[1] = args[2] = {};
-  return Key(Arg(args), kernel);
-}
-
-inline void fuse_shared_input_convs(std::span<const Node> members, Rewrite& rw) {
-  const Values weights = operands_of(members, "weight");
-  const std::int64_t axis = output_channel_axis(members[0]);
-  Arg::List widths;
-  for (const Value weight : weights) widths.push_back(rw.size(weight, axis));
-  std::vector<Arg> args = members[0].args();
-  args[1] = rw.cat(weights, axis);
-  args[2] = joined_biases(rw, operands_of(members, "bias"), widths);
-  const Value wide = rw(members[0].op().name, {args.begin(), args.end()});
-  rw.replace(members, rw.split(wide, widths, 1 - weights[0].rank()));
-}
-
-}  // namespace detail
 
 namespace passes {
 
-inline Pass batch_conv_lhs() {
-  return fusion_pass("batch_conv_lhs", Stage::freezing, "convolutions of one input become one, and a split",
-                     {detail::shared_input_conv_key, detail::fuse_shared_input_convs});
-}
+Pass batch_conv_lhs();
 
 }  // namespace passes
 }  // namespace weft::inline v1
+
+#ifndef WEFT_COMPILED
+#include "weft/detail/passes/fusion/batch_conv_lhs_impl.hpp"
+#endif

@@ -3,56 +3,18 @@
 //     layer_norm(x_i, w_i, b_i)  =  (layer_norm(stack(x)) * stack(w) + stack(b))[i]
 #pragma once
 
-#include "weft/detail/ops/kinds.hpp"
-#include "weft/detail/passes/fusion/epilogue.hpp"
-#include "weft/detail/passes/helpers/casts.hpp"
 #include "weft/pass/pass.hpp"
+#include "weft/passes/helpers/casts.hpp"
 
 namespace weft::inline v1 {
-namespace detail {
-
-inline std::optional<Key> layer_norm_key(Node node) {
-  if (!is_layer_norm(node)) return std::nullopt;
-  for (std::size_t i = 1; i < node.result_count(); ++i) {
-    if (node.result(i).use_count() > 0) return std::nullopt;  // The statistics' dtype varies with the device.
-  }
-  Key key(node.operand(0).sizes(), node.arg("normalized_shape").items().size(), node.arg("eps"));
-  for (const Value affine : {node.operand("weight"), node.operand("bias")}) key.add(affine ? affine.dtype() : Arg());
-  return key;
-}
-
-inline void fuse_layer_norms(std::span<const Node> members, Rewrite& rw) {
-  const Node first = members[0];
-  const Values x = operands_of(members, "input"), w = operands_of(members, "weight"), b = operands_of(members, "bias");
-  const Arg shape = first.arg("normalized_shape"), eps = first.arg("eps");
-  if (rw.can_emit(grouped_layer_norm)) {
-    const Epilogues epilogues(rw, members, grouped_layer_norm);
-    return epilogues.replace_with(
-        rw, rw.call(grouped_layer_norm, {x, w, b, shape, eps, epilogues.activations()}, x.size()));
-  }
-
-  // One scale and shift for all members needs no stack.
-  const bool is_shared = all_same(w) && all_same(b);
-  const CallArgs args{stacked(rw, x), shape, is_shared ? w[0] : Value(), is_shared ? b[0] : Value(), eps};
-  Value y = rw.call(first.op().name, args, first.result_count())[0];
-  if (!is_shared) {
-    const Value scale = w[0] ? stacked_for_rank(rw, w, y.rank()) : Value();
-    const Value shift = b[0] ? stacked_for_rank(rw, b, y.rank()) : Value();
-    y = !scale ? rw.add(y, shift) : !shift ? rw.mul(y, scale) : rw("aten.addcmul", {shift, y, scale});
-    y = cast_like(rw, y, x[0]);  // Weights in f32 have promoted a half-precision result.
-  }
-  const Values results = rw.unbind(y, members.size());
-  for (std::size_t i = 0; i < members.size(); ++i) rw.replace(members[i].result(), results[i]);
-}
-
-}  // namespace detail
 
 namespace passes {
 
-inline Pass batch_layernorm() {
-  return fusion_pass("batch_layernorm", Stage::pre_grad, "independent layer norms of one shape become one",
-                     {detail::layer_norm_key, detail::fuse_layer_norms});
-}
+Pass batch_layernorm();
 
 }  // namespace passes
 }  // namespace weft::inline v1
+
+#ifndef WEFT_COMPILED
+#include "weft/detail/passes/fusion/batch_layernorm_impl.hpp"
+#endif

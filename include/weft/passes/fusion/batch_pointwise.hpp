@@ -5,128 +5,28 @@
 // An operand that all members share is passed as it is. The passes differ only in the ops that they take.
 #pragma once
 
-#include "weft/detail/passes/fusion/epilogue.hpp"
 #include "weft/pass/pass.hpp"
 
 namespace weft::inline v1 {
-namespace detail {
-
-inline std::optional<Key> pointwise_key(Node node) {
-  const Values operands = node.operands();
-  const auto differs_from_others = [&](Value own) {
-    return std::ranges::any_of(operands, [&](Value other) {
-      return other.is_tensor() && (other.dtype() != own.dtype() || other.meta().device != own.meta().device);
-    });
-  };
-  Key key;
-  for (const Arg& arg : node.args()) {
-    const Value operand = arg.value_or(Value());
-    if (!operand || !operand.is_tensor()) {
-      key.add(arg);
-    } else if (operand.rank() > 0 || !differs_from_others(operand)) {
-      key.add(operand.sizes()).add(operand.dtype());
-    } else if (node.result().rank() > 0) {
-      key.add(operand);  // Without dimensions it has less say in the result's dtype than a stack would have.
-    } else {
-      return std::nullopt;
-    }
-  }
-  return key;
-}
-
-/// A stack of tensors without dimensions has a say in the result's dtype that they lacked. That shows if they are plain
-/// tensors, and the module is then moved to a narrower dtype.
-inline Value stack_like_members(Rewrite& rw, const Values& parts, Node member) {
-  const Value stack = stacked_for_rank(rw, parts, member.result().rank() + 1);
-  const ModuleState& state = AnalysesOf::module_state(rw);
-  if (parts[0].rank() > 0 || state.motion(parts[0]).dtype == DTypeMotion::follows || !state.can_change_dtype())
-    return stack;
-  for (const Value other : member.operands()) {
-    if (other.rank() > 0 && other.dtype() == stack.dtype() && state.motion(other).dtype == DTypeMotion::follows)
-      return rw("aten.type_as", {stack, other});
-  }
-  return stack;
-}
-
-inline void fuse_pointwise(std::span<const Node> members, Rewrite& rw) {
-  const OpDef& op = members[0].op();
-  Arg::List calls;
-  for (const Node member : members) calls.emplace_back(member.args());
-  if (rw.can_emit(grouped_pointwise)) {
-    const Epilogues epilogues(rw, members, grouped_pointwise);
-    return epilogues.replace_with(
-        rw, rw.call(grouped_pointwise, {op.name, calls, epilogues.activations()}, members.size()));
-  }
-
-  const std::int64_t rank = members[0].result().rank();
-  const bool are_identical = std::ranges::count(calls, calls[0]) == std::ssize(calls);
-  CallArgs args;
-  for (std::size_t p = 0; p < op.params.size(); ++p) {
-    const Arg& first = calls[0].items()[p];
-    Values parts;
-    for (const Arg& call : calls) parts.push_back(call.items()[p].value_or(Value()));
-    // Of identical members, some operand must still bring the members' axis.
-    const bool stacks =
-        !all_same(parts) || (are_identical && parts[0] && parts[0].is_tensor() && parts[0].rank() == rank);
-    args.emplace_back(stacks ? stack_like_members(rw, parts, members[0]) : first);
-  }
-  rw.replace(members, rw.unbind(rw.with_gradients_apart(rw(op.name, std::move(args))), members.size()));
-}
-
-inline Pass pointwise_pass(std::string name, Stage stage, std::string description, std::function<bool(Node)> takes) {
-  const auto key = [takes = std::move(takes)](Node node) {
-    // `reinplace` does more for a scatter, if it can still tell one.
-    const bool fits =
-        node.op().family == OpFamily::pointwise && node.result_count() == 1 && takes(node) && !spells_a_scatter(node);
-    return fits ? pointwise_key(node) : std::nullopt;
-  };
-  return fusion_pass(std::move(name), stage, std::move(description), {key, fuse_pointwise});
-}
-
-/// Of two tensors of one shape.
-inline bool is_plain_binary(Node node, std::string_view op) {
-  const bool is_op = node.is(op) || (op == "aten.div.Tensor" && node.is("aten.div.Tensor_mode"));
-  const Value other = is_op ? node.operand("other") : Value();
-  return other && other.is_tensor() && other.sizes() == node.operand(0).sizes();
-}
-
-inline Pass unary_pass(std::string_view op, Stage stage) {
-  return pointwise_pass(fmt::format("batch_{}{}", stage == Stage::post_grad ? "aten_" : "", op), stage,
-                        fmt::format("independent {}s of one shape become one", op),
-                        [name = fmt::format("aten.{}", op)](Node node) { return node.is(name); });
-}
-
-inline Pass binary_pass(std::string_view op) {
-  return pointwise_pass(fmt::format("batch_aten_{}", op), Stage::post_grad,
-                        fmt::format("independent {}s of two tensors of one shape become one", op),
-                        [name = fmt::format("aten.{}.Tensor", op)](Node node) { return is_plain_binary(node, name); });
-}
-
-}  // namespace detail
 
 namespace passes {
 
-inline Pass batch_tanh() { return detail::unary_pass("tanh", Stage::pre_grad); }
-inline Pass batch_sigmoid() { return detail::unary_pass("sigmoid", Stage::pre_grad); }
-inline Pass batch_relu() { return detail::unary_pass("relu", Stage::pre_grad); }
-inline Pass batch_aten_tanh() { return detail::unary_pass("tanh", Stage::post_grad); }
-inline Pass batch_aten_sigmoid() { return detail::unary_pass("sigmoid", Stage::post_grad); }
-inline Pass batch_aten_relu() { return detail::unary_pass("relu", Stage::post_grad); }
-inline Pass batch_aten_add() { return detail::binary_pass("add"); }
-inline Pass batch_aten_sub() { return detail::binary_pass("sub"); }
-inline Pass batch_aten_mul() { return detail::binary_pass("mul"); }
-inline Pass batch_aten_div() { return detail::binary_pass("div"); }
+Pass batch_tanh();
+Pass batch_sigmoid();
+Pass batch_relu();
+Pass batch_aten_tanh();
+Pass batch_aten_sigmoid();
+Pass batch_aten_relu();
+Pass batch_aten_add();
+Pass batch_aten_sub();
+Pass batch_aten_mul();
+Pass batch_aten_div();
 
-inline Pass batch_pointwise() {
-  const auto has_no_pass_of_its_own = [](Node node) {
-    for (const char* op : {"aten.add.Tensor", "aten.sub.Tensor", "aten.mul.Tensor", "aten.div.Tensor"}) {
-      if (detail::is_plain_binary(node, op)) return false;
-    }
-    return !node.is("aten.tanh") && !node.is("aten.sigmoid") && !node.is("aten.relu");
-  };
-  return detail::pointwise_pass("batch_pointwise", Stage::pre_grad,
-                                "independent calls of any other pointwise op become one", has_no_pass_of_its_own);
-}
+Pass batch_pointwise();
 
 }  // namespace passes
 }  // namespace weft::inline v1
+
+#ifndef WEFT_COMPILED
+#include "weft/detail/passes/fusion/batch_pointwise_impl.hpp"
+#endif

@@ -3,115 +3,17 @@
 //     Σ (split(x)[i] · w_iᵀ + b_i)  =  linear(x, cat(w, 1), Σ b_i)
 #pragma once
 
-#include <tuple>
-#include <vector>
-
-#include "weft/detail/passes/fusion/matrix_product.hpp"
+#include "weft/pass/pass.hpp"
 
 namespace weft::inline v1 {
-namespace detail {
-
-/// Whether the node adds two terms, and gives the shape and dtype of `sum`.
-inline bool is_part_of_sum(Node node, Value sum) {
-  return node.is("aten.add.Tensor") && node.arg("alpha").number() == 1.0 && node.result().sizes() == sum.sizes() &&
-         node.result().dtype() == sum.dtype();
-}
-
-/// Those of a tree of adds, or of a sum along a stack. An add that is part of a larger sum has none.
-inline std::vector<Arg> terms_of(Node root) {
-  const Value sum = root.result();
-  if (const Node stack = root.operand(0).producer(); root.is("aten.sum.dim_IntList")) {
-    const bool sums_parts = stack.is("aten.stack") && stack.result().data_use_count() == 1 &&
-                            root.arg("keepdim") == false && root.arg("dim") == Arg::list({dim_of(stack)}) &&
-                            stack.result().dtype() == sum.dtype();
-    return sums_parts ? stack.arg("tensors").items() : Arg::List();
-  }
-  if (!is_part_of_sum(root, sum) || is_part_of_sum(sole_user(sum), sum)) return {};
-  std::vector<Arg> terms, pending{sum};
-  while (!pending.empty()) {
-    const Arg term = std::move(pending.back());
-    pending.pop_back();
-    const Value value = term.value_or(Value());
-    if (value == sum || (value.data_use_count() == 1 && is_part_of_sum(value.producer(), sum))) {
-      pending.insert(pending.end(), {value.producer().arg("other"), value.producer().arg("self")});
-    } else {
-      terms.push_back(term);
-    }
-  }
-  return terms;
-}
-
-struct PieceProduct {
-  std::size_t term;
-  Node node;
-  Piece piece;
-};
-
-inline std::optional<PieceProduct> piece_product(const Rewrite& rw, const std::vector<Arg>& terms, std::size_t index,
-                                                 Value sum) {
-  Value value = terms[index].value_or(Value());
-  if (!value || !value.is_tensor() || value.sizes() != sum.sizes() || value.dtype() != sum.dtype()) return std::nullopt;
-  while (value.data_use_count() == 1 && is_reshape(value.producer())) value = value.producer().operand(0);
-  const std::optional<MatrixProduct> product =
-      value.data_use_count() == 1 ? matrix_product(value.producer()) : std::nullopt;
-  if (!product || product->is_scaled() || (product->bias && product->bias.sizes() != Sizes{product->width()}))
-    return std::nullopt;
-  const std::optional<Piece> piece = rw.pieces().of(before_reshapes(product->input));
-  const bool is_columns = piece && piece->dim == piece->source.rank() - 1 && piece->length == product->depth() &&
-                          piece->start.is_constant() && piece->length.is_constant();
-  return is_columns ? std::optional(PieceProduct{index, value.producer(), *piece}) : std::nullopt;
-}
-
-inline Value product_of_run(Rewrite& rw, std::span<const PieceProduct> run, Value sum) {
-  std::vector<Node> nodes;
-  for (const PieceProduct& each : run) nodes.push_back(each.node);
-  const MatrixProducts products(nodes);
-  Piece block = run.front().piece;
-  block.length = run.back().piece.end() - block.start;
-  const Value x = slice_of(rw, block), weight = products.joined_weight(rw, 1);
-  Values biases = products.all(&MatrixProduct::bias);
-  std::erase(biases, Value());
-  if (biases.size() > 1) biases = {rw.with_gradients_apart(rw("aten.sum.dim_IntList", {rw.stack(biases), 0}))};
-  return reshape_to(rw, rw.linear(x, weight, biases.empty() ? Value() : biases[0]), sum.sizes());
-}
-
-inline void fuse_sum_of_products(const Match& match, Rewrite& rw) {
-  const Value sum = match.root().result();
-  std::vector<Arg> terms = terms_of(match.root());
-  std::vector<PieceProduct> found;
-  for (std::size_t i = 0; i < terms.size(); ++i) {
-    if (const std::optional<PieceProduct> product = piece_product(rw, terms, i, sum)) found.push_back(*product);
-  }
-  std::ranges::sort(found, {}, [](const PieceProduct& p) {
-    return std::tuple(p.piece.source.id(), p.piece.start.constant(), p.term);
-  });
-  Value total;
-  for (auto first = found.begin(), end = first; first != found.end(); first = end) {
-    for (end = first + 1; end != found.end() && end[-1].piece.is_followed_by(end->piece);) ++end;
-    if (end - first < 2) continue;
-    const Value wide = product_of_run(rw, {first, end}, sum);
-    total = total ? rw.add(total, wide) : wide;
-    for (auto each = first; each != end; ++each) terms[each->term] = {};
-  }
-  if (!total) return;
-  if (const Status may = rw.may_reassociate(sum); !may) return rw.decline(may.error());
-  for (const Arg& term : terms) {
-    if (!term.is_none() && term.number() != 0.0) total = rw.add(total, term);  // Python's `sum` starts from 0.
-  }
-  rw.replace(sum, total);
-}
-
-}  // namespace detail
 
 namespace passes {
 
-inline Pass fuse_split_linear_add() {
-  Pass made = rule_pass("fuse_split_linear_add", Stage::pre_grad,
-                        "the sum of linears on the pieces of a split becomes one linear",
-                        {{pattern::one_of({"aten.add.Tensor", "aten.sum.dim_IntList"}), detail::fuse_sum_of_products}});
-  made.may_not_pay = made.hides_private_writes = true;
-  return made;
-}
+Pass fuse_split_linear_add();
 
 }  // namespace passes
 }  // namespace weft::inline v1
+
+#ifndef WEFT_COMPILED
+#include "weft/detail/passes/pre_grad/fuse_split_linear_add_impl.hpp"
+#endif

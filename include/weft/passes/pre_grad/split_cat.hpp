@@ -1,39 +1,17 @@
 // Cancels the ops that cut a tensor into pieces against those that join pieces.
 #pragma once
 
-#include "weft/detail/passes/split_cat/join_rules.hpp"
-#include "weft/detail/passes/split_cat/split_rules.hpp"
 #include "weft/pass/pass.hpp"
 
 namespace weft::inline v1 {
-namespace detail {
-
-/// Nested cats are merged in sweeps of their own. Were they merged while the other rules still bring them together,
-/// each would seem the outermost in turn, and copy all the parts so far.
-inline Status cancel_splits_and_joins(PassContext& pass) {
-  Rewriter& rewriter = pass.rewriter;
-  Rules rules = split_rules(rewriter);
-  std::ranges::move(join_rules(), std::back_inserter(rules));
-  const Rules merges{{pattern::op("aten.cat"), merge_nested_cats}};
-  WEFT_TRY(apply_rules(rewriter, merges));
-  WEFT_TRY(apply_rules(rewriter, rules));
-  return repeat_sweep(rewriter.graph(), [&](std::size_t first_new) -> Status {
-    WEFT_TRY(apply_rules(rewriter, merges));
-    return rewriter.graph().checkpoint().values == first_new ? Status() : apply_rules(rewriter, rules);
-  });
-}
-
-}  // namespace detail
 
 namespace passes {
 
-inline Pass split_cat() {
-  return {.name = "split_cat",
-          .description = "cancels splits against cats and stacks, and merges nested ones",
-          .run = detail::cancel_splits_and_joins,
-          .may_not_pay = true,
-          .hides_private_writes = true};
-}
+Pass split_cat();
 
 }  // namespace passes
 }  // namespace weft::inline v1
+
+#ifndef WEFT_COMPILED
+#include "weft/detail/passes/split_cat/split_cat_impl.hpp"
+#endif

@@ -1,12 +1,9 @@
 // Finds the chain of ops after a layer that only scale and shift its output channels by constants.
 #pragma once
 
-#include <vector>
-
 #include "weft/detail/passes/conv_bn/layer.hpp"
-#include "weft/ir/print.hpp"
 
-namespace weft::inline v1::detail {
+namespace weft::inline v1::passes::detail {
 
 struct StepKinds {
   bool batch_norms = false, arithmetic = false;
@@ -21,7 +18,7 @@ struct ChannelStep {
 /// "add", "sub", "rsub", "mul", "div" or "neg"; else empty.
 inline std::string arithmetic_kind(Node node) {
   if (!node || node.op().family != OpFamily::pointwise || !node.op().name.starts_with("aten.")) return {};
-  std::string kind = short_name(node.op());
+  std::string kind = node.op().short_name();
   const bool is_linear = kind == "add" || kind == "sub" || kind == "rsub" || kind == "mul" || kind == "neg" ||
                          (kind == "div" && node.arg("rounding_mode").is_none());
   return is_linear ? kind : "";
@@ -53,10 +50,6 @@ inline Status check_batch_norm(const Layer& layer, const ChannelStep& step) {
   return fits ? Status() : unsupported("the batch norm runs along another dimension");
 }
 
-inline bool is_batch_norm(Node node) {
-  return node && node.op().family == OpFamily::reduction && node.op().name.find("batch_norm") != std::string::npos;
-}
-
 class ChannelSteps : public std::vector<ChannelStep> {
  public:
   /// The longest chain that ends in the layer's own dtype. It may pass through wider ones, and a product's through
@@ -75,7 +68,7 @@ class ChannelSteps : public std::vector<ChannelStep> {
           !is_floating(result.dtype()))
         break;
       const bool keeps_rows = layer.product && is_reshape(step.node) && result.size(-1) == layer.channels() &&
-                              can_spell(result.sizes(), layer.node.result().sizes());
+                              can_express_sizes(result.sizes(), layer.node.result().sizes());
       const bool is_neutral = keeps_rows || is_cast(step.node);
       if (!is_neutral && !takes(rw, layer, step, kinds)) break;
       push_back(step);
@@ -101,26 +94,27 @@ class ChannelSteps : public std::vector<ChannelStep> {
       const std::string kind = arithmetic_kind(step.node);
       if (kind == "add" || kind == "sub")
         return step.node.operand(0) != step.input && (kind == "sub" || step.node.arg("alpha").number() != 1.0);
-      return !kind.empty() || is_batch_norm(step.node);
+      return !kind.empty() || step.node.has_role(OpRole::batch_norm);
     });
   }
 
   void apply(Rewrite& rw, ChannelMap& map) const {
     for (const ChannelStep& step : *this) {
-      if (is_batch_norm(step.node)) map.normalise(step.node);
+      if (step.node.has_role(OpRole::batch_norm)) map.normalise(step.node);
       if (!arithmetic_kind(step.node).empty()) apply_arithmetic(rw, step, map);
     }
   }
 
  private:
   void note_shared_norm(Value value) {
-    value.for_each_use([&](const Use& use) { stops_at_norm_ |= is_batch_norm(use.user) && use.index == 0; });
+    value.for_each_use(
+        [&](const Use& use) { stops_at_norm_ |= use.user.has_role(OpRole::batch_norm) && use.index == 0; });
     if (stops_at_norm_) objection_ = describe(value) + " has other users than its batch norm";
   }
 
   bool takes(const Rewrite& rw, const Layer& layer, const ChannelStep& step, StepKinds kinds) {
     Status status;
-    if (kinds.batch_norms && is_batch_norm(step.node)) {
+    if (kinds.batch_norms && step.node.has_role(OpRole::batch_norm)) {
       status = check_batch_norm(layer, step);
       for (std::size_t i = 1; status && i < step.node.operand_count(); ++i) {
         if (!rw.is_constant(step.node.operand(i)))
@@ -135,7 +129,7 @@ class ChannelSteps : public std::vector<ChannelStep> {
       return false;
     }
     if (!status) objection_ = status.error().message;
-    stops_at_norm_ = !status && is_batch_norm(step.node);
+    stops_at_norm_ = !status && step.node.has_role(OpRole::batch_norm);
     return static_cast<bool>(status);
   }
 
@@ -156,4 +150,4 @@ class ChannelSteps : public std::vector<ChannelStep> {
   bool stops_at_norm_ = false;
 };
 
-}  // namespace weft::inline v1::detail
+}  // namespace weft::inline v1::passes::detail

@@ -4,12 +4,9 @@
 //     layer(x, w, b) * s + t  =  layer(x, w * s, b * s + t)
 #pragma once
 
-#include <optional>
+#include "weft/detail/passes/fusion/products.hpp"
 
-#include "weft/detail/passes/helpers/casts.hpp"
-#include "weft/passes/fusion/batch_conv_lhs.hpp"
-
-namespace weft::inline v1::detail {
+namespace weft::inline v1::passes::detail {
 
 /// A convolution, or rows times a matrix.
 struct Layer {
@@ -27,7 +24,8 @@ struct Layer {
 /// None unless the node is one, of a floating dtype and with a weight of constant sizes.
 inline std::optional<Layer> layer_of(Node node) {
   Layer layer{node, {}, {}};
-  if (is_convolution(node) && node.arg("groups").get<std::int64_t>() && is_floating(node.result().dtype())) {
+  if (node.has_role(OpRole::convolution) && node.arg("groups").get<std::int64_t>() &&
+      is_floating(node.result().dtype())) {
     const Value weight = node.operand("weight");
     layer = {node,
              weight,
@@ -149,4 +147,4 @@ inline bool is_eval_batch_norm(Node node) {
          std::all_of(results.begin() + 1, results.end(), [](Value result) { return result.use_count() == 0; });
 }
 
-}  // namespace weft::inline v1::detail
+}  // namespace weft::inline v1::passes::detail

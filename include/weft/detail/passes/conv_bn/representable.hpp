@@ -1,14 +1,11 @@
 // Whether folded numbers have survived being rounded to their dtype.
 #pragma once
 
-#include <algorithm>
-#include <cstdint>
 #include <cstring>
 
-#include "weft/detail/ops/views.hpp"
 #include "weft/detail/passes/conv_bn/layer.hpp"
 
-namespace weft::inline v1::detail {
+namespace weft::inline v1::passes::detail {
 
 /// Calls `visit` with eight bytes at a time. The last are padded with zeros.
 template <class F>
@@ -51,4 +48,4 @@ inline Value has_vanishing_channel(Rewrite& rw, const Layer& layer, Value factor
   return rw("aten.any.dim", {rw.flatten(vanishes), 0});
 }
 
-}  // namespace weft::inline v1::detail
+}  // namespace weft::inline v1::passes::detail

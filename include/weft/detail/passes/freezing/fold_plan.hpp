@@ -6,18 +6,12 @@
 // longest prefix that ends within the budget, and then any later node that still fits.
 #pragma once
 
-#include <cmath>
-#include <map>
-#include <numeric>
-#include <optional>
-#include <vector>
-
 #include "weft/detail/passes/freezing/folder.hpp"
 #include "weft/detail/support/disjoint_sets.hpp"
-#include "weft/rewrite/fusion.hpp"
-#include "weft/rewrite/rewriter.hpp"
 
-namespace weft::inline v1::detail {
+namespace weft::inline v1::passes::detail {
+
+using weft::detail::DisjointSets;
 
 struct FoldLimits {
   /// A result that is stored may take `max_growth` times the bytes of its operands, or `small_bytes` if that is more.
@@ -107,7 +101,7 @@ class FoldPlan {
       oversized_[node] = bytes_in;
       objections_.emplace(node, std::move(reason.message));
     }
-    return are_views ? Status() : check_foldable(node, AnalysesOf::exact_values(rewriter_));
+    return are_views ? Status() : check_foldable(node, rewriter_);
   }
 
   /// The result of an oversized node is too large, relative to its operands, to be stored. It may still be a step on
@@ -174,12 +168,10 @@ class FoldPlan {
     args.for_each_leaf([&](Arg& leaf) {
       if (const Value equal = first_equal_.get(leaf.value_or(Value()))) leaf = equal;
     });
-    const std::uint32_t number =
-        keys_.intern(Key(reinterpret_cast<std::intptr_t>(&node.op()), args, node.result().dtype()));
-    if (number == first_steps_.size()) first_steps_.push_back(static_cast<std::uint32_t>(steps_.size()));
-    steps_.push_back({node, first_steps_[number]});
-
-    const Node first = steps_[first_steps_[number]].node;
+    Key key(reinterpret_cast<std::intptr_t>(&node.op()), args, node.result().dtype());
+    const std::uint32_t first_equal = first_steps_.try_emplace(std::move(key), steps_.size()).first->second;
+    steps_.push_back({node, first_equal});
+    const Node first = steps_[first_equal].node;
     const bool are_views = only_views(node);
     // No budget has room for an oversized result.
     const double penalty = is_oversized(node) ? limits_.weight_limit : 0;
@@ -280,9 +272,7 @@ class FoldPlan {
   /// With the bytes of the operands that each was made from.
   std::map<NodeId, double> oversized_;
 
-  Interner<Key> keys_;
-  /// By the number of a key.
-  std::vector<std::uint32_t> first_steps_;
+  std::unordered_map<Key, std::uint32_t, Key::Hash> first_steps_;
   SideTable<ValueId, Value> first_equal_;
 
   std::vector<Storage> storages_;
@@ -291,4 +281,4 @@ class FoldPlan {
   SideTable<NodeId, bool> is_folded_;
 };
 
-}  // namespace weft::inline v1::detail
+}  // namespace weft::inline v1::passes::detail

@@ -2,14 +2,10 @@
 #pragma once
 
 #include <cmath>
-#include <map>
-#include <string>
-#include <vector>
 
-#include "weft/detail/pass/growth.hpp"
-#include "weft/pass/definition.hpp"
+#include "weft/detail/passes/helpers/common.hpp"
 
-namespace weft::inline v1::detail {
+namespace weft::inline v1::passes::detail {
 
 /// Such a node's results are other layouts on its operand's bytes.
 inline bool only_views(Node node) {
@@ -18,7 +14,8 @@ inline bool only_views(Node node) {
 }
 
 /// An error says why a node on constants must stay in the graph, whatever room there is for its results.
-inline Status check_foldable(Node node, const ExactValues& exact) {
+/// `rewriter` is a `Rewriter` or a `Rewrite`.
+Status check_foldable(Node node, const auto& rewriter) {
   const auto is_narrow_matrix = [](Value value) {
     return (value.dtype() == DType::i8 || value.dtype() == DType::u8) && value.rank() > 1;
   };
@@ -27,10 +24,7 @@ inline Status check_foldable(Node node, const ExactValues& exact) {
     if (node.access(i) != Access::metadata && is_narrow_matrix(node.operand(i)))
       return unsupported("{} is quantised, and stays so", describe(node.operand(i)));
   }
-  if (is_exact(node)) return {};
-  Node decider = is_discontinuous(node) ? node : Node();
-  for (std::size_t i = 0; i < node.result_count() && !decider; ++i) decider = exact.decider(node.result(i));
-  return decider ? unsupported("ATen may round it in another way, which could tip {}", describe(decider)) : Status();
+  return rewriter.may_fold(node);
 }
 
 inline Result<std::vector<Bytes>> evaluate_node(Node node, std::span<const Bytes> operands,
@@ -161,8 +155,8 @@ class Folder {
   bool may_evaluate(Node node) {
     if (!node.is_placed()) return true;
     if (!evaluator_) return ++steps_ <= max_steps;
-    const Status status = ++steps_ <= max_steps ? check_foldable(node, AnalysesOf::exact_values(rw_))
-                                                : unsupported("its constants take too many steps to compute");
+    const Status status =
+        ++steps_ <= max_steps ? check_foldable(node, rw_) : unsupported("its constants take too many steps to compute");
     if (!status) rw_.decline(status.error());
     return static_cast<bool>(status);
   }
@@ -187,4 +181,4 @@ class Folder {
   std::size_t steps_ = 0;
 };
 
-}  // namespace weft::inline v1::detail
+}  // namespace weft::inline v1::passes::detail

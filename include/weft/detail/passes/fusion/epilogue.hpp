@@ -1,19 +1,15 @@
 // A fused op takes in what follows each member, through any reshapes: a product's bias, then an activation.
 #pragma once
 
-#include <span>
-#include <vector>
+#include "weft/detail/passes/helpers/common.hpp"
 
-#include "weft/detail/ops/grouped.hpp"
-#include "weft/detail/passes/helpers/joins.hpp"
-
-namespace weft::inline v1::detail {
+namespace weft::inline v1::passes::detail {
 
 struct Epilogue {
   /// The value that the member stands for.
   Value result;
   Value bias{};
-  const Activation* activation = nullptr;
+  const fused::ActivationDef* activation = nullptr;
 };
 
 /// The only user of `value` that is no reshape, and the operand as which it gets it.
@@ -29,7 +25,7 @@ inline Value added_bias(const Rewrite& rw, Node member, Node user, Value rows) {
   const Size width = member.result().size(-1);
   const bool fits = bias.is_tensor() && bias.sizes() == Sizes{width} && rows.size(-1) == width &&
                     bias.dtype() == rows.dtype() && bias.meta().device == rows.meta().device;
-  return fits && (!bias.producer() || bias.producer().is_before(member)) && is_settled(rw, bias) ? bias : Value();
+  return fits && (!bias.producer() || bias.producer().is_before(member)) && is_immutable(rw, bias) ? bias : Value();
 }
 
 class Epilogues : public std::vector<Epilogue> {
@@ -43,7 +39,7 @@ class Epilogues : public std::vector<Epilogue> {
       Epilogue& epilogue = (*this)[i];
       const auto can_take = [&](Node user) {
         return user && user.result_count() == 1 && user.result().is_tensor() && is_floating(epilogue.result.dtype()) &&
-               can_spell(user.result().sizes(), members[i].result().sizes());
+               can_express_sizes(user.result().sizes(), members[i].result().sizes());
       };
       if (const auto [user, rows] = user_after_reshapes(epilogue.result);
           can_take(user) && !lacks_bias.empty() && lacks_bias[i]) {
@@ -51,7 +47,7 @@ class Epilogues : public std::vector<Epilogue> {
         if (epilogue.bias) epilogue.result = user.result();
       }
       if (const Node user = user_after_reshapes(epilogue.result).first; can_take(user)) {
-        epilogue.activation = activation_of(user);
+        epilogue.activation = fused::activation_of(user);
         if (epilogue.activation) epilogue.result = user.result();
       }
     }
@@ -83,4 +79,4 @@ class Epilogues : public std::vector<Epilogue> {
   }
 };
 
-}  // namespace weft::inline v1::detail
+}  // namespace weft::inline v1::passes::detail

@@ -1,49 +1,44 @@
 // Who is still to touch each origin of `StorageAnalysis`, as a sweep moves forward through a graph.
 #pragma once
 
-#include <map>
-#include <set>
-#include <unordered_map>
-#include <vector>
-
 #include "weft/detail/passes/reinplace/pending_accesses.hpp"
 
 namespace weft::inline v1::detail {
 
 /// The touches of one origin.
-class Traffic {
+class OriginAccesses {
  public:
-  void add(const Touch& touch, PendingTouches::OperandOf operand_of) {
+  void add(const MemoryAccess& touch, PendingAccesses::OperandOf operand_of) {
     if (touch.moment < now_) {
-      lingers_ = std::max(lingers_, touch.lingers);
+      last_alias_use_ = std::max(last_alias_use_, touch.last_alias_use);
       return;
     }
     if (touch.through_piece) piece_uses_.insert(touch.moment);
-    if (touch.kind == Touch::Kind::look) return;
-    if (touch.kind == Touch::Kind::overwrite) overwrites_.emplace(touch.moment, touch);
-    if (touch.kind != Touch::Kind::read) writes_.add(touch, operand_of);
+    if (touch.kind == MemoryAccess::Kind::look) return;
+    if (touch.kind == MemoryAccess::Kind::overwrite) overwrites_.emplace(touch.moment, touch);
+    if (touch.kind != MemoryAccess::Kind::read) writes_.add(touch, operand_of);
     all_.add(touch, operand_of);
   }
 
   /// Forgets what came before `now`, which never decreases.
-  void advance(Moment now) {
+  void advance(ProgramPoint now) {
     now_ = now;
-    lingers_ = std::max(lingers_, all_.advance(now));
+    last_alias_use_ = std::max(last_alias_use_, all_.advance(now));
     writes_.advance(now);
     overwrites_.erase(overwrites_.begin(), overwrites_.upper_bound(now));
     piece_uses_.erase(piece_uses_.begin(), piece_uses_.upper_bound(now));
   }
 
-  PendingTouches& all() { return all_; }
-  PendingTouches& writes() { return writes_; }
+  PendingAccesses& all() { return all_; }
+  PendingAccesses& writes() { return writes_; }
 
   /// The last use through a view at no known place that has been made by now.
-  Moment lingers() const { return lingers_; }
+  ProgramPoint last_alias_use() const { return last_alias_use_; }
   /// 0 if there is none.
-  Moment next_piece_use() const { return piece_uses_.empty() ? 0 : *piece_uses_.begin(); }
+  ProgramPoint next_piece_use() const { return piece_uses_.empty() ? 0 : *piece_uses_.begin(); }
 
   /// One that `fits`, among the next few and the last few; the earliest of those.
-  const Touch* find_overwrite(FunctionRef<bool(const Touch&)> fits) const {
+  const MemoryAccess* find_overwrite(FunctionRef<bool(const MemoryAccess&)> fits) const {
     constexpr std::size_t tried = 32;
     auto next = overwrites_.begin();
     for (std::size_t i = 0; i < 2 * tried && next != overwrites_.end(); ++i, ++next) {
@@ -54,10 +49,10 @@ class Traffic {
   }
 
  private:
-  Moment now_ = 0, lingers_ = 0;
-  PendingTouches all_, writes_;
-  std::multimap<Moment, Touch> overwrites_;
-  std::set<Moment> piece_uses_;
+  ProgramPoint now_ = 0, last_alias_use_ = 0;
+  PendingAccesses all_, writes_;
+  std::multimap<ProgramPoint, MemoryAccess> overwrites_;
+  std::set<ProgramPoint> piece_uses_;
 };
 
 class Accesses {
@@ -71,7 +66,7 @@ class Accesses {
   }
 
   /// That of the value's origin, from `now` on.
-  Traffic& traffic(Value value, Moment now) {
+  OriginAccesses& traffic(Value value, ProgramPoint now) {
     const ValueId origin = storage_.origin_of(value);
     const auto [entry, is_new] = traffic_.try_emplace(origin.index);
     entry->second.advance(now);
@@ -84,20 +79,22 @@ class Accesses {
   }
 
   /// Once the users of a value have moved to another origin, they are added to that one's traffic.
-  void add(Traffic& traffic, const std::vector<Touch>& touches) const {
-    for (const Touch& touch : touches) traffic.add(touch, [&](const Touch& each) { return operand_of(each); });
+  void add(OriginAccesses& traffic, const std::vector<MemoryAccess>& touches) const {
+    for (const MemoryAccess& touch : touches)
+      traffic.add(touch, [&](const MemoryAccess& each) { return operand_of(each); });
   }
 
   /// Through `root` and all that surely views it.
-  std::vector<Touch> touches_of(Value root) {
-    std::vector<Touch> touches;
+  std::vector<MemoryAccess> touches_of(Value root) {
+    std::vector<MemoryAccess> touches;
     ++walk_;
     for (Values pending{root}; !pending.empty();) {
       const Value value = pending.back();
       pending.pop_back();
       value.for_each_use([&](const Use& use) {
         if (use.access == Access::metadata) return;
-        if (const std::optional<Touch> touch = use.user ? touch_by_node(value, use) : touch_by_output(value, use))
+        if (const std::optional<MemoryAccess> touch =
+                use.user ? touch_by_node(value, use) : touch_by_output(value, use))
           touches.push_back(*touch);
         if (use.user && liveness_.may_make_views(use.user)) add_views(use.user, value, pending);
       });
@@ -105,14 +102,14 @@ class Accesses {
     return touches;
   }
 
-  Value operand_of(const Touch& touch) const {
+  Value operand_of(const MemoryAccess& touch) const {
     if (const Node node = liveness_.node_at(touch.moment)) return node.operand(touch.index);
     const Output output = graph_.output(touch.index);
-    return touch.kind == Touch::Kind::overwrite ? output.target : *output.value.get<Value>();
+    return touch.kind == MemoryAccess::Kind::overwrite ? output.target : *output.value.get<Value>();
   }
 
   /// What an overwrite copies.
-  Value source_of(const Touch& overwrite) const {
+  Value source_of(const MemoryAccess& overwrite) const {
     const Node node = liveness_.node_at(overwrite.moment);
     return node ? node.operand(1) : *graph_.output(overwrite.index).value.get<Value>();
   }
@@ -144,32 +141,35 @@ class Accesses {
     return copies_the_storage(node) && liveness_.reach(node.result()).addressed;
   }
 
-  std::optional<Touch> touch_by_node(Value value, const Use& use) const {
+  std::optional<MemoryAccess> touch_by_node(Value value, const Use& use) const {
     const Liveness::Reach& vague = liveness_.vague_reach(use.user);
-    Touch touch{liveness_.moment(use.user), static_cast<std::uint32_t>(use.index), Touch::Kind::read,
-                is_from_piece(value),       reaches_beyond_operands(use.user),     vague.last_use};
+    MemoryAccess touch{liveness_.moment(use.user), static_cast<std::uint32_t>(use.index), MemoryAccess::Kind::read,
+                       is_from_piece(value),       reaches_beyond_operands(use.user),     vague.last_use};
     if (use.access == Access::write || vague.last_write > 0) {
-      touch.kind = use.index == 0 && use.user.is("aten.copy_") ? Touch::Kind::overwrite : Touch::Kind::write;
+      touch.kind =
+          use.index == 0 && is_copy_in_place(use.user) ? MemoryAccess::Kind::overwrite : MemoryAccess::Kind::write;
     } else if (is_pure_view(use.user) && vague.last_use == 0) {
       if (!touch.through_piece) return std::nullopt;
-      touch.kind = Touch::Kind::look;
+      touch.kind = MemoryAccess::Kind::look;
     }
     return touch;
   }
 
-  std::optional<Touch> touch_by_output(Value value, const Use& use) const {
+  std::optional<MemoryAccess> touch_by_output(Value value, const Use& use) const {
     const auto index = static_cast<std::uint32_t>(use.index);
-    if (liveness_.seen_outputs()[index]) return Touch{liveness_.end(), index, Touch::Kind::read, is_from_piece(value)};
+    if (liveness_.seen_outputs()[index])
+      return MemoryAccess{liveness_.end(), index, MemoryAccess::Kind::read, is_from_piece(value)};
     if (!graph_.output(index).target) return std::nullopt;
-    const Touch::Kind kind = use.access == Access::write ? Touch::Kind::overwrite : Touch::Kind::read;
-    return Touch{liveness_.write_backs(), index, kind, is_from_piece(value)};
+    const MemoryAccess::Kind kind =
+        use.access == Access::write ? MemoryAccess::Kind::overwrite : MemoryAccess::Kind::read;
+    return MemoryAccess{liveness_.write_backs(), index, kind, is_from_piece(value)};
   }
 
   const Graph& graph_;
   const StorageAnalysis& storage_;
   const Liveness& liveness_;
   std::multimap<ValueId, Value> tied_;
-  std::unordered_map<std::uint32_t, Traffic> traffic_;
+  std::unordered_map<std::uint32_t, OriginAccesses> traffic_;
   SideTable<ValueId, View> views_;
   std::uint32_t walk_ = 0;
 };

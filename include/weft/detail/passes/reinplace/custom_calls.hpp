@@ -5,13 +5,14 @@
 // `auto_functionalized` copies the written arguments themselves, and does not say which they are.
 #pragma once
 
-#include <map>
-#include <set>
-#include <string>
-
 #include "weft/detail/passes/reinplace/form.hpp"
+#include "weft/detail/support/scanner.hpp"
+#include "weft/passes/reinplace/scatters.hpp"
 
-namespace weft::inline v1::detail {
+namespace weft::inline v1::passes::detail {
+
+using weft::detail::quote;
+using weft::detail::Scanner;
 
 /// The names of the arguments that each op writes.
 using WrittenArguments = std::map<std::string, std::vector<std::string>, std::less<>>;
@@ -153,7 +154,11 @@ class CustomCall {
     const std::size_t count = starts_[param + 1] - starts_[param];
     for (std::size_t i = 0; i < count && count <= end; ++i) {
       const Value operand = node_.operand(starts_[param] + i);
-      if (!operand.is_tensor() || types_conflict(operand.type(), node_.result(end - count + i).type())) return false;
+      const Value result = node_.result(end - count + i);
+      const auto may_be_equal = [](Size a, Size b) { return possibly(equal(a, b)); };
+      if (!operand.is_tensor() || !result.is_tensor() || operand.dtype() != result.dtype() ||
+          !std::ranges::equal(operand.sizes(), result.sizes(), may_be_equal))
+        return false;
     }
     return count > 0 && count <= end;
   }
@@ -218,7 +223,7 @@ class CustomCall {
       // The op, and the descriptors, count on its strides and its offset.
       if (!call.in_place[i] && rw.ok() && !(is_dense(target.meta()) && target.meta().layout->offset == 0))
         return rw.decline("{} must be copied, and no clone would lie as it does", describe(target));
-      targets.push_back(call.in_place[i] ? target : rw("aten.clone", {target}));
+      targets.push_back(call.in_place[i] ? target : rw.clone(target));
     }
     const std::vector<Arg> given = call.args_of(node_);
     CallArgs args;
@@ -252,8 +257,8 @@ class CustomCall {
   /// Of the parameters, of which each item of a written list brings several.
   std::map<std::string_view, std::size_t> positions_;
   std::string name_;
-  std::vector<Update> updates_;
+  std::vector<InPlaceUpdate> updates_;
   std::vector<WrittenArgument> written_;
 };
 
-}  // namespace weft::inline v1::detail
+}  // namespace weft::inline v1::passes::detail

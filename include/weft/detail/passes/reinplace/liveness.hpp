@@ -3,36 +3,21 @@
 #pragma once
 
 #include <algorithm>
-#include <cstdint>
-#include <vector>
 
-#include "weft/detail/passes/reinplace/scatters.hpp"
+#include "weft/detail/analysis/aliasing.hpp"
+#include "weft/detail/ir/dtypes.hpp"
 #include "weft/ir/verify.hpp"
+#include "weft/passes/reinplace/scatters.hpp"
 
 namespace weft::inline v1::detail {
 
 /// The nodes in order, from 1; then the write-backs; then the caller's turn. A node that came later has the moment 0.
-using Moment = std::uint32_t;
-
-/// The input to which each value is written back, if any. A caller that is also given the value gets that input.
-inline SideTable<ValueId, Value> write_back_targets(const Graph& graph) {
-  SideTable<ValueId, Value> targets;
-  for (const Output& output : graph.outputs()) {
-    if (output.target) targets[*output.value.get<Value>()] = output.target;
-  }
-  return targets;
-}
-
-/// Whether the node only makes views, and so touches no element.
-inline bool is_pure_view(Node node) {
-  return node.op().family == OpFamily::view && !node.effects().any() && node.result_count() > 0 &&
-         node.result().aliasing() == Aliasing::view;
-}
+using ProgramPoint = std::uint32_t;
 
 class Liveness {
  public:
   struct Reach {
-    Moment last_use = 0, last_write = 0;
+    ProgramPoint last_use = 0, last_write = 0;
     /// Something indexes its storage directly, or a copy of that.
     bool addressed = false;
     bool has_pieces = false;
@@ -48,21 +33,21 @@ class Liveness {
   };
 
   Liveness(const Graph& graph, const StorageAnalysis& storage) : graph_(graph), steps_(graph.node_count() + 1) {
-    Moment next = 0;
+    ProgramPoint next = 0;
     for (Node node = graph.first_node(); node; node = node.next()) {
       moments_[node] = ++next;
       steps_[next].node = node;
     }
     reach_[ValueId(graph.checkpoint().values)];  // Room for all at once, so that references hold.
     add_outputs();
-    for (Moment moment = next; moment > 0; --moment) add_node(moment, storage);
+    for (ProgramPoint moment = next; moment > 0; --moment) add_node(moment, storage);
   }
 
-  Moment moment(Node node) const { return moments_.get(node); }
-  Moment write_backs() const { return static_cast<Moment>(steps_.size()); }
-  Moment end() const { return write_backs() + 1; }
+  ProgramPoint moment(Node node) const { return moments_.get(node); }
+  ProgramPoint write_backs() const { return static_cast<ProgramPoint>(steps_.size()); }
+  ProgramPoint end() const { return write_backs() + 1; }
   /// Null for the last two moments.
-  Node node_at(Moment moment) const { return moment < steps_.size() ? steps_[moment].node : Node(); }
+  Node node_at(ProgramPoint moment) const { return moment < steps_.size() ? steps_[moment].node : Node(); }
 
   const Reach& reach(Value value) const { return reach_.get(value); }
   /// Of those results that may view the node's operands, but at no known place.
@@ -72,7 +57,7 @@ class Liveness {
   const std::vector<bool>& seen_outputs() const { return seen_outputs_; }
 
   /// What happens at a moment, for messages.
-  std::string describe_moment(Moment moment) const {
+  std::string describe_moment(ProgramPoint moment) const {
     return node_at(moment) ? describe(node_at(moment)) : moment == end() ? "the caller" : "a write-back";
   }
 
@@ -105,17 +90,17 @@ class Liveness {
   /// Whether the results could come to lie in that operand's memory.
   static bool may_update(Node node, std::size_t operand) {
     const OpDef& op = node.op();
-    if (op.family == OpFamily::pointwise) return operand == 0 ? !op.in_place_twin.empty() : spells_a_scatter(node);
+    if (op.family == OpFamily::pointwise) return operand == 0 ? !op.in_place_twin.empty() : may_be_masked_scatter(node);
     return !op.is_known() || !op.in_place_twin.empty() || !op.view_twin.empty() || !op.clone_list.empty() ||
            node.is("aten.clone");
   }
 
   static bool hands_back(Node node, std::size_t operand) {
-    return operand == 1 && (!node.op().view_twin.empty() || node.is("aten.copy_") ||
-                            (node.is("aten.where.self") && spells_a_scatter(node)));
+    return operand == 1 && (!node.op().view_twin.empty() || is_copy_in_place(node) ||
+                            (node.is("aten.where.self") && may_be_masked_scatter(node)));
   }
 
-  void add_node(Moment moment, const StorageAnalysis& storage) {
+  void add_node(ProgramPoint moment, const StorageAnalysis& storage) {
     auto& [node, vague, makes_views] = steps_[moment];
     bool handed_back = false, addressed = addresses_storage(node);
     for (std::size_t i = 0; i < node.result_count(); ++i) {
@@ -132,7 +117,7 @@ class Liveness {
       base.has_pieces |= is_piece(result);
       // Writing it in place would bring a gradient that `detach` keeps from the input. A bit cast is undone by another.
       const bool stops_gradient =
-          !node.op().differentiable && !node.is("aten.view.dtype") && may_have_gradient(result.dtype());
+          !node.op().differentiable && !node.has_role(OpRole::bit_cast) && may_have_gradient(result.dtype());
       base.handed_back |= own.handed_back && !stops_gradient;
     }
     for (std::size_t i = 0; i < node.operand_count(); ++i) {
@@ -147,7 +132,7 @@ class Liveness {
 
   const Graph& graph_;
   std::vector<Step> steps_;
-  SideTable<NodeId, Moment> moments_;
+  SideTable<NodeId, ProgramPoint> moments_;
   SideTable<ValueId, Reach> reach_;
   std::vector<bool> seen_outputs_;
 };

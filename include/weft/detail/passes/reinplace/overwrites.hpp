@@ -5,37 +5,41 @@
 // all. For an input that something has to exist, and is its write-back.
 #pragma once
 
-#include <string>
-#include <vector>
-
 #include "weft/detail/passes/reinplace/accesses.hpp"
 #include "weft/detail/passes/reinplace/writable.hpp"
-#include "weft/rewrite/rewriter.hpp"
+#include "weft/detail/rewrite/commit/layout_changes.hpp"
+#include "weft/passes/helpers/reshaping.hpp"
+#include "weft/passes/reinplace/in_place.hpp"
 
 namespace weft::inline v1::detail {
 
-struct Update {
-  /// The target, among the node's operands.
-  std::size_t operand = 0;
-  Value result{};
-  /// The parts of the target that the node would write; none means all of it.
-  std::vector<TensorMeta> regions{};
-  /// A reason against it that is known beforehand.
-  std::string objection{};
-  /// The result would hold just what the target does, so that nothing need be written.
-  bool is_idle = false;
-};
+/// The same elements by way of `select` or `narrow` rather than a split, since autograd lets nothing write a piece.
+inline Value without_pieces(Rewrite& rw, const Accesses& accesses, Value value) {
+  Values chain;
+  for (; accesses.is_from_piece(value); value = value.base()) {
+    if (chain.size() == max_view_steps) rw.decline("{} lies too many views from a split", describe(chain[0]));
+    if (!rw.ok()) return {};
+    chain.push_back(value);
+  }
+  for (auto view = chain.rbegin(); view != chain.rend(); ++view) {
+    const Node node = view->producer();
+    if (const std::optional<Piece> piece = is_piece(*view) ? rw.pieces().of(*view) : std::nullopt;
+        piece && piece->start.is_constant()) {
+      const std::int64_t start = piece->start.constant();
+      value = node.has_role(OpRole::unbind) ? rw("aten.select.int", {value, piece->dim, start})
+                                            : rw("aten.narrow", {value, piece->dim, start, rw.size(*view, piece->dim)});
+    } else if (is_pure_view(node) && !is_piece(*view) && node.operand(0) == view->base()) {
+      value = rw(node.op().name, args_with_input(node, value));
+    } else if (view->type() != view->base().type() || is_piece(*view)) {
+      rw.decline("autograd forbids writing a piece of {}", describe(node));
+    }
+  }
+  return value;
+}
 
-struct Permit {
-  /// The other operands that overlap what is written, and would have to be copied first.
-  std::vector<std::size_t> overlapping{};
-  /// A later scatter or write-back replaces the target's elements, and may now have nothing left to do.
-  bool is_overwritten = false;
-};
-
-class Overwrites {
+class InPlaceAnalysis {
  public:
-  explicit Overwrites(Rewriter& rewriter)
+  explicit InPlaceAnalysis(Rewriter& rewriter)
       : rewriter_(rewriter),
         storage_(rewriter.storage()),
         liveness_(rewriter.graph(), storage_),
@@ -45,17 +49,17 @@ class Overwrites {
   const Accesses& accesses() const { return accesses_; }
 
   /// An error names what forces the copy.
-  Result<Permit> permit(Node node, const Update& update) {
+  Result<InPlaceConditions> permit(Node node, const InPlaceUpdate& update) {
     const Value target = node.operand(update.operand);
     if (!update.objection.empty()) return unsupported("{}", update.objection);
     WEFT_TRY(check_writable(rewriter_.graph(), storage_, target, update.result));
-    Question question{node,
-                      update,
-                      target,
-                      rewriter_.graph()[storage_.origin_of(target)],
-                      liveness_.reach(update.result),
-                      accesses_.traffic(target, liveness_.moment(node)),
-                      LayoutChanges({{update.result, target}}, latitude({update}))};
+    Query question{node,
+                   update,
+                   target,
+                   rewriter_.graph()[storage_.origin_of(target)],
+                   liveness_.reach(update.result),
+                   accesses_.traffic(target, liveness_.moment(node)),
+                   LayoutChanges({{update.result, target}}, assumptions({update}))};
     if (const auto& objections = question.layouts.objections(); !objections.empty())
       return unsupported("{} lies otherwise than the result, and {}", describe(target), objections[0].reason);
     WEFT_TRY(check_storage(question));
@@ -65,28 +69,28 @@ class Overwrites {
   }
 
   /// Lets `rule` stage what takes the place of `node`, making the `permitted` updates in place and no others.
-  Status attempt(Node node, const std::vector<Update>& permitted, FunctionRef<void(Rewrite&)> rule) {
-    std::vector<std::vector<Touch>> moving;
+  Status attempt(Node node, const std::vector<InPlaceUpdate>& permitted, FunctionRef<void(Rewrite&)> rule) {
+    std::vector<std::vector<MemoryAccess>> moving;
     moving.reserve(permitted.size());
-    for (const Update& update : permitted) moving.push_back(accesses_.touches_of(update.result));
-    const Moment now = liveness_.moment(node);
-    WEFT_TRY(rewriter_.attempt_in_place(node, latitude(permitted), rule));
+    for (const InPlaceUpdate& update : permitted) moving.push_back(accesses_.touches_of(update.result));
+    const ProgramPoint now = liveness_.moment(node);
+    WEFT_TRY(rewriter_.attempt_in_place(node, assumptions(permitted), rule));
     for (std::size_t i = 0; i < permitted.size(); ++i)
       accesses_.add(accesses_.traffic(permitted[i].result, now + 1), moving[i]);
     return {};
   }
 
  private:
-  struct Question {
+  struct Query {
     Node node;
-    const Update& update;
+    const InPlaceUpdate& update;
     Value target, origin;
     const Liveness::Reach& result;
-    Traffic& traffic;
+    OriginAccesses& traffic;
     LayoutChanges layouts;
     /// The first later copy that replaces all of the target.
-    std::optional<Touch> overwrite{};
-    Permit permit{};
+    std::optional<MemoryAccess> overwrite{};
+    InPlaceConditions permit{};
 
     /// Where the result, or a view of it, would lie.
     const TensorMeta& moved(Value value) const {
@@ -94,8 +98,8 @@ class Overwrites {
     }
   };
 
-  LayoutChanges::Latitude latitude(const std::vector<Update>& updates) const {
-    const auto is_addressed = [&](const Update& update) { return liveness_.reach(update.result).addressed; };
+  LayoutAssumptions assumptions(const std::vector<InPlaceUpdate>& updates) const {
+    const auto is_addressed = [&](const InPlaceUpdate& update) { return liveness_.reach(update.result).addressed; };
     return {rewriter_.contract().free_outputs && !rewriter_.is_subgraph(), &liveness_.seen_outputs(),
             !updates.empty() && std::ranges::none_of(updates, is_addressed)};
   }
@@ -104,11 +108,11 @@ class Overwrites {
   static bool may_be_tracked(Value origin) { return may_have_gradient(origin.dtype()); }
 
   /// What follows from the two storages becoming one, whichever bytes are written.
-  Status check_storage(const Question& q) const {
-    const Moment now = liveness_.moment(q.node);
-    if (q.traffic.lingers() >= now) {
+  Status check_storage(const Query& q) const {
+    const ProgramPoint now = liveness_.moment(q.node);
+    if (q.traffic.last_alias_use() >= now) {
       return unsupported("{} may read {} through the result of an op that may be a view",
-                         liveness_.describe_moment(q.traffic.lingers()), describe(q.origin));
+                         liveness_.describe_moment(q.traffic.last_alias_use()), describe(q.origin));
     }
     const Node maker = q.origin.producer();
     if (maker && maker.op().family == OpFamily::region && may_be_tracked(q.origin))
@@ -122,7 +126,7 @@ class Overwrites {
     return check_outputs(q);
   }
 
-  Status check_outputs(const Question& q) const {
+  Status check_outputs(const Query& q) const {
     if (q.result.last_use >= liveness_.write_backs() && q.traffic.all().last() == liveness_.end()) {
       // The caller would get the input to which the value is written back.
       for (const Use& use : q.update.result.uses()) {
@@ -154,8 +158,8 @@ class Overwrites {
   }
 
   /// The result must be dead by the overwrite, or else be just what that copies.
-  Status find_overwrite(Question& q) const {
-    const Touch* found = q.traffic.find_overwrite([&](const Touch& touch) {
+  Status find_overwrite(Query& q) const {
+    const MemoryAccess* found = q.traffic.find_overwrite([&](const MemoryAccess& touch) {
       const Value destination = accesses_.operand_of(touch);
       // Autograd lets a leaf be written only by way of `detach`.
       return !accesses_.is_detached(destination) && encloses(destination.meta(), q.target);
@@ -176,7 +180,7 @@ class Overwrites {
 
   /// Whether the scatter could still run in place after the update, which matters more since its copy is the larger.
   /// It must find the result either dead, or just where it would put it, maybe by way of other scatters.
-  bool can_follow(const Question& q, Node node) const {
+  bool can_follow(const Query& q, Node node) const {
     std::optional<Scatter> scatter = scatter_of(node, storage_);
     for (std::size_t i = 0; i < max_view_steps && scatter; ++i) {
       const ValueId origin = storage_.origin_of(scatter->source);
@@ -187,7 +191,7 @@ class Overwrites {
   }
 
   /// Whether the touch is a scatter's read of its base, and that scatter or one after it replaces `region` unread.
-  bool is_replaced_unread(Question& q, const Touch& touch, const TensorMeta& region) const {
+  bool is_replaced_unread(Query& q, const MemoryAccess& touch, const TensorMeta& region) const {
     constexpr std::size_t max_scatters = 64;
     Node node = liveness_.node_at(touch.moment);
     Value base = accesses_.operand_of(touch);
@@ -205,24 +209,24 @@ class Overwrites {
     return false;
   }
 
-  bool meets(const Touch& touch, const TensorMeta& region) const {
-    return touch.is_unbounded || !are_apart(accesses_.operand_of(touch).meta(), region);
+  bool meets(const MemoryAccess& touch, const TensorMeta& region) const {
+    return touch.is_unbounded || !are_disjoint(accesses_.operand_of(touch).meta(), region);
   }
 
-  Status note_overlapping(Question& q, const Touch& touch) const {
+  Status note_overlapping(Query& q, const MemoryAccess& touch) const {
     if (touch.index != q.update.operand && std::ranges::count(q.permit.overlapping, touch.index) == 0)
       q.permit.overlapping.push_back(touch.index);
     return q.permit.overlapping.size() < 64 ? Status() : unsupported("many operands overlap {}", describe(q.target));
   }
 
-  static bool is_the_overwrite(const Question& q, const Touch& touch) {
+  static bool is_the_overwrite(const Query& q, const MemoryAccess& touch) {
     return q.overwrite && touch.moment == q.overwrite->moment && touch.index == q.overwrite->index &&
-           touch.kind == Touch::Kind::overwrite;
+           touch.kind == MemoryAccess::Kind::overwrite;
   }
 
   /// Nothing else may write the target while the result is needed. A piece of the result minds any write to the
   /// storage.
-  Status check_write(Question& q, const Touch& write) const {
+  Status check_write(Query& q, const MemoryAccess& write) const {
     const bool is_own = write.moment == liveness_.moment(q.node);
     if (is_the_overwrite(q, write) || !(meets(write, q.target.meta()) || (q.result.has_pieces && !is_own))) return {};
     if (is_own) return note_overlapping(q, write);
@@ -231,7 +235,7 @@ class Overwrites {
   }
 
   /// Nothing may need what was in `region` before.
-  Status check_read(Question& q, const Touch& touch, const TensorMeta& region) const {
+  Status check_read(Query& q, const MemoryAccess& touch, const TensorMeta& region) const {
     if (is_the_overwrite(q, touch) || !meets(touch, region)) return {};
     if (touch.moment == liveness_.moment(q.node)) return note_overlapping(q, touch);
     if (is_replaced_unread(q, touch, region)) return {};
@@ -240,23 +244,23 @@ class Overwrites {
   }
 
   /// The parts of the target that would change. What writes the result later then writes the target too.
-  static std::span<const TensorMeta> changed_regions(const Question& q) {
+  static std::span<const TensorMeta> changed_regions(const Query& q) {
     if (q.result.last_write == 0 && (q.update.is_idle || !q.update.regions.empty()))
       return std::span(q.update.regions).first(q.update.is_idle ? 0 : q.update.regions.size());
     return {&q.target.meta(), 1};
   }
 
-  Status check_touches(Question& q) const {
-    const auto operand_of = [&](const Touch& touch) { return accesses_.operand_of(touch); };
+  Status check_touches(Query& q) const {
+    const auto operand_of = [&](const MemoryAccess& touch) { return accesses_.operand_of(touch); };
     WEFT_TRY(q.traffic.writes().for_each(q.result.has_pieces ? nullptr : &q.target.meta(),
                                          std::max(q.result.last_use, liveness_.moment(q.node)), operand_of,
-                                         [&](const Touch& write) { return check_write(q, write); }));
+                                         [&](const MemoryAccess& write) { return check_write(q, write); }));
     for (const TensorMeta& region : changed_regions(q)) {
       WEFT_TRY(q.traffic.all().for_each(&region, q.overwrite ? q.overwrite->moment : liveness_.end(), operand_of,
-                                        [&](const Touch& touch) { return check_read(q, touch, region); }));
+                                        [&](const MemoryAccess& touch) { return check_read(q, touch, region); }));
     }
-    const Moment until = q.overwrite ? std::max(q.overwrite->moment, q.result.last_use) : liveness_.end();
-    const Moment piece_use = q.traffic.next_piece_use();
+    const ProgramPoint until = q.overwrite ? std::max(q.overwrite->moment, q.result.last_use) : liveness_.end();
+    const ProgramPoint piece_use = q.traffic.next_piece_use();
     if (piece_use == 0 || piece_use > until || !may_be_tracked(q.origin)) return {};
     return unsupported("{} uses a piece of a split of {}, which autograd forbids after a write",
                        liveness_.describe_moment(piece_use), describe(q.origin));

@@ -6,13 +6,14 @@
 #pragma once
 
 #include <bit>
-#include <map>
 
+#include "weft/detail/ir/polynomial.hpp"
+#include "weft/detail/ir/strides.hpp"
 #include "weft/detail/passes/reinplace/liveness.hpp"
 
 namespace weft::inline v1::detail {
 
-struct Touch {
+struct MemoryAccess {
   enum class Kind : std::uint8_t {
     look,  ///< Makes a view of a piece, which autograd minds.
     read,
@@ -20,7 +21,7 @@ struct Touch {
     overwrite,  ///< The destination of a `copy_` or of a write-back.
   };
 
-  Moment moment = 0;
+  ProgramPoint moment = 0;
   /// Among the node's operands, or the graph's outputs.
   std::uint32_t index = 0;
   Kind kind = Kind::read;
@@ -28,34 +29,34 @@ struct Touch {
   /// It may reach beyond the operand's own elements.
   bool is_unbounded = false;
   /// Until when the storage is then used, through results that view it at no known place.
-  Moment lingers = 0;
+  ProgramPoint last_alias_use = 0;
 };
 
-class PendingTouches {
+class PendingAccesses {
  public:
-  using OperandOf = FunctionRef<Value(const Touch&)>;
-  using Visit = FunctionRef<Status(const Touch&)>;
+  using OperandOf = FunctionRef<Value(const MemoryAccess&)>;
+  using Visit = FunctionRef<Status(const MemoryAccess&)>;
 
-  void add(const Touch& touch, OperandOf operand_of) {
+  void add(const MemoryAccess& touch, OperandOf operand_of) {
     by_moment_.emplace(touch.moment, touch);
     if (!by_range_.empty()) index(touch, operand_of);
   }
 
-  /// Forgets what came before `now`, which never decreases. Returns how long the longest of those lingers.
-  Moment advance(Moment now) {
+  /// Forgets what came before `now`, which never decreases. Returns how long the longest of those last_alias_use.
+  ProgramPoint advance(ProgramPoint now) {
     now_ = now;
-    Moment lingers = 0;
+    ProgramPoint last_alias_use = 0;
     for (; !by_moment_.empty() && by_moment_.begin()->first < now; by_moment_.erase(by_moment_.begin()))
-      lingers = std::max(lingers, by_moment_.begin()->second.lingers);
-    return lingers;
+      last_alias_use = std::max(last_alias_use, by_moment_.begin()->second.last_alias_use);
+    return last_alias_use;
   }
 
   /// 0 if there is none.
-  Moment last() const { return by_moment_.empty() ? 0 : by_moment_.rbegin()->first; }
+  ProgramPoint last() const { return by_moment_.empty() ? 0 : by_moment_.rbegin()->first; }
 
   /// Shows `visit` at least the touches up to `until` that may overlap `region`, some maybe twice, and stops at its
   /// first error. Without a region that is all of them. Too many to look through are an error too.
-  Status for_each(const TensorMeta* region, Moment until, OperandOf operand_of, Visit visit) {
+  Status for_each(const TensorMeta* region, ProgramPoint until, OperandOf operand_of, Visit visit) {
     WEFT_ASSIGN(bool is_done, scan_by_moment(until, region ? few : many, visit));
     if (!is_done && region) {
       WEFT_ASSIGN(is_done, scan_by_range(range_of(*region), until, operand_of, visit));
@@ -77,7 +78,7 @@ class PendingTouches {
   }
 
   /// Each scan tells whether it reached its end.
-  Result<bool> scan_by_moment(Moment until, std::size_t limit, Visit visit) const {
+  Result<bool> scan_by_moment(ProgramPoint until, std::size_t limit, Visit visit) const {
     for (auto next = by_moment_.begin(); next != by_moment_.end() && next->first <= until; ++next) {
       if (limit-- == 0) return false;
       WEFT_TRY(visit(next->second));
@@ -85,7 +86,7 @@ class PendingTouches {
     return true;
   }
 
-  Result<bool> scan_by_range(Range wanted, Moment until, OperandOf operand_of, Visit visit) {
+  Result<bool> scan_by_range(Range wanted, ProgramPoint until, OperandOf operand_of, Visit visit) {
     if (by_range_.empty()) {
       for (const auto& [moment, touch] : by_moment_) index(touch, operand_of);
     }
@@ -106,16 +107,16 @@ class PendingTouches {
   }
 
   /// Ranges of like length lie together, so a search knows how far before its own start it has to begin.
-  void index(const Touch& touch, OperandOf operand_of) {
+  void index(const MemoryAccess& touch, OperandOf operand_of) {
     const Range range = touch.is_unbounded ? Range{0, Range::no_max} : range_of(operand_of(touch).meta());
     const auto length = static_cast<std::uint64_t>(std::max<std::int64_t>(range.max - range.min, 0));
     by_range_[static_cast<int>(std::bit_width(length))].emplace(range.min, touch);
   }
 
-  Moment now_ = 0;
-  std::multimap<Moment, Touch> by_moment_;
+  ProgramPoint now_ = 0;
+  std::multimap<ProgramPoint, MemoryAccess> by_moment_;
   /// By the logarithm of the length, then by the start. Empty until it is first needed.
-  std::map<int, std::multimap<std::int64_t, Touch>> by_range_;
+  std::map<int, std::multimap<std::int64_t, MemoryAccess>> by_range_;
 };
 
 }  // namespace weft::inline v1::detail

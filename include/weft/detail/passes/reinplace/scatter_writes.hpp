@@ -1,9 +1,10 @@
 // scatter(x, y, views) = views(x).copy_(y), and then x
 #pragma once
 
-#include "weft/detail/passes/reinplace/form.hpp"
+#include "weft/detail/passes/helpers/common.hpp"
+#include "weft/passes/reinplace/scatters.hpp"
 
-namespace weft::inline v1::detail {
+namespace weft::inline v1::passes::detail {
 
 inline void write_through_views(Rewrite& rw, const Scatter& scatter, Value base, Value source) {
   for (const ViewStep& view : scatter.views) base = rw(view.op->name, view.on(base));
@@ -38,7 +39,7 @@ inline void simplify_scatter(Node node, const Scatter& scatter, bool may_write, 
                              ? stays_within_base(scatter) && is_dense(base) && base.layout->offset == 0
                              : is_dense(base) || node.result().meta().layout;
   if (wants_writes && can_clone && rw.can_emit("aten.copy_")) {
-    const Value copy = rw("aten.clone", {scatter.base});
+    const Value copy = rw.clone(scatter.base);
     write_through_views(rw, scatter, copy, scatter.source);
     return rw.replace(node, copy);
   }
@@ -51,4 +52,4 @@ inline void simplify_scatter(Node node, const Scatter& scatter, bool may_write, 
   rw.replace(node, rw.repeat(node, {args.begin(), args.end()}));
 }
 
-}  // namespace weft::inline v1::detail
+}  // namespace weft::inline v1::passes::detail

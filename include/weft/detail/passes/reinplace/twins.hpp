@@ -1,10 +1,9 @@
 // Ops whose definition says how they run in place: by an in-place twin, or by a shorter list of operands to clone.
 #pragma once
 
-#include "weft/detail/ops/foreach.hpp"
 #include "weft/detail/passes/reinplace/form.hpp"
 
-namespace weft::inline v1::detail {
+namespace weft::inline v1::passes::detail {
 
 /// One call of the twin for the members that are in place, and one of the op for the rest.
 inline void build_foreach(Node node, const OpDef& twin, const InPlaceCall& call, Rewrite& rw) {
@@ -29,7 +28,7 @@ inline void build_foreach(Node node, const OpDef& twin, const InPlaceCall& call,
 }
 
 /// A target that cannot be written gets a copy, so the call stays one call, as a collective must on every rank.
-inline void build_twin(Node node, const OpDef& twin, const std::vector<Update>& updates, InPlaceCall call,
+inline void build_twin(Node node, const OpDef& twin, const std::vector<InPlaceUpdate>& updates, InPlaceCall call,
                        Rewrite& rw) {
   Values targets;
   for (std::size_t i = 0; i < updates.size(); ++i) {
@@ -47,7 +46,7 @@ inline std::optional<InPlaceForm> twin_form(Node node) {
   const OpDef* twin = node.op().in_place_twin.empty() ? nullptr : node.context().find_op(node.op().in_place_twin);
   if (!twin || twin->params.size() != node.op().params.size() || node.effects().writes) return std::nullopt;
   const std::vector<std::size_t> starts = operand_starts(node.args());
-  std::vector<Update> updates;
+  std::vector<InPlaceUpdate> updates;
   for (std::size_t p = 0; p < twin->params.size(); ++p) {
     for (std::size_t i = starts[p]; twin->params[p].written && i < starts[p + 1]; ++i) updates.push_back({i});
   }
@@ -59,7 +58,7 @@ inline std::optional<InPlaceForm> twin_form(Node node) {
     if (node.effects().ordered && !is_contiguous(target.meta()))
       updates[i].objection = describe(target) + " is not contiguous";
   }
-  if (is_foreach(node.op()))
+  if (node.op().role == OpRole::foreach)
     return InPlaceForm{updates, [=](Rewrite& rw, const InPlaceCall& call) { build_foreach(node, *twin, call, rw); },
                        false};
   return InPlaceForm{updates, [=](Rewrite& rw, const InPlaceCall& call) { build_twin(node, *twin, updates, call, rw); },
@@ -74,11 +73,11 @@ inline std::optional<InPlaceForm> clone_form(Node node) {
 }
 
 /// The update that the node makes in place if it is called with these arguments; none unless there is just one.
-inline std::optional<Update> update_made_with(Node node, std::vector<Arg> args) {
+inline std::optional<InPlaceUpdate> update_made_with(Node node, std::vector<Arg> args) {
   const Result<Inferred> inferred = infer(node.op(), args);
   if (!inferred || inferred->results.size() != node.result_count()) return std::nullopt;
   const Values operands = node.operands();
-  std::vector<Update> updates;
+  std::vector<InPlaceUpdate> updates;
   for (std::size_t i = 0; i < node.result_count(); ++i) {
     const auto base = std::ranges::find(operands, inferred->results[i].base);
     if (node.result(i).aliasing() == Aliasing::fresh && base != operands.end())
@@ -105,7 +104,7 @@ inline std::optional<InPlaceForm> clone_list_form(Node node) {
   for (std::size_t i = 0; i < given[*list].items().size(); ++i) {
     std::vector<bool> dropped(given[*list].items().size());
     dropped[i] = true;
-    const std::optional<Update> update = update_made_with(node, without(given, dropped));
+    const std::optional<InPlaceUpdate> update = update_made_with(node, without(given, dropped));
     if (!update) return std::nullopt;
     form.updates.push_back(*update);
   }
@@ -116,4 +115,4 @@ inline std::optional<InPlaceForm> clone_list_form(Node node) {
   return form;
 }
 
-}  // namespace weft::inline v1::detail
+}  // namespace weft::inline v1::passes::detail

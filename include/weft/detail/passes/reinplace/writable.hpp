@@ -1,30 +1,23 @@
 // Whether a tensor could hold a result at all, whoever else reads or writes it.
 #pragma once
 
-#include <string>
-
 #include "weft/analysis/storage.hpp"
-#include "weft/detail/passes/reinplace/scatters.hpp"
+#include "weft/detail/analysis/aliasing.hpp"
+#include "weft/detail/ir/strides.hpp"
 #include "weft/ir/verify.hpp"
 
 namespace weft::inline v1::detail {
-
-inline std::string describe_with_producer(Value value) {
-  const bool is_first = value.producer() && value.producer().result() == value;
-  return is_first           ? describe(value.producer())
-         : value.producer() ? describe(value) + " of " + describe(value.producer())
-                            : describe(value);
-}
 
 /// Views that repeat no element hand that on from their base, whatever their sizes.
 inline bool is_free_of_overlap(Value value) {
   for (std::size_t i = 0; i < max_view_steps && value && value.is_tensor(); ++i, value = value.base()) {
     if (has_distinct_elements(value.meta())) return true;
     const Node view = value.producer();
-    if (value.aliasing() != Aliasing::view || view.layout_use() >= LayoutUse::opaque ||
-        !view.op().name.starts_with("aten.") || view.op().name.starts_with("aten.expand")) {
+    const bool has_known_mapping =
+        view.op().reshapes || !view.has_role(OpRole::none) || value.type() == value.base().type();
+    if (value.aliasing() != Aliasing::view || view.layout_use() >= LayoutUse::opaque || view.has_role(OpRole::expand) ||
+        !has_known_mapping)
       break;
-    }
   }
   return false;
 }

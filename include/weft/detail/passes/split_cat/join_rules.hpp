@@ -1,24 +1,21 @@
 // The rules of `split_cat` that start from a cat or a stack.
 #pragma once
 
-#include <vector>
+#include "weft/detail/passes/helpers/common.hpp"
+#include "weft/detail/passes/helpers/runs.hpp"
 
-#include "weft/detail/ops/grouped.hpp"
-#include "weft/detail/passes/helpers/joins.hpp"
-#include "weft/rewrite/rules.hpp"
-
-namespace weft::inline v1::detail {
+namespace weft::inline v1::passes::detail {
 
 /// Whether all parts have the result's dtype and the usual rank: nothing is promoted, and no empty vector stands in.
 inline bool is_plain_join(Node join) {
   const Value result = join.result();
-  const std::int64_t rank = result.rank() - (join.is("aten.stack") ? 1 : 0);
+  const std::int64_t rank = result.rank() - (join.has_role(OpRole::stack) ? 1 : 0);
   return std::ranges::all_of(join.operands(),
                              [&](Value part) { return part.dtype() == result.dtype() && part.rank() == rank; });
 }
 
 inline bool is_cat_like(Node node, Node cat) {
-  return node.is("aten.cat") && cat.is("aten.cat") && dim_of(node) == dim_of(cat) &&
+  return node.has_role(OpRole::cat) && cat.has_role(OpRole::cat) && dim_of(node) == dim_of(cat) &&
          node.result().dtype() == cat.result().dtype() && node.result().rank() == cat.result().rank();
 }
 
@@ -39,7 +36,7 @@ inline void replace_segments(Node join, const std::vector<Segment>& segments, Re
   auto next = parts.begin();
   const auto keep_until = [&](std::size_t end) {
     const Values kept(next, parts.begin() + static_cast<std::ptrdiff_t>(end));
-    if (join.is("aten.cat") || kept.empty()) {
+    if (join.has_role(OpRole::cat) || kept.empty()) {
       fewer.insert(fewer.end(), kept.begin(), kept.end());
     } else {
       fewer.push_back(kept.size() == 1 ? rw.unsqueeze(kept[0], dim) : rw.stack(kept, dim));
@@ -58,7 +55,7 @@ inline void replace_segments(Node join, const std::vector<Segment>& segments, Re
 inline void drop_single_join(const Match& match, Rewrite& rw) {
   const Node join = match.root();
   if (join.operand_count() != 1) return;
-  rw.replace(join, join.is("aten.cat") ? join.operand(0) : rw.unsqueeze(join.operand(0), dim_of(join)));
+  rw.replace(join, join.has_role(OpRole::cat) ? join.operand(0) : rw.unsqueeze(join.operand(0), dim_of(join)));
 }
 
 /// cat([a, x[i:j], x[j:k], b]) = cat([a, x[i:k], b])
@@ -67,7 +64,7 @@ inline void join_runs(const Match& match, Rewrite& rw) {
   if (is_inner_cat(join) || !is_plain_join(join)) return;
   const Values parts = join.operands();
   const std::int64_t dim = dim_of(join);
-  const bool is_cat = join.is("aten.cat");
+  const bool is_cat = join.has_role(OpRole::cat);
   std::vector<Segment> segments;
   for (const Run& run : find_runs(rw, parts, is_cat ? std::optional(dim) : std::nullopt)) {
     const Sizes& part = parts[run.first].sizes();
@@ -110,7 +107,8 @@ inline Value rebuild_joined(Rewrite& rw, std::span<const Value> results, std::in
     args.emplace_back(is_per_member ? Arg(std::move(reordered)) : given[p]);
   }
   args.emplace_back("cat_dim", dim);
-  return rw(fused.is(grouped_linear) ? fused_grouped_linear : std::string_view(fused.op().name), std::move(args));
+  return rw(fused.is(fused::grouped_linear) ? fused::grouped_linear_with_epilogue : std::string_view(fused.op().name),
+            std::move(args));
 }
 
 /// A fused op whose results go only into a join writes them there.
@@ -118,15 +116,16 @@ inline void write_into_join(const Match& match, Rewrite& rw) {
   const Node join = match.root();
   const std::int64_t dim = dim_of(join);
   const Values parts = join.operands();
-  if (!rw.can_emit(fused_grouped_linear) || !is_plain_join(join) || dim >= parts[0].rank()) return;
+  if (!rw.can_emit(fused::grouped_linear_with_epilogue) || !is_plain_join(join) || dim >= parts[0].rank()) return;
   std::vector<Segment> segments;
   for (std::size_t first = 0, end = 0; first < parts.size(); first = std::max(end, first + 1)) {
     const Node fused = parts[first].producer();
     for (end = first; end < parts.size() && parts[end].producer() == fused && parts[end].data_use_count() == 1;) ++end;
-    if (!fused || !is_grouped(fused.op()) || end - first != fused.result_count() || !fused.arg("cat_dim").is_none())
+    if (!fused || fused.op().role != OpRole::grouped || end - first != fused.result_count() ||
+        !fused.arg("cat_dim").is_none())
       continue;
     Value joined = rebuild_joined(rw, std::span(parts).subspan(first, end - first), dim);
-    if (join.is("aten.stack"))
+    if (join.has_role(OpRole::stack))
       joined = reshape_to(rw, joined, with_dim(parts[0].sizes(), dim, static_cast<std::int64_t>(end - first)));
     segments.push_back({first, end - first, joined});
   }
@@ -134,8 +133,8 @@ inline void write_into_join(const Match& match, Rewrite& rw) {
 }
 
 inline Rules join_rules() {
-  const Pattern join = pattern::one_of({"aten.cat", "aten.stack"});
+  const Pattern join = pattern::with_role({OpRole::cat, OpRole::stack});
   return {{join, drop_single_join}, {join, join_runs}, {join, write_into_join}};
 }
 
-}  // namespace weft::inline v1::detail
+}  // namespace weft::inline v1::passes::detail

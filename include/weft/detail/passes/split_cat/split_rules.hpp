@@ -1,12 +1,10 @@
 // The rules of `split_cat` that start from a split, an unbind or a select.
 #pragma once
 
-#include <vector>
+#include "weft/detail/passes/helpers/common.hpp"
+#include "weft/detail/passes/helpers/runs.hpp"
 
-#include "weft/detail/passes/helpers/joins.hpp"
-#include "weft/rewrite/rules.hpp"
-
-namespace weft::inline v1::detail {
+namespace weft::inline v1::passes::detail {
 
 /// split(x)[0] = x, if that is the only piece.
 inline void drop_single_split(const Match& match, Rewrite& rw) {
@@ -14,19 +12,22 @@ inline void drop_single_split(const Match& match, Rewrite& rw) {
 }
 
 /// split(cat([a, b])) = [a, b], if it cuts where they were joined. Likewise for the unbind or a select of a stack.
-inline void take_joined_parts(const Match& match, Rewrite& rw, Rewriter& rewriter) {
+inline void take_joined_parts(const Match& match, Rewrite& rw) {
   const Node cut = match.root(), join = cut.operand(0).producer();
-  if (!join.is(is_split(cut) ? "aten.cat" : "aten.stack") || dim_of(join) != dim_of(cut) || cut.result_count() == 0)
+  if (!join.has_role(cut.has_role(OpRole::split) ? OpRole::cat : OpRole::stack) || dim_of(join) != dim_of(cut) ||
+      cut.result_count() == 0)
     return;
   const std::optional<Piece> first = rw.pieces().of(cut.result());
-  if (!first || !first->start.is_constant() || (is_split(cut) && cut.result_count() != join.operand_count())) return;
+  if (!first || !first->start.is_constant() ||
+      (cut.has_role(OpRole::split) && cut.result_count() != join.operand_count()))
+    return;
   Values parts;
   for (std::size_t i = 0; i < cut.result_count(); ++i) {
     const Value part = parts.emplace_back(join.operand(static_cast<std::size_t>(first->start.constant()) + i));
     if (part.sizes() != cut.result(i).sizes() || part.dtype() != join.result().dtype()) return;
   }
   for (const Value part : parts) {
-    if (rewriter.tracked(part) != rewriter.tracked(join.result()))
+    if (rw.tracked(part) != rw.tracked(join.result()))
       return rw.decline("{} requires grad only as a piece of the join", describe(part));
   }
   rw.replace(cut, parts);
@@ -35,7 +36,7 @@ inline void take_joined_parts(const Match& match, Rewrite& rw, Rewriter& rewrite
 /// split(split(x)[0]) is a finer split of x. The outermost does it for all, which keeps a deep nest linear.
 inline void merge_nested_splits(const Match& match, Rewrite& rw) {
   const Node root = match.root();
-  const auto is_alike = [&](Node node) { return is_split(node) && dim_of(node) == dim_of(root); };
+  const auto is_alike = [&](Node node) { return node.has_role(OpRole::split) && dim_of(node) == dim_of(root); };
   if (is_alike(root.operand(0).producer()) && root.operand(0).data_use_count() == 1) return;
   Values pieces, pending = root.results();
   std::ranges::reverse(pending);
@@ -84,9 +85,10 @@ inline void move_pointwise_across(const Match& match, Rewrite& rw) {
     if (&users[i].op() != &op || users[i].operand_count() != users[0].operand_count() || args_on_whole(i) != args)
       return;
   }
-  if (rw.contract().mode == Mode::training && !has_finite_derivative(op))
+  if (rw.contract().mode == Mode::training && !op.has_finite_derivative())
     return rw.decline("a piece that gets no gradient could get NaN from {}", op.name);
-  rw.replace(users, rw.call(cut.op().name, applied_to(cut, rw(op.name, {args.begin(), args.end()})), users.size()));
+  rw.replace(users,
+             rw.call(cut.op().name, args_with_input(cut, rw(op.name, {args.begin(), args.end()})), users.size()));
 }
 
 /// reshape(split(x)[i]) = unbind(reshape(x))[i], where that is a view.
@@ -102,22 +104,18 @@ inline void move_reshape_across(const Match& match, Rewrite& rw) {
   const std::optional<std::int64_t> dim = cut_position({source, dim_of(cut)}, part, dim_of(cut));
   if (!dim) return;
   const Sizes whole = with_dim(part, *dim, std::ssize(users));
-  if (!can_spell(whole, source.sizes()) || (source.meta().layout && !view_layout(source.meta(), whole))) return;
+  if (!can_express_sizes(whole, source.sizes()) || (source.meta().layout && !view_layout(source.meta(), whole))) return;
   rw.replace(users, rw.unbind(reshape_to(rw, source, whole), users.size(), *dim));
 }
 
-/// `rewriter` must outlive them.
-inline Rules split_rules(Rewriter& rewriter) {
-  std::vector<std::string> ops = {"aten.split.Tensor", "aten.split_with_sizes", "aten.chunk"};
-  const Pattern split = pattern::one_of(ops);
-  ops.emplace_back("aten.unbind.int");
-  const Pattern all_pieces = pattern::one_of(ops);
-  ops.emplace_back("aten.select.int");
+inline Rules split_rules() {
+  using pattern::with_role;
+  const Pattern split = with_role({OpRole::split}), all_pieces = with_role({OpRole::split, OpRole::unbind});
   return {{split, drop_single_split},
-          {pattern::one_of(ops), [&rewriter](const Match& m, Rewrite& rw) { take_joined_parts(m, rw, rewriter); }},
+          {with_role({OpRole::split, OpRole::unbind, OpRole::select}), take_joined_parts},
           {split, merge_nested_splits},
           {all_pieces, move_pointwise_across},
           {all_pieces, move_reshape_across}};
 }
 
-}  // namespace weft::inline v1::detail
+}  // namespace weft::inline v1::passes::detail

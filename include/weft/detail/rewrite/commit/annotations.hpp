@@ -1,6 +1,7 @@
 // What new nodes and values inherit from those that they replace: names, tags, metadata and source locations.
 #pragma once
 
+#include <algorithm>
 #include <unordered_map>
 
 #include "weft/rewrite/contract.hpp"

@@ -2,15 +2,12 @@
 // the graph: `Rewriter` applies the plan that comes out.
 #pragma once
 
-#include <string>
-#include <unordered_set>
-#include <vector>
-
-#include "weft/detail/analysis/objects.hpp"
+#include "weft/detail/analysis/gradient_routes.hpp"
+#include "weft/detail/analysis/module_state.hpp"
 #include "weft/detail/rewrite/commit/layout_changes.hpp"
 #include "weft/detail/rewrite/commit/moved_reads.hpp"
 #include "weft/detail/rewrite/commit/sharing.hpp"
-#include "weft/rewrite/dead_code.hpp"
+#include "weft/detail/rewrite/unused_nodes.hpp"
 
 namespace weft::inline v1::detail {
 
@@ -25,17 +22,6 @@ struct CommitPlan {
   /// The added nodes do all that this one did, so it goes even if it has effects.
   Node superseded;
 };
-
-/// A copy of `value`, with the strides of `model` if those are dense.
-inline Value copy_like(Builder& b, Value model, Value value) {
-  const std::optional<Dims> order = dense_order(model.meta());
-  if (!model.meta().layout) return b("aten.clone", {value});
-  if (!order || is_contiguous(model.meta())) return b.contiguous_copy(value);
-  const Dims outermost_first(order->rbegin(), order->rend());
-  Dims back(order->size());
-  for (std::size_t i = 0; i < back.size(); ++i) back[outermost_first[i]] = static_cast<std::int64_t>(i);
-  return b.permute(b.contiguous_copy(b.permute(value, outermost_first)), back);
-}
 
 class Commit {
  public:
@@ -66,11 +52,11 @@ class Commit {
     return std::move(plan_);
   }
 
-  /// For nodes that take the place of one, and whose writes and sharing `Overwrites` has judged. No copy is added.
-  Result<CommitPlan> plan_in_place(Node node, LayoutChanges::Latitude latitude) && {
+  /// For nodes that take the place of one, and whose writes and sharing `InPlaceAnalysis` has judged. No copy is added.
+  Result<CommitPlan> plan_in_place(Node node, LayoutAssumptions assumptions) && {
     WEFT_TRY(check_replacements());
     drop_unused_nodes();
-    const LayoutChanges layouts(replacements_, latitude);
+    const LayoutChanges layouts(replacements_, assumptions);
     if (!layouts.objections().empty()) return unsupported("{}", layouts.objections()[0].reason);
     WEFT_TRY(check_target());
     plan_.point = plan_.superseded = node;
@@ -132,7 +118,7 @@ class Commit {
     for (const Node node : rw_.staged_) {
       if (node.effects().ordered) return unsupported("a new {} would have effects", node.op().name);
       for (std::size_t i = 0; i < node.operand_count(); ++i) {
-        const Value written = node.access(i) == Access::write ? home(node.operand(i)) : Value();
+        const Value written = node.access(i) == Access::write ? storage_root(node.operand(i)) : Value();
         if (written && (!rw_.is_staged(written) || written.input())) {
           return unsupported("a new {} would write {}", node.op().name, describe(written));
         }
@@ -186,7 +172,7 @@ class Commit {
   Status check_saved_operands() const {
     for (const Node node : rw_.staged_) {
       for (std::size_t i = 0; may_save_operands(node) && i < node.operand_count(); ++i) {
-        const Value read = home(node.operand(i));
+        const Value read = storage_root(node.operand(i));
         if (storage_.first_writer(read, plan_.point) || storage_.facts(read).written_back) {
           return unsupported("the gradient of a new {} may need {}, which is written later", node.op().name,
                              describe(read));
@@ -219,7 +205,7 @@ class Commit {
       if (!keeps_dtype)
         return unsupported("{} would get another dtype once the module is moved with .to()", describe(from));
       // `x.type_as(weight)` lets a caller go on giving the old dtype or device.
-      if (from.producer().is("aten.type_as") &&
+      if (from.producer().has_role(OpRole::cast_like) &&
           (before.has_weight > after.has_weight || before.follows_device > after.follows_device))
         return unsupported("{} has work to do once the module is moved with .to()", describe(from));
     }
@@ -247,9 +233,9 @@ class Commit {
       if (!storage_.facts(from).returned && !storage_.is_output(from, OutputKind::kept)) continue;
       if (!would_be_one_object(from, to, !claimed.insert(object_of(to).id().index).second)) continue;
       const Node old = from.producer();
-      if (!from.is_tensor() || old.is("aten.alias") || (from.base() == to && old.result_count() == 1))
+      if (!from.is_tensor() || old.has_role(OpRole::alias) || (from.base() == to && old.result_count() == 1))
         return unsupported("{} must stay an object of its own, since the caller sees it", describe(from));
-      to = rw_("aten.alias", {to});
+      to = rw_.alias(to);
     }
     return rw_.status();
   }
@@ -282,12 +268,12 @@ class Commit {
 
   /// Dropping a copy, only for commit to make it again, would gain nothing and never end.
   bool is_needed_copy(Value from, Value to) const {
-    const Value source = home(to);
+    const Value source = storage_root(to);
     const bool computes = rw_.is_staged(source) && source.producer();
     const Node old = from.producer();
     const bool only_copies = old.op().family == OpFamily::copy && !old.op().params.empty() &&
                              !old.op().params[0].list && old.operand(0) == to;
-    return !computes && (only_copies || old.is("aten.clone") || old.is("aten.lift_fresh_copy"));
+    return !computes && (only_copies || old.has_role(OpRole::clone));
   }
 
   Rewrite& rw_;

@@ -4,14 +4,13 @@
 // before. A change thus never spreads along a chain of computations, which keeps a commit local.
 #pragma once
 
-#include <algorithm>
 #include <queue>
-#include <string>
 #include <unordered_map>
 #include <unordered_set>
-#include <vector>
+#include <utility>
 
-#include "weft/detail/passes/reinplace/scatters.hpp"
+#include "weft/detail/analysis/aliasing.hpp"
+#include "weft/detail/ir/inference.hpp"
 #include "weft/ir/verify.hpp"
 #include "weft/rewrite/contract.hpp"
 
@@ -24,16 +23,8 @@ class LayoutChanges {
     std::string reason;
   };
 
-  /// What is known not to matter.
-  struct Latitude {
-    bool free_outputs = false;
-    /// If given, the strides of any other output may change.
-    const std::vector<bool>* seen_outputs = nullptr;
-    /// Nothing indexes the storage of a scatter's result.
-    bool free_scatter_offsets = false;
-  };
-
-  LayoutChanges(const std::vector<Replacement>& replacements, Latitude latitude) : latitude_(latitude) {
+  LayoutChanges(const std::vector<Replacement>& replacements, LayoutAssumptions assumptions)
+      : assumptions_(assumptions) {
     for (const Replacement& replacement : replacements) replaced_.insert(replacement.from.id().index);
     for (std::size_t i = 0; i < replacements.size(); ++i) {
       budget_ += 64 + 8 * replacements[i].from.use_count();
@@ -80,11 +71,12 @@ class LayoutChanges {
     for (const Use& use : value.uses()) {
       if (!use.user) {
         const bool is_seen =
-            !latitude_.free_outputs && (!latitude_.seen_outputs || (*latitude_.seen_outputs)[use.index]);
+            !assumptions_.free_outputs && (!assumptions_.seen_outputs || (*assumptions_.seen_outputs)[use.index]);
         if (!strides_stay && is_seen) object(origin, "the strides of an output would change");
       } else if (use.user.layout_use() >= LayoutUse::opaque) {
         if (!strides_stay || !offset_stays) object(origin, describe(use.user) + " may depend on its layout");
-      } else if (!offset_stays && !latitude_.free_scatter_offsets && use.index == 0 && copies_the_storage(use.user)) {
+      } else if (!offset_stays && !assumptions_.free_scatter_offsets && use.index == 0 &&
+                 copies_the_storage(use.user)) {
         object(origin, describe(use.user) + " hands its offset on");
       } else if (use.user.layout_use() == LayoutUse::inferred && (!only_offset || makes_views(use.user))) {
         std::vector<std::size_t>& origins = origins_at_[use.user.id().index];
@@ -132,7 +124,7 @@ class LayoutChanges {
 
   void object(std::size_t origin, std::string reason) { objections_.push_back({origin, std::move(reason)}); }
 
-  Latitude latitude_;
+  LayoutAssumptions assumptions_;
   /// Past this much work a copy is made instead, so that no chain of views makes a pass quadratic.
   std::size_t budget_ = 1024;
   std::unordered_set<std::uint32_t> replaced_;

@@ -4,12 +4,11 @@
 // the leaves and the replaced values. It is found here, not taken from the rule, so a rule cannot forget part of it.
 #pragma once
 
-#include <optional>
 #include <unordered_set>
-#include <vector>
+#include <utility>
 
 #include "weft/analysis/storage.hpp"
-#include "weft/detail/analysis/pieces.hpp"
+#include "weft/ir/queries.hpp"
 #include "weft/ir/verify.hpp"
 #include "weft/rewrite/contract.hpp"
 
@@ -23,8 +22,9 @@ struct Reads {
 
 /// A `select` along a stack needs only one of its parts, however many there are.
 inline std::optional<Reads> selected_part(Node node) {
-  const Node stack = node.is("aten.select.int") ? node.operand(0).producer() : Node();
-  if (!stack.is("aten.stack") || dim_of(stack) != dim_of(node) || node.arg("index").get<Value>()) return std::nullopt;
+  const Node stack = node.has_role(OpRole::select) ? node.operand(0).producer() : Node();
+  if (!stack.has_role(OpRole::stack) || dim_of(stack) != dim_of(node) || node.arg("index").get<Value>())
+    return std::nullopt;
   const auto index = node.arg("index").value_or<std::int64_t>(0);
   const auto part = static_cast<std::size_t>(index) + (index < 0 ? stack.operand_count() : 0);
   return part < stack.operand_count() ? std::optional(Reads{stack, part, part + 1}) : std::nullopt;

@@ -4,29 +4,13 @@
 // would the caller, who may write the outputs.
 #pragma once
 
-#include <unordered_map>
-#include <vector>
+#include <algorithm>
+#include <utility>
 
-#include "weft/detail/analysis/pieces.hpp"
-#include "weft/detail/ops/kinds.hpp"
+#include "weft/detail/analysis/aliasing.hpp"
 #include "weft/rewrite/rewrite.hpp"
 
 namespace weft::inline v1::detail {
-
-/// The existing value, or the new tensor or constant, whose storage a value may share.
-inline Value home(Value value) {
-  while (!value.is_defined() && value.base()) value = value.base();
-  return value;
-}
-
-inline bool may_save_operands(Node node) {
-  const OpFamily family = node.op().family;
-  return node.op().differentiable && family != OpFamily::view && family != OpFamily::copy;
-}
-
-inline bool may_save_results(Node node) {
-  return may_save_operands(node) && node.op().family != OpFamily::gemm && !is_convolution(node);
-}
 
 class Sharing {
  public:
@@ -68,7 +52,7 @@ class Sharing {
     const StorageAnalysis::Facts& old = storage_.facts(from);
     const bool seen = old.returned && !free_outputs_, was_shared = from.aliasing() != Aliasing::fresh;
     const bool is_private = is_whole(new_views) && claims_.at(claim_key(to)) == 1;
-    const Value target = home(to);
+    const Value target = storage_root(to);
     const bool is_new = rw_.is_staged(target) && target.producer();
     // Autograd may keep a result, and then objects to a write that the old op did not mind.
     const bool may_be_saved =
@@ -116,7 +100,7 @@ class Sharing {
     return root.producer() && root.aliasing() == Aliasing::fresh && std::ranges::none_of(chain, is_part);
   }
 
-  std::uint32_t claim_key(Value value) const { return storage_.storage_of(home(value)).index; }
+  std::uint32_t claim_key(Value value) const { return storage_.storage_of(storage_root(value)).index; }
 
   const Rewrite& rw_;
   const StorageAnalysis& storage_;

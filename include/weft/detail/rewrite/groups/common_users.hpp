@@ -1,9 +1,9 @@
 // Splits a group into parts whose members lie within a few steps upstream of one common vertex.
 #pragma once
 
+#include <algorithm>
+#include <functional>
 #include <map>
-#include <span>
-#include <vector>
 
 #include "weft/rewrite/planner.hpp"
 #include "weft/support/function_ref.hpp"

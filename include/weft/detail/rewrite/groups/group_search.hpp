@@ -1,13 +1,13 @@
 // Brings a graph to the planner: its nodes become vertices, and a fusion's keys become numbers.
 #pragma once
 
-#include <optional>
-#include <span>
-#include <vector>
-
 #include "weft/analysis/dependencies.hpp"
-#include "weft/detail/ir/estimate.hpp"
+#include "weft/detail/analysis/gradient_tracking.hpp"
+#include "weft/detail/rewrite/analyses.hpp"
 #include "weft/detail/rewrite/groups/common_users.hpp"
+#include "weft/detail/rewrite/groups/planning.hpp"
+#include "weft/detail/support/interner.hpp"
+#include "weft/ir/estimate.hpp"
 #include "weft/rewrite/fusion.hpp"
 #include "weft/rewrite/rewriter.hpp"
 
@@ -105,7 +105,7 @@ class GroupSearch {
     const Value result = node.result();
     if (!fusion.mixes_ops) key->add(reinterpret_cast<std::intptr_t>(&node.op()));
     // A constant member would stop being foldable.
-    const int kind = 8 * static_cast<int>(AnalysesOf::module_state(rewriter_).motion_that_matters(result)) +
+    const int kind = 8 * static_cast<int>(rewriter_.analyses().module_state().motion_that_matters(result)) +
                      2 * static_cast<int>(rewriter_.tracked(result)) +
                      (rewriter_.constness().is_constant(node) ? 1 : 0);
     key->add(result.dtype()).add(result.meta().device).add(kind);

@@ -1,0 +1,248 @@
+#pragma once
+
+#include <utility>
+
+#include "weft/analysis/storage.hpp"
+#include "weft/detail/support/text.hpp"
+
+namespace weft::inline v1 {
+
+WEFT_INLINE bool is_barrier(Node node) { return node.op().barrier; }
+
+WEFT_INLINE StorageAnalysis::StorageAnalysis(const Graph& graph, bool inputs_may_overlap) {
+  classes_[ValueId(graph.checkpoint().values)];  // Room for all at once.
+  const Values inputs = graph.inputs();
+  for (const Value input : inputs) add_input(input);
+  join_tied_weights(inputs);
+  if (inputs_may_overlap) join_inputs(inputs);
+  // Writers come last, when the classes are final, so that no lists have to be merged.
+  std::vector<Node> with_effects;
+  for (Node node = graph.first_node(); node; node = node.next()) {
+    join_aliases(node);
+    if (node.effects().any()) with_effects.push_back(node);
+  }
+  for (const Node node : with_effects) {
+    add_writes(node);
+    if (is_barrier(node)) barriers_.insert(node);
+  }
+  for (const Output& output : graph.outputs()) {
+    const Value value = output.value.value_or(Value());
+    if (value) classes_[value].output_kinds |= bit_of(output.kind);
+    if (value && output.kind != OutputKind::kept) class_of(value).facts.returned = true;
+    if (output.target) class_of(output.target).facts.written_back = true;
+  }
+}
+
+WEFT_INLINE ValueId StorageAnalysis::storage_of(ValueId value) const {
+  while (const ValueId parent = classes_.get(value).parent) value = parent;
+  return value;
+}
+
+WEFT_INLINE const StorageAnalysis::Facts& StorageAnalysis::facts(Value value) const {
+  return classes_.get(storage_of(value)).facts;
+}
+
+WEFT_INLINE bool StorageAnalysis::may_be_lazy(Value value) const { return classes_.get(storage_of(value)).is_lazy; }
+
+WEFT_INLINE bool StorageAnalysis::is_output(Value value, OutputKind kind) const {
+  return (classes_.get(value).output_kinds & bit_of(kind)) != 0;
+}
+
+WEFT_INLINE std::size_t StorageAnalysis::read_input_count(Value value) const {
+  return classes_.get(storage_of(value)).read_inputs;
+}
+
+WEFT_INLINE const std::vector<Node>& StorageAnalysis::writers(Value value) const { return writers_of(value).list(); }
+
+WEFT_INLINE bool StorageAnalysis::is_written(Value value) const {
+  return facts(value).written_back || !writers_of(value).empty();
+}
+
+WEFT_INLINE Node StorageAnalysis::first_writer(Value value, Node from, Node until) const {
+  return writers_of(value).first(from, until);
+}
+
+WEFT_INLINE Node StorageAnalysis::first_barrier(Node from, Node until) const { return barriers_.first(from, until); }
+
+WEFT_INLINE ValueId StorageAnalysis::origin_of(ValueId value) const {
+  while (const ValueId next = classes_.get(value).origin) value = next;
+  return value;
+}
+
+WEFT_INLINE bool StorageAnalysis::is_located(Value value) const {
+  return classes_.get(origin_of(value)).placement == Placement::own;
+}
+
+WEFT_INLINE Truth StorageAnalysis::overlap(Value a, Value b) const {
+  const TensorMeta &x = a.meta(), &y = b.meta();
+  if (!may_alias(a, b) || pass_helpers::is_empty(x) || pass_helpers::is_empty(y)) return Truth::no;
+  if (origin_of(a) != origin_of(b)) return is_located(a) && is_located(b) ? Truth::no : Truth::unknown;
+  if (classes_.get(origin_of(a)).placement == Placement::lost) return Truth::unknown;
+  if (pass_helpers::are_disjoint(x, y)) return Truth::no;
+  return is_static(x) && is_static(y) && is_dense(x) && is_dense(y) ? Truth::yes : Truth::unknown;
+}
+
+WEFT_INLINE bool StorageAnalysis::coincide(Value a, Value b) const {
+  return origin_of(a) == origin_of(b) && classes_.get(origin_of(a)).placement != Placement::lost &&
+         pass_helpers::same_elements(a.meta(), b.meta());
+}
+
+WEFT_INLINE void StorageAnalysis::add_input(Value input) {
+  class_of(input).facts.external = true;
+  class_of(input).read_inputs += input.data_use_count() > 0 ? 1 : 0;
+  class_of(input).is_lazy |= input.input() && !input.input()->data && is_complex(input);
+}
+
+WEFT_INLINE void StorageAnalysis::add_node(Node node) {
+  join_aliases(node);
+  add_writes(node);
+}
+
+WEFT_INLINE void StorageAnalysis::remove_node(Node node) {
+  for (std::size_t i = 0; node.effects().writes && i < node.operand_count(); ++i) {
+    if (const auto list = class_of(node.operand(i)).writers) writers_[list.index].erase(node);
+  }
+}
+
+WEFT_INLINE void StorageAnalysis::add_replacement(Value replaced, Value replacement) {
+  if (!replaced.type().has_storage()) return;
+  const std::uint8_t output_kinds = std::exchange(classes_[replaced].output_kinds, 0);
+  classes_[replacement].output_kinds |= output_kinds;
+  const bool was_fresh = replaced.aliasing() == Aliasing::fresh;
+  join(replaced, replacement, was_fresh);
+  const ValueId from = origin_of(replaced), to = origin_of(replacement);
+  if (from == to) return;
+  if (was_fresh && from == replaced.id()) {
+    classes_[from].origin = to;
+  } else {
+    classes_[from].placement = Placement::lost;
+  }
+}
+
+WEFT_INLINE bool StorageAnalysis::is_complex(Value value) {
+  return value.dtype() >= DType::c32 && value.dtype() <= DType::c128;
+}
+
+/// An unknown op that may write whatever it is given may also change a tensor's sizes, strides and storage.
+WEFT_INLINE bool StorageAnalysis::may_reshape(Node node) {
+  const auto takes_anything = [](const Param& param) { return param.written && param.kind == Param::Kind::any; };
+  return !node.op().is_known() && std::ranges::any_of(node.op().params, takes_anything);
+}
+
+WEFT_INLINE std::uint8_t StorageAnalysis::bit_of(OutputKind kind) {
+  return static_cast<std::uint8_t>(1 << static_cast<int>(kind));
+}
+
+WEFT_INLINE const detail::OrderedNodes& StorageAnalysis::writers_of(Value value) const {
+  static const detail::OrderedNodes none;
+  const auto list = classes_.get(storage_of(value)).writers;
+  return list ? writers_[list.index] : none;
+}
+
+WEFT_INLINE StorageAnalysis::Class& StorageAnalysis::class_of(ValueId value) { return classes_[storage_of(value)]; }
+
+WEFT_INLINE void StorageAnalysis::join(ValueId a, ValueId b, bool exact) {
+  ValueId kept = storage_of(a), absorbed = storage_of(b);
+  if (classes_.get(kept).size < classes_.get(absorbed).size) std::swap(kept, absorbed);
+  classes_[kept].facts.inexact |= !exact;
+  if (kept == absorbed) return;
+  const Class other = classes_.get(absorbed);
+  classes_[absorbed].parent = kept;
+  Class& joined = classes_[kept];
+  joined.size += other.size;
+  joined.read_inputs += other.read_inputs;
+  joined.is_lazy |= other.is_lazy;
+  for (const auto fact : {&Facts::external, &Facts::returned, &Facts::written_back, &Facts::addressed, &Facts::inexact,
+                          &Facts::reshaped}) {
+    joined.facts.*fact |= other.facts.*fact;
+  }
+  if (joined.writers && other.writers)
+    writers_[joined.writers.index].absorb(std::exchange(writers_[other.writers.index], {}));
+  if (!joined.writers) joined.writers = other.writers;
+}
+
+/// A caller could pass a weight, or a view of one, as an input, so all but constants join.
+WEFT_INLINE void StorageAnalysis::join_inputs(Values inputs) {
+  std::erase_if(inputs, [](Value v) { return !v.type().has_storage() || v.input()->kind == InputKind::constant; });
+  for (std::size_t i = 1; i < inputs.size(); ++i) tie(inputs[0], inputs[i], false);
+}
+
+WEFT_INLINE void StorageAnalysis::tie(ValueId first, ValueId second, bool exact) {
+  join(first, second, exact);
+  if (exact) {
+    classes_[second].origin = origin_of(first);
+  } else {
+    for (const ValueId input : {first, second}) classes_[origin_of(input)].placement = Placement::vague;
+  }
+}
+
+WEFT_INLINE void StorageAnalysis::join_tied_weights(const Values& inputs) {
+  struct Extent {
+    std::uintptr_t start, end;
+    ValueId weight;
+  };
+  std::vector<Extent> extents;
+  for (const Value input : inputs) {
+    const Bytes& data = input.input()->data;
+    const auto start = reinterpret_cast<std::uintptr_t>(data.data());
+    if (data.size() > 0) extents.push_back({start, start + data.size(), input});
+  }
+  if (!std::ranges::is_sorted(extents, {}, &Extent::start)) std::ranges::sort(extents, {}, &Extent::start);
+  for (std::size_t i = 1; i < extents.size(); ++i) {
+    const Extent& previous = extents[i - 1];
+    if (extents[i].start < previous.end) tie(previous.weight, extents[i].weight, previous.start == extents[i].start);
+    extents[i].end = std::max(extents[i].end, previous.end);
+  }
+}
+
+WEFT_INLINE void StorageAnalysis::join_aliases(Node node) {
+  ValueId anything;
+  const auto join_anything = [&](Value value) {
+    if (!anything) anything = value;
+    if (value.type().has_storage()) join(anything, value, false);
+  };
+  for (std::size_t i = 0; i < node.result_count(); ++i) {
+    const Value result = node.result(i);
+    if (result.aliasing() == Aliasing::anything) join_anything(result);
+    const bool exact = result.aliasing() == Aliasing::view && node.layout_use() != LayoutUse::opaque &&
+                       result.meta().layout && result.base().meta().layout;
+    if (result.base()) join(result.base(), result, exact);
+    // Strides that are not known leave open where in its origin a view lies, but not that it lies there.
+    if (exact || (result.aliasing() == Aliasing::view && !result.meta().layout)) {
+      classes_[result].origin = origin_of(result.base());
+    } else if (result.aliasing() != Aliasing::fresh) {
+      classes_[result].placement = Placement::vague;
+    }
+  }
+  for (std::size_t i = 0; i < node.operand_count(); ++i) {
+    if (anything) join_anything(node.operand(i));
+    if (node.layout_use() == LayoutUse::addresses) class_of(node.operand(i)).facts.addressed = true;
+  }
+  if (!node.op().is_known() || node.op().lazy_results) add_hidden_effects(node);
+}
+
+WEFT_INLINE void StorageAnalysis::add_hidden_effects(Node node) {
+  Values operands = node.operands();
+  std::erase_if(operands, [](Value operand) { return !operand.type().has_storage(); });
+  // `set_data` has no result, and still leaves one operand in the memory of another.
+  for (std::size_t i = 1, count = may_reshape(node) ? operands.size() : 0; i < count; ++i)
+    tie(operands[0], operands[i], false);
+  const bool is_lazy = node.op().lazy_results || std::ranges::any_of(operands, is_complex);
+  for (const Value result : node.results()) class_of(result).is_lazy |= is_lazy || is_complex(result);
+}
+
+WEFT_INLINE void StorageAnalysis::add_writes(Node node) {
+  const bool reshapes = may_reshape(node);
+  for (std::size_t i = 0; node.effects().writes && i < node.operand_count(); ++i) {
+    if (node.access(i) != Access::write) continue;
+    class_of(node.operand(i)).facts.reshaped |= reshapes;
+    auto& list = class_of(node.operand(i)).writers;
+    if (!list) {
+      list = Id<detail::OrderedNodes>(writers_.size());
+      writers_.emplace_back();
+    }
+    writers_[list.index].insert(node);
+  }
+}
+
+}  // namespace weft::inline v1

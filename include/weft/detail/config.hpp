@@ -1,0 +1,23 @@
+// What every header of the core needs in order to be either header-only or compiled.
+#pragma once
+
+// A public header only declares its functions. Their definitions are marked WEFT_INLINE, and stand in a header under
+// detail/ whose name ends in "_impl.hpp". Without WEFT_COMPILED, the public header includes that one at its end.
+// Linking weft::weft defines WEFT_COMPILED, and src/core/core.cpp then compiles each definition once.
+#ifdef WEFT_COMPILED
+#define WEFT_INLINE
+#else
+#define WEFT_INLINE inline
+#endif
+
+namespace weft::inline v1 {
+
+/// The helpers with which weft's own passes are written. They have a namespace of their own, so that argument-dependent
+/// lookup never sets one against a host's function of the same name.
+namespace pass_helpers {}
+
+namespace detail {
+using namespace pass_helpers;
+}
+
+}  // namespace weft::inline v1

@@ -1,0 +1,116 @@
+#pragma once
+
+#include "weft/detail/support/text.hpp"
+#include "weft/ir/builder.hpp"
+
+namespace weft::inline v1 {
+WEFT_INLINE Status Builder::status() const { return error_ ? Status(*error_) : Status(); }
+
+WEFT_INLINE Node Builder::node(std::string_view op_name, CallArgs args) {
+  if (error_) return {};
+  const OpDef* op = keep(graph_.context().op(op_name));
+  const Node made = op ? keep(graph_.create(*op, std::move(args))) : Node();
+  if (made) place(made);
+  return made;
+}
+
+WEFT_INLINE Value Builder::operator()(std::string_view op_name, CallArgs args) {
+  return call(op_name, std::move(args), 1)[0];
+}
+
+WEFT_INLINE Values Builder::call(std::string_view op_name, CallArgs args, std::size_t count) {
+  const Node made = node(op_name, std::move(args));
+  if (made && made.result_count() == count) return made.results();
+  if (made) fail(invalid("{} has {} results, not {}", op_name, made.result_count(), count));
+  return Values(count);
+}
+
+WEFT_INLINE Node Builder::unknown(const std::string& name, CallArgs args, const std::vector<Type>& results,
+                                  const UnknownEffects& effects) {
+  if (error_) return {};
+  const Node made = keep(graph_.create_unknown(name, std::move(args), results, effects));
+  if (made) place(made);
+  return made;
+}
+
+WEFT_INLINE Value Builder::input(const std::string& name, Type type, Input input) {
+  if (error_) return {};
+  Result<Value> made = graph_.add_input(name, std::move(type), std::move(input));
+  return keep(made ? made : made.error().at("input " + detail::quote(name)));
+}
+
+WEFT_INLINE Value Builder::parameter(const std::string& name, TensorMeta meta, Bytes data) {
+  return input(name, std::move(meta), {InputKind::parameter, name, std::move(data), true});
+}
+
+WEFT_INLINE Value Builder::constant(const std::string& name, TensorMeta meta, Bytes data) {
+  return input(name, std::move(meta), {InputKind::constant, name, std::move(data)});
+}
+
+WEFT_INLINE void Builder::output(Arg value) {
+  if (error_) return;
+  if (const Status added = graph_.add_output({std::move(value)}); !added) fail(added.error());
+}
+
+WEFT_INLINE Arg Builder::size(Value x, std::int64_t dim) {
+  const bool literal = x.is_tensor() && x.size(dim).is_constant();
+  return literal ? Arg(x.size(dim).constant()) : Arg((*this)("aten.sym_size.int", {x, dim}));
+}
+
+WEFT_INLINE Arg::List Builder::sizes(Value x) {
+  Arg::List all;
+  for (std::int64_t d = 0; x.is_tensor() && d < x.rank(); ++d) all.push_back(size(x, d));
+  return all;
+}
+
+WEFT_INLINE Value Builder::add(Value x, Arg y) { return (*this)("aten.add.Tensor", {x, std::move(y)}); }
+WEFT_INLINE Value Builder::sub(Value x, Arg y) { return (*this)("aten.sub.Tensor", {x, std::move(y)}); }
+WEFT_INLINE Value Builder::mul(Value x, Arg y) { return (*this)("aten.mul.Tensor", {x, std::move(y)}); }
+WEFT_INLINE Value Builder::div(Value x, Arg y) { return (*this)("aten.div.Tensor", {x, std::move(y)}); }
+WEFT_INLINE Value Builder::relu(Value x) { return (*this)("aten.relu", {x}); }
+
+WEFT_INLINE Value Builder::linear(Value x, Value weight, Value bias) {
+  return (*this)("aten.linear", {x, weight, bias});
+}
+
+WEFT_INLINE Value Builder::cat(const Values& parts, std::int64_t dim) { return (*this)("aten.cat", {parts, dim}); }
+
+WEFT_INLINE Value Builder::stack(const Values& parts, std::int64_t dim) { return (*this)("aten.stack", {parts, dim}); }
+
+WEFT_INLINE Value Builder::transpose(Value x, std::int64_t a, std::int64_t b) {
+  return (*this)("aten.transpose.int", {x, a, b});
+}
+
+WEFT_INLINE Value Builder::permute(Value x, const std::vector<std::int64_t>& dims) {
+  return (*this)("aten.permute", {x, dims});
+}
+
+WEFT_INLINE Value Builder::unsqueeze(Value x, std::int64_t dim) { return (*this)("aten.unsqueeze", {x, dim}); }
+
+WEFT_INLINE Value Builder::reshape(Value x, Arg::List sizes) { return (*this)("aten.reshape", {x, std::move(sizes)}); }
+
+WEFT_INLINE Value Builder::expand(Value x, Arg::List sizes) { return (*this)("aten.expand", {x, std::move(sizes)}); }
+
+WEFT_INLINE Value Builder::flatten(Value x, std::int64_t first, std::int64_t last) {
+  return (*this)("aten.flatten.using_ints", {x, first, last});
+}
+
+WEFT_INLINE Value Builder::alias(Value x) { return (*this)("aten.alias", {x}); }
+WEFT_INLINE Value Builder::clone(Value x) { return (*this)("aten.clone", {x}); }
+WEFT_INLINE Value Builder::contiguous_copy(Value x) { return (*this)("aten.clone", {x, MemoryFormat::contiguous}); }
+
+WEFT_INLINE Values Builder::unbind(Value x, std::size_t count, std::int64_t dim) {
+  return call("aten.unbind.int", {x, dim}, count);
+}
+
+WEFT_INLINE Values Builder::split(Value x, const Arg::List& sizes, std::int64_t dim) {
+  return call("aten.split_with_sizes", {x, sizes, dim}, sizes.size());
+}
+
+WEFT_INLINE void Builder::place(Node made) { graph_.insert(made); }
+
+WEFT_INLINE void Builder::fail(Error error) {
+  if (!error_) error_ = std::move(error);
+}
+
+}  // namespace weft::inline v1

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <algorithm>
+
+#include "weft/detail/ir/tokens.hpp"
+#include "weft/ir/queries.hpp"
+
+namespace weft::inline v1::pass_helpers {
+
+WEFT_INLINE Node sole_user(Value value) {
+  if (value.data_use_count() != 1) return {};
+  Node user;
+  value.for_each_use([&](const Use& use) { user = use.access == Access::metadata ? user : use.user; });
+  return user;
+}
+
+WEFT_INLINE std::size_t result_index(Value value) { return value.id().index - value.producer().result().id().index; }
+
+WEFT_INLINE std::int64_t dim_of(Node node) { return node.arg("dim").value_or<std::int64_t>(0); }
+WEFT_INLINE bool is_join(Node node) { return node.has_role(OpRole::cat) || node.has_role(OpRole::stack); }
+
+WEFT_INLINE bool is_reshape(Node node) {
+  if (!node || node.op().family != OpFamily::view) return false;
+  return node.op().reshapes || (node.has_role(OpRole::expand) && node.result().sizes() == node.operand(0).sizes());
+}
+
+WEFT_INLINE Value before_reshapes(Value value) {
+  for (std::size_t i = 0; i < max_view_steps && is_reshape(value.producer()); ++i) value = value.producer().operand(0);
+  return value;
+}
+
+WEFT_INLINE bool is_copy_in_place(Node node) { return node.has_role(OpRole::copy) && node.effects().writes; }
+
+WEFT_INLINE bool is_from_functional_archive(const Graph& graph) {
+  return graph.metadata().contains(detail::functional_mark);
+}
+
+WEFT_INLINE bool is_cast(Node node) { return node.has_role(OpRole::cast) || node.has_role(OpRole::cast_like); }
+
+WEFT_INLINE bool swaps_last_axes(Node node) {
+  const bool is_transpose = node.has_role(OpRole::transpose);
+  const std::int64_t rank = is_transpose || node.has_role(OpRole::permute) ? node.result().rank() : 0;
+  if (rank < 2) return false;
+  if (is_transpose) {
+    const auto a = node.arg("dim0").value_or(rank - 2), b = node.arg("dim1").value_or(rank - 1);
+    return a != b && std::min(a, b) == rank - 2;
+  }
+  Dims order = all_dims(node.result().meta());
+  std::swap(order[rank - 2], order[rank - 1]);
+  return node.arg("dims").is_none() ? rank == 2 : node.arg("dims") == Arg(order);
+}
+
+}  // namespace weft::inline v1::pass_helpers

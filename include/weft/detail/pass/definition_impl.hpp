@@ -1,0 +1,48 @@
+#pragma once
+
+#include "weft/detail/pass/fusion_plan.hpp"
+#include "weft/detail/support/text.hpp"
+#include "weft/pass/definition.hpp"
+
+namespace weft::inline v1 {
+
+WEFT_INLINE Status PassRegistry::add(Pass pass) {
+  if (!pass.run) return invalid("the pass {} has nothing to run", detail::quote(pass.name));
+  if (std::ranges::count(passes_, pass.name, &Pass::name) > 0) {
+    return invalid("the pass {} is already registered", detail::quote(pass.name));
+  }
+  passes_.push_back(std::move(pass));
+  return {};
+}
+
+WEFT_INLINE Result<Pass> PassRegistry::find(std::string_view name) const {
+  std::vector<std::string_view> names;
+  for (const Pass& pass : passes_) {
+    if (pass.name == name) return pass;
+    names.emplace_back(pass.name);
+  }
+  return invalid("there is no pass {}{}", detail::quote(name), detail::suggestion(name, names));
+}
+
+WEFT_INLINE Result<OptionValues> resolve_options(const Pass& pass, const OptionValues& given) {
+  OptionValues values;
+  std::vector<std::string_view> names;
+  for (const OptionDef& option : pass.options) {
+    const auto found = given.find(option.name);
+    Arg& value = values[option.name] = found == given.end() ? option.fallback : found->second;
+    if (option.fallback.get<double>() && value.get<std::int64_t>()) value = *value.number();
+    if (detail::option_kind(value) != detail::option_kind(option.fallback)) {
+      return invalid("{}: {} must be {}", pass.name, option.name, detail::option_kind(option.fallback));
+    }
+    if (value.number().value_or(option.min) < option.min)
+      return invalid("{}: {} must be at least {}", pass.name, option.name, option.min);
+    names.emplace_back(option.name);
+  }
+  for (const auto& [name, value] : given) {
+    if (values.contains(name)) continue;
+    return invalid("{} has no option {}{}", pass.name, detail::quote(name), detail::suggestion(name, names));
+  }
+  return values;
+}
+
+}  // namespace weft::inline v1

@@ -1,0 +1,128 @@
+#pragma once
+
+#include <algorithm>
+
+#include "weft/detail/ir/fused.hpp"
+#include "weft/ops/fused.hpp"
+#include "weft/pass/cost_model.hpp"
+
+namespace weft::inline v1::detail {
+
+/// How many elements lie side by side at the end of a tensor, in the dimensions from `first_dim` on.
+inline double row_length(const TensorMeta& meta, std::int64_t first_dim = 0) {
+  Size length = 1;
+  for (std::int64_t d = meta.rank() - 1; d >= first_dim; --d) {
+    if (meta.layout && meta.sizes[d] != 1 && meta.layout->strides[d] != length) break;
+    length = length * meta.sizes[d];
+  }
+  return std::max(estimated(length), 1.0);
+}
+
+/// What each further stretch of an operand costs the node. A product reads strides at no cost.
+inline double ns_per_row(const CostModel& model, Node node) {
+  const OpDef& op = node.op();
+  if (op.family == OpFamily::gemm || op.family == OpFamily::scalar) return 0;
+  return op.family == OpFamily::pointwise && !op.is_cheap ? std::max(model.row_ns, model.slow_row_ns) : model.row_ns;
+}
+
+/// Beyond the first of each operand.
+inline double rows_walked(Node node) {
+  const OpFamily family = node.op().family;
+  const bool joins = is_join(node);
+  if (family == OpFamily::gemm || family == OpFamily::window || node.op().is_fused() || !node.result().is_tensor())
+    return 0;
+  const std::int64_t dim = joins ? node.arg("dim").value_or<std::int64_t>(0) : 0;
+  const TensorMeta& result = node.result().meta();
+  double rows = 0;
+  for (std::size_t i = 0; i < node.operand_count(); ++i) {
+    const TensorMeta* operand = node.operand(i).type().tensor();
+    if (!operand || operand->rank() == 0 ||
+        (!joins && operand->sizes == result.sizes && same_strides(*operand, result)))
+      continue;
+    const Size elements = family == OpFamily::pointwise ? result.numel() : operand->numel();
+    const double own = std::max(estimated(elements) / row_length(*operand, dim) - 1, 0.0);
+    rows = joins ? rows + own : std::max(rows, own);
+  }
+  return rows;
+}
+
+/// The separate calls that a fused op or a batched product stands for.
+inline double member_count(Node node) {
+  if (node.op().is_fused()) return static_cast<double>(listed_members(node));
+  return node.has_role(OpRole::batched_product) ? estimated(node.result().size(0)) : 1;
+}
+
+/// Only products and convolutions count: other ops are bound by their memory traffic.
+inline double flops(Node node) {
+  if (node.op().family == OpFamily::window) {
+    const Value weight = node.operand("weight");
+    return weight ? 2 * estimated(node.result().meta().numel()) * estimated(weight.meta().numel()) /
+                        std::max(estimated(weight.size(0)), 1.0)
+                  : 0;
+  }
+  if (node.op().family != OpFamily::gemm) return 0;
+  double total = 0;
+  if (const std::size_t count = node.arg("weights").items().size(); count > 0 && node.op().is_fused()) {
+    for (std::size_t i = 0; i < count; ++i) {
+      const Value weight = node.operand(count + i);
+      total += 2 * estimated(node.operand(i).meta().numel()) * (weight.rank() == 2 ? estimated(weight.size(0)) : 1);
+    }
+    return total;
+  }
+  const std::size_t first_left = node.op().param_index("beta") ? 1 : 0;
+  for (std::size_t i = 0; i < node.result_count(); ++i) {
+    total += 2 * estimated(node.result(i).meta().numel() *
+                           node.operand(first_left + i).size(node.arg("transpose_self") == true ? -2 : -1));
+  }
+  return total;
+}
+
+/// Whether the work of the node is done by those that compute its operands.
+inline bool is_done_by_producers(Node node) {
+  const bool joins = is_join(node);
+  if (!joins && !fused::activation_of(node)) return false;
+  return std::ranges::all_of(node.operands(), [&](Value operand) {
+    const Node maker = operand.producer();
+    if (!maker || operand.aliasing() != Aliasing::fresh || operand.data_use_count() != 1) return false;
+    const OpFamily family = maker.op().family;
+    if (joins) return family == OpFamily::pointwise || (family == OpFamily::gemm && operand.rank() == 2);
+    return maker.has_role(OpRole::layer_norm) || (family == OpFamily::gemm && maker.op().role != OpRole::grouped);
+  });
+}
+
+inline double modelled_reading_cost(const CostModel& model, Node reader, const TensorMeta& operand) {
+  if (!operand.layout || (reader.op().family == OpFamily::pointwise && is_dense(operand))) return 0;
+  const double rows = ns_per_row(model, reader) * std::max(estimated(operand.numel()) / row_length(operand) - 1, 0.0);
+  // An activation of a piece of a product is a pass of its own again.
+  const bool comes_apart =
+      model.fuses_neighbours && !is_dense(operand) && !is_join(reader) && is_done_by_producers(reader);
+  return rows + (comes_apart ? model.kernel_ns + 2 * estimated_bytes(reader.result()) / model.bytes_per_ns : 0);
+}
+
+inline double modelled_cost(const CostModel& model, Node node) {
+  const OpFamily family = node.op().family;
+  double bytes_in = 0, bytes_out = 0;
+  bool is_view = !node.effects().writes;
+  for (std::size_t i = 0; i < node.result_count(); ++i) {
+    is_view = is_view && node.result(i).aliasing() == Aliasing::view;
+    bytes_out += estimated_bytes(node.result(i));
+  }
+  const auto results = static_cast<double>(node.result_count());
+  double total = model.tensor_ns * (static_cast<double>(node.operand_count()) + results);
+  if (family == OpFamily::scalar || is_view)
+    return total + model.view_ns + (node.op().returns_list ? model.piece_ns * results : 0);
+
+  if (model.fuses_neighbours && is_done_by_producers(node)) return total;
+
+  for (std::size_t i = 0; i < node.operand_count(); ++i) bytes_in += estimated_bytes(node.operand(i));
+  const bool is_heavy = family == OpFamily::gemm || family == OpFamily::reduction || family == OpFamily::window;
+  const double dispatch = model.kernel_ns + (is_heavy ? model.product_ns : 0);
+  // A member never costs more than a call of its own.
+  const double per_member = std::min(model.member_ns, dispatch);
+  total += dispatch + per_member * std::max(member_count(node) - 1, 0.0);
+  total += (bytes_in + bytes_out) / model.bytes_per_ns + flops(node) / model.flops_per_ns;
+  if (bytes_out > model.cache_bytes) total += (bytes_out - model.cache_bytes) / model.spilled_bytes_per_ns;
+  return node.result_count() > 0 ? total + ns_per_row(model, node) * rows_walked(node) : total;
+}
+
+}  // namespace weft::inline v1::detail

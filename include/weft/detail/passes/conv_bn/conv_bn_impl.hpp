@@ -1,0 +1,62 @@
+#pragma once
+
+#include "weft/detail/passes/conv_bn/layer_folder.hpp"
+#include "weft/passes/conv_bn.hpp"
+
+namespace weft::inline v1::passes {
+namespace detail {
+
+inline void normalise_the_weight(const Match& match, Rewrite& rw) {
+  const Node norm = match.root();
+  const Value y = match["y"];
+  const std::optional<Layer> layer = layer_of(y.producer());
+  if (!layer) return;
+  if (const Status fits = check_batch_norm(*layer, {norm, y}); !fits) return rw.decline("{}", fits.error().message);
+  if (y.data_use_count() > 1) return rw.decline("{} has other users", describe(y));
+  if (const Status may = rw.may_reassociate(norm.result()); !may) return rw.decline(may.error());
+  if (y.dtype() == DType::f16) return rw.decline("a scaled weight might not fit f16");
+
+  // Only the strides of its size-1 dimensions then tell a convolution that, and a product does not keep those.
+  if (is_contiguous(layer->weight.meta()) && possibly(looks_channels_last(layer->weight.meta())))
+    return rw.decline("the scaled weight would not be channels-last");
+
+  ChannelMap map(rw, promote(y.dtype(), DType::f32), layer->weight.meta().device);
+  map.normalise(norm);
+  const Value weight = cast_like(rw, rw.mul(layer->weight, weight_factor(rw, *layer, map.scale())), layer->weight);
+  const Value bias = mapped_bias(rw, *layer, map);
+  rw.replace(norm.result(), with_parameters(rw, *layer, oriented_weight(rw, *layer, weight), bias));
+}
+
+}  // namespace detail
+
+WEFT_INLINE Pass efficient_conv_bn_eval() {
+  const Pattern norm = pattern::one_of({"aten.batch_norm", "aten._native_batch_norm_legit_no_training"}, {"y"});
+  Pass made = rule_pass("efficient_conv_bn_eval", Stage::pre_grad,
+                        "an eval batch norm scales the live weight before it, not the activation",
+                        {{norm, detail::normalise_the_weight}});
+  made.may_not_pay = made.hides_private_writes = true;
+  return made;
+}
+
+WEFT_INLINE Pass fuse_conv_bn() {
+  const auto run = [](PassContext& pass) {
+    return detail::LayerFolder(pass, {.batch_norms = true, .arithmetic = pass.option<bool>("fold_arithmetic")}).run();
+  };
+  return {.name = "fuse_conv_bn",
+          .stage = Stage::pre_grad,
+          .description = "folds an eval batch norm into a constant convolution or linear",
+          .run = run,
+          .options = {{"fold_arithmetic", false,
+                       "the arithmetic around a batch norm is folded with it, so that a weight is rounded once"}},
+          .hides_private_writes = true};
+}
+
+WEFT_INLINE Pass binary_folding() {
+  return {.name = "binary_folding",
+          .stage = Stage::freezing,
+          .description = "folds add, sub, mul and div by constants into a constant convolution or linear",
+          .run = [](PassContext& pass) { return detail::LayerFolder(pass, {.arithmetic = true}).run(); },
+          .hides_private_writes = true};
+}
+
+}  // namespace weft::inline v1::passes

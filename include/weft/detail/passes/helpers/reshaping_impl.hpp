@@ -1,0 +1,46 @@
+#pragma once
+
+#include "weft/detail/passes/helpers/reshapes.hpp"
+#include "weft/passes/helpers/reshaping.hpp"
+
+namespace weft::inline v1::pass_helpers {
+
+WEFT_INLINE CallArgs args_with_input(Node node, Value x) {
+  std::vector<Arg> args = node.args();
+  args[0] = x;
+  return {args.begin(), args.end()};
+}
+
+WEFT_INLINE bool can_express_sizes(const Sizes& sizes, const Sizes& known) {
+  const auto is_open = [&](Size size) { return !size.is_constant() && std::ranges::count(known, size) == 0; };
+  const auto open = std::ranges::count_if(sizes, is_open);
+  return open == 0 ||
+         (open == 1 && std::ranges::all_of(sizes, [&](Size size) { return is_open(size) || surely(less(0, size)); }));
+}
+
+WEFT_INLINE Value reshape_to(Rewrite& rw, Value x, const Sizes& sizes, Value other) {
+  return !rw.ok() || x.sizes() == sizes ? x : passes::detail::explicit_reshape(rw, x, sizes, other);
+}
+
+WEFT_INLINE Value merge_dims(Rewrite& rw, Value x, std::int64_t first, std::int64_t last) {
+  if (!rw.ok() || first == last) return x;
+  Sizes sizes = x.sizes();
+  sizes[last] = product(Sizes(sizes.begin() + first, sizes.begin() + last + 1));
+  sizes.erase(sizes.begin() + first, sizes.begin() + last);
+  return rw.flatten(passes::detail::ready_for_reshape(rw, x, sizes), first, last);
+}
+
+WEFT_INLINE Value move_dim(Rewrite& rw, Value x, std::int64_t from, std::int64_t to) {
+  if (!rw.ok() || from == to) return x;
+  Dims order = all_dims(x.meta());
+  order.erase(order.begin() + from);
+  order.insert(order.begin() + to, from);
+  return rw.permute(x, order);
+}
+
+WEFT_INLINE Sizes with_dim(Sizes sizes, std::int64_t dim, Size size) {
+  sizes.insert(sizes.begin() + dim, size);
+  return sizes;
+}
+
+}  // namespace weft::inline v1::pass_helpers

@@ -1,0 +1,119 @@
+#pragma once
+
+#include "weft/detail/passes/helpers/common.hpp"
+#include "weft/passes/pre_grad/permute_fusion.hpp"
+
+namespace weft::inline v1::passes {
+namespace detail {
+
+/// The tensor of which `value` is the swap, or a copy of the swap that is made for this one reader; else null.
+inline Value swapped_source(Value value) {
+  const bool is_copy = value.producer().is("aten.contiguous") || value.producer().is("aten.clone");
+  if (is_copy && value.data_use_count() == 1) value = value.producer().operand(0);
+  return transposed_source(value);
+}
+
+/// a · b + bias, where one of the two is a matrix. Up to one batch dimension it is a single kernel.
+inline Value product_with_bias(Rewrite& rw, Value a, Value b, Value bias) {
+  const Value batched = a.rank() > b.rank() ? a : b;
+  if (batched.rank() == 2) return bias ? rw("aten.addmm", {bias, a, b}) : rw("aten.mm", {a, b});
+  if (batched.rank() > 3) return bias ? rw.add(rw("aten.matmul", {a, b}), bias) : rw("aten.matmul", {a, b});
+  Value& matrix = a.rank() == 2 ? a : b;
+  matrix = rw.expand(matrix, {rw.size(batched, 0), -1, -1});
+  return bias ? rw("aten.baddbmm", {bias, a, b}) : rw("aten.bmm", {a, b});
+}
+
+/// A linear reads its weight once for all rows of a batch. As a batched product it would read it for each few.
+inline bool rereads_a_large_weight(Value x, Value weight) {
+  constexpr double large_bytes = 1 << 16, many_rows = 64;
+
+  return x.rank() > 2 && estimated_bytes(weight) > large_bytes && estimated(x.size(-2)) < many_rows &&
+         estimated(x.meta().numel()) > estimated(x.size(-2) * x.size(-1));
+}
+
+/// In ATen a transposed read is spelled as a swap again, so only this tells that the product has had its turn.
+inline constexpr std::string_view transposed_mark = "weft.reads_transposed";
+
+/// linear(x, w, b)ᵀ = w · xᵀ + bᵀ
+inline void fuse_linear_permute(const Match& m, Rewrite& rw, bool must_pay) {
+  if (!swaps_last_axes(m.root()) || m["w"].rank() != 2) return;
+  if (m["y"].data_use_count() > 1) return rw.decline("{} has other users", describe(m["y"]));
+  if (must_pay && rereads_a_large_weight(m["x"], m["w"]))
+    return rw.decline("the weight would be read for every few rows");
+  Value bias = m["b"];
+  if (bias.rank() > 0) bias = bias.rank() == 1 ? rw.unsqueeze(bias, 1) : rw.transpose(bias, -2, -1);
+  rw.replace(m.root(), product_with_bias(rw, m["w"], rw.transpose(m["x"], -2, -1), bias));
+}
+
+/// linear(xᵀ, w, b) = xᵀ · wᵀ + b
+inline void fuse_permute_linear(const Match& m, Rewrite& rw, bool must_pay) {
+  const Value source = swapped_source(m["x"]);
+  if (!source || m["w"].rank() != 2) return;
+  if (must_pay && rereads_a_large_weight(m["x"], m["w"]))
+    return rw.decline("the weight would be read for every few rows");
+  const Value x = rw.transpose(source, -2, -1);
+  rw.replace(m.root(), product_with_bias(rw, x, rw.transpose(m["w"], 0, 1), m["b"]));
+}
+
+/// matmul(aᵀ, b) = transposed_matmul(a, b), and likewise for b
+inline void fuse_permute_matmul(const Match& m, Rewrite& rw, bool /*must_pay*/) {
+  const Value a = swapped_source(m["a"]), b = swapped_source(m["b"]);
+  if (!a && !b) return;
+  if (rw.can_emit(fused::transposed_matmul)) {
+    return rw.replace(m.root(), rw(fused::transposed_matmul,
+                                   {a ? a : m["a"], b ? b : m["b"], static_cast<bool>(a), static_cast<bool>(b)}));
+  }
+  const bool drops_a_copy = (a && !transposed_source(m["a"])) || (b && !transposed_source(m["b"]));
+  if (!drops_a_copy && m.root().metadata().contains(transposed_mark)) return;
+  const Value left = a ? rw.transpose(a, -2, -1) : m["a"];
+  const Value right = b ? rw.transpose(b, -2, -1) : m["b"];
+  rw.replace(m.root(), rw(m.root().op().name, {left, right}));
+}
+
+/// The pass offers each node to its rule once. A worklist would offer it the swaps that the rule itself builds.
+inline Pass permute_pass(std::string name, std::string description, Pattern pattern,
+                         void (*fuse)(const Match&, Rewrite&, bool)) {
+  const auto run = [fuse, pattern = std::move(pattern)](PassContext& pass) {
+    Rewriter& rewriter = pass.rewriter;
+    const bool must_pay = pass.option<bool>("only_if_profitable");
+    if (must_pay && !pass.permute_fusion && !rewriter.can_emit(fused::transposed_matmul)) return Status();
+    for (const Node node : rewriter.graph().nodes()) {
+      if (!node.is_placed() || !pattern.matches_op(node.op())) continue;
+      const std::optional<Match> match = Match::of(pattern, node, rewriter.constness());
+      if (!match) continue;
+      const std::optional<Edit> edit = rewriter.attempt({&node, 1}, [&](Rewrite& rw) { fuse(*match, rw, must_pay); });
+      for (std::size_t i = 0; edit && i < edit->added.size(); ++i) {
+        if (node.op().family == OpFamily::gemm && &edit->added[i].op() == &node.op())
+          rewriter.annotate(edit->added[i], transposed_mark, "true");
+      }
+    }
+    return Status();
+  };
+  return {.name = std::move(name),
+          .description = std::move(description),
+          .run = run,
+          .options = {{"only_if_profitable", false,
+                       "the pass needs fused ops or permute_fusion, and spares linears with large weights"}}};
+}
+
+inline Pattern any_linear() { return pattern::op("aten.linear", {"x", "w", pattern::maybe("b")}); }
+
+}  // namespace detail
+
+WEFT_INLINE Pass linear_permute_fusion() {
+  const Pattern swap = pattern::with_role({OpRole::transpose, OpRole::permute}, {detail::any_linear().as("y")});
+  return detail::permute_pass("linear_permute_fusion", "a linear gives its result with the last two axes swapped", swap,
+                              detail::fuse_linear_permute);
+}
+
+WEFT_INLINE Pass permute_linear_fusion() {
+  return detail::permute_pass("permute_linear_fusion", "a linear reads its input transposed", detail::any_linear(),
+                              detail::fuse_permute_linear);
+}
+
+WEFT_INLINE Pass permute_matmul_fusion() {
+  return detail::permute_pass("permute_matmul_fusion", "a bmm or matmul reads its operands transposed",
+                              pattern::one_of({"aten.bmm", "aten.matmul"}, {"a", "b"}), detail::fuse_permute_matmul);
+}
+
+}  // namespace weft::inline v1::passes

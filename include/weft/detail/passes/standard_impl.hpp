@@ -1,0 +1,94 @@
+#pragma once
+
+#include "weft/detail/passes/helpers/common.hpp"
+#include "weft/passes/standard.hpp"
+
+namespace weft::inline v1 {
+
+WEFT_INLINE Status register_standard_passes(Context& context) {
+  using namespace passes;
+  for (const auto make : {remove_unused,
+                          remove_identity,
+                          remove_reshape,
+                          split_cat,
+                          fuse_split_linear_add,
+                          fuse_conv_bn,
+                          efficient_conv_bn_eval,
+                          quant_lift_up,
+                          sink_cat_after_pointwise,
+                          linear_permute_fusion,
+                          permute_linear_fusion,
+                          permute_matmul_fusion,
+                          batch_linear_lhs,
+                          batch_linear,
+                          batch_layernorm,
+                          batch_tanh,
+                          batch_sigmoid,
+                          batch_relu,
+                          batch_pointwise,
+                          batch_linear_post_grad,
+                          group_linear,
+                          batch_aten_tanh,
+                          batch_aten_sigmoid,
+                          batch_aten_relu,
+                          batch_aten_add,
+                          batch_aten_sub,
+                          batch_aten_mul,
+                          batch_aten_div,
+                          reinplace,
+                          unnecessary_dtype_convert,
+                          binary_folding,
+                          concat_linear,
+                          batch_conv_lhs,
+                          constant_fold,
+                          prepack_weights,
+                          lower_to_aten}) {
+    WEFT_TRY(context.registry<PassRegistry>().add(make()));
+  }
+  return {};
+}
+
+WEFT_INLINE Pipeline standard_pipeline(Mode mode) {
+  using namespace passes;
+  using passes::detail::with_default;
+  Pipeline pipeline{{}, true};
+  const auto add = [&](Stage stage, std::vector<Pass> more) {
+    for (Pass& pass : more) {
+      pass.stage = stage;
+      pass.repeatable = true;
+      pipeline.passes.push_back(std::move(pass));
+    }
+  };
+  add(Stage::pre_grad, {remove_unused(), remove_identity(), unnecessary_dtype_convert(), remove_reshape(),
+                        quant_lift_up(), split_cat(), fuse_split_linear_add()});
+  // Computed weights, such as those under weight norm, are folded first, so that the next passes see plain constants.
+  if (mode == Mode::frozen) add(Stage::pre_grad, {with_default(constant_fold(), "only_weights", true)});
+  // Before the fusions, which hide each layer from what follows it. The first takes the arithmetic around a batch norm
+  // along, so that a weight is rounded once.
+  if (mode == Mode::frozen)
+    add(Stage::pre_grad, {with_default(fuse_conv_bn(), "fold_arithmetic", true), binary_folding()});
+  if (mode != Mode::frozen) add(Stage::pre_grad, {efficient_conv_bn_eval()});
+  // An activation that a fused op takes in costs nothing, so the cost model is not asked.
+  Pass sink = with_default(sink_cat_after_pointwise(), "only_into_epilogues", true);
+  sink.may_not_pay = false;
+  add(Stage::pre_grad, {std::move(sink)});
+  // The fusions up to the next `split_cat` are planned together, so their order only breaks ties.
+  add(Stage::pre_grad, {batch_linear_lhs(), batch_linear(), batch_layernorm(), batch_tanh(), batch_sigmoid(),
+                        batch_relu(), batch_pointwise()});
+  add(Stage::post_grad, {batch_linear_post_grad(), group_linear(), batch_aten_add(), batch_aten_sub(), batch_aten_mul(),
+                         batch_aten_div()});
+  add(Stage::post_grad, {remove_reshape(), split_cat(), remove_reshape()});
+  // After the fusions, since a linear that takes in a swap can no longer join a group.
+  for (const auto make : {linear_permute_fusion, permute_linear_fusion, permute_matmul_fusion})
+    add(Stage::post_grad, {with_default(make(), "only_if_profitable", true)});
+  // Late, since a write keeps other nodes from moving, but before `constant_fold` hides the masks of core ATen's
+  // scatters.
+  if (mode != Mode::training)
+    add(Stage::post_grad, {with_default(reinplace(), "skip_constants", mode == Mode::frozen)});
+  if (mode == Mode::frozen)
+    add(Stage::freezing,
+        {batch_conv_lhs(), constant_fold(), with_default(prepack_weights(), "require_fused_ops", true)});
+  return pipeline;
+}
+
+}  // namespace weft::inline v1

@@ -1,0 +1,78 @@
+#pragma once
+
+#include "weft/detail/ir/fused.hpp"
+#include "weft/detail/rewrite/groups/group_search.hpp"
+
+namespace weft::inline v1::detail {
+
+inline std::string too_few_members(const GroupLimits& limits) {
+  return fmt::format("a group needs at least {} members", limits.min_size);
+}
+
+/// Moves nodes back to where `rank` had them, as far as their dependencies let them go.
+inline void restore_order(Rewriter& rewriter, const SideTable<NodeId, std::uint32_t>& rank) {
+  GroupSearch now(rewriter);
+  std::vector<std::uint32_t> ranks;
+  ranks.reserve(now.nodes().size());
+  for (const Node node : now.nodes()) ranks.push_back(rank.get(node));
+  rewriter.reorder(now.nodes(stable_topological_order(now.dag(), ranks)));
+}
+
+/// The members of each group are neighbours by now.
+inline void commit_groups(Rewriter& rewriter, const GroupSearch& search, const std::vector<Group>& groups,
+                          const Fusion& fusion) {
+  SideTable<NodeId, std::uint32_t> rank;
+  for (std::uint32_t v = 0; v < search.nodes().size(); ++v) rank[search.nodes()[v]] = v;
+  bool all_fused = true;
+  for (const Group& group : groups) {
+    std::vector<Node> members = search.nodes(group);
+    std::erase_if(members, [](Node member) { return !member.is_placed(); });
+    const std::optional<Edit> edit =
+        members.size() < 2 ? std::nullopt : rewriter.attempt(members, [&](Rewrite& rw) { fusion.fuse(members, rw); });
+    all_fused = all_fused && edit;
+    const std::uint32_t last = std::ranges::max(group);
+    for (std::size_t i = 0; edit && i < edit->added.size(); ++i) {
+      const Node added = edit->added[i];
+      rank[added] = last;
+      const OpFamily family = added.op().family;
+      if (family != OpFamily::view && family != OpFamily::copy && family != OpFamily::scalar &&
+          family != OpFamily::factory)
+        rewriter.annotate(added, fused_mark, std::to_string(members.size()));
+    }
+  }
+  if (!all_fused) restore_order(rewriter, rank);
+}
+
+/// With `places`, members go in that order. Otherwise the search finds one.
+inline Status apply_request(Rewriter& rewriter, const FusionRequest& request,
+                            const SideTable<NodeId, std::uint32_t>* places = nullptr) {
+  if (request.limits.max_size == 0) return invalid("a group's size limits must be positive");
+  GroupSearch search(rewriter);
+  const std::vector<Claim> claims = search.claims(request.fusion);
+  if (claims.empty()) return {};
+  std::vector<Candidate> candidates(search.nodes().size());
+  for (const auto [vertex, key] : claims) candidates[vertex] = search.candidate(vertex, key);
+
+  WEFT_ASSIGN(const std::vector<Group> planned, plan_groups(search.dag(), candidates));
+  std::vector<Group> groups;
+  for (const Group& whole : planned) {
+    for (Group& group : search.cut(whole, candidates, request)) {
+      if (group.size() >= request.limits.min_size) {
+        groups.push_back(std::move(group));
+      } else {
+        rewriter.policy().declined(search.nodes(group), too_few_members(request.limits));
+      }
+    }
+  }
+  if (groups.empty()) return {};
+  if (places) {
+    for (Group& group : groups) std::ranges::sort(group, {}, [&](auto v) { return places->get(search.nodes()[v]); });
+    rewriter.reorder(search.nodes(order_for_groups(search.dag(), groups)));
+  } else {
+    search.arrange(groups);
+  }
+  commit_groups(rewriter, search, groups, request.fusion);
+  return {};
+}
+
+}  // namespace weft::inline v1::detail

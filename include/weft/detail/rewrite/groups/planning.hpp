@@ -1,0 +1,71 @@
+#pragma once
+
+#include <algorithm>
+
+#include "weft/rewrite/planner.hpp"
+
+namespace weft::inline v1::detail {
+
+/// Cuts into parts of nearly one size, so that no short remainder is left unfused.
+inline void cut_group(const Group& members, std::span<const Candidate> candidates, const GroupLimits& limits,
+                      std::vector<Group>& groups) {
+  const std::size_t parts = (members.size() - 1) / limits.max_size + 1;
+  const std::size_t even = std::min(std::max((members.size() - 1) / parts + 1, limits.min_size), limits.max_size);
+  Group group;
+  std::uint64_t bytes = 0;
+  const auto finish = [&] {
+    if (group.size() >= limits.min_size) groups.push_back(group);
+    group.clear();
+    bytes = 0;
+  };
+  for (const std::uint32_t member : members) {
+    const std::uint64_t own = std::min(candidates[member].bytes, limits.max_bytes);
+    if (group.size() == even || own > limits.max_bytes - bytes) finish();
+    group.push_back(member);
+    bytes += own;
+  }
+  finish();
+}
+
+/// The greater goes first.
+struct Height {
+  std::uint32_t heavy = 0;
+  bool light = false;
+  std::uint32_t all = 0;
+
+  auto operator<=>(const Height&) const = default;
+};
+
+inline std::vector<Height> heights(const Dag& dag, std::span<const std::uint32_t> order,
+                                   std::span<const std::uint32_t> keys, std::span<const Candidate> candidates) {
+  std::vector<Height> height(dag.size());
+  for (auto v = order.rbegin(); v != order.rend(); ++v) {
+    auto& [heavy, light, all] = height[*v];
+    for (const std::uint32_t next : dag.successors(*v)) {
+      heavy = std::max(heavy, height[next].heavy);
+      all = std::max(all, height[next].all);
+    }
+    if (keys[*v] == Candidate::no_key) continue;
+    light = candidates[*v].light;
+    heavy += light ? 0 : 1;
+    ++all;
+  }
+  return height;
+}
+
+/// Each vertex's key. One that too few have is dropped, so that its vertices hold nothing up.
+inline Result<std::vector<std::uint32_t>> viable_keys(std::span<const Candidate> candidates, std::size_t min_size) {
+  std::vector<std::uint32_t> counts(candidates.size()), keys;
+  for (const Candidate& candidate : candidates) {
+    if (candidate.key == Candidate::no_key) continue;
+    if (candidate.key >= counts.size()) return invalid("the key {} is not below the number of vertices", candidate.key);
+    ++counts[candidate.key];
+  }
+  for (const Candidate& candidate : candidates) {
+    const bool viable = candidate.key != Candidate::no_key && counts[candidate.key] >= min_size;
+    keys.push_back(viable ? candidate.key : Candidate::no_key);
+  }
+  return keys;
+}
+
+}  // namespace weft::inline v1::detail

@@ -1,0 +1,44 @@
+#include "exec/dispatch/dispatch.hpp"
+
+#include "exec/cpu/tuned.hpp"
+#include "exec/reference/reference.hpp"
+
+namespace weft::inline v1::detail {
+
+namespace {
+
+/// The call, and then its activation in place.
+Result<Step> prepare_apart(KernelCall call) {
+  const fused::ActivationDef& activation = *std::exchange(call.activation, nullptr);
+  WEFT_ASSIGN(const OpDef* op, call.context.op(activation.op));
+  // The result may be no value of the graph, so an operand stands in for it.
+  const auto view_of = [&](Value) { return call.result(); };
+  KernelCall second{call.context, *op, {}, view_of, {call.result()}, call.parallel, call.tuned};
+  const auto operand = std::ranges::find_if(call.args, [](const Arg& arg) { return arg.get<Value>() != nullptr; });
+  for (const CallArg& arg : activation_args(activation, *operand->get<Value>())) second.args.push_back(arg.value);
+  std::vector<Step> steps(2);
+  WEFT_ASSIGN(steps[0], prepare_kernel(call));
+  WEFT_ASSIGN(steps[1], prepare_kernel(second));
+  return in_sequence(std::move(steps));
+}
+
+}  // namespace
+
+bool has_kernel(const OpDef& op) {
+  return op.role == OpRole::grouped || op.role == OpRole::foreach || reference_kernel(op) != nullptr;
+}
+
+Result<Step> prepare_kernel(const KernelCall& call) { return prepare_members(call, &prepare_together); }
+
+Result<Step> prepare_together(std::span<const KernelCall> calls) {
+  const TunedKernel tuned = calls[0].tuned ? tuned_kernel(calls[0].op) : nullptr;
+  if (Step step = tuned ? tuned(calls) : nullptr) return step;
+  if (calls.size() == 1) return calls[0].activation ? prepare_apart(calls[0]) : prepare_reference(calls[0]);
+  std::vector<Step> steps;
+  for (const KernelCall& call : calls) {
+    WEFT_ASSIGN(steps.emplace_back(), prepare_kernel(call));
+  }
+  return in_sequence(std::move(steps));
+}
+
+}  // namespace weft::inline v1::detail

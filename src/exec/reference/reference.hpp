@@ -1,0 +1,33 @@
+// The reference back end: plain kernels that compute in f64 and round once for each op.
+#pragma once
+
+#include "exec/kernel/kernel.hpp"
+
+namespace weft::inline v1::detail {
+
+/// Null if the op has no reference kernel.
+const Kernel* reference_kernel(const OpDef& op);
+
+Result<Step> prepare_reference(const KernelCall& call);
+
+/// Broadcasts and converts, at once. The two must not overlap.
+void copy_elements(const View& from, const View& to);
+
+/// The same as a step. The two may overlap only if `may_overlap`.
+Step copy_step(const View& from, const View& to, bool may_overlap = false);
+
+void add_reference_contractions(KernelTable& table);
+void add_reference_convolution(KernelTable& table);
+void add_reference_copies(KernelTable& table);
+void add_reference_indexing(KernelTable& table);
+void add_reference_layers(KernelTable& table);
+void add_reference_norms(KernelTable& table);
+void add_reference_pointwise(KernelTable& table);
+void add_reference_pooling(KernelTable& table);
+void add_reference_products(KernelTable& table);
+void add_reference_quantized(KernelTable& table);
+void add_reference_rearrangements(KernelTable& table);
+void add_reference_reductions(KernelTable& table);
+void add_reference_scale(KernelTable& table);
+
+}  // namespace weft::inline v1::detail
