@@ -103,7 +103,7 @@ else()
 endif()
 
 add_test(NAME Headers.Layering
-  COMMAND "${CMAKE_COMMAND}" "-DINCLUDE_DIR=${PROJECT_SOURCE_DIR}/include" -P "${CMAKE_CURRENT_SOURCE_DIR}/layering.cmake")
+  COMMAND "${CMAKE_COMMAND}" "-DROOT=${PROJECT_SOURCE_DIR}" -P "${CMAKE_CURRENT_SOURCE_DIR}/layering.cmake")
 # GCC instantiates a precompiled header's templates anew in each use, which makes this too slow with it.
 if(CMAKE_CXX_COMPILER_ID MATCHES "Clang")
   foreach(mode HeaderOnly Compiled)

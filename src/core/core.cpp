@@ -16,6 +16,7 @@
 #include "weft/detail/ir/edit_log_impl.hpp"
 #include "weft/detail/ir/estimate_impl.hpp"
 #include "weft/detail/ir/graph_impl.hpp"
+#include "weft/detail/ir/handles_impl.hpp"
 #include "weft/detail/ir/layout_impl.hpp"
 #include "weft/detail/ir/op_impl.hpp"
 #include "weft/detail/ir/parse_impl.hpp"

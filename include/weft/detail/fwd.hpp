@@ -1,12 +1,8 @@
 // The private types that the private members of public classes mention.
 #pragma once
 
-#include <cstddef>
-#include <cstdint>
-#include <optional>
-#include <vector>
-
 #include "weft/detail/config.hpp"
+#include "weft/detail/standard_library.hpp"
 
 namespace weft::inline v1::detail {
 

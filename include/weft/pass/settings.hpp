@@ -1,2 +1,2 @@
-#pragma once
-#include "weft/pass/pipeline_options.hpp"  // The declarations have moved there.
+// Forwards to the header that now has these declarations.
+#include "weft/pass/pipeline_options.hpp"

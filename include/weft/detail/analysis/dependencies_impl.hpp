@@ -1,8 +1,5 @@
 #pragma once
 
-#include <unordered_map>
-#include <utility>
-
 #include "weft/analysis/dependencies.hpp"
 
 namespace weft::inline v1 {

@@ -5,8 +5,6 @@
 // `argmax` could be folded.
 #pragma once
 
-#include <algorithm>
-
 #include "weft/analysis/constness.hpp"
 
 namespace weft::inline v1::detail {

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <algorithm>
-
 #include "weft/analysis/gradients.hpp"
 #include "weft/detail/ir/dtypes.hpp"
 

@@ -5,8 +5,6 @@
 // `new_ones` takes its dtype from a value that follows.
 #pragma once
 
-#include <algorithm>
-
 #include "weft/detail/ir/dtypes.hpp"
 #include "weft/ir/queries.hpp"
 

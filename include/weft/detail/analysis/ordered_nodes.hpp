@@ -1,8 +1,6 @@
 // A set of placed nodes in graph order. An edit anywhere in it takes logarithmic time.
 #pragma once
 
-#include <set>
-
 #include "weft/ir/handles.hpp"
 
 namespace weft::inline v1::detail {

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <utility>
-
 #include "weft/analysis/storage.hpp"
 #include "weft/detail/support/text.hpp"
 

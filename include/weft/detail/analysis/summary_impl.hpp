@@ -1,9 +1,5 @@
 #pragma once
 
-#include <algorithm>
-#include <set>
-#include <utility>
-
 #include "weft/analysis/summary.hpp"
 #include "weft/detail/ir/walk.hpp"
 

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <unordered_set>
-
 #include "weft/analysis/weights.hpp"
 
 namespace weft::inline v1::pass_helpers {

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <bit>
-
 #include "weft/detail/support/interner.hpp"
 #include "weft/ir/arg.hpp"
 

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <iterator>
-
 #include "weft/detail/ir/schema.hpp"
 #include "weft/ir/context.hpp"
 

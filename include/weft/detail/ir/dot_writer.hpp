@@ -1,8 +1,5 @@
 #pragma once
 
-#include <set>
-#include <utility>
-
 #include "weft/detail/ir/fused.hpp"
 #include "weft/detail/support/scanner.hpp"
 #include "weft/ir/dot.hpp"

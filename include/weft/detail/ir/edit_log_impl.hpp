@@ -1,7 +1,5 @@
 #pragma once
 
-#include <algorithm>
-
 #include "weft/detail/ir/walk.hpp"
 #include "weft/ir/edit_log.hpp"
 

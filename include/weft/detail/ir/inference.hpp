@@ -1,7 +1,5 @@
 #pragma once
 
-#include <algorithm>
-
 #include "weft/ir/call.hpp"
 
 namespace weft::inline v1::detail {

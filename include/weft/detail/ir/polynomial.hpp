@@ -1,8 +1,5 @@
 #pragma once
 
-#include <map>
-#include <mutex>
-
 #include "weft/detail/support/interner.hpp"
 #include "weft/detail/support/text.hpp"
 #include "weft/ir/size.hpp"

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <algorithm>
-
 #include "weft/detail/ir/tokens.hpp"
 #include "weft/ir/queries.hpp"
 

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <utility>
-
 #include "weft/detail/ir/keywords.hpp"
 #include "weft/detail/support/scanner.hpp"
 #include "weft/ir/op.hpp"

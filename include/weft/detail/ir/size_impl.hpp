@@ -1,7 +1,5 @@
 #pragma once
 
-#include <iterator>
-
 #include "weft/detail/ir/polynomial.hpp"
 #include "weft/ir/size.hpp"
 

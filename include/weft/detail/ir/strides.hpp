@@ -1,8 +1,5 @@
 #pragma once
 
-#include <algorithm>
-#include <numeric>
-
 #include "weft/ir/layout.hpp"
 
 namespace weft::inline v1::detail {

@@ -1,8 +1,6 @@
 // A typical value for each symbol, for estimates and for sample inputs.
 #pragma once
 
-#include <algorithm>
-
 #include "weft/ir/size.hpp"
 
 namespace weft::inline v1::detail {

@@ -1,8 +1,5 @@
 #pragma once
 
-#include <unordered_set>
-#include <utility>
-
 #include "weft/detail/ir/inference.hpp"
 #include "weft/detail/support/text.hpp"
 #include "weft/ir/verify.hpp"

@@ -1,8 +1,6 @@
 // What is known of some ATen ops that weft only carries, beyond the effects that their calls declare.
 #pragma once
 
-#include <set>
-
 #include "weft/detail/ir/schema.hpp"
 #include "weft/detail/ops/common.hpp"
 

@@ -1,8 +1,6 @@
 // ATen's rules for broadcasting, type promotion and the strides of new tensors, which op families share.
 #pragma once
 
-#include <utility>
-
 #include "weft/detail/ir/strides.hpp"
 #include "weft/ir/call.hpp"
 #include "weft/ir/context.hpp"

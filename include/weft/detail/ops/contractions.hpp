@@ -1,8 +1,6 @@
 // Sums of products over named dimensions. `einsum` spells the names out, and the other ops here imply them.
 #pragma once
 
-#include <iterator>
-
 #include "weft/detail/ir/inference.hpp"
 #include "weft/detail/ops/common.hpp"
 #include "weft/detail/support/text.hpp"

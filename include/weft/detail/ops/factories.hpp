@@ -1,8 +1,6 @@
 // Ops that make a tensor from numbers alone.
 #pragma once
 
-#include <cmath>
-
 #include "weft/detail/ops/common.hpp"
 
 namespace weft::inline v1::detail {

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <algorithm>
-
 #include "weft/ops/fused.hpp"
 
 namespace weft::inline v1::fused {

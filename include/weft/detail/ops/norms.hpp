@@ -1,8 +1,6 @@
 // Ops that normalise sets of elements, and then scale and shift them.
 #pragma once
 
-#include <span>
-
 #include "weft/detail/ir/inference.hpp"
 #include "weft/detail/ops/common.hpp"
 

@@ -1,7 +1,6 @@
 // Elementwise ops, one row each. Most rows also make an in-place twin.
 #pragma once
 
-#include <cmath>
 #include <ranges>
 
 #include "weft/detail/ir/inference.hpp"

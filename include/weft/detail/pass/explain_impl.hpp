@@ -1,8 +1,5 @@
 #pragma once
 
-#include <iterator>
-#include <tuple>
-
 #include "weft/detail/support/text.hpp"
 #include "weft/pass/explain.hpp"
 

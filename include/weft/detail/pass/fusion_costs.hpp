@@ -2,8 +2,6 @@
 // handed to the target. Links are read off the staged nodes too, so a host's fusion chains like a built-in one.
 #pragma once
 
-#include <utility>
-
 #include "weft/detail/pass/chains.hpp"
 #include "weft/detail/pass/growth.hpp"
 #include "weft/pass/target.hpp"

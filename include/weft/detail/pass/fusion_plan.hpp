@@ -1,7 +1,5 @@
 #pragma once
 
-#include <utility>
-
 #include "weft/ir/arg.hpp"
 
 namespace weft::inline v1::detail {

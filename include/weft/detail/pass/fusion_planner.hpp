@@ -5,8 +5,6 @@
 // graph, as the stages tie it together, goes to the plan that gains the most there. The graph is left as it was.
 #pragma once
 
-#include <iterator>
-
 #include "weft/detail/pass/fusion_costs.hpp"
 #include "weft/detail/pass/fusion_plan.hpp"
 #include "weft/detail/rewrite/groups/fuse_groups.hpp"

@@ -1,9 +1,6 @@
 // How much folding adds to the data that a graph holds.
 #pragma once
 
-#include <algorithm>
-#include <unordered_set>
-
 #include "weft/analysis/constness.hpp"
 #include "weft/analysis/weights.hpp"
 #include "weft/detail/analysis/aliasing.hpp"

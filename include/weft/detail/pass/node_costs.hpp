@@ -1,7 +1,5 @@
 #pragma once
 
-#include <algorithm>
-
 #include "weft/detail/ir/fused.hpp"
 #include "weft/ops/fused.hpp"
 #include "weft/pass/cost_model.hpp"

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <algorithm>
-
 #include "weft/rewrite/pattern.hpp"
 
 namespace weft::inline v1 {

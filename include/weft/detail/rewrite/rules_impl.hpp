@@ -1,7 +1,5 @@
 #pragma once
 
-#include <deque>
-
 #include "weft/detail/support/text.hpp"
 #include "weft/rewrite/rules.hpp"
 

@@ -1,11 +1,5 @@
 #pragma once
 
-#include <algorithm>
-#include <iterator>
-#include <unordered_map>
-#include <unordered_set>
-#include <utility>
-
 #include "weft/rewrite/contract.hpp"
 
 namespace weft::inline v1::detail {

@@ -1,2 +1,2 @@
-#pragma once
-#include "weft/passes/conv_bn.hpp"  // The declarations have moved there.
+// Forwards to the header that now has these declarations.
+#include "weft/passes/conv_bn.hpp"

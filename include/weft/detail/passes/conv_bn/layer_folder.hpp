@@ -2,8 +2,6 @@
 // each new number is rounded once.
 #pragma once
 
-#include <unordered_set>
-
 #include "weft/detail/passes/conv_bn/channel_steps.hpp"
 #include "weft/detail/passes/conv_bn/representable.hpp"
 #include "weft/detail/passes/freezing/folder.hpp"

@@ -1,8 +1,6 @@
 // Evaluates constants for a pass, inside its rewrite, so that no step between the old weight and the new one is stored.
 #pragma once
 
-#include <cmath>
-
 #include "weft/detail/passes/helpers/common.hpp"
 
 namespace weft::inline v1::passes::detail {

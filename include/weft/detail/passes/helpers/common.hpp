@@ -1,8 +1,6 @@
 // Small tools for defining and running the shipped passes.
 #pragma once
 
-#include <algorithm>
-
 #include "weft/passes/helpers.hpp"
 
 namespace weft::inline v1::passes::detail {

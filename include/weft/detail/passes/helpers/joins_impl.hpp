@@ -1,7 +1,5 @@
 #pragma once
 
-#include <algorithm>
-
 #include "weft/detail/passes/helpers/runs.hpp"
 #include "weft/passes/helpers/joins.hpp"
 

@@ -1,8 +1,6 @@
 // The steps of `reshape_to`, for a pass that needs the reshape even where it changes nothing.
 #pragma once
 
-#include <algorithm>
-
 #include "weft/passes/helpers/reshaping.hpp"
 
 namespace weft::inline v1::passes::detail {

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <tuple>
-
 #include "weft/detail/passes/fusion/products.hpp"
 #include "weft/passes/pre_grad/fuse_split_linear_add.hpp"
 

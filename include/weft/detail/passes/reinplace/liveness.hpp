@@ -2,8 +2,6 @@
 // that for the graph as it stands. It stays true of a value for as long as the nodes after its producer do not change.
 #pragma once
 
-#include <algorithm>
-
 #include "weft/detail/analysis/aliasing.hpp"
 #include "weft/detail/ir/dtypes.hpp"
 #include "weft/ir/verify.hpp"

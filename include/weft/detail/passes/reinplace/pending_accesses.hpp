@@ -5,8 +5,6 @@
 // entered once and dropped once, so a whole sweep is near-linear.
 #pragma once
 
-#include <bit>
-
 #include "weft/detail/ir/polynomial.hpp"
 #include "weft/detail/ir/strides.hpp"
 #include "weft/detail/passes/reinplace/liveness.hpp"

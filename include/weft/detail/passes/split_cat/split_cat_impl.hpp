@@ -1,7 +1,5 @@
 #pragma once
 
-#include <iterator>
-
 #include "weft/detail/passes/split_cat/join_rules.hpp"
 #include "weft/detail/passes/split_cat/split_rules.hpp"
 #include "weft/passes/pre_grad/split_cat.hpp"

@@ -1,9 +1,6 @@
 // What new nodes and values inherit from those that they replace: names, tags, metadata and source locations.
 #pragma once
 
-#include <algorithm>
-#include <unordered_map>
-
 #include "weft/rewrite/contract.hpp"
 
 namespace weft::inline v1::detail {

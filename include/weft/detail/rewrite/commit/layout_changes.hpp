@@ -4,11 +4,6 @@
 // before. A change thus never spreads along a chain of computations, which keeps a commit local.
 #pragma once
 
-#include <queue>
-#include <unordered_map>
-#include <unordered_set>
-#include <utility>
-
 #include "weft/detail/analysis/aliasing.hpp"
 #include "weft/detail/ir/inference.hpp"
 #include "weft/ir/verify.hpp"

@@ -4,9 +4,6 @@
 // the leaves and the replaced values. It is found here, not taken from the rule, so a rule cannot forget part of it.
 #pragma once
 
-#include <unordered_set>
-#include <utility>
-
 #include "weft/analysis/storage.hpp"
 #include "weft/ir/queries.hpp"
 #include "weft/ir/verify.hpp"

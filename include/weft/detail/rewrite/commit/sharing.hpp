@@ -4,9 +4,6 @@
 // would the caller, who may write the outputs.
 #pragma once
 
-#include <algorithm>
-#include <utility>
-
 #include "weft/detail/analysis/aliasing.hpp"
 #include "weft/rewrite/rewrite.hpp"
 
