@@ -11,7 +11,7 @@ namespace weft::inline v1::detail::pt2 {
 
 inline bool has_fixed_dtype(Value input) {
   return input.input()->kind == InputKind::constant && input.use_count() > 0 && is_floating(input.dtype()) &&
-         motion_of_input(input).follows_device && motion_of_input(input).dtype == DTypeMotion::stays;
+         conversion_of_input(input).follows_device && conversion_of_input(input).dtype == DTypeConversion::stays;
 }
 
 inline Status store_fixed_dtypes_as_bits(Graph& graph) {

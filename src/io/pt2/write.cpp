@@ -201,7 +201,7 @@ class ProgramWriter {
       // The two folders cannot share a payload, so a view of a weight goes where the weight is. Of the others, only a
       // buffer follows `.to()`, and one that is not persistent stays out of the `state_dict`.
       input.persistent = state.contains(input.data.data());
-      input.kind = motion_of_input(value).follows_device ? InputKind::buffer : InputKind::attribute;
+      input.kind = conversion_of_input(value).follows_device ? InputKind::buffer : InputKind::attribute;
       // PyTorch would load a buffer as a view that requires grad, if its payload is a parameter's.
       if (input.persistent) input.kind = state.at(input.data.data()) ? InputKind::parameter : InputKind::buffer;
     }

@@ -56,10 +56,10 @@ class ExactValues {
   }
 
   /// A discontinuous node that the value feeds; null if there is none.
-  Node decider(Value value) const { return deciders_.get(value); }
+  Node discontinuous_user(Value value) const { return deciders_.get(value); }
 
   void add_replacement(Value from, Value to) {
-    if (const Node found = decider(from)) deciders_[to] = found;
+    if (const Node found = discontinuous_user(from)) deciders_[to] = found;
   }
 
  private:

@@ -100,7 +100,7 @@ class PassRun final : public RewritePolicy {
     Analyses analyses(graph, options_.contract.inputs_may_overlap, Mode::inference);
     for (Node node = graph.first_node(); node; node = node.next()) {
       for (std::size_t i = 0; node.op().rewritable_subgraphs && i < node.result_count(); ++i) {
-        if (analyses.exact_values().decider(node.result(i))) deciding[node] = true;
+        if (analyses.exact_values().discontinuous_user(node.result(i))) deciding[node] = true;
       }
     }
     return deciding;

@@ -50,7 +50,7 @@ class PrivateWrites {
   static bool would_promote_once_moved(Node node, const ModuleState& state) {
     const auto differs = [&](Value other) {
       return other.rank() > 0 && is_floating(other.dtype()) &&
-             state.motion(other).dtype != state.motion(node.operand(0)).dtype;
+             state.conversion(other).dtype != state.conversion(node.operand(0)).dtype;
     };
     return state.can_change_dtype() && std::ranges::any_of(node.operands(), differs);
   }

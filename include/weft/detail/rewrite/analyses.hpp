@@ -37,7 +37,8 @@ class Analyses {
   Status may_fold(Node node) {
     if (is_exact(node)) return {};
     Node decider = is_discontinuous(node) ? node : Node();
-    for (std::size_t i = 0; i < node.result_count() && !decider; ++i) decider = exact_values().decider(node.result(i));
+    for (std::size_t i = 0; i < node.result_count() && !decider; ++i)
+      decider = exact_values().discontinuous_user(node.result(i));
     return decider ? unsupported("ATen may round it in another way, which could tip {}", describe(decider)) : Status();
   }
 

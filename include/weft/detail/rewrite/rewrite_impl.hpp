@@ -51,7 +51,7 @@ WEFT_INLINE void Rewrite::decline(Error reason) { fail(std::move(reason)); }
 
 WEFT_INLINE Status Rewrite::may_reassociate(Value result) const {
   if (!contract_.may_reassociate) return unsupported("it would reassociate arithmetic");
-  const Node decider = analyses_.exact_values().decider(result);
+  const Node decider = analyses_.exact_values().discontinuous_user(result);
   return decider ? unsupported("another rounding of {} could tip {}", describe(result), describe(decider)) : Status();
 }
 
@@ -59,7 +59,7 @@ WEFT_INLINE Status Rewrite::may_fold(Node node) const { return analyses_.may_fol
 WEFT_INLINE Tracked Rewrite::tracked(Value value) const { return analyses_.tracked(value); }
 
 WEFT_INLINE bool Rewrite::follows_module_dtype(Value value) const {
-  return analyses_.module_state().motion_that_matters(value) == detail::DTypeMotion::follows;
+  return analyses_.module_state().dtype_conversion(value) == detail::DTypeConversion::follows;
 }
 
 WEFT_INLINE bool Rewrite::can_emit(std::string_view op_name) const {

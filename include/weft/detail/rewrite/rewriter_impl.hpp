@@ -210,9 +210,9 @@ WEFT_INLINE bool Rewriter::release_if_unused(Value value) {
 WEFT_INLINE void Rewriter::mark_what_follows(const Values& constants, const Edit& edit) {
   bool follows_device = false;
   for (const Replacement& each : edit.replaced) {
-    const detail::Motion motion = analyses().module_state().motion(each.from);
-    if (motion.dtype != detail::DTypeMotion::stays) return;
-    follows_device |= motion.follows_device;
+    const detail::ModuleConversion conversion = analyses().module_state().conversion(each.from);
+    if (conversion.dtype != detail::DTypeConversion::stays) return;
+    follows_device |= conversion.follows_device;
   }
   const std::string mark(follows_device ? detail::device_mark : detail::nothing_mark);
   for (const Value constant : constants) {

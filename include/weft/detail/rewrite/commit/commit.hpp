@@ -43,7 +43,7 @@ class Commit {
     const Values data_leaves = find_leaves(true);  // A copy reads what its replacement did, so this stays true.
     WEFT_TRY(check_moved_reads(rw_.graph(), storage_, data_leaves, replacements_, plan_.point));
     if (contract_.mode == Mode::training) WEFT_TRY(check_saved_operands());
-    WEFT_TRY(check_motion());
+    WEFT_TRY(check_module_conversion());
     WEFT_TRY(add_copies());
     WEFT_TRY(keep_objects_apart());
     if (rw_.routes_) WEFT_TRY(check_gradients_stay_apart(*rw_.routes_));
@@ -192,16 +192,16 @@ class Commit {
 
   /// Each replacement must get the dtype that the old value would, once the module is moved to another. A fold may make
   /// a value follow that only widened, as where a plain tensor is added to the result of a layer.
-  Status check_motion() {
+  Status check_module_conversion() {
     ModuleState& state = rw_.analyses_.module_state();
     if (!state.can_change_dtype()) return {};
     for (const Node node : rw_.staged_) state.add_node(node);
     for (const auto& [from, to] : replacements_) {
-      const Motion before = state.motion(from), after = state.motion(to);
+      const ModuleConversion before = state.conversion(from), after = state.conversion(to);
       // New constants will be marked to stay too.
-      if (before.dtype == DTypeMotion::stays && !plan_.constants.empty()) continue;
-      const bool keeps_dtype =
-          before.dtype == after.dtype || (before.dtype == DTypeMotion::widens && after.dtype == DTypeMotion::follows);
+      if (before.dtype == DTypeConversion::stays && !plan_.constants.empty()) continue;
+      const bool keeps_dtype = before.dtype == after.dtype ||
+                               (before.dtype == DTypeConversion::widens && after.dtype == DTypeConversion::follows);
       if (!keeps_dtype)
         return unsupported("{} would get another dtype once the module is moved with .to()", describe(from));
       // `x.type_as(weight)` lets a caller go on giving the old dtype or device.

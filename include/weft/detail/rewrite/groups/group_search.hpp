@@ -105,7 +105,7 @@ class GroupSearch {
     const Value result = node.result();
     if (!fusion.mixes_ops) key->add(reinterpret_cast<std::intptr_t>(&node.op()));
     // A constant member would stop being foldable.
-    const int kind = 8 * static_cast<int>(rewriter_.analyses().module_state().motion_that_matters(result)) +
+    const int kind = 8 * static_cast<int>(rewriter_.analyses().module_state().dtype_conversion(result)) +
                      2 * static_cast<int>(rewriter_.tracked(result)) +
                      (rewriter_.constness().is_constant(node) ? 1 : 0);
     key->add(result.dtype()).add(result.meta().device).add(kind);
