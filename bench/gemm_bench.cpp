@@ -110,11 +110,11 @@ void print_table(const std::vector<Case>& cases, const std::vector<Variant>& all
     }
     fmt::print("{:13.2f}{:12.2f}{:8.2f}{:15.2f}\n", own / best_library, own / best_peer, own / median("peak"),
                median(name_of(c, "fused_threads", is_packed)) / own);
-    logarithms.push_back(std::log(own / best_library));
+    logarithms.push_back(std::log(own / best_peer));
   }
   double mean = 0;
   for (const double each : logarithms) mean += each / static_cast<double>(logarithms.size());
-  fmt::print("Fused ÷ the fastest library, in the geometric mean: {:.2f}\n", std::exp(mean));
+  fmt::print("Fused ÷ the fastest peer, in the geometric mean: {:.2f}\n", std::exp(mean));
 }
 
 int run_all(int argc, char** argv) {

@@ -26,6 +26,7 @@ add_executable(weft_tests
   manual_test.cpp
   pass/chains_test.cpp
   pass/explain_test.cpp
+  pass/host_test.cpp
   pass/mistakes_test.cpp
   pass/pipeline_test.cpp
   passes/growth_test.cpp
@@ -65,6 +66,8 @@ target_link_libraries(weft_release_tests PRIVATE weft::weft dlpack::dlpack Eigen
 # One file takes the core as headers alone, as a host's library that links only weft::core would.
 set_source_files_properties(release/0.1/passes_test.cpp PROPERTIES COMPILE_OPTIONS -UWEFT_COMPILED SKIP_UNITY_BUILD_INCLUSION ON)
 add_test(NAME Release COMMAND weft_release_tests)
+add_test(NAME Release.Includes
+  COMMAND "${CMAKE_COMMAND}" "-DROOT=${PROJECT_SOURCE_DIR}" -P "${CMAKE_CURRENT_SOURCE_DIR}/release/includes.cmake")
 
 if(TARGET weft::cuda)
   target_sources(weft_release_tests PRIVATE release/0.1/cuda_test.cpp)

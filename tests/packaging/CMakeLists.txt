@@ -15,7 +15,7 @@ if(WAY STREQUAL "Subdirectory")
   add_subdirectory("${WEFT}" _deps/weft-build)  # Where FetchContent builds it, so that the two can share objects.
 elseif(WAY STREQUAL "Fetched")
   include(FetchContent)
-  FetchContent_Declare(weft GIT_REPOSITORY "${WEFT}" GIT_TAG main)
+  FetchContent_Declare(weft GIT_REPOSITORY "${WEFT}" GIT_TAG "${COMMIT}")
   FetchContent_MakeAvailable(weft)
 else()
   find_package(weft 0.1 REQUIRED COMPONENTS weft)

@@ -1,0 +1,175 @@
+// A host's ops and passes can do all that the shipped ones can, through the public API alone.
+#include "support/support.hpp"
+#include "weft/ir/parse.hpp"
+#include "weft/passes/helpers.hpp"
+#include "weft/passes/reinplace/in_place.hpp"
+#include "weft/passes/standard.hpp"
+
+namespace host_with_own_helpers {
+
+using namespace weft;
+
+// A host had to write this for itself before weft published a helper of the same name.
+inline int sole_user(Value /*value*/) { return 1; }
+static_assert(std::is_same_v<decltype(sole_user(Value())), int>);
+
+}  // namespace host_with_own_helpers
+
+namespace weft::test {
+namespace {
+
+class HostOps : public testing::Test {
+ protected:
+  /// Adds an op that infers as the ATen op `model` does, but has only the given traits.
+  void add(std::string_view schema, std::string_view model, OpDef traits) {
+    traits.infer = host_->find_op(model)->infer;
+    traits.family = host_->find_op(model)->family;
+    must(host_->add_op(schema, std::move(traits)));
+  }
+
+  Graph graph(const std::string& statements) const { return must(parse(*host_, "weft 1 " + statements + " end")); }
+
+  std::string after(const std::string& pass, const std::string& statements, Mode mode = Mode::inference) const {
+    Graph rewritten = graph(statements);
+    must(optimize(rewritten, {.contract = {mode}}, {pass}));
+    return text_of(rewritten);
+  }
+
+  std::unique_ptr<Context> host_ = standard_context();
+};
+
+TEST_F(HostOps, AJoinCancelsAgainstASplitOnlyIfBothHaveTheirRoles) {
+  const std::string cut = "(Tensor self, int split_size, int dim=0)", join = "(Tensor[] tensors, int dim=0)";
+  add("host.cut" + cut, "aten.split.Tensor", {.returns_list = true, .role = OpRole::split});
+  add("host.join" + join, "aten.cat", {.role = OpRole::cat});
+  add("host.plain_cut" + cut, "aten.split.Tensor", {.returns_list = true});
+  add("host.plain_join" + join, "aten.cat", {});
+  const auto cancelled = [&](std::string_view cut_op, std::string_view join_op) {
+    return after("split_cat",
+                 fmt::format("input %x: f32[4] %a, %b = {}(%x, 2) %y = {}([%a, %b]) %z = aten.sin(%y) output %z",
+                             cut_op, join_op));
+  };
+  EXPECT_THAT(cancelled("host.cut", "host.join"), HasSubstr("aten.sin(%x)"));
+  EXPECT_THAT(cancelled("host.plain_cut", "host.join"), HasSubstr("aten.sin(%y)"));
+  EXPECT_THAT(cancelled("host.cut", "host.plain_join"), HasSubstr("aten.sin(%y)"));
+}
+
+TEST_F(HostOps, ASizeQueryDoesNotKeepADeadNodeAlive) {
+  add("host.extent(Like self, int dim)", "aten.sym_size.int", {.role = OpRole::size_query});
+  const std::string text = after(
+      "remove_unused", "symbol n in [2, 9] input %x: f32[n] %dead = aten.sin(%x) %n = host.extent(%dead, 0) output %n");
+  EXPECT_THAT(text, HasSubstr("host.extent(%x, 0)"));
+  EXPECT_THAT(text, Not(HasSubstr("aten.sin")));
+}
+
+TEST_F(HostOps, ABatchNormFoldsIntoAConvolution) {
+  add("host.conv(Tensor input, Tensor weight, Tensor? bias=None, int groups=1)", "aten.conv1d",
+      {.role = OpRole::convolution});
+  const std::string text = after(
+      "efficient_conv_bn_eval",
+      "input %x: f32[2, 3, 5] parameter %w: f32[3, 3, 2] buffer %mean: f32[3] buffer %var: f32[3] "
+      "%y = host.conv(%x, %w) %z = aten.batch_norm(%y, none, none, %mean, %var, false, 0.1, 1e-5, false) output %z");
+  EXPECT_THAT(text, HasSubstr("host.conv(%x, %mul"));
+  EXPECT_THAT(text, Not(HasSubstr("batch_norm")));
+}
+
+TEST_F(HostOps, AnOpThatHandsOnItsGradientKeepsTheGradientsOfItsInputsApart) {
+  add("host.plus(Tensor self, Tensor other)", "aten.add.Tensor",
+      {.gradient_flow = [](Node, std::size_t) { return GradientFlow::same; }, .finite_derivative = true});
+  add("host.times(Tensor self, Tensor other)", "aten.mul.Tensor", {.finite_derivative = true});
+  const auto batched = [&](std::string_view op) {
+    std::string statements;
+    for (int i = 0; i < 5; ++i)
+      statements += fmt::format("input %a{0}: f32[4] input %b{0}: f32[4] %y{0} = {1}(%a{0}, %b{0}) ", i, op);
+    return after("batch_pointwise", statements + "%z = aten.cat([%y0, %y1, %y2, %y3, %y4]) output %z", Mode::training);
+  };
+  EXPECT_THAT(batched("host.plus"), HasSubstr("host.plus(%stack, %mul)"));
+  EXPECT_THAT(batched("host.times"), HasSubstr("host.times(%stack, %stack_1)"));
+}
+
+TEST_F(HostOps, ARoleNeedsItsParameters) {
+  const auto infer = [](Call& call) { return call.view(call.self()); };
+  EXPECT_THAT(
+      error_of(host_->add_op("host.pick(Tensor self, int dim, int at)", {.infer = infer, .role = OpRole::select})),
+      HasSubstr("\"index\""));
+  EXPECT_THAT(error_of(host_->add_op("host.many(Tensor self)", {.infer = infer, .role = OpRole::grouped})),
+              HasSubstr("reserved"));
+}
+
+// (x · wᵀ + b) * c = x · (w * c)ᵀ + b * c, however the graph writes the product
+Pass scale_the_weight() {
+  using namespace pattern;
+  using namespace pass_helpers;
+  const auto rewrite = [](const Match& m, Rewrite& rw) {
+    const std::optional<MatrixProduct> product = matrix_product(before_reshapes(m["y"]).producer());
+    if (!product || product->is_scaled() || !m.arg("c").number()) return;
+    if (const Status may = rw.may_reassociate(m.root().result()); !may) return rw.decline(may.error());
+    const Value weight = rw.mul(product->as_weight(rw), m.arg("c"));
+    const Value bias = product->bias ? rw.mul(product->bias, m.arg("c")) : Value();
+    rw.replace(m.root(), reshape_to(rw, rw.linear(product->input, weight, bias), m["y"].sizes()));
+  };
+  return rule_pass("scale_the_weight", Stage::pre_grad, "a factor moves into the weight before it",
+                   {{op("aten.mul.Tensor", {single_use("y"), "c"}), rewrite}});
+}
+
+TEST(HostPass, IsWrittenWithThePublishedHelpers) {
+  const Graph before = graph_of(
+      "input %x: f32[6, 4] parameter %w: f32[4, 4] parameter %b: f32[4] %p = aten.addmm(%b, %x, %w) "
+      "%y = aten.view(%p, [2, 3, 4]) %z = aten.mul.Tensor(%y, 0.5) output %z");
+  Graph graph = before;
+  EXPECT_EQ(must(Pipeline{{scale_the_weight()}}.run(graph)).counters["scale_the_weight"], 1);
+  EXPECT_THAT(text_of(graph), HasSubstr("aten.linear"));
+  EXPECT_EQ(contract_violation(before, graph), "");
+}
+
+TEST(HostPass, WritesInPlaceOnlyWhatNothingElseReads) {
+  const auto run = [](PassContext& pass) -> Status {
+    pass_helpers::InPlaceRewriter in_place(pass.rewriter);
+    for (const Node node : pass.rewriter.graph().nodes()) {
+      const pass_helpers::InPlaceUpdate update{0, node.result()};
+      if (!node.is("aten.relu") || !in_place.check(node, update)) continue;
+      WEFT_TRY(in_place.attempt(node, {update},
+                                [&](Rewrite& rw) { rw.replace(node, rw("aten.relu_", {node.operand(0)})); }));
+    }
+    return {};
+  };
+  const Graph before = graph_of(
+      "input %x: f32[4] %a = aten.sin(%x) %b = aten.relu(%a) %c = aten.mul.Tensor(%a, %b) "
+      "%d = aten.relu(%c) %e = aten.relu(%x) output %d output %e");
+  Graph graph = before;
+  must(Pipeline{{Pass{.name = "relu_in_place", .run = run}}}.run(graph));
+  EXPECT_THAT(text_of(graph),
+              testing::AllOf(HasSubstr("aten.relu(%a)"), HasSubstr("aten.relu_(%c)"), HasSubstr("aten.relu(%x)")));
+  EXPECT_EQ(contract_violation(before, graph), "");
+}
+
+TEST(HostPass, TheStandardPipelineIsTheRegisteredPassesWithOtherDefaults) {
+  Graph before(context());
+  Builder b(before);
+  Values towers;
+  for (const Value piece : b.unbind(b.input("x", contiguous_tensor(DType::f32, {3, 2, 4})), 3)) {
+    const Value weight = b.parameter(fmt::format("w{}", towers.size()), contiguous_tensor(DType::f32, {4, 4}));
+    towers.push_back(b.relu(b.linear(piece, weight)));
+  }
+  b.output(b.stack(towers));
+  const auto result_of = [&](const Pipeline& pipeline) {
+    Graph graph = before;
+    must(pipeline.run(graph));
+    return text_of(graph);
+  };
+
+  // The driver sees only what the passes declare, so a host may rebuild the pipeline under names of its own.
+  const Pipeline standard = standard_pipeline(Mode::inference);
+  Pipeline rebuilt = standard;
+  for (Pass& pass : rebuilt.passes) {
+    pass.run = must(context().registry<PassRegistry>().find(pass.name)).run;
+    pass.name = "host_" + std::to_string(&pass - rebuilt.passes.data());
+  }
+  EXPECT_THAT(result_of(standard), HasSubstr("aten.bmm"));
+  EXPECT_EQ(result_of(rebuilt), result_of(standard));
+  for (Pass& pass : rebuilt.passes) pass.cancels_joins = false;
+  EXPECT_NE(result_of(rebuilt), result_of(standard));
+}
+
+}  // namespace
+}  // namespace weft::test
