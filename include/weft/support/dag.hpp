@@ -1,3 +1,4 @@
+// A directed graph of plain integers and its topological order, for algorithms that do not need weft's IR.
 #pragma once
 
 #include <cstdint>
@@ -8,20 +9,25 @@
 
 namespace weft::inline v1 {
 
-/// A directed graph on the integers below `size()`, in compressed rows. Edges may repeat.
+/// An immutable directed graph whose vertices are the integers below `size()`. Edges may repeat.
 class Dag {
  public:
+  /// A directed edge.
   struct Edge {
-    std::uint32_t from, to;
+    std::uint32_t from;  ///< The vertex that must come first.
+    std::uint32_t to;    ///< The vertex that depends on `from`.
   };
 
-  /// Both ends of every edge must be below `vertex_count`.
+  /// Builds the graph. Both ends of every edge must be below `vertex_count`. Cycles are not detected here.
   Dag(std::size_t vertex_count, std::span<const Edge> edges);
 
+  /// Returns the number of vertices.
   std::size_t size() const { return starts_.size() - 1; }
 
+  /// Returns the end of each edge that leaves `vertex`, which must be below `size()`.
   std::span<const std::uint32_t> successors(std::size_t vertex) const;
 
+  /// Returns, for each vertex, the number of edges that enter it.
   std::vector<std::uint32_t> in_degrees() const;
 
  private:
@@ -29,8 +35,11 @@ class Dag {
   std::vector<std::uint32_t> successors_;
 };
 
-/// The topological order that always takes the ready vertex of the lowest rank, so that a vertex is delayed only if
-/// it must be. Without `ranks`, a vertex's number is its rank. Vertices on or behind a cycle are left out.
+/// Returns the topological order that always takes the ready vertex with the lowest rank, so that a vertex is delayed
+/// only if it must be.
+///
+/// `ranks` must be empty or have an entry for each vertex. If `ranks` is empty, a vertex's number is its rank. Vertices
+/// that lie on a cycle, or can be reached from a cycle, are left out.
 std::vector<std::uint32_t> stable_topological_order(const Dag& dag, std::span<const std::uint32_t> ranks = {});
 
 }  // namespace weft::inline v1

@@ -1,3 +1,4 @@
+// `FunctionRef` passes a callback to a function without a template and without an allocation.
 #pragma once
 
 #include <memory>
@@ -5,13 +6,15 @@
 
 namespace weft::inline v1 {
 
+/// A reference to a callable. `Signature` must be a function type, as in `FunctionRef<bool(int)>`.
 template <class Signature>
 class FunctionRef;
 
-/// A borrowed callable, for parameters. It must not outlive what it refers to.
+/// A reference to a callable, meant for function parameters. The reference must not outlive the callable.
 template <class R, class... Args>
 class FunctionRef<R(Args...)> {
  public:
+  /// Refers to `callable`, without copying it.
   template <class F>
     requires(!std::is_same_v<F, FunctionRef> && std::is_invocable_r_v<R, const F&, Args...>)
   FunctionRef(const F& callable)
@@ -19,6 +22,7 @@ class FunctionRef<R(Args...)> {
           return (*static_cast<const F*>(erased))(std::forward<Args>(args)...);
         }) {}
 
+  /// Calls the callable.
   R operator()(Args... args) const { return call_(callable_, std::forward<Args>(args)...); }
 
  private:
