@@ -7,12 +7,14 @@
 
 namespace weft::inline v1 {
 
+/// The options of `to_dot`.
 struct DotOptions {
-  /// Three or more siblings, which apply one op to like operands, are one box.
+  /// Whether three or more siblings are drawn as one box. Siblings are nodes that apply one op to similar operands.
   bool collapses_siblings = true;
 };
 
-/// A box for each node, with its result's shape and its weights. Fused nodes are filled. Subgraphs are not opened.
+/// Returns a drawing of the graph in the DOT language. Each node is a box that shows the shape of the node's result and
+/// the weights that the node reads. The boxes of fused ops are filled. The contents of subgraphs are not drawn.
 std::string to_dot(const Graph& graph, DotOptions options = {});
 
 }  // namespace weft::inline v1

@@ -1,4 +1,4 @@
-// The arrays behind a graph, and its two intrusive lists: the order of nodes and the uses of each value.
+// The descriptions of a graph's inputs and outputs.
 #pragma once
 
 #include <string>
@@ -10,41 +10,55 @@ namespace weft::inline v1 {
 
 class Context;
 
+/// Says where the value of a graph input comes from.
+///
+/// Parameters, buffers and attributes are together called weights. A weight has a name, and the user may replace its
+/// data unless the graph is frozen.
 enum class InputKind {
-  user,       ///< Given with each call.
-  parameter,  ///< This and the next two are weights: named, and replaceable unless the graph is frozen.
-  buffer,
+  user,       ///< An argument that the caller gives with each call.
+  parameter,  ///< A parameter of a module.
+  buffer,     ///< A buffer of a module, such as a running mean.
   attribute,  ///< A tensor that a module holds outside its state.
-  constant,   ///< Never replaced, so always open to folding.
+  constant,   ///< A tensor that is never replaced, and so may be folded even if the graph is not frozen.
 };
 
+/// All that a graph records about an input, apart from the name and type of the input's value.
 struct Input {
+  /// Where the input's value comes from.
   InputKind kind = InputKind::user;
   /// The qualified name of a weight or constant, such as "layers.0.bias".
   std::string target{};
-  /// The whole storage, to which the tensor's layout applies. A tensor with data and no layout is taken as row-major.
-  /// Inputs with the same bytes are tied.
-  /// A user input has no data, and any other may have none.
+  /// The tensor's whole storage, into which its strides and offset index. A tensor that has data but no layout is taken
+  /// to be row-major. Inputs whose data overlaps in memory are tied.
+  ///
+  /// A user input never has data, and for any other input the data is optional.
   Bytes data{};
+  /// Whether autograd computes a gradient for the input.
   bool requires_grad = false;
   /// Whether a buffer is part of the module's state.
   bool persistent = true;
+  /// The input's annotations.
   Metadata metadata{};
 };
 
+/// Says what happens to a graph output when a call ends.
 enum class OutputKind {
-  user,      ///< Returned to the caller.
-  mutation,  ///< Copied into the input `target` when the call ends. If the value is returned too, the caller gets that
-             ///< input.
-  kept,      ///< Never seen by the caller, but named from outside the graph, so it must go on existing.
+  /// The output is returned to the caller.
+  user,
+  /// The output is a write-back: its value is copied into the input `Output::target` when the call ends. If the graph
+  /// also returns that value, the caller gets the target input.
+  mutation,
+  /// The caller never sees the output, but something outside the graph refers to the value by name, as the preserved
+  /// call signature of a submodule does. The value must therefore go on existing.
+  kept,
 };
 
+/// One output of a graph.
 struct Output {
-  /// A value, a literal or none.
-  Arg value{};
-  OutputKind kind = OutputKind::user;
-  Value target{};
-  Metadata metadata{};
+  Arg value{};                         ///< A value, a literal or none.
+  OutputKind kind = OutputKind::user;  ///< What happens to `value` when a call ends.
+  Value target{};                      ///< The input that a mutation writes. Null for the other kinds.
+  Metadata metadata{};                 ///< The output's annotations.
 };
 
 }  // namespace weft::inline v1

@@ -9,10 +9,12 @@
 
 namespace weft::inline v1 {
 
-/// Finds the data under a key. `meta` is the first tensor that lies in it, or null for an attachment.
+/// A callback that returns the data to which the text refers by `key`, or an error that stops the parser. `meta`
+/// describes the first tensor that is stored in the data, and is null if the data is an attachment.
 using PayloadSource = std::function<Result<Bytes>(const std::string& key, const TensorMeta* meta)>;
 
-/// Errors start with "line:column". Without a `source`, weights have no data.
+/// Parses a graph from its text form. `context` must outlive the graph. If `source` is null, the weights have no data.
+/// The message of an error starts with "line:column".
 Result<Graph> parse(const Context& context, std::string_view text, const PayloadSource& source = {});
 
 }  // namespace weft::inline v1

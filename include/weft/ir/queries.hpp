@@ -1,4 +1,4 @@
-// Small questions about nodes and values that many passes ask.
+// Small queries about nodes and values that many passes need.
 #pragma once
 
 #include <cstdint>
@@ -7,22 +7,29 @@
 
 namespace weft::inline v1::pass_helpers {
 
-/// The one node that reads the value's elements, and does so once; else null.
+/// Returns the node that uses the value's elements, if the elements have exactly one use. Returns null otherwise, and
+/// also if that one use is a graph output. Uses that read only metadata are ignored.
 Node sole_user(Value value);
 
-/// Among its producer's results.
+/// Returns the index of `value` among the results of its producer. `value` must have a producer.
 std::size_t result_index(Value value);
 
+/// Returns the node's `dim` argument, or 0 if the node has no `dim` that is a literal integer.
 std::int64_t dim_of(Node node);
 
+/// Whether the node has the role `OpRole::cat` or `OpRole::stack`.
 bool is_join(Node node);
 
+/// Whether the node is of the view family and keeps its operand's elements in the same row-major order. That is so if
+/// the op has `OpDef::reshapes`, or if the node is an `expand` that changes no size.
 bool is_reshape(Node node);
 
-/// How far a walk follows a chain of views. A limit keeps many users of one long chain from taking quadratic time.
+/// The most steps for which a walk follows a chain of views. Without a limit, walking from each of the many users of a
+/// long chain would take quadratic time.
 inline constexpr std::size_t max_view_steps = 32;
 
-/// The value of which `value` is only a reshape, or itself.
+/// Walks back from `value` through at most `max_view_steps` reshapes, and returns the value that the walk reaches.
+/// Returns `value` itself if its producer is not a reshape.
 Value before_reshapes(Value value);
 
 /// Whether the node overwrites its first operand with its second, as `copy_` does.
@@ -31,7 +38,8 @@ bool is_copy_in_place(Node node);
 /// Whether the graph was read from a functional archive, in which no op writes its operands.
 bool is_from_functional_archive(const Graph& graph);
 
-/// Whether the node converts its operand to another dtype or device.
+/// Whether the node has the role `OpRole::cast` or `OpRole::cast_like`, and so converts its operand to a given dtype or
+/// device. The operand may already have that dtype and device.
 bool is_cast(Node node);
 
 /// Whether the node is a view that swaps the last two dimensions of its operand, and no others.
