@@ -6,8 +6,8 @@
 
 namespace weft::inline v1::fused {
 
-/// An activation that is applied in the same pass over memory as the op before it. It means what it does in PyTorch, to
-/// a relative error of about 1e-6.
+/// An activation that is applied in the same pass over memory as the op before it. Each activation computes what its
+/// PyTorch counterpart does, to a relative error of about 1e-6.
 enum class Activation {
   none,       ///< The identity.
   relu,       ///< max(x, 0)
@@ -18,16 +18,16 @@ enum class Activation {
   gelu_tanh,  ///< The approximation of `gelu` with `tanh`.
 };
 
-/// How a graph refers to an activation.
+/// Relates an `Activation` to the names by which a graph refers to it.
 struct ActivationDef {
-  Activation kind;             ///< What the kernels call it.
-  std::string_view name;       ///< Its name in the argument `activations` of a fused op.
-  std::string_view op;         ///< The ATen op that computes it.
-  std::string_view variant{};  ///< The second argument of that op, if it has one.
+  Activation kind;             ///< The enumerator that the kernels take.
+  std::string_view name;       ///< The activation's name in the argument `activations` of a fused op.
+  std::string_view op;         ///< The ATen op that computes the activation.
+  std::string_view variant{};  ///< The argument `approximate` of `op`, or empty if `op` has no such parameter.
 };
 
-/// Every activation but `none`. A new one needs an entry here and in the enum, and a formula in the CPU's and the GPU's
-/// kernels.
+/// The definition of every activation but `none`. A new activation needs an entry here, an enumerator in `Activation`,
+/// and a formula in both the CPU's and the GPU's kernels.
 inline constexpr auto activations =
     std::to_array<ActivationDef>({{Activation::relu, "relu", "aten.relu"},
                                   {Activation::tanh, "tanh", "aten.tanh"},

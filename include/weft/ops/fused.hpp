@@ -1,4 +1,5 @@
-// The names of weft's fused ops, which docs/fusion.md describes, and what a pass needs to build them.
+// The names of weft's fused ops, and the queries that a pass needs in order to build them. docs/fusion.md describes the
+// ops.
 #pragma once
 
 #include <string_view>
@@ -8,24 +9,26 @@
 
 namespace weft::inline v1::fused {
 
-/// Independent linears of any shapes, in one call.
+/// The op that computes independent linear layers of any shapes in one call.
 inline constexpr std::string_view grouped_linear = "weft.grouped_linear";
-/// The same with an activation for each member, and optionally with the results joined.
+/// The form of `grouped_linear` that can also apply an activation to each result, and concatenate the results.
 inline constexpr std::string_view grouped_linear_with_epilogue = "weft.grouped_linear.fused";
-/// Independent layer norms, in one call.
+/// The op that computes independent layer norms in one call.
 inline constexpr std::string_view grouped_layer_norm = "weft.grouped_layer_norm";
-/// Independent calls of one pointwise op, in one call.
+/// The op that computes independent calls of one pointwise op in one call.
 inline constexpr std::string_view grouped_pointwise = "weft.grouped_pointwise";
-/// A matrix product that reads either operand transposed.
+/// The matrix product that can read either operand with its last two dimensions swapped.
 inline constexpr std::string_view transposed_matmul = "weft.transposed_matmul";
 
-/// In a weight's metadata, this key lets the CPU executor pack the weight once, when it prepares a plan.
+/// The metadata key that lets the CPU executor pack a weight once, when the executor prepares a plan.
 inline constexpr std::string_view prepack_mark = "prepack";
 
-/// Null unless the call is an activation, in place or not.
+/// Returns the activation that a call of `op` computes, in place or not, or null if the call is not one of
+/// `activations`. `approximate` is the call's argument of that name, which matters only for `aten.gelu`.
 const ActivationDef* activation_of(const OpDef& op, const Arg& approximate);
 
-/// Null unless the node is an activation that writes nothing.
+/// Returns the activation that `node` computes. Returns null if `node` is null, writes in place, or is not one of
+/// `activations`.
 const ActivationDef* activation_of(Node node);
 
 }  // namespace weft::inline v1::fused
