@@ -1,4 +1,5 @@
-// What is known of some ATen ops that weft only carries, beyond the effects that their calls declare.
+// Traits of some PyTorch ops that have no definition in weft. weft carries such ops through a graph as unknown ops, and
+// would otherwise know only the effects that their calls declare.
 #pragma once
 
 #include "weft/detail/ir/schema.hpp"
@@ -8,7 +9,7 @@ namespace weft::inline v1::detail {
 
 inline void add_carried_ops(Context& context) {
   using Names = std::set<std::string, std::less<>>;
-  // These can reach elements of a storage that lie outside the tensor which they are given, or can tell its size.
+  // These ops can reach elements of a storage that lie outside their operand, or can observe the storage's size.
   Names addressing({"aten.as_strided",
                     "aten.as_strided_",
                     "aten.as_strided_copy",
@@ -31,7 +32,8 @@ inline void add_carried_ops(Context& context) {
                     "inductor._reinterpret_tensor",
                     "inductor._alloc_from_pool",
                     "inductor.resize_storage_bytes_"});
-  // Ops that make integers of floats, such as `bucketize`, need no entry.
+  // The results of these ops can jump when an operand is rounded differently. An op that turns floats into integers,
+  // such as `bucketize`, counts as discontinuous without an entry.
   Names discontinuous({"aten.round",
                        "aten.round_",
                        "aten.special_round",
@@ -77,10 +79,11 @@ inline void add_carried_ops(Context& context) {
     const std::string_view name = std::string_view(op.name).substr(0, op.name.find('.', op.name.find('.') + 1));
     if (addressing.contains(name)) op.layout_use = LayoutUse::addresses;
     if (discontinuous.contains(name)) op.is_discontinuous = every_call;
-    // Ops on complex tensors, such as `conj`, need no entry.
+    // Ops such as `conj` need no entry, because the storage analysis assumes that every result of an unknown op on
+    // complex tensors may be lazy.
     op.lazy_results = name == "aten._neg_view" || name == "aten._efficientzerotensor";
     op.differentiable = name != "aten.detach_";
-    // An ATen op on scalars alone checks sizes, and changes no global state.
+    // An ATen op that has scalar operands but no tensors is a check of sizes, and changes no global state.
     if (has_scalar_operand && name.starts_with("aten.")) op.barrier = false;
   };
 }

@@ -6,22 +6,22 @@
 namespace weft::inline v1::detail {
 
 inline Status infer_all_reduce(Call& call) {
-  const auto state = [&](Value operand) {
+  const auto add_result = [&](Value operand) {
     TensorMeta meta = *call.meta(operand);
     if (call.op().params[0].written) return call.exact_result(std::move(meta), Aliasing::view, operand);
-    // Eager PyTorch makes a contiguous copy, and some versions trace one that keeps the strides.
+    // Eager PyTorch makes a contiguous copy, but in some versions tracing records a copy that keeps the strides.
     meta.layout = is_contiguous(meta) ? std::optional(contiguous_layout(meta.sizes)) : std::nullopt;
     return call.exact_result(std::move(meta));
   };
   Status status;
   call.args()[0].for_each_leaf([&](const Arg& leaf) {
-    if (status && leaf.get<Value>()) status = state(*leaf.get<Value>());
+    if (status && leaf.get<Value>()) status = add_result(*leaf.get<Value>());
   });
   return status;
 }
 
-/// A collective goes on writing its result until the wait, so the wait counts as that write. Reads of the same memory
-/// through any other value then stay behind it too.
+/// A collective goes on writing its result until `wait_tensor`, so the wait is modelled as that write. Reads of the
+/// same memory through any other value are then ordered after the wait too.
 inline Status infer_wait(Call& call) {
   call.set_written("tensor");
   return call.view(call.self());

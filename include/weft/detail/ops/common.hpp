@@ -1,4 +1,5 @@
-// ATen's rules for broadcasting, type promotion and the strides of new tensors, which op families share.
+// What the op families share: a helper that registers ops, and ATen's rules for broadcasting, type promotion and the
+// strides of new tensors.
 #pragma once
 
 #include "weft/detail/ir/strides.hpp"
@@ -7,12 +8,12 @@
 
 namespace weft::inline v1::detail {
 
-/// "aten.add_.Tensor" for "aten.add.Tensor".
+/// Returns the name of an op's in-place twin: "aten.add_.Tensor" for "aten.add.Tensor".
 inline std::string in_place_name(std::string name) {
   return name.insert(std::min(name.find('.', name.find('.') + 1), name.size()), "_");
 }
 
-/// For a trait that holds whatever the arguments are.
+/// The predicate for a trait of `OpDef` that holds whatever the call's arguments are.
 inline bool every_call(Node /*call*/) { return true; }
 
 inline OpDef with_role(OpRole role, OpDef op) {
@@ -20,26 +21,29 @@ inline OpDef with_role(OpRole role, OpDef op) {
   return op;
 }
 
-/// The `OpDef::gradient_flow` of an op that hands `flow` to one operand, and new tensors to the others.
+/// Returns the `OpDef::gradient_flow` of an op whose backward pass gives `flow` to the operand at index `operand`, and
+/// a new tensor to each other operand.
 inline auto flows_to(std::size_t operand, GradientFlow flow = GradientFlow::same) {
   return [=](Node /*call*/, std::size_t index) { return index == operand ? flow : GradientFlow::fresh; };
 }
 
-/// Whether the argument `factor`, such as `alpha`, may be 1.
+/// Whether the argument named `factor`, such as "alpha", may be 1.
 inline bool may_be_unscaled(Node call, std::string_view factor) { return call.arg(factor).number().value_or(1) == 1; }
 
 /// Adds ops to a context and keeps the first error.
 class OpTable {
  public:
-  /// See `Context::add_fallback_op`.
-  explicit OpTable(Context& context, bool of_fallbacks = false) : context_(context), of_fallbacks_(of_fallbacks) {}
+  /// With `adds_fallbacks`, the ops are added through `Context::add_fallback_op`.
+  explicit OpTable(Context& context, bool adds_fallbacks = false)
+      : context_(context), adds_fallbacks_(adds_fallbacks) {}
 
   void add(std::string_view schema, OpDef op) {
-    keep(of_fallbacks_ ? context_.add_fallback_op(schema, std::move(op)) : context_.add_op(schema, std::move(op)));
+    keep(adds_fallbacks_ ? context_.add_fallback_op(schema, std::move(op)) : context_.add_op(schema, std::move(op)));
   }
   void synonym(const std::string& name, std::string_view op) { keep(context_.add_synonym(name, op)); }
-  /// `name(Tensor self, params)` and its in-place twin, which share `op`. `name` may have an overload, as in
-  /// "aten.add.Tensor".
+
+  /// Adds the op `name(Tensor self, params)` and its in-place twin, both with the traits of `op`. `name` may include an
+  /// overload, as in "aten.add.Tensor". `self` is the first parameter, with `{}` where the twin has its `!`.
   void add_twins(const std::string& name, std::string_view params, OpDef op, std::string_view self = "Tensor{} self") {
     OpDef twin = op;
     twin.functional_twin = name;
@@ -56,7 +60,7 @@ class OpTable {
   }
 
   Context& context_;
-  bool of_fallbacks_;
+  bool adds_fallbacks_;
   Status status_;
 };
 
@@ -80,7 +84,7 @@ inline Result<Sizes> broadcast(Sizes a, const Sizes& b) {
   return a;
 }
 
-/// Whether `from` can be broadcast to `to` without growing it.
+/// Fails if the shape `from` cannot be broadcast to exactly the shape `to`.
 inline Status check_expands(const Sizes& from, const Sizes& to) {
   bool fits = from.size() <= to.size();
   for (std::size_t i = 1; fits && i <= from.size(); ++i) {
@@ -95,7 +99,7 @@ inline Status check_rank(const TensorMeta& meta, std::int64_t least, std::int64_
   return invalid("{} has too {} dimensions", to_string(meta), meta.rank() < least ? "few" : "many");
 }
 
-/// The dtype that a number counts as.
+/// Returns the dtype that a scalar argument has in type promotion.
 inline DType scalar_dtype(const Call& call, const Arg& arg) {
   using Kind = ScalarMeta::Kind;
   const auto computed = [&](Kind kind) {
@@ -105,8 +109,9 @@ inline DType scalar_dtype(const Call& call, const Arg& arg) {
   return arg.get<double>() || computed(Kind::floating) ? call.default_dtype() : DType::i64;
 }
 
-/// Tensors with dimensions outrank those without, which outrank numbers. A lower rank counts only if it is of a
-/// higher category: bool, integer, floating.
+/// Returns the common dtype of `operands`. Tensors with dimensions take priority over tensors without, which take
+/// priority over numbers. An operand of lower priority counts only if its dtype is of a higher category. The
+/// categories, from low to high, are bool, integer and floating.
 inline DType promoted_dtype(const Call& call, const std::vector<const Arg*>& operands) {
   std::array<std::optional<DType>, 3> by_rank;
   for (const Arg* operand : operands) {
@@ -123,12 +128,13 @@ inline DType promoted_dtype(const Call& call, const std::vector<const Arg*>& ope
   return result.value_or(call.default_dtype());
 }
 
-/// The layout of an elementwise result: dense, with dimensions in the order of the operands' strides. The first
-/// operand that has an opinion on two dimensions decides.
+/// Returns the layout of an elementwise result, or nothing if the layout cannot be determined. The result is dense, and
+/// its dimensions are in the order of the operands' strides. For each pair of dimensions, the first operand whose
+/// strides order the pair decides.
 inline std::optional<Layout> elementwise_layout(const Sizes& sizes, const std::vector<const TensorMeta*>& operands) {
   if (std::ranges::any_of(operands, [](const TensorMeta* t) { return !t->layout; })) return std::nullopt;
-  const auto whole = [&](const TensorMeta* t) { return t->sizes == sizes && is_contiguous(*t); };
-  if (std::ranges::all_of(operands, whole)) return contiguous_layout(sizes);
+  const auto is_full_and_contiguous = [&](const TensorMeta* t) { return t->sizes == sizes && is_contiguous(*t); };
+  if (std::ranges::all_of(operands, is_full_and_contiguous)) return contiguous_layout(sizes);
 
   const std::int64_t rank = std::ssize(sizes);
   const auto stride = [&](const TensorMeta& t, std::int64_t d) -> Size {
@@ -147,7 +153,8 @@ inline std::optional<Layout> elementwise_layout(const Sizes& sizes, const std::v
     return std::nullopt;
   };
 
-  // Opinions are not a strict order, so the sorting method is part of the rule: insertion, past undecided pairs.
+  // `is_outer` is not a strict order, so the result depends on the sorting method. Like ATen, use an insertion sort
+  // that skips the pairs which no operand orders.
   Dims order(sizes.size());
   std::iota(order.rbegin(), order.rend(), 0);
   for (std::int64_t i = 1; i < rank; ++i) {
@@ -160,21 +167,22 @@ inline std::optional<Layout> elementwise_layout(const Sizes& sizes, const std::v
   return decided ? std::optional(dense_layout(sizes, order)) : std::nullopt;
 }
 
-/// Channels-last or contiguous, as `channels_last` says.
+/// Returns the channels-last or the contiguous layout, as `channels_last` says, or nothing if that is unknown.
 inline std::optional<Layout> suggested_layout(const Sizes& sizes, Truth channels_last) {
   if (channels_last == Truth::unknown) return std::nullopt;
   return surely(channels_last) ? dense_layout(sizes, channels_last_order(std::ssize(sizes))) : contiguous_layout(sizes);
 }
 
-/// States a new tensor that is contiguous if all operands plainly are. Otherwise its layout is up to the backend.
-inline Status state_plain(Call& call, DType dtype, Sizes sizes) {
+/// Adds a new tensor to the call's results. The tensor is contiguous if every operand is contiguous and cannot be taken
+/// for channels-last. Otherwise the back end chooses the layout, so the layout is left unspecified.
+inline Status add_plain_result(Call& call, DType dtype, Sizes sizes) {
   const auto is_plain = [](const TensorMeta* t) { return is_contiguous(*t) && !possibly(looks_channels_last(*t)); };
   TensorMeta meta = contiguous_tensor(dtype, std::move(sizes), call.device());
   if (!std::ranges::all_of(call.tensors(), is_plain)) meta.layout.reset();
   return call.result(std::move(meta));
 }
 
-/// The layout of a new tensor like `source`.
+/// Returns the layout of a new tensor that is made like `source` in the given memory format, as by `empty_like`.
 inline Result<std::optional<Layout>> layout_like(const TensorMeta& source, MemoryFormat format) {
   if (format == MemoryFormat::preserve) {
     if (is_dense(source)) return std::optional(Layout{source.layout->strides});
@@ -186,7 +194,8 @@ inline Result<std::optional<Layout>> layout_like(const TensorMeta& source, Memor
   return suggested_layout(source.sizes, Truth::yes);
 }
 
-/// States a new tensor like `self`, but for the `dtype`, `device` and `memory_format` arguments that the call has.
+/// Infers a new tensor like `self`. The call's `dtype`, `device` and `memory_format` arguments, if it has them,
+/// override the properties of `self`.
 inline Status infer_like(Call& call) {
   TensorMeta meta = call.self();
   const MemoryFormat format = call.arg("memory_format").value_or(MemoryFormat::preserve);
@@ -196,8 +205,8 @@ inline Status infer_like(Call& call) {
   return call.exact_result(std::move(meta));
 }
 
-/// The argument `dim` of an op that needs a real dimension.
-inline Result<std::int64_t> own_dim(Call& call) {
+/// Returns the argument `dim`, counted from the front. Unlike `Call::dim`, this fails if `self` has no dimensions.
+inline Result<std::int64_t> existing_dim(Call& call) {
   WEFT_TRY(check_rank(call.self(), 1));
   return call.dim("dim", call.self().rank());
 }

@@ -1,4 +1,5 @@
-// Sums of products over named dimensions. `einsum` spells the names out, and the other ops here imply them.
+// Sums of products over labelled dimensions. The equation of `einsum` gives the labels, and the other ops here imply
+// them.
 #pragma once
 
 #include "weft/detail/ir/inference.hpp"
@@ -7,8 +8,8 @@
 
 namespace weft::inline v1::detail {
 
-/// A label for each dimension. Dimensions with one label run together, and a label that the result lacks is summed
-/// over.
+/// A label for each dimension of the operands and of the result. Dimensions with the same label share one index, and a
+/// label that the result lacks is summed over.
 struct Contraction {
   std::vector<Dims> operands;
   Dims result;
@@ -20,7 +21,9 @@ inline Dims labels_from(std::int64_t first, std::int64_t count) {
   return labels;
 }
 
-/// A letter is its own label. The dimensions of an ellipsis count back from -1, since they broadcast from the right.
+/// Returns the labels of one term of an equation, in which an ellipsis stands for `elided` dimensions. The label of a
+/// letter is its character code. The labels of an ellipsis count back from -1, because its dimensions broadcast from
+/// the right.
 inline Result<Dims> einsum_labels(std::string_view term, std::int64_t elided) {
   Dims labels;
   for (std::size_t at = 0; at < term.size(); ++at) {
@@ -61,7 +64,7 @@ inline Result<Contraction> parse_einsum(std::string equation, const Dims& ranks)
   const std::int64_t elided = counts.empty() ? 0 : std::max<std::int64_t>(-counts.begin()->first, 0);
   WEFT_ASSIGN(found.result, einsum_labels(equation.substr(arrow + 2), elided));
   for (const std::int64_t label : found.result) {
-    if (counts.erase(label) == 0) return invalid("the result repeats a letter, or has one that no operand has");
+    if (counts.erase(label) == 0) return invalid("the result repeats a letter, or has a letter that no operand has");
   }
   return found;
 }
@@ -77,7 +80,8 @@ inline Result<Contraction> parse_tensordot(const Arg::List& left, const Arg::Lis
   return found;
 }
 
-/// `args` are normalised, and `ranks` are those of the tensors among them.
+/// Returns the labels of a call of one of this file's ops. `args` must be normalised, and `ranks` holds the ranks of
+/// the tensors in `args`.
 inline Result<Contraction> contraction_of(const OpDef& op, const std::vector<Arg>& args, const Dims& ranks) {
   if (op.name == "aten.einsum") return parse_einsum(args[0].value_or(std::string()), ranks);
   if (op.name == "aten.tensordot") return parse_tensordot(args[2].items(), args[3].items(), ranks);
@@ -92,7 +96,7 @@ inline Status infer_contraction(Call& call) {
       return unsupported("the operands are not floats of one dtype");
     ranks.push_back(operand->rank());
   }
-  if (operands.size() < 2) return unsupported("with one operand it may be a view");
+  if (operands.size() < 2) return unsupported("with only one operand, the result may be a view");
   for (const auto& [name, rank] : {std::pair{"dims_self", ranks[0]}, {"dims_other", ranks[1]}}) {
     if (rank == 0 && !call.arg(name).items().empty()) return unsupported("an operand has no dimensions");
     WEFT_TRY(call.dims(name, rank));
@@ -111,7 +115,7 @@ inline Status infer_contraction(Call& call) {
   Sizes sizes;
   for (const std::int64_t label : labels.result) sizes.push_back(extents[label][0]);
   TensorMeta meta = contiguous_tensor(call.self().dtype, std::move(sizes), call.device());
-  // The order of the result's dimensions in memory follows from the products into which ATen takes the call apart.
+  // The result's strides depend on how ATen decomposes the call into matrix products.
   if (meta.rank() > 1) meta.layout.reset();
   return call.result(std::move(meta));
 }

@@ -1,11 +1,13 @@
-// Ops that move elements without computing: clones, casts, joins and writes.
+// Ops that move or set elements without arithmetic: clones, casts, joins, copies and fills. Dropout is here too,
+// because it usually returns its operand.
 #pragma once
 
 #include "weft/detail/ops/views.hpp"
 
 namespace weft::inline v1::detail {
 
-/// `to` and `contiguous` return their operand itself if it is already what is asked for.
+/// Infers `to`, `type_as` and `contiguous`, which return their operand itself if it already has the requested dtype,
+/// device and memory format.
 inline Status infer_conversion(Call& call) {
   const TensorMeta& self = call.self();
   const TensorMeta& wanted = call.has("other") ? call.tensor("other") : self;
@@ -13,19 +15,19 @@ inline Status infer_conversion(Call& call) {
   TensorMeta meta{call.arg("dtype").value_or(wanted.dtype), self.sizes, {}, call.arg("device").value_or(wanted.device)};
   WEFT_ASSIGN(meta.layout, layout_like(self, format));
 
-  // "cuda" is whichever card is current, which may be the one that holds self.
+  // The device "cuda" means the current GPU, which may be the GPU that holds `self`.
   const bool same_device = meta.device == self.device;
   const bool may_be_same_device = same_device || self.device.name.starts_with(meta.device.name + ":");
   if (call.flag("copy") || meta.dtype != self.dtype || !may_be_same_device) return call.exact_result(std::move(meta));
 
-  Truth stays = Truth::yes;
+  Truth has_format = Truth::yes;
   if (format != MemoryFormat::preserve && call.op().name == "aten.contiguous") {
-    stays = same_strides(self, meta) ? Truth::yes : self.layout && is_static(self) ? Truth::no : Truth::unknown;
+    has_format = same_strides(self, meta) ? Truth::yes : self.layout && is_static(self) ? Truth::no : Truth::unknown;
   } else if (format != MemoryFormat::preserve) {
-    stays = format == MemoryFormat::contiguous ? !looks_channels_last(self) : looks_channels_last(self);
+    has_format = format == MemoryFormat::contiguous ? !looks_channels_last(self) : looks_channels_last(self);
   }
-  if (surely(stays) && same_device) return call.view(self);
-  if (!possibly(stays)) return call.exact_result(std::move(meta));
+  if (surely(has_format) && same_device) return call.view(self);
+  if (!possibly(has_format)) return call.exact_result(std::move(meta));
   if (call.op().name != "aten.contiguous") meta.layout.reset();
   return call.view(std::move(meta), Aliasing::maybe_view);
 }
@@ -35,14 +37,15 @@ inline Status infer_dropout(Call& call) {
   const bool is_random = call.flag("train") && call.arg("p").number() != 0.0;
   if (is_random) call.set_ordered();
   if (is_random && !possibly(equal(self.numel(), 0))) return infer_like(call);
-  // With nothing to drop, eager PyTorch returns the operand and tracing clones it. Their strides agree if it is dense.
+  // With nothing to drop, eager PyTorch returns the operand, but tracing records a clone. The clone has the operand's
+  // strides if the operand is dense.
   if (!is_random && (is_dense(self) || !self.layout)) return call.view(self);
   return call.view({self.dtype, self.sizes, {}, self.device}, Aliasing::maybe_view);
 }
 
-/// The other dropouts are known only while they drop nothing.
-inline Status infer_idle_dropout(Call& call) {
-  if (call.flag("train") && call.arg("p").number() != 0.0) return unsupported("it is random");
+/// Infers the in-place, feature and alpha dropouts, which weft supports only in calls that drop nothing.
+inline Status infer_inactive_dropout(Call& call) {
+  if (call.flag("train") && call.arg("p").number() != 0.0) return unsupported("dropout in training mode is random");
   return call.op().name.ends_with('_') ? call.view(call.self()) : infer_dropout(call);
 }
 
@@ -55,7 +58,7 @@ inline Result<TensorMeta> concatenated(Call& call, const std::vector<const Tenso
     }
     meta.dtype = promote(meta.dtype, part->dtype);
     if (const Truth own = looks_channels_last(*part); possibly(channels_last) && !surely(own)) channels_last = own;
-    if (part->sizes == Sizes{0}) continue;  // ATen lets an empty vector join anything.
+    if (part->sizes == Sizes{0}) continue;  // ATen lets an empty vector join tensors of any shape.
     Sizes joined = part->sizes;
     if (!meta.sizes.empty() && joined.size() == meta.sizes.size()) joined[dim] = meta.sizes[dim];
     if (!meta.sizes.empty() && sizes_conflict(joined, meta.sizes)) {
@@ -81,7 +84,8 @@ inline Status infer_cat(Call& call) {
   return call.result(std::move(meta));
 }
 
-/// ATen stacks by viewing a `cat`, or along a new last dimension by joining unsqueezed parts. Strides follow that.
+/// ATen computes `stack` as a view of a `cat` or, for a new last dimension, as a `cat` of unsqueezed parts. Inference
+/// takes the same steps in order to get the same strides.
 inline Status infer_stack(Call& call) {
   std::vector<const TensorMeta*> parts = call.tensors();
   if (parts.empty()) return invalid("there is nothing to stack");
@@ -141,11 +145,11 @@ inline void add_copy_ops(OpTable& table, OpTable& fallbacks) {
   };
   table.add("aten.dropout(Tensor input, float p, bool train)",
             {.infer = infer_dropout, .gradient_flow = unless_dropping});
-  const OpDef idle{.infer = infer_idle_dropout, .gradient_flow = unless_dropping};
+  const OpDef inactive{.infer = infer_inactive_dropout, .gradient_flow = unless_dropping};
   for (const std::string name : {"feature_dropout", "alpha_dropout", "feature_alpha_dropout"})
-    table.add("aten." + name + "(Tensor input, float p, bool train)", idle);
+    table.add("aten." + name + "(Tensor input, float p, bool train)", inactive);
   for (const std::string name : {"dropout_", "feature_dropout_"})
-    table.add("aten." + name + "(Tensor self, float p, bool train)", idle);
+    table.add("aten." + name + "(Tensor self, float p, bool train)", inactive);
 
   table.add("aten.cat(Tensor[] tensors, int dim=0)",
             {.infer = infer_cat, .family = OpFamily::copy, .role = OpRole::cat});

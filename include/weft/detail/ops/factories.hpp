@@ -5,8 +5,9 @@
 
 namespace weft::inline v1::detail {
 
-/// A `new_` op takes its dtype and device from self; the others from their arguments, or the defaults.
-inline Status state_made(Call& call, DType fallback, Sizes sizes) {
+/// Adds a factory's result. The call's `dtype` and `device` arguments apply if given. Otherwise a `new_` op takes the
+/// dtype and the device of `self`, and any other op takes `fallback` and the CPU.
+inline Status add_factory_result(Call& call, DType fallback, Sizes sizes) {
   const bool has_self = !call.tensors().empty();
   return call.result(contiguous_tensor(call.arg("dtype").value_or(has_self ? call.self().dtype : fallback),
                                        std::move(sizes),
@@ -15,8 +16,9 @@ inline Status state_made(Call& call, DType fallback, Sizes sizes) {
 
 inline Status infer_filled(Call& call) {
   WEFT_ASSIGN(Sizes sizes, call.sizes("size"));
-  return state_made(call, call.has("fill_value") ? scalar_dtype(call, call.arg("fill_value")) : call.default_dtype(),
-                    std::move(sizes));
+  return add_factory_result(call,
+                            call.has("fill_value") ? scalar_dtype(call, call.arg("fill_value")) : call.default_dtype(),
+                            std::move(sizes));
 }
 
 inline Status infer_arange(Call& call) {
@@ -25,19 +27,19 @@ inline Status infer_arange(Call& call) {
   if (step.number() == 0.0) return invalid("the step is 0");
   if (!is_floating(promoted_dtype(call, {&start, &end, &step}))) {
     const Size count = -floor_div(call.size(start) - call.size(end), call.size(step));
-    return count.is_unknown() ? unsupported("the length is not known") : state_made(call, DType::i64, {count});
+    return count.is_unknown() ? unsupported("the length is not known") : add_factory_result(call, DType::i64, {count});
   }
   // With an integer dtype ATen rounds the bounds first, in ways that differ between versions.
   if (!start.number() || !end.number() || !step.number() || !is_floating(call.arg("dtype").value_or(DType::f32))) {
     return unsupported("the length is not known");
   }
   const double count = std::ceil((*end.number() - *start.number()) / *step.number());
-  if (!(count >= 0 && count < 0x1p62)) return invalid("the bounds and the step give no length");
-  return state_made(call, call.default_dtype(), {static_cast<std::int64_t>(count)});
+  if (!(count >= 0 && count < 0x1p62)) return invalid("the bounds and the step do not give a valid length");
+  return add_factory_result(call, call.default_dtype(), {static_cast<std::int64_t>(count)});
 }
 
-/// ATen adds steps to a rounded start, in an order that depends on the width of its vectors. That is harmless only if
-/// the dtype holds every element.
+/// Whether a call of `arange` has only one possible result. ATen adds steps to a rounded start, in an order that
+/// depends on the processor's vector width. The order is harmless only if the dtype represents every element exactly.
 inline bool is_exact_range(Node range) {
   const DType dtype = range.result().dtype();
   const double largest = dtype == DType::bf16 ? 0x1p8 : dtype == DType::f16 ? 0x1p11 : 0x1p24;
@@ -49,7 +51,7 @@ inline bool is_exact_range(Node range) {
 
 inline Status infer_empty(Call& call) {
   const bool is_plain = call.arg("memory_format").value_or(MemoryFormat::contiguous) == MemoryFormat::contiguous;
-  return is_plain ? infer_filled(call) : unsupported("it has a memory format");
+  return is_plain ? infer_filled(call) : unsupported("the memory format is not contiguous");
 }
 
 inline void add_factory_ops(OpTable& table, OpTable& fallbacks) {

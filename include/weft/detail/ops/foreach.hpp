@@ -1,5 +1,5 @@
-// The foreach family. Each op stands for one call of a pointwise op for each item of its first list, with that item of
-// every other list. The in-place twins return nothing.
+// ATen's `_foreach_` ops. A foreach op stands for several calls of a pointwise op, which are called its members. Member
+// i takes item i of every list argument. The in-place twins return nothing.
 #pragma once
 
 #include "weft/detail/ops/grouped.hpp"
@@ -9,10 +9,11 @@ namespace weft::inline v1::detail {
 inline constexpr std::string_view foreach_prefix = "aten._foreach_";
 
 struct ForeachOp {
-  std::string params, member;
+  std::string params;  ///< The parameters that follow `Tensor[] self`.
+  std::string member;  ///< The name of the op that each member calls.
 };
 
-/// By the name of the functional op.
+/// Returns the table of foreach ops, keyed by the name of the functional op.
 inline const std::map<std::string, ForeachOp, std::less<>>& foreach_ops() {
   static const auto table = [] {
     std::map<std::string, ForeachOp, std::less<>> all;
@@ -57,13 +58,14 @@ inline const std::map<std::string, ForeachOp, std::less<>>& foreach_ops() {
   return table;
 }
 
-/// Null for any other op.
+/// Returns the table's entry for a foreach op or its in-place twin, or null for any other op.
 inline const ForeachOp* foreach_op(const OpDef& op) {
   const auto found = foreach_ops().find(op.functional_twin.empty() ? op.name : op.functional_twin);
   return found == foreach_ops().end() ? nullptr : &found->second;
 }
 
-/// The members of an in-place op are in-place too, if their op has such a twin.
+/// Returns the members of a call of the foreach op `op`. If `op` works in place, so do the members, provided that their
+/// op has an in-place twin.
 inline Result<std::vector<MemberCall>> foreach_members(const Context& context, const OpDef& op,
                                                        const std::vector<Arg>& args) {
   WEFT_ASSIGN(const OpDef* member, context.op(foreach_op(op)->member));
@@ -93,15 +95,16 @@ inline Status infer_foreach(const Context& context, Call& call) {
         return invalid("the result {} does not fit self", to_string(result.sizes));
       continue;
     }
-    // Tracing takes each result to be like its first operand.
-    if (result.dtype != self.dtype || result.sizes != self.sizes) return unsupported("a result is not like self");
+    // PyTorch's tracing assumes that each result has the dtype, shape and strides of its member's first operand.
+    if (result.dtype != self.dtype || result.sizes != self.sizes)
+      return unsupported("a result is not like self in dtype or shape");
     if (!same_strides(result, self)) result.layout.reset();
     WEFT_TRY(call.exact_result(std::move(result)));
   }
   return {};
 }
 
-/// The ops of the members must have been added already.
+/// Adds the foreach ops. The ops that their members call must already be in `context`.
 inline void add_foreach_ops(OpTable& table, const Context& context) {
   const auto infer = [&context](Call& call) { return infer_foreach(context, call); };
   for (const auto& [name, row] : foreach_ops()) {

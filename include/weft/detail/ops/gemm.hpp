@@ -20,21 +20,23 @@ inline Result<Sizes> matmul_sizes(const Sizes& a, const Sizes& b) {
   return sizes;
 }
 
-inline Status state_product(Call& call, const TensorMeta& a, const TensorMeta& b, const TensorMeta* bias) {
-  // Under autocast they may differ, and the result is then of neither dtype.
+inline Status add_product_result(Call& call, const TensorMeta& a, const TensorMeta& b, const TensorMeta* bias) {
+  // Under autocast the operands' dtypes may differ, and then they do not determine the result's dtype.
   if (a.dtype != b.dtype || (bias && bias->dtype != a.dtype)) return unsupported("the operands differ in dtype");
   WEFT_ASSIGN(Sizes sizes, matmul_sizes(a.sizes, b.sizes));
   if (bias) WEFT_TRY(check_expands(bias->sizes, sizes));
   return call.result(contiguous_tensor(a.dtype, std::move(sizes), a.device));
 }
 
-inline Status state_linear(Call& call, const TensorMeta& input, const TensorMeta& weight, const TensorMeta* bias) {
+inline Status add_linear_result(Call& call, const TensorMeta& input, const TensorMeta& weight, const TensorMeta* bias) {
   WEFT_TRY(check_rank(weight, 1, 2));
-  if (bias && bias->rank() > input.rank()) return unsupported("PyTorch takes only some biases of a higher rank");
-  return state_product(call, input, {weight.dtype, Sizes(weight.sizes.rbegin(), weight.sizes.rend())}, bias);
+  if (bias && bias->rank() > input.rank())
+    return unsupported("the bias has a higher rank than the input, which PyTorch accepts only in some cases");
+  return add_product_result(call, input, {weight.dtype, Sizes(weight.sizes.rbegin(), weight.sizes.rend())}, bias);
 }
 
-/// `mm`, `addmm`, `bmm` and `baddbmm`: an optional bias, then two operands of `rank`.
+/// Returns the definition of `mm`, `addmm`, `bmm` or `baddbmm`. Each takes an optional bias, and then two operands that
+/// have `rank` dimensions.
 inline OpDef product_op(std::int64_t rank) {
   const auto infer = [rank](Call& call) -> Status {
     const std::vector<const TensorMeta*>& operands = call.tensors();
@@ -42,7 +44,7 @@ inline OpDef product_op(std::int64_t rank) {
     WEFT_TRY(check_rank(a, rank, rank));
     WEFT_TRY(check_rank(b, rank, rank));
     if (rank == 3 && !possibly(equal(a.size(0), b.size(0)))) return invalid("the batch sizes differ");
-    return state_product(call, a, b, operands.size() == 3 ? operands[0] : nullptr);
+    return add_product_result(call, a, b, operands.size() == 3 ? operands[0] : nullptr);
   };
   const auto flow = [](Node call, std::size_t index) {
     const bool is_bias = index == 0 && call.op().param_index("beta") && may_be_unscaled(call, "beta");
@@ -62,7 +64,7 @@ inline Status infer_transposed_matmul(Call& call) {
     WEFT_TRY(check_rank(*operand, 2));
     std::swap(operand->sizes.end()[-2], operand->sizes.back());
   }
-  return state_product(call, a, b, nullptr);
+  return add_product_result(call, a, b, nullptr);
 }
 
 inline void add_gemm_ops(OpTable& table) {
@@ -72,16 +74,16 @@ inline void add_gemm_ops(OpTable& table) {
   table.add("aten.baddbmm(Tensor self, Tensor batch1, Tensor batch2, Scalar beta=1, Scalar alpha=1)", product_op(3));
 
   OpDef op{.family = OpFamily::gemm, .layout_use = LayoutUse::none};
-  op.infer = [](Call& call) { return state_product(call, call.self(), call.tensor("other"), nullptr); };
+  op.infer = [](Call& call) { return add_product_result(call, call.self(), call.tensor("other"), nullptr); };
   table.add("aten.matmul(Tensor self, Tensor other)", op);
   op.infer = [](Call& call) {
-    return state_linear(call, call.self(), call.tensor("weight"), call.meta(call.arg("bias")));
+    return add_linear_result(call, call.self(), call.tensor("weight"), call.meta(call.arg("bias")));
   };
   op.gradient_flow = flows_to(2);
   table.add("aten.linear(Tensor input, Tensor weight, Tensor? bias=None)", op);
   op.gradient_flow = nullptr;
 
-  // A matmul that reads the last two axes of its operands in the other order.
+  // `weft.transposed_matmul` is a `matmul` that can read either operand with its last two dimensions swapped.
   op.infer = infer_transposed_matmul;
   op.lower = [](Builder& b, Node node) {
     const Value left = node.arg("transpose_self") == true ? b.transpose(node.operand(0), -2, -1) : node.operand(0);

@@ -1,9 +1,10 @@
-// weft's fused ops. Each stands for several independent calls of an ATen op, its members, whose operands are read
-// where they lie, so nothing is stacked:
+// weft's grouped ops. A grouped op stands for several independent calls of an ATen op, which are called its members.
+// The members' operands are read in place, so nothing is stacked:
 //
-//     result_i = activations[i](member_i)        and, given a cat_dim, only cat(results, cat_dim)
+//     result_i = activations[i](member_i)
 //
-// `member_calls` says what the members are, for inference, lowering and kernels alike.
+// A call that has a `cat_dim` has the single result `cat(results, cat_dim)` instead. Inference, lowering and the
+// kernels all get the members of a call from `member_calls`.
 #pragma once
 
 #include "weft/detail/ir/bind.hpp"
@@ -17,9 +18,10 @@ inline CallArgs activation_args(const fused::ActivationDef& activation, Value x)
   return activation.variant.empty() ? CallArgs{x} : CallArgs{x, std::string(activation.variant)};
 }
 
+/// One of the calls that a grouped or foreach op stands for.
 struct MemberCall {
   const OpDef* op = nullptr;
-  /// One for each of the op's parameters.
+  /// One argument for each parameter of `op`.
   std::vector<Arg> args{};
   const fused::ActivationDef* activation = nullptr;
 };
@@ -37,7 +39,8 @@ inline Result<std::vector<MemberCall>> pointwise_members(const Context& context,
   return members;
 }
 
-/// The linear and the layer norm both begin with lists of inputs, weights and biases.
+/// Returns the members of a grouped linear or a grouped layer norm. The arguments of both ops begin with lists of
+/// inputs, weights and biases.
 inline Result<std::vector<MemberCall>> affine_members(const Context& context, const OpDef& grouped,
                                                       const std::vector<Arg>& args) {
   const bool is_norm = grouped.name == fused::grouped_layer_norm;
@@ -74,7 +77,7 @@ inline Result<TensorMeta> member_meta(MemberCall& member, TypeOf type_of) {
   WEFT_ASSIGN(const Inferred inferred, infer(*member.op, member.args, type_of));
   const bool is_plain = inferred.results.size() == 1 && inferred.results[0].aliasing == Aliasing::fresh;
   const TensorMeta* meta = is_plain && !inferred.ordered ? inferred.results[0].type.tensor() : nullptr;
-  if (!meta) return invalid("{} does not just compute one new tensor", member.op->name);
+  if (!meta) return invalid("{} must compute one new tensor and have no effects", member.op->name);
   if (member.activation && !is_floating(meta->dtype)) return invalid("an activation needs a floating result");
   return *meta;
 }
@@ -105,7 +108,7 @@ inline Status infer_grouped(const Context& context, Call& call) {
 inline Values lower_grouped(Builder& b, Node node) {
   const Result<std::vector<MemberCall>> members = member_calls(node.context(), node.op(), node.args());
   Values results;
-  for (const auto& [op, args, activation] : *members) {  // Inference has accepted them.
+  for (const auto& [op, args, activation] : *members) {  // `member_calls` succeeded during inference.
     const Value result = b(op->name, {args.begin(), args.end()});
     results.push_back(activation ? b(activation->op, activation_args(*activation, result)) : result);
   }
@@ -124,7 +127,6 @@ inline void add_grouped_ops(OpTable& table, const Context& context) {
                                                     .family = family,
                                                     .layout_use = layout_use,
                                                     .returns_list = true,
-
                                                     .lower = lower_grouped,
                                                     .is_discontinuous = has_discontinuous_members,
                                                     .role = OpRole::grouped});

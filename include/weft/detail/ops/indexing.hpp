@@ -17,7 +17,8 @@ inline Status infer_gather(Call& call) {
   return call.result(call.self().dtype, call.tensor("index").sizes);
 }
 
-/// The indices' common shape takes the place of their dimensions if those are neighbours. Otherwise it goes first.
+/// Infers advanced indexing. If the indexed dimensions are adjacent, the indices' broadcast shape takes their place in
+/// the result. Otherwise the broadcast shape comes first.
 inline Status infer_index(Call& call) {
   const Arg::List& indices = call.arg("indices").items();
   WEFT_TRY(check_rank(call.self(), std::ssize(indices)));
@@ -29,14 +30,15 @@ inline Status infer_index(Call& call) {
       others.push_back(call.self().size(d));
       continue;
     }
-    if (index->dtype != DType::i64 && index->dtype != DType::i32) return unsupported("a mask gives no fixed size");
+    if (index->dtype != DType::i64 && index->dtype != DType::i32)
+      return unsupported("indexing with a mask gives a size that depends on the data");
     WEFT_ASSIGN(common, broadcast(std::move(common), index->sizes));
     indexed.push_back(d);
   }
   if (indexed.empty()) return unsupported("there is no index");
   const std::int64_t place = indexed.back() - indexed[0] + 1 == std::ssize(indexed) ? indexed[0] : 0;
   others.insert(others.begin() + place, common.begin(), common.end());
-  return state_plain(call, call.self().dtype, std::move(others));
+  return add_plain_result(call, call.self().dtype, std::move(others));
 }
 
 inline Status infer_index_select(Call& call) {
@@ -45,7 +47,7 @@ inline Status infer_index_select(Call& call) {
   if (call.self().rank() == 0) return unsupported("self has no dimensions");
   Sizes sizes = call.self().sizes;
   sizes[dim] = call.tensor("index").numel();
-  return state_plain(call, call.self().dtype, std::move(sizes));
+  return add_plain_result(call, call.self().dtype, std::move(sizes));
 }
 
 inline Status infer_index_write(Call& call) {

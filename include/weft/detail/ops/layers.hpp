@@ -6,17 +6,19 @@
 
 namespace weft::inline v1::detail {
 
-/// The result's strides are up to the backend.
+/// The back end chooses the strides of the result, so its layout is left unspecified.
 inline Status infer_attention(Call& call) {
   const TensorMeta &query = call.self(), &key = call.tensor("key"), &value = call.tensor("value");
-  if (call.arg("dropout_p").number() != 0.0) return unsupported("it is random");
+  if (call.arg("dropout_p").number() != 0.0) return unsupported("attention with dropout is random");
   Sizes sizes;
   for (const TensorMeta* operand : {&query, &key, &value}) {
     WEFT_TRY(check_rank(*operand, 2));
-    if (operand->dtype != query.dtype || !is_floating(query.dtype)) return unsupported("the dtypes do not suit it");
+    if (operand->dtype != query.dtype || !is_floating(query.dtype))
+      return unsupported("the query, key and value must share one floating dtype");
     Sizes batch(operand->sizes.begin(), operand->sizes.end() - 2);
     if (call.flag("enable_gqa") && !batch.empty() && query.rank() > 2) {
-      if (!exact_div(query.size(-3), batch.back())) return unsupported("the heads may not form groups");
+      if (!exact_div(query.size(-3), batch.back()))
+        return unsupported("the number of query heads may not be a multiple of the number of key or value heads");
       batch.back() = query.size(-3);
     }
     WEFT_ASSIGN(sizes, broadcast(std::move(sizes), batch));
@@ -35,16 +37,17 @@ inline Status infer_prelu(Call& call) {
   WEFT_TRY(check_rank(call.tensor("weight"), 0, 1));
   const Size slopes = call.tensor("weight").numel();
   if (slopes != 1 && (self.rank() < 2 || !possibly(equal(slopes, self.size(1)))))
-    return invalid("the weight is neither one value, nor one for each channel");
-  return state_plain(call, self.dtype, self.sizes);
+    return invalid("the weight must hold one value, or one value for each channel");
+  return add_plain_result(call, self.dtype, self.sizes);
 }
 
 inline Status infer_glu(Call& call) {
-  WEFT_ASSIGN(const std::int64_t dim, own_dim(call));
+  WEFT_ASSIGN(const std::int64_t dim, existing_dim(call));
   Sizes sizes = call.self().sizes;
-  if (!possibly(equal(mod(sizes[dim], 2), 0))) return invalid("a size of {} has no halves", to_string(sizes[dim]));
+  if (!possibly(equal(mod(sizes[dim], 2), 0)))
+    return invalid("a size of {} cannot be split in half", to_string(sizes[dim]));
   sizes[dim] = floor_div(sizes[dim], 2);
-  return state_plain(call, call.self().dtype, std::move(sizes));
+  return add_plain_result(call, call.self().dtype, std::move(sizes));
 }
 
 inline void add_layer_ops(OpTable& table) {

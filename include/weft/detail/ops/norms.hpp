@@ -20,7 +20,8 @@ inline Status check_one_for_each_channel(const Call& call) {
   const Size channels = call.self().size(1);
   for (const TensorMeta* operand : std::span(call.tensors()).subspan(1)) {
     if (!possibly(equal(operand->numel(), channels)))
-      return invalid("{} is not one value for each of {} channels", to_string(operand->sizes), to_string(channels));
+      return invalid("{} does not hold one value for each of {} channels", to_string(operand->sizes),
+                     to_string(channels));
   }
   return {};
 }
@@ -40,7 +41,7 @@ inline Status infer_batch_norm(Call& call, bool with_statistics) {
   WEFT_TRY(check_rank(input, 2));
   WEFT_TRY(check_one_for_each_channel(call));
   const bool returns_running = call.op().name.ends_with("_functional");
-  // No schema says so, but training updates the running statistics.
+  // In training the op updates the running statistics, although ATen's schema does not mark them as written.
   for (const std::string_view name : {"running_mean", "running_var"}) {
     if (call.flag("training") && call.has(name) && !returns_running) call.set_written(name);
   }
@@ -55,18 +56,18 @@ inline Status infer_batch_norm(Call& call, bool with_statistics) {
   return {};
 }
 
-/// An instance norm has one group for each channel.
+/// Infers a group norm or an instance norm. An instance norm is a group norm with one group for each channel.
 inline Status infer_group_norm(Call& call, bool with_statistics) {
   const TensorMeta& input = call.self();
   WEFT_TRY(check_rank(input, 2));
   if (call.has("running_mean") || call.has("running_var") || call.arg("use_input_stats") == false)
-    return unsupported("it has running statistics");
+    return unsupported("the norm has running statistics");
   WEFT_TRY(check_one_for_each_channel(call));
   WEFT_ASSIGN(const Size groups, call.size(with_statistics ? "group" : "num_groups", input.size(1)));
-  if (input.size(1) == 0) return unsupported("it has no channels");
+  if (input.size(1) == 0) return unsupported("the input has no channels");
   if (surely(less(groups, 1)) || !possibly(equal(mod(input.size(1), groups), 0)))
     return invalid("{} channels do not form {} groups", to_string(input.size(1)), to_string(groups));
-  WEFT_TRY(state_plain(call, input.dtype, input.sizes));
+  WEFT_TRY(add_plain_result(call, input.dtype, input.sizes));
   for (int i = 0; with_statistics && i < 2; ++i) WEFT_TRY(call.varying_result(input.dtype, {input.size(0), groups}));
   return {};
 }
@@ -74,18 +75,19 @@ inline Status infer_group_norm(Call& call, bool with_statistics) {
 inline Status infer_rms_norm(Call& call) {
   WEFT_TRY(check_normalized_shape(call));
   if (call.has("weight") && call.tensor("weight").dtype != call.self().dtype) return unsupported("the dtypes differ");
-  return state_plain(call, call.self().dtype, call.self().sizes);
+  return add_plain_result(call, call.self().dtype, call.self().sizes);
 }
 
-/// v * g / |v|, with one norm for each index along `dim`. A `dim` of -1 stands for one norm of all of v.
+/// Infers v * g / |v|, with one norm for each index along `dim`. A `dim` of -1 means a single norm over all of v.
 inline Status infer_weight_norm(Call& call, bool with_norms) {
   const TensorMeta &v = call.self(), &g = call.tensor("g");
   const auto dim = call.arg("dim").value_or(v.rank());
   Sizes norms(dim == -1 ? 0 : v.sizes.size(), 1);
   if (dim >= 0 && dim < v.rank()) norms[dim] = v.size(dim);
   const bool is_usual = dim >= (with_norms ? 0 : -1) && dim < v.rank() && g.sizes == norms;
-  if (!is_usual || g.dtype != v.dtype || !is_floating(v.dtype)) return unsupported("g is not one factor for each norm");
-  WEFT_TRY(state_plain(call, v.dtype, v.sizes));
+  if (!is_usual || g.dtype != v.dtype || !is_floating(v.dtype))
+    return unsupported("g must hold one factor for each norm, in the floating dtype of v");
+  WEFT_TRY(add_plain_result(call, v.dtype, v.sizes));
   return with_norms ? call.varying_result(promote(v.dtype, DType::f32), norms) : Status();
 }
 

@@ -1,4 +1,4 @@
-// Elementwise ops, one row each. Most rows also make an in-place twin.
+// Elementwise ops, defined by the rows of one table. Most rows also define in-place twins.
 #pragma once
 
 #include <ranges>
@@ -9,14 +9,15 @@
 
 namespace weft::inline v1::detail {
 
+/// The rule that gives the dtype of an op's result.
 enum class ResultDType {
-  promoted,  ///< That of the operands together.
-  floating,  ///< The same, but the default dtype in place of an integer or bool.
-  boolean,
-  first,  ///< That of the first operand.
+  promoted,  ///< The operands' promoted dtype.
+  floating,  ///< The promoted dtype if it is floating, and otherwise the default dtype.
+  boolean,   ///< Always bool.
+  first,     ///< The dtype of the first operand.
 };
 
-/// The arguments that take part in promotion.
+/// Returns the arguments that take part in type promotion.
 inline std::vector<const Arg*> promoting_operands(const Call& call) {
   std::vector<const Arg*> operands;
   for (const std::string_view name :
@@ -26,15 +27,16 @@ inline std::vector<const Arg*> promoting_operands(const Call& call) {
   return operands;
 }
 
-/// `common` is the dtype in which the op computes.
+/// Returns the layout of the result, or nothing if it cannot be determined. `common` is the dtype in which the op
+/// computes.
 inline std::optional<Layout> pointwise_layout(const Call& call, const Sizes& sizes, DType common) {
   const std::string& name = call.op().name;
-  if (name == "aten.pow.Scalar") return contiguous_layout(sizes);  // However the exponents lie.
+  if (name == "aten.pow.Scalar") return contiguous_layout(sizes);  // The exponent's strides do not matter.
   std::vector<const TensorMeta*> operands = call.tensors();
-  if (name == "aten.rsub.Tensor") std::ranges::reverse(operands);  // It is a `sub`, of the two swapped.
+  if (name == "aten.rsub.Tensor") std::ranges::reverse(operands);  // ATen calls `sub` with swapped operands.
 
-  // The CPU's kernels first convert an operand of another dtype, as `where` does on any device. The copy is dense, so
-  // it has an opinion on dimensions along which the operand is expanded.
+  // The CPU's kernels first convert any operand of another dtype, and `where` does so on every device. The converted
+  // copy is dense, so its strides also order the dimensions along which the operand was expanded.
   const bool is_where = call.has("condition"), converts = is_where || call.device() == Device{};
   std::vector<TensorMeta> copies;
   for (std::size_t i = is_where ? 1 : 0; converts && i < operands.size(); ++i) {
@@ -59,7 +61,7 @@ inline Status infer_pointwise(Call& call, ResultDType rule) {
   }
   DType dtype = promoted_dtype(call, promoting_operands(call));
   if (dtype == DType::boolean && (call.has("exponent") || call.op().name == "aten.square"))
-    return unsupported("PyTorch is of two minds about this dtype");
+    return unsupported("PyTorch is of two minds about the dtype of a power of booleans");
   if (rule == ResultDType::floating && !is_floating(dtype) && !call.has("rounding_mode")) dtype = call.default_dtype();
   std::optional<Layout> layout = pointwise_layout(call, sizes, dtype);
   if (rule == ResultDType::boolean) dtype = DType::boolean;
@@ -67,20 +69,22 @@ inline Status infer_pointwise(Call& call, ResultDType rule) {
   return call.result({dtype, std::move(sizes), std::move(layout), call.device()});
 }
 
-/// With another `alpha`, a processor may or may not fuse the product into the sum. Devices other than the CPU divide by
-/// a number through its reciprocal, and each has its own way with half-precision operands.
+/// Whether an arithmetic call has only one possible result. If `alpha` is not 1, a processor may or may not fuse the
+/// multiplication into the addition. Devices other than the CPU divide by a number by multiplying with its reciprocal,
+/// and they differ in how they treat half-precision operands.
 inline bool is_exact_arithmetic(Node call) {
   const bool divides = call.op().name.find("div") != std::string::npos;
   const bool is_portable = !divides && call.result().dtype() >= DType::f32;
   return call.arg("alpha").number().value_or(1) == 1 && (is_portable || call.result().meta().device == Device{});
 }
 
-/// ATen's kernels disagree on whether a NaN bound makes every element NaN.
+/// Whether no literal bound of a clamp is NaN. ATen's kernels disagree on whether a NaN bound makes every element NaN.
 inline bool has_no_nan_bound(Node call) {
   return std::ranges::none_of(call.args(), [](const Arg& arg) { return std::isnan(arg.number().value_or(0)); });
 }
 
-/// Whether `value` is `x`, or a multiple of it in a few steps, and so zero where `x` is.
+/// Whether `value` is known to be zero wherever `x` is zero: `value` is `x`, or is computed from `x` by at most `steps`
+/// multiplications, divisions by a number or calls of `expm1`.
 inline bool vanishes_with(Value value, Value x, int steps = 4) {
   const Node node = value.producer();
   if (value == x || steps == 0) return value == x;
@@ -89,8 +93,9 @@ inline bool vanishes_with(Value value, Value x, int steps = 4) {
   return (node.is("aten.expm1") || (node.is("aten.div.Tensor") && node.operand_count() == 1)) && of(0);
 }
 
-/// Core ATen spells `prelu`, `elu` and `softplus` as `where(x > c, f(x), g(x))`. The test decides nothing, since
-/// both sides are zero at 0, or since `log1p(exp(x))` is `x` to the last place from 20 on.
+/// Whether `node` is the comparison in `where(x > c, f(x), g(x))`, the form in which Core ATen writes `prelu`, `elu`
+/// and `softplus`. The result does not jump at `c`, because the branches meet there: either both are zero at 0, or `c`
+/// is at least 20, from where `log1p(exp(x))` rounds to `x`.
 inline bool is_rectifier_test(Node node) {
   const Node where = node.is("aten.gt.Scalar") ? sole_user(node.result()) : Node();
   if (!where.is("aten.where.self")) return false;
@@ -107,27 +112,26 @@ inline GradientFlow gradient_of_sum(Node call, std::size_t index) {
   return index == 0 || may_be_unscaled(call, "alpha") ? GradientFlow::same : GradientFlow::fresh;
 }
 
-/// Ops that share their parameters and traits.
+/// A row of the table: ops that share their parameters and traits.
 struct PointwiseRow {
   enum Trait : std::uint16_t {
-    exact = 1 << 0,        ///< `OpDef::is_exact` holds for every call.
-    bounded = 1 << 1,      ///< It is exact unless a bound is NaN.
-    arithmetic = 1 << 2,   ///< It is exact if `is_exact_arithmetic` says so.
-    jumps = 1 << 3,        ///< `OpDef::is_discontinuous` holds for every call.
-    finite = 1 << 4,       ///< It has a finite derivative.
-    cheap = 1 << 5,        ///< See `OpDef::is_cheap`.
-    sums_both = 1 << 6,    ///< Both operands get the result's gradient itself.
-    sums_first = 1 << 7,   ///< The first operand does.
-    sums_second = 1 << 8,  ///< The second operand does.
-    functional = 1 << 9,   ///< It has no in-place twin.
-    fallback = 1 << 10,    ///< See `Context::add_fallback_op`.
+    exact = 1 << 0,           ///< `OpDef::is_exact` holds for every call.
+    bounded = 1 << 1,         ///< A call is exact unless a bound is NaN.
+    arithmetic = 1 << 2,      ///< A call is exact if `is_exact_arithmetic` says so.
+    discontinuous = 1 << 3,   ///< `OpDef::is_discontinuous` holds for every call.
+    finite = 1 << 4,          ///< The op has a finite derivative.
+    cheap = 1 << 5,           ///< See `OpDef::is_cheap`.
+    grad_to_both = 1 << 6,    ///< Both operands get the result's gradient itself, unless `alpha` scales it.
+    grad_to_first = 1 << 7,   ///< The first operand gets the result's gradient itself.
+    grad_to_second = 1 << 8,  ///< The second operand gets the result's gradient itself.
+    functional = 1 << 9,      ///< The op has no in-place twin.
+    fallback = 1 << 10,       ///< See `Context::add_fallback_op`.
   };
 
-  /// The names are separated by spaces. One with `{}` stands for two overloads, `Tensor` and `Scalar`, in whose
-  /// `params`
-  /// `{}` is the type of the second operand.
+  /// The ops' names, separated by spaces. A name that contains `{}` stands for two overloads, `Tensor` and `Scalar`. In
+  /// `params`, `{}` then stands for the type of the second operand.
   std::string_view names;
-  /// Those after `Tensor self`.
+  /// The parameters that follow `Tensor self`.
   std::string_view params;
   ResultDType dtype;
   int traits = 0;
@@ -138,16 +142,16 @@ inline OpDef pointwise_op(ResultDType rule, int traits) {
   const auto has = [&](int trait) { return (traits & trait) != 0; };
   OpDef op{.infer = [rule](Call& call) { return infer_pointwise(call, rule); },
            .family = OpFamily::pointwise,
-           .is_discontinuous = has(jumps) ? every_call : nullptr,
+           .is_discontinuous = has(discontinuous) ? every_call : nullptr,
            .is_exact = has(exact)        ? every_call
                        : has(bounded)    ? has_no_nan_bound
                        : has(arithmetic) ? is_exact_arithmetic
                                          : nullptr,
-           .is_jump_cancelled = has(jumps) ? is_rectifier_test : nullptr,
+           .is_jump_cancelled = has(discontinuous) ? is_rectifier_test : nullptr,
            .finite_derivative = has(finite),
            .is_cheap = has(cheap)};
-  if (has(sums_both)) op.gradient_flow = gradient_of_sum;
-  if (has(sums_first | sums_second)) op.gradient_flow = flows_to(has(sums_first) ? 0 : 1);
+  if (has(grad_to_both)) op.gradient_flow = gradient_of_sum;
+  if (has(grad_to_first | grad_to_second)) op.gradient_flow = flows_to(has(grad_to_first) ? 0 : 1);
   return op;
 }
 
@@ -155,12 +159,11 @@ inline void add_pointwise_ops(OpTable& table, OpTable& fallbacks) {
   using enum ResultDType;
   using enum PointwiseRow::Trait;
   constexpr std::string_view two = ", Tensor tensor1, Tensor tensor2, Scalar value=1";
-  // These have `Tensor self` as their first parameter, and then the given ones.
   constexpr PointwiseRow rows[] = {
       {"abs", "", promoted, exact | finite},
       {"neg relu", "", promoted, exact | finite | cheap},
-      {"floor ceil trunc round sign", "", promoted, exact | jumps},
-      {"frac", "", first, exact | jumps | fallback},
+      {"floor ceil trunc round sign", "", promoted, exact | discontinuous},
+      {"frac", "", first, exact | discontinuous | fallback},
       {"square", "", promoted, arithmetic},
       {"reciprocal", "", floating, arithmetic},
       {"bitwise_not", "", promoted},
@@ -168,8 +171,8 @@ inline void add_pointwise_ops(OpTable& table, OpTable& fallbacks) {
       {"atan cosh exp exp2 expm1 log log10 log1p log2 rsqrt sinh sqrt tan", "", floating},
       {"acos asin acosh asinh atanh erfc lgamma", "", floating, fallback},
       {"isnan isinf isfinite", "", boolean, exact | functional | fallback},
-      {"logical_not", "", boolean, exact | jumps},
-      {"logical_and logical_or logical_xor", ", Tensor other", boolean, exact | jumps | fallback},
+      {"logical_not", "", boolean, exact | discontinuous},
+      {"logical_and logical_or logical_xor", ", Tensor other", boolean, exact | discontinuous | fallback},
       {"relu6", "", first, exact | finite | cheap},
       {"hardsigmoid hardswish", "", first, finite},
       {"mish", "", first},
@@ -179,8 +182,8 @@ inline void add_pointwise_ops(OpTable& table, OpTable& fallbacks) {
       {"gelu", ", str approximate='none'", first, finite},
       {"leaky_relu", ", Scalar negative_slope=0.01", first, finite},
       {"softplus", ", Scalar beta=1, Scalar threshold=20", first, functional},
-      {"threshold", ", Scalar threshold, Scalar value", first, exact | jumps | fallback},
-      {"hardshrink", ", Scalar lambd=0.5", first, exact | jumps | functional | fallback},
+      {"threshold", ", Scalar threshold, Scalar value", first, exact | discontinuous | fallback},
+      {"hardshrink", ", Scalar lambd=0.5", first, exact | discontinuous | functional | fallback},
       {"softshrink", ", Scalar lambd=0.5", first, functional | fallback},
       {"nan_to_num", ", float? nan=None, float? posinf=None, float? neginf=None", first, exact | finite},
       {"hardtanh", ", Scalar min_val=-1, Scalar max_val=1", first, bounded | finite},
@@ -191,23 +194,23 @@ inline void add_pointwise_ops(OpTable& table, OpTable& fallbacks) {
       {"maximum minimum", ", Tensor other", promoted, exact | finite | functional},
       {"max.other min.other", ", Tensor other", promoted, exact | functional | fallback},
       {"atan2", ", Tensor other", floating, fallback},
-      {"floor_divide", ", Operand other", promoted, arithmetic | jumps | functional | fallback},
+      {"floor_divide", ", Operand other", promoted, arithmetic | discontinuous | functional | fallback},
       {"pow.Tensor_Scalar", ", Scalar exponent", promoted, functional},
       {"pow.Tensor_Tensor", ", Tensor exponent", promoted, functional | fallback},
-      {"addcmul", two, promoted, finite | cheap | sums_first},
-      {"addcdiv", two, floating, cheap | sums_first | fallback},
+      {"addcmul", two, promoted, finite | cheap | grad_to_first},
+      {"addcdiv", two, floating, cheap | grad_to_first | fallback},
       {"lerp.Scalar", ", Tensor end, Scalar weight", promoted, fallback},
       {"lerp.Tensor", ", Tensor end, Tensor weight", promoted, fallback},
-      {"add.{}", ", {} other, Scalar alpha=1", promoted, arithmetic | finite | cheap | sums_both},
-      {"sub.{}", ", {} other, Scalar alpha=1", promoted, arithmetic | finite | cheap | sums_first},
-      {"rsub.{}", ", {} other, Scalar alpha=1", promoted, arithmetic | finite | sums_second | functional},
+      {"add.{}", ", {} other, Scalar alpha=1", promoted, arithmetic | finite | cheap | grad_to_both},
+      {"sub.{}", ", {} other, Scalar alpha=1", promoted, arithmetic | finite | cheap | grad_to_first},
+      {"rsub.{}", ", {} other, Scalar alpha=1", promoted, arithmetic | finite | grad_to_second | functional},
       {"mul.{}", ", {} other", promoted, arithmetic | finite | cheap},
       {"div.{}", ", {} other", floating, arithmetic | cheap},
-      {"div.{}_mode", ", {} other, str? rounding_mode", floating, arithmetic | jumps | cheap},
-      {"remainder.{} fmod.{}", ", {} other", promoted, jumps | fallback},
+      {"div.{}_mode", ", {} other, str? rounding_mode", floating, arithmetic | discontinuous | cheap},
+      {"remainder.{} fmod.{}", ", {} other", promoted, discontinuous | fallback},
       {"bitwise_and.{} bitwise_or.{}", ", {} other", promoted},
       {"bitwise_xor.{}", ", {} other", promoted, fallback},
-      {"eq.{} ne.{} lt.{} le.{} gt.{} ge.{}", ", {} other", boolean, exact | jumps}};
+      {"eq.{} ne.{} lt.{} le.{} gt.{} ge.{}", ", {} other", boolean, exact | discontinuous}};
   for (const PointwiseRow& row : rows) {
     OpTable& to = (row.traits & fallback) != 0 ? fallbacks : table;
     for (const auto word : std::views::split(row.names, ' ')) {
@@ -234,9 +237,9 @@ inline void add_pointwise_ops(OpTable& table, OpTable& fallbacks) {
   fallbacks.add("aten.where.ScalarOther(Tensor condition, Tensor self, Scalar other)", where);
   fallbacks.add("aten.where.Scalar(Tensor condition, Scalar self, Scalar other)", where);
   fallbacks.add("aten.pow.Scalar(Scalar self, Tensor exponent)", pointwise_op(promoted, 0));
-  // It is elementwise, but its strides are not those of the others.
+  // `log_sigmoid` is elementwise, but its result's strides do not follow the rule of the other elementwise ops.
   fallbacks.add("aten.log_sigmoid(Tensor self)",
-                {.infer = [](Call& call) { return state_plain(call, call.self().dtype, call.self().sizes); }});
+                {.infer = [](Call& call) { return add_plain_result(call, call.self().dtype, call.self().sizes); }});
 }
 
 }  // namespace weft::inline v1::detail

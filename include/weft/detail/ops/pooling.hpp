@@ -5,14 +5,15 @@
 
 namespace weft::inline v1::detail {
 
-/// Only in two dimensions do all backends keep a channels-last layout.
-inline Status state_pooled(Call& call, std::int64_t count, const Sizes& sizes, bool with_indices) {
-  const auto state = [&](DType dtype) {
-    if (count != 2) return state_plain(call, dtype, sizes);
+/// Adds the results of pooling over `count` dimensions. Only for two dimensions do all back ends keep a channels-last
+/// layout.
+inline Status add_pooled_results(Call& call, std::int64_t count, const Sizes& sizes, bool with_indices) {
+  const auto add_result = [&](DType dtype) {
+    if (count != 2) return add_plain_result(call, dtype, sizes);
     return call.result({dtype, sizes, suggested_layout(sizes, looks_channels_last(call.self())), call.device()});
   };
-  WEFT_TRY(state(call.self().dtype));
-  return with_indices ? state(DType::i64) : Status();
+  WEFT_TRY(add_result(call.self().dtype));
+  return with_indices ? add_result(DType::i64) : Status();
 }
 
 inline Status infer_pool(Call& call, std::int64_t count, bool with_indices) {
@@ -33,20 +34,21 @@ inline Status infer_pool(Call& call, std::int64_t count, bool with_indices) {
                                               : floor_div(room, stride[i]);
     size = steps + 1;
   }
-  return state_pooled(call, count, sizes, with_indices);
+  return add_pooled_results(call, count, sizes, with_indices);
 }
 
 inline Status infer_adaptive_pool(Call& call, std::int64_t count, bool with_indices) {
-  if (!check_rank(call.self(), count + 1, count + 2)) return unsupported("only some output sizes allow this rank");
+  if (!check_rank(call.self(), count + 1, count + 2))
+    return unsupported("PyTorch accepts an input of this rank only for some output sizes");
   WEFT_ASSIGN(const Sizes wanted, per_dimension(call, "output_size", count, {}));
   Sizes sizes = call.self().sizes;
   std::ranges::copy(wanted, sizes.end() - count);
-  return state_pooled(call, count, sizes, with_indices);
+  return add_pooled_results(call, count, sizes, with_indices);
 }
 
 inline void add_pooling_ops(OpTable& table, OpTable& fallbacks) {
   for (const std::int64_t n : {1, 2, 3}) {
-    // In a schema, {0} is the number of dimensions.
+    // In the schemas below, {0} stands for the number of pooled dimensions.
     const auto add = [&](OpTable& to, const std::string& schema, auto infer, bool with_indices = false) {
       to.add(fmt::format(fmt::runtime("aten." + schema + ")"), n),
              {.infer = [=](Call& call) { return infer(call, n, with_indices); }, .family = OpFamily::window});

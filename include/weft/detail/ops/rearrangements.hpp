@@ -1,4 +1,5 @@
-// Ops whose result holds an operand's elements in another order, some of them twice or not at all.
+// Ops that rearrange an operand's elements, and may repeat or drop some of them: padding, flips, rolls, repeats and
+// triangles.
 #pragma once
 
 #include "weft/detail/ops/common.hpp"
@@ -6,13 +7,13 @@
 
 namespace weft::inline v1::detail {
 
-/// "constant", "reflect", "replicate" or "circular".
+/// Returns the mode of a padding op: "constant", "reflect", "replicate" or "circular".
 inline std::string padding_mode(const OpDef& op, const Arg& mode) {
   if (op.name.starts_with("aten.reflection")) return "reflect";
   return op.name.starts_with("aten.replication") ? "replicate" : mode.value_or(std::string("constant"));
 }
 
-/// The amounts come in pairs, from the last dimension on. A negative one cuts.
+/// The amounts of padding come in pairs, starting with the last dimension. A negative amount removes elements.
 inline Status infer_pad(Call& call) {
   WEFT_ASSIGN(const Sizes amounts, call.sizes(call.op().params[1].name));
   const std::string mode = padding_mode(call.op(), call.arg("mode"));
@@ -29,42 +30,42 @@ inline Status infer_pad(Call& call) {
     Size& padded = sizes[sizes.size() - 1 - i / 2];
     padded = padded + amounts[i];
   }
-  return state_plain(call, call.self().dtype, std::move(sizes));
+  return add_plain_result(call, call.self().dtype, std::move(sizes));
 }
 
 inline Status infer_flip_or_roll(Call& call) {
   const Result<Dims> dims = call.dims("dims", call.self().rank());
   if (call.has("shifts") && (!dims || call.arg("shifts").items().size() != dims->size()))
-    return unsupported("the shifts do not each have a dimension of their own");
+    return unsupported("each shift needs a distinct dimension");
   WEFT_TRY(dims);
-  return state_plain(call, call.self().dtype, call.self().sizes);
+  return add_plain_result(call, call.self().dtype, call.self().sizes);
 }
 
 inline Status infer_repeat(Call& call) {
   WEFT_ASSIGN(Sizes sizes, call.sizes("repeats"));
   WEFT_TRY(check_rank(call.self(), 0, std::ssize(sizes)));
   for (std::int64_t d = 1; d <= call.self().rank(); ++d) sizes.end()[-d] = sizes.end()[-d] * call.self().size(-d);
-  return state_plain(call, call.self().dtype, std::move(sizes));
+  return add_plain_result(call, call.self().dtype, std::move(sizes));
 }
 
 inline Status infer_triangle(Call& call) {
   WEFT_TRY(check_rank(call.self(), 2));
-  return state_plain(call, call.self().dtype, call.self().sizes);
+  return add_plain_result(call, call.self().dtype, call.self().sizes);
 }
 
 inline void add_rearranging_ops(OpTable& table) {
-  const auto moving = [](Status (*infer)(Call&)) { return OpDef{.infer = infer, .is_exact = every_call}; };
-  table.add("aten.pad(Tensor self, int[] pad, str mode='constant', float? value=None)", moving(infer_pad));
-  table.add("aten.constant_pad_nd(Tensor self, int[] pad, Scalar value=0)", moving(infer_pad));
+  const auto exact_op = [](Status (*infer)(Call&)) { return OpDef{.infer = infer, .is_exact = every_call}; };
+  table.add("aten.pad(Tensor self, int[] pad, str mode='constant', float? value=None)", exact_op(infer_pad));
+  table.add("aten.constant_pad_nd(Tensor self, int[] pad, Scalar value=0)", exact_op(infer_pad));
   for (const int n : {1, 2, 3}) {
     for (const char* kind : {"reflection", "replication"})
-      table.add(fmt::format("aten.{}_pad{}d(Tensor self, int[{}] padding)", kind, n, 2 * n), moving(infer_pad));
+      table.add(fmt::format("aten.{}_pad{}d(Tensor self, int[{}] padding)", kind, n, 2 * n), exact_op(infer_pad));
   }
-  table.add("aten.flip(Tensor self, int[] dims)", moving(infer_flip_or_roll));
-  table.add("aten.roll(Tensor self, int[1] shifts, int[1] dims=[])", moving(infer_flip_or_roll));
-  table.add("aten.repeat(Tensor self, int[] repeats)", moving(infer_repeat));
-  table.add("aten.tril(Tensor self, int diagonal=0)", moving(infer_triangle));
-  table.add("aten.triu(Tensor self, int diagonal=0)", moving(infer_triangle));
+  table.add("aten.flip(Tensor self, int[] dims)", exact_op(infer_flip_or_roll));
+  table.add("aten.roll(Tensor self, int[1] shifts, int[1] dims=[])", exact_op(infer_flip_or_roll));
+  table.add("aten.repeat(Tensor self, int[] repeats)", exact_op(infer_repeat));
+  table.add("aten.tril(Tensor self, int diagonal=0)", exact_op(infer_triangle));
+  table.add("aten.triu(Tensor self, int diagonal=0)", exact_op(infer_triangle));
 }
 
 }  // namespace weft::inline v1::detail

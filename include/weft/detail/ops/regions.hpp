@@ -1,4 +1,5 @@
-// Ops that run a subgraph on explicit operands. Their effects and aliasing summarise the subgraph's.
+// Ops that run a subgraph on explicit operands. The effects and the aliasing of such an op summarise those of its
+// subgraphs.
 #pragma once
 
 #include "weft/detail/ir/inference.hpp"
@@ -15,7 +16,8 @@ struct RegionSummary {
 };
 
 inline void summarise(const Graph& body, RegionSummary& summary) {
-  // The new tensor that each value views; null where that may be anything, such as an operand.
+  // Maps each value to the tensor, allocated in the body, whose storage the value uses. The entry is null if the
+  // storage may come from anywhere else, such as an operand.
   SideTable<ValueId, ValueId> owner;
   for (Node node = body.first_node(); node; node = node.next()) {
     summary.ordered |= node.effects().ordered;
@@ -47,13 +49,13 @@ inline Result<std::vector<Type>> region_results(const Call& call, const Graph& b
                      to_string(inputs[i].type()));
     }
     if (strides_conflict(call.type(operand), inputs[i].type())) {
-      return unsupported("operand {} has other strides than the subgraph takes", i);
+      return unsupported("operand {} has other strides than the subgraph expects", i);
     }
   }
   std::vector<Type> types;
   for (const Output& output : body.outputs()) {
     if (!output.value.get<Value>() || output.kind != OutputKind::user)
-      return unsupported("an output is no plain value");
+      return unsupported("an output of the subgraph is a literal, or is not a user output");
     types.push_back(output.value.get<Value>()->type());
   }
   return types;
@@ -83,7 +85,7 @@ inline Status infer_region(Call& call) {
 
 inline void add_region_ops(OpTable& table) {
   OpDef op{.infer = infer_region, .family = OpFamily::region, .layout_use = LayoutUse::opaque};
-  // Under autocast an op's dtypes are not those that inference gives, so passes stay out.
+  // Under autocast, ops have other dtypes than inference gives them, so passes must not rewrite the body.
   table.add(
       "higher_order.wrap_with_autocast(str device_type, DType? dtype, bool enabled, bool? cache_enabled, Graph body, "
       "Any[] operands)",

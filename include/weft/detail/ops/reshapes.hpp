@@ -1,22 +1,24 @@
-// Ops that give the same elements another shape: as a view where strides can express it, else as a copy.
+// Ops that give the same elements another shape. The result is a view where strides can express the new shape.
+// Otherwise the op copies or fails.
 #pragma once
 
 #include "weft/detail/ops/common.hpp"
 
 namespace weft::inline v1::detail {
 
-/// Fills in the one size that may be -1, so that the product is `numel`.
+/// Replaces the size -1, if `given` has one, so that the product of the sizes is `numel`.
 inline Result<Sizes> complete_sizes(const Sizes& given, Size numel) {
   Sizes sizes = given;
   if (const auto open = std::ranges::find(sizes, Size(-1)); open != sizes.end()) {
     *open = 1;
-    *open = floor_div(numel, product(sizes));  // Unknown beside a 0, where any size would fit.
+    // If another size is 0, any value would fit, and the division gives the unknown size.
+    *open = floor_div(numel, product(sizes));
   }
   if (const Size total = product(sizes); !total.is_unknown() && possibly(equal(total, numel))) return sizes;
   return invalid("{} elements do not fit the shape {}", to_string(numel), to_string(given));
 }
 
-inline Status state_reshape(Call& call, Sizes sizes, bool may_copy) {
+inline Status add_reshaped_result(Call& call, Sizes sizes, bool may_copy) {
   TensorMeta meta{call.self().dtype, std::move(sizes), {}, call.self().device};
   meta.layout = view_layout(call.self(), meta.sizes);
   if (meta.layout) return call.view(std::move(meta));
@@ -31,7 +33,7 @@ inline OpDef reshape_op(std::string_view sizes_name, bool may_copy) {
   const auto infer = [=](Call& call) -> Status {
     WEFT_ASSIGN(Sizes sizes, call.has("other") ? Result<Sizes>(call.tensor("other").sizes) : call.sizes(sizes_name));
     WEFT_ASSIGN(sizes, complete_sizes(sizes, call.self().numel()));
-    return state_reshape(call, std::move(sizes), may_copy);
+    return add_reshaped_result(call, std::move(sizes), may_copy);
   };
   return {.infer = infer, .family = OpFamily::view, .reshapes = true};
 }
@@ -43,16 +45,16 @@ inline Status infer_flatten(Call& call) {
   if (first > last) return invalid("start_dim comes after end_dim");
   sizes[last] = product(Sizes(sizes.begin() + first, sizes.begin() + last + 1));
   sizes.erase(sizes.begin() + first, sizes.begin() + last);
-  return state_reshape(call, std::move(sizes), true);
+  return add_reshaped_result(call, std::move(sizes), true);
 }
 
 inline Status infer_unflatten(Call& call) {
-  WEFT_ASSIGN(const std::int64_t dim, own_dim(call));
+  WEFT_ASSIGN(const std::int64_t dim, existing_dim(call));
   WEFT_ASSIGN(Sizes parts, call.sizes("sizes"));
   WEFT_ASSIGN(parts, complete_sizes(parts, call.self().size(dim)));
   Sizes sizes = call.self().sizes;
   sizes.insert(sizes.erase(sizes.begin() + dim), parts.begin(), parts.end());
-  return state_reshape(call, std::move(sizes), false);
+  return add_reshaped_result(call, std::move(sizes), false);
 }
 
 inline void add_reshape_ops(OpTable& table) {

@@ -1,22 +1,25 @@
-// Sizes at run time: queries, Python's arithmetic on them, and assertions.
+// Ops on sizes at run time: size queries, Python's arithmetic on sizes, and assertions.
 #pragma once
 
 #include "weft/detail/ops/common.hpp"
 
 namespace weft::inline v1::detail {
 
+/// The op that marks where a module begins or ends, if an archive preserves the module's call signature. The op is a
+/// barrier, so that the module can still be swapped for another after rewriting.
 inline constexpr std::string_view module_boundary = "weft.module_boundary";
 
-inline Status state_integer(Call& call, Size value) {
+inline Status add_integer_result(Call& call, Size value) {
   return call.exact_result(ScalarMeta{ScalarMeta::Kind::integer, value});
 }
 
 inline Status infer_sym_size(Call& call) {
-  WEFT_ASSIGN(const std::int64_t dim, own_dim(call));
-  return state_integer(call, call.self().size(dim));
+  WEFT_ASSIGN(const std::int64_t dim, existing_dim(call));
+  return add_integer_result(call, call.self().size(dim));
 }
 
-/// It holds only if what it asserts is proved, so a rewrite that keeps inference content keeps the assertion true.
+/// Succeeds only if the assertion can be proved. Any rewrite after which inference still succeeds therefore keeps the
+/// assertion true.
 inline Status infer_assert_metadata(Call& call) {
   const TensorMeta& meta = call.self();
   WEFT_ASSIGN(const Sizes sizes, call.sizes("size"));
@@ -43,12 +46,11 @@ inline void add_scalar_ops(OpTable& table, OpTable& fallbacks) {
                        .role = role});
   };
   add("aten.sym_size.int(Like self, int dim)", infer_sym_size, OpRole::size_query);
-  add("aten.sym_numel(Like self)", [](Call& call) { return state_integer(call, call.self().numel()); });
+  add("aten.sym_numel(Like self)", [](Call& call) { return add_integer_result(call, call.self().numel()); });
   add("aten._assert_tensor_metadata(Like a, int[]? size=None, int[]? stride=None, DType? dtype=None, "
       "Device? device=None, Layout? layout=None)",
       infer_assert_metadata, OpRole::metadata_check);
   add("aten._assert_scalar(Scalar self, str assert_msg)", infer_assert_scalar, OpRole::none, true);
-  // It stands where a module begins or ends whose call signature an archive preserves, so that it can be swapped.
   fallbacks.add(fmt::format("{}()", module_boundary), {.infer = [](Call&) { return Status(); },
                                                        .family = OpFamily::scalar,
                                                        .ordered = true,
@@ -64,12 +66,13 @@ inline void add_scalar_ops(OpTable& table, OpTable& fallbacks) {
                                                            {"torch.sym_min", min},
                                                            {"torch.sym_max", max}};
   for (const auto& [name, apply] : arithmetic) {
-    add(fmt::format("python.{}(int a, int b)", name),
-        [apply](Call& call) { return state_integer(call, apply(call.size(call.arg("a")), call.size(call.arg("b")))); });
+    add(fmt::format("python.{}(int a, int b)", name), [apply](Call& call) {
+      return add_integer_result(call, apply(call.size(call.arg("a")), call.size(call.arg("b"))));
+    });
   }
 
   fallbacks.add("python._operator.neg(int a)",
-                {.infer = [](Call& call) { return state_integer(call, Size(0) - call.size(call.arg("a"))); },
+                {.infer = [](Call& call) { return add_integer_result(call, Size(0) - call.size(call.arg("a"))); },
                  .family = OpFamily::scalar,
                  .differentiable = false});
 
@@ -83,7 +86,8 @@ inline void add_scalar_ops(OpTable& table, OpTable& fallbacks) {
   for (const auto& [name, compare] : comparisons) {
     add(fmt::format("python._operator.{}(int a, int b)", name), [compare](Call& call) {
       const Size a = call.size(call.arg("a")), b = call.size(call.arg("b"));
-      // An assertion is what puts a symbol in its range, so the range must not be used to prove the assertion.
+      // Only constants are compared. A symbol's range is enforced by assertions on such comparisons, so the range
+      // must not be used to prove them.
       const Size value = a.is_constant() && b.is_constant() ? Size(surely(compare(a, b)) ? 1 : 0) : Size::unknown();
       return call.exact_result(ScalarMeta{ScalarMeta::Kind::boolean, value});
     });

@@ -1,4 +1,5 @@
-// weft.scale(x, factor) multiplies in f64 and rounds once to the dtype of x. ATen needs two f64 copies of x for that.
+// The op `weft.scale(x, factor)`, which multiplies in f64 and rounds once to the dtype of x. The same computation in
+// ATen ops needs two f64 copies of x.
 #pragma once
 
 #include "weft/detail/ops/common.hpp"
@@ -10,7 +11,7 @@ inline void add_scale_op(OpTable& table) {
   const auto infer = [](Call& call) -> Status {
     const TensorMeta& factor = call.tensor("factor");
     if (!is_floating(call.self().dtype) || factor.dtype != DType::f64)
-      return invalid("it takes a floating tensor and an f64 factor");
+      return invalid("the operands must be a floating tensor and an f64 factor");
     WEFT_TRY(check_expands(factor.sizes, call.self().sizes));
     return infer_like(call);
   };

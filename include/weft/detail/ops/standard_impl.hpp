@@ -29,7 +29,6 @@ WEFT_INLINE Status register_standard_ops(Context& context) {
   detail::add_contraction_ops(fallbacks);
   detail::add_copy_ops(table, fallbacks);
   detail::add_factory_ops(table, fallbacks);
-
   detail::add_gemm_ops(table);
   detail::add_grouped_ops(table, context);
   detail::add_indexing_ops(table, fallbacks);
@@ -38,8 +37,7 @@ WEFT_INLINE Status register_standard_ops(Context& context) {
   detail::add_pointwise_ops(table, fallbacks);
   detail::add_pooling_ops(table, fallbacks);
   detail::add_quantized_ops(table);
-
-  detail::add_rarer_reduction_ops(fallbacks);
+  detail::add_fallback_reduction_ops(fallbacks);
   detail::add_rearranging_ops(fallbacks);
   detail::add_reduction_ops(table);
   detail::add_region_ops(table);

@@ -1,4 +1,5 @@
-// Ops whose results always share the storage of their first operand.
+// Ops whose results always share the storage of their first operand, and the scatters that are the twins of some of
+// them.
 #pragma once
 
 #include "weft/detail/ir/inference.hpp"
@@ -7,7 +8,7 @@
 
 namespace weft::inline v1::detail {
 
-/// The dimensions `kept` of `source`, in that order.
+/// Returns `source` with only the dimensions `kept`, in that order.
 inline TensorMeta with_dims(const TensorMeta& source, const Dims& kept) {
   TensorMeta meta = source;
   meta.sizes.clear();
@@ -42,7 +43,7 @@ inline TensorMeta unsqueezed(TensorMeta meta, std::int64_t dim) {
   return meta;
 }
 
-/// The argument `name` as a position in a dimension of `size`, counted from the front.
+/// Returns the argument `name` as a position, counted from the front, in a dimension of length `size`.
 inline Result<Size> position(const Call& call, std::string_view name, Size size, Size if_none) {
   WEFT_ASSIGN(const Size given, call.size(name, if_none));
   const Truth from_end = less(given, 0);
@@ -51,7 +52,7 @@ inline Result<Size> position(const Call& call, std::string_view name, Size size,
 }
 
 inline Result<TensorMeta> select_meta(Call& call) {
-  WEFT_ASSIGN(const std::int64_t dim, own_dim(call));
+  WEFT_ASSIGN(const std::int64_t dim, existing_dim(call));
   const Size size = call.self().size(dim);
   WEFT_ASSIGN(const Size index, position(call, "index", size, 0));
   if (surely(less(index, 0)) || surely(less_equal(size, index))) {
@@ -61,7 +62,7 @@ inline Result<TensorMeta> select_meta(Call& call) {
 }
 
 inline Result<TensorMeta> slice_meta(Call& call) {
-  WEFT_ASSIGN(const std::int64_t dim, own_dim(call));
+  WEFT_ASSIGN(const std::int64_t dim, existing_dim(call));
   const Size size = call.self().size(dim);
   WEFT_ASSIGN(Size start, position(call, "start", size, 0));
   WEFT_ASSIGN(Size end, position(call, "end", size, size));
@@ -74,7 +75,7 @@ inline Result<TensorMeta> slice_meta(Call& call) {
 }
 
 inline Result<TensorMeta> narrow_meta(Call& call) {
-  WEFT_ASSIGN(const std::int64_t dim, own_dim(call));
+  WEFT_ASSIGN(const std::int64_t dim, existing_dim(call));
   const Size size = call.self().size(dim);
   WEFT_ASSIGN(const Size start, position(call, "start", size, 0));
   WEFT_ASSIGN(const Size length, call.size("length", 0));
@@ -185,7 +186,7 @@ inline Result<TensorMeta> bit_cast_meta(Call& call) {
 
 inline Result<TensorMeta> same_meta(Call& call) { return call.self(); }
 
-inline Status state_pieces(Call& call, std::int64_t dim, const Sizes& lengths) {
+inline Status add_split_results(Call& call, std::int64_t dim, const Sizes& lengths) {
   Size start = 0;
   for (const Size length : lengths) {
     WEFT_TRY(call.view(narrowed(call.self(), dim, start, length)));
@@ -195,7 +196,8 @@ inline Status state_pieces(Call& call, std::int64_t dim, const Sizes& lengths) {
   return invalid("the pieces add up to {}, not {}", to_string(start), to_string(call.self().size(dim)));
 }
 
-/// The number of results is fixed, so it cannot be symbolic. The limit keeps a short file from asking for billions.
+/// Checks the number of pieces of a split. A node has a fixed number of results, so `count` must be constant. The limit
+/// keeps a short file from asking for billions of results.
 inline Result<std::size_t> piece_count(Size count) {
   constexpr std::int64_t max_pieces = 1 << 22;
   if (!count.is_constant()) return unsupported("the number of pieces, {}, is not constant", to_string(count));
@@ -204,10 +206,10 @@ inline Result<std::size_t> piece_count(Size count) {
 }
 
 inline Status infer_split(Call& call) {
-  WEFT_ASSIGN(const std::int64_t dim, own_dim(call));
+  WEFT_ASSIGN(const std::int64_t dim, existing_dim(call));
   if (call.has("split_sizes")) {
     WEFT_ASSIGN(const Sizes lengths, call.sizes("split_sizes"));
-    return state_pieces(call, dim, lengths);
+    return add_split_results(call, dim, lengths);
   }
   const Size size = call.self().size(dim);
   WEFT_ASSIGN(const Size chunks, call.size("chunks", 1));
@@ -217,15 +219,15 @@ inline Status infer_split(Call& call) {
   Size pieces = size == 0 ? chunks : exact_div(size, length).value_or(floor_div(size - 1, length) + 1);
   if (const auto traced = call.traced_result_count(); traced && !pieces.is_constant())
     pieces = static_cast<std::int64_t>(*traced);
-  if (surely(less(pieces, 1))) return unsupported("cannot tell how {} is cut", to_string(size));
+  if (surely(less(pieces, 1))) return unsupported("cannot tell how {} is cut into pieces", to_string(size));
   WEFT_ASSIGN(const std::size_t count, piece_count(pieces));
   Sizes lengths(count, size == 0 ? 0 : length);
   lengths.back() = size - lengths[0] * (std::ssize(lengths) - 1);
-  return state_pieces(call, dim, lengths);
+  return add_split_results(call, dim, lengths);
 }
 
 inline Status infer_unbind(Call& call) {
-  WEFT_ASSIGN(const std::int64_t dim, own_dim(call));
+  WEFT_ASSIGN(const std::int64_t dim, existing_dim(call));
   WEFT_ASSIGN(const std::size_t count, piece_count(call.self().size(dim)));
   for (std::size_t i = 0; i < count; ++i) WEFT_TRY(call.view(selected(call.self(), dim, static_cast<std::int64_t>(i))));
   return {};
@@ -242,7 +244,7 @@ inline OpDef view_op(ViewRule rule, OpDef op = {}) {
   return op;
 }
 
-/// A view, and the scatter that returns a copy of the base with that view's elements replaced.
+/// Adds a view op and its scatter twin, which returns a copy of the base with the view's elements replaced.
 inline void add_view_and_scatter(OpTable& table, const std::string& view, const std::string& scatter,
                                  std::string_view params, ViewRule rule, OpRole role,
                                  LayoutUse layout_use = LayoutUse::inferred) {

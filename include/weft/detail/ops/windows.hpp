@@ -6,7 +6,8 @@
 
 namespace weft::inline v1::detail {
 
-/// An argument with one entry for each of `count` spatial dimensions, or one for all.
+/// Returns the list argument `name` with one entry for each of `count` spatial dimensions. An empty list is replaced by
+/// `if_empty`, and a single entry is repeated.
 inline Result<Sizes> per_dimension(const Call& call, std::string_view name, std::size_t count, const Sizes& if_empty) {
   WEFT_ASSIGN(Sizes sizes, call.sizes(name));
   if (sizes.empty()) sizes = if_empty;
@@ -26,7 +27,7 @@ inline Status infer_convolution(Call& call, bool transposed) {
   const bool keeps_sizes = call.arg("padding") == "same";
   if (call.arg("padding").get<std::string>() && call.arg("padding") != "valid" &&
       (!keeps_sizes || stride != Sizes(count, 1)))
-    return invalid("the padding must be valid, or same with a stride of 1");
+    return invalid("the padding must be \"valid\", or \"same\" with a stride of 1");
   WEFT_ASSIGN(const Sizes dilation, per_dimension(call, "dilation", count, {1}));
   WEFT_ASSIGN(const Sizes extra, per_dimension(call, "output_padding", count, {0}));
   WEFT_ASSIGN(const Size groups, call.size("groups", 1));
@@ -44,7 +45,7 @@ inline Status infer_convolution(Call& call, bool transposed) {
   }
   TensorMeta meta = contiguous_tensor(input.dtype, std::move(sizes), input.device);
   for (const TensorMeta* operand : {&input, &weight}) {
-    // Whether the result is channels-last is then up to the backend.
+    // With such an operand, the back end chooses whether the result is channels-last.
     if (!is_contiguous(*operand) || possibly(looks_channels_last(*operand))) meta.layout.reset();
   }
   return call.result(std::move(meta));
