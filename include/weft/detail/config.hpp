@@ -1,8 +1,8 @@
-// What every header of the core needs in order to be either header-only or compiled.
+// The macro and the namespaces that every core header needs, whether weft is used header-only or compiled.
 #pragma once
 
-// A public header only declares its functions. Their definitions are marked WEFT_INLINE, and stand in a header under
-// detail/ whose name ends in "_impl.hpp". Without WEFT_COMPILED, the public header includes that one at its end.
+// A public header only declares its functions. Their definitions are marked WEFT_INLINE, and live in a header under
+// detail/ whose name ends in "_impl.hpp". Without WEFT_COMPILED, the public header ends by including the definitions.
 // Linking weft::weft defines WEFT_COMPILED, and src/core/core.cpp then compiles each definition once.
 #ifdef WEFT_COMPILED
 #define WEFT_INLINE
@@ -13,7 +13,7 @@
 namespace weft::inline v1 {
 
 /// The helpers with which weft's own passes are written. They have a namespace of their own, so that argument-dependent
-/// lookup never sets one against a host's function of the same name.
+/// lookup never makes a helper compete with a host's function of the same name.
 namespace pass_helpers {}
 
 namespace detail {

@@ -1,4 +1,4 @@
-// The private types that the private members of public classes mention.
+// Declares the private types that the private members of public classes mention.
 #pragma once
 
 #include "weft/detail/config.hpp"
@@ -20,19 +20,21 @@ struct Polynomial;
 struct SizePool;
 struct ValueData;
 
-/// Stands for an operand in a stored argument, so that like calls share one argument list.
+/// A placeholder for an operand in a node's stored arguments. Calls that differ only in their operands can then share
+/// one argument list.
 struct Slot {
-  std::uint32_t index;
+  std::uint32_t index;  ///< The position among the node's operands.
 
   bool operator==(const Slot&) const = default;
 };
 
-/// What is known not to matter.
+/// The changes of layout that are known to be harmless, so that a legality check may allow them.
 struct LayoutAssumptions {
+  /// The strides of every graph output may change.
   bool free_outputs = false;
-  /// If given, the strides of any other output may change.
+  /// If not null, holds a flag for each graph output. The strides of an output whose flag is false may change.
   const std::vector<bool>* seen_outputs = nullptr;
-  /// Nothing indexes the storage of a scatter's result.
+  /// The offset of a scatter's base may change, because nothing indexes the storage of the scatter's result.
   bool free_scatter_offsets = false;
 };
 

@@ -1,5 +1,5 @@
 // The standard headers that the core uses throughout. A host gets them whether or not it defines WEFT_COMPILED, so a
-// program that leans on one of them compiles either way.
+// program that relies on one of these includes compiles either way.
 #pragma once
 
 #include <algorithm>

@@ -1,4 +1,4 @@
-// Turns arguments as a caller spells them into the one spelling that nodes hold.
+// Converts the arguments that a caller gives, by position or by name, to the normal form that nodes store.
 #pragma once
 
 #include "weft/detail/ir/keywords.hpp"
@@ -7,7 +7,7 @@
 
 namespace weft::inline v1::detail {
 
-/// One argument for each parameter, in order, with defaults filled in.
+/// Returns one argument for each parameter of `op`, in order, with defaults filled in.
 inline Result<std::vector<Arg>> bind(const OpDef& op, CallArgs given) {
   std::vector<Arg> args(op.params.size());
   std::vector<bool> bound(op.params.size());
@@ -29,7 +29,7 @@ inline Result<std::vector<Arg>> bind(const OpDef& op, CallArgs given) {
   return args;
 }
 
-/// Whether `arg` suits a parameter of this kind. An integer that is given for a float becomes one.
+/// Returns whether `arg` suits a parameter of this kind. A number that is given for a float is converted to a float.
 inline bool coerce(Param::Kind kind, Arg& arg) {
   const Value value = arg.value_or(Value());
   const bool tensor = value && value.is_tensor();
@@ -56,6 +56,7 @@ inline bool coerce(Param::Kind kind, Arg& arg) {
   return true;
 }
 
+/// Checks `arg` against `param`, and repeats a single item where the parameter is a list of fixed length.
 inline Status normalise(const Param& param, Arg& arg) {
   const auto suits = [&](Arg& item) { return (item.is_none() && param.optional) || coerce(param.kind, item); };
   if (arg.is_none() && param.optional) return {};
@@ -63,7 +64,8 @@ inline Status normalise(const Param& param, Arg& arg) {
     arg = Arg::List(param.broadcast_length, arg.get<Arg::List>() ? arg.items()[0] : arg);
   }
   if (param.list ? arg.get<Arg::List>() && std::ranges::all_of(*arg.get<Arg::List>(), suits) : suits(arg)) return {};
-  // PyTorch takes more than weft models, such as complex scalars and sparse layouts.
+  // The call is not known to be wrong: PyTorch accepts more than weft models, such as complex scalars and sparse
+  // layouts.
   return unsupported("{} must be {}{}", quote(param.name), param_kind_names[static_cast<std::size_t>(param.kind)],
                      param.list ? "[]" : "");
 }

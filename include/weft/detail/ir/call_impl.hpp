@@ -27,7 +27,8 @@ WEFT_INLINE const Arg& Call::arg(std::string_view name) const {
 WEFT_INLINE const TensorMeta& Call::tensor(std::string_view name) const {
   if (const TensorMeta* found = meta(arg(name))) return *found;
   if (index_of(name)) fail(invalid("inference takes {} for a tensor, which it is not", detail::quote(name)));
-  return self();  // The likeliest to have the dimensions that inference goes on to read.
+  // Inference carries on after the error, and the first tensor is the likeliest to have the dimensions that it reads.
+  return self();
 }
 
 WEFT_INLINE const TensorMeta& Call::self() const {

@@ -40,8 +40,8 @@ WEFT_INLINE Result<const OpDef*> Context::op(std::string_view name) const {
   std::ranges::copy_if(
       names, std::back_inserter(overloads),
       [prefix = std::string(name) + "."](std::string_view other) { return other.starts_with(prefix); });
-  constexpr std::size_t most_overloads = 12;  // More than that are a whole namespace.
-  if (!overloads.empty() && overloads.size() <= most_overloads)
+  constexpr std::size_t max_overloads = 12;  // With more matches than this, `name` is a whole namespace.
+  if (!overloads.empty() && overloads.size() <= max_overloads)
     return invalid("there is no op {}; name an overload: {}", detail::quote(name), detail::join(overloads));
   // PyTorch prints an op as "torch.ops.aten.relu.default".
   std::string_view bare = name.substr(name.starts_with("torch.ops.") ? 10 : 0);

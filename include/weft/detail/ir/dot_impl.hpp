@@ -6,7 +6,7 @@
 namespace weft::inline v1 {
 
 WEFT_INLINE std::string to_dot(const Graph& graph, DotOptions options) {
-  return detail::Drawing(graph, options).text();
+  return detail::DotWriter(graph, options).text();
 }
 
 }  // namespace weft::inline v1

@@ -1,3 +1,4 @@
+// Writes a graph in Graphviz's DOT language, for `to_dot`.
 #pragma once
 
 #include "weft/detail/ir/fused.hpp"
@@ -6,7 +7,8 @@
 
 namespace weft::inline v1::detail {
 
-/// A DOT string in which any name stays text. Graphviz would expand HTML entities and backslash escapes.
+/// Quotes `text` as a DOT string that is shown literally. Graphviz would otherwise expand HTML entities and backslash
+/// escapes.
 inline std::string dot_label(std::string_view text) {
   std::string out = "\"";
   for (const char c : text) {
@@ -22,21 +24,21 @@ inline std::string dot_label(std::string_view text) {
   return out + '"';
 }
 
-/// What two names begin and end with, around a star: "towers.*.weight".
+/// Returns the common prefix and the common suffix of two names with a star between them, as in "towers.*.weight".
 inline std::string common_pattern(const std::string& a, const std::string& b) {
   if (a == b) return a;
-  const auto continues = [](char c) { return (c & 0xc0) == 0x80; };  // Within a UTF-8 character.
+  const auto is_continuation = [](char c) { return (c & 0xc0) == 0x80; };  // A non-first byte of UTF-8.
   auto head = static_cast<std::size_t>(std::ranges::mismatch(a, b).in1 - a.begin());
-  while (head > 0 && (is_digit(a[head - 1]) || continues(a[head]))) --head;
+  while (head > 0 && (is_digit(a[head - 1]) || is_continuation(a[head]))) --head;
   auto tail = static_cast<std::size_t>(std::mismatch(a.rbegin(), a.rend(), b.rbegin(), b.rend()).first - a.rbegin());
   tail = std::min(tail, std::min(a.size(), b.size()) - head);
-  while (tail > 0 && (is_digit(a[a.size() - tail]) || continues(a[a.size() - tail]))) --tail;
+  while (tail > 0 && (is_digit(a[a.size() - tail]) || is_continuation(a[a.size() - tail]))) --tail;
   return a.substr(0, head) + "*" + a.substr(a.size() - tail);
 }
 
-class Drawing {
+class DotWriter {
  public:
-  Drawing(const Graph& graph, DotOptions options) {
+  DotWriter(const Graph& graph, DotOptions options) {
     for (const Value input : graph.inputs()) {
       if (is_weight(input)) continue;
       std::string stem = input.name();
@@ -91,8 +93,10 @@ class Drawing {
     std::string type{};
     std::vector<Weight> weights{};
     std::vector<std::size_t> sources{};
-    /// The first item of its kind, and the one whose box it shares.
-    std::size_t kind = 0, box = 0;
+    /// The index of the first item of the same kind. See `add`.
+    std::size_t kind = 0;
+    /// The index of the item in whose box this item is drawn: its own index, unless it has been collapsed.
+    std::size_t box = 0;
     std::size_t count = 1;
     bool types_differ = false;
   };
@@ -109,7 +113,7 @@ class Drawing {
     return value.is_tensor() ? to_string(value.dtype()) + to_string(value.sizes()) : to_string(value.type());
   }
 
-  /// 0 unless the node stands for several calls.
+  /// Returns the number of calls that were fused into `node`, or 0 if the node does not come from a fusion.
   static std::size_t member_count(Node node) {
     if (const std::size_t listed = listed_members(node); listed > 0) return listed;
     const auto mark = node.metadata().find(fused_mark);
@@ -128,23 +132,24 @@ class Drawing {
     if (node.result_count() > 0) item.type = shown_type(node.result());
     if (node.result_count() > 1) item.type += fmt::format(" and {} more", node.result_count() - 1);
     for (const Value operand : node.operands()) read(item, operand);
-    const std::string what = fmt::format("{} {}", item.title, item.weights.size());
-    const std::size_t index = add(std::move(item), what);
+    const std::string signature = fmt::format("{} {}", item.title, item.weights.size());
+    const std::size_t index = add(std::move(item), signature);
     for (const Value result : node.results()) item_of_[result] = index;
   }
 
-  /// Items are of one kind if they are the same `what` on sources of the same kinds, so they cannot depend on each
-  /// other.
-  std::size_t add(Item item, const std::string& what) {
+  /// Adds an item, and returns its index. Two items are of the same kind if they have the same signature and their
+  /// sources are of the same kinds. Items of one kind therefore cannot depend on each other.
+  std::size_t add(Item item, const std::string& signature) {
     std::vector<std::size_t> source_kinds;
     source_kinds.reserve(item.sources.size());
     for (const std::size_t source : item.sources) source_kinds.push_back(items_[source].kind);
     item.box = items_.size();
-    item.kind = kinds_.try_emplace({what, std::move(source_kinds)}, item.box).first->second;
+    item.kind = kinds_.try_emplace({signature, std::move(source_kinds)}, item.box).first->second;
     items_.push_back(std::move(item));
     return items_.size() - 1;
   }
 
+  /// Draws the items of a kind in one box, if there are three or more of them.
   void collapse() {
     std::vector<std::size_t> counts(items_.size());
     for (const Item& item : items_) ++counts[item.kind];
@@ -165,10 +170,10 @@ class Drawing {
   }
 
   static std::string label(const Item& item) {
-    constexpr std::size_t most_weights = 4;
+    constexpr std::size_t max_weights = 4;
     std::string text = item.count == 1 ? item.title : fmt::format("{} × {}", item.count, item.title);
     if (!item.type.empty()) text += "\n" + item.type + (item.types_differ ? ", or other shapes" : "");
-    if (item.weights.size() > most_weights) {
+    if (item.weights.size() > max_weights) {
       Weight all = item.weights[0];
       for (const Weight& weight : item.weights) merge(all, weight);
       return text + fmt::format("\n{} × {}", item.weights.size(), all.name);

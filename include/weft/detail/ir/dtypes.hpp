@@ -1,4 +1,4 @@
-// Questions about dtypes that only weft itself asks.
+// Queries on dtypes, for weft's own use.
 #pragma once
 
 #include <optional>
@@ -7,7 +7,8 @@
 
 namespace weft::inline v1::detail {
 
-/// Of those that weft only carries, any may.
+/// Whether a tensor of this dtype may have a gradient. A dtype that weft cannot compute with is assumed to have
+/// gradients.
 constexpr bool may_have_gradient(DType dtype) { return dtype >= DType::f16; }
 
 constexpr std::optional<DType> dtype_named(std::string_view name) {

@@ -6,6 +6,7 @@
 namespace weft::inline v1 {
 namespace detail {
 
+/// Compares arguments from two versions of a graph. Values are compared by id.
 inline bool is_same_arg(const Arg& a, const Arg& b) {
   if (a.get<Value>() && b.get<Value>()) return a.get<Value>()->id() == b.get<Value>()->id();
   return a.get<Arg::List>() && b.get<Arg::List>() ? std::ranges::equal(a.items(), b.items(), is_same_arg) : a == b;
@@ -16,7 +17,8 @@ inline bool is_same_call(Node a, Node b) {
          std::ranges::equal(a.results(), b.results(), {}, &Value::type, &Value::type);
 }
 
-/// The most of `after`'s nodes that are still in their old order: a longest increasing subsequence.
+/// Marks the largest set of nodes that have the same order in `after` as in `before`, by finding a longest increasing
+/// subsequence.
 inline SideTable<NodeId, bool> unmoved_nodes(const Graph& before, const Graph& after) {
   std::vector<Node> tails;
   SideTable<NodeId, Node> predecessor;

@@ -1,3 +1,5 @@
+// The storage behind a `Graph`: arrays of nodes, values and uses that refer to each other by index. The placed nodes
+// form a doubly linked list in program order. The uses of each value form a doubly linked list too.
 #pragma once
 
 #include "weft/detail/support/interner.hpp"
@@ -7,6 +9,7 @@ namespace weft::inline v1::detail {
 
 using UseId = Id<Use>;
 
+/// Gives a container the `hash()` that `Interner` needs.
 template <class T>
 struct Hashed {
   T content;
@@ -28,7 +31,7 @@ struct Hashed {
 
 struct NodeData {
   const OpDef* op = nullptr;
-  /// Increases along the order; 0 while the node is not placed.
+  /// Increases in program order, so that comparing two labels orders two nodes. It is 0 while the node is not placed.
   std::uint64_t label = 0;
   std::uint64_t tag = 0;
   std::uint32_t args = 0, location = 0, metadata = 0;
@@ -37,7 +40,7 @@ struct NodeData {
   NodeId previous{}, next{};
   Effects effects{};
   LayoutUse layout_use = LayoutUse::inferred;
-  /// Tells a node that has left the graph from one that is still to be placed.
+  /// Distinguishes a node that has been erased from a node that has not been placed yet.
   bool is_erased = false;
 };
 
@@ -45,7 +48,8 @@ struct ValueData {
   std::uint64_t tag = 0;
   std::uint32_t name = 0, type = 0;
   NodeId producer{};
-  /// For a graph input its index; for a view that of its base among the producer's operands.
+  /// For a graph input, its position among the inputs. For a view, the position of its base among the producer's
+  /// operands.
   std::uint32_t index = 0;
   UseId first_use{};
   std::uint32_t use_count = 0, data_use_count = 0;
@@ -62,7 +66,7 @@ struct UseData {
 
 struct InputData {
   Input input;
-  ValueId value;  // Null once erased.
+  ValueId value;  // Null once the input has been erased.
 };
 
 struct OutputData {
@@ -85,10 +89,11 @@ struct GraphData {
   std::deque<std::string> names{1};
   NodeId first, last;
   std::size_t placed_count = 0;
-  /// Of the placed nodes, those that write and those with subgraphs. Most graphs have none, which spares a search.
+  /// The numbers of placed nodes that write, and that have rewritable subgraphs. Most graphs have neither kind of node,
+  /// and a count of 0 spares a search.
   std::size_t writer_count = 0, region_count = 0;
 
-  // Models repeat themselves, so these are shared. Entry 0 of the last two is the empty one.
+  // Models repeat themselves, so these are interned. Entry 0 of `locations` and of `node_metadata` is empty.
   Interner<Type> types;
   Interner<Hashed<std::vector<Arg>>> arg_lists;
   Interner<Hashed<Location>> locations;
@@ -97,7 +102,7 @@ struct GraphData {
 
   Metadata metadata;
   std::map<std::string, Bytes> attachments;
-  /// The first edit that was refused, among those that return nothing.
+  /// The first error from an edit that returns no status of its own. `Graph::status` reports this error.
   std::optional<Error> misuse;
 
   static GraphData& of(Graph& graph) { return *graph.data_; }
@@ -137,7 +142,7 @@ struct GraphData {
     if (--value.data_use_count == 0 && value.producer) --(*this)[value.producer].read_result_count;
   }
 
-  /// Puts `id` before `next`, or last.
+  /// Places the node `id` before `next`, or last if `next` is null.
   void link_node(NodeId id, NodeId next) {
     const NodeId previous = next ? (*this)[next].previous : last;
     (*this)[id].previous = previous;
@@ -163,8 +168,9 @@ struct GraphData {
   }
 
  private:
-  /// Dietz and Sleator's order maintenance: spread out the shortest run of n nodes that has room for n² labels.
-  /// That relabels O(log n) nodes per insertion, amortised, wherever the insertions fall.
+  /// Labels a newly placed node, whose predecessor has the label `floor`. This is Dietz and Sleator's order
+  /// maintenance: find the shortest run of n nodes, starting at `id`, that has room for n² labels, and space those
+  /// nodes evenly. An insertion relabels O(log n) nodes, amortised, wherever the insertions fall.
   void assign_label(NodeId id, std::uint64_t floor) {
     constexpr std::uint64_t spacing = std::uint64_t{1} << 31;
     std::uint64_t count = 1;

@@ -137,7 +137,7 @@ WEFT_INLINE Result<Node> Graph::create_unknown(const std::string& name, CallArgs
       has_scalar_operand |= !leaf.value_or(Value()).type().has_storage();
     });
   }
-  // A call with effects but without tensors can only be there to change global state, such as the grad mode.
+  // An ordered call without any tensors can only exist to change global state, such as the grad mode.
   op.barrier = effects.ordered && !has_tensor;
   if (const auto& add_traits = context().registry<detail::CarriedOps>().add_traits) add_traits(op, has_scalar_operand);
   std::string key = fmt::format("{} {} {} {}", detail::quote(name), effects.writes, effects.ordered, op.barrier);
@@ -163,7 +163,7 @@ WEFT_INLINE Result<Node> Graph::create_unknown(const std::string& name, CallArgs
 WEFT_INLINE void Graph::insert(Node node, Node next) {
   if (!accepts("insert", node) || (next && !accepts("insert", next))) return;
   if (node.is_placed() || (next && !next.is_placed()))
-    return refuse("insert", invalid("the node must be unplaced, and the next one placed"));
+    return refuse("insert", invalid("the node must be unplaced, and the node to follow it must be placed"));
   data_->link_node(node, next);
   for (std::size_t i = 0; i < node.operand_count(); ++i) data_->link_use(operand_use(node, i));
 }
@@ -201,7 +201,7 @@ WEFT_INLINE void Graph::set_metadata(Node node, Metadata metadata) {
 
 WEFT_INLINE void Graph::set_metadata(Value input, Metadata metadata) {
   if (!accepts("set_metadata", input)) return;
-  if (!input.input()) return refuse("set_metadata", invalid("the value is no input"));
+  if (!input.input()) return refuse("set_metadata", invalid("the value is not an input"));
   data_->inputs[(*data_)[input.id()].index].input.metadata = std::move(metadata);
 }
 
@@ -241,7 +241,7 @@ WEFT_INLINE void Graph::set_operand(Node node, std::size_t index, Value value) {
 
 WEFT_INLINE void Graph::set_output(std::size_t index, Value value) {
   if (index >= output_count() || !data_->outputs[index].use)
-    return refuse("set_output", invalid("output {} is no value", index));
+    return refuse("set_output", invalid("output {} does not exist, or is a literal", index));
   if (accepts_operand("set_output", value)) redirect(data_->outputs[index].use, value);
 }
 
@@ -258,7 +258,7 @@ WEFT_INLINE void Graph::set_attribute(Node node, std::size_t param_index, Arg at
 WEFT_INLINE void Graph::swap_twin(Node node, const OpDef& twin) {
   if (!accepts("swap_twin", node)) return;
   if (twin.params.size() != node.op().params.size() || node.operand_count() == 0 || node.result_count() != 1)
-    return refuse("swap_twin", invalid("{} is no twin of {}", twin.name, node.op().name));
+    return refuse("swap_twin", invalid("{} is not a twin of {}", twin.name, node.op().name));
   const bool writes = twin.params[0].written;
   if (node.is_placed() && writes != node.effects().writes) writes ? ++data_->writer_count : --data_->writer_count;
   (*data_)[node.id()].op = &twin;
@@ -277,14 +277,15 @@ WEFT_INLINE void Graph::erase(Node node) {
 
 WEFT_INLINE void Graph::erase_input(Value input) {
   if (!accepts("erase_input", input)) return;
-  if (!input.input()) return refuse("erase_input", invalid("the value is no input"));
+  if (!input.input()) return refuse("erase_input", invalid("the value is not an input"));
   detail::InputData& entry = data_->inputs[(*data_)[input.id()].index];
   entry.input.data = {};
   entry.value = {};
 }
 
 WEFT_INLINE void Graph::erase_outputs(const std::vector<bool>& erased) {
-  if (erased.size() != output_count()) return refuse("erase_outputs", invalid("there are {} outputs", output_count()));
+  if (erased.size() != output_count())
+    return refuse("erase_outputs", invalid("one flag is needed for each of the {} outputs", output_count()));
   std::vector<detail::OutputData> all = std::exchange(data_->outputs, {});
   for (std::size_t i = 0; i < all.size(); ++i) {
     for (const detail::UseId use : {all[i].use, all[i].target}) {
@@ -381,7 +382,7 @@ WEFT_INLINE Status Graph::check_output(const Output& output) const {
   }
   if (output.kind != OutputKind::mutation) return target ? invalid("only a mutation has a target") : Status();
   if (!target || !target.input() || !target.is_tensor() || !value || !value.is_tensor()) {
-    return invalid("a mutation copies a tensor into a tensor input");
+    return invalid("a mutation must copy a tensor into a tensor input");
   }
   if (!detail::sizes_conflict(value.sizes(), target.sizes())) return {};
   return invalid("{} cannot be written back to {}", to_string(value.meta()), to_string(target.meta()));

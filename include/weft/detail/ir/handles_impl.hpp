@@ -1,5 +1,5 @@
-// How a `Value` and a `Node` read the arrays of their graph. `handles.hpp` declares these, and `graph.hpp` includes
-// them.
+// The members of `Value` and `Node`, which read the arrays of their graph. ir/handles.hpp declares the members, but the
+// definitions need `Graph`, so they are included with graph_impl.hpp.
 #pragma once
 
 #include "weft/detail/ir/graph_arrays.hpp"
@@ -109,6 +109,7 @@ WEFT_INLINE Values Node::results() const {
 
 namespace detail {
 
+/// Replaces each `Slot` in a stored argument with the operand of `node` that the slot stands for.
 inline void fill_slots(Arg& arg, Node node) {
   arg.for_each_leaf([&](Arg& leaf) {
     if (leaf.get<Slot>()) leaf = node.operand(leaf.get<Slot>()->index);

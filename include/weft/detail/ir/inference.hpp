@@ -1,3 +1,4 @@
+// Runs an op's inference, and compares the inferred types with the types that a node or a file already has.
 #pragma once
 
 #include "weft/ir/call.hpp"
@@ -21,22 +22,23 @@ inline Result<Inferred> infer_call(const OpDef& op, std::vector<Arg>& args, Type
   return std::move(call).finish();
 }
 
-/// Runs inference again for a node of a known op, on other arguments or other types.
+/// Runs inference again for a node of a known op, with other arguments or other operand types.
 inline Result<Inferred> infer_again(Node node, std::vector<Arg>& args, TypeOf type_of) {
   return infer_call(node.op(), args, type_of, {node.result_count(), node.result().dtype()});
 }
 
-/// The same for the node as it stands.
+/// Runs inference again for a node of a known op, with the node's current arguments and operand types.
 inline Result<Inferred> infer_again(Node node) {
   std::vector<Arg> args = node.args();
   return infer_again(node, args, [](Value value) -> const Type& { return value.type(); });
 }
 
+/// Whether two shapes are certain to differ.
 inline bool sizes_conflict(const Sizes& a, const Sizes& b) {
   return !std::ranges::equal(a, b, [](Size x, Size y) { return possibly(equal(x, y)); });
 }
 
-/// Whether two statements of one value's type cannot both be true, layouts aside.
+/// Whether `a` and `b` cannot both be the type of one value. Layouts and devices are ignored.
 inline bool types_conflict(const Type& a, const Type& b) {
   if (a.scalar() && b.scalar()) {
     return a.scalar()->kind != b.scalar()->kind || !possibly(equal(a.scalar()->value, b.scalar()->value));
@@ -54,11 +56,12 @@ inline bool strides_conflict(const Type& a, const Type& b) {
   return false;
 }
 
-/// Checks what a file declares against what was inferred, and lets it settle what inference left open. Where only
-/// strides disagree neither can be trusted under a change, so the node's operands must keep their layouts.
+/// Checks the result types that a file declares against the inferred types, and takes from the declared types whatever
+/// inference left open. If only the strides disagree, weft cannot predict the result's strides after a change to an
+/// operand, so the node's operands must keep their layouts.
 inline Status adopt_declared(Inferred& inferred, const std::vector<Type>& declared) {
   if (declared.size() != inferred.results.size()) {
-    return invalid("{} results are declared, but it has {}", declared.size(), inferred.results.size());
+    return invalid("{} results are declared, but the call has {}", declared.size(), inferred.results.size());
   }
   for (std::size_t i = 0; i < declared.size(); ++i) {
     Type& type = inferred.results[i].type;
@@ -79,7 +82,7 @@ inline Status adopt_declared(Inferred& inferred, const std::vector<Type>& declar
       type = merged;
     } else {
       TensorMeta merged = *declared[i].tensor();
-      // Saving an archive a second time loses the offsets.
+      // Prefer the inferred offset, because an archive that has been saved a second time has lost its offsets.
       if (merged.layout && type.tensor()->layout) merged.layout->offset = type.tensor()->layout->offset;
       type = merged;
     }

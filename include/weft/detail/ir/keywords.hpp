@@ -1,3 +1,4 @@
+// The words that the text format and op schemas use for enumerators. Each array is in the order of its enum.
 #pragma once
 
 #include <array>

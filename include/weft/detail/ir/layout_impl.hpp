@@ -48,15 +48,15 @@ WEFT_INLINE bool same_elements(const TensorMeta& a, const TensorMeta& b) {
 WEFT_INLINE bool are_disjoint(const TensorMeta& a, const TensorMeta& b) {
   if (is_empty(a) || is_empty(b)) return true;
   return a.layout && b.layout && bit_width(a.dtype) > 0 && bit_width(b.dtype) > 0 &&
-         (detail::stays_at_most(detail::end_bit(a), detail::first_bit(b)) ||
-          detail::stays_at_most(detail::end_bit(b), detail::first_bit(a)));
+         (detail::always_at_most(detail::end_bit(a), detail::first_bit(b)) ||
+          detail::always_at_most(detail::end_bit(b), detail::first_bit(a)));
 }
 
 WEFT_INLINE bool contains(const TensorMeta& outer, const TensorMeta& inner) {
   if (same_elements(outer, inner)) return true;
   return inner.layout && is_dense(outer) && bit_width(outer.dtype) > 0 && bit_width(inner.dtype) > 0 &&
-         detail::stays_at_most(detail::first_bit(outer), detail::first_bit(inner)) &&
-         detail::stays_at_most(detail::end_bit(inner), detail::end_bit(outer));
+         detail::always_at_most(detail::first_bit(outer), detail::first_bit(inner)) &&
+         detail::always_at_most(detail::end_bit(inner), detail::end_bit(outer));
 }
 
 WEFT_INLINE std::optional<Layout> view_layout(const TensorMeta& source, const Sizes& sizes) {
@@ -64,7 +64,8 @@ WEFT_INLINE std::optional<Layout> view_layout(const TensorMeta& source, const Si
   Layout layout{contiguous_layout(sizes).strides, source.layout->offset};
   if (is_empty(source) || source.rank() == 0) return layout;
 
-  // Each run of source dimensions that is one arithmetic progression must be made up of whole new dimensions.
+  // Split the source's dimensions into runs whose elements are evenly spaced in memory. A view exists only if each run
+  // is covered exactly by whole new dimensions.
   const Sizes& strides = source.layout->strides;
   std::size_t unfilled = sizes.size();
   for (std::size_t d = strides.size(); d > 0;) {
@@ -76,7 +77,8 @@ WEFT_INLINE std::optional<Layout> view_layout(const TensorMeta& source, const Si
       filled = filled * sizes[unfilled];
     }
     if (filled == length) continue;
-    // Sizes such as 2 * floor_div(s, 2) and s are equal through a guard.
+    // Sizes such as 2 * floor_div(s, 2) and s may be equal only through a guard that weft does not know. A contiguous
+    // source can be viewed in any shape regardless.
     if (!is_contiguous(source)) return std::nullopt;
     return Layout{contiguous_layout(sizes).strides, layout.offset};
   }

@@ -1,3 +1,4 @@
+// Reads a graph in the .weft text format, which printer.hpp writes.
 #pragma once
 
 #include "weft/detail/ir/dtypes.hpp"
@@ -43,7 +44,7 @@ class Parser {
     std::uint64_t tag = 0;
   };
 
-  /// The index of the next word among `words`, which is consumed.
+  /// If the next word is one of `words`, consumes the word and returns its index. Otherwise consumes nothing.
   template <class Words>
   std::optional<std::size_t> keyword(const Words& words) {
     const std::size_t start = in_.position();

@@ -1,3 +1,5 @@
+// The representation of a symbolic `Size`: a polynomial with integer coefficients, in a normal form. Polynomials are
+// interned, so two sizes with the same normal form point to the same object.
 #pragma once
 
 #include "weft/detail/support/interner.hpp"
@@ -8,18 +10,20 @@ namespace weft::inline v1::detail {
 
 enum class AtomKind { symbol, floor_div, mod, min, max };
 
+/// A variable of a polynomial: either a symbol, or a non-polynomial function of the two sizes `a` and `b`.
 struct Atom {
   AtomKind kind = AtomKind::symbol;
   Symbol symbol{};
   Size a{}, b{};
   Range range{};
-  /// The atom as text. It orders terms, so that the normal form does not depend on the order of creation.
+  /// The atom as text. Terms are sorted by this text, so that the normal form does not depend on the order of creation.
   std::string text{};
 
   bool operator==(const Atom& other) const { return text == other.text; }
   std::size_t hash() const { return hash_text(text); }
 };
 
+/// A coefficient times a product of atoms.
 struct Term {
   std::int64_t coefficient = 0;
   std::vector<const Atom*> factors{};  // Sorted; a power repeats its atom.
@@ -44,7 +48,7 @@ struct Polynomial {
 };
 
 #ifdef __clang__
-[[clang::no_destroy]]  // It owns nothing, and hosts may build with -Wglobal-constructors.
+[[clang::no_destroy]]  // The object owns no memory, and hosts may build with -Wglobal-constructors.
 #endif
 inline const Polynomial unknown_polynomial{};
 
@@ -71,7 +75,7 @@ constexpr Range multiply_ranges(Range a, Range b) {
 
 inline bool atom_before(const Atom* a, const Atom* b) { return a->text < b->text; }
 
-/// Higher degrees first, so that the constant comes last.
+/// Orders terms by falling degree, so that the constant term comes last.
 inline bool term_before(const Term& a, const Term& b) {
   if (a.factors.size() != b.factors.size()) return a.factors.size() > b.factors.size();
   return std::ranges::lexicographical_compare(a.factors, b.factors, atom_before);
@@ -81,9 +85,10 @@ inline std::vector<Term> terms_of(Size size) {
   return size.is_constant() ? std::vector<Term>{{size.constant()}} : size.polynomial()->terms;
 }
 
-/// The contents of a `SymbolTable`.
+/// The contents of a `SymbolTable`: its symbols, and the atoms and polynomials that have been built from them.
 struct SizePool {
-  /// Expansion is exponential, and no real size comes near these.
+  /// A size that exceeds one of these limits becomes unknown. Expanding products can take exponential space, and no
+  /// real size comes near the limits.
   static constexpr std::size_t max_terms = 256, max_degree = 32, max_atom_text = 4096;
 
   static SizePool& of(const SymbolTable& table) { return *table.pool_; }
@@ -96,6 +101,7 @@ struct SizePool {
     return from_terms({{1, {stored}}});
   }
 
+  /// Returns the sum of `terms` in normal form, or the unknown size if the sum overflows or exceeds a limit.
   Size from_terms(std::vector<Term> terms) {
     std::ranges::sort(terms, term_before);
     Polynomial sum{.table = this, .range = {0, 0}};
@@ -127,7 +133,7 @@ struct SizePool {
 
 inline SizePool& table_of(Size a, Size b) { return *(a.is_constant() ? b : a).polynomial()->table; }
 
-/// Arithmetic on such sizes has no meaning.
+/// Whether arithmetic on `a` and `b` has no meaning, because one is unknown or they belong to different symbol tables.
 inline bool are_unrelated(Size a, Size b) {
   if (a.is_unknown() || b.is_unknown()) return true;
   return !a.is_constant() && !b.is_constant() && a.polynomial()->table != b.polynomial()->table;

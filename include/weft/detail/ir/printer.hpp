@@ -1,3 +1,4 @@
+// Writes a graph in the .weft text format, which parser.hpp reads.
 #pragma once
 
 #include "weft/detail/ir/keywords.hpp"
@@ -6,13 +7,16 @@
 
 namespace weft::inline v1::detail {
 
+/// Returns `name` as the text format writes it: in quotes unless it is one word.
 inline std::string name_text(const std::string& name) {
   const bool plain = !name.empty() && std::ranges::all_of(name, [](char c) { return is_word_char(c) || c == '.'; });
   return plain ? name : quote(name);
 }
 
-/// A distinct name for each value of one graph, none of them `taken` before. Values keep their own as far as they can.
-inline SideTable<ValueId, std::string> distinct_names(const Graph& graph, FunctionRef<std::string(Value)> wish,
+/// Gives each value of `graph` a distinct name that is not yet in `taken`, and adds the names to `taken`. A value whose
+/// own name is its preferred name has the first claim to that name. Other values get a suffix where needed.
+inline SideTable<ValueId, std::string> distinct_names(const Graph& graph,
+                                                      FunctionRef<std::string(Value)> preferred_name,
                                                       UniqueNames& taken) {
   Values all = graph.inputs();
   for (Node node = graph.first_node(); node; node = node.next()) {
@@ -20,16 +24,16 @@ inline SideTable<ValueId, std::string> distinct_names(const Graph& graph, Functi
   }
   SideTable<ValueId, std::string> names;
   for (const Value value : all) {
-    if (!value.name().empty() && wish(value) == value.name() && taken.reserve(value.name()))
+    if (!value.name().empty() && preferred_name(value) == value.name() && taken.reserve(value.name()))
       names[value] = value.name();
   }
   for (const Value value : all) {
-    if (names.get(value).empty()) names[value] = taken.make(wish(value));
+    if (names.get(value).empty()) names[value] = taken.make(preferred_name(value));
   }
   return names;
 }
 
-/// The value's own name, or one after its op.
+/// Returns the value's own name. An unnamed value is named after the op that produces it, or else "value".
 inline std::string natural_name(Value value) {
   std::string name = value.name().empty() && value.producer() ? value.producer().op().short_name() : value.name();
   return name.empty() ? "value" : name;
@@ -64,7 +68,7 @@ class Printer {
   }
 
  private:
-  /// What is needed to print the values of one graph.
+  /// The value names and the indentation of one graph or subgraph.
   struct Scope {
     SideTable<ValueId, std::string> names;
     std::string indent;
@@ -81,9 +85,9 @@ class Printer {
   }
 
   std::string body(const Graph& graph, const std::string& indent) {
-    const auto wish = [](Value value) { return natural_name(value); };
+    const auto preferred_name = [](Value value) { return natural_name(value); };
     UniqueNames taken;
-    const Scope scope{distinct_names(graph, wish, taken), indent};
+    const Scope scope{distinct_names(graph, preferred_name, taken), indent};
     std::string out;
     const auto line = [&](const std::string& text) { out.append(indent).append(text) += '\n'; };
     for (const Value input : graph.inputs()) line(input_text(input, scope));
@@ -100,8 +104,9 @@ class Printer {
     return out;
   }
 
-  std::string add_payload(const std::string& wish, const Bytes& data, std::optional<TensorMeta> meta) {
-    payloads_.push_back({keys_.make(wish == "__metadata__" ? "metadata" : wish), data, std::move(meta)});
+  std::string add_payload(const std::string& preferred_name, const Bytes& data, std::optional<TensorMeta> meta) {
+    payloads_.push_back(
+        {keys_.make(preferred_name == "__metadata__" ? "metadata" : preferred_name), data, std::move(meta)});
     return payloads_.back().key;
   }
 
@@ -132,7 +137,8 @@ class Printer {
     if (!out.empty()) out += " = ";
     out += op.is_known() ? op.name : "unknown" + effects_text(node) + " " + name_text(op.name);
 
-    // Operands and required arguments go by position, until one is left out; the rest go by name.
+    // Operands and required arguments are printed by position. From the first argument that is omitted, or that has a
+    // default and is not an operand, the rest are printed by name.
     std::vector<std::string> texts;
     const std::vector<Arg> args = node.args();
     bool by_name = false;

@@ -1,3 +1,5 @@
+// Parses and checks op schemas, such as `aten.add.Tensor(Tensor self, Operand other, Scalar alpha=1)`. ir/op.hpp
+// describes the syntax.
 #pragma once
 
 #include "weft/detail/ir/keywords.hpp"
@@ -6,14 +8,15 @@
 
 namespace weft::inline v1::detail {
 
-/// Lets the op table give traits to the unknown ops that it recognises by name.
+/// A hook through which the standard ops give traits to unknown ops that they recognise by name. See
+/// detail/ops/carried.hpp.
 struct CarriedOps {
   static constexpr std::string_view registry_name = "weft.carried_ops";
 
   std::function<void(OpDef& op, bool has_scalar_operand)> add_traits;
 };
 
-/// An integer, or a float if it has a point or an exponent or is inf or nan.
+/// Reads a number. The number is a float if it has a point or an exponent or is inf or nan, and otherwise an integer.
 inline Arg parse_number(Scanner& in) {
   const std::size_t start = in.position();
   in.eat("-");
@@ -52,7 +55,8 @@ inline Param parse_param(Scanner& in) {
   return param;
 }
 
-/// Checks that the op has the parameters through which the analyses read an op of its role.
+/// Checks that `op` has the parameters that the analyses read from an op with its role, and that the role is not
+/// reserved.
 inline Status check_role(const OpDef& op) {
   using enum OpRole;
   constexpr std::pair<OpRole, std::string_view> required[] = {{copy, "src"},
@@ -80,7 +84,7 @@ inline Status check_role(const OpDef& op) {
   return is_reserved ? invalid("{}: its role is reserved for weft's own ops", op.name) : Status();
 }
 
-/// Fills in the name and the parameters.
+/// Sets the name and the parameters of `op` from `schema`.
 inline Status parse_schema(std::string_view schema, OpDef& op) {
   Scanner in(schema);
   op.name = in.name();

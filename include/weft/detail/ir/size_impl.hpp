@@ -116,7 +116,7 @@ WEFT_INLINE std::optional<Size> exact_div(Size a, Size b) {
   if (a.is_constant() && b.is_constant()) {
     return a.constant() % b.constant() == 0 ? std::optional<Size>(a.constant() / b.constant()) : std::nullopt;
   }
-  // Long division, on the leading terms.
+  // Polynomial long division: each step cancels the leading term of `a`.
   const detail::Term divisor = detail::terms_of(b)[0];
   Size quotient = 0;
   for (std::size_t step = 0; a != 0; ++step) {

@@ -34,7 +34,8 @@ inline Size parse_size_factor(Scanner& in, const SymbolTable& symbols) {
 inline Size parse_size(Scanner& in, const SymbolTable& symbols) {
   const std::size_t start = in.position();
   Size sum = 0;
-  do {  // A minus is read as the sign of the next term.
+  // A minus is left unread here, and is then read as the sign of the next term.
+  do {
     Size term = parse_size_factor(in, symbols);
     while (in.eat("*")) term = term * parse_size_factor(in, symbols);
     sum = sum + term;

@@ -1,3 +1,4 @@
+// Finds the value of a symbol from the run-time value of a size.
 #pragma once
 
 #include "weft/detail/ir/polynomial.hpp"
@@ -9,7 +10,8 @@ struct Solution {
   std::int64_t value;
 };
 
-/// The symbol's value at which `a*symbol + b` is `value`. An input's dynamic size always has that form.
+/// Solves `size == value` for a size of the form `a*symbol + b`, which the dynamic size of an input always has. Returns
+/// nothing if `size` has another form, or if there is no integer solution.
 inline std::optional<Solution> solve(Size size, std::int64_t value) {
   if (size.is_constant() || size.is_unknown()) return std::nullopt;
   const std::vector<Term>& terms = size.polynomial()->terms;

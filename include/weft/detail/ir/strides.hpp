@@ -1,10 +1,12 @@
+// Queries on the strides and offsets of tensors, for weft's own use. ir/layout.hpp has the public queries.
 #pragma once
 
 #include "weft/ir/layout.hpp"
 
 namespace weft::inline v1::detail {
 
-/// Whether `strides` reach the same elements as the tensor's own. The stride of a size-1 dimension reaches none.
+/// Whether `strides` address the same elements as the tensor's own strides. The stride of a dimension of size 1 does
+/// not matter. False if the tensor's layout is unspecified.
 inline bool has_strides(const TensorMeta& meta, const Sizes& strides) {
   if (!meta.layout) return false;
   if (is_empty(meta)) return true;
@@ -14,7 +16,7 @@ inline bool has_strides(const TensorMeta& meta, const Sizes& strides) {
   return true;
 }
 
-/// The layout without gaps whose dimensions run, innermost first, in `order`.
+/// Returns the layout without gaps whose dimensions, from innermost to outermost, are `order`.
 inline Layout dense_layout(const Sizes& sizes, const Dims& order) {
   Layout layout{Sizes(sizes.size())};
   Size step = 1;
@@ -25,7 +27,8 @@ inline Layout dense_layout(const Sizes& sizes, const Dims& order) {
   return layout;
 }
 
-/// The dimensions, innermost first, of a tensor that has neither gaps nor overlap.
+/// Returns the tensor's dimensions from innermost to outermost, or nothing unless the tensor is known to have neither
+/// gaps nor overlap.
 inline std::optional<Dims> dense_order(const TensorMeta& meta) {
   if (!meta.layout) return std::nullopt;
   Dims order(meta.sizes.size());
@@ -42,7 +45,7 @@ inline std::optional<Dims> dense_order(const TensorMeta& meta) {
   return order;
 }
 
-/// One past the last element of the storage that a tensor with a layout reaches.
+/// Returns the storage index just past the last element that the tensor reaches. The tensor must have a layout.
 inline Size storage_end(const TensorMeta& meta) {
   if (is_empty(meta)) return 0;
   Size end = meta.layout->offset + 1;
@@ -50,7 +53,8 @@ inline Size storage_end(const TensorMeta& meta) {
   return end;
 }
 
-/// Orders strides as if no symbol were 0 or 1, where the order would not matter.
+/// Whether the stride `a` is less than `b`. Symbols are assumed to be neither 0 nor 1, because at those sizes the order
+/// of the strides does not matter.
 inline Truth stride_less(Size a, Size b) {
   if (const Truth known = less(a, b); known != Truth::unknown) return known;
   return exact_div(b, a) ? Truth::yes : exact_div(a, b) ? Truth::no : Truth::unknown;
@@ -65,7 +69,7 @@ inline Dims channels_last_order(std::int64_t rank) {
 
 inline constexpr std::size_t max_rank = 64;
 
-/// Refuses what no real tensor has, so that later arithmetic on constant sizes cannot overflow.
+/// Rejects sizes and strides that no real tensor has, so that later arithmetic on constant sizes cannot overflow.
 inline Status check_meta(const TensorMeta& meta) {
   if (meta.sizes.size() > max_rank) return invalid("a tensor has more than {} dimensions", max_rank);
   const auto negative = [](Size size) { return surely(less(size, 0)); };
@@ -90,8 +94,9 @@ inline Size first_bit(const TensorMeta& meta) { return meta.layout->offset * bit
 
 inline Size end_bit(const TensorMeta& meta) { return storage_end(meta) * bit_width(meta.dtype); }
 
-/// `a <= b`, even where a size whose range starts at 2 is 1 after all, as PyTorch allows. `x[-1]` is then `x[0]`.
-inline bool stays_at_most(Size a, Size b) {
+/// Whether `a <= b` is certain, even if a symbol whose range starts at 2 is 1 at run time. PyTorch allows such a size
+/// to be 1, and `x[-1]` is then the same element as `x[0]`.
+inline bool always_at_most(Size a, Size b) {
   if (!surely(less_equal(a, b))) return false;
   const Size gap = b - a;
   if (gap.is_constant()) return true;
@@ -102,7 +107,7 @@ inline bool stays_at_most(Size a, Size b) {
   return surely(less_equal(least(2) - least(1), std::max<std::int64_t>(gap.range().min, 0)));
 }
 
-/// Whether some dimension may repeat its elements, as that of an `expand` does.
+/// Whether some dimension may repeat its elements, as a dimension that `expand` has broadcast does.
 inline bool may_have_zero_stride(const TensorMeta& meta) {
   for (std::size_t d = 0; meta.layout && d < meta.sizes.size(); ++d) {
     if (meta.sizes[d] != 1 && possibly(equal(meta.layout->strides[d], 0))) return true;
@@ -110,7 +115,8 @@ inline bool may_have_zero_stride(const TensorMeta& meta) {
   return !meta.layout;
 }
 
-/// Whether no two indices reach one element: taken in some order, each dimension steps over all before it.
+/// Whether it is certain that no two indices address the same element. The test is that, in order of rising stride,
+/// each dimension's stride is at least the span of all the dimensions before it.
 inline bool has_distinct_elements(const TensorMeta& meta) {
   if (!meta.layout || is_dense(meta)) return meta.layout.has_value();
   const Sizes& strides = meta.layout->strides;

@@ -7,27 +7,28 @@
 namespace weft::inline v1 {
 namespace detail {
 
-/// Inference must still agree with what the node holds.
+/// Checks that inference still agrees with the result types and the aliasing that the node stores.
 inline Status verify_results(Node node) {
   if (!node.op().is_known()) return {};
   WEFT_ASSIGN(const Inferred inferred, infer_again(node));
-  if (inferred.results.size() != node.result_count()) return invalid("it has the wrong number of results");
+  if (inferred.results.size() != node.result_count()) return invalid("the node has the wrong number of results");
   for (std::size_t i = 0; i < node.result_count(); ++i) {
     const auto& [type, aliasing, base, varies] = inferred.results[i];
     if (varies) continue;
     const Value result = node.result(i);
     if (types_conflict(type, result.type()) ||
         (node.layout_use() < LayoutUse::opaque && strides_conflict(type, result.type()))) {
-      return invalid("result {} is held as {}, but is {}", i, to_string(result.type()), to_string(type));
+      return invalid("result {} is held as {}, but inference gives {}", i, to_string(result.type()), to_string(type));
     }
     if (aliasing == Aliasing::view && result.aliasing() == Aliasing::fresh) {
-      return invalid("result {} is held as a new tensor, but is a view", i);
+      return invalid("result {} is held as a new tensor, but inference gives a view", i);
     }
   }
   return {};
 }
 
-/// A twin may be registered after the op that names it, so this cannot be checked sooner.
+/// Checks that the twins which `op` names exist. `Context::add_op` cannot check this, because a twin may be registered
+/// after the op that names it.
 inline Status verify_twins(const Context& context, const OpDef& op) {
   const std::pair<const char*, const std::string&> twins[] = {{"in_place_twin", op.in_place_twin},
                                                               {"functional_twin", op.functional_twin},
@@ -79,7 +80,8 @@ WEFT_INLINE Status verify(const Graph& graph) {
     return defined.get(value) ? Status() : invalid("{} is used before it is defined", describe(value));
   };
   const auto check_node = [&](Node node) -> Status {
-    if (node.next() && !node.is_before(node.next())) return invalid("the order labels are out of step");
+    if (node.next() && !node.is_before(node.next()))
+      return invalid("the order labels do not match the order of the nodes");
     for (const Value operand : node.operands()) WEFT_TRY(use(operand));
     if (ops.insert(&node.op()).second) WEFT_TRY(detail::verify_twins(graph.context(), node.op()));
     WEFT_TRY(detail::verify_results(node));
@@ -96,7 +98,8 @@ WEFT_INLINE Status verify(const Graph& graph) {
     }
   }
   for (const Value value : all) {
-    if (value.use_count() != uses.get(value)) return invalid("the use list of {} is out of step", describe(value));
+    if (value.use_count() != uses.get(value))
+      return invalid("the use list of {} does not match its uses", describe(value));
   }
   return {};
 }

@@ -1,10 +1,11 @@
+// Helpers that walk over a graph and its subgraphs, and the limit on how deeply subgraphs nest.
 #pragma once
 
 #include "weft/ir/graph.hpp"
 
 namespace weft::inline v1::detail {
 
-/// The limit of every file format, so that what one of them holds can be saved in any.
+/// Every file format has this same limit, so that a graph read from one format can be saved in any other.
 inline constexpr int max_subgraph_depth = 100;
 inline Error too_deeply_nested() { return invalid("subgraphs are nested more than {} deep", max_subgraph_depth); }
 
@@ -19,12 +20,12 @@ inline Status check_subgraph_depth(const Graph& graph, int depth = 0) {
   return status;
 }
 
-/// The node with that id, if the graph has one in place.
+/// Returns the node with this id, or null if `graph` has no such node or the node is not placed.
 inline Node placed_in(const Graph& graph, NodeId id) {
   return id.index < graph.checkpoint().nodes && graph[id].is_placed() ? graph[id] : Node();
 }
 
-/// Visits every node in order, and after a region's node those of its subgraphs.
+/// Visits every node in order. The nodes of a region's subgraphs are visited right after the region's own node.
 inline void for_each_nested_node(const Graph& graph, FunctionRef<void(Node)> visit) {
   for (Node node = graph.first_node(); node; node = node.next()) {
     visit(node);

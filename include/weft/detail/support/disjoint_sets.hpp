@@ -1,3 +1,4 @@
+// A union-find structure.
 #pragma once
 
 #include <algorithm>
@@ -7,7 +8,7 @@
 
 namespace weft::inline v1::detail {
 
-/// Union-find over the integers below `size`. The least member stands for its set.
+/// Partitions the integers below `size` into sets. The smallest member of a set is its representative.
 class DisjointSets {
  public:
   explicit DisjointSets(std::size_t size) : parents_(size) { std::iota(parents_.begin(), parents_.end(), 0); }

@@ -1,3 +1,4 @@
+// A table that stores each distinct object once, and the hash functions that go with it.
 #pragma once
 
 #include <algorithm>
@@ -11,6 +12,7 @@
 
 namespace weft::inline v1::detail {
 
+/// Combines `value` into the hash `seed`.
 constexpr std::size_t mix(std::size_t seed, std::size_t value) {
   const std::uint64_t mixed = (std::uint64_t{seed} ^ value) * 0x9e3779b97f4a7c15U + 1;
   return static_cast<std::size_t>(mixed ^ (mixed >> 29));
@@ -18,10 +20,11 @@ constexpr std::size_t mix(std::size_t seed, std::size_t value) {
 
 inline std::size_t hash_text(std::string_view text) { return std::hash<std::string_view>{}(text); }
 
-/// Stores each distinct `T` once, at a stable address. `T` has `==` and `hash()`.
+/// Stores each distinct `T` once, at a stable address. `T` must have `==` and `hash()`.
 template <class T>
 class Interner {
  public:
+  /// Returns the index of the stored item that equals `item`, and stores `item` first if it is new.
   std::uint32_t intern(T item) {
     if (2 * items_.size() >= cells_.size()) grow();
     const auto hash = static_cast<std::uint32_t>(mix(0, item.hash()));
@@ -57,7 +60,7 @@ class Interner {
   }
 
   std::deque<T> items_;
-  /// Open addressing: in a table that has outgrown the cache, a look-up is one miss rather than three.
+  /// The hash table uses open addressing, so that a look-up in a large table costs one cache miss rather than three.
   std::vector<Cell> cells_;
 };
 

@@ -1,3 +1,4 @@
+// The tokeniser that weft's small text formats share.
 #pragma once
 
 #include <charconv>
@@ -11,11 +12,12 @@
 
 namespace weft::inline v1::detail {
 
-/// Reads tokens from text, skipping white space and `#` comments. It keeps its first error and then acts as if at
-/// the end, so a parser checks once per statement rather than once per token.
+/// Reads tokens from text, skipping white space and `#` comments. After an error the scanner keeps that first error and
+/// acts as if the text had ended, so a parser checks once per statement rather than once per token.
 class Scanner {
  public:
-  /// Counts one level of a recursive parser, so that no input can exhaust the stack.
+  /// Counts one level of a recursive parser, and fails the scanner past a limit, so that no input can exhaust the
+  /// stack.
   class Nesting {
    public:
     explicit Nesting(Scanner& scanner) : scanner_(scanner) {
@@ -37,7 +39,7 @@ class Scanner {
   bool at_end() { return position() == text_.size(); }
   char peek() { return at_end() ? '\0' : text_[at_]; }
 
-  /// Where the next token starts.
+  /// Skips white space and comments, and returns the offset of the next token.
   std::size_t position() {
     while (at_ < text_.size()) {
       if (text_[at_] == '#') {
@@ -55,10 +57,10 @@ class Scanner {
     if (ok()) at_ = position;
   }
   std::string_view since(std::size_t start) const { return text_.substr(start, at_ - start); }
-  /// What has not been read yet.
+  /// Returns the text that has not been read yet.
   std::string_view rest() const { return text_.substr(at_); }
 
-  /// "line:column"
+  /// Formats an offset as "line:column".
   std::string place(std::size_t position) const {
     const std::string_view before = text_.substr(0, position);
     return fmt::format("{}:{}", std::ranges::count(before, '\n') + 1, position - before.rfind('\n'));
@@ -73,12 +75,13 @@ class Scanner {
   void fail_expecting(std::string_view what) {
     const std::string_view ahead = text_.substr(position());
     std::size_t length = std::min<std::size_t>(ahead.find_first_of(" \r\n"), 20);
-    while (length < ahead.size() && length < 23 && (ahead[length] & 0xc0) == 0x80) ++length;  // Ends a UTF-8 character.
+    // Do not cut the excerpt in the middle of a UTF-8 character.
+    while (length < ahead.size() && length < 23 && (ahead[length] & 0xc0) == 0x80) ++length;
     const std::string found = ahead.empty() ? "the end" : quote(ahead.substr(0, length));
     fail(invalid("expected {}, found {}", what, found));
   }
 
-  /// Consumes `token` if it comes next. A word must come whole.
+  /// Consumes `token` if it comes next, and returns whether it did. A word does not match the start of a longer word.
   bool eat(std::string_view token) {
     const std::string_view ahead = text_.substr(position());
     if (!ahead.starts_with(token)) return false;
@@ -91,7 +94,7 @@ class Scanner {
     if (!eat(token)) fail_expecting(quote(token));
   }
 
-  /// Calls `item` for each of the comma-separated items up to `close`.
+  /// Reads a comma-separated list and the token `close` that ends it. Calls `item` to read each item.
   template <class F>
   void list(std::string_view close, const F& item) {
     if (!ok() || eat(close)) return;
@@ -101,14 +104,14 @@ class Scanner {
     expect(close);
   }
 
-  /// Letters, digits, underscores and dots; empty if there are none.
+  /// Reads a run of letters, digits, underscores and dots, which may be empty.
   std::string_view word() {
     const std::size_t start = position();
     while (at_ < text_.size() && (is_word_char(text_[at_]) || text_[at_] == '.')) ++at_;
     return since(start);
   }
 
-  /// A word, or any text in quotes.
+  /// Reads a word, or any text in double quotes.
   std::string name() {
     if (peek() == '"') return string();
     const std::string_view found = word();
@@ -127,7 +130,7 @@ class Scanner {
     return value;
   }
 
-  /// Undoes `quote`.
+  /// Reads a quoted string, and undoes the escapes that `quote` writes.
   std::string string(char delimiter = '"') {
     const std::size_t start = position();
     expect({&delimiter, 1});

@@ -20,7 +20,7 @@ inline bool is_identifier(std::string_view text) {
   return !text.empty() && is_letter(text[0]) && std::ranges::all_of(text, is_word_char);
 }
 
-/// `text` in double quotes, with quotes, backslashes and control characters escaped.
+/// Returns `text` in double quotes, with quotes, backslashes and control characters escaped.
 inline std::string quote(std::string_view text) {
   std::string out = "\"";
   for (const char c : text) {
@@ -68,7 +68,7 @@ inline std::size_t edit_distance(std::string_view a, std::string_view b) {
   return row.back();
 }
 
-/// "; did you mean ...?" with the nearest of `names`, or nothing if there are none.
+/// Returns "; did you mean ...?" with the item of `names` that is nearest to `given`, or "" if no name is near.
 template <class Range>
 std::string suggestion(std::string_view given, const Range& names) {
   const auto distance = [&](std::string_view name) { return edit_distance(given, name); };
@@ -78,15 +78,16 @@ std::string suggestion(std::string_view given, const Range& names) {
   return !is_near ? "" : "; did you mean " + quote(*nearest) + "?";
 }
 
-/// Hands out names that differ from all earlier ones, in amortised constant time.
+/// Hands out names that differ from all earlier names, in amortised constant time.
 class UniqueNames {
  public:
-  /// Takes `name` itself, if it is free.
+  /// Takes `name` if it is still free, and returns whether it was.
   bool reserve(const std::string& name) { return next_suffix_.try_emplace(name, 1).second; }
 
-  std::string make(const std::string& wish) {
-    std::string name = wish;
-    while (!reserve(name)) name = fmt::format("{}_{}", wish, next_suffix_[wish]++);
+  /// Takes and returns `preferred`, with a numeric suffix if that name is already taken.
+  std::string make(const std::string& preferred) {
+    std::string name = preferred;
+    while (!reserve(name)) name = fmt::format("{}_{}", preferred, next_suffix_[preferred]++);
     return name;
   }
 
