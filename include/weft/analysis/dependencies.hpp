@@ -1,4 +1,4 @@
-// What must run before what. Any order that respects these edges computes the same.
+// Finds which nodes must run before which. Every order that respects these dependencies computes the same results.
 #pragma once
 
 #include <vector>
@@ -8,12 +8,17 @@
 
 namespace weft::inline v1 {
 
-/// Vertex i is `nodes[i]`, which are all of a graph's nodes, in order. An edge leads
-/// - from a producer to each user,
-/// - from a write to the reads and the write that follow it on that storage, and from those reads to that write,
-/// - from each ordered node to the next,
-/// - from all that precedes a change of global state to it, and from it to all that follows.
-/// Their number is linear in that of the operands.
+/// Returns the dependency graph of `nodes`, which must be all the nodes of a graph, in graph order.
+///
+/// Vertex i stands for `nodes[i]`. An edge leads
+/// - from the producer of a value to each user of the value,
+/// - from a write to the next write of the same storage, and to each read of that storage between the two writes,
+/// - from a read to the next write of the same storage,
+/// - from each node with `Effects::ordered` to the next such node,
+/// - from every node before a barrier to the barrier, and from the barrier to every node after it (see `is_barrier`).
+///
+/// An edge that follows from the others may be left out. The number of edges is linear in the number of nodes and
+/// operands.
 Dag dependencies(const std::vector<Node>& nodes, const StorageAnalysis& storage);
 
 }  // namespace weft::inline v1

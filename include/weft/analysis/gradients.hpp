@@ -1,4 +1,4 @@
-// Where gradients flow: forward from what requires them, and backward from the outputs.
+// Finds the values that autograd tracks, which are those that would have `requires_grad` set in PyTorch.
 #pragma once
 
 #include <cstdint>
@@ -9,12 +9,14 @@ namespace weft::inline v1 {
 
 /// Whether autograd tracks a value when grad mode is on.
 enum class Tracked : std::uint8_t {
-  never,
-  if_inputs_are,  ///< It depends on user inputs, for which the caller decides.
-  always,         ///< It depends on a weight that requires grad.
+  never,          ///< Autograd does not track the value.
+  if_inputs_are,  ///< The value is tracked if the caller passes an input that requires grad.
+  always,         ///< The value depends on a weight that requires grad.
 };
 
-/// Fusing values that are tracked differently would make all of them require grad, which a caller can see.
+/// Returns, for each value of `graph`, whether autograd tracks it. If `frozen` is true, no weight requires grad.
+///
+/// Values that are tracked differently must not be fused. All of them would then require grad, which a caller can see.
 SideTable<ValueId, Tracked> gradient_tracking(const Graph& graph, const StorageAnalysis& storage, bool frozen);
 
 }  // namespace weft::inline v1

@@ -1,4 +1,4 @@
-// One description of a piece of a tensor, whichever of split, chunk, unbind, select, slice or narrow cut it.
+// Describes a piece of a tensor in one form, whether `split`, `chunk`, `unbind`, `select`, `slice` or `narrow` cut it.
 #pragma once
 
 #include <cstdint>
@@ -9,25 +9,42 @@
 
 namespace weft::inline v1::pass_helpers {
 
-/// The elements of `source` from `start` on along `dim`, in order. The value that holds them may lack that dimension.
+/// A range of consecutive indices along one dimension of a tensor.
+///
+/// The value that holds a piece may lack that dimension, as the results of `select` and `unbind` do.
 struct Piece {
-  Value source;
-  std::int64_t dim = 0;
-  Size start = 0, length = 1;
+  Value source;          ///< The tensor from which the piece is cut.
+  std::int64_t dim = 0;  ///< The dimension of `source` along which the piece is cut.
+  Size start = 0;        ///< The first index of the piece along `dim`.
+  Size length = 1;       ///< The number of indices in the piece.
 
+  /// Returns the index just past the piece.
   Size end() const { return start + length; }
+
+  /// Returns whether the piece is known to cover all of `source`.
   bool is_whole() const { return start == 0 && length == source.size(dim); }
+
+  /// Returns whether `next` is cut from the same tensor along the same dimension, and starts where this piece ends.
   bool is_followed_by(const Piece& next) const;
+
+  /// Returns the sizes of `source`, with `length` in place of the size of `dim`.
   Sizes sizes() const;
 };
 
-/// With grad mode on, autograd forbids writing one of several views that a node returns, or using it after a write.
+/// Returns whether the value is a view made by an op that returns a list of views, such as `split` or `unbind`.
+///
+/// With grad mode on, autograd forbids writing such a view, or using it after its storage is written. The result of a
+/// `select` or a `slice` has no such limit, so this function returns false for it, although it has a `Piece`.
 bool is_piece(Value value);
 
-/// Remembers where the pieces of each split start, so that asking for any of them takes constant time.
+/// Finds the `Piece` that a value holds. Each object may be used for one graph only.
+///
+/// The object remembers where the results of each split start, so that a query takes amortised constant time.
 class Pieces {
  public:
-  /// None unless the value is a piece that a placed node cut, at a known place.
+  /// Returns the piece that `value` holds, or none if no placed node cut the value from a tensor.
+  ///
+  /// Also returns none for a slice whose step is not 1, and for a start or an index that is computed at run time.
   std::optional<Piece> of(Value value);
 
  private:

@@ -1,40 +1,46 @@
-// How values share memory or identity, as far as their own producers and users can tell.
+// Queries about which values share memory or are the same tensor object. They need no `StorageAnalysis`, since they
+// look only at the producers and users of a value.
 //
-// Identity matters because a caller can tell whether two values are one Python object: `unsqueeze_` or `requires_grad_`
-// changes a tensor, and leaves its views as they are.
+// Object identity matters because a caller can tell whether two values are one Python object: `unsqueeze_` or
+// `requires_grad_` changes a tensor, and leaves its views as they are.
 #pragma once
 
 #include "weft/ir/queries.hpp"
 
 namespace weft::inline v1::detail {
 
-/// Whether the node only makes views, and so touches no element.
+/// Whether the node only makes views, and so reads and writes no element.
 inline bool is_pure_view(Node node) {
   return node.op().family == OpFamily::view && !node.effects().any() && node.result_count() > 0 &&
          node.result().aliasing() == Aliasing::view;
 }
 
-/// A scatter's result lies in a copy of its first operand's whole storage, at the same offset.
+/// Whether the node is a scatter or a functional `copy`. The result of such a node lies in a copy of the whole storage
+/// of the first operand, at the same offset as that operand.
 inline bool copies_the_storage(Node node) {
   return !node.op().view_twin.empty() || (node.has_role(OpRole::copy) && !node.effects().writes);
 }
 
-/// The existing value, or the new tensor or constant, whose storage a value may share.
+/// Follows a view that a rewrite has staged back to the value whose storage the view may share. That value is either
+/// already in the graph, or a new tensor or constant.
 inline Value storage_root(Value value) {
   while (!value.is_defined() && value.base()) value = value.base();
   return value;
 }
 
+/// Whether autograd may save the node's operands for the backward pass.
 inline bool may_save_operands(Node node) {
   const OpFamily family = node.op().family;
   return node.op().differentiable && family != OpFamily::view && family != OpFamily::copy;
 }
 
+/// Whether autograd may save the node's results for the backward pass.
 inline bool may_save_results(Node node) {
   return may_save_operands(node) && node.op().family != OpFamily::gemm && !node.has_role(OpRole::convolution);
 }
 
-/// Whether autograd may take the value for a view. Many ops with a new result, such as `linear`, end by viewing it.
+/// Whether autograd may treat the value as a view. Even a newly allocated result may be a view to autograd, because
+/// many ops, such as `linear`, end by taking a view of the tensor that they computed.
 inline bool may_be_autograd_view(Value value) {
   for (std::size_t i = 0; i < max_view_steps && value.base() && value.producer().effects().writes; ++i)
     value = value.base();
@@ -44,7 +50,8 @@ inline bool may_be_autograd_view(Value value) {
          !maker.has_role(OpRole::clone);
 }
 
-/// The input to which each value is written back, if any. A caller that is also given the value gets that input.
+/// For each value, the input to which a mutation output writes the value back, or null. If the graph also returns such
+/// a value, the caller gets that input.
 inline SideTable<ValueId, Value> write_back_targets(const Graph& graph) {
   SideTable<ValueId, Value> targets;
   for (const Output& output : graph.outputs()) {
@@ -53,21 +60,22 @@ inline SideTable<ValueId, Value> write_back_targets(const Graph& graph) {
   return targets;
 }
 
-/// Whether ATen may return the base itself. In-place ops do, and so do conversions, dropouts and a `flatten` that have
-/// nothing to do. Every other view is a new object.
+/// Whether ATen may return the value's base itself as the value. In-place ops do so, as do conversions, dropouts and
+/// `flatten` when they have nothing to change. Every other view is a new tensor object.
 inline bool may_be_its_base(Value value) {
   const Node node = value.producer();
   if (!value.base()) return false;
   return node.op().family != OpFamily::view || (node.op().may_return_operand && value.sizes() == value.base().sizes());
 }
 
-/// The first value that may be the same object, within a limited number of steps.
+/// The earliest value that may be the same tensor object as `value`, looking back at most `max_view_steps` steps.
 inline Value object_of(Value value) {
   for (std::size_t i = 0; i < max_view_steps && may_be_its_base(value); ++i) value = value.base();
   return value;
 }
 
-/// Whether the graph may return the value, or a later one that is the same object. After `budget` uses it says yes.
+/// Whether the graph may return `value`, or a later value that is the same tensor object. The search gives up and
+/// returns true if it would have to visit more than `budget` uses.
 inline bool may_be_returned_itself(Value value, std::size_t budget) {
   for (Values pending{value}; !pending.empty();) {
     const Value next = pending.back();

@@ -24,7 +24,8 @@ WEFT_INLINE void Constness::add_node(Node node) {
   constant_nodes_[node] = constant;
 }
 
-/// A weight that the graph returns is the caller's to write.
+/// Whether a graph input is a constant or a frozen weight that the caller cannot write. The caller can write any input
+/// that shares storage with an output.
 WEFT_INLINE bool Constness::is_fixed(Value input) const {
   const InputKind kind = input.input()->kind;
   return (kind == InputKind::constant || (frozen_ && kind != InputKind::user)) && !storage_.facts(input).returned;

@@ -11,7 +11,7 @@ WEFT_INLINE Dag dependencies(const std::vector<Node>& nodes, const StorageAnalys
     std::vector<std::uint32_t> reads_since;
   };
   SideTable<NodeId, std::uint32_t> vertex_of;
-  std::unordered_map<std::uint32_t, AccessHistory> traffic;
+  std::unordered_map<std::uint32_t, AccessHistory> histories;
   std::vector<Dag::Edge> edges;
   Vertex last_ordered, last_barrier;
 
@@ -31,15 +31,15 @@ WEFT_INLINE Dag dependencies(const std::vector<Node>& nodes, const StorageAnalys
     for (std::size_t i = 0; i < node.operand_count(); ++i) {
       const Value operand = node.operand(i);
       if (operand.producer()) after(Vertex(vertex_of.get(operand.producer())));
-      // Even a look at metadata keeps its place among writes: an unknown op may resize its operand.
+      // Even a use that reads only metadata must not move across a write, since an unknown op may resize its operand.
       if (!storage.has_writers() || !storage.is_written(operand)) continue;
-      AccessHistory& seen = traffic[storage.storage_of(operand).index];
-      after(seen.last_write);
+      AccessHistory& history = histories[storage.storage_of(operand).index];
+      after(history.last_write);
       if (node.access(i) == Access::write) {
-        for (const std::uint32_t read : seen.reads_since) after(Vertex(read));
-        seen = {Vertex(v), {}};
+        for (const std::uint32_t read : history.reads_since) after(Vertex(read));
+        history = {Vertex(v), {}};
       } else {
-        seen.reads_since.push_back(v);
+        history.reads_since.push_back(v);
       }
     }
   }

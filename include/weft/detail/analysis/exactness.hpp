@@ -1,14 +1,16 @@
-// Which values must keep every bit, because they decide something discrete: a comparison, an index or a rounded number.
+// Finds the values that must stay bit for bit the same, because they decide a discrete result: a comparison, an index
+// or a rounded number.
 //
-// The search runs back from each discontinuous op. It stops at a product, a convolution or a sum of values that are not
-// constant, since ATen itself does not fix the order in which those add. Otherwise nothing before a classifier's final
-// `argmax` could be folded.
+// The search runs backward from each discontinuous op. It stops at a product, a convolution or a sum of values that are
+// not constant, since ATen itself does not fix the order in which those ops add. If the search went on, nothing before
+// the final `argmax` of a classifier could be folded.
 #pragma once
 
 #include "weft/analysis/constness.hpp"
 
 namespace weft::inline v1::detail {
 
+/// Whether the value is a floating scalar, or a tensor whose dtype is floating, complex or unknown to weft.
 inline bool holds_floats(Value value) {
   if (!value.is_tensor()) return value.type().scalar()->kind == ScalarMeta::Kind::floating;
   return is_floating(value.dtype()) || value.dtype() >= DType::c32;
@@ -19,13 +21,14 @@ inline bool is_exact(Node node) {
   const OpDef& op = node.op();
   const bool is_integral =
       std::ranges::none_of(node.operands(), holds_floats) && std::ranges::none_of(node.results(), holds_floats);
-  // Integers are compared with a fraction in the default dtype, which no type in the graph shows.
+  // ATen compares integers with a floating literal in the default floating dtype, although no type in the graph shows
+  // that dtype.
   if (is_integral && op.family == OpFamily::pointwise)
     return std::ranges::none_of(node.args(), [](const Arg& arg) { return arg.get<double>() != nullptr; });
   return is_integral || (op.is_exact ? op.is_exact(node) : op.family == OpFamily::view || op.family == OpFamily::copy);
 }
 
-/// Whether one rounding of a floating operand can change a result that is used by any amount.
+/// Whether a rounding error in a floating operand can cause an arbitrarily large change in a result that is used.
 inline bool is_discontinuous(Node node) {
   if (node.op().is_discontinuous && node.op().is_discontinuous(node)) return true;
   if (node.op().family == OpFamily::region) {
@@ -39,34 +42,42 @@ inline bool is_discontinuous(Node node) {
   });
 }
 
+/// The floating values of a graph that feed a discontinuous node.
 class ExactValues {
  public:
   ExactValues(const Graph& graph, const StorageAnalysis& storage, const Constness& constness) {
-    SideTable<ValueId, Node> by_storage;  // A write reaches the later readers of all views.
+    // Indexed by alias class, since a write reaches the later readers of every view of the storage.
+    SideTable<ValueId, Node> by_storage;
     sweep(graph, storage, constness, by_storage);
-    // What one call leaves in its inputs and buffers decides in a later one, perhaps by way of another buffer.
+    // What one call writes to its inputs and buffers can feed a discontinuous node in a later call, perhaps by way of
+    // another buffer. So if any written input feeds such a node, all written inputs are assumed to feed it.
     Values state = graph.inputs();
     std::erase_if(state, [&](Value input) { return !storage.is_written(input); });
-    const auto decides = [&](Value input) { return static_cast<bool>(by_storage.get(storage.storage_of(input))); };
-    const auto found = std::ranges::find_if(state, decides);
+    const auto must_be_exact = [&](Value input) {
+      return static_cast<bool>(by_storage.get(storage.storage_of(input)));
+    };
+    const auto found = std::ranges::find_if(state, must_be_exact);
     if (found == state.end()) return;
     const Node later = by_storage.get(storage.storage_of(*found));
     for (const Value input : state) by_storage[storage.storage_of(input)] = later;
     sweep(graph, storage, constness, by_storage);
   }
 
-  /// A discontinuous node that the value feeds; null if there is none.
-  Node discontinuous_user(Value value) const { return deciders_.get(value); }
+  /// Returns a discontinuous node that the value feeds, directly or not, or null if there is none.
+  Node discontinuous_user(Value value) const { return discontinuous_users_.get(value); }
 
+  /// Records that `to` now feeds whatever `from` fed.
   void add_replacement(Value from, Value to) {
-    if (const Node found = discontinuous_user(from)) deciders_[to] = found;
+    if (const Node found = discontinuous_user(from)) discontinuous_users_[to] = found;
   }
 
  private:
+  /// Walks the graph backward, and marks each value that feeds a discontinuous node.
   void sweep(const Graph& graph, const StorageAnalysis& storage, const Constness& constness,
              SideTable<ValueId, Node>& by_storage) {
-    const auto mark = [&](Value value, Node decider) {
-      if (decider && holds_floats(value)) deciders_[value] = by_storage[storage.storage_of(value)] = decider;
+    const auto mark = [&](Value value, Node discontinuity) {
+      if (discontinuity && holds_floats(value))
+        discontinuous_users_[value] = by_storage[storage.storage_of(value)] = discontinuity;
     };
     for (const Output& output : graph.outputs()) {
       const Value source = output.value.value_or(Value());
@@ -76,15 +87,16 @@ class ExactValues {
     }
     for (Node node = graph.last_node(); node; node = node.previous()) {
       const auto& is_cancelled = node.op().is_jump_cancelled;
-      Node decider = is_discontinuous(node) && !(is_cancelled && is_cancelled(node)) ? node : Node();
-      if (!decider && (!adds_in_any_order(node) || constness.is_constant(node))) {
-        for (std::size_t i = 0; i < node.result_count() && !decider; ++i) decider = deciders_.get(node.result(i));
-        for (std::size_t i = 0; node.effects().writes && i < node.operand_count() && !decider; ++i) {
-          if (node.access(i) == Access::write) decider = by_storage.get(storage.storage_of(node.operand(i)));
+      Node discontinuity = is_discontinuous(node) && !(is_cancelled && is_cancelled(node)) ? node : Node();
+      if (!discontinuity && (!adds_in_any_order(node) || constness.is_constant(node))) {
+        for (std::size_t i = 0; i < node.result_count() && !discontinuity; ++i)
+          discontinuity = discontinuous_users_.get(node.result(i));
+        for (std::size_t i = 0; node.effects().writes && i < node.operand_count() && !discontinuity; ++i) {
+          if (node.access(i) == Access::write) discontinuity = by_storage.get(storage.storage_of(node.operand(i)));
         }
       }
-      for (std::size_t i = 0; decider && i < node.operand_count(); ++i) {
-        if (node.access(i) != Access::metadata) mark(node.operand(i), decider);
+      for (std::size_t i = 0; discontinuity && i < node.operand_count(); ++i) {
+        if (node.access(i) != Access::metadata) mark(node.operand(i), discontinuity);
       }
     }
   }
@@ -95,7 +107,7 @@ class ExactValues {
            !node.op().is_exact;
   }
 
-  SideTable<ValueId, Node> deciders_;
+  SideTable<ValueId, Node> discontinuous_users_;
 };
 
 }  // namespace weft::inline v1::detail

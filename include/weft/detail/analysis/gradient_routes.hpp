@@ -11,19 +11,24 @@
 
 namespace weft::inline v1::detail {
 
-/// How the memory of a value's gradient goes on to the graph's inputs.
+/// Describes how the backward pass hands the memory of a value's gradient on to the graph's inputs.
 struct Route {
+  /// What the inputs receive: the gradient tensor itself, a view of the whole gradient, or pieces of the gradient.
   enum class Form : std::uint8_t { itself, view, pieces };
-  /// How many it reaches, counted up to two.
+
+  /// The number of inputs that receive the memory, counted up to two.
   std::uint8_t inputs = 0;
   Form form = Form::itself;
 
   bool operator==(const Route&) const = default;
+
+  /// Returns this route with `more_inputs` added, and with the later of `form` and `other` as its form.
   Route with(int more_inputs, Form other) const {
     return {static_cast<std::uint8_t>(std::clamp(inputs + more_inputs, 0, 2)), std::max(form, other)};
   }
 };
 
+/// What the backward pass of `node` hands to the operand `index`.
 inline GradientFlow gradient_flow(Node node, std::size_t index) {
   if (node.op().gradient_flow) return node.op().gradient_flow(node, index);
   if (is_join(node)) return GradientFlow::piece;
@@ -35,7 +40,8 @@ inline GradientFlow gradient_flow(Node node, std::size_t index) {
   return is_same ? GradientFlow::same : GradientFlow::fresh;
 }
 
-/// What a route of one operand adds to that of the node's result: nothing, if the backward pass makes it a new tensor.
+/// Given the `route` of the operand `index`, returns what that operand contributes to the route of the node's result.
+/// The contribution is empty if the backward pass allocates a new gradient for the operand.
 inline Route route_through(Node node, std::size_t index, Route route) {
   if (route.inputs == 0 || !node.op().is_known() || !passes_gradients(node) || node.result_count() != 1) return {};
   const Value operand = node.operand(index), result = node.result();
@@ -44,7 +50,8 @@ inline Route route_through(Node node, std::size_t index, Route route) {
   const GradientFlow flow = gradient_flow(node, index);
   if (flow == GradientFlow::piece) return route.with(0, Route::Form::pieces);
   if (flow == GradientFlow::view) return route.with(0, Route::Form::view);
-  // The gradient is expanded, so only a piece of it can be dense enough to be kept.
+  // PyTorch keeps only a dense view as a `.grad`. An expanded gradient is dense only in pieces, or if the expansion
+  // adds no elements.
   if (flow == GradientFlow::expanded &&
       (route.form == Route::Form::pieces || possibly(equal(operand.meta().numel(), result.meta().numel()))))
     return route.with(0, Route::Form::view);
@@ -54,14 +61,17 @@ inline Route route_through(Node node, std::size_t index, Route route) {
                                                                                                          : Route();
 }
 
+/// The `Route` of every value of a graph.
 class GradientRoutes {
  public:
+  /// The new routes of the values that a rewrite affects. They take effect when they are passed to `apply`.
   using Changes = std::map<ValueId, Route>;
 
   explicit GradientRoutes(const Graph& graph) {
     for (Node node = graph.first_node(); node; node = node.next()) add_node(node);
   }
 
+  /// Computes the route of the results of a placed or staged node from the routes of its operands.
   void add_node(Node node) {
     Route all;
     for (std::size_t i = 0; i < node.operand_count(); ++i) {
@@ -71,7 +81,7 @@ class GradientRoutes {
     for (std::size_t i = 0; i < node.result_count(); ++i) routes_[node.result(i)] = all;
   }
 
-  /// Whether it is this node's backward pass that hands two inputs the same memory.
+  /// Whether the backward pass of this very node would hand two inputs the same memory, once `changes` are applied.
   bool shares(Node node, const Changes& changes = {}) const {
     std::size_t receivers = 0;
     Route::Form form = Route::Form::itself;
@@ -85,8 +95,9 @@ class GradientRoutes {
     return receivers > 1 && form != Route::Form::itself;
   }
 
-  /// Adds what follows if the users of `from` get `to`. An error is the reason against it. Routes only ever grow, which
-  /// errs on the safe side and keeps the work linear.
+  /// Adds to `changes` the routes that change if `to` replaces `from`. Returns an error if two inputs would then share
+  /// gradient memory, or if the search is too long. Routes only ever grow, which is conservative and keeps the work
+  /// linear.
   Status follow(Value from, Value to, Changes& changes) const {
     struct Growth {
       Value value;
@@ -99,13 +110,15 @@ class GradientRoutes {
     };
     grow(from, of(to, changes).inputs - of(from, changes).inputs, of(to, changes).form);
     for (std::size_t steps = 0; !pending.empty(); ++steps) {
-      if (steps == max_steps) return unsupported("the gradient of {} is handed on too often to follow", describe(from));
+      if (steps == max_steps)
+        return unsupported("the gradient of {} passes through too many nodes to check for shared memory",
+                           describe(from));
       const Growth next = pending.back();
       pending.pop_back();
       for (const Use& use : next.value.uses()) {
         const Route route = use.user ? route_through(use.user, use.index, next.after) : Route();
         if (route.inputs == 0) continue;
-        if (shares(use.user, changes) && !shares(use.user)) return objection(use.user);
+        if (shares(use.user, changes) && !shares(use.user)) return sharing_error(use.user);
         grow(use.user.result(), route.inputs - route_through(use.user, use.index, next.before).inputs, route.form);
       }
     }
@@ -116,7 +129,8 @@ class GradientRoutes {
     for (const auto& [value, route] : changes) routes_[value] = route;
   }
 
-  static Error objection(Node node) {
+  /// The reason to decline a rewrite after which `shares(node)` would be true.
+  static Error sharing_error(Node node) {
     return unsupported("{} would give two inputs their gradients in the same memory", node.op().name);
   }
 

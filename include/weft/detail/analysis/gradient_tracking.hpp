@@ -1,3 +1,5 @@
+// Follows gradients through a graph: forward to find the values that autograd tracks, and backward to find the outputs
+// from which each value gets a gradient.
 #pragma once
 
 #include "weft/analysis/gradients.hpp"
@@ -5,14 +7,15 @@
 
 namespace weft::inline v1::detail {
 
+/// Whether gradients flow from the node's results to its operands. They do not flow through a `no_grad` region.
 inline bool passes_gradients(Node node) {
   const bool no_grad_region =
       node.op().family == OpFamily::region && node.op().rewritable_subgraphs && node.arg("enabled") == Arg(false);
   return node.op().differentiable && !no_grad_region;
 }
 
-/// Whether a result of a region is one of its operands, or a view of one.
-inline bool is_handed_through(Node region, std::size_t result) {
+/// Whether a result of a region may be an operand of the region, or a view of an operand.
+inline bool is_passed_through(Node region, std::size_t result) {
   const Arg body = region.arg("body");
   if (!body.get<Subgraph>() || region.result(result).aliasing() == Aliasing::fresh) return false;
   Value value = (*body.get<Subgraph>())->output(result).value.value_or(Value());
@@ -20,9 +23,10 @@ inline bool is_handed_through(Node region, std::size_t result) {
   return value.input() || value.aliasing() == Aliasing::anything;
 }
 
+/// Computes the table that `gradient_tracking` returns, and extends the table as nodes are added.
 class GradientTracking {
  public:
-  /// `storage` must outlive this.
+  /// `storage` must outlive this object.
   GradientTracking(const Graph& graph, const StorageAnalysis& storage, bool frozen) : storage_(storage) {
     for (const Value input : graph.inputs()) {
       if (input.input()->kind == InputKind::user) {
@@ -47,9 +51,9 @@ class GradientTracking {
     for (std::size_t i = 0; i < node.operand_count(); ++i) {
       if (passes && node.access(i) == Access::write) written_[storage_.storage_of(node.operand(i))] = level;
     }
-    // What a region without gradients only hands through is still tracked.
+    // A tracked operand that a `no_grad` region merely returns is still tracked.
     for (std::size_t i = 0; i < node.result_count(); ++i) {
-      if (passes || is_handed_through(node, i)) set(node.result(i), level);
+      if (passes || is_passed_through(node, i)) set(node.result(i), level);
     }
   }
 
@@ -61,29 +65,33 @@ class GradientTracking {
 
   const StorageAnalysis& storage_;
   SideTable<ValueId, Tracked> tracked_;
-  SideTable<ValueId, Tracked> written_;  // By storage: writing a view makes its base and all other views tracked.
+  /// Indexed by alias class, since writing a tracked value into a view makes the base and all its views tracked.
+  SideTable<ValueId, Tracked> written_;
 };
 
-/// The values whose gradient flows on through an op that could turn a zero into NaN, as `sqrt` at 0 does.
-inline SideTable<ValueId, bool> singular_values(const Graph& graph, const StorageAnalysis& storage) {
-  SideTable<ValueId, bool> singular, written;
+/// For each value, whether its gradient flows on through an op that could turn a zero gradient into NaN, as the
+/// backward pass of `sqrt` at 0 does.
+inline SideTable<ValueId, bool> nan_gradient_risks(const Graph& graph, const StorageAnalysis& storage) {
+  SideTable<ValueId, bool> at_risk, written;
   for (Node node = graph.first_node(); node; node = node.next()) {
     if (!passes_gradients(node)) continue;
     bool any = !node.op().has_finite_derivative();
     for (std::size_t i = 0; i < node.operand_count(); ++i)
-      any |= singular.get(node.operand(i)) || written.get(storage.storage_of(node.operand(i)));
+      any |= at_risk.get(node.operand(i)) || written.get(storage.storage_of(node.operand(i)));
     for (std::size_t i = 0; any && i < node.operand_count(); ++i) {
       if (node.access(i) == Access::write) written[storage.storage_of(node.operand(i))] = true;
     }
-    for (const Value result : node.results()) singular[result] = any;
+    for (const Value result : node.results()) at_risk[result] = any;
   }
-  return singular;
+  return at_risk;
 }
 
-/// For each value, the outputs whose gradients reach it: bit i for output i, and the last bit for all further ones.
+/// For each value, the set of outputs from which the value gets a gradient. Bit i stands for output i, except that bit
+/// 63 stands for output 63 and all later outputs.
 inline SideTable<ValueId, std::uint64_t> gradient_reach(const Graph& graph, const StorageAnalysis& storage) {
   SideTable<ValueId, std::uint64_t> reach;
-  SideTable<ValueId, std::uint64_t> later;  // By storage: what is written reaches all that its later readers do.
+  // Indexed by alias class: a write affects all the outputs that the later readers of the storage affect.
+  SideTable<ValueId, std::uint64_t> later;
   const auto add = [&](Value value, std::uint64_t outputs) {
     if (!value.type().has_storage() || (value.is_tensor() && !may_have_gradient(value.dtype()))) return;
     reach[value] |= outputs;

@@ -1,8 +1,9 @@
-// Which values follow when a caller moves the module to another device or dtype, with `.to()` or `.double()`.
+// Finds which values change their device or dtype when a caller converts the module with `.to()` or `.double()`. Such a
+// value is said to follow the module.
 //
-// Parameters and buffers follow to a device, and the floating ones also to a dtype. The caller then gives inputs to
-// match. Plain tensor attributes and the results of factories stay as they are, unless an op such as `type_as` or
-// `new_ones` takes its dtype from a value that follows.
+// Parameters and buffers follow the module to a new device, and those of a floating dtype also follow it to a new
+// dtype. The caller is assumed to convert the user inputs to match. Plain tensor attributes and the results of
+// factories stay as they are, unless an op such as `type_as` or `new_ones` takes its dtype from a value that follows.
 #pragma once
 
 #include "weft/detail/ir/dtypes.hpp"
@@ -10,23 +11,29 @@
 
 namespace weft::inline v1::detail {
 
+/// What happens to a value's dtype when the module is converted to another dtype.
 enum class DTypeConversion : std::uint8_t {
+  /// The value keeps its dtype.
   stays,
-  /// It is promoted from one operand that follows and one that stays, and so follows only to a wider dtype.
+  /// The value follows only to a wider dtype, because it is promoted from an operand that follows and one that stays.
   widens,
+  /// The value gets the module's new dtype.
   follows,
 };
 
+/// What happens to a value when the module is converted.
 struct ModuleConversion {
   bool follows_device = false;
   DTypeConversion dtype = DTypeConversion::stays;
-  /// It follows by way of a weight, and so does not count on the caller to convert an input.
+  /// Whether the value depends on a weight that follows, and so follows even if the caller converts no user input.
   bool has_weight = false;
 };
 
-/// In the metadata of a folded constant whose dtype stays, with one of the two values that say what it does follow.
+/// The metadata key that marks a folded constant whose dtype stays. The entry is `device_mark` if the constant follows
+/// the module's device, and otherwise `nothing_mark`.
 inline constexpr std::string_view follows_key = "weft.follows", nothing_mark = "nothing", device_mark = "device";
 
+/// The conversion of `value`, which must be a graph input.
 inline ModuleConversion conversion_of_input(Value value) {
   const Input& input = *value.input();
   const auto mark = input.metadata.find(follows_key);
@@ -36,6 +43,7 @@ inline ModuleConversion conversion_of_input(Value value) {
           input.kind != InputKind::user};
 }
 
+/// The `ModuleConversion` of every value of a graph.
 class ModuleState {
  public:
   explicit ModuleState(const Graph& graph) : can_change_dtype_(graph.metadata().contains("pt2.fields")) {
@@ -48,19 +56,22 @@ class ModuleState {
     return {own.follows_device, is_float(value) ? own.dtype : DTypeConversion::stays, own.has_weight};
   }
 
-  /// False for a graph that was not read from an archive, and so is no module. Also false if some product would get
-  /// operands of two dtypes, so that the module cannot run in another one anyway.
+  /// Whether the module can be converted to another dtype at all. A graph that was not read from an archive cannot,
+  /// since it is not a module. Nor can a graph in which the conversion would give a product, a convolution or a
+  /// reduction operands of two dtypes.
   bool can_change_dtype() const { return can_change_dtype_; }
 
-  /// Values in one stack must agree in this.
+  /// The conversion of the value's dtype, or `follows` for every value if the module cannot change its dtype. Values
+  /// may be stacked together only if they have the same conversion.
   DTypeConversion dtype_conversion(Value value) const {
     return can_change_dtype_ ? conversion(value).dtype : DTypeConversion::follows;
   }
 
-  /// For a placed node, or a staged one.
+  /// Computes the conversion of the results of a placed or staged node.
   void add_node(Node node) {
     ModuleConversion& own = nodes_[node] = {};
-    // Operands with dimensions have the say in promotion, if there are any.
+    // `promoted[1]` combines the operands that have dimensions, and `promoted[0]` those of rank 0. As in PyTorch's type
+    // promotion, the operands of rank 0 count only if there are no others.
     std::optional<DTypeConversion> first, promoted[2];
     DTypeConversion least = DTypeConversion::follows, most = DTypeConversion::stays;
     for (std::size_t i = 0; i < node.operand_count(); ++i) {
@@ -95,7 +106,9 @@ class ModuleState {
  private:
   static bool is_float(Value value) { return value.is_tensor() && may_have_gradient(value.dtype()); }
 
-  /// An export asserts the dtype before each cast, so one with nothing to do keeps the original from being moved.
+  /// Whether a `dtype` argument fixes the dtype of the node's result. A cast to the dtype that its operand already has
+  /// does not count: an export asserts the operand's dtype before each cast, so if that operand followed the module,
+  /// the original graph could not be converted either.
   static bool names_its_dtype(Node node) {
     const Arg dtype = node.op().family == OpFamily::pointwise ? Arg() : node.arg("dtype");
     return dtype.get<DType>() && (node.op().family != OpFamily::copy || *dtype.get<DType>() != node.operand(0).dtype());

@@ -1,4 +1,4 @@
-// A set of placed nodes in graph order. An edit anywhere in it takes logarithmic time.
+// A set of placed nodes in graph order. Inserting or erasing any node takes logarithmic time.
 #pragma once
 
 #include "weft/ir/handles.hpp"
@@ -19,18 +19,20 @@ class OrderedNodes {
     listed_.clear();
   }
 
+  /// Adds all the nodes of `other`.
   void absorb(OrderedNodes other) {
     if (nodes_.size() < other.nodes_.size()) nodes_.swap(other.nodes_);
     nodes_.merge(other.nodes_);
     listed_.clear();
   }
 
-  /// The first from `from` on and before `until`. A null node is the end of the graph.
+  /// The first node of the set in the range [`from`, `until`), or null. A null bound stands for the end of the graph.
   Node first(Node from, Node until) const {
     const auto found = from ? nodes_.lower_bound(from) : nodes_.end();
     return found != nodes_.end() && (!until || found->is_before(until)) ? *found : Node();
   }
 
+  /// The nodes in graph order. The vector is cached until the set changes.
   const std::vector<Node>& list() const {
     if (listed_.size() != nodes_.size()) listed_.assign(nodes_.begin(), nodes_.end());
     return listed_;

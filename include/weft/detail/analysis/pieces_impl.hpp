@@ -36,6 +36,7 @@ WEFT_INLINE std::optional<Piece> Pieces::of(Value value) {
   return Piece{source, dim, min(max(start, 0), source.size(dim)), value.size(dim)};
 }
 
+/// The index along `dim` at which each result of `split` starts, followed by the end of the last result.
 WEFT_INLINE const Sizes& Pieces::starts(Node split, std::int64_t dim) {
   const auto [entry, is_new] = starts_.try_emplace(split.id().index, 1, 0);
   for (std::size_t i = 0; is_new && i < split.result_count(); ++i)

@@ -1,3 +1,5 @@
+// The alias classes are a union-find forest over the values. Each class keeps its writers in graph order, so finding
+// the next write is a binary search however many writers there are.
 #pragma once
 
 #include "weft/analysis/storage.hpp"
@@ -8,12 +10,12 @@ namespace weft::inline v1 {
 WEFT_INLINE bool is_barrier(Node node) { return node.op().barrier; }
 
 WEFT_INLINE StorageAnalysis::StorageAnalysis(const Graph& graph, bool inputs_may_overlap) {
-  classes_[ValueId(graph.checkpoint().values)];  // Room for all at once.
+  entries_[ValueId(graph.checkpoint().values)];  // Allocates the entries of all values at once.
   const Values inputs = graph.inputs();
   for (const Value input : inputs) add_input(input);
   join_tied_weights(inputs);
   if (inputs_may_overlap) join_inputs(inputs);
-  // Writers come last, when the classes are final, so that no lists have to be merged.
+  // The writers are recorded last, when the classes are final, so that no lists of writers have to be merged.
   std::vector<Node> with_effects;
   for (Node node = graph.first_node(); node; node = node.next()) {
     join_aliases(node);
@@ -25,29 +27,29 @@ WEFT_INLINE StorageAnalysis::StorageAnalysis(const Graph& graph, bool inputs_may
   }
   for (const Output& output : graph.outputs()) {
     const Value value = output.value.value_or(Value());
-    if (value) classes_[value].output_kinds |= bit_of(output.kind);
+    if (value) entries_[value].output_kinds |= bit_of(output.kind);
     if (value && output.kind != OutputKind::kept) class_of(value).facts.returned = true;
     if (output.target) class_of(output.target).facts.written_back = true;
   }
 }
 
 WEFT_INLINE ValueId StorageAnalysis::storage_of(ValueId value) const {
-  while (const ValueId parent = classes_.get(value).parent) value = parent;
+  while (const ValueId parent = entries_.get(value).parent) value = parent;
   return value;
 }
 
 WEFT_INLINE const StorageAnalysis::Facts& StorageAnalysis::facts(Value value) const {
-  return classes_.get(storage_of(value)).facts;
+  return entries_.get(storage_of(value)).facts;
 }
 
-WEFT_INLINE bool StorageAnalysis::may_be_lazy(Value value) const { return classes_.get(storage_of(value)).is_lazy; }
+WEFT_INLINE bool StorageAnalysis::may_be_lazy(Value value) const { return entries_.get(storage_of(value)).is_lazy; }
 
 WEFT_INLINE bool StorageAnalysis::is_output(Value value, OutputKind kind) const {
-  return (classes_.get(value).output_kinds & bit_of(kind)) != 0;
+  return (entries_.get(value).output_kinds & bit_of(kind)) != 0;
 }
 
 WEFT_INLINE std::size_t StorageAnalysis::read_input_count(Value value) const {
-  return classes_.get(storage_of(value)).read_inputs;
+  return entries_.get(storage_of(value)).read_inputs;
 }
 
 WEFT_INLINE const std::vector<Node>& StorageAnalysis::writers(Value value) const { return writers_of(value).list(); }
@@ -63,25 +65,25 @@ WEFT_INLINE Node StorageAnalysis::first_writer(Value value, Node from, Node unti
 WEFT_INLINE Node StorageAnalysis::first_barrier(Node from, Node until) const { return barriers_.first(from, until); }
 
 WEFT_INLINE ValueId StorageAnalysis::origin_of(ValueId value) const {
-  while (const ValueId next = classes_.get(value).origin) value = next;
+  while (const ValueId next = entries_.get(value).origin) value = next;
   return value;
 }
 
 WEFT_INLINE bool StorageAnalysis::is_located(Value value) const {
-  return classes_.get(origin_of(value)).placement == Placement::own;
+  return entries_.get(origin_of(value)).placement == Placement::separate;
 }
 
 WEFT_INLINE Truth StorageAnalysis::overlap(Value a, Value b) const {
   const TensorMeta &x = a.meta(), &y = b.meta();
   if (!may_alias(a, b) || pass_helpers::is_empty(x) || pass_helpers::is_empty(y)) return Truth::no;
   if (origin_of(a) != origin_of(b)) return is_located(a) && is_located(b) ? Truth::no : Truth::unknown;
-  if (classes_.get(origin_of(a)).placement == Placement::lost) return Truth::unknown;
+  if (entries_.get(origin_of(a)).placement == Placement::mixed) return Truth::unknown;
   if (pass_helpers::are_disjoint(x, y)) return Truth::no;
   return is_static(x) && is_static(y) && is_dense(x) && is_dense(y) ? Truth::yes : Truth::unknown;
 }
 
 WEFT_INLINE bool StorageAnalysis::coincide(Value a, Value b) const {
-  return origin_of(a) == origin_of(b) && classes_.get(origin_of(a)).placement != Placement::lost &&
+  return origin_of(a) == origin_of(b) && entries_.get(origin_of(a)).placement != Placement::mixed &&
          pass_helpers::same_elements(a.meta(), b.meta());
 }
 
@@ -104,16 +106,16 @@ WEFT_INLINE void StorageAnalysis::remove_node(Node node) {
 
 WEFT_INLINE void StorageAnalysis::add_replacement(Value replaced, Value replacement) {
   if (!replaced.type().has_storage()) return;
-  const std::uint8_t output_kinds = std::exchange(classes_[replaced].output_kinds, 0);
-  classes_[replacement].output_kinds |= output_kinds;
+  const std::uint8_t output_kinds = std::exchange(entries_[replaced].output_kinds, 0);
+  entries_[replacement].output_kinds |= output_kinds;
   const bool was_fresh = replaced.aliasing() == Aliasing::fresh;
   join(replaced, replacement, was_fresh);
   const ValueId from = origin_of(replaced), to = origin_of(replacement);
   if (from == to) return;
   if (was_fresh && from == replaced.id()) {
-    classes_[from].origin = to;
+    entries_[from].origin = to;
   } else {
-    classes_[from].placement = Placement::lost;
+    entries_[from].placement = Placement::mixed;
   }
 }
 
@@ -121,7 +123,8 @@ WEFT_INLINE bool StorageAnalysis::is_complex(Value value) {
   return value.dtype() >= DType::c32 && value.dtype() <= DType::c128;
 }
 
-/// An unknown op that may write whatever it is given may also change a tensor's sizes, strides and storage.
+/// Whether the node may change an operand's sizes, strides and storage. That is assumed of an unknown op that may write
+/// all of its operands.
 WEFT_INLINE bool StorageAnalysis::may_reshape(Node node) {
   const auto takes_anything = [](const Param& param) { return param.written && param.kind == Param::Kind::any; };
   return !node.op().is_known() && std::ranges::any_of(node.op().params, takes_anything);
@@ -133,20 +136,21 @@ WEFT_INLINE std::uint8_t StorageAnalysis::bit_of(OutputKind kind) {
 
 WEFT_INLINE const detail::OrderedNodes& StorageAnalysis::writers_of(Value value) const {
   static const detail::OrderedNodes none;
-  const auto list = classes_.get(storage_of(value)).writers;
+  const auto list = entries_.get(storage_of(value)).writers;
   return list ? writers_[list.index] : none;
 }
 
-WEFT_INLINE StorageAnalysis::Class& StorageAnalysis::class_of(ValueId value) { return classes_[storage_of(value)]; }
+WEFT_INLINE StorageAnalysis::Entry& StorageAnalysis::class_of(ValueId value) { return entries_[storage_of(value)]; }
 
+/// Merges the classes of two values. `exact` says that the offsets of both values count from the same address.
 WEFT_INLINE void StorageAnalysis::join(ValueId a, ValueId b, bool exact) {
   ValueId kept = storage_of(a), absorbed = storage_of(b);
-  if (classes_.get(kept).size < classes_.get(absorbed).size) std::swap(kept, absorbed);
-  classes_[kept].facts.inexact |= !exact;
+  if (entries_.get(kept).size < entries_.get(absorbed).size) std::swap(kept, absorbed);
+  entries_[kept].facts.inexact |= !exact;
   if (kept == absorbed) return;
-  const Class other = classes_.get(absorbed);
-  classes_[absorbed].parent = kept;
-  Class& joined = classes_[kept];
+  const Entry other = entries_.get(absorbed);
+  entries_[absorbed].parent = kept;
+  Entry& joined = entries_[kept];
   joined.size += other.size;
   joined.read_inputs += other.read_inputs;
   joined.is_lazy |= other.is_lazy;
@@ -159,21 +163,24 @@ WEFT_INLINE void StorageAnalysis::join(ValueId a, ValueId b, bool exact) {
   if (!joined.writers) joined.writers = other.writers;
 }
 
-/// A caller could pass a weight, or a view of one, as an input, so all but constants join.
+/// Puts all inputs but the constants into one class. The weights are included because a caller could pass a weight, or
+/// a view of a weight, as a user input.
 WEFT_INLINE void StorageAnalysis::join_inputs(Values inputs) {
   std::erase_if(inputs, [](Value v) { return !v.type().has_storage() || v.input()->kind == InputKind::constant; });
   for (std::size_t i = 1; i < inputs.size(); ++i) tie(inputs[0], inputs[i], false);
 }
 
+/// Records that two values overlap although neither is a view of the other. `exact` is as for `join`.
 WEFT_INLINE void StorageAnalysis::tie(ValueId first, ValueId second, bool exact) {
   join(first, second, exact);
   if (exact) {
-    classes_[second].origin = origin_of(first);
+    entries_[second].origin = origin_of(first);
   } else {
-    for (const ValueId input : {first, second}) classes_[origin_of(input)].placement = Placement::vague;
+    for (const ValueId input : {first, second}) entries_[origin_of(input)].placement = Placement::unknown;
   }
 }
 
+/// Ties the inputs whose data overlap in memory.
 WEFT_INLINE void StorageAnalysis::join_tied_weights(const Values& inputs) {
   struct Extent {
     std::uintptr_t start, end;
@@ -205,11 +212,11 @@ WEFT_INLINE void StorageAnalysis::join_aliases(Node node) {
     const bool exact = result.aliasing() == Aliasing::view && node.layout_use() != LayoutUse::opaque &&
                        result.meta().layout && result.base().meta().layout;
     if (result.base()) join(result.base(), result, exact);
-    // Strides that are not known leave open where in its origin a view lies, but not that it lies there.
+    // A view with unknown strides still lies within the origin of its base, although its position there is unknown.
     if (exact || (result.aliasing() == Aliasing::view && !result.meta().layout)) {
-      classes_[result].origin = origin_of(result.base());
+      entries_[result].origin = origin_of(result.base());
     } else if (result.aliasing() != Aliasing::fresh) {
-      classes_[result].placement = Placement::vague;
+      entries_[result].placement = Placement::unknown;
     }
   }
   for (std::size_t i = 0; i < node.operand_count(); ++i) {
@@ -219,10 +226,11 @@ WEFT_INLINE void StorageAnalysis::join_aliases(Node node) {
   if (!node.op().is_known() || node.op().lazy_results) add_hidden_effects(node);
 }
 
+/// Records what an unknown op, or an op with `lazy_results`, may do that the aliasing of its results does not show.
 WEFT_INLINE void StorageAnalysis::add_hidden_effects(Node node) {
   Values operands = node.operands();
   std::erase_if(operands, [](Value operand) { return !operand.type().has_storage(); });
-  // `set_data` has no result, and still leaves one operand in the memory of another.
+  // An op such as `set_data` has no result, and still makes one operand share the memory of another.
   for (std::size_t i = 1, count = may_reshape(node) ? operands.size() : 0; i < count; ++i)
     tie(operands[0], operands[i], false);
   const bool is_lazy = node.op().lazy_results || std::ranges::any_of(operands, is_complex);

@@ -21,7 +21,8 @@ WEFT_INLINE void ReleasedWeights::drop_read(Value value) {
     pending.pop_back();
     if (++dropped_reads_[next.id().index] != next.data_use_count()) continue;
     if (next.input()) release(next);
-    // Only views and joins are looked through. Any other producer that is still here could not be folded.
+    // The search looks only through views and joins. Any other constant node that is still in the graph could not be
+    // folded.
     const Node node = next.producer();
     const bool moves = node.op().family == OpFamily::view || is_join(node);
     if (!moves || ++dropped_results_[node.id().index] != node.read_result_count()) continue;
