@@ -1,4 +1,4 @@
-// What a rewrite must preserve, and the hooks through which a pass's surroundings take part in a commit.
+// What a rewrite must preserve, the record of what a rewrite changed, and the policy that approves rewrites.
 #pragma once
 
 #include <span>
@@ -9,54 +9,72 @@
 
 namespace weft::inline v1 {
 
+/// How the optimised graph will be used, which decides what happens to weights and gradients.
 enum class Mode {
-  training,   ///< Gradients are preserved too.
+  training,   ///< As `inference`, and the gradients of inputs and parameters are preserved too.
   inference,  ///< Weights keep their names and stay replaceable.
   frozen,     ///< Weights that nothing writes are constants.
 };
 
-/// A rewrite changes nothing that a caller can see, rounding aside. These settings say what callers do and see.
+/// States what the callers of a graph may do and observe.
+///
+/// A rewrite must change nothing that a caller can observe, apart from floating-point rounding.
 struct Contract {
+  /// How the graph will be used.
   Mode mode = Mode::inference;
-  /// By default distinct inputs are assumed not to overlap.
+  /// Whether a caller may pass inputs that share memory with each other or with a weight.
   bool inputs_may_overlap = false;
-  /// Outputs may change their strides and share storage with each other, for hosts that do not care.
+  /// Whether outputs may change their strides and share storage with each other. This suits a host that reads only the
+  /// elements of the outputs.
   bool free_outputs = false;
-  /// Sums and products may be regrouped. That changes only rounding, as long as every step stays finite.
+  /// Whether sums and products may be regrouped. Regrouping changes only rounding, as long as every intermediate result
+  /// stays finite.
   bool may_reassociate = true;
 };
 
+/// A value, and the value that takes over all of its uses.
 struct Replacement {
-  Value from, to;
+  Value from;  ///< The value that is replaced.
+  Value to;    ///< The value that replaces `from`.
 };
 
-/// What one rewrite does to the graph.
+/// The changes that one rewrite makes to the graph.
 struct Edit {
-  /// In order. Copies that commit had to insert are among them.
+  /// The new nodes, in graph order. They include any copies that commit had to insert.
   std::vector<Node> added;
+  /// The replaced values, each with its replacement.
   std::vector<Replacement> replaced;
-  /// The nodes that nothing needs afterwards.
+  /// The nodes that nothing needs after the rewrite. Once the edit is committed, these are the nodes that were erased.
   std::vector<Node> removed;
-  /// Once it is made: the nodes that used a replaced value.
+  /// The nodes that used a replaced value. This list is empty until the edit is committed.
   std::vector<Node> redirected{};
-  /// The inputs whose mutation outputs go, because they are now written in place.
+  /// The inputs whose mutation outputs are removed, because the graph now writes those inputs in place.
   Values no_longer_written_back{};
-  /// The inputs that have been given a mark in their metadata.
+  /// The inputs to whose metadata `Rewriter::mark` added an entry.
   Values marked{};
 };
 
 class Rewriter;
 
-/// Has the last word on rewrites that keep the contract, and hears of every outcome. The default allows all.
+/// Decides whether a rewrite that keeps the contract is committed, and is told the outcome of each rewrite.
+///
+/// This base class allows every rewrite and ignores the outcomes.
 class RewritePolicy {
  public:
   virtual ~RewritePolicy() = default;
 
+  /// Returns whether the target can run the op. A rewrite that adds any other op is declined.
   virtual bool can_emit(const OpDef& /*op*/) const { return true; }
-  /// An error declines the rewrite, and is the reason.
+
+  /// Decides on an edit that has passed all other checks and is not yet applied. Returning an error declines the
+  /// rewrite, with that error as the reason.
   virtual Status approve(const Edit& /*edit*/, const Rewriter& /*rewriter*/) { return {}; }
+
+  /// Is called after an edit has been applied to the graph.
   virtual void committed(const Edit& /*edit*/) {}
-  /// `subjects` are the nodes that the rule was offered.
+
+  /// Is called when a rewrite is declined. `subjects` are the nodes that the rule tried to rewrite, and are empty if
+  /// the reason concerns the whole graph.
   virtual void declined(std::span<const Node> /*subjects*/, std::string_view /*reason*/) {}
 };
 

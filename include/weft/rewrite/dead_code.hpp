@@ -1,4 +1,4 @@
-// Finds and erases nodes that nothing needs. A look at a value's metadata does not keep it alive.
+// Dead code elimination.
 #pragma once
 
 #include <vector>
@@ -8,7 +8,10 @@
 
 namespace weft::inline v1 {
 
-/// Erases the nodes that have no effects and whose results nothing needs, and returns them.
+/// Erases the nodes that have no effects and whose results are not needed, and returns the erased nodes.
+///
+/// A metadata assertion does not keep a value alive, and is erased with the value. Nor does a size query, if it can ask
+/// an operand of the dead node for the same size.
 std::vector<Node> remove_dead_code(Graph& graph);
 
 }  // namespace weft::inline v1

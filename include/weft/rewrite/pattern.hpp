@@ -1,10 +1,18 @@
-// Patterns are data: trees of ops whose leaves name what they match.
+// Patterns describe the nodes that a rule rewrites. A pattern is a tree of ops, in which names capture what was
+// matched.
+//
+// This pattern matches `relu(linear(x, w, b))`, where `w` is constant, `b` is constant or absent, and only the `relu`
+// reads the result of the `linear`:
 //
 //     using namespace weft::pattern;
-//     op("aten.relu", {single_use(op("aten.linear", {"x", constant("w"), maybe(constant("b"))}).as("linear"))})
+//     const Pattern linear = op("aten.linear", {"x", constant("w"), maybe(constant("b"))});
+//     const Pattern relu = op("aten.relu", {single_use(linear).as("linear")});
 //
-// Operand patterns go by parameter position, and missing ones match anything. A name that stands twice must match the
-// same thing twice.
+// Given a `Match m` of that pattern, `m.root()` is the `relu` node, `m.node("linear")` is the `linear` node, `m["x"]`
+// is the input of the `linear`, and `m["b"]` is the bias or a null value.
+//
+// Operand patterns correspond to the op's parameters by position, and a parameter without a pattern matches anything. A
+// name that appears twice must match the same argument both times.
 #pragma once
 
 #include <functional>
@@ -19,71 +27,102 @@
 
 namespace weft::inline v1 {
 
+/// The conditions that one argument must meet. Build patterns with the functions in `weft::pattern`.
 struct Pattern {
-  /// Matches any argument.
+  /// Makes a pattern that matches any argument, including none.
   Pattern() = default;
-  /// Matches any argument but none, and names it.
+
+  /// Makes a pattern that matches any argument except none, and captures the argument under the name `capture`.
   Pattern(const char* capture) : name(capture), needs_value(true) {}
 
-  /// The same pattern, naming what it matches.
+  /// Returns this pattern, changed to capture the matched argument under the name `capture`.
   Pattern as(std::string capture) &&;
 
+  /// The name under which the matched argument is captured. An empty name captures nothing.
   std::string name;
-  /// If there are any, the argument must be a result of one of them.
+  /// If not empty, the argument must be a result of an op with one of these names.
   std::vector<std::string> ops;
+  /// The patterns for the arguments of that op, by position.
   std::vector<Pattern> operands;
+  /// If true, the argument must not be none. A literal still matches.
   bool needs_value = false;
+  /// If true, none matches, whatever the other fields require.
   bool allows_none = false;
+  /// If true, every value in the argument must be constant.
   bool needs_constant = false;
+  /// If true, every value in the argument must have at most one use that reads its elements.
   bool needs_single_use = false;
   /// If set, the argument must be a result of an op for which this returns true.
   std::function<bool(const OpDef&)> accepts_op;
 
-  /// Whether the pattern restricts the op that computes the argument.
+  /// Returns whether the pattern restricts the op that computes the argument.
   bool is_of_op() const { return !ops.empty() || accepts_op; }
-  /// Whether a call of `op` can match, as far as the op alone tells.
+
+  /// Returns whether a call of `op` can match, judging by the op alone.
   bool matches_op(const OpDef& op) const;
 };
 
 namespace pattern {
 
+/// Matches any argument, including none.
 Pattern any();
 
+/// Matches a result of any of the named ops, if the arguments of the call match `operands` by position.
 Pattern one_of(std::vector<std::string> ops, std::vector<Pattern> operands = {});
 
+/// Matches a result of the named op, if the arguments of the call match `operands` by position.
+///
+/// `name` must be the op's `OpDef::name`, and not another spelling of it.
 Pattern op(std::string name, std::vector<Pattern> operands = {});
 
-/// Matches a result of any known op for which `accepts` returns true.
+/// Matches a result of any known op for which `accepts` returns true, if the arguments match `operands`.
 Pattern op_if(std::function<bool(const OpDef&)> accepts, std::vector<Pattern> operands = {});
 
-/// Matches a result of any op that has one of the roles, including a host's own.
+/// Matches a result of any op that has one of the `roles`, including a host's own ops, if the arguments match
+/// `operands`.
 Pattern with_role(std::vector<OpRole> roles, std::vector<Pattern> operands = {});
 
-/// A literal, or a value that `Constness` finds constant.
+/// Matches what `inner` matches, if the argument is a literal or a value that `Constness` finds constant.
+///
+/// A value that is not constant gives a near miss; see `Match::objection`.
 Pattern constant(Pattern inner = {});
 
-/// Nothing else reads the value's elements.
+/// Matches what `inner` matches, if no other use reads the value's elements. Uses of only its metadata do not count.
+///
+/// A value with other readers gives a near miss; see `Match::objection`.
 Pattern single_use(Pattern inner);
 
-/// None matches too, and is then what the name stands for.
+/// Matches what `inner` matches, and also none. For none, `Match::arg` returns none for every name in `inner`.
 Pattern maybe(Pattern inner);
 
 }  // namespace pattern
 
+/// The result of matching a pattern at a node: the arguments that the pattern's names captured.
 class Match {
  public:
-  /// None if the ops differ from the pattern's. A root pattern without ops matches every node.
+  /// Matches `pattern` at the node `root`. Returns none if the ops or the arguments do not have the pattern's
+  /// structure.
+  ///
+  /// If only a `constant` or `single_use` condition fails, a match is still returned, and its `objection` says why. A
+  /// root pattern that does not restrict the op matches every node. `pattern` must outlive the match.
   static std::optional<Match> of(const Pattern& pattern, Node root, const Constness& constness);
 
+  /// Returns the node at which the pattern was matched.
   Node root() const { return root_; }
 
-  /// What `name` matched; none if the pattern has no such name.
+  /// Returns the argument that `name` captured, or none if the name captured nothing or is not in the pattern.
   Arg arg(std::string_view name) const;
-  /// The same as a value; null if it is none.
+
+  /// Returns the value that `name` captured, or null if the name did not capture a value.
   Value operator[](std::string_view name) const { return arg(name).value_or(Value()); }
+
+  /// Returns the producer of the value that `name` captured, or null if there is no such value or it is a graph input.
   Node node(std::string_view name) const { return (*this)[name] ? (*this)[name].producer() : Node(); }
 
-  /// Empty, unless the ops fit but a `constant` or `single_use` does not. That near miss is worth a remark.
+  /// Returns why the match is only a near miss, or an empty string for a full match.
+  ///
+  /// In a near miss, the structure matches but a `constant` or `single_use` condition fails. `apply_rules` does not
+  /// call the rule for a near miss, and reports this text as the reason for declining.
   const std::string& objection() const { return objection_; }
 
  private:

@@ -1,4 +1,4 @@
-// The analyses that rewrites consult, kept up to date as they are committed.
+// The analyses that rewrites consult. `Rewriter` updates them whenever it commits a rewrite.
 #pragma once
 
 #include "weft/detail/analysis/exactness.hpp"
@@ -17,12 +17,13 @@ class Analyses {
         graph_(graph),
         is_frozen_(mode == Mode::frozen) {}
 
-  // A pass that rewrites nothing needs none of the next three, so each is made when it is first asked for.
+  // A pass that rewrites nothing needs none of the next three analyses, so each is computed on first use.
 
   const ExactValues& exact_values() {
     if (!exact_values_) exact_values_.emplace(graph_, storage, constness);
     return *exact_values_;
   }
+
   ModuleState& module_state() {
     if (!module_state_) module_state_.emplace(graph_);
     return *module_state_;
@@ -36,18 +37,21 @@ class Analyses {
   /// See `Rewriter::may_fold`.
   Status may_fold(Node node) {
     if (is_exact(node)) return {};
-    Node decider = is_discontinuous(node) ? node : Node();
-    for (std::size_t i = 0; i < node.result_count() && !decider; ++i)
-      decider = exact_values().discontinuous_user(node.result(i));
-    return decider ? unsupported("ATen may round it in another way, which could tip {}", describe(decider)) : Status();
+    Node discontinuity = is_discontinuous(node) ? node : Node();
+    for (std::size_t i = 0; i < node.result_count() && !discontinuity; ++i)
+      discontinuity = exact_values().discontinuous_user(node.result(i));
+    return discontinuity ? unsupported("ATen may round it in another way, which could tip {}", describe(discontinuity))
+                         : Status();
   }
 
-  /// For a node that has just been placed.
+  /// Records a node that has just been placed.
   void add_node(Node node) {
     storage.add_node(node);
     if (module_state_) module_state_->add_node(node);
     if (tracking_) tracking_->add_node(node);
   }
+
+  /// Records that the uses of `from` now use `to`.
   void add_replacement(Value from, Value to) {
     storage.add_replacement(from, to);
     if (exact_values_) exact_values_->add_replacement(from, to);

@@ -19,7 +19,7 @@ WEFT_INLINE Key& Key::add(const Arg& arg) {
 WEFT_INLINE Key& Key::add(const Sizes& sizes) {
   append(Tag::sizes, std::ssize(sizes));
   for (const Size size : sizes) {
-    const auto address = reinterpret_cast<std::intptr_t>(size.polynomial());  // They are interned.
+    const auto address = reinterpret_cast<std::intptr_t>(size.polynomial());  // Polynomials are interned.
     size.is_constant() ? append(Tag::integer, size.constant()) : append(Tag::symbolic, address);
   }
   return *this;
@@ -31,7 +31,8 @@ WEFT_INLINE std::size_t Key::hash() const {
   return seed;
 }
 
-/// Seven bits to a byte, since a graph may have a key for each of a million nodes.
+/// Stores `number` as a varint, seven bits to a byte. Keys must be small, since a graph may have a key for each of a
+/// million nodes.
 WEFT_INLINE Key& Key::append(Tag tag, std::int64_t number) {
   bytes_.push_back(static_cast<char>(tag));
   auto rest = static_cast<std::uint64_t>(number);

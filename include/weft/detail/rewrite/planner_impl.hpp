@@ -21,7 +21,8 @@ WEFT_INLINE Result<std::vector<Group>> plan_groups(const Dag& dag, std::span<con
   std::vector<std::uint32_t> waiting = dag.in_degrees(), runnable;
   std::vector<Group> parked(dag.size()), groups;
   std::vector<bool> released(dag.size());
-  std::priority_queue<std::pair<detail::Height, std::uint32_t>> tallest;  // Then the lowest vertex.
+  // The vertices are stored complemented, so that the lowest vertex wins among equal heights.
+  std::priority_queue<std::pair<detail::Height, std::uint32_t>> tallest;
   const auto make_ready = [&](std::uint32_t v) {
     if (keys[v] == Candidate::no_key) return runnable.push_back(v);
     parked[keys[v]].push_back(v);

@@ -7,20 +7,23 @@
 namespace weft::inline v1 {
 
 WEFT_INLINE void Rewrite::replace(Value from, Value to) {
-  if (!graph().owns(from) || !graph().owns(to)) return fail(invalid("a replacement is null or of another graph"));
+  if (!graph().owns(from) || !graph().owns(to))
+    return fail(invalid("a replaced value or its replacement is null, or belongs to another graph"));
   if (from != to) replacements_.push_back({from, to});
 }
 
 WEFT_INLINE void Rewrite::replace(Node node, const Values& results) {
   if (results.size() != node.result_count())
-    return fail(invalid("{} has {} results", describe(node), node.result_count()));
+    return fail(invalid("{} has {} results, but {} replacements were given", describe(node), node.result_count(),
+                        results.size()));
   for (std::size_t i = 0; i < results.size(); ++i) replace(node.result(i), results[i]);
 }
 
 WEFT_INLINE void Rewrite::replace(Node node, Value result) { replace(node, Values{result}); }
 
 WEFT_INLINE void Rewrite::replace(std::span<const Node> nodes, const Values& results) {
-  if (results.size() != nodes.size()) return fail(invalid("{} values for {} nodes", results.size(), nodes.size()));
+  if (results.size() != nodes.size())
+    return fail(invalid("{} replacement values were given for {} nodes", results.size(), nodes.size()));
   for (std::size_t i = 0; i < nodes.size(); ++i) replace(nodes[i], results[i]);
 }
 
@@ -51,8 +54,9 @@ WEFT_INLINE void Rewrite::decline(Error reason) { fail(std::move(reason)); }
 
 WEFT_INLINE Status Rewrite::may_reassociate(Value result) const {
   if (!contract_.may_reassociate) return unsupported("it would reassociate arithmetic");
-  const Node decider = analyses_.exact_values().discontinuous_user(result);
-  return decider ? unsupported("another rounding of {} could tip {}", describe(result), describe(decider)) : Status();
+  const Node discontinuity = analyses_.exact_values().discontinuous_user(result);
+  return discontinuity ? unsupported("another rounding of {} could tip {}", describe(result), describe(discontinuity))
+                       : Status();
 }
 
 WEFT_INLINE Status Rewrite::may_fold(Node node) const { return analyses_.may_fold(node); }

@@ -63,7 +63,8 @@ WEFT_INLINE Status Rewriter::attempt_in_place(Node node, detail::LayoutAssumptio
 WEFT_INLINE void Rewriter::remove_idle_write_backs() {
   const std::vector<Output> outputs = graph_.outputs();
   SideTable<ValueId, std::size_t> write_backs;
-  SideTable<ValueId, Values> targets;  // By origin, or all in one list if they may overlap.
+  // The targets of the write-backs, listed by origin, or by alias class if the origin may overlap other origins.
+  SideTable<ValueId, Values> targets;
   const auto neighbours = [&](Value target) -> Values& {
     return targets[storage().is_located(target) ? storage().origin_of(target) : storage().storage_of(target)];
   };
@@ -72,7 +73,8 @@ WEFT_INLINE void Rewriter::remove_idle_write_backs() {
     ++write_backs[*output.value.get<Value>()];
     neighbours(output.target).push_back(output.target);
   }
-  // One that overlaps another may undo what that wrote.
+  // A write-back whose target overlaps another target must stay, since it may overwrite what the other write-back
+  // wrote.
   const auto is_alone = [&](Value target) {
     const auto overlaps = [&](Value other) { return possibly(storage().overlap(target, other)); };
     return neighbours(target).size() <= 1024 && std::ranges::count_if(neighbours(target), overlaps) <= 1;
@@ -81,7 +83,8 @@ WEFT_INLINE void Rewriter::remove_idle_write_backs() {
   std::vector<bool> is_idle;
   std::vector<Replacement> returned_views;
   for (const auto& [value, kind, target, metadata] : outputs) {
-    // A value that is returned too stands for the last input that it is copied into, so that must stay the same.
+    // If a value is also returned, the caller gets the last input into which the value is copied. That input must not
+    // change, so a value with several write-backs keeps them all.
     const Value source = value.value_or(Value());
     is_idle.push_back(target && write_backs.get(source) == 1 && storage().coincide(source, target) && is_alone(target));
     if (is_idle.back() && storage().is_output(source, OutputKind::user) && detail::object_of(source) != target)
@@ -90,7 +93,7 @@ WEFT_INLINE void Rewriter::remove_idle_write_backs() {
   }
   if (edit.no_longer_written_back.empty()) return;
   graph_.erase_outputs(is_idle);
-  // The caller was given the input itself, and not a view of it.
+  // With the write-back, the caller got the input itself and not a view of it, so the graph must now return the input.
   for (const auto& [view, input] : returned_views) {
     for (const Use& use : view.uses()) {
       if (!use.user) graph_.set_output(use.index, input);
@@ -147,7 +150,7 @@ WEFT_INLINE bool Rewriter::remove_unused() {
   return any;
 }
 
-/// Made when first needed, since most passes find nothing to do in most graphs.
+/// The analyses are computed on first use, since most passes find nothing to do in most graphs.
 WEFT_INLINE detail::Analyses& Rewriter::analyses() const {
   if (!analyses_)
     analyses_ =
@@ -157,12 +160,13 @@ WEFT_INLINE detail::Analyses& Rewriter::analyses() const {
 
 WEFT_INLINE Rewrite Rewriter::begin_rewrite() { return {graph_, contract_, analyses(), pieces_, policy_}; }
 
+/// Makes the changes that `plan` describes, updates the analyses, and tells the policy.
 WEFT_INLINE Edit Rewriter::apply(detail::CommitPlan plan) {
   Edit& edit = plan.edit;
   StorageAnalysis& aliases = analyses().storage;
   detail::inherit_annotations(graph_, edit, plan.superseded);
-  if (!plan.constants.empty()) mark_what_follows(plan.constants, edit);
-  // Before the new nodes become users, since they may read a value that they replace.
+  if (!plan.constants.empty()) mark_module_conversion(plan.constants, edit);
+  // The uses are redirected before the new nodes are inserted, since a new node may read the value that it replaces.
   for (const auto& [from, to] : edit.replaced) {
     from.for_each_use([&](const Use& use) {
       if (use.user) edit.redirected.push_back(use.user);
@@ -191,7 +195,7 @@ WEFT_INLINE Edit Rewriter::apply(detail::CommitPlan plan) {
   edit.removed = std::move(erased);
   policy_.committed(edit);
 
-  // At once, so that the steps of a long fold do not all stay in memory.
+  // Unused constants are erased at once, so that the intermediate results of a long fold do not all stay in memory.
   for (const Value constant : plan.constants) release_if_unused(constant);
   for (const Node node : edit.removed) {
     for (const Value operand : node.operands()) release_if_unused(operand);
@@ -199,6 +203,7 @@ WEFT_INLINE Edit Rewriter::apply(detail::CommitPlan plan) {
   return std::move(edit);
 }
 
+/// Erases `value` if it is a constant graph input that nothing reads, and returns whether the value was erased.
 WEFT_INLINE bool Rewriter::release_if_unused(Value value) {
   const bool unused = !is_subgraph_ && value.input() && value.data_use_count() == 0 && constness().is_constant(value);
   if (!unused || !detail::erase_if_assertions(graph_, value.uses())) return false;
@@ -206,8 +211,10 @@ WEFT_INLINE bool Rewriter::release_if_unused(Value value) {
   return true;
 }
 
-/// New constants follow the module to another dtype or device only if what they replace did.
-WEFT_INLINE void Rewriter::mark_what_follows(const Values& constants, const Edit& edit) {
+/// An unmarked constant follows the module to another dtype and device. If all the values that `edit` replaces keep
+/// their dtype, this function marks the new `constants` to keep theirs too, and to follow the device only if a replaced
+/// value does.
+WEFT_INLINE void Rewriter::mark_module_conversion(const Values& constants, const Edit& edit) {
   bool follows_device = false;
   for (const Replacement& each : edit.replaced) {
     const detail::ModuleConversion conversion = analyses().module_state().conversion(each.from);

@@ -1,3 +1,5 @@
+// The worklist driver behind `apply_rules`. After each rewrite, it revisits only the nodes that may have begun to
+// match.
 #pragma once
 
 #include "weft/detail/support/text.hpp"
@@ -6,7 +8,7 @@
 namespace weft::inline v1 {
 namespace detail {
 
-/// A misspelt name, or an operand too many, would match nothing and say nothing.
+/// Rejects a pattern with a misspelt op name or too many operands, which would otherwise silently match nothing.
 inline Status check_pattern(const Context& context, const Pattern& pattern) {
   std::size_t most_params = 0;
   for (const std::string& name : pattern.ops) {
@@ -22,29 +24,31 @@ inline Status check_pattern(const Context& context, const Pattern& pattern) {
   return {};
 }
 
+/// The number of ops on the longest path from the root of the pattern to a leaf.
 inline std::size_t pattern_depth(const Pattern& pattern) {
   std::size_t depth = 0;
   for (const Pattern& operand : pattern.operands) depth = std::max(depth, pattern_depth(operand));
   return pattern.is_of_op() ? depth + 1 : 0;
 }
 
-/// Nodes in the order in which they were first added, each at most once at a time.
+/// A first-in, first-out queue of nodes. Adding a node that is already in the queue does nothing.
 class Worklist {
  public:
   void add(Node node) {
     if (node && !std::exchange(queued_[node], true)) queue_.push_back(node);
   }
 
-  /// `user`, and its users, `depth` deep: the roots of the patterns that could now reach one of its operands.
+  /// Adds `user` and its transitive users, `depth` levels in all. These are the nodes at which a pattern of that depth
+  /// can reach an operand of `user`.
   void add_with_users(Node user, std::size_t depth) {
-    // A node that is still to come has no need of this yet, and nor have its users, which come after it.
+    // A node that is already queued will be matched anyway, and so will its users, which come after it.
     if (!user || queued_.get(user)) return;
     add(user);
     for (std::size_t i = 0; depth > 1 && i < user.result_count(); ++i)
       user.result(i).for_each_use([&](const Use& use) { add_with_users(use.user, depth - 1); });
   }
 
-  /// Null when there is none left.
+  /// Removes and returns the next node that is still in the graph, or returns null if there is none.
   Node take() {
     while (!queue_.empty()) {
       const Node node = queue_.front();
@@ -55,7 +59,8 @@ class Worklist {
     return {};
   }
 
-  /// What an edit may have turned into a match: new nodes, their users, and users of what lost a user.
+  /// Adds the nodes that `edit` may have turned into matches: the new nodes, the users of the replacements, and the
+  /// sole remaining user of each value that lost a user.
   void add_affected(const Edit& edit, std::size_t depth) {
     for (const Node node : edit.added) add(node);
     for (const Node user : edit.redirected) add_with_users(user, depth);

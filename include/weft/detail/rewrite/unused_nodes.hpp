@@ -1,14 +1,17 @@
+// Finds and erases the nodes whose results nothing reads. Commit and dead code elimination share these functions.
 #pragma once
 
 #include "weft/rewrite/contract.hpp"
 
 namespace weft::inline v1::detail {
 
-/// The nodes whose elements nothing would read once the replacements were made and the `leaves` read, users first.
-/// The effects of the `superseded` one do not keep it.
+/// Returns the nodes whose results nothing would read after a rewrite, with users before their producers.
+///
+/// `leaves` are the existing values that the rewrite's new computation reads. A node with effects is never unused,
+/// except for `superseded`, whose effects the new nodes take over.
 inline std::vector<Node> nodes_left_unused(const std::vector<Replacement>& replacements, const Values& leaves,
                                            Node superseded = {}) {
-  // Counts as they would be, of a value's readers and of a node's results that have any.
+  // The counts after the rewrite: for each value its readers, and for each node its results that have a reader.
   std::unordered_map<std::uint32_t, std::size_t> readers, read_results;
   const auto count = [&](Value value) -> std::size_t& {
     return readers.try_emplace(value.id().index, value.data_use_count()).first->second;
@@ -29,7 +32,7 @@ inline std::vector<Node> nodes_left_unused(const std::vector<Replacement>& repla
   const auto consider = [&](Node node) {
     if (results_read(node) > 0 || (node.effects().any() && node != superseded)) return;
     unused.push_back(node);
-    results_read(node) = SIZE_MAX;  // So that it is taken once.
+    results_read(node) = SIZE_MAX;  // Keeps the node from being listed twice.
   };
   for (const Replacement& replacement : replacements) consider(replacement.from.producer());
   for (std::size_t n = 0; n < unused.size(); ++n) {
@@ -45,7 +48,8 @@ inline std::vector<Node> nodes_left_unused(const std::vector<Replacement>& repla
   return unused;
 }
 
-/// Makes a size query ask another tensor that has the same size and is defined before it.
+/// Makes a size query ask one of `others`, if one has the same size in some dimension and is defined before the query.
+/// Otherwise the query stays as it is.
 inline void redirect_size_query(Graph& graph, Node query, const Values& others) {
   const Size wanted = query.result().type().scalar()->value;
   for (const Value other : others) {
@@ -57,7 +61,8 @@ inline void redirect_size_query(Graph& graph, Node query, const Values& others) 
   }
 }
 
-/// Erases the users if all of them are metadata assertions, which inference has proved.
+/// Erases the users in `uses` if all of them are metadata assertions, and returns whether they all were. Inference has
+/// already proved such assertions.
 inline bool erase_if_assertions(Graph& graph, const std::vector<Use>& uses) {
   const auto is_assertion = [](const Use& use) { return use.user.has_role(OpRole::metadata_check); };
   if (!std::ranges::all_of(uses, is_assertion)) return false;
@@ -65,8 +70,10 @@ inline bool erase_if_assertions(Graph& graph, const std::vector<Use>& uses) {
   return true;
 }
 
-/// Erases a node without effects if only its results' metadata is used, and those users can do without it.
-/// Size queries turn to the node's operands or to the `replacements`.
+/// Erases `node` if it has no effects and nothing needs its results, and returns whether the node was erased.
+///
+/// Metadata assertions on the results are erased with the node. Size queries on the results are redirected to the
+/// node's operands or to the new values of `replacements`. Any use that remains keeps the node.
 inline bool erase_if_unused(Graph& graph, Node node, const std::vector<Replacement>& replacements = {}) {
   if (!node.is_placed() || node.effects().any() || node.result_count() == 0 || node.read_result_count() > 0)
     return false;

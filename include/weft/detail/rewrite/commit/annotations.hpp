@@ -1,10 +1,11 @@
-// What new nodes and values inherit from those that they replace: names, tags, metadata and source locations.
+// Copies names, tags, metadata and source locations from the replaced nodes and values to their replacements.
 #pragma once
 
 #include "weft/rewrite/contract.hpp"
 
 namespace weft::inline v1::detail {
 
+/// The source location for the new nodes of `edit`: the distinct sources of the replaced and the removed nodes.
 inline Location joined_location(const Edit& edit) {
   constexpr std::size_t max_sources = 16;  // Keeps a chain of fusions from carrying ever longer locations.
   Location location;
@@ -18,7 +19,9 @@ inline Location joined_location(const Edit& edit) {
   return location;
 }
 
-/// weft's own entries describe one call, and so pass only to a node that `is_same_call` in another form.
+/// Gives `made` the tag and the metadata entries of `old`, where it has none of its own. The "weft." and "pt2." entries
+/// describe one particular call, so they are copied only if `is_same_call` says that `made` is that call in another
+/// form.
 inline void inherit_from(Graph& graph, Node old, Node made, bool is_same_call) {
   if (made.tag() == 0) graph.set_tag(made, old.tag());
   if (old.metadata().empty()) return;
@@ -29,8 +32,9 @@ inline void inherit_from(Graph& graph, Node old, Node made, bool is_same_call) {
   graph.set_metadata(made, std::move(metadata));
 }
 
-/// A new node inherits from the first node whose result it replaces, or else from the first that the edit replaces.
-/// `superseded` is the node that the edit turns into its in-place form, if any.
+/// Annotates the new nodes and values of `edit`. A new node inherits from the first annotated node whose result it
+/// replaces, or else from the first node that the edit replaces. `superseded` is the node that the edit turns into its
+/// in-place form, or null.
 inline void inherit_annotations(Graph& graph, const Edit& edit, Node superseded) {
   std::unordered_map<std::uint32_t, Node> predecessors;
   for (const auto& [from, to] : edit.replaced) {

@@ -1,5 +1,5 @@
-// Decides whether a staged rewrite keeps the contract, and adds the copies that make it do so. It changes nothing in
-// the graph: `Rewriter` applies the plan that comes out.
+// Decides whether a staged rewrite keeps the contract, and stages the copies that the rewrite needs in order to keep
+// it. Nothing here changes the graph: the outcome is a `CommitPlan`, which `Rewriter` applies.
 #pragma once
 
 #include "weft/detail/analysis/gradient_routes.hpp"
@@ -11,18 +11,23 @@
 
 namespace weft::inline v1::detail {
 
+/// Everything that `Rewriter` needs to apply a rewrite that has passed the checks.
 struct CommitPlan {
   Edit edit;
-  /// The added nodes go before this one, or last.
+  /// The added nodes go before this node, or at the end of the graph if it is null.
   Node point;
-  /// The constants that the rule made, used or not.
+  /// The constants that the rule made, whether or not the new nodes use them.
   Values constants;
+  /// The existing views whose layouts change, each with its new type.
   std::vector<std::pair<Value, Type>> retyped;
+  /// The gradient routes that change. Empty outside training.
   GradientRoutes::Changes routes;
-  /// The added nodes do all that this one did, so it goes even if it has effects.
+  /// The node that an in-place rewrite replaces, or null. The added nodes take over all its effects, so it is erased
+  /// even if it has effects.
   Node superseded;
 };
 
+/// Checks one staged rewrite.
 class Commit {
  public:
   Commit(Rewrite& rewrite, const Contract& contract, bool in_subgraph)
@@ -34,13 +39,14 @@ class Commit {
     contract_.free_outputs &= !in_subgraph;
   }
 
-  /// An error is the reason to decline.
+  /// Runs all checks, and returns the plan. An error is the reason to decline the rewrite.
   Result<CommitPlan> plan() && {
     WEFT_TRY(check_replacements());
     drop_unused_nodes();
     WEFT_TRY(check_new_nodes());
     WEFT_TRY(choose_point(find_leaves(false)));
-    const Values data_leaves = find_leaves(true);  // A copy reads what its replacement did, so this stays true.
+    // The copies that are added below read only the replacements, so they add no leaves.
+    const Values data_leaves = find_leaves(true);
     WEFT_TRY(check_moved_reads(rw_.graph(), storage_, data_leaves, replacements_, plan_.point));
     if (contract_.mode == Mode::training) WEFT_TRY(check_saved_operands());
     WEFT_TRY(check_module_conversion());
@@ -52,7 +58,8 @@ class Commit {
     return std::move(plan_);
   }
 
-  /// For nodes that take the place of one, and whose writes and sharing `InPlaceAnalysis` has judged. No copy is added.
+  /// Plans a rewrite whose new nodes take the place of `node`, and may write existing values. `InPlaceAnalysis` has
+  /// already checked the writes and the aliasing, so those checks are skipped. No copy is added.
   Result<CommitPlan> plan_in_place(Node node, LayoutAssumptions assumptions) && {
     WEFT_TRY(check_replacements());
     drop_unused_nodes();
@@ -73,6 +80,7 @@ class Commit {
     return {};
   }
 
+  /// Checks that the rule called `Rewrite::replace` correctly.
   Status check_replacements() const {
     std::unordered_set<std::uint32_t> seen;
     for (const auto& [from, to] : replacements_) {
@@ -91,6 +99,7 @@ class Commit {
     return {};
   }
 
+  /// Whether two types agree in everything except layout.
   static bool same_kind_of_value(const Type& a, const Type& b) {
     if (types_conflict(a, b)) return false;
     if (a.scalar()) return true;
@@ -99,6 +108,7 @@ class Commit {
            std::ranges::equal(a.tensor()->sizes, b.tensor()->sizes, surely_equal);
   }
 
+  /// Drops the staged nodes that have no effects and that no replacement needs.
   void drop_unused_nodes() {
     std::unordered_set<std::uint32_t> needed;
     for (const Replacement& replacement : replacements_) needed.insert(replacement.to.producer().id().index);
@@ -110,6 +120,8 @@ class Commit {
     std::erase_if(rw_.staged_, [&](Node node) { return !needed.contains(node.id().index); });
   }
 
+  /// Collects the new constants, and checks that the new nodes have no effect on the existing graph and that their
+  /// aliasing is known.
   Status check_new_nodes() {
     for (std::size_t id = rw_.start_.values; id < rw_.graph().checkpoint().values; ++id) {
       if (const Value value = rw_.graph()[ValueId(id)]; value.input()) plan_.constants.push_back(value);
@@ -134,7 +146,8 @@ class Commit {
     return {};
   }
 
-  /// The existing values that the new computation needs, in any way or only for their elements.
+  /// Returns the existing values that the new nodes use, or that are themselves replacements. With `data_only`, a use
+  /// that reads only metadata does not count.
   Values find_leaves(bool data_only) const {
     Values leaves;
     for (const Node node : rw_.staged_) {
@@ -147,7 +160,8 @@ class Commit {
     return leaves;
   }
 
-  /// Right after the last replaced node, or right before the first use of a replaced value if that is sooner.
+  /// Chooses where the new nodes go: right after the last replaced node, or right before the first use of a replaced
+  /// value if that comes sooner. Returns an error if one of the `leaves` is not defined at that point.
   Status choose_point(const Values& leaves) {
     Node last = replacements_[0].from.producer();
     for (const Replacement& replacement : replacements_) {
@@ -168,7 +182,8 @@ class Commit {
     return {};
   }
 
-  /// Autograd may save what a new node reads, and then fails if that is written before the backward pass.
+  /// Checks that no operand of a new node is written later. Autograd may save such an operand, and fails if a saved
+  /// tensor is written before the backward pass.
   Status check_saved_operands() const {
     for (const Node node : rw_.staged_) {
       for (std::size_t i = 0; may_save_operands(node) && i < node.operand_count(); ++i) {
@@ -182,56 +197,62 @@ class Commit {
     return {};
   }
 
+  /// Checks that the rewrite does not give two inputs their gradients in the same memory.
   Status check_gradients_stay_apart(const GradientRoutes& routes) {
     for (const Node node : rw_.staged_) {
-      if (routes.shares(node)) return GradientRoutes::objection(node);
+      if (routes.shares(node)) return GradientRoutes::sharing_error(node);
     }
     for (const auto& [from, to] : replacements_) WEFT_TRY(routes.follow(from, to, plan_.routes));
     return {};
   }
 
-  /// Each replacement must get the dtype that the old value would, once the module is moved to another. A fold may make
-  /// a value follow that only widened, as where a plain tensor is added to the result of a layer.
+  /// Checks that each replacement would get the same dtype as the old value if the module were converted with `.to()`.
+  ///
+  /// One difference is allowed: a value that only `widens` may be replaced by a value that `follows`. That happens when
+  /// a fold absorbs a plain tensor that was added to the result of a layer.
   Status check_module_conversion() {
     ModuleState& state = rw_.analyses_.module_state();
     if (!state.can_change_dtype()) return {};
     for (const Node node : rw_.staged_) state.add_node(node);
     for (const auto& [from, to] : replacements_) {
       const ModuleConversion before = state.conversion(from), after = state.conversion(to);
-      // New constants will be marked to stay too.
+      // If the old value keeps its dtype, `Rewriter` will mark the new constants to keep theirs too.
       if (before.dtype == DTypeConversion::stays && !plan_.constants.empty()) continue;
       const bool keeps_dtype = before.dtype == after.dtype ||
                                (before.dtype == DTypeConversion::widens && after.dtype == DTypeConversion::follows);
       if (!keeps_dtype)
         return unsupported("{} would get another dtype once the module is moved with .to()", describe(from));
-      // `x.type_as(weight)` lets a caller go on giving the old dtype or device.
+      // `x.type_as(weight)` lets a caller keep passing `x` with the old dtype or device after the module is converted,
+      // so the replacement must still take its dtype and device from a weight.
       if (from.producer().has_role(OpRole::cast_like) &&
           (before.has_weight > after.has_weight || before.follows_device > after.follows_device))
-        return unsupported("{} has work to do once the module is moved with .to()", describe(from));
+        return unsupported("the cast {} is needed once the module is moved with .to()", describe(from));
     }
     return {};
   }
 
-  /// Whether a caller could notice if `from` became the same Python object as `to`. `is_claimed` means that this
-  /// rewrite already uses that object for another result.
-  bool would_be_one_object(Value from, Value to, bool is_claimed) const {
-    if (storage_.is_output(from, OutputKind::kept)) return is_claimed || !rw_.is_staged(to) || to.input();
+  /// Whether replacing `from` with `to` would merge two tensor objects that a caller, or a kept output, needs to be
+  /// distinct. `is_reused` means that this rewrite already uses the object of `to` for another replacement.
+  bool would_be_one_object(Value from, Value to, bool is_reused) const {
+    if (storage_.is_output(from, OutputKind::kept)) return is_reused || !rw_.is_staged(to) || to.input();
     const Value object = object_of(to);
     if (!from.is_tensor() || !storage_.facts(from).returned || object == object_of(from)) return false;
-    if (!is_claimed && rw_.is_staged(object)) return false;
+    if (!is_reused && rw_.is_staged(object)) return false;
     constexpr std::size_t budget = 256;
     if (!may_be_returned_itself(from, budget + from.use_count())) return false;
     const bool is_unknown = object.aliasing() == Aliasing::anything || may_be_its_base(object);
     if (object.input() || is_unknown) return true;
-    return !contract_.free_outputs && (is_claimed || may_be_returned_itself(object, budget));
+    return !contract_.free_outputs && (is_reused || may_be_returned_itself(object, budget));
   }
 
-  /// A returned view stays an object of its own, and a kept value the result of a node of its own.
+  /// Wraps a replacement in an `alias` where that is needed for a returned value to remain a distinct tensor object, or
+  /// for a kept output to remain the result of its own node. Declines if the old node was already no more than such an
+  /// alias.
   Status keep_objects_apart() {
-    std::unordered_set<std::uint32_t> claimed;
+    std::unordered_set<std::uint32_t> used_objects;
     for (auto& [from, to] : replacements_) {
       if (!storage_.facts(from).returned && !storage_.is_output(from, OutputKind::kept)) continue;
-      if (!would_be_one_object(from, to, !claimed.insert(object_of(to).id().index).second)) continue;
+      if (!would_be_one_object(from, to, !used_objects.insert(object_of(to).id().index).second)) continue;
       const Node old = from.producer();
       if (!from.is_tensor() || old.has_role(OpRole::alias) || (from.base() == to && old.result_count() == 1))
         return unsupported("{} must stay an object of its own, since the caller sees it", describe(from));
@@ -240,7 +261,8 @@ class Commit {
     return rw_.status();
   }
 
-  /// Copies each replacement whose storage or layout would show, until none does. A copy that does not help declines.
+  /// Copies each replacement whose new aliasing or layout could be observed, until no such replacement is left.
+  /// Declines if a replacement is still illegal after it has been copied.
   Status add_copies() {
     std::vector<bool> copied(replacements_.size());
     while (true) {
@@ -266,7 +288,8 @@ class Commit {
     }
   }
 
-  /// Dropping a copy, only for commit to make it again, would gain nothing and never end.
+  /// Whether `from` is a copy that the rule merely removes. If commit inserted that copy again, the rewrite would gain
+  /// nothing, and the rule would match again forever.
   bool is_needed_copy(Value from, Value to) const {
     const Value source = storage_root(to);
     const bool computes = rw_.is_staged(source) && source.producer();

@@ -1,7 +1,7 @@
-// The part of commit that follows new strides and offsets to where they stop mattering.
+// The part of commit that checks the effects of a replacement whose strides or offset differ from the old value's.
 //
-// They pass through views, whose types are then updated. Any other user must give the same result strides as
-// before. A change thus never spreads along a chain of computations, which keeps a commit local.
+// A changed layout propagates through views, whose types are then updated. Any other user must give its results the
+// same strides as before. So a change never spreads along a chain of computations, which keeps a commit local.
 #pragma once
 
 #include "weft/detail/analysis/aliasing.hpp"
@@ -11,8 +11,10 @@
 
 namespace weft::inline v1::detail {
 
+/// Propagates the new layouts of some replacements to their users, without changing the graph.
 class LayoutChanges {
  public:
+  /// The reason why a replacement must not change the layout. `replacement` is an index into the list of replacements.
   struct Objection {
     std::size_t replacement;
     std::string reason;
@@ -25,21 +27,22 @@ class LayoutChanges {
       budget_ += 64 + 8 * replacements[i].from.use_count();
       change(replacements[i].from, replacements[i].to.type(), i);
     }
-    // In graph order, so that a user of several changed values is judged once, on all of them.
+    // Users are visited in graph order, so that a user of several changed values is checked once, with all the changes.
     while (!pending_.empty()) {
       const Node user = pending_.top();
       pending_.pop();
-      follow(user);
+      check_user(user);
     }
   }
 
-  /// The replacements whose layout something cannot take. One may be named several times.
+  /// The reasons against the new layouts, or an empty list if they are all legal. A replacement may appear several
+  /// times.
   const std::vector<Objection>& objections() const { return objections_; }
 
-  /// The views downstream, and their new types.
+  /// The downstream views whose layouts change, each with its new type.
   const std::vector<std::pair<Value, Type>>& retyped() const { return retyped_; }
 
-  /// Once the replacements are made.
+  /// The type that `value` will have once the replacements are made.
   const Type& type_of(Value value) const {
     const auto found = changes_.find(value.id().index);
     return found == changes_.end() ? value.type() : found->second.type;
@@ -48,35 +51,37 @@ class LayoutChanges {
  private:
   struct Change {
     Type type;
-    std::size_t origin;
+    std::size_t cause;  ///< The index of the replacement that causes the change.
   };
   struct Later {
     bool operator()(Node a, Node b) const { return b.is_before(a); }
   };
 
-  void change(Value value, const Type& type, std::size_t origin) {
+  /// Records that `value` gets `type` because of the replacement with the index `cause`. Each use of the value is
+  /// either checked at once, or queued to be inferred again.
+  void change(Value value, const Type& type, std::size_t cause) {
     if (!value.is_tensor() || !value.meta().layout || value.meta().layout == type.tensor()->layout) return;
-    changes_.emplace(value.id().index, Change{type, origin});
+    changes_.emplace(value.id().index, Change{type, cause});
     if (!replaced_.contains(value.id().index)) retyped_.emplace_back(value, type);
     const bool strides_stay = same_strides(value.meta(), *type.tensor());
     const bool offset_stays = type.tensor()->layout && type.tensor()->layout->offset == value.meta().layout->offset;
     const bool only_offset = type.tensor()->layout && type.tensor()->layout->strides == value.meta().layout->strides;
-    if (!spend(value.use_count())) return object(origin, "too many views depend on its layout");
+    if (!spend(value.use_count())) return reject(cause, "too many views depend on its layout");
 
     for (const Use& use : value.uses()) {
       if (!use.user) {
         const bool is_seen =
             !assumptions_.free_outputs && (!assumptions_.seen_outputs || (*assumptions_.seen_outputs)[use.index]);
-        if (!strides_stay && is_seen) object(origin, "the strides of an output would change");
+        if (!strides_stay && is_seen) reject(cause, "the strides of an output would change");
       } else if (use.user.layout_use() >= LayoutUse::opaque) {
-        if (!strides_stay || !offset_stays) object(origin, describe(use.user) + " may depend on its layout");
+        if (!strides_stay || !offset_stays) reject(cause, describe(use.user) + " may depend on its layout");
       } else if (!offset_stays && !assumptions_.free_scatter_offsets && use.index == 0 &&
                  copies_the_storage(use.user)) {
-        object(origin, describe(use.user) + " hands its offset on");
+        reject(cause, describe(use.user) + " hands its offset on");
       } else if (use.user.layout_use() == LayoutUse::inferred && (!only_offset || makes_views(use.user))) {
-        std::vector<std::size_t>& origins = origins_at_[use.user.id().index];
-        if (origins.empty()) pending_.push(use.user);
-        origins.push_back(origin);
+        std::vector<std::size_t>& causes = causes_at_[use.user.id().index];
+        if (causes.empty()) pending_.push(use.user);
+        causes.push_back(cause);
       }
     }
   }
@@ -85,12 +90,14 @@ class LayoutChanges {
     return user.result_count() > 1 || (user.result_count() == 1 && user.result().base());
   }
 
-  void follow(Node user) {
+  void check_user(Node user) {
     if (spend(user.operand_count() + user.result_count()) && keeps_results(user)) return;
-    for (const std::size_t origin : origins_at_[user.id().index])
-      object(origin, describe(user) + " depends on its layout");
+    for (const std::size_t cause : causes_at_[user.id().index])
+      reject(cause, describe(user) + " depends on its layout");
   }
 
+  /// Infers `user` again with the new operand types, and returns whether the results are still acceptable. A result
+  /// that views a changed operand may change its layout, and that change is propagated in turn.
   bool keeps_results(Node user) {
     std::vector<Arg> args = user.args();
     const Result<Inferred> inferred =
@@ -106,25 +113,27 @@ class LayoutChanges {
       meta.layout = now.type.tensor()->layout;
       const auto base = now.base ? changes_.find(now.base.id().index) : changes_.end();
       if (base == changes_.end() ? !same_strides(result.meta(), meta) : !meta.layout) return false;
-      if (base != changes_.end()) change(result, meta, base->second.origin);
+      if (base != changes_.end()) change(result, meta, base->second.cause);
     }
     return true;
   }
 
+  /// Takes `work` from the budget, or returns false if too little is left.
   bool spend(std::size_t work) {
     const bool affordable = work <= budget_;
     if (affordable) budget_ -= work;
     return affordable;
   }
 
-  void object(std::size_t origin, std::string reason) { objections_.push_back({origin, std::move(reason)}); }
+  void reject(std::size_t cause, std::string reason) { objections_.push_back({cause, std::move(reason)}); }
 
   LayoutAssumptions assumptions_;
-  /// Past this much work a copy is made instead, so that no chain of views makes a pass quadratic.
+  /// The work that is left. When it runs out, the layout is rejected and commit makes a copy instead, so that no chain
+  /// of views makes a pass quadratic.
   std::size_t budget_ = 1024;
   std::unordered_set<std::uint32_t> replaced_;
-  /// For each user that is to be judged, the replacements that changed its operands.
-  std::unordered_map<std::uint32_t, std::vector<std::size_t>> origins_at_;
+  /// For each queued user, the indices of the replacements that changed its operands.
+  std::unordered_map<std::uint32_t, std::vector<std::size_t>> causes_at_;
   std::unordered_map<std::uint32_t, Change> changes_;
   std::priority_queue<Node, std::vector<Node>, Later> pending_;
   std::vector<std::pair<Value, Type>> retyped_;

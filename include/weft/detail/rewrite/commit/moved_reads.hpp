@@ -1,7 +1,8 @@
-// The part of commit that keeps reads on their side of every write, and of every change of global state.
+// The part of commit that checks that no read moves across a write, or across a change of global state.
 //
-// New nodes read existing values, the leaves, at one point of the graph. The old computation is what lies between
-// the leaves and the replaced values. It is found here, not taken from the rule, so a rule cannot forget part of it.
+// The new nodes read existing values, called the leaves, at a single program point. The old computation consists of the
+// nodes between the leaves and the replaced values, and may have done its reads at other points. Commit finds the old
+// computation itself instead of asking the rule, so that a rule cannot forget part of it.
 #pragma once
 
 #include "weft/analysis/storage.hpp"
@@ -11,23 +12,25 @@
 
 namespace weft::inline v1::detail {
 
-/// Some operands of a node, on which the replaced values depend.
-struct Reads {
+/// The operands of `node` in the range [`first`, `end`), on which the replaced values depend.
+struct OperandRange {
   Node node;
   std::size_t first = 0, end = node.operand_count();
 };
 
-/// A `select` along a stack needs only one of its parts, however many there are.
-inline std::optional<Reads> selected_part(Node node) {
+/// If `node` selects from a `stack` along the stacked dimension, returns the single operand of the stack that it reads.
+/// The search then need not visit the other operands, however many there are.
+inline std::optional<OperandRange> selected_part(Node node) {
   const Node stack = node.has_role(OpRole::select) ? node.operand(0).producer() : Node();
   if (!stack.has_role(OpRole::stack) || dim_of(stack) != dim_of(node) || node.arg("index").get<Value>())
     return std::nullopt;
   const auto index = node.arg("index").value_or<std::int64_t>(0);
   const auto part = static_cast<std::size_t>(index) + (index < 0 ? stack.operand_count() : 0);
-  return part < stack.operand_count() ? std::optional(Reads{stack, part, part + 1}) : std::nullopt;
+  return part < stack.operand_count() ? std::optional(OperandRange{stack, part, part + 1}) : std::nullopt;
 }
 
-/// The new nodes go before `point`, or last if that is null.
+/// Returns an error if the new nodes might read different data than the old computation did. The new nodes go before
+/// `point`, or at the end of the graph if `point` is null.
 inline Status check_moved_reads(const Graph& graph, const StorageAnalysis& storage, const Values& leaves,
                                 const std::vector<Replacement>& replacements, Node point) {
   if (!storage.has_writers() && !storage.first_barrier(graph.first_node())) return {};
@@ -41,15 +44,15 @@ inline Status check_moved_reads(const Graph& graph, const StorageAnalysis& stora
 
   std::unordered_set<std::uint32_t> is_leaf, read_before, visited;
   for (const Value leaf : leaves) is_leaf.insert(leaf.id().index);
-  std::vector<Reads> pending;
+  std::vector<OperandRange> pending;
   const auto visit = [&](Node node) {
     if (visited.insert(node.id().index).second) pending.push_back({node});
   };
   for (const Replacement& replacement : replacements) visit(replacement.from.producer());
 
-  // A rule that drops an operand leaves the search no leaf to stop at, and it must not cross the whole graph.
+  // If a rule drops an operand, the search finds no leaf to stop at. The budget keeps it from crossing the whole graph.
   std::size_t budget = 4096 + 64 * (leaves.size() + replacements.size()), work = 0;
-  for (const Reads& reads : pending) budget += 16 * reads.end;
+  for (const OperandRange& reads : pending) budget += 16 * reads.end;
   while (!pending.empty()) {
     const auto [node, first, end] = pending.back();
     pending.pop_back();
@@ -66,9 +69,9 @@ inline Status check_moved_reads(const Graph& graph, const StorageAnalysis& stora
         read_before.insert(operand.id().index);
         WEFT_TRY(unwritten(operand, from, until));
       } else {
-        // The rule takes this value to be what it was when it was defined.
+        // The rule assumes that this intermediate value was not written between its definition and this read.
         WEFT_TRY(unwritten(operand, after_definition(operand), node));
-        if (const std::optional<Reads> part = selected_part(node)) {
+        if (const std::optional<OperandRange> part = selected_part(node)) {
           pending.push_back(*part);
         } else if (operand.producer()) {
           visit(operand.producer());
@@ -76,7 +79,7 @@ inline Status check_moved_reads(const Graph& graph, const StorageAnalysis& stora
       }
     }
   }
-  // Likewise for a leaf that the old computation did not read.
+  // A leaf that the old computation did not read must not be written between its definition and the new nodes.
   for (const Value leaf : leaves) {
     if (read_before.contains(leaf.id().index)) continue;
     WEFT_TRY(unwritten(leaf, after_definition(leaf), point));

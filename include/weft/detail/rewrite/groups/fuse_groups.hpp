@@ -1,3 +1,4 @@
+// Runs one fusion on a graph: plans the groups, makes the members of each group adjacent, and commits each group.
 #pragma once
 
 #include "weft/detail/ir/fused.hpp"
@@ -5,11 +6,13 @@
 
 namespace weft::inline v1::detail {
 
+/// The reason for declining a group that is smaller than `limits.min_size`.
 inline std::string too_few_members(const GroupLimits& limits) {
   return fmt::format("a group needs at least {} members", limits.min_size);
 }
 
-/// Moves nodes back to where `rank` had them, as far as their dependencies let them go.
+/// Sorts the graph's nodes by `rank`, their position before the groups were arranged, as far as their dependencies
+/// allow.
 inline void restore_order(Rewriter& rewriter, const SideTable<NodeId, std::uint32_t>& rank) {
   GroupSearch now(rewriter);
   std::vector<std::uint32_t> ranks;
@@ -18,7 +21,8 @@ inline void restore_order(Rewriter& rewriter, const SideTable<NodeId, std::uint3
   rewriter.reorder(now.nodes(stable_topological_order(now.dag(), ranks)));
 }
 
-/// The members of each group are neighbours by now.
+/// Fuses each group in a rewrite of its own. The members of each group must already be adjacent in the graph. If any
+/// group is not fused, the original order of the nodes is restored as far as possible.
 inline void commit_groups(Rewriter& rewriter, const GroupSearch& search, const std::vector<Group>& groups,
                           const Fusion& fusion) {
   SideTable<NodeId, std::uint32_t> rank;
@@ -43,7 +47,8 @@ inline void commit_groups(Rewriter& rewriter, const GroupSearch& search, const s
   if (!all_fused) restore_order(rewriter, rank);
 }
 
-/// With `places`, members go in that order. Otherwise the search finds one.
+/// Plans and fuses the groups of `request`. If `places` is given, the members of each group are sorted by their entries
+/// in it. Otherwise `GroupSearch::arrange` chooses their order.
 inline Status apply_request(Rewriter& rewriter, const FusionRequest& request,
                             const SideTable<NodeId, std::uint32_t>* places = nullptr) {
   if (request.limits.max_size == 0) return invalid("a group's size limits must be positive");

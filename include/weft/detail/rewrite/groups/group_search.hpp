@@ -1,4 +1,4 @@
-// Brings a graph to the planner: its nodes become vertices, and a fusion's keys become numbers.
+// Translates a graph for the group planner: the nodes become vertices, and a fusion's keys become integers.
 #pragma once
 
 #include "weft/analysis/dependencies.hpp"
@@ -17,16 +17,17 @@ namespace weft::inline v1::detail {
 struct FusionRequest {
   Fusion fusion;
   GroupLimits limits{};
-  /// If set, members lie within this many steps upstream of one node.
+  /// If set, all members of a group must lie at most this many steps upstream of one common node.
   std::optional<std::int64_t> max_depth{};
 };
 
-/// A vertex that a fusion would take, and the first vertex with the same key.
+/// A vertex that is a candidate for a fusion. `key` is the number of the first vertex that has the same `Key`.
 struct Claim {
   std::uint32_t vertex, key;
 };
 
-/// Vertex i is the node that stood at position i when the search began.
+/// Finds the candidates of fusions in one graph, and arranges the planned groups. Vertex i stands for the node that was
+/// at position i when this object was made.
 class GroupSearch {
  public:
   explicit GroupSearch(Rewriter& rewriter) : rewriter_(rewriter), nodes_(rewriter.graph().nodes()) {}
@@ -39,12 +40,13 @@ class GroupSearch {
     return picked;
   }
 
+  /// The dependencies between the vertices, which are computed on first use.
   const Dag& dag() {
     if (!dag_) dag_ = dependencies(nodes_, rewriter_.storage());
     return *dag_;
   }
 
-  /// In order, and without those whose key no other vertex has.
+  /// Returns the candidates of `fusion` in vertex order, leaving out each candidate whose key no other vertex has.
   std::vector<Claim> claims(const Fusion& fusion) {
     Interner<Key> keys;
     std::vector<std::uint32_t> first_vertex;
@@ -62,13 +64,15 @@ class GroupSearch {
     return found;
   }
 
+  /// Describes a vertex to the planner. Pointwise ops are light candidates.
   Candidate candidate(std::uint32_t vertex, std::uint32_t key) const {
     const Node node = nodes_[vertex];
     return {key, static_cast<std::uint64_t>(std::min(estimated_bytes(node.result()), 0x1p62)),
             node.op().family == OpFamily::pointwise};
   }
 
-  /// The parts of a planned group that keep the request's limits, bar the least size: a near miss is worth a remark.
+  /// Cuts a planned group into parts that respect the limits of `request`. A part may still be smaller than `min_size`,
+  /// so that the caller can report it as a near miss, but it has at least two members.
   std::vector<Group> cut(const Group& group, std::span<const Candidate> candidates, const FusionRequest& request) {
     const auto is_returned = [&](std::uint32_t v) { return returned().get(nodes_[v]); };
     std::vector<Group> parts;
@@ -79,8 +83,10 @@ class GroupSearch {
     return parts;
   }
 
-  /// Orders each group's members as their operands lie in one tensor, or in an earlier group, so that stacking those
-  /// operands gives that tensor back. Then orders the graph, so that each group's members are neighbours.
+  /// Sorts the members of each group, and then reorders the graph so that the members of each group are adjacent.
+  ///
+  /// If the members' operands are pieces of one tensor, or results of one earlier group, the members are put into the
+  /// order of those operands. Stacking the operands then gives back the tensor that they came from.
   void arrange(std::vector<Group>& groups) {
     SideTable<ValueId, Position> planned;
     for (Group& group : groups) {
@@ -92,11 +98,15 @@ class GroupSearch {
   }
 
  private:
+  /// Where a value lies among its siblings. `origin` is the tensor from which the value was cut, or the first result of
+  /// the group that computes the value. It is null if there is neither.
   struct Position {
     ValueId origin{};
     std::int64_t index = 0;
   };
 
+  /// The fusion's own key for `node`, extended with what the members of every group must share. Returns none if the
+  /// node is not a candidate.
   std::optional<Key> key_of(Node node, const Fusion& fusion) {
     if (!node.op().is_known() || node.effects().any() || node.result_count() == 0 || !node.result().is_tensor())
       return std::nullopt;
@@ -104,7 +114,7 @@ class GroupSearch {
     if (!key) return key;
     const Value result = node.result();
     if (!fusion.mixes_ops) key->add(reinterpret_cast<std::intptr_t>(&node.op()));
-    // A constant member would stop being foldable.
+    // Constant nodes are kept apart from the others, because a constant member of a mixed group could not be folded.
     const int kind = 8 * static_cast<int>(rewriter_.analyses().module_state().dtype_conversion(result)) +
                      2 * static_cast<int>(rewriter_.tracked(result)) +
                      (rewriter_.constness().is_constant(node) ? 1 : 0);
@@ -113,18 +123,22 @@ class GroupSearch {
     return key;
   }
 
-  /// A member that gets no gradient gets zeros from the group. Where those could become NaN, members must serve the
-  /// same outputs, since a caller may leave any out of its loss.
+  /// The part of the key that keeps gradients correct in training.
+  ///
+  /// A member that got no gradient before fusion gets a gradient of zeros from its group. If those zeros could turn
+  /// into NaN further on, the members must feed exactly the same outputs, since a caller may leave any output out of
+  /// its loss. Otherwise the members need only agree on whether they get a gradient at all.
   Arg gradient_class(Value value) {
     if (!reach_) {
       reach_ = gradient_reach(rewriter_.graph(), rewriter_.storage());
-      singular_ = singular_values(rewriter_.graph(), rewriter_.storage());
+      risks_nan_ = nan_gradient_risks(rewriter_.graph(), rewriter_.storage());
     }
     const std::uint64_t outputs = reach_->get(value);
-    if (!singular_.get(value)) return outputs != 0;
+    if (!risks_nan_.get(value)) return outputs != 0;
     return outputs >> 63 == 0 ? Arg(outputs) : Arg(value);  // The last bit stands for many outputs.
   }
 
+  /// For each node, whether one of its results is an output of the graph.
   const SideTable<NodeId, bool>& returned() {
     if (returned_) return *returned_;
     returned_.emplace();
@@ -142,7 +156,8 @@ class GroupSearch {
     return piece && piece->start.is_constant() ? Position{piece->source, piece->start.constant()} : Position{};
   }
 
-  /// The first operand that has a place of its own for each member decides.
+  /// Sorts the members by the positions of one of their operands: the first operand for which all members have distinct
+  /// positions in the same origin. If there is no such operand, the order stays as it is.
   void order_members(Group& group, const SideTable<ValueId, Position>& planned) {
     constexpr std::size_t operands_tried = 3;
     for (std::size_t operand = 0; operand < operands_tried; ++operand) {
@@ -164,7 +179,7 @@ class GroupSearch {
   std::vector<Node> nodes_;
   std::optional<Dag> dag_;
   std::optional<SideTable<ValueId, std::uint64_t>> reach_;
-  SideTable<ValueId, bool> singular_;
+  SideTable<ValueId, bool> risks_nan_;
   std::optional<SideTable<NodeId, bool>> returned_;
 };
 

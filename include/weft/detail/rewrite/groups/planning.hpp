@@ -1,3 +1,5 @@
+// The steps of `plan_groups`: choosing the keys that can form a group, ranking the candidates, and cutting large
+// groups.
 #pragma once
 
 #include <algorithm>
@@ -6,7 +8,8 @@
 
 namespace weft::inline v1::detail {
 
-/// Cuts into parts of nearly one size, so that no short remainder is left unfused.
+/// Cuts `members` into groups that respect `limits`, and appends those to `groups`. The groups have nearly equal sizes,
+/// so that no short remainder is left unfused.
 inline void cut_group(const Group& members, std::span<const Candidate> candidates, const GroupLimits& limits,
                       std::vector<Group>& groups) {
   const std::size_t parts = (members.size() - 1) / limits.max_size + 1;
@@ -27,15 +30,16 @@ inline void cut_group(const Group& members, std::span<const Candidate> candidate
   finish();
 }
 
-/// The greater goes first.
+/// The priority of a candidate. The fields are compared in order, and the greater height is released first.
 struct Height {
-  std::uint32_t heavy = 0;
-  bool light = false;
-  std::uint32_t all = 0;
+  std::uint32_t heavy = 0;  ///< The most candidates that are not light on any path from the vertex.
+  bool light = false;       ///< Whether the vertex itself is a light candidate.
+  std::uint32_t all = 0;    ///< The most candidates of either kind on any path from the vertex.
 
   auto operator<=>(const Height&) const = default;
 };
 
+/// Returns the height of each vertex. `order` must be a topological order of `dag`.
 inline std::vector<Height> heights(const Dag& dag, std::span<const std::uint32_t> order,
                                    std::span<const std::uint32_t> keys, std::span<const Candidate> candidates) {
   std::vector<Height> height(dag.size());
@@ -53,7 +57,8 @@ inline std::vector<Height> heights(const Dag& dag, std::span<const std::uint32_t
   return height;
 }
 
-/// Each vertex's key. One that too few have is dropped, so that its vertices hold nothing up.
+/// Returns the key of each vertex. A key that fewer than `min_size` vertices have becomes `no_key`, so that those
+/// vertices are not parked and delay nothing.
 inline Result<std::vector<std::uint32_t>> viable_keys(std::span<const Candidate> candidates, std::size_t min_size) {
   std::vector<std::uint32_t> counts(candidates.size()), keys;
   for (const Candidate& candidate : candidates) {
