@@ -1,118 +1,43 @@
-// Tensors to and from DLPack, without copies. It takes DLPack 0.6 or later, which the host provides.
+// Converts tensors to and from DLPack without copying their elements. The host must provide DLPack 0.6 or later.
 //
-// `meta_of` and `bytes_of` need only `weft::core`. The others make or take a `Tensor`, and so need `weft::weft`.
+// `meta_of` and `bytes_of` need only `weft::core`. The other functions make or take a `Tensor`, and so need
+// `weft::weft`.
 #pragma once
 
 #include <dlpack/dlpack.h>
 
-#include <algorithm>
 #include <memory>
-#include <utility>
-#include <vector>
 
-#include "weft/detail/ir/strides.hpp"
 #include "weft/exec/tensor.hpp"
-#include "weft/ir/layout.hpp"
-
-namespace weft::inline v1::detail {
-
-struct DlpackCode {
-  DType dtype;
-  std::uint8_t code;
-};
-
-/// As numbers, since older headers lack the names from 6 on.
-inline constexpr DlpackCode dlpack_codes[] = {
-    {DType::i8, 0},        {DType::i16, 0},       {DType::i32, 0},         {DType::i64, 0},     {DType::u8, 1},
-    {DType::u16, 1},       {DType::u32, 1},       {DType::u64, 1},         {DType::f16, 2},     {DType::f32, 2},
-    {DType::f64, 2},       {DType::bf16, 4},      {DType::c32, 5},         {DType::c64, 5},     {DType::c128, 5},
-    {DType::boolean, 6},   {DType::f8e4m3fn, 10}, {DType::f8e4m3fnuz, 11}, {DType::f8e5m2, 12}, {DType::f8e5m2fnuz, 13},
-    {DType::f8e8m0fnu, 14}};
-
-}  // namespace weft::inline v1::detail
 
 namespace weft::inline v1::dlpack {
 
-/// Its offset is 0, as the storage is taken to start at the first element.
-inline Result<TensorMeta> meta_of(const DLTensor& tensor) {
-  const auto* const found = std::ranges::find_if(detail::dlpack_codes, [&](detail::DlpackCode each) {
-    return each.code == tensor.dtype.code && bit_width(each.dtype) == tensor.dtype.bits && tensor.dtype.lanes == 1;
-  });
-  if (found == std::end(detail::dlpack_codes)) {
-    return unsupported("weft has no dtype for DLPack's code {} with {} bits and {} lanes", int{tensor.dtype.code},
-                       int{tensor.dtype.bits}, tensor.dtype.lanes);
-  }
-  const auto kind = static_cast<int>(tensor.device.device_type);
-  if (kind != kDLCPU && kind != kDLCUDAHost && kind != kDLCUDA)
-    return unsupported("weft has no name for DLPack's device type {}", kind);
-  if (tensor.ndim < 0 || (tensor.ndim > 0 && !tensor.shape)) return invalid("the DLPack tensor has no shape");
-  TensorMeta meta = contiguous_tensor(found->dtype, Sizes(tensor.shape, tensor.shape + tensor.ndim));
-  if (kind == kDLCUDA) meta.device = {fmt::format("cuda:{}", tensor.device.device_id)};
-  if (tensor.strides) meta.layout->strides.assign(tensor.strides, tensor.strides + tensor.ndim);
-  WEFT_TRY(detail::check_meta(meta));
-  return meta;
-}
+/// Returns the metadata of a DLPack tensor. The layout's offset is 0, because the storage is taken to start at the
+/// first element. Fails if weft has no matching dtype, if the device is neither the host nor a CUDA GPU, or if the
+/// sizes or strides are invalid. Negative strides count as invalid.
+Result<TensorMeta> meta_of(const DLTensor& tensor);
 
-/// The storage of a tensor in host memory, as a weight or constant holds it. `owner` keeps it alive, and may be null.
-inline Result<Bytes> bytes_of(const DLTensor& tensor, std::shared_ptr<const void> owner = nullptr) {
-  WEFT_ASSIGN(const TensorMeta meta, meta_of(tensor));
-  if (meta.device != Device{}) return unsupported("the DLPack tensor is on {}, not in host memory", meta.device.name);
-  if (!tensor.data && storage_bytes(meta) > 0) return invalid("the DLPack tensor has no data");
-  return Bytes(tensor.data ? static_cast<const std::byte*>(tensor.data) + tensor.byte_offset : nullptr,
-               storage_bytes(meta), std::move(owner));
-}
+/// Returns the tensor's storage as the `Bytes` of a weight or constant. `owner` keeps the storage alive, and may be
+/// null. Fails if `meta_of` fails, if the tensor is not in host memory, or if it has elements but no data.
+Result<Bytes> bytes_of(const DLTensor& tensor, std::shared_ptr<const void> owner = nullptr);
 
-/// A view of the same memory, which the executor writes if the graph says so.
-inline Result<Tensor> borrow(const DLTensor& tensor, std::shared_ptr<void> owner = nullptr) {
-  WEFT_ASSIGN(TensorMeta meta, meta_of(tensor));
-  WEFT_ASSIGN(const Bytes bytes, bytes_of(tensor));
-  return Tensor::borrow(std::move(meta), {const_cast<std::byte*>(bytes.data()), bytes.size()}, std::move(owner));
-}
+/// Returns a `Tensor` that views the memory of `tensor`. An executor writes to that memory if the graph writes the
+/// input. `owner` keeps the memory alive, and may be null. Fails if `bytes_of` fails, or if the data is misaligned.
+Result<Tensor> borrow(const DLTensor& tensor, std::shared_ptr<void> owner = nullptr);
 
-/// Takes over a `DLManagedTensor` or a `DLManagedTensorVersioned`, whose deleter runs when the last view of it goes.
-/// After an error it is still the caller's.
+/// Takes ownership of a `DLManagedTensor` or a `DLManagedTensorVersioned`, and returns a view of its memory. The
+/// deleter of `managed` runs when the last view is destroyed.
+///
+/// Fails if `managed` is null, is read-only or has a major version other than 1, or if `borrow` fails. After a failure
+/// the caller still owns `managed`.
 template <class Managed>
-Result<Tensor> adopt(Managed* managed) {
-  if (!managed) return invalid("the DLPack tensor is null");
-  if constexpr (requires { managed->version; }) {
-    if (managed->version.major != 1) return unsupported("the tensor is of DLPack {}, not 1", managed->version.major);
-    if ((managed->flags & 1U) != 0)
-      return unsupported("the DLPack tensor is read-only, and a weft tensor may be written");
-  }
-  WEFT_TRY(borrow(managed->dl_tensor));
-  const auto release = [](Managed* owned) {
-    if (owned->deleter) owned->deleter(owned);
-  };
-  return borrow(managed->dl_tensor, std::shared_ptr<Managed>(managed, release));
-}
+Result<Tensor> adopt(Managed* managed);
 
-/// A managed tensor on the same memory, which keeps `tensor`'s owner alive until its deleter is called.
+/// Returns a new `DLManagedTensor` or `DLManagedTensorVersioned` that views the memory of `tensor`. The result keeps
+/// the owner of `tensor` alive until the caller calls the result's deleter. Fails if DLPack has no matching dtype.
 template <class Managed = DLManagedTensor>
-Result<Managed*> share(const Tensor& tensor) {
-  struct Holder {
-    Tensor tensor;
-    std::vector<std::int64_t> sizes{}, strides{};
-    Managed managed{};  // NOLINT(bugprone-invalid-enum-default-initialization): its device is set below.
-  };
-  const TensorMeta& meta = tensor.meta();
-  const auto* const found = std::ranges::find(detail::dlpack_codes, meta.dtype, &detail::DlpackCode::dtype);
-  if (found == std::end(detail::dlpack_codes)) return unsupported("DLPack has no {}", to_string(meta.dtype));
-  auto holder = std::make_unique<Holder>(Holder{tensor});
-  for (const Size size : meta.sizes) holder->sizes.push_back(size.constant());
-  for (const Size stride : meta.layout->strides) holder->strides.push_back(stride.constant());
-
-  DLTensor& out = holder->managed.dl_tensor;
-  // Many consumers ignore `byte_offset`, so the pointer has the offset.
-  if (meta.numel() != 0) out.data = tensor.storage().data() + meta.layout->offset.constant() * item_size(meta.dtype);
-  out.device = {kDLCPU, 0};
-  out.ndim = static_cast<int>(meta.rank());
-  out.dtype = {found->code, static_cast<std::uint8_t>(bit_width(meta.dtype)), 1};
-  out.shape = holder->sizes.data();
-  out.strides = holder->strides.data();
-  if constexpr (requires { holder->managed.version; }) holder->managed.version = {1, 0};
-  holder->managed.manager_ctx = holder.get();
-  holder->managed.deleter = [](Managed* self) { delete static_cast<Holder*>(self->manager_ctx); };
-  return &holder.release()->managed;
-}
+Result<Managed*> share(const Tensor& tensor);
 
 }  // namespace weft::inline v1::dlpack
+
+#include "weft/detail/interop/dlpack_impl.hpp"

@@ -1,6 +1,8 @@
-// Tensors to and from Eigen's matrices, without copies. It takes Eigen 3.4 or later, which the host provides.
+// Converts tensors to and from Eigen's matrices without copying their elements. The host must provide Eigen 3.4 or
+// later.
 //
-// `meta_of` and `bytes_of` need only `weft::core`. The others make or take a `Tensor`, and so need `weft::weft`.
+// `meta_of` and `bytes_of` need only `weft::core`. `borrow` and `map` make or take a `Tensor`, and so need
+// `weft::weft`.
 #pragma once
 
 #include <Eigen/Core>
@@ -10,24 +12,12 @@
 #include <complex>
 #include <memory>
 #include <type_traits>
-#include <utility>
 
-#include "weft/detail/ir/strides.hpp"
 #include "weft/exec/tensor.hpp"
-#include "weft/ir/layout.hpp"
-
-namespace weft::inline v1::detail {
-
-/// A temporary block or map is fine, since its memory is another's.
-template <class Matrix>
-inline constexpr bool is_temporary_matrix =
-    std::is_same_v<std::remove_cv_t<Matrix>, typename std::remove_cvref_t<Matrix>::PlainObject>;
-
-}  // namespace weft::inline v1::detail
 
 namespace weft::inline v1::eigen {
 
-/// That of one of Eigen's scalars.
+/// Returns the dtype of the Eigen scalar type `T`. A call does not compile if weft has no matching dtype.
 template <class T>
 constexpr DType dtype_of() {
   if constexpr (std::is_integral_v<T> && !std::is_same_v<T, bool>) {
@@ -50,54 +40,37 @@ constexpr DType dtype_of() {
   }
 }
 
-/// A matrix, an array, a map, or a block or transpose of one: whatever lies in memory.
+/// An Eigen expression whose elements are stored in memory: a matrix, an array, a map, or a block or transpose of any
+/// of these.
 template <class Matrix>
 concept InMemory = (std::remove_cvref_t<Matrix>::Flags & Eigen::DirectAccessBit) != 0;
 
-/// Of rank 1 if the type is a vector's, and else of rank 2.
+/// Returns the dtype, sizes and strides of `matrix`. The rank is 1 if `Matrix` is a vector type, and 2 otherwise. Fails
+/// if a stride is negative.
 template <InMemory Matrix>
-Result<TensorMeta> meta_of(const Matrix& matrix) {
-  TensorMeta meta{dtype_of<typename Matrix::Scalar>(),
-                  {matrix.rows(), matrix.cols()},
-                  Layout{{matrix.rowStride(), matrix.colStride()}}};
-  if constexpr (Matrix::IsVectorAtCompileTime) meta = {meta.dtype, {matrix.size()}, Layout{{matrix.innerStride()}}};
-  WEFT_TRY(detail::check_meta(meta));
-  return meta;
-}
+Result<TensorMeta> meta_of(const Matrix& matrix);
 
-/// Its storage, as a weight or constant holds it. `owner` keeps it alive, and may be null.
+/// Returns the storage of `matrix` as the `Bytes` of a weight or constant. `owner` keeps the storage alive, and may be
+/// null. `matrix` may be a temporary block or map, but not a temporary that owns its elements. Fails if `meta_of`
+/// fails.
 template <InMemory Matrix>
-Result<Bytes> bytes_of(Matrix&& matrix, std::shared_ptr<const void> owner = nullptr) {
-  static_assert(!detail::is_temporary_matrix<Matrix>, "the bytes would outlive this matrix");
-  WEFT_ASSIGN(const TensorMeta meta, meta_of(matrix));
-  return Bytes(matrix.data(), storage_bytes(meta), std::move(owner));
-}
+Result<Bytes> bytes_of(Matrix&& matrix, std::shared_ptr<const void> owner = nullptr);
 
-/// A view of the same memory, which the executor writes if the graph says so. The matrix must not be const.
+/// Returns a `Tensor` that views the memory of `matrix`. An executor writes to that memory if the graph writes the
+/// input, so the matrix must not be const. `owner`, temporaries and failures are as for `bytes_of`.
 template <InMemory Matrix>
-Result<Tensor> borrow(Matrix&& matrix, std::shared_ptr<void> owner = nullptr) {
-  static_assert(!detail::is_temporary_matrix<Matrix>, "the tensor would outlive this matrix");
-  WEFT_ASSIGN(TensorMeta meta, meta_of(matrix));
-  const std::span storage(reinterpret_cast<std::byte*>(matrix.data()), storage_bytes(meta));
-  return Tensor::borrow(std::move(meta), storage, std::move(owner));
-}
+Result<Tensor> borrow(Matrix&& matrix, std::shared_ptr<void> owner = nullptr);
 
-/// A matrix with any strides.
+/// An Eigen view of a matrix with any sizes and strides.
 template <class T>
 using Map = Eigen::Map<Eigen::Matrix<T, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor>, Eigen::Unaligned,
                        Eigen::Stride<Eigen::Dynamic, Eigen::Dynamic>>;
 
-/// The same memory, for as long as the tensor lives. One of rank 1 is a column.
+/// Returns an Eigen view of the memory of `tensor`, which is valid for as long as the tensor lives. A tensor of rank 1
+/// becomes a column. Fails if the tensor's dtype is not `dtype_of<T>()`, or if its rank is above 2.
 template <class T>
-Result<Map<T>> map(const Tensor& tensor) {
-  const TensorMeta& meta = tensor.meta();
-  if (meta.dtype != dtype_of<T>() || meta.rank() > 2)
-    return invalid("{} is no matrix of {}", to_string(meta), to_string(dtype_of<T>()));
-  const auto at = [&](const Sizes& list, std::int64_t d) { return d < meta.rank() ? list[d].constant() : 1; };
-  T* const first =
-      reinterpret_cast<T*>(tensor.storage().data()) + (meta.numel() == 0 ? 0 : meta.layout->offset.constant());
-  return Map<T>(first, at(meta.sizes, 0), at(meta.sizes, 1),
-                {at(meta.layout->strides, 0), at(meta.layout->strides, 1)});
-}
+Result<Map<T>> map(const Tensor& tensor);
 
 }  // namespace weft::inline v1::eigen
+
+#include "weft/detail/interop/eigen_impl.hpp"
