@@ -1,13 +1,22 @@
 #pragma once
 
-#include "weft/detail/pass/fusion_plan.hpp"
 #include "weft/detail/support/text.hpp"
 #include "weft/pass/definition.hpp"
 
 namespace weft::inline v1 {
+namespace detail {
+
+/// Returns the kind of an option's value, worded for an error message.
+inline std::string_view option_kind(const Arg& value) {
+  if (value.get<bool>()) return "true or false";
+  if (value.number()) return value.get<double>() ? "a number" : "a whole number";
+  return value.get<std::string>() ? "a string" : "something else";
+}
+
+}  // namespace detail
 
 WEFT_INLINE Status PassRegistry::add(Pass pass) {
-  if (!pass.run) return invalid("the pass {} has nothing to run", detail::quote(pass.name));
+  if (!pass.run) return invalid("the pass {} has no run function", detail::quote(pass.name));
   if (std::ranges::count(passes_, pass.name, &Pass::name) > 0) {
     return invalid("the pass {} is already registered", detail::quote(pass.name));
   }

@@ -6,8 +6,9 @@
 namespace weft::inline v1 {
 namespace detail {
 
-/// What like remarks share: the text without its counts, estimates, value names and sources.
-inline std::string gist(std::string_view text) {
+/// Returns a remark's text without its counts, estimates, value names and source locations, so that similar remarks
+/// compare equal.
+inline std::string normalised_remark(std::string_view text) {
   std::string out;
   for (std::size_t at = 0; at < text.size();) {
     const char c = text[at];
@@ -33,7 +34,7 @@ inline std::string gist(std::string_view text) {
   return out;
 }
 
-/// "towers.*.fc" for "towers.12.fc".
+/// Replaces each index in a module's path with a star, so that "towers.12.fc" becomes "towers.*.fc".
 inline std::string without_indices(std::string_view module) {
   std::string out;
   for (std::size_t at = 0; at < module.size(); ++at) {
@@ -45,6 +46,7 @@ inline std::string without_indices(std::string_view module) {
   return out;
 }
 
+/// Similar remarks, which are printed as the first remark, a count, and a few distinct source locations.
 class RemarkGroup {
  public:
   explicit RemarkGroup(const Remark& first) : first_(&first) {}
@@ -55,19 +57,19 @@ class RemarkGroup {
     if (remark.location.empty()) return;
     const Source& source = remark.location[0];
     const Source pattern{source.file, source.line, without_indices(source.module)};
-    const auto [entry, is_new] = place_of_.try_emplace(to_string(pattern), places_.size());
-    if (is_new) places_.push_back(source);
-    if (places_[entry->second] != source) places_[entry->second] = pattern;
+    const auto [entry, is_new] = source_index_.try_emplace(to_string(pattern), sources_.size());
+    if (is_new) sources_.push_back(source);
+    if (sources_[entry->second] != source) sources_[entry->second] = pattern;
   }
 
   std::vector<std::string> lines() const {
-    constexpr std::size_t most_places = 3;
+    constexpr std::size_t max_sources = 3;
     const auto& [pass, rewritten, subject, message, location] = *first_;
     std::vector<std::string> out{fmt::format("{}: {} {}{}", pass, subject, rewritten ? "" : "stayed: ", message)};
     if (count_ > 1) out[0] += fmt::format(" ({} times{})", count_, is_uniform_ ? "" : ", or much the same");
-    for (std::size_t i = 0; i < std::min(places_.size(), most_places); ++i)
-      out.push_back("    at " + to_string(places_[i]));
-    if (places_.size() > most_places) out.back() += fmt::format(", and {} more", places_.size() - most_places);
+    for (std::size_t i = 0; i < std::min(sources_.size(), max_sources); ++i)
+      out.push_back("    at " + to_string(sources_[i]));
+    if (sources_.size() > max_sources) out.back() += fmt::format(", and {} more", sources_.size() - max_sources);
     return out;
   }
 
@@ -75,8 +77,8 @@ class RemarkGroup {
   const Remark* first_;
   std::size_t count_ = 0;
   bool is_uniform_ = true;
-  std::vector<Source> places_;
-  std::map<std::string, std::size_t> place_of_;
+  std::vector<Source> sources_;
+  std::map<std::string, std::size_t> source_index_;
 };
 
 }  // namespace detail
@@ -85,8 +87,10 @@ WEFT_INLINE std::vector<std::string> explain(const Report& report) {
   std::vector<detail::RemarkGroup> groups;
   std::map<std::tuple<std::string_view, bool, std::string, std::string>, std::size_t> group_of;
   for (const Remark& remark : report.remarks) {
-    const auto [entry, is_new] = group_of.try_emplace(
-        {remark.pass, remark.rewritten, detail::gist(remark.subject), detail::gist(remark.message)}, groups.size());
+    const auto [entry, is_new] =
+        group_of.try_emplace({remark.pass, remark.rewritten, detail::normalised_remark(remark.subject),
+                              detail::normalised_remark(remark.message)},
+                             groups.size());
     if (is_new) groups.emplace_back(remark);
     groups[entry->second].add(remark);
   }

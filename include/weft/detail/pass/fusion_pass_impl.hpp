@@ -8,21 +8,26 @@
 namespace weft::inline v1 {
 namespace detail {
 
+/// Returns the options that every fusion pass has.
 inline std::vector<OptionDef> fusion_options() {
   return {
-      {"min_fuse_set_size", 0, "smaller groups stay apart; 0 means 5, or 2 where the cost model decides"},
-      {"max_fuse_set_size", 300, "larger groups are cut", 1},
-      {"max_fuse_bytes", std::int64_t{1} << 28, "a group is cut where its results would take more memory", 1},
-      {"max_fuse_search_depth", -1, "members lie within this many steps upstream of one node; -1 means any", -1},
-      {"max_fuse_tensor_size_group_linear", 4096, "the largest dimension in a member of group_linear", 1},
-      {"fuse_nodes_with_same_parent", false, "pointwise members read one kind of op, or selects of one tensor"},
-      {"fuse_nodes_with_same_users", false, "members are used by the same ops"},
+      {"min_fuse_set_size", 0, "smaller groups are not fused; 0 means 5, or 2 where the cost model decides"},
+      {"max_fuse_set_size", 300, "larger groups are split", 1},
+      {"max_fuse_bytes", std::int64_t{1} << 28, "a group is split if its results would take more bytes than this", 1},
+      {"max_fuse_search_depth", -1, "members must be within this many steps upstream of one node; -1 means no limit",
+       -1},
+      {"max_fuse_tensor_size_group_linear", 4096, "the largest dimension that a member of group_linear may have", 1},
+      {"fuse_nodes_with_same_parent", false,
+       "pointwise members must read results of the same op, or selects of the same tensor"},
+      {"fuse_nodes_with_same_users", false, "members must be used by the same ops"},
       {"shape_broadcast_batch_linear", false, "batch_linear_post_grad expands each bias to its result's shape"},
       {"require_fbgemm", false, "the pass runs only if the target has a grouped GEMM"},
   };
 }
 
-/// False if the node has no parent that it could share.
+/// Extends `key` for the option `fuse_nodes_with_same_parent`, which restricts only pointwise nodes. A node with one
+/// tensor operand is keyed by the op that produces the operand. Any other node is keyed by the tensors from which its
+/// operands are selected or unbound. Returns false if there is no such tensor, so that the node cannot be a member.
 inline bool add_parents(Key& key, Node node) {
   if (node.op().family != OpFamily::pointwise) return true;
   Values tensors = node.operands();
@@ -40,6 +45,7 @@ inline bool add_parents(Key& key, Node node) {
   return any;
 }
 
+/// Extends `key` for the option `fuse_nodes_with_same_users`, with the names of the ops that read the node's results.
 inline void add_users(Key& key, Node node) {
   std::set<std::string_view> names;
   for (const Value result : node.results()) {
@@ -50,7 +56,8 @@ inline void add_users(Key& key, Node node) {
   for (const std::string_view name : names) key.add(std::string(name));
 }
 
-/// None if the options rule the pass out.
+/// Combines `fusion` with the limits and key restrictions that the pass's options set. Returns nothing if
+/// `require_fbgemm` is set and the target has no grouped GEMM.
 inline std::optional<FusionRequest> request_for(Fusion fusion, const PassContext& pass) {
   if (pass.option<bool>("require_fbgemm") && !pass.rewriter.can_emit(fused::grouped_linear)) return std::nullopt;
   const bool same_parent = pass.option<bool>("fuse_nodes_with_same_parent");
@@ -63,25 +70,28 @@ inline std::optional<FusionRequest> request_for(Fusion fusion, const PassContext
     };
   }
   const auto limit = [&](std::string_view name) { return static_cast<std::size_t>(pass.option<std::int64_t>(name)); };
-  const std::size_t least = limit("min_fuse_set_size") > 0 ? limit("min_fuse_set_size") : pass.uses_cost_model ? 2 : 5;
-  FusionRequest request{std::move(fusion), {least, limit("max_fuse_set_size"), limit("max_fuse_bytes")}};
+  const std::size_t min_size = limit("min_fuse_set_size") > 0 ? limit("min_fuse_set_size")
+                               : pass.uses_cost_model         ? 2
+                                                              : 5;
+  FusionRequest request{std::move(fusion), {min_size, limit("max_fuse_set_size"), limit("max_fuse_bytes")}};
   if (const auto depth = pass.option<std::int64_t>("max_fuse_search_depth"); depth >= 0) request.max_depth = depth;
   return request;
 }
 
-/// Fuses the advised groups. They are keyed and planned again, since other passes have run in the meantime.
-inline Status follow_advice(Rewriter& rewriter, Fusion fusion, FusionPlan& advice) {
-  for (const auto& [members, reason] : advice.declined) {
+/// Reports the groups that `plan` declines, and fuses the groups that it chooses. The chosen groups are keyed and
+/// checked for independence again, because other passes may have changed the graph since the plan was made.
+inline Status apply_fusion_plan(Rewriter& rewriter, Fusion fusion, FusionPlan& plan) {
+  for (const auto& [members, reason] : plan.declined) {
     std::vector<Node> nodes;
     for (const NodeId member : members) nodes.push_back(rewriter.graph()[member]);
     rewriter.policy().declined(nodes, reason);
   }
-  if (advice.groups.empty()) return {};
-  SideTable<NodeId, std::uint32_t> group_of, place;
-  for (std::uint32_t g = 0; g < advice.groups.size(); ++g) {
-    for (std::uint32_t i = 0; i < advice.groups[g].size(); ++i) {
-      group_of[advice.groups[g][i]] = g + 1;
-      place[advice.groups[g][i]] = i;
+  if (plan.groups.empty()) return {};
+  SideTable<NodeId, std::uint32_t> group_of, position;
+  for (std::uint32_t g = 0; g < plan.groups.size(); ++g) {
+    for (std::uint32_t i = 0; i < plan.groups[g].size(); ++i) {
+      group_of[plan.groups[g][i]] = g + 1;
+      position[plan.groups[g][i]] = i;
     }
   }
   fusion.key = [&group_of, own = fusion.key](Node node) {
@@ -89,9 +99,9 @@ inline Status follow_advice(Rewriter& rewriter, Fusion fusion, FusionPlan& advic
     if (key) key->add(group_of.get(node));
     return key;
   };
-  advice.is_being_followed = true;
-  const Status status = apply_request(rewriter, {std::move(fusion)}, &place);
-  advice.is_being_followed = false;
+  plan.is_being_applied = true;
+  const Status status = apply_request(rewriter, {std::move(fusion)}, &position);
+  plan.is_being_applied = false;
   return status;
 }
 
@@ -117,7 +127,7 @@ WEFT_INLINE Pass fusion_pass_of(std::string name, Stage stage, std::string descr
     const Fusion fusion = make(pass);
     const std::optional<detail::FusionRequest> request = detail::request_for(fusion, pass);
     if (request)
-      return pass.advice ? detail::follow_advice(pass.rewriter, fusion, *pass.advice)
+      return pass.advice ? detail::apply_fusion_plan(pass.rewriter, fusion, *pass.advice)
                          : detail::apply_request(pass.rewriter, *request);
     pass.rewriter.policy().declined({}, "require_fbgemm is set, and the target has no grouped GEMM");
     return {};

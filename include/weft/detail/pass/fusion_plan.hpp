@@ -1,3 +1,4 @@
+// The decisions that `FusionPlanner` hands to a fusion pass.
 #pragma once
 
 #include "weft/ir/arg.hpp"
@@ -6,17 +7,13 @@ namespace weft::inline v1::detail {
 
 /// What the cost model has decided for one fusion pass on one graph.
 struct FusionPlan {
-  /// Members stand in the order in which they are to be stacked.
+  /// The groups to fuse, each with its members in the order in which they are to be stacked.
   std::vector<std::vector<NodeId>> groups;
+  /// The groups not to fuse, each with the reason.
   std::vector<std::pair<std::vector<NodeId>, std::string>> declined;
-  /// These groups were priced as chains, so the target is not asked about each.
-  bool is_being_followed = false;
+  /// True while the pass fuses `groups`. The groups have already been priced as chains, so the cost of each single
+  /// rewrite is not checked during that time.
+  bool is_being_applied = false;
 };
-
-inline std::string_view option_kind(const Arg& value) {
-  if (value.get<bool>()) return "true or false";
-  if (value.number()) return value.get<double>() ? "a number" : "a whole number";
-  return value.get<std::string>() ? "a string" : "something else";
-}
 
 }  // namespace weft::inline v1::detail

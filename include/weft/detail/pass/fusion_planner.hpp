@@ -1,8 +1,10 @@
-// Decides the groups of several fusion passes together, before the first of them runs.
+// Decides the groups of several fusion passes together, before the first of those passes runs.
 //
-// Fusions compete for nodes: a linear can join those of its input, those of its shape, or any at all. So there is one
-// plan for each rival that is given first pick. Each plan's stages are priced and chained, and each region of the
-// graph, as the stages tie it together, goes to the plan that gains the most there. The graph is left as it was.
+// Fusions compete for nodes. For example, a linear can be grouped with the linears that read the same input, with the
+// linears of the same shape, or with any linears at all. So the planner works out several alternatives, in each of
+// which a different competing fusion is preferred and takes its nodes first. The groups of each alternative are priced
+// as chains. A region is a set of nodes that the chosen groups of any alternative connect, and each region takes the
+// groups of the alternative that gains the most there. The graph is left as it was.
 #pragma once
 
 #include "weft/detail/pass/fusion_costs.hpp"
@@ -13,6 +15,8 @@ namespace weft::inline v1::detail {
 
 class FusionPlanner {
  public:
+  /// `requests` has one entry for each fusion pass, in pipeline order. `joins_cancel` says that a later pass will
+  /// cancel stacks against unbinds, so that groups can be priced as chains.
   FusionPlanner(Rewriter& rewriter, const Target& target, std::vector<FusionRequest> requests, bool joins_cancel)
       : rewriter_(rewriter),
         target_(target),
@@ -20,43 +24,47 @@ class FusionPlanner {
         joins_cancel_(joins_cancel),
         search_(rewriter) {}
 
-  /// For each request.
-  Result<std::vector<FusionPlan>> advise() {
+  /// Returns one plan for each request.
+  Result<std::vector<FusionPlan>> plan() {
     for (const FusionRequest& request : requests_) claims_.push_back(search_.claims(request.fusion));
-    std::vector<std::vector<PlannedStage>> plans;
+    std::vector<std::vector<PlannedGroup>> alternatives;
     DisjointSets regions(rewriter_.graph().checkpoint().nodes);
-    for (const std::size_t favourite : rivals()) {
-      WEFT_ASSIGN(plans.emplace_back(), plan(favourite, regions));
+    for (const std::size_t preferred : competing_requests()) {
+      WEFT_ASSIGN(alternatives.emplace_back(), plan_alternative(preferred, regions));
     }
     rewriter_.reorder(search_.nodes());
 
-    std::vector<FusionPlan> advice(requests_.size());
+    std::vector<FusionPlan> plans(requests_.size());
     SideTable<NodeId, bool> is_fused;
-    for (const PlannedStage* stage : winners(plans, regions)) {
-      advice[stage->request].groups.push_back(stage->members);
-      for (const NodeId member : stage->members) is_fused[member] = true;
+    for (const PlannedGroup* group : best_groups(alternatives, regions)) {
+      plans[group->request].groups.push_back(group->members);
+      for (const NodeId member : group->members) is_fused[member] = true;
     }
-    for (std::vector<PlannedStage>& stages : plans) {
-      for (PlannedStage& stage : stages) {
-        if (stage.objection.empty() || std::ranges::any_of(stage.members, [&](NodeId id) { return is_fused.get(id); }))
+    for (std::vector<PlannedGroup>& planned : alternatives) {
+      for (PlannedGroup& group : planned) {
+        if (group.reason.empty() || std::ranges::any_of(group.members, [&](NodeId id) { return is_fused.get(id); }))
           continue;
-        advice[stage.request].declined.emplace_back(std::move(stage.members), std::move(stage.objection));
+        plans[group.request].declined.emplace_back(std::move(group.members), std::move(group.reason));
       }
     }
-    return advice;
+    return plans;
   }
 
  private:
-  struct PlannedStage {
+  /// One group of one alternative.
+  struct PlannedGroup {
+    /// The index of the request whose fusion would replace the members.
     std::size_t request;
     std::vector<NodeId> members;
-    /// Its share of what its chain gains, if it is chosen; else there is an objection.
+    /// The group's equal share of what its chain gains, or 0 if the group is declined.
     double gain = 0;
-    std::string objection{};
+    /// Why the group is declined, or empty if the group is chosen.
+    std::string reason{};
   };
 
-  /// The first request with a claim, and each later one that claims what an earlier one does.
-  std::vector<std::size_t> rivals() const {
+  /// Returns the requests that each get an alternative: the first request that claims any vertex, and each later
+  /// request that claims a vertex which an earlier request also claims.
+  std::vector<std::size_t> competing_requests() const {
     std::vector<std::size_t> found;
     std::vector<bool> is_claimed(search_.nodes().size());
     for (std::size_t r = 0; r < claims_.size(); ++r) {
@@ -67,10 +75,12 @@ class FusionPlanner {
     return found;
   }
 
-  /// Gives each vertex to the favourite, or else to the first request that claims it.
-  std::vector<Candidate> assign(std::size_t favourite, std::vector<std::uint32_t>& owners) const {
+  /// Assigns each vertex to the preferred request if that request claims the vertex, and otherwise to the first request
+  /// that does. Stores the index of each vertex's request in `owners`, and returns the candidates for `plan_groups`.
+  std::vector<Candidate> assign(std::size_t preferred, std::vector<std::uint32_t>& owners) const {
     std::vector<Candidate> candidates(search_.nodes().size());
-    std::vector<std::uint32_t> numbers;  // Of each key, in this plan: the first vertex that it gets.
+    // Each key of a request is renumbered as the first vertex assigned to it, so that no two requests share a number.
+    std::vector<std::uint32_t> numbers;
     const auto take = [&](std::size_t request) {
       numbers.assign(claims_[request].empty() ? 0 : candidates.size(), Candidate::no_key);
       for (const auto [vertex, key] : claims_[request]) {
@@ -80,13 +90,13 @@ class FusionPlanner {
         owners[vertex] = static_cast<std::uint32_t>(request);
       }
     };
-    take(favourite);
+    take(preferred);
     for (std::size_t request = 0; request < requests_.size(); ++request) take(request);
     return candidates;
   }
 
-  Result<std::vector<Group>> find_groups(std::size_t favourite, std::vector<std::uint32_t>& owners) {
-    const std::vector<Candidate> candidates = assign(favourite, owners);
+  Result<std::vector<Group>> find_groups(std::size_t preferred, std::vector<std::uint32_t>& owners) {
+    const std::vector<Candidate> candidates = assign(preferred, owners);
     WEFT_ASSIGN(const std::vector<Group> planned, plan_groups(search_.dag(), candidates));
     std::vector<Group> groups;
     for (const Group& whole : planned)
@@ -94,73 +104,76 @@ class FusionPlanner {
     return groups;
   }
 
-  Result<std::vector<PlannedStage>> plan(std::size_t favourite, DisjointSets& regions) {
+  /// Finds, prices and decides the groups of the alternative that prefers one request. Merges into one region the
+  /// nodes that a chosen group replaces, and the nodes of chosen groups that are linked.
+  Result<std::vector<PlannedGroup>> plan_alternative(std::size_t preferred, DisjointSets& regions) {
     std::vector<std::uint32_t> owners(search_.nodes().size());
-    WEFT_ASSIGN(std::vector<Group> groups, find_groups(favourite, owners));
-    if (groups.empty()) return std::vector<PlannedStage>();
+    WEFT_ASSIGN(std::vector<Group> groups, find_groups(preferred, owners));
+    if (groups.empty()) return std::vector<PlannedGroup>();
     search_.arrange(groups);
 
-    FusionCosts prices(rewriter_, target_, joins_cancel_);
-    std::vector<PlannedStage> stages, refused;
+    FusionCosts costs(rewriter_, target_, joins_cancel_);
+    std::vector<PlannedGroup> planned, declined;
     std::vector<std::vector<NodeId>> replaced;
-    for (const Group& group : groups) {
-      std::vector<Node> members = search_.nodes(group);
-      std::erase_if(members, [&](Node member) { return prices.is_absorbed(member); });
+    for (const Group& vertices : groups) {
+      std::vector<Node> members = search_.nodes(vertices);
+      std::erase_if(members, [&](Node member) { return costs.is_absorbed(member); });
       if (members.size() < 2) continue;
-      PlannedStage stage{owners[group[0]], {members.begin(), members.end()}};
-      const FusionRequest& request = requests_[stage.request];
+      PlannedGroup group{owners[vertices[0]], {members.begin(), members.end()}};
+      const FusionRequest& request = requests_[group.request];
       const Result<std::vector<Node>> priced = members.size() < request.limits.min_size
                                                    ? unsupported("{}", too_few_members(request.limits))
-                                                   : prices.add(request.fusion, members);
+                                                   : costs.add(request.fusion, members);
       if (!priced) {
-        stage.objection = priced.error().message;
-        refused.push_back(std::move(stage));
+        group.reason = priced.error().message;
+        declined.push_back(std::move(group));
       } else if (!priced->empty()) {
-        stages.push_back(std::move(stage));
+        planned.push_back(std::move(group));
         replaced.emplace_back(priced->begin(), priced->end());
       }
     }
 
-    const std::vector<ChainCost> chains = prices.choose();
-    for (std::size_t i = 0; i < stages.size(); ++i) {
+    const std::vector<ChainCost> chains = costs.choose();
+    for (std::size_t i = 0; i < planned.size(); ++i) {
       if (!chains[i].chosen) {
-        stages[i].objection = objection_to(chains[i]);
+        planned[i].reason = reason_to_decline(chains[i]);
         continue;
       }
-      stages[i].gain = (chains[i].before - chains[i].after) / static_cast<double>(chains[i].stages);
-      for (const NodeId node : replaced[i]) regions.join(stages[i].members[0].index, node.index);
+      planned[i].gain = (chains[i].before - chains[i].after) / static_cast<double>(chains[i].groups);
+      for (const NodeId node : replaced[i]) regions.join(planned[i].members[0].index, node.index);
     }
-    for (const auto& [from, to, saving] : prices.links()) {
+    for (const auto& [from, to, saving] : costs.links()) {
       if (chains[from].chosen && chains[to].chosen)
-        regions.join(stages[from].members[0].index, stages[to].members[0].index);
+        regions.join(planned[from].members[0].index, planned[to].members[0].index);
     }
-    std::ranges::move(refused, std::back_inserter(stages));
-    return stages;
+    std::ranges::move(declined, std::back_inserter(planned));
+    return planned;
   }
 
-  static std::string objection_to(const ChainCost& chain) {
-    std::string text = both_estimates(chain.after, chain.before);
-    if (chain.stages > 1) text += fmt::format(", as one of a chain of {} groups", chain.stages);
+  static std::string reason_to_decline(const ChainCost& chain) {
+    std::string text = describe_estimates(chain.after, chain.before);
+    if (chain.groups > 1) text += fmt::format(", as one of a chain of {} groups", chain.groups);
     return chain.after < chain.before ? text + ", which is too close to call" : text;
   }
 
-  /// Of plans that gain the same in a region, the first wins.
-  static std::vector<const PlannedStage*> winners(const std::vector<std::vector<PlannedStage>>& plans,
-                                                  DisjointSets& regions) {
-    const auto region_of = [&](const PlannedStage& stage) { return NodeId(regions.find(stage.members[0].index)); };
+  /// Returns, for each region, the chosen groups of the alternative that gains the most there. The earliest alternative
+  /// wins a tie.
+  static std::vector<const PlannedGroup*> best_groups(const std::vector<std::vector<PlannedGroup>>& alternatives,
+                                                      DisjointSets& regions) {
+    const auto region_of = [&](const PlannedGroup& group) { return NodeId(regions.find(group.members[0].index)); };
     SideTable<NodeId, std::pair<double, std::size_t>> best;
-    for (std::size_t p = 0; p < plans.size(); ++p) {
+    for (std::size_t a = 0; a < alternatives.size(); ++a) {
       SideTable<NodeId, double> gains;
-      for (const PlannedStage& stage : plans[p]) gains[region_of(stage)] += stage.gain;
-      for (const PlannedStage& stage : plans[p]) {
-        const NodeId region = region_of(stage);
-        if (gains.get(region) > best.get(region).first) best[region] = {gains.get(region), p};
+      for (const PlannedGroup& group : alternatives[a]) gains[region_of(group)] += group.gain;
+      for (const PlannedGroup& group : alternatives[a]) {
+        const NodeId region = region_of(group);
+        if (gains.get(region) > best.get(region).first) best[region] = {gains.get(region), a};
       }
     }
-    std::vector<const PlannedStage*> found;
-    for (std::size_t p = 0; p < plans.size(); ++p) {
-      for (const PlannedStage& stage : plans[p]) {
-        if (stage.objection.empty() && best.get(region_of(stage)).second == p) found.push_back(&stage);
+    std::vector<const PlannedGroup*> found;
+    for (std::size_t a = 0; a < alternatives.size(); ++a) {
+      for (const PlannedGroup& group : alternatives[a]) {
+        if (group.reason.empty() && best.get(region_of(group)).second == a) found.push_back(&group);
       }
     }
     return found;

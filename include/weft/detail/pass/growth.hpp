@@ -1,4 +1,4 @@
-// How much folding adds to the data that a graph holds.
+// Estimates how much constant folding adds to the data that a graph holds.
 #pragma once
 
 #include "weft/analysis/constness.hpp"
@@ -8,28 +8,30 @@
 
 namespace weft::inline v1::detail {
 
-/// Any graph may grow by this much, so that one with few weights can still fold its masks and tables.
+/// Every graph may grow by this many bytes, so that a graph with few weights can still fold its masks and tables.
 inline constexpr double free_growth_bytes = 1 << 16;
 
-/// Whether the constants that an edit computes take about the room of the weights that they replace, so that folding
-/// can surely afford them. A stack of weights that something else reads too would be a second copy.
+/// Returns whether the constants that an edit computes take little more memory than the weights that the edit releases,
+/// so that folding them surely fits the growth budget. This is false, for example, if the edit stacks weights that
+/// another node still reads, because the folded stack would be a second copy of those weights.
 inline bool folds_in_place(const Edit& edit, const StorageAnalysis& storage, const Constness& constness) {
   std::unordered_set<std::uint32_t> made, still_read;
   double made_bytes = 0;
-  const auto need = [&](Value value) {
+  const auto record_read = [&](Value value) {
     value = storage_root(value);
     if (value.is_defined()) still_read.insert(value.id().index);
     if (!value.is_defined() && constness.is_constant(value) && made.insert(value.id().index).second)
       made_bytes += estimated_bytes(value);
   };
   for (const Node node : edit.added) {
-    if (!constness.is_constant(node)) std::ranges::for_each(node.operands(), need);
+    if (!constness.is_constant(node)) std::ranges::for_each(node.operands(), record_read);
   }
-  for (const Replacement& each : edit.replaced) need(each.to);
-  // The budget has room for many constants this small, and one that finds none costs little to compute in each run.
+  for (const Replacement& each : edit.replaced) record_read(each.to);
+  // The budget has room for many constants this small. If such a constant is left unfolded after all, it is cheap to
+  // compute in each run.
   if (made_bytes <= free_growth_bytes / 16) return true;
 
-  // Constant nodes among the removed ones are reached through the reads of their results.
+  // Removed nodes on constants are skipped here, because `drop_read` reaches them through the reads of their results.
   ReleasedWeights released(storage);
   for (const Node node : edit.removed) {
     for (std::size_t i = 0; !constness.is_constant(node) && i < node.operand_count(); ++i) {
@@ -39,7 +41,7 @@ inline bool folds_in_place(const Edit& edit, const StorageAnalysis& storage, con
         released.drop_read(operand);
     }
   }
-  constexpr double slack = 1 + 1.0 / 32;  // For the zeros that stand for missing biases.
+  constexpr double slack = 1 + 1.0 / 32;  // Leaves room for the zeros that replace missing biases.
   return made_bytes <= slack * released.bytes();
 }
 

@@ -1,3 +1,6 @@
+// Estimates the time that a node takes, from the constants of a `CostModel`.
+//
+// A "row" here is a run of contiguous elements in a tensor's last dimensions. A contiguous tensor is a single row.
 #pragma once
 
 #include "weft/detail/ir/fused.hpp"
@@ -6,7 +9,7 @@
 
 namespace weft::inline v1::detail {
 
-/// How many elements lie side by side at the end of a tensor, in the dimensions from `first_dim` on.
+/// Returns the number of elements in each row of a tensor, counting only the dimensions from `first_dim` on.
 inline double row_length(const TensorMeta& meta, std::int64_t first_dim = 0) {
   Size length = 1;
   for (std::int64_t d = meta.rank() - 1; d >= first_dim; --d) {
@@ -16,15 +19,16 @@ inline double row_length(const TensorMeta& meta, std::int64_t first_dim = 0) {
   return std::max(estimated(length), 1.0);
 }
 
-/// What each further stretch of an operand costs the node. A product reads strides at no cost.
+/// Returns the overhead of `node` for each row of an operand after the first. A product reads any strides at no cost.
 inline double ns_per_row(const CostModel& model, Node node) {
   const OpDef& op = node.op();
   if (op.family == OpFamily::gemm || op.family == OpFamily::scalar) return 0;
   return op.family == OpFamily::pointwise && !op.is_cheap ? std::max(model.row_ns, model.slow_row_ns) : model.row_ns;
 }
 
-/// Beyond the first of each operand.
-inline double rows_walked(Node node) {
+/// Returns the number of rows that `node` steps through, not counting the first row of each operand. A join reads its
+/// operands one after another, so their rows add up. For any other op, the operand with the most rows decides.
+inline double extra_rows(Node node) {
   const OpFamily family = node.op().family;
   const bool joins = is_join(node);
   if (family == OpFamily::gemm || family == OpFamily::window || node.op().is_fused() || !node.result().is_tensor())
@@ -44,13 +48,14 @@ inline double rows_walked(Node node) {
   return rows;
 }
 
-/// The separate calls that a fused op or a batched product stands for.
+/// Returns the number of separate calls that a fused op or a batched product stands for, or 1 for any other node.
 inline double member_count(Node node) {
   if (node.op().is_fused()) return static_cast<double>(listed_members(node));
   return node.has_role(OpRole::batched_product) ? estimated(node.result().size(0)) : 1;
 }
 
-/// Only products and convolutions count: other ops are bound by their memory traffic.
+/// Returns the number of floating-point operations in a product or a convolution. Returns 0 for other ops, whose speed
+/// is limited by memory bandwidth.
 inline double flops(Node node) {
   if (node.op().family == OpFamily::window) {
     const Value weight = node.operand("weight");
@@ -75,28 +80,32 @@ inline double flops(Node node) {
   return total;
 }
 
-/// Whether the work of the node is done by those that compute its operands.
+/// Returns whether `node` is a join or an activation whose work is done by the producers of its operands, on a back end
+/// with `CostModel::fuses_neighbours`.
 inline bool is_done_by_producers(Node node) {
   const bool joins = is_join(node);
   if (!joins && !fused::activation_of(node)) return false;
   return std::ranges::all_of(node.operands(), [&](Value operand) {
-    const Node maker = operand.producer();
-    if (!maker || operand.aliasing() != Aliasing::fresh || operand.data_use_count() != 1) return false;
-    const OpFamily family = maker.op().family;
+    const Node producer = operand.producer();
+    if (!producer || operand.aliasing() != Aliasing::fresh || operand.data_use_count() != 1) return false;
+    const OpFamily family = producer.op().family;
     if (joins) return family == OpFamily::pointwise || (family == OpFamily::gemm && operand.rank() == 2);
-    return maker.has_role(OpRole::layer_norm) || (family == OpFamily::gemm && maker.op().role != OpRole::grouped);
+    return producer.has_role(OpRole::layer_norm) || (family == OpFamily::gemm && producer.op().role != OpRole::grouped);
   });
 }
 
+/// Implements `Target::reading_cost` for a cost model.
 inline double modelled_reading_cost(const CostModel& model, Node reader, const TensorMeta& operand) {
   if (!operand.layout || (reader.op().family == OpFamily::pointwise && is_dense(operand))) return 0;
   const double rows = ns_per_row(model, reader) * std::max(estimated(operand.numel()) / row_length(operand) - 1, 0.0);
-  // An activation of a piece of a product is a pass of its own again.
-  const bool comes_apart =
+  // A product cannot apply an activation that reads only a strided piece of its result, so such an activation needs a
+  // kernel of its own.
+  const bool needs_own_kernel =
       model.fuses_neighbours && !is_dense(operand) && !is_join(reader) && is_done_by_producers(reader);
-  return rows + (comes_apart ? model.kernel_ns + 2 * estimated_bytes(reader.result()) / model.bytes_per_ns : 0);
+  return rows + (needs_own_kernel ? model.kernel_ns + 2 * estimated_bytes(reader.result()) / model.bytes_per_ns : 0);
 }
 
+/// Implements `Target::cost` for a cost model.
 inline double modelled_cost(const CostModel& model, Node node) {
   const OpFamily family = node.op().family;
   double bytes_in = 0, bytes_out = 0;
@@ -120,7 +129,7 @@ inline double modelled_cost(const CostModel& model, Node node) {
   total += dispatch + per_member * std::max(member_count(node) - 1, 0.0);
   total += (bytes_in + bytes_out) / model.bytes_per_ns + flops(node) / model.flops_per_ns;
   if (bytes_out > model.cache_bytes) total += (bytes_out - model.cache_bytes) / model.spilled_bytes_per_ns;
-  return node.result_count() > 0 ? total + ns_per_row(model, node) * rows_walked(node) : total;
+  return node.result_count() > 0 ? total + ns_per_row(model, node) * extra_rows(node) : total;
 }
 
 }  // namespace weft::inline v1::detail

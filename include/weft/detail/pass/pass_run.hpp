@@ -1,5 +1,5 @@
-// One run of one pass, over a graph and its subgraphs. It is the rewriter's policy: it asks the target, and keeps the
-// report.
+// Runs one pass over a graph and its subgraphs. `PassRun` is also the rewriter's policy: it asks the target whether
+// each rewrite is supported and gains time, calls the observers, and records the remarks.
 #pragma once
 
 #include "weft/detail/pass/fusion_planner.hpp"
@@ -11,7 +11,7 @@
 
 namespace weft::inline v1::detail {
 
-/// "6 × aten.linear, aten.relu"
+/// Returns the ops of `nodes` with their counts, as in "6 × aten.linear, aten.relu".
 inline std::string tally(std::span<const Node> nodes) {
   std::vector<std::pair<const OpDef*, std::size_t>> counts;
   for (const Node node : nodes) {
@@ -27,6 +27,7 @@ inline std::string tally(std::span<const Node> nodes) {
   });
 }
 
+/// Returns the subject and the message of the remark for a committed edit.
 inline std::pair<std::string, std::string> subject_and_outcome(const Edit& edit) {
   if (!edit.marked.empty()) return {fmt::format("{} × weight", edit.marked.size()), "marked"};
   if (!edit.no_longer_written_back.empty())
@@ -39,74 +40,84 @@ inline std::pair<std::string, std::string> subject_and_outcome(const Edit& edit)
                                                                                  : "removed"};
 }
 
+/// A pass with the values of all its options.
 struct ConfiguredPass {
   const Pass* pass;
   OptionValues options;
-  /// Whether the target's costs decide its rewrites.
+  /// Whether the target's cost estimates decide which of the pass's rewrites are made.
   bool is_priced;
 
-  bool is_advised() const { return is_priced && pass->request; }
+  /// Returns whether the pass is a fusion whose groups `FusionPlanner` chooses.
+  bool is_planned() const { return is_priced && pass->request; }
 };
 
-/// The nodes and arguments that lead to a subgraph. Each pass edits a copy of it, in which ids mean the same.
+/// Identifies a subgraph by a node id and an argument index for each level of nesting. The outermost graph has the
+/// empty path. Each pass edits a copy of a subgraph, and a copy keeps the ids, so a path stays valid between passes.
 using SubgraphPath = std::vector<std::size_t>;
-using AdviceByGraph = std::map<SubgraphPath, std::map<const Pass*, FusionPlan>>;
 
-/// What one pass leaves to the next.
+/// The plan of each fusion pass, for each graph or subgraph.
+using PlansByGraph = std::map<SubgraphPath, std::map<const Pass*, FusionPlan>>;
+
+/// The state that a pipeline carries from one pass to the next.
 struct PipelineState {
-  AdviceByGraph advice;
-  /// Of the outermost graph.
+  PlansByGraph plans;
+  /// The analyses of the outermost graph, which are kept for as long as no pass changes that graph.
   std::unique_ptr<Analyses> analyses;
+  /// The number of rewrites that all passes have made so far.
   std::size_t rewrites = 0;
-  /// Near misses were reported in the first round.
+  /// True after the first round of the pipeline. Declined rewrites are reported only in the first round.
   bool is_repeat = false;
   PassContext::WeightLimit weight_limit;
 };
 
 class PassRun final : public RewritePolicy {
  public:
-  /// The first of `remaining` runs. If it is a fusion that has no advice yet, it gets that for the later ones too.
+  /// Prepares to run `remaining[0]`, which is followed in `remaining` by the rest of the pipeline. If the pass is a
+  /// fusion that has no plan yet, the later fusions are planned together with it.
   PassRun(std::span<const ConfiguredPass> remaining, const Options& options, PipelineState& state, Report& report)
       : remaining_(remaining), pass_(*remaining[0].pass), options_(options), state_(state), report_(report) {}
 
   std::size_t rewrites() const { return rewrites_; }
 
-  /// `decides` says that the graph is a subgraph whose results feed something discrete.
-  Status run(Graph& graph, const SubgraphPath& path = {}, bool decides = false) {
+  /// Runs the pass on the subgraphs of `graph`, and then on its own nodes. `must_be_exact` says that `graph` is a
+  /// subgraph whose results feed a discontinuous op, such as a comparison, so that its arithmetic is not reassociated.
+  Status run(Graph& graph, const SubgraphPath& path = {}, bool must_be_exact = false) {
     Contract contract = options_.contract;
-    contract.may_reassociate &= !decides;
-    const SideTable<NodeId, bool> deciding = deciding_regions(graph);
+    contract.may_reassociate &= !must_be_exact;
+    const SideTable<NodeId, bool> is_exact = nodes_with_exact_subgraphs(graph);
     for (Node node = graph.first_node(); node && graph.has_rewritable_subgraphs(); node = node.next()) {
-      if (node.op().rewritable_subgraphs) WEFT_TRY(run_on_subgraphs(graph, node, path, decides || deciding.get(node)));
+      if (node.op().rewritable_subgraphs)
+        WEFT_TRY(run_on_subgraphs(graph, node, path, must_be_exact || is_exact.get(node)));
     }
     declined_.clear();
     PrivateWrites writes;
     if (pass_.hides_private_writes) writes.hide(graph);
     Rewriter rewriter(graph, contract, *this, !path.empty());
-    const auto is_as_before = [&] { return path.empty() && rewrites_ == 0 && !writes.hides_any(); };
-    if (!is_as_before()) state_.analyses.reset();
+    const auto is_unchanged = [&] { return path.empty() && rewrites_ == 0 && !writes.hides_any(); };
+    if (!is_unchanged()) state_.analyses.reset();
     rewriter.kept_analyses() = std::move(state_.analyses);
     Status status = run_on_own_nodes(rewriter, path);
-    if (is_as_before()) state_.analyses = std::move(rewriter.kept_analyses());
+    if (is_unchanged()) state_.analyses = std::move(rewriter.kept_analyses());
     writes.restore(graph, options_.contract.mode == Mode::training);
     if (rewrites_ > 0) refresh_views(graph);
     return status;
   }
 
  private:
-  SideTable<NodeId, bool> deciding_regions(const Graph& graph) const {
-    SideTable<NodeId, bool> deciding;
-    if (!graph.has_rewritable_subgraphs()) return deciding;
+  /// Marks each node that has rewritable subgraphs and a result that feeds a discontinuous op.
+  SideTable<NodeId, bool> nodes_with_exact_subgraphs(const Graph& graph) const {
+    SideTable<NodeId, bool> is_exact;
+    if (!graph.has_rewritable_subgraphs()) return is_exact;
     Analyses analyses(graph, options_.contract.inputs_may_overlap, Mode::inference);
     for (Node node = graph.first_node(); node; node = node.next()) {
       for (std::size_t i = 0; node.op().rewritable_subgraphs && i < node.result_count(); ++i) {
-        if (analyses.exact_values().discontinuous_user(node.result(i))) deciding[node] = true;
+        if (analyses.exact_values().discontinuous_user(node.result(i))) is_exact[node] = true;
       }
     }
-    return deciding;
+    return is_exact;
   }
 
-  Status run_on_subgraphs(Graph& graph, Node node, SubgraphPath path, bool decides) {
+  Status run_on_subgraphs(Graph& graph, Node node, SubgraphPath path, bool must_be_exact) {
     const std::vector<Arg> args = node.args();
     path.insert(path.end(), {node.id().index, 0});
     for (std::size_t i = 0; i < args.size(); ++i) {
@@ -114,7 +125,7 @@ class PassRun final : public RewritePolicy {
       Graph body = **args[i].get<Subgraph>();
       const std::size_t before = rewrites_;
       path.back() = i;
-      WEFT_TRY(run(body, path, decides));
+      WEFT_TRY(run(body, path, must_be_exact));
       if (rewrites_ > before) graph.set_attribute(node, i, std::make_shared<const Graph>(std::move(body)));
     }
     return {};
@@ -122,12 +133,12 @@ class PassRun final : public RewritePolicy {
 
   Status run_on_own_nodes(Rewriter& rewriter, const SubgraphPath& path) {
     PassContext context = context_for(remaining_[0], rewriter);
-    if (remaining_[0].is_advised()) {
-      std::map<const Pass*, FusionPlan>& advice = state_.advice[path];
-      if (!advice.contains(&pass_)) WEFT_TRY(ask_for_advice(rewriter, advice));
-      context.advice = &advice[&pass_];
+    if (remaining_[0].is_planned()) {
+      std::map<const Pass*, FusionPlan>& plans = state_.plans[path];
+      if (!plans.contains(&pass_)) WEFT_TRY(plan_fusions(rewriter, plans));
+      context.advice = &plans[&pass_];
     }
-    advice_ = context.advice;
+    plan_ = context.advice;
     const Status status = pass_.run(context);
     return status ? rewriter.status() : status;
   }
@@ -137,23 +148,24 @@ class PassRun final : public RewritePolicy {
             nullptr,  options_.permute_fusion, options_.target.get(), state_.weight_limit};
   }
 
-  /// For the fusions up to the pass that will cancel the joins between them.
-  Status ask_for_advice(Rewriter& rewriter, std::map<const Pass*, FusionPlan>& advice) const {
+  /// Plans this fusion together with the later fusions, up to the next pass that cancels the joins between fusions, or
+  /// up to the end of the pipeline if there is no such pass.
+  Status plan_fusions(Rewriter& rewriter, std::map<const Pass*, FusionPlan>& plans) const {
     const auto end =
         std::ranges::find_if(remaining_.subspan(1), [](const auto& each) { return each.pass->cancels_joins; });
     std::vector<FusionRequest> requests;
-    std::vector<FusionPlan*> places;
+    std::vector<FusionPlan*> slots;
     for (const ConfiguredPass& each : std::span(remaining_.begin(), end)) {
-      if (!each.is_advised()) continue;
-      FusionPlan& place = advice[each.pass];
+      if (!each.is_planned()) continue;
+      FusionPlan& slot = plans[each.pass];
       std::optional<FusionRequest> request = each.pass->request(context_for(each, rewriter));
       if (!request) continue;
       requests.push_back(*std::move(request));
-      places.push_back(&place);
+      slots.push_back(&slot);
     }
-    WEFT_ASSIGN(std::vector<FusionPlan> given,
-                FusionPlanner(rewriter, *options_.target, std::move(requests), end != remaining_.end()).advise());
-    for (std::size_t i = 0; i < given.size(); ++i) *places[i] = std::move(given[i]);
+    WEFT_ASSIGN(std::vector<FusionPlan> planned,
+                FusionPlanner(rewriter, *options_.target, std::move(requests), end != remaining_.end()).plan());
+    for (std::size_t i = 0; i < planned.size(); ++i) *slots[i] = std::move(planned[i]);
     return {};
   }
 
@@ -161,31 +173,31 @@ class PassRun final : public RewritePolicy {
 
   Status approve(const Edit& edit, const Rewriter& rewriter) override {
     if (state_.rewrites >= options_.max_rewrites) return unsupported("max_rewrites is reached");
-    WEFT_TRY(check_price(edit, rewriter));
+    WEFT_TRY(check_cost(edit, rewriter));
     for (Observer* observer : options_.observers) observer->before_edit(pass_, edit, rewriter);
     return {};
   }
 
-  Status check_price(const Edit& edit, const Rewriter& rewriter) const {
-    if (!remaining_[0].is_priced || (advice_ && advice_->is_being_followed)) return {};
+  Status check_cost(const Edit& edit, const Rewriter& rewriter) const {
+    if (!remaining_[0].is_priced || (plan_ && plan_->is_being_applied)) return {};
     const double before = cost_of(edit.removed, *options_.target, rewriter);
     const double after = cost_after(edit, *options_.target, rewriter);
     const bool pays = after < before || (after == before && edit.added.size() < edit.removed.size());
-    return pays ? Status() : unsupported("{}", both_estimates(after, before));
+    return pays ? Status() : unsupported("{}", describe_estimates(after, before));
   }
 
   void committed(const Edit& edit) override {
     ++rewrites_;
     ++state_.rewrites;
     auto [subject, outcome] = subject_and_outcome(edit);
-    Location place = first_source(edit.removed.empty() ? edit.added : edit.removed);
-    report_.remarks.push_back({pass_.name, true, std::move(subject), std::move(outcome), std::move(place)});
+    Location location = first_source(edit.removed.empty() ? edit.added : edit.removed);
+    report_.remarks.push_back({pass_.name, true, std::move(subject), std::move(outcome), std::move(location)});
     for (Observer* observer : options_.observers) observer->after_edit(pass_, edit);
   }
 
   void declined(std::span<const Node> subjects, std::string_view reason) override {
     if (state_.is_repeat) return;
-    // The worklist may offer a node again.
+    // The worklist may offer a node more than once, but each reason is reported only once for the node.
     if (!subjects.empty() && !declined_.emplace(subjects[0].id().index, hash_text(reason)).second) return;
     report_.remarks.push_back({pass_.name, false, subjects.empty() ? "the whole graph" : tally(subjects),
                                std::string(reason), first_source(subjects)});
@@ -200,7 +212,7 @@ class PassRun final : public RewritePolicy {
   const Options& options_;
   PipelineState& state_;
   Report& report_;
-  const FusionPlan* advice_ = nullptr;
+  const FusionPlan* plan_ = nullptr;
   std::size_t rewrites_ = 0;
   std::set<std::pair<std::uint32_t, std::size_t>> declined_;
 };

@@ -8,19 +8,21 @@
 namespace weft::inline v1 {
 namespace detail {
 
-/// Keeps the time linear, even if two passes undo each other.
+/// The most rounds that a pipeline of repeatable passes runs. The limit keeps the time linear, even if two passes undo
+/// each other.
 inline constexpr int max_rounds = 8;
 
-inline Status run_first(std::span<const ConfiguredPass> remaining, Graph& graph, const Options& options,
-                        PipelineState& state, Report& report, PassTime& time) {
+/// Runs `remaining[0]` between the calls to the observers, and records its time and its number of rewrites.
+inline Status run_first_pass(std::span<const ConfiguredPass> remaining, Graph& graph, const Options& options,
+                             PipelineState& state, Report& report, PassTime& time) {
   const Pass& pass = *remaining[0].pass;
   for (Observer* observer : options.observers) WEFT_TRY(observer->before_pass(pass, graph));
 
   const auto start = std::chrono::steady_clock::now();
   PassRun current(remaining, options, state, report);
   WEFT_TRY(current.run(graph));
-  // Any other pass may have made or unmade candidates.
-  if (current.rewrites() > 0 && !remaining[0].is_advised()) state.advice.clear();
+  // A pass that is not part of the fusion plans may have added or removed candidates, which makes the plans stale.
+  if (current.rewrites() > 0 && !remaining[0].is_planned()) state.plans.clear();
   time.seconds += std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
   report.counters[pass.name] += current.rewrites();
 
@@ -28,12 +30,13 @@ inline Status run_first(std::span<const ConfiguredPass> remaining, Graph& graph,
   return {};
 }
 
+/// Runs each pass once, but stops early at `Options::max_rewrites`.
 inline Status run_round(std::span<const ConfiguredPass> configured, Graph& graph, const Options& options,
                         PipelineState& state, Report& report) {
   for (std::size_t i = 0; i < configured.size() && state.rewrites < options.max_rewrites; ++i) {
     const std::string& name = configured[i].pass->name;
     if (i == report.passes.size()) report.passes.push_back({name});
-    const Status status = run_first(configured.subspan(i), graph, options, state, report, report.passes[i]);
+    const Status status = run_first_pass(configured.subspan(i), graph, options, state, report, report.passes[i]);
     if (!status) return status.error().at(name);
   }
   return {};
@@ -73,7 +76,7 @@ WEFT_INLINE Result<Report> Pipeline::run(Graph& graph, Options options) const {
   Report report;
   std::vector<detail::ConfiguredPass> configured;
   for (const Pass& pass : passes) {
-    if (!pass.run) return invalid("{}: the pass has nothing to run", pass.name);
+    if (!pass.run) return invalid("{}: the pass has no run function", pass.name);
     if (options.contract.mode == Mode::training && !pass.autograd_safe) {
       report.remarks.push_back({pass.name, false, "the whole graph", "the pass does not keep gradients", {}});
       continue;
@@ -81,7 +84,7 @@ WEFT_INLINE Result<Report> Pipeline::run(Graph& graph, Options options) const {
     WEFT_ASSIGN(OptionValues values, resolve_options(pass, options.pass_options[pass.name]));
     configured.push_back({&pass, std::move(values), uses_cost_model && pass.may_not_pay});
   }
-  // One pass may open the way for an earlier one.
+  // A later pass may enable more rewrites by an earlier pass.
   const int rounds = std::ranges::all_of(passes, &Pass::repeatable) ? detail::max_rounds : 1;
   detail::PipelineState state;
   state.weight_limit = {pass_helpers::stored_bytes(graph) * (1 + growth) + detail::free_growth_bytes,
@@ -90,7 +93,7 @@ WEFT_INLINE Result<Report> Pipeline::run(Graph& graph, Options options) const {
     const std::size_t rewrites_before = state.rewrites;
     WEFT_TRY(detail::run_round(configured, graph, options, state, report));
     if (state.rewrites == rewrites_before) break;
-    state.advice.clear();
+    state.plans.clear();
     state.is_repeat = true;
   }
   return report;

@@ -1,5 +1,6 @@
-// `linear(x).relu_()` writes a temporary that nothing else can see, so it means `linear(x).relu()`. Passes that cannot
-// move or replace a write run between `hide` and `restore`, and so need no rule of their own for in-place ops.
+// A write is private if it goes to a temporary that nothing else reads, so that `linear(x).relu_()` means the same as
+// `linear(x).relu()`. A pass that cannot move or replace a write runs between `hide` and `restore`. The pass then sees
+// the functional ops, and needs no rules of its own for in-place ops.
 #pragma once
 
 #include "weft/detail/analysis/module_state.hpp"
@@ -23,8 +24,9 @@ class PrivateWrites {
 
   bool hides_any() const { return !hidden_.empty(); }
 
-  /// Those that are left write in place again, where that is still private. In training a new operand may be one that
-  /// autograd has saved.
+  /// Turns each hidden node that is still in the graph back into its in-place op, if the write would still be private.
+  /// In training, a node whose first operand has been replaced stays functional, because autograd may have saved the
+  /// new operand.
   void restore(Graph& graph, bool training) {
     for (auto each = hidden_.rbegin(); each != hidden_.rend(); ++each) {
       const auto& [node, op, target] = *each;
@@ -36,6 +38,7 @@ class PrivateWrites {
   }
 
  private:
+  /// A node that `hide` made functional, with its in-place op and the operand that the op wrote.
   struct Hidden {
     Node node;
     const OpDef* op;
@@ -46,7 +49,9 @@ class PrivateWrites {
     return value.producer() && value.aliasing() == Aliasing::fresh && value.data_use_count() == 1;
   }
 
-  /// As `y + plain_tensor` does in a module that has been moved to a narrower dtype, and `y += plain_tensor` does not.
+  /// Returns whether the functional twin could give a wider dtype than the in-place op, after `.to()` has converted the
+  /// module to a narrower dtype. If the conversion narrows `y` but not `t`, then `y + t` is promoted and `y += t` is
+  /// not.
   static bool would_promote_once_moved(Node node, const ModuleState& state) {
     const auto differs = [&](Value other) {
       return other.rank() > 0 && is_floating(other.dtype()) &&

@@ -7,7 +7,8 @@
 namespace weft::inline v1 {
 namespace detail {
 
-// The medians of several runs of bench/calibrate.py, on the hardware that docs/performance.md names.
+// These constants are the medians of several runs of bench/calibrate.py, on the hardware that docs/performance.md
+// names.
 inline constexpr CostModel torch_cpu_model{.kernel_ns = 1300,
                                            .view_ns = 1100,
                                            .tensor_ns = 110,
