@@ -1,4 +1,5 @@
-// The main job behind a few calls. It is compiled into `weft::weft`, so a host need not compile any op or pass.
+// The functions that optimise a graph with the standard passes. They are compiled into `weft::weft`, so a host that
+// uses only this header need not compile any op or pass.
 #pragma once
 
 #include <memory>
@@ -10,17 +11,21 @@
 
 namespace weft::inline v1 {
 
-/// A context with the standard ops and passes. A host may add its own.
+/// Returns a new context with the standard ops and passes. A host may register more ops and passes in it.
 std::unique_ptr<Context> standard_context();
 
-/// Runs the standard pipeline for the contract's mode or, if `passes` are named, just those, wherever they are legal.
-/// Unless `options` has an evaluator, constants are folded by the reference kernels.
+/// Rewrites `graph` with the standard pipeline for `options.contract.mode`, and returns a report. If `passes` is not
+/// empty, only the named passes run, and they make every legal rewrite without asking the cost model. If `options` has
+/// no evaluator, constants are folded with the reference kernels. The failures are those of `Pipeline::of` and
+/// `Pipeline::run`.
 Result<Report> optimize(Graph& graph, Options options = {}, const std::vector<std::string>& passes = {});
-/// The same, checked as `run_verified` does it.
+
+/// Rewrites `graph` as `optimize` does, and checks the rewrites as `run_verified` does.
 Result<Verification> optimize_verified(Graph& graph, Options options = {}, const std::vector<std::string>& passes = {});
 
-/// `standard_pipeline`, for a host that adds passes to it. To use it, include "weft/pass/pipeline.hpp".
-/// As any `Pipeline`, it folds constants only if the options have an evaluator, such as `reference_evaluator()`.
+/// Returns `standard_pipeline(mode)` from the compiled library, for a host that wants to add passes. Include
+/// "weft/pass/pipeline.hpp" to use the result. Like any `Pipeline`, the result folds constants only if its options have
+/// an evaluator, such as `reference_evaluator()`.
 Pipeline compiled_pipeline(Mode mode);
 
 }  // namespace weft::inline v1

@@ -1,4 +1,4 @@
-// The main job, and all that it takes to write a pass or an observer.
+// Includes `optimize` and everything that is needed to write a pass or an observer.
 #pragma once
 
 #include "weft/optimize.hpp"

@@ -1,3 +1,4 @@
+// Runs graphs on the CPU, and folds constants with the same kernels. docs/executor.md lists the supported ops.
 #pragma once
 
 #include <memory>
@@ -12,43 +13,56 @@
 
 namespace weft::inline v1 {
 
+/// The set of kernels that an executor uses.
 enum class Kernels {
-  tuned,      ///< The tuned kernels where there are any, and the reference ones for the rest.
+  tuned,      ///< The tuned kernels for the ops that have them, and the reference kernels for the other ops.
   reference,  ///< Plain kernels that compute in f64 and round once for each op.
 };
 
+/// Controls how an `Executor` runs a graph.
 struct ExecutorOptions {
+  /// The kernels to use.
   Kernels kernels = Kernels::tuned;
-  /// Null keeps the work on the calling thread. It must outlive the executor.
+  /// The threads that share the work, which must outlive the executor. Null keeps all work on the calling thread.
   Parallel* parallel = nullptr;
-  /// One of `cpu::instruction_sets()`. Anything else selects the best.
+  /// A name from `cpu::instruction_sets()`. Any other text selects the best instruction set.
   std::string_view instruction_set{};
 };
 
-/// Runs a graph on the CPU, as it stands. The first run with given input sizes and strides prepares a plan, which
-/// later such runs reuse: they allocate only their outputs. Several threads may run it at once, each with a plan of its
-/// own, if its `Parallel` allows that. They take turns if the graph writes a weight.
+/// Runs a graph on the CPU, without applying any passes.
+///
+/// The first run with given input sizes and strides prepares a plan. Later runs with the same sizes and strides reuse
+/// the plan, and allocate only their outputs.
+///
+/// Several threads may call `run` at once, each with a plan of its own, provided that `ExecutorOptions::parallel`
+/// allows concurrent calls. If the graph writes a weight, the runs happen one at a time.
 class Executor {
  public:
-  /// It fails, naming them all, if any ops have no kernel. Weights that the graph writes are copied, and keep their
-  /// state from run to run.
+  /// Makes an executor for `graph`. Weights that the graph writes are copied, and the copies keep their state from run
+  /// to run. Fails if the graph is malformed, if a weight has no data, or if any ops have no kernel, in which case the
+  /// error names all such ops.
   static Result<Executor> create(Graph graph, ExecutorOptions options = {});
 
+  ///@{
+  /// An `Executor` can be moved but not copied. After a move, the source may only be assigned to or destroyed.
   Executor(Executor&&) noexcept;
   Executor& operator=(Executor&&) noexcept;
   ~Executor();
+  ///@}
 
-  /// `inputs` are those of `tensor_inputs`, and are written if the graph says so. Returns the user outputs that are
-  /// tensors, which share storage with each other and with the inputs as they would in PyTorch.
+  /// Runs the graph, and returns the user outputs that are tensors. `inputs` has a tensor for each value of
+  /// `tensor_inputs`, and is modified if the graph writes its inputs. The outputs share storage with each other and
+  /// with the inputs as they would in PyTorch.
   Result<std::vector<Tensor>> run(std::span<const Tensor> inputs);
 
-  /// The memory that the last run had for its intermediate tensors and its outputs.
+  /// Returns the number of bytes that the last run used for its intermediate tensors and its outputs.
   std::size_t allocated_bytes() const;
 
-  /// The memory of the weights that `prepack_weights` has marked and that plans have packed.
+  /// Returns the number of bytes in the packed copies that plans have made of the weights marked by `prepack_weights`.
   std::size_t packed_bytes() const;
 
-  /// A copy of what the weight with that qualified name holds now.
+  /// Returns a copy of the current contents of the weight whose qualified name is `target`. Fails if there is no such
+  /// weight.
   Result<Tensor> weight(std::string_view target) const;
 
  private:
@@ -57,18 +71,19 @@ class Executor {
   std::unique_ptr<State> state_;
 };
 
-/// The user inputs that are tensors, in order, without the token that orders an archive's effects.
+/// Returns the graph's user inputs that are tensors, in order. The token that orders the effects in an archive is left
+/// out.
 Values tensor_inputs(const Graph& graph);
 
-/// A `Tensor::random` for each of `tensor_inputs`, with symbolic sizes at their hints.
+/// Returns a `Tensor::random` for each value of `tensor_inputs`, with symbolic sizes evaluated at their hints.
 Result<std::vector<Tensor>> random_inputs(const Graph& graph, std::uint64_t seed = 0);
 
-/// Folds constants with the reference kernels. It refuses a cast of a float that its integer dtype cannot hold, whose
-/// result differs among processors.
+/// Returns an evaluator that folds constants with the reference kernels. The evaluator refuses to cast a float to an
+/// integer dtype that cannot hold the value, because processors differ in the result.
 const Evaluator& reference_evaluator();
 
-/// The same, with products and the scaling and joining of large weights shared among threads. `parallel` must outlive
-/// it.
+/// Returns an evaluator like `reference_evaluator` that uses the threads of `parallel` for products, and for scaling
+/// and joining large weights. `parallel` must outlive the evaluator.
 std::unique_ptr<Evaluator> threaded_evaluator(Parallel& parallel);
 
 }  // namespace weft::inline v1

@@ -1,3 +1,4 @@
+// The tensors that the executors take and return.
 #pragma once
 
 #include <cstddef>
@@ -12,31 +13,44 @@
 
 namespace weft::inline v1 {
 
-/// Elements in host memory. Copies share them. Its metadata is static and has a layout.
+/// A tensor in host memory. Copies of a `Tensor` share their elements.
+///
+/// The metadata always has constant sizes and a layout. Each function that makes a tensor replaces an unspecified
+/// layout with the row-major layout, and fails if the metadata is symbolic or invalid, or if the dtype's elements are
+/// not whole bytes.
 class Tensor {
  public:
-  /// New memory, not filled in. An unspecified layout becomes row-major, here and below.
+  /// Returns a tensor in new memory, whose elements are uninitialised.
   static Result<Tensor> allocate(TensorMeta meta);
-  /// A view of the caller's `storage`. `owner` keeps that alive, and may be null.
+
+  /// Returns a view of the caller's `storage`. `owner` keeps the storage alive, and may be null. Fails if the storage
+  /// is too small, or is misaligned for the dtype.
   static Result<Tensor> borrow(TensorMeta meta, std::span<std::byte> storage, std::shared_ptr<void> owner = nullptr);
-  /// A view of a copy of `storage`.
+
+  /// Copies `storage`, and returns a view of the copy. Fails if the storage is too small.
   static Result<Tensor> copy_of(TensorMeta meta, const Bytes& storage);
-  /// `values` are in row-major order, and are rounded to the dtype.
+
+  /// Returns a new tensor that holds `values`, which are given in row-major order and are rounded to the dtype. Fails
+  /// unless there is one value for each element, and weft computes with the dtype.
   static Result<Tensor> from_values(TensorMeta meta, std::span<const double> values);
-  /// The same seed gives the same values on every platform. Floats are uniform in [-1, 1); others are 0 or 1, which
-  /// is a valid index or mask for any model.
+
+  /// Returns a new tensor of random values, which are the same on every platform for a given seed. Floats are uniform
+  /// in [-1, 1). Elements of other dtypes are 0 or 1, so that they can serve as indices or masks in any model.
   static Result<Tensor> random(TensorMeta meta, std::uint64_t seed);
 
+  /// Returns the dtype, sizes, layout and device.
   const TensorMeta& meta() const { return meta_; }
-  /// The whole storage, to which the layout applies.
+  /// Returns the whole storage, to which the layout's offset and strides apply.
   std::span<std::byte> storage() const { return storage_; }
+  /// Returns the object that keeps the storage alive, or null if the storage was borrowed without an owner.
   const std::shared_ptr<void>& owner() const { return owner_; }
-  /// The same storage, as a graph holds it. It must not be written afterwards.
+  /// Returns the storage, without a copy, as the `Bytes` of a weight or constant. The storage must not be written
+  /// afterwards.
   Bytes bytes() const { return {storage_.data(), storage_.size(), owner_}; }
 
-  /// A copy with that layout, or a row-major one.
+  /// Returns a copy in new memory with the given layout, which is row-major by default.
   Result<Tensor> clone(std::optional<Layout> layout = std::nullopt) const;
-  /// The elements in row-major order. It fails for a dtype that weft does not compute with.
+  /// Returns the elements in row-major order. Fails for a dtype that weft does not compute with.
   Result<std::vector<double>> values() const;
 
  private:

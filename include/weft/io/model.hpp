@@ -1,4 +1,4 @@
-// Loads and saves models. Errors name the file, the place and the cause.
+// Loads and saves models. An error names the file, the place in the file and the cause.
 #pragma once
 
 #include <filesystem>
@@ -9,22 +9,28 @@
 
 namespace weft::inline v1 {
 
-/// Reads a `.weft` text, or else a `.pt2` archive. `warnings` hears of what is suspect but harmless.
-/// A file of 16 MiB or more is mapped, not copied. While its weights are in use it may be replaced or deleted, but not
-/// written in place: once it is truncated, the system ends a process that touches the lost part with SIGBUS.
+/// Reads a model in the `.weft` text format, or else as a `.pt2` archive. If `warnings` is not null, a message is
+/// appended to it for anything in the file that is suspect but harmless.
+///
+/// A file of 16 MiB or more is mapped into memory, not copied. While its weights are in use, the file may be replaced
+/// or deleted, but must not be written in place: if the file is truncated, the system sends SIGBUS to a process that
+/// reads the lost part.
 Result<Graph> load_model(const Context& context, const std::filesystem::path& path,
                          std::vector<std::string>* warnings = nullptr);
 
-/// Writes the format that the extension names, `.pt2` or `.weft`. For `.pt2`, weft's fused ops are lowered to ATen.
-/// If it fails, what was there before is untouched, unless the error says that the new model is there. After a kill,
-/// one of the two is there whole.
+/// Writes a model in the format that the path's extension names, which must be `.pt2` or `.weft`. For `.pt2`, weft's
+/// fused ops are lowered to ATen ops.
+///
+/// If the call fails, a model that was already at `path` is unchanged, unless the error says that the new model has
+/// been written. If the process is killed, `path` holds either the whole old model or the whole new model.
 Status save_model(const Graph& graph, const std::filesystem::path& path);
 
-/// Where a `.weft` text has its weights: `model.weft.safetensors` for `model.weft`. Saving through a symbolic link
-/// puts them beside the link's target.
+/// Returns the path of the file that holds the weights of a `.weft` text: `model.weft.safetensors` for `model.weft`.
+/// Saving a model through a symbolic link puts the weights beside the link's target.
 std::filesystem::path weights_path(const std::filesystem::path& text_path);
 
-/// Reads an archive that is in memory. The graph's weights share `archive`.
+/// Reads a `.pt2` archive that is already in memory. The graph's weights share the memory of `archive`. `warnings` is
+/// as for `load_model`.
 Result<Graph> read_pt2(const Context& context, const Bytes& archive, std::vector<std::string>* warnings = nullptr);
 
 }  // namespace weft::inline v1

@@ -1,3 +1,4 @@
+// Reads and writes named tensors in the safetensors format.
 #pragma once
 
 #include <cstdint>
@@ -12,22 +13,25 @@
 
 namespace weft::inline v1 {
 
-/// A row-major tensor, as safetensors holds it.
+/// A row-major tensor, as safetensors stores it.
 struct StoredTensor {
-  DType dtype = DType::u8;
-  std::vector<std::int64_t> sizes{};
-  Bytes data{};
+  DType dtype = DType::u8;            ///< The type of the elements.
+  std::vector<std::int64_t> sizes{};  ///< The size of each dimension.
+  Bytes data{};                       ///< The elements, in row-major order.
 };
 
+/// The tensors of one file, by name.
 using StoredTensors = std::map<std::string, StoredTensor>;
 
-/// The tensors share `file`, unless they are misaligned in it.
+/// Reads a file that is already in memory. The tensors share the memory of `file`, except that a misaligned tensor is
+/// copied.
 Result<StoredTensors> read_safetensors(const Bytes& file);
 
-/// Maps the file.
+/// Reads the file at `path`. A large file is mapped into memory, with the restrictions that `load_model` describes.
 Result<StoredTensors> load_safetensors(const std::filesystem::path& path);
 
-/// If it fails, what was there before is untouched.
+/// Writes `tensors` to `path`. Fails if the format cannot hold a tensor's dtype or name, or if a tensor's data does not
+/// match its sizes. After a failure, a file that was already at `path` is unchanged.
 Status save_safetensors(const StoredTensors& tensors, const std::filesystem::path& path);
 
 }  // namespace weft::inline v1

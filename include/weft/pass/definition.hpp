@@ -1,4 +1,4 @@
-// A pass, its options, and the registry that finds it by name.
+// Defines what a pass is, the options that a pass declares, and the registry that finds passes by name.
 #pragma once
 
 #include <functional>
@@ -13,45 +13,58 @@
 
 namespace weft::inline v1 {
 
-enum class Stage { pre_grad, post_grad, freezing };
+/// The part of a pipeline to which a pass belongs. The stages are named after Inductor's, and are listed in order.
+enum class Stage {
+  pre_grad,   ///< Corresponds to the passes that Inductor runs before autograd is traced.
+  post_grad,  ///< Corresponds to the passes that Inductor runs after autograd is traced.
+  freezing,   ///< Corresponds to the passes that Inductor runs once weights have become constants.
+};
 
+/// Returns "pre-grad", "post-grad" or "freezing".
 constexpr std::string_view to_string(Stage stage) {
   return stage == Stage::pre_grad ? "pre-grad" : stage == Stage::post_grad ? "post-grad" : "freezing";
 }
 
+/// The declaration of one option of a pass.
 struct OptionDef {
+  /// The option's key in `OptionValues` and in a config file.
   std::string name;
-  /// A bool, an integer, a float or a string. Any value that is given must be of the same kind.
+  /// The default value: a bool, an integer, a float or a string. A value that the user gives must be of the same kind,
+  /// except that an integer is accepted for a float.
   Arg fallback = 0;
+  /// The help text for users.
   std::string description{};
-  /// For a number.
+  /// The smallest value that a numeric option accepts.
   double min = 0;
 };
 
-/// What a pass is given for one graph or subgraph.
+/// Everything that a pass is given when it runs on one graph or subgraph.
 struct PassContext {
-  /// The bytes that all weights and constants may take together, after folding.
+  /// The most bytes that all weights and constants together may take after folding.
   struct WeightLimit {
     double bytes = std::numeric_limits<double>::infinity();  ///< The limit itself.
     bool is_default = true;                                  ///< Whether `Options::max_weight_growth` was left unset.
   };
 
-  /// The only way to edit the graph.
+  /// The rewriter of the graph, through which the pass must make all its edits.
   Rewriter& rewriter;
-  /// Has every option of the pass.
+  /// A value for every option that the pass declares.
   const OptionValues& options;
-  /// Null if there is none.
+  /// The evaluator that folds constants, or null if the pipeline was given none.
   const Evaluator* evaluator;
-  /// Whether the target's costs decide each rewrite.
+  /// Whether the target's cost estimates decide which of the pass's rewrites are made.
   bool uses_cost_model;
+  /// For weft's own use: the groups that the cost model has chosen for a fusion pass, or null if there is no plan.
   detail::FusionPlan* advice = nullptr;
-  /// See `Options::permute_fusion`.
+  /// The value of `Options::permute_fusion`.
   bool permute_fusion = false;
-  /// A pipeline always gives one.
+  /// The back end that will run the graph. It is never null when a pipeline runs the pass.
   const Target* target = nullptr;
+  /// The limit on the size of the graph's weights, which a pass that folds constants must respect.
   WeightLimit weight_limit{};
 
-  /// `T` is bool, int64_t, double or std::string, as the option is declared. For any other option it gives `T{}`.
+  /// Returns the value of an option. `T` is `bool`, `std::int64_t`, `double` or `std::string`, according to the
+  /// option's declaration. Returns `T{}` if the pass declares no option of that name and type.
   template <class T>
   T option(std::string_view name) const {
     const auto found = options.find(name);
@@ -59,45 +72,61 @@ struct PassContext {
   }
 };
 
+/// A named transformation of a graph, with the properties that tell a pipeline how to run it. `rule_pass` and
+/// `fusion_pass` make the common kinds.
 struct Pass {
+  /// The name by which users select and configure the pass.
   std::string name;
+  /// The part of a pipeline to which the pass belongs.
   Stage stage = Stage::pre_grad;
+  /// The help text for users.
   std::string description{};
-  /// An error stops the pipeline. A rewrite that cannot be made is no error, but declined.
+  /// Runs the pass on one graph or subgraph. Returning an error stops the pipeline, so a rewrite that cannot be made
+  /// should be declined instead.
   std::function<Status(PassContext&)> run{};
+  /// The options that the pass accepts.
   std::vector<OptionDef> options{};
-  /// Whether it keeps gradients, and so may run in training.
+  /// Whether the pass preserves gradients. In training, a pipeline skips a pass that does not.
   bool autograd_safe = true;
-  /// Whether its rewrites can make a model slower, so that a standard pipeline asks the cost model.
+  /// Whether the pass's rewrites can make a model slower. If so, a standard pipeline checks each against the cost
+  /// model.
   bool may_not_pay = false;
-  /// Whether it sees `f(x).relu_()` as `f(x).relu()` wherever nothing else reads `f(x)`.
+  /// Whether in-place pointwise ops on temporaries are hidden from the pass, which then sees `f(x).relu_()` as
+  /// `f(x).relu()` wherever nothing else reads `f(x)`.
   bool hides_private_writes = false;
-  /// `fusion_pass` sets this, so that a pipeline can plan its fusions together.
+  /// For weft's own use: returns the pass's fusion and its limits, so that a pipeline can plan all its fusions
+  /// together. `fusion_pass` sets this field.
   std::function<std::optional<detail::FusionRequest>(const PassContext&)> request{};
-  /// A pipeline of only such passes runs again until it changes nothing.
+  /// Whether the pass may be run repeatedly. A pipeline that has only repeatable passes runs again until a round
+  /// changes nothing, for at most eight rounds.
   bool repeatable = false;
-  /// Whether it cancels the `stack` that begins a fusion against the `unbind` that ends an earlier one, as `split_cat`
-  /// does. The fusions before such a pass are priced as chains.
+  /// Whether the pass cancels the `stack` that begins one fusion against the `unbind` that ends an earlier fusion, as
+  /// `split_cat` does. The cost model then prices the fusions before this pass as chains, without the nodes that
+  /// cancel.
   bool cancels_joins = false;
 };
 
-/// Get a context's with `context.registry<PassRegistry>()`.
+/// The passes that can be selected by name. Each `Context` has a registry, at `context.registry<PassRegistry>()`.
 class PassRegistry {
  public:
+  /// The key under which a `Context` stores this registry.
   static constexpr std::string_view registry_name = "weft.passes";
 
+  /// Registers a pass. Fails if the pass has no `run` function, or if its name is taken.
   Status add(Pass pass);
 
+  /// Returns a copy of the pass with this name. If there is none, the error suggests a similar name.
   Result<Pass> find(std::string_view name) const;
 
-  /// In the order in which they were added.
+  /// Returns all passes, in the order in which they were added.
   const std::vector<Pass>& passes() const { return passes_; }
 
  private:
   std::vector<Pass> passes_;
 };
 
-/// The pass's defaults, overridden by `given`, all of which it must declare.
+/// Returns a value for each option of `pass`: the value in `given`, or else the default. Fails if `given` has an option
+/// that the pass does not declare, a value of the wrong kind, or a number below the option's minimum.
 Result<OptionValues> resolve_options(const Pass& pass, const OptionValues& given);
 
 }  // namespace weft::inline v1

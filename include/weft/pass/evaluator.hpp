@@ -1,3 +1,4 @@
+// The interface through which passes fold constants without depending on an executor.
 #pragma once
 
 #include <span>
@@ -7,13 +8,17 @@
 
 namespace weft::inline v1 {
 
-/// Computes nodes on constants, so that passes can fold without knowing an executor.
+/// Computes the results of nodes whose operands are constants. `reference_evaluator` returns weft's implementation.
 class Evaluator {
  public:
+  /// Allows an evaluator to be destroyed through this interface.
   virtual ~Evaluator() = default;
 
-  /// `operands` has the storage of each of the node's operands, but none for one of which only metadata is read.
-  /// Returns new storage for each result, filled according to the result's layout, or row-major if it has none.
+  /// Computes `node`, and returns new storage for each of its results. The storage is filled according to the result's
+  /// layout, or in row-major order if the layout is unspecified.
+  ///
+  /// `operands` has the storage of each of the node's operands. The entry is null for an operand of which the node
+  /// reads only the metadata.
   virtual Result<std::vector<Bytes>> evaluate(Node node, std::span<const Bytes> operands) const = 0;
 };
 

@@ -1,4 +1,4 @@
-// A report as text for people, in which like remarks read as one.
+// Formats a report as text for people to read, with similar remarks merged.
 #pragma once
 
 #include <string>
@@ -9,8 +9,9 @@
 
 namespace weft::inline v1 {
 
-/// Lines that say what was rewritten, and what nearly was and why not. Remarks that differ only in names and numbers
-/// are given once, with their count and their sources. Names from the model are in them as they are.
+/// Returns lines of text that say what was rewritten, and which rewrites were declined and why. Remarks that differ
+/// only in names and numbers are listed once, with their count and their source locations. Names from the model appear
+/// in the lines unescaped.
 std::vector<std::string> explain(const Report& report);
 
 }  // namespace weft::inline v1

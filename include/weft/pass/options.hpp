@@ -1,4 +1,4 @@
-// `Options`, and the observers that go into them.
+// Includes `Options` together with the `Observer` classes that `Options::observers` points to.
 #pragma once
 
 #include "weft/pass/observer.hpp"

@@ -1,4 +1,4 @@
-// All that it takes to write a pass.
+// Includes everything that is needed to write a pass, and turns a set of rules into a pass.
 #pragma once
 
 #include <string>
@@ -9,7 +9,7 @@
 
 namespace weft::inline v1 {
 
-/// A pass that applies rules until none fires.
+/// Returns a pass that applies `rules` until no rule fires.
 Pass rule_pass(std::string name, Stage stage, std::string description, Rules rules);
 
 }  // namespace weft::inline v1

@@ -1,3 +1,4 @@
+// A pipeline runs a list of passes on a graph, and reports what they did.
 #pragma once
 
 #include <string>
@@ -9,21 +10,26 @@
 
 namespace weft::inline v1 {
 
-/// Passes, in the order in which they run.
+/// A list of passes to run on a graph.
 struct Pipeline {
+  /// The passes, in the order in which they run.
   std::vector<Pass> passes{};
-  /// Whether a rewrite that may not pay is made only if the target says that it does. Otherwise every legal one is.
+  /// Whether the rewrites of a pass with `Pass::may_not_pay` are made only where the target estimates a gain. If false,
+  /// every legal rewrite is made.
   bool uses_cost_model = false;
 
-  /// Just the named passes of the context's registry.
+  /// Returns a pipeline of just the named passes, in the given order and without the cost model. Fails if a name is not
+  /// in the context's `PassRegistry`.
   static Result<Pipeline> of(const Context& context, const std::vector<std::string>& names);
 
-  /// Adds a pass before the others of its stage, or after them.
+  /// Inserts a pass before the other passes of its stage.
   void add_first_in_stage(Pass pass);
+  /// Inserts a pass after the other passes of its stage.
   void add_last_in_stage(Pass pass);
 
-  /// A malformed graph and bad options fail before anything changes. After any other error the graph still computes
-  /// what it did.
+  /// Runs the passes on `graph` and its subgraphs, and returns a report of what they did. If the graph is malformed or
+  /// the options are invalid, the call fails before it changes anything. After any other error the graph may be partly
+  /// rewritten, but still computes the same results.
   Result<Report> run(Graph& graph, Options options = {}) const;
 };
 

@@ -1,4 +1,4 @@
-// The options of a pipeline, without the machinery for writing passes, which is slow to compile.
+// The options of a pipeline. This header leaves out the machinery for writing passes, which is slow to compile.
 #pragma once
 
 #include <cstdint>
@@ -17,40 +17,47 @@ namespace weft::inline v1 {
 class Observer;
 class Parallel;
 
+/// The values of one pass's options, by option name.
 using OptionValues = std::map<std::string, Arg, std::less<>>;
 
-/// How a graph is compared with its original. See exec/verification.hpp.
+/// Controls how a rewritten graph is compared with its original. See exec/verification.hpp.
 struct VerifyOptions {
-  /// Each draws new inputs and weights, and calls both graphs twice.
+  /// The number of trials. Each trial draws new inputs and weights, and calls both graphs twice.
   int iterations = 1;
-  /// How far an element may be off, as a share of its tensor's scale. 0 chooses by dtype, and allows for
-  /// models that amplify rounding.
+  /// The largest error allowed in an element, as a fraction of the scale of its tensor. 0 selects a tolerance by dtype,
+  /// and also allows for models that amplify rounding errors.
   double precision = 0;
+  /// The seed from which inputs and weights are drawn.
   std::uint64_t seed = 0;
-  /// Null keeps the work on the calling thread.
+  /// The threads that share the work, or null to do all work on the calling thread.
   Parallel* parallel = nullptr;
 };
 
-/// How a pipeline runs. What the pointers point to must outlive the run.
+/// Controls how a pipeline runs. The objects to which the raw pointers point must outlive the run.
 struct Options {
+  /// What the rewrites must preserve, and what they may assume.
   Contract contract{};
-  /// Null means `torch-cpu`.
+  /// The back end that will run the rewritten graph. Null selects the standard target `torch-cpu`.
   std::shared_ptr<const Target> target{};
-  /// Without one, arithmetic on constants stays in the graph, for the host's own folder.
+  /// The evaluator that folds constants. If null, arithmetic on constants stays in the graph for the host to fold.
   const Evaluator* evaluator = nullptr;
-  /// By pass name.
+  /// The options of individual passes, by pass name.
   std::map<std::string, OptionValues, std::less<>> pass_options{};
+  /// The observers that the pipeline calls, in this order, around each pass and each edit.
   std::vector<Observer*> observers{};
-  /// A standard pipeline makes the permute fusions for any target, not only for those with fused ops.
+  /// Whether a standard pipeline makes the permute fusions for every target, not only for targets with fused ops.
   bool permute_fusion = false;
-  /// For whoever runs the result on a GPU. No pass reads them.
-  bool allow_tf32 = false, allow_cublas = true;
-  /// The pipeline stops after this many rewrites, which serves to find a bad one by bisection.
+  /// The value of `cuda::GemmOptions::allow_tf32` for whoever runs the result on a GPU. No pass reads this field.
+  bool allow_tf32 = false;
+  /// The value of `cuda::GemmOptions::allow_cublas` for whoever runs the result on a GPU. No pass reads this field.
+  bool allow_cublas = true;
+  /// The pipeline stops after this many rewrites, so that a faulty rewrite can be found by bisection.
   std::size_t max_rewrites = SIZE_MAX;
-  /// Only a verified run reads them.
+  /// The options of verification, which only a verified run such as `run_verified` reads.
   VerifyOptions verify{};
-  /// Folding may add this share to the bytes of the graph's weights, and 64 KiB besides. None means a sixteenth, or
-  /// more if the options of `constant_fold` allow larger results than usual.
+  /// The fraction by which folding may increase the bytes of the graph's weights. A further 64 KiB is always allowed.
+  /// If unset, the fraction is 1/16, or more if the options of `constant_fold` allow larger results than their defaults
+  /// do. A negative value is an error.
   std::optional<double> max_weight_growth{};
 };
 

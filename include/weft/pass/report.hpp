@@ -1,3 +1,4 @@
+// The record of a pipeline's run: which rewrites were made or declined, and how long each pass took.
 #pragma once
 
 #include <map>
@@ -8,27 +9,28 @@
 
 namespace weft::inline v1 {
 
-/// A rewrite that was made, or one that nearly was and why not.
+/// Describes a rewrite that was made, or a rewrite that was declined and the reason.
 struct Remark {
-  std::string pass;
-  bool rewritten = false;
-  /// The nodes concerned, as in "6 × aten.linear".
-  std::string subject;
-  /// What they became, or the reason.
-  std::string message;
-  Location location;
+  std::string pass;        ///< The name of the pass.
+  bool rewritten = false;  ///< True if the rewrite was made, and false if it was declined.
+  std::string subject;     ///< The nodes concerned, as in "6 × aten.linear".
+  std::string message;     ///< What the nodes became, or the reason for declining.
+  Location location;       ///< The source of the first node concerned, or empty if that source is unknown.
 };
 
+/// The time that one pass took.
 struct PassTime {
-  std::string name;
-  double seconds = 0;
+  std::string name;    ///< The name of the pass.
+  double seconds = 0;  ///< The wall-clock time, summed over all rounds of the pipeline.
 };
 
+/// What one run of a pipeline did.
 struct Report {
-  /// The rewrites made, for each pass that ran.
+  /// The number of rewrites made, by pass name, with an entry for each pass that ran.
   std::map<std::string, std::size_t> counters;
-  /// In the order in which they ran, with the times of all rounds added up.
+  /// The passes in the order in which they ran, with their times.
   std::vector<PassTime> passes;
+  /// The rewrites that were made or declined.
   std::vector<Remark> remarks;
 };
 

@@ -1,2 +1,2 @@
-// Forwards to the header that now has these declarations.
+// Another name for pipeline_options.hpp, kept for source compatibility.
 #include "weft/pass/pipeline_options.hpp"

@@ -1,4 +1,4 @@
-// A target says which ops it can run and what a node costs there.
+// A target describes the back end that will run a graph: which ops it supports, and how long a node takes there.
 #pragma once
 
 #include <functional>
@@ -9,56 +9,78 @@
 
 namespace weft::inline v1 {
 
+/// The interface through which passes ask about a back end. A host may implement it, or use a class below.
 class Target {
  public:
+  /// Allows a target to be destroyed through this interface.
   virtual ~Target() = default;
 
+  /// Returns whether the back end can translate or run `op`. If not, weft declines a rewrite that would add the op.
   virtual bool can_lower(const OpDef& op) const = 0;
-  /// In nanoseconds. Symbolic sizes count at their hints.
+
+  /// Returns the estimated time of `node` in nanoseconds, with symbolic sizes evaluated at their hints.
   virtual double cost(Node node) const = 0;
-  /// The part of a node's cost that comes of an operand's strides, were it `operand`.
+
+  /// Returns the part of the cost of `reader` that would be due to an operand's strides, if the operand had the
+  /// metadata `operand`. By default strides cost nothing.
   virtual double reading_cost(Node /*reader*/, const TensorMeta& /*operand*/) const { return 0; }
-  /// The share by which a cost may be off. A fusion must gain more than that.
+
+  /// Returns the fraction by which an estimate may be wrong. A fusion must gain more than this fraction.
   virtual double uncertainty() const { return 0; }
-  /// Whether a `copy_` into a view does better than this select or slice scatter. A backend that fuses a scatter with
-  /// what computes its base may say no.
+
+  /// Returns whether a `copy_` into a view is faster than `scatter`, which is a select scatter or a slice scatter. A
+  /// back end that fuses a scatter with the computation of the scatter's base may return false.
   virtual bool in_place_pays(Node /*scatter*/) const { return true; }
 };
 
-/// The built-in targets differ only in their constants, and in whether they have weft's fused ops.
+/// A target that estimates costs from a `CostModel`. The standard targets are all of this class, and differ only in
+/// their constants and in whether they support weft's fused ops.
 class ModelledTarget : public Target {
  public:
+  /// Makes a target with the costs of `model`, which supports weft's fused ops only if `has_fused_ops` is true.
   ModelledTarget(CostModel model, bool has_fused_ops) : model_(model), has_fused_ops_(has_fused_ops) {}
 
+  /// Returns true, unless `op` is a fused op and the target has no fused ops.
   bool can_lower(const OpDef& op) const override { return has_fused_ops_ || !op.is_fused(); }
 
+  ///@{
+  /// Implements the `Target` function of this name with the constants of the cost model.
   double cost(Node node) const override;
   double reading_cost(Node reader, const TensorMeta& operand) const override;
   double uncertainty() const override { return model_.uncertainty; }
+  ///@}
 
  private:
   CostModel model_;
   bool has_fused_ops_;
 };
 
-/// Another target's costs, for a host that can lower only some ops. weft then makes no others.
+/// A target for a host that can lower only some ops, and takes its costs from another target. weft adds no op to the
+/// graph that the host cannot lower.
 class RestrictedTarget : public Target {
  public:
+  /// Makes a target that supports the ops for which `can_lower` returns true. Neither argument may be null.
   RestrictedTarget(std::shared_ptr<const Target> costs, std::function<bool(const OpDef&)> can_lower)
       : costs_(std::move(costs)), can_lower_(std::move(can_lower)) {}
 
+  /// Asks the constructor's `can_lower` function. The target that provides the costs is not asked.
   bool can_lower(const OpDef& op) const override { return can_lower_(op); }
+
+  ///@{
+  /// Forwards to the target that provides the costs.
   double cost(Node node) const override { return costs_->cost(node); }
   double reading_cost(Node reader, const TensorMeta& operand) const override;
   double uncertainty() const override { return costs_->uncertainty(); }
   bool in_place_pays(Node scatter) const override { return costs_->in_place_pays(scatter); }
+  ///@}
 
  private:
   std::shared_ptr<const Target> costs_;
   std::function<bool(const OpDef&)> can_lower_;
 };
 
-/// `torch-cpu` and `torch-cuda` are eager PyTorch, which has ATen ops only. `cpu` and `cuda` have weft's fused ops.
+/// Returns the built-in target with this name, and fails for an unknown name. `torch-cpu` and `torch-cuda` describe
+/// eager PyTorch, which has only ATen ops. `cpu` and `cuda` describe weft's executors, which also have the fused ops.
 Result<std::shared_ptr<const Target>> standard_target(std::string_view name);
 
 }  // namespace weft::inline v1

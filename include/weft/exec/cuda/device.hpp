@@ -1,4 +1,5 @@
-// What the CUDA kernels and the CUDA executor share. Link weft::cuda. No header of weft's needs one of CUDA's.
+// Streams and GPU memory, which both the CUDA kernels and the CUDA executor use. Link `weft::cuda` to use this header.
+// None of weft's public headers needs a CUDA header.
 #pragma once
 
 #include <cstddef>
@@ -11,13 +12,14 @@ struct CUstream_st;  // NOLINT(readability-identifier-naming): CUDA's name
 
 namespace weft::inline v1::cuda {
 
-/// A `cudaStream_t`.
+/// The same type as `cudaStream_t`.
 using Stream = ::CUstream_st*;
 
-/// The name of the calling thread's current GPU, or why weft cannot use one.
+/// Returns the name of the calling thread's current GPU, or an error that says why weft cannot use a GPU.
 Result<std::string> device_name();
 
-/// Memory on that GPU, aligned to 256 bytes and not filled in. If there is too little, the GPU stays usable.
+/// Allocates `size` uninitialised bytes on the current GPU, aligned to 256 bytes. If the GPU has too little memory, the
+/// call fails and the GPU stays usable.
 Result<std::shared_ptr<std::byte>> allocate(std::size_t size);
 
 }  // namespace weft::inline v1::cuda

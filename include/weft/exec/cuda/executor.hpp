@@ -1,3 +1,4 @@
+// Runs graphs on a CUDA GPU. Link `weft::cuda` to use this header.
 #pragma once
 
 #include <memory>
@@ -11,37 +12,43 @@
 
 namespace weft::inline v1::cuda {
 
+/// Controls how a `cuda::Executor` computes matrix products.
 struct ExecutorOptions {
-  /// See `GemmOptions`.
-  bool allow_tf32 = false, allow_cublas = true;
+  bool allow_tf32 = false;   ///< See `GemmOptions::allow_tf32`.
+  bool allow_cublas = true;  ///< See `GemmOptions::allow_cublas`.
 };
 
-/// Elements on the GPU.
+/// A view of a tensor in GPU memory.
 struct DeviceTensor {
-  TensorMeta meta;
-  /// The whole storage, to which the layout applies.
-  std::span<std::byte> storage;
+  TensorMeta meta;               ///< The dtype, sizes and layout.
+  std::span<std::byte> storage;  ///< The whole storage, to which the layout's offset and strides apply.
 };
 
-/// A graph for fixed input sizes and strides, as one CUDA graph on memory of its own. One launch runs at a time.
+/// A graph that has been prepared for fixed input sizes and strides, as one CUDA graph. The plan owns the memory of its
+/// inputs, intermediate tensors and outputs, so only one launch may run at a time.
 class Plan {
  public:
+  ///@{
+  /// A `Plan` can be moved but not copied. After a move, the source may only be assigned to or destroyed.
   Plan(Plan&&) noexcept;
   Plan& operator=(Plan&&) noexcept;
   ~Plan();
+  ///@}
 
-  /// Where the caller puts the inputs, in the order of `tensor_inputs`.
+  /// Returns the tensors that the caller must fill before a launch, in the order of `tensor_inputs`.
   std::span<const DeviceTensor> inputs() const;
-  /// Where a launch leaves the user outputs that are tensors.
+  /// Returns the tensors in which a launch leaves the user outputs. Outputs that are not tensors are left out.
   std::span<const DeviceTensor> outputs() const;
 
-  /// It does not wait, and can be captured in a CUDA graph.
+  /// Queues one run of the graph on `stream`, and returns without waiting. The call can be captured in a CUDA graph.
+  /// Fails if the plan's GPU is not the current GPU.
   Status launch(Stream stream) const;
 
-  /// Copies host tensors to `inputs()`, and waits for that.
+  /// Copies host tensors to `inputs()`, and waits for the copies to finish. Fails unless the tensors match `inputs()`
+  /// in number and in metadata.
   Status upload(std::span<const Tensor> inputs, Stream stream) const;
 
-  /// The memory of the intermediate tensors and the outputs.
+  /// Returns the number of bytes that the intermediate tensors and the outputs take.
   std::size_t allocated_bytes() const;
 
  private:
@@ -51,23 +58,32 @@ class Plan {
   std::unique_ptr<State> state_;
 };
 
-/// Runs a graph on the current GPU, as it stands, and wholly there. Threads take turns.
+/// Runs a graph entirely on the current GPU, without applying any passes. Calls from several threads are safe, and
+/// happen one at a time.
 class Executor {
  public:
-  /// Copies the weights to the GPU. It fails, naming them all, if any ops have no GPU kernel.
+  /// Makes an executor for `graph`, and copies the weights to the current GPU. Fails if there is no usable GPU, if the
+  /// graph is malformed, if a weight has no data, or if any ops have no GPU kernel, in which case the error names all
+  /// such ops.
   static Result<Executor> create(Graph graph, ExecutorOptions options = {});
 
+  ///@{
+  /// An `Executor` can be moved but not copied. After a move, the source may only be assigned to or destroyed.
   Executor(Executor&&) noexcept;
   Executor& operator=(Executor&&) noexcept;
   ~Executor();
+  ///@}
 
-  /// For a host whose tensors stay on the GPU. The plan shares the weights, and may outlive the executor.
+  /// Returns a plan for inputs with this metadata, for a host whose tensors stay on the GPU. The sizes must be
+  /// constant. The plan shares the executor's weights, and may outlive the executor.
   Result<Plan> prepare(std::span<const TensorMeta> inputs) const;
 
-  /// As `weft::Executor::run`, from and to host memory. It keeps the plans for the last few sizes.
+  /// Runs the graph as `weft::Executor::run` does, with inputs and outputs in host memory. The executor keeps its plans
+  /// for the last few input sizes.
   Result<std::vector<Tensor>> run(std::span<const Tensor> inputs);
 
-  /// A copy of what the weight with that qualified name holds, once the GPU has finished its work.
+  /// Waits for the GPU to finish its work, and returns a host copy of the weight whose qualified name is `target`.
+  /// Fails if there is no such weight.
   Result<Tensor> weight(std::string_view target) const;
 
  private:

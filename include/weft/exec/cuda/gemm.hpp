@@ -1,5 +1,5 @@
-// Any group of matrix products on a GPU, on device pointers and strides. A `bmm` or `baddbmm` is a group with one
-// member for each matrix.
+// Computes any group of matrix products on a GPU, given device pointers and strides. A `bmm` or `baddbmm` is a group
+// with one member for each matrix.
 #pragma once
 
 #include <cstdint>
@@ -15,44 +15,56 @@ namespace weft::inline v1::cuda {
 using cpu::Activation;
 using cpu::Matrix;
 
-/// c[m, n] = activation(alpha * a[m, k] b[k, n] + beta * bias[m, n]), summed in f32. Strides count elements.
-/// `c` is only written, and overlaps nothing. A null bias, or one with `beta == 0`, is not read.
+/// One matrix product, whose sums are accumulated in f32. Strides are counted in elements.
+///
+///     c[m, n] = activation(alpha * a[m, k] b[k, n] + beta * bias[m, n])
 struct Gemm {
-  std::int64_t m = 0, n = 0, k = 0;
-  Matrix<const void> a{}, b{}, bias{};
-  Matrix<void> c{};
-  float alpha = 1, beta = 1;
-  Activation activation = Activation::none;
+  std::int64_t m = 0;                        ///< The number of rows of `a` and `c`.
+  std::int64_t n = 0;                        ///< The number of columns of `b` and `c`.
+  std::int64_t k = 0;                        ///< The number of columns of `a`, and of rows of `b`.
+  Matrix<const void> a{};                    ///< The left operand.
+  Matrix<const void> b{};                    ///< The right operand.
+  Matrix<const void> bias{};                 ///< The bias, which is not read if it is null or `beta` is 0.
+  Matrix<void> c{};                          ///< The result, which is never read and must overlap nothing.
+  float alpha = 1;                           ///< The factor of the product.
+  float beta = 1;                            ///< The factor of the bias.
+  Activation activation = Activation::none;  ///< The function that is applied to each element last.
 };
 
+/// The options that apply to all products of a group.
 struct GemmOptions {
-  /// Of all matrices: f32, bf16 or f16.
+  /// The dtype of all matrices: f32, bf16 or f16.
   DType dtype = DType::f32;
-  /// Lets tensor cores multiply f32 operands, of whose significands they keep 11 bits.
+  /// Whether tensor cores may multiply f32 operands, in which case only 11 bits of each significand are used.
   bool allow_tf32 = false;
-  /// Lets cuBLASLt, if it is installed, compute the large members that it does faster. The first `prepare` that has
-  /// such a member loads it.
+  /// Whether cuBLASLt, if it is installed, may compute the large members for which it is faster than weft's kernels.
+  /// The library is loaded by the first `GroupedGemm::prepare` that has such a member.
   bool allow_cublas = true;
 };
 
-/// A group that is ready to launch. `load` and `run` neither allocate on the GPU nor wait for it, so they can be
-/// captured in a CUDA graph.
+/// A group of products that is ready to launch. Call `prepare`, then `load`, and then `run` any number of times. `load`
+/// and `run` neither allocate GPU memory nor wait for the GPU, so they can be captured in a CUDA graph.
 class GroupedGemm {
  public:
-  /// For the current GPU. Members may differ in shape, strides and alignment. Their addresses are fixed from here on.
+  /// Prepares `group` for the current GPU. Members may differ in shape, strides and alignment. Every run uses the
+  /// addresses that are given here.
   static Result<GroupedGemm> prepare(std::span<const Gemm> group, const GemmOptions& options = {});
 
+  ///@{
+  /// A `GroupedGemm` can be moved but not copied. After a move, the source may only be assigned to or destroyed.
   GroupedGemm(GroupedGemm&&) noexcept;
   GroupedGemm& operator=(GroupedGemm&&) noexcept;
   ~GroupedGemm();
+  ///@}
 
+  /// Returns the number of bytes of device memory that `load` needs.
   std::size_t workspace_size() const;
 
-  /// Writes the group's description into device memory that is aligned to 256 bytes. The caller owns it, but must not
-  /// touch it until the last run has ended.
+  /// Writes the group's description into `workspace`, which must be device memory of at least `workspace_size()` bytes,
+  /// aligned to 256 bytes. The caller owns the workspace, but must not use or free it until the last run has ended.
   Status load(std::span<std::byte> workspace, Stream stream);
 
-  /// Computes every product, on the stream of `load` or on one that waits for it.
+  /// Queues every product on `stream`, which must be the stream that `load` was given or a stream that waits for it.
   Status run(Stream stream) const;
 
  private:
