@@ -1,4 +1,5 @@
-// All that weft's own passes are written with: the interface of a pass, and the namespace `pass_helpers`.
+// Includes everything that weft's own passes are written with: the interface of a pass, and the namespace
+// `pass_helpers`. A host's passes can use all of it too.
 #pragma once
 
 #include "weft/analysis/pieces.hpp"

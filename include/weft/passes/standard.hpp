@@ -1,3 +1,7 @@
+// Registers the passes that weft ships, and builds the standard pipelines from them.
+//
+// This header includes the declarations of all those passes. Each declaration lists the pass's own reasons to decline.
+// In addition, any rewrite is declined if it would break the `Contract` or needs an op that the target cannot run.
 #pragma once
 
 #include "weft/pass/pipeline.hpp"
@@ -22,10 +26,15 @@
 
 namespace weft::inline v1 {
 
-/// Adds weft's passes to the context's `PassRegistry`.
+/// Adds all of weft's passes to the context's `PassRegistry`. Fails if a pass with one of their names is already
+/// registered.
 Status register_standard_passes(Context& context);
 
-/// The pipeline for a mode, in which the cost model decides each fusion. Run it under a contract of the same mode.
+/// Returns the standard pipeline for `mode`, in which the cost model decides each fusion. Run it under a `Contract`
+/// with the same mode.
+///
+/// The pipeline gives some options other defaults than the registered passes have, as docs/passes.md lists. A value in
+/// `Options::pass_options` overrides either default, in every run of that pass.
 Pipeline standard_pipeline(Mode mode);
 
 }  // namespace weft::inline v1

@@ -1,2 +1,2 @@
-// Forwards to the header that now has these declarations.
+// Forwards to weft/passes/conv_bn.hpp, which declares `binary_folding`.
 #include "weft/passes/conv_bn.hpp"

@@ -1,5 +1,4 @@
-// Marks the constant weights of products and convolutions, so that the CPU executor packs them when it prepares a plan.
-// The mark is all that is stored, since the packed layout belongs to the kernels.
+// The pass that marks constant weights for the CPU executor to pack.
 #pragma once
 
 #include "weft/pass/pass.hpp"
@@ -8,6 +7,14 @@ namespace weft::inline v1 {
 
 namespace passes {
 
+/// Marks the constant weights of matrix products and convolutions, so that the CPU executor packs them once, when it
+/// prepares a plan.
+///
+/// The pass changes no node. It only sets `fused::prepack_mark` in the weight's metadata, since the packed layout is
+/// private to the kernels. It skips weights that are not f32 or not on the CPU, and does nothing in a subgraph.
+///
+/// With the option `require_fused_ops` (default false), the pass does nothing unless the target has weft's fused ops.
+/// The standard pipeline sets this option.
 Pass prepack_weights();
 
 }  // namespace passes

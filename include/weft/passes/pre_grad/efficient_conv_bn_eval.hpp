@@ -1,2 +1,2 @@
-// Forwards to the header that now has these declarations.
+// Forwards to weft/passes/conv_bn.hpp, which declares `efficient_conv_bn_eval`.
 #include "weft/passes/conv_bn.hpp"
