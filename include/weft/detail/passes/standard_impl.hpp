@@ -63,12 +63,12 @@ WEFT_INLINE Pipeline standard_pipeline(Mode mode) {
                         quant_lift_up(), split_cat(), fuse_split_linear_add()});
   // Computed weights, such as those under weight norm, are folded first, so that the next passes see plain constants.
   if (mode == Mode::frozen) add(Stage::pre_grad, {with_default(constant_fold(), "only_weights", true)});
-  // Before the fusions, which hide each layer from what follows it. The first takes the arithmetic around a batch norm
-  // along, so that a weight is rounded once.
+  // Folding into layers comes before the fusions, which would separate each layer from the ops that follow it.
+  // `fuse_conv_bn` also folds the arithmetic around a batch norm, so that each weight is rounded only once.
   if (mode == Mode::frozen)
     add(Stage::pre_grad, {with_default(fuse_conv_bn(), "fold_arithmetic", true), binary_folding()});
   if (mode != Mode::frozen) add(Stage::pre_grad, {efficient_conv_bn_eval()});
-  // An activation that a fused op takes in costs nothing, so the cost model is not asked.
+  // An activation costs nothing once a fused op applies it, so the cost model is not consulted.
   Pass sink = with_default(sink_cat_after_pointwise(), "only_into_epilogues", true);
   sink.may_not_pay = false;
   add(Stage::pre_grad, {std::move(sink)});
@@ -78,11 +78,12 @@ WEFT_INLINE Pipeline standard_pipeline(Mode mode) {
   add(Stage::post_grad, {batch_linear_post_grad(), group_linear(), batch_aten_add(), batch_aten_sub(), batch_aten_mul(),
                          batch_aten_div()});
   add(Stage::post_grad, {remove_reshape(), split_cat(), remove_reshape()});
-  // After the fusions, since a linear that takes in a swap can no longer join a group.
+  // The permute fusions come after the other fusions, since a linear that has absorbed a transpose can no longer join a
+  // group.
   for (const auto make : {linear_permute_fusion, permute_linear_fusion, permute_matmul_fusion})
     add(Stage::post_grad, {with_default(make(), "only_if_profitable", true)});
-  // Late, since a write keeps other nodes from moving, but before `constant_fold` hides the masks of core ATen's
-  // scatters.
+  // `reinplace` runs late, because a write keeps other nodes from moving. It must still precede the full
+  // `constant_fold`, which folds the masks by which `reinplace` recognises the scatters of core ATen.
   if (mode != Mode::training)
     add(Stage::post_grad, {with_default(reinplace(), "skip_constants", mode == Mode::frozen)});
   if (mode == Mode::frozen)

@@ -1,21 +1,23 @@
-// Finds the chain of ops after a layer that only scale and shift its output channels by constants.
+// Finds the chain of nodes after a layer that only scale and shift the layer's output channels by constants.
 #pragma once
 
 #include "weft/detail/passes/conv_bn/layer.hpp"
 
 namespace weft::inline v1::passes::detail {
 
+/// The kinds of node that a pass folds.
 struct StepKinds {
   bool batch_norms = false, arithmetic = false;
 };
 
-/// A node of the chain, and its operand that the chain comes through.
+/// One node of the chain. `input` is the operand through which the node receives the previous result of the chain.
 struct ChannelStep {
   Node node;
   Value input;
 };
 
-/// "add", "sub", "rsub", "mul", "div" or "neg"; else empty.
+/// Returns "add", "sub", "rsub", "mul", "div" or "neg" if `node` is that ATen op, and otherwise an empty string. A
+/// division with a rounding mode does not count.
 inline std::string arithmetic_kind(Node node) {
   if (!node || node.op().family != OpFamily::pointwise || !node.op().name.starts_with("aten.")) return {};
   std::string kind = node.op().short_name();
@@ -24,10 +26,12 @@ inline std::string arithmetic_kind(Node node) {
   return is_linear ? kind : "";
 }
 
+/// Returns the argument of an arithmetic step that does not come from the chain, or none for a `neg`.
 inline Arg other_operand(const ChannelStep& step) {
   return step.node.arg(step.node.operand(0) == step.input ? "other" : "self");
 }
 
+/// Checks that an arithmetic step scales or shifts each channel by a constant. An error is the reason why it does not.
 inline Status check_arithmetic(const Rewrite& rw, const Layer& layer, const ChannelStep& step) {
   const Arg other = other_operand(step);
   if (step.node.arg("alpha").get<Value>()) return unsupported("alpha is not a literal");
@@ -44,20 +48,25 @@ inline Status check_arithmetic(const Rewrite& rw, const Layer& layer, const Chan
              : Status();
 }
 
+/// Checks that a batch norm is in eval mode and normalises the layer's output channels. An error is the reason to
+/// decline. The batch norm's parameters need not be constant.
 inline Status check_batch_norm(const Layer& layer, const ChannelStep& step) {
   if (!is_eval_batch_norm(step.node)) return unsupported("the batch norm uses or returns the statistics of its batch");
   const bool fits = step.node.operand(0) == step.input && step.input.rank() + layer.channel_dim == 1;
   return fits ? Status() : unsupported("the batch norm runs along another dimension");
 }
 
+/// The chain of foldable nodes after a layer, in graph order. Each node is the only user of the result before it.
 class ChannelSteps : public std::vector<ChannelStep> {
  public:
-  /// The longest chain that ends in the layer's own dtype. It may pass through wider ones, and a product's through
-  /// reshapes of its rows.
+  /// Finds the longest chain that ends in the layer's own dtype. The chain may pass through wider dtypes. After a
+  /// matrix product, it may also pass through reshapes that keep the last dimension.
   ChannelSteps(const Rewrite& rw, const Layer& layer, StepKinds kinds) {
     const DType dtype = layer.node.result().dtype();
-    std::size_t complete = 0;
-    bool computes = false;
+    // The first `complete_length` steps end in the layer's dtype. `has_pending_arithmetic` says whether any later step
+    // is more than a cast or a reshape.
+    std::size_t complete_length = 0;
+    bool has_pending_arithmetic = false;
     for (Value value = layer.node.result();; value = back().node.result()) {
       const ChannelStep step{sole_user(value), value};
       if (!step.node && kinds.batch_norms) note_shared_norm(value);
@@ -70,25 +79,26 @@ class ChannelSteps : public std::vector<ChannelStep> {
       const bool keeps_rows = layer.product && is_reshape(step.node) && result.size(-1) == layer.channels() &&
                               can_express_sizes(result.sizes(), layer.node.result().sizes());
       const bool is_neutral = keeps_rows || is_cast(step.node);
-      if (!is_neutral && !takes(rw, layer, step, kinds)) break;
+      if (!is_neutral && !accept_step(rw, layer, step, kinds)) break;
       push_back(step);
-      computes |= !is_neutral;
-      if (computes && result.dtype() == dtype) {
-        complete = size();
-        computes = false;
+      has_pending_arithmetic |= !is_neutral;
+      if (has_pending_arithmetic && result.dtype() == dtype) {
+        complete_length = size();
+        has_pending_arithmetic = false;
       }
     }
-    if (computes && objection_.empty()) objection_ = "the result would be promoted";
-    resize(complete);
+    if (has_pending_arithmetic && stop_reason_.empty()) stop_reason_ = "the result would be promoted";
+    resize(complete_length);
   }
 
-  /// Why the chain does not go on into an op of the right kind; empty if there is no such op.
-  const std::string& objection() const { return objection_; }
+  /// Returns why the chain stops before a node of a kind that the pass folds. The string is empty if no such node
+  /// follows the chain.
+  const std::string& stop_reason() const { return stop_reason_; }
 
-  /// Whether that op is a batch norm.
+  /// Returns whether the node that `stop_reason` is about is a batch norm.
   bool stops_at_norm() const { return stops_at_norm_; }
 
-  /// Whether the chain may change the weight, and not only the bias.
+  /// Returns whether folding the chain may change the weight, and not only the bias.
   bool scales() const {
     return std::ranges::any_of(*this, [](const ChannelStep& step) {
       const std::string kind = arithmetic_kind(step.node);
@@ -98,6 +108,7 @@ class ChannelSteps : public std::vector<ChannelStep> {
     });
   }
 
+  /// Appends every step of the chain to `map`.
   void apply(Rewrite& rw, ChannelMap& map) const {
     for (const ChannelStep& step : *this) {
       if (step.node.has_role(OpRole::batch_norm)) map.normalise(step.node);
@@ -106,13 +117,16 @@ class ChannelSteps : public std::vector<ChannelStep> {
   }
 
  private:
+  /// Records a reason to stop if `value`, which has no sole user, is the input of a batch norm.
   void note_shared_norm(Value value) {
     value.for_each_use(
         [&](const Use& use) { stops_at_norm_ |= use.user.has_role(OpRole::batch_norm) && use.index == 0; });
-    if (stops_at_norm_) objection_ = describe(value) + " has other users than its batch norm";
+    if (stops_at_norm_) stop_reason_ = describe(value) + " has other users than its batch norm";
   }
 
-  bool takes(const Rewrite& rw, const Layer& layer, const ChannelStep& step, StepKinds kinds) {
+  /// Returns whether `step` can be folded. If the step is of a kind that the pass folds but fails a check, this records
+  /// the reason.
+  bool accept_step(const Rewrite& rw, const Layer& layer, const ChannelStep& step, StepKinds kinds) {
     Status status;
     if (kinds.batch_norms && step.node.has_role(OpRole::batch_norm)) {
       status = check_batch_norm(layer, step);
@@ -121,14 +135,14 @@ class ChannelSteps : public std::vector<ChannelStep> {
           status = unsupported("{} is not constant", describe(step.node.operand(i)));
       }
     } else if (kinds.arithmetic && !arithmetic_kind(step.node).empty()) {
-      // Two activations that meet are no near miss.
+      // Arithmetic on two activations is ordinary, so it is not reported as a missed fold.
       const Value other = other_operand(step).value_or(Value());
       if (other.producer() && !rw.is_constant(other)) return false;
       status = check_arithmetic(rw, layer, step);
     } else {
       return false;
     }
-    if (!status) objection_ = status.error().message;
+    if (!status) stop_reason_ = status.error().message;
     stops_at_norm_ = !status && step.node.has_role(OpRole::batch_norm);
     return static_cast<bool>(status);
   }
@@ -139,14 +153,15 @@ class ChannelSteps : public std::vector<ChannelStep> {
     const Value c = map.vector(other_operand(step));
     if (kind == "mul") return map.multiply(c);
     if (kind == "div") return map.multiply(rw("aten.reciprocal", {c}));
-    // The rest are first + alpha * second, where rsub has its operands the other way round.
+    // `add`, `sub` and `rsub` all compute first + alpha * second. The two subtractions negate alpha, and `rsub` also
+    // swaps its operands.
     const double alpha = *step.node.arg("alpha").number() * (kind == "add" ? 1 : -1);
     const bool is_first = (step.node.operand(0) == step.input) != (kind == "rsub");
     if (!is_first && alpha != 1) map.multiply(map.vector(alpha));
     map.add(is_first && alpha != 1 ? rw.mul(c, alpha) : c);
   }
 
-  std::string objection_;
+  std::string stop_reason_;
   bool stops_at_norm_ = false;
 };
 

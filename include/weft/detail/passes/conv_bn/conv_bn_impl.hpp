@@ -1,3 +1,20 @@
+// The entry point of the three passes that fold a batch norm, or other arithmetic on channels, into the convolution or
+// matrix product (the "layer") before it. All three rest on one equation, in which s and t hold one number for each
+// output channel:
+//
+//     layer(x, w, b) * s + t  =  layer(x, w * s, b * s + t)
+//
+// The files of this folder, in reading order:
+//
+//     layer.hpp          The algebra. `Layer` describes the layer, `ChannelMap` accumulates s and t, and a few
+//                        functions build the new weight, the new bias and the new layer.
+//     channel_steps.hpp  `ChannelSteps` finds the chain of foldable nodes after a layer.
+//     layer_folder.hpp   `LayerFolder` runs `fuse_conv_bn` and `binary_folding`. It checks the budget for weights,
+//                        evaluates the new constants with ../freezing/folder.hpp, and replaces the chain.
+//     representable.hpp  Checks that the new constants fit their dtype.
+//
+// This file defines the passes. It also holds the one rule of `efficient_conv_bn_eval`, which applies the same algebra
+// to weights that are not constant, and so evaluates nothing.
 #pragma once
 
 #include "weft/detail/passes/conv_bn/layer_folder.hpp"
@@ -6,7 +23,10 @@
 namespace weft::inline v1::passes {
 namespace detail {
 
-inline void normalise_the_weight(const Match& match, Rewrite& rw) {
+/// batch_norm(layer(x, w, b)) = layer(x, w * s, (b - mean) * s + beta), where s = gamma / sqrt(var + eps)
+///
+/// The new weight and bias are nodes that run in every call, in f32 or a wider dtype.
+inline void fold_norm_into_live_weight(const Match& match, Rewrite& rw) {
   const Node norm = match.root();
   const Value y = match["y"];
   const std::optional<Layer> layer = layer_of(y.producer());
@@ -16,7 +36,8 @@ inline void normalise_the_weight(const Match& match, Rewrite& rw) {
   if (const Status may = rw.may_reassociate(norm.result()); !may) return rw.decline(may.error());
   if (y.dtype() == DType::f16) return rw.decline("a scaled weight might not fit f16");
 
-  // Only the strides of its size-1 dimensions then tell a convolution that, and a product does not keep those.
+  // If a weight is both contiguous and channels-last, a convolution recognises it as channels-last only by the strides
+  // of its size-1 dimensions. Multiplying the weight does not preserve those strides.
   if (is_contiguous(layer->weight.meta()) && possibly(looks_channels_last(layer->weight.meta())))
     return rw.decline("the scaled weight would not be channels-last");
 
@@ -32,8 +53,8 @@ inline void normalise_the_weight(const Match& match, Rewrite& rw) {
 WEFT_INLINE Pass efficient_conv_bn_eval() {
   const Pattern norm = pattern::one_of({"aten.batch_norm", "aten._native_batch_norm_legit_no_training"}, {"y"});
   Pass made = rule_pass("efficient_conv_bn_eval", Stage::pre_grad,
-                        "an eval batch norm scales the live weight before it, not the activation",
-                        {{norm, detail::normalise_the_weight}});
+                        "an eval batch norm scales the weight of the layer before it, not the layer's result",
+                        {{norm, detail::fold_norm_into_live_weight}});
   made.may_not_pay = made.hides_private_writes = true;
   return made;
 }

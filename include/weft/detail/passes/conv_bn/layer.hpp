@@ -1,27 +1,35 @@
-// The algebra of conv-bn fusion and binary folding, for convolutions and products alike. With s and t holding one
-// number for each output channel,
+// The algebra of folding into a layer, which is a convolution or a matrix product. If s and t hold one number for each
+// output channel, then
 //
 //     layer(x, w, b) * s + t  =  layer(x, w * s, b * s + t)
+//
+// `ChannelMap` accumulates s and t. The functions after it build the right-hand side.
 #pragma once
 
 #include "weft/detail/passes/fusion/products.hpp"
 
 namespace weft::inline v1::passes::detail {
 
-/// A convolution, or rows times a matrix.
+/// A convolution, or a product of rows and a matrix.
 struct Layer {
   Node node;
-  Value weight, bias;
-  /// Where the output channels lie in the weight. Along axis 1 of a convolution's are only those of one group.
-  std::int64_t axis = 0, groups = 1;
-  /// Counted from the end of the result, so below 0.
+  Value weight;
+  /// Null if the layer has no bias, or ignores it.
+  Value bias;
+  /// The axis of the weight that indexes the output channels. For a transposed convolution this is axis 1, which spans
+  /// the output channels of only one group.
+  std::int64_t axis = 0;
+  std::int64_t groups = 1;
+  /// The dimension of the result that indexes the output channels. It is counted from the end, and so is negative.
   std::int64_t channel_dim = -1;
+  /// None for a convolution.
   std::optional<MatrixProduct> product{};
 
   Size channels() const { return node.result().size(channel_dim); }
 };
 
-/// None unless the node is one, of a floating dtype and with a weight of constant sizes.
+/// Describes `node` as a layer. Returns none unless the node is a convolution or a matrix product, its dtype is
+/// floating, and its weight has constant sizes and is not empty.
 inline std::optional<Layer> layer_of(Node node) {
   Layer layer{node, {}, {}};
   if (node.has_role(OpRole::convolution) && node.arg("groups").get<std::int64_t>() &&
@@ -34,7 +42,7 @@ inline std::optional<Layer> layer_of(Node node) {
              *node.arg("groups").get<std::int64_t>(),
              1 - weight.rank()};
   } else if (const std::optional<MatrixProduct> product = matrix_product(node); product && product->beta.number()) {
-    // With a beta of 0 not even the bias's NaNs count.
+    // With a beta of 0, ATen ignores the bias entirely, even if it holds NaNs.
     layer = {node,
              product->weight ? product->weight : product->right,
              product->beta.number() == 0.0 ? Value() : product->bias,
@@ -47,7 +55,10 @@ inline std::optional<Layer> layer_of(Node node) {
                                                                                           : std::nullopt;
 }
 
-/// y ↦ y * scale + shift. Each is null, or a vector of `dtype` with one entry for each channel or one for all.
+/// The function y ↦ y * scale + shift, built up step by step as nodes of a rewrite.
+///
+/// The scale and the shift are vectors of `dtype`, with either one entry for each channel or a single entry for all
+/// channels. A null scale stands for 1, and a null shift for 0.
 class ChannelMap {
  public:
   ChannelMap(Rewrite& rw, DType dtype, Device device) : rw_(rw), dtype_(dtype), device_(std::move(device)) {}
@@ -55,27 +66,30 @@ class ChannelMap {
   Value scale() const { return scale_; }
   Value shift() const { return shift_; }
 
-  /// A number, or a tensor with such entries in any shape and dtype, as such a vector.
+  /// Converts `given` to a vector of the map's dtype, on the map's device. `given` is a number, or a tensor of any
+  /// shape and dtype that has one element for each channel or a single element.
   Value vector(const Arg& given) const {
     if (given.number()) return rw_("aten.full", {Arg::list({1}), given, {"dtype", dtype_}, {"device", device_}});
     const Value tensor = given.value_or(Value());
     return widened(tensor.rank() == 1 ? tensor : rw_.flatten(tensor));
   }
 
+  /// Converts `x` to the map's dtype and device.
   Value widened(Value x) const {
     if (x.meta().device != device_) return rw_("aten._to_copy", {x, {"dtype", dtype_}, {"device", device_}});
     return x.dtype() == dtype_ ? x : rw_("aten._to_copy", {x, {"dtype", dtype_}});
   }
 
-  // Each makes the map go on with one more step.
-
+  /// Appends the step y ↦ y * factor.
   void multiply(Value factor) {
     scale_ = scale_ ? rw_.mul(scale_, factor) : factor;
     if (shift_) shift_ = rw_.mul(shift_, factor);
   }
+
+  /// Appends the step y ↦ y + term.
   void add(Value term) { shift_ = shift_ ? rw_.add(shift_, term) : term; }
 
-  /// (y - mean) / sqrt(var + eps) * weight + bias
+  /// Appends a batch norm: y ↦ (y - mean) / sqrt(var + eps) * weight + bias.
   void normalise(Node batch_norm) {
     add(rw_("aten.neg", {vector(batch_norm.arg("running_mean"))}));
     Value factor = rw_("aten.rsqrt", {rw_.add(vector(batch_norm.arg("running_var")), batch_norm.arg("eps"))});
@@ -91,20 +105,22 @@ class ChannelMap {
   Value scale_, shift_;
 };
 
-/// The scale, in a shape that broadcasts against the weight.
+/// Returns `scale` in a shape that broadcasts against the layer's weight.
 inline Value weight_factor(Rewrite& rw, const Layer& layer, Value scale) {
   if (!rw.ok() || scale.size(0) == 1) return scale;
   const Sizes& weight = layer.weight.sizes();
   Sizes sizes(weight.size() - layer.axis, 1);
   sizes[0] = weight[layer.axis];
   if (layer.axis == 0 || layer.groups == 1) return reshape_to(rw, scale, sizes);
-  // Each input channel, along axis 0, feeds the output channels of its own group.
+  // This is a grouped transposed convolution. Axis 0 of its weight indexes the input channels, and each input channel
+  // needs the scales of the output channels in its own group.
   const std::int64_t inputs = weight[0].constant();
   const Value by_group = rw.reshape(scale, {layer.groups, 1, -1});
   return reshape_to(rw, rw.expand(by_group, {-1, inputs / layer.groups, -1}), with_dim(sizes, 0, inputs));
 }
 
-/// Null if there is none.
+/// Returns the new bias, beta * b * scale + shift, in the dtype of the weight. Here beta is the factor of an `addmm`'s
+/// bias, and otherwise 1. Returns null if the layer has no bias and the map has no shift.
 inline Value mapped_bias(Rewrite& rw, const Layer& layer, const ChannelMap& map) {
   Value bias = layer.bias ? map.widened(layer.bias) : Value();
   if (bias && layer.product && layer.product->beta != 1) bias = rw.mul(bias, layer.product->beta);
@@ -116,13 +132,14 @@ inline Value mapped_bias(Rewrite& rw, const Layer& layer, const ChannelMap& map)
   return cast_like(rw, bias, layer.weight);
 }
 
-/// A product's weight as the op that `with_parameters` makes takes it: [k, n] in core ATen, else [n, k].
+/// Transposes `weight`, which has the shape of `layer.weight`, if `with_parameters` needs the other orientation. `mm`
+/// and `addmm` take [k, n], and `linear` takes [n, k]. The weight of a convolution is returned as it is.
 inline Value oriented_weight(Rewrite& rw, const Layer& layer, Value weight) {
   const bool is_core = is_core_product(layer.node);
   return layer.product && is_core == (layer.axis == 0) ? rw.permute(weight, {1, 0}) : weight;
 }
 
-/// The layer again, on an `oriented_weight` and a `mapped_bias`.
+/// Builds the layer again with new parameters. `weight` comes from `oriented_weight`, and `bias` from `mapped_bias`.
 inline Value with_parameters(Rewrite& rw, const Layer& layer, Value weight, Value bias) {
   if (!layer.product) {
     std::vector<Arg> args = layer.node.args();
@@ -137,7 +154,7 @@ inline Value with_parameters(Rewrite& rw, const Layer& layer, Value weight, Valu
                                   : rw("aten.addmm", {layer.product->bias, x, weight, 0, layer.product->alpha});
 }
 
-/// Whether the node is a batch norm on running statistics, of which only the first result is used.
+/// Returns whether `node` is a batch norm that uses running statistics, and whose results after the first are unused.
 inline bool is_eval_batch_norm(Node node) {
   if (!node.is("aten._native_batch_norm_legit_no_training") &&
       !(node.is("aten.batch_norm") && node.arg("training") == false))

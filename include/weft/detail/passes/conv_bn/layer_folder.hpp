@@ -1,5 +1,5 @@
-// Folds the chain of constant steps after a layer into its weight and bias. The whole chain is computed in f64, and
-// each new number is rounded once.
+// Folds the chain of constant steps after each layer into the layer's weight and bias. The whole chain is computed in
+// f64, and each new number is rounded once.
 #pragma once
 
 #include "weft/detail/passes/conv_bn/channel_steps.hpp"
@@ -8,12 +8,13 @@
 
 namespace weft::inline v1::passes::detail {
 
+/// One run of `fuse_conv_bn` or `binary_folding` over a graph. The two passes differ only in their `StepKinds`.
 class LayerFolder {
  public:
   LayerFolder(PassContext& pass, StepKinds kinds) : pass_(pass), kinds_(kinds) {}
 
   Status run() {
-    if (pass_.evaluator) WEFT_TRY(share_out_budget());
+    if (pass_.evaluator) WEFT_TRY(allocate_budget());
     for (const Node node : pass_.rewriter.graph().nodes()) {
       const std::optional<Layer> layer = node.is_placed() ? layer_of(node) : std::nullopt;
       if (!layer) continue;
@@ -29,14 +30,17 @@ class LayerFolder {
     Value weight, bias;
   };
 
-  bool has_work(const ChannelSteps& steps) const {
+  /// Returns whether this pass should fold the chain. `fuse_conv_bn` folds only chains that contain a batch norm.
+  bool has_steps_to_fold(const ChannelSteps& steps) const {
     const auto is_norm = [](const ChannelStep& step) { return step.node.has_role(OpRole::batch_norm); };
     return kinds_.batch_norms ? std::ranges::any_of(steps, is_norm) : !steps.empty();
   }
 
-  /// The layers that share a weight are judged together: its memory comes free only if all of them are folded, and each
-  /// different chain needs a copy of it.
-  Status share_out_budget() {
+  /// Charges every fold to the budget for weights, and records in `too_large_` the layers that do not fit.
+  ///
+  /// Layers that share a weight are charged together. The weight's memory is released only if all of them are folded,
+  /// and each distinct chain needs its own copy of the weight.
+  Status allocate_budget() {
     Rewriter& rewriter = pass_.rewriter;
     std::map<ValueId, std::vector<Layer>> by_weight;
     for (Node node = rewriter.graph().first_node(); node; node = node.next()) {
@@ -46,24 +50,26 @@ class LayerFolder {
     }
     WeightBudget budget(rewriter.graph(), pass_.weight_limit.bytes);
     for (const auto& [storage, layers] : by_weight) {
-      const auto judge = [&, &sharing = layers](Rewrite& rw) {
+      const auto charge = [&, &sharing = layers](Rewrite& rw) {
         const double growth = growth_of(sharing, rw);
         const Status fits = growth == 0 ? Status() : budget.spend(growth);
         for (const Layer& layer : fits ? std::span<const Layer>() : sharing)
           too_large_.emplace(layer.node, fits.error());
       };
-      WEFT_TRY(rewriter.preview(judge, [](const Edit&, Rewrite&) {}));
+      // The preview only provides a `Rewrite` to query. Nothing is built.
+      WEFT_TRY(rewriter.preview(charge, [](const Edit&, Rewrite&) {}));
     }
     return {};
   }
 
+  /// Returns the bytes by which the weights would grow if all of `layers` were folded. The result may be negative.
   double growth_of(std::span<const Layer> layers, const Rewrite& rw) const {
     std::unordered_set<Key, Key::Hash> chains;
     ReleasedWeights released(rw.storage());
     double made = 0;
     for (const Layer& layer : layers) {
       const ChannelSteps steps(rw, layer, kinds_);
-      if (!has_work(steps) || !check_layer(rw, layer, steps)) continue;
+      if (!has_steps_to_fold(steps) || !check_layer(rw, layer, steps)) continue;
       const bool scales = steps.scales();
       const auto bias_bytes = static_cast<double>(item_size(layer.weight.dtype())) * estimated(layer.channels());
       if (chains.insert(key_of(layer, steps)).second)
@@ -81,14 +87,19 @@ class LayerFolder {
     return made - released.bytes();
   }
 
+  /// layer(x, w, b) * s + t = layer(x, w * s, b * s + t), where s and t describe the whole chain after the layer
+  ///
+  /// Returns the new parameters with their key, for reuse if the rewrite is committed. Returns none if the layer has no
+  /// chain that may be folded.
   std::optional<std::pair<Key, Parameters>> fold(Rewrite& rw, const Layer& layer) {
     const ChannelSteps steps(rw, layer, kinds_);
-    Status status = has_work(steps) ? check_layer(rw, layer, steps) : unsupported("{}", steps.objection());
+    Status status = has_steps_to_fold(steps) ? check_layer(rw, layer, steps) : unsupported("{}", steps.stop_reason());
     if (const auto found = too_large_.find(layer.node); status && found != too_large_.end()) status = found->second;
     if (!status) {
-      // What arithmetic alone objects to is for `binary_folding` to report.
-      const bool is_news = has_work(steps) || (kinds_.batch_norms ? steps.stops_at_norm() : !steps.objection().empty());
-      if (is_news) rw.decline("{}", status.error().message);
+      // `fuse_conv_bn` reports only chains that involve a batch norm, and leaves the others to `binary_folding`.
+      const bool should_report =
+          has_steps_to_fold(steps) || (kinds_.batch_norms ? steps.stops_at_norm() : !steps.stop_reason().empty());
+      if (should_report) rw.decline("{}", status.error().message);
       return std::nullopt;
     }
     Key key = key_of(layer, steps);
@@ -101,6 +112,8 @@ class LayerFolder {
     return std::pair(std::move(key), parameters);
   }
 
+  /// Checks that the layer's parameters are constant, and that the rounding of the chain's result may change. `steps`
+  /// must not be empty.
   static Status check_layer(const Rewrite& rw, const Layer& layer, const ChannelSteps& steps) {
     for (const Value parameter : {layer.weight, layer.bias}) {
       if (parameter && !rw.is_constant(parameter)) return unsupported("{} is not constant", describe(parameter));
@@ -108,7 +121,8 @@ class LayerFolder {
     return rw.may_reassociate(steps.back().node.result());
   }
 
-  /// All that the new parameters depend on, so that a layer that is called twice is folded once.
+  /// Returns a key of everything that the new parameters depend on. A layer that is called twice with the same chain
+  /// gets the same key, and so is folded only once.
   static Key key_of(const Layer& layer, const ChannelSteps& steps) {
     Key key(layer.node.op().name, layer.weight, layer.bias, layer.axis, layer.groups,
             layer.product ? layer.product->beta : 1);
@@ -121,6 +135,8 @@ class LayerFolder {
     return key;
   }
 
+  /// Builds the folded weight and bias, and evaluates them if possible. Declines the rewrite if they do not fit their
+  /// dtype.
   Parameters new_parameters(Rewrite& rw, const Layer& layer, const ChannelSteps& steps) {
     ChannelMap map(rw, DType::f64, layer.weight.meta().device);
     steps.apply(rw, map);
@@ -132,7 +148,8 @@ class LayerFolder {
       const Value factor = weight_factor(rw, layer, map.scale());
       const Node scaled = rw.node("weft.scale", {layer.weight, factor});
       weight = folded(scaled.result(), weight_name);
-      // A host's evaluator or folder may know ATen alone.
+      // If `weft.scale` was not evaluated, lower it, since a host's evaluator or constant folder may know only ATen
+      // ops.
       if (scaled && !weight.input()) weight = folded(scaled.op().lower(rw, scaled)[0], weight_name);
       check_finite(rw, weight);
       if (weight.dtype() == DType::f16) {
@@ -145,7 +162,8 @@ class LayerFolder {
     return {folded(oriented_weight(rw, layer, weight), weight_name), bias};
   }
 
-  /// Only f16 has so little range that ordinary weights can leave it.
+  /// Declines the rewrite if `folded` holds an infinity or a NaN. A value without data is assumed to be finite unless
+  /// it is f16, the only dtype whose range is so small that ordinary weights can overflow it.
   static void check_finite(Rewrite& rw, Value folded) {
     const Bytes data = rw.ok() ? rw.data(folded) : Bytes();
     const bool is_narrow = folded.dtype() == DType::f16;
@@ -156,7 +174,9 @@ class LayerFolder {
   PassContext& pass_;
   StepKinds kinds_;
   SharedConstants shared_;
+  /// The parameters of the folds that have been committed, by `key_of`.
   std::unordered_map<Key, Parameters, Key::Hash> folded_;
+  /// The layers whose folds do not fit the budget, each with the reason to report.
   std::map<NodeId, Error> too_large_;
 };
 

@@ -1,4 +1,4 @@
-// Whether folded numbers have survived being rounded to their dtype.
+// Checks that folded weights neither overflow nor underflow when they are rounded to their dtype.
 #pragma once
 
 #include <cstring>
@@ -7,7 +7,7 @@
 
 namespace weft::inline v1::passes::detail {
 
-/// Calls `visit` with eight bytes at a time. The last are padded with zeros.
+/// Calls `visit` with each 64-bit word of `data`. The last word holds any remaining bytes, padded with zeros.
 template <class F>
 void for_each_word(const Bytes& data, const F& visit) {
   std::uint64_t word = 0;
@@ -21,14 +21,15 @@ void for_each_word(const Bytes& data, const F& visit) {
   visit(word);
 }
 
-/// The exponent bits of each number of a floating dtype in eight bytes.
+/// Returns a mask of the exponent bits of all the numbers of a floating `dtype` that fit in a 64-bit word.
 constexpr std::uint64_t exponent_bits(DType dtype) {
   if (dtype == DType::f16) return 0x7c00'7c00'7c00'7c00;
   if (dtype == DType::bf16) return 0x7f80'7f80'7f80'7f80;
   return dtype == DType::f32 ? 0x7f80'0000'7f80'0000 : 0x7ff0'0000'0000'0000;
 }
 
-/// Adding one to an exponent carries into the sign only if it is all ones.
+/// Returns whether all numbers in `data` are finite. An infinity or a NaN has an exponent of all ones, which is the
+/// only exponent that carries into the sign bit when 1 is added to it.
 inline bool all_finite(const Bytes& data, DType dtype) {
   const std::uint64_t exponents = exponent_bits(dtype), ones = exponents & ~(exponents << 1);
   std::uint64_t sums = 0;
@@ -36,8 +37,9 @@ inline bool all_finite(const Bytes& data, DType dtype) {
   return (sums & ~exponents) == 0;
 }
 
-/// A flag: whether all of some output channel's weights, once scaled, would be subnormal in f16 and so lose their
-/// precision. A channel of zeros loses none.
+/// Builds a boolean that is true if, for some output channel, all weights would be subnormal in f16 once multiplied by
+/// `factor`, and so would lose precision. A channel of zeros loses nothing, and does not count. In a grouped transposed
+/// convolution, each pair of an input channel and an output channel is tested separately.
 inline Value has_vanishing_channel(Rewrite& rw, const Layer& layer, Value factor) {
   Dims others = all_dims(layer.weight.meta());
   std::erase_if(others, [&](std::int64_t d) { return d == layer.axis || (d == 0 && layer.groups > 1); });

@@ -7,6 +7,8 @@
 namespace weft::inline v1::passes {
 namespace detail {
 
+/// Returns the bytes by which the weights would grow if the constant operands of `members` were joined. An old weight
+/// is released only if nothing else reads it.
 inline double growth_of_joining(std::span<const Node> members, const Rewrite& rw) {
   ReleasedWeights released(rw.storage());
   double made = 0;
@@ -20,6 +22,7 @@ inline double growth_of_joining(std::span<const Node> members, const Rewrite& rw
   return made - released.bytes();
 }
 
+/// x · w_iᵀ + b_i = split(linear(x, cat(w), cat(b)))[i], where cat(w) and cat(b) are evaluated and stored as constants
 inline Fusion constant_shared_input_fusion(const PassContext& pass) {
   const auto key = [&rewriter = pass.rewriter](Node node) -> std::optional<Key> {
     const std::optional<MatrixProduct> product = matrix_product(node);
@@ -42,7 +45,7 @@ inline Fusion constant_shared_input_fusion(const PassContext& pass) {
 
 WEFT_INLINE Pass concat_linear() {
   Pass made = pass_helpers::fusion_pass_of("concat_linear", Stage::freezing,
-                                           "two or more linears of one input and constant weights become one",
+                                           "linears that share an input and have constant weights become one",
                                            detail::constant_shared_input_fusion);
   return detail::with_default(std::move(made), "min_fuse_set_size", 2);
 }

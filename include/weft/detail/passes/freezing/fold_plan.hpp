@@ -1,9 +1,12 @@
-// Chooses the nodes on constants to fold, so that the graph's weights stay within one budget.
+// Chooses which nodes on constants to fold, so that the graph's weights stay within one budget.
 //
-// One node does not show what folding costs. `w * v` is a second copy of `w`, until the sum that follows it is folded
-// too; and the same `cat` in each step of a loop needs room only once. So equal nodes are numbered alike, the nodes
-// that share memory form a component, and the plan simulates each component's memory, node by node. It takes the
-// longest prefix that ends within the budget, and then any later node that still fits.
+// The cost of folding cannot be judged one node at a time. Folding `w * v` stores a second tensor as large as `w`, but
+// only until the sum that follows it is folded too. And a `cat` that is repeated in each iteration of an unrolled loop
+// needs room only once.
+//
+// The plan therefore gives equal nodes the same storage, and puts nodes that read or produce a common storage into one
+// component. For each component it simulates the stored bytes, node by node in graph order. It chooses the longest
+// prefix of the nodes that ends within the budget, and then any later node that still fits.
 #pragma once
 
 #include "weft/detail/passes/freezing/folder.hpp"
@@ -16,46 +19,52 @@ using weft::detail::DisjointSets;
 struct FoldLimits {
   /// A result that is stored may take `max_growth` times the bytes of its operands, or `small_bytes` if that is more.
   double max_growth = 0, small_bytes = 0;
-  /// What all weights may take together.
+  /// The most bytes that all weights and constants may take together.
   double weight_limit = 0;
-  /// Only what is computed from weights, and only where that adds no bytes. The views that follow it stay too.
+  /// Fold only values that are computed from weights or other stored constants, and only where that adds no bytes.
+  /// Views of the folded values stay in the graph.
   bool only_weights = false;
 };
 
 class FoldPlan {
  public:
+  /// A node that could be folded.
   struct Step {
     Node node;
-    /// The first step with the same op and operands.
+    /// The index of the first step with the same op and equal arguments, which may be this step.
     std::uint32_t first_equal = 0;
+    /// Whether the plan folds the node.
     bool is_chosen = false;
-    /// If the weights exceed the budget after this step, the next one on the way back.
+    /// Set if the weights exceed the budget after this step. It is the index of the next step that must be folded too,
+    /// to bring them back within the budget.
     std::optional<std::uint32_t> must_follow{};
   };
 
   FoldPlan(const Rewriter& rewriter, const FoldLimits& limits) : rewriter_(rewriter), limits_(limits) {
     std::vector<Node> nodes = foldable_nodes();
-    drop_what_would_stay_oversized(nodes);
-    if (limits.only_weights) keep_what_weights_need(nodes);
+    drop_stored_oversized_nodes(nodes);
+    if (limits.only_weights) keep_only_weight_computations(nodes);
     if (nodes.empty()) return;
     for (const Value input : rewriter.graph().inputs()) add_input(input);
     for (const Node node : nodes) add_step(node);
     choose();
-    std::erase_if(objections_, [&](const auto& entry) { return is_folded_.get(entry.first); });
+    std::erase_if(decline_reasons_, [&](const auto& entry) { return is_folded_.get(entry.first); });
   }
 
-  /// In graph order.
+  /// Returns all steps, chosen or not, in graph order.
   const std::vector<Step>& steps() const { return steps_; }
-  /// The nodes on constants that stay, each with the reason.
-  const std::map<NodeId, std::string>& objections() const { return objections_; }
+  /// Returns the nodes on constants that the plan declines to fold, each with the reason.
+  const std::map<NodeId, std::string>& decline_reasons() const { return decline_reasons_; }
 
  private:
+  /// The memory of a constant in the simulation. Its bytes count only while something reads it.
   struct Storage {
     double bytes = 0;
-    /// By nodes that are not folded, and by outputs.
+    /// The number of reads by outputs and by nodes that are not folded.
     std::int64_t reads = 0;
   };
 
+  /// Returns the operands whose elements the node reads, as opposed to only their metadata.
   static Values read_operands(Node node) {
     Values operands;
     for (std::size_t i = 0; i < node.operand_count(); ++i) {
@@ -64,6 +73,8 @@ class FoldPlan {
     return operands;
   }
 
+  /// Returns, in graph order, the nodes on constants that pass `check` and read only graph inputs and the results of
+  /// other such nodes.
   std::vector<Node> foldable_nodes() {
     const Constness& constness = rewriter_.constness();
     std::vector<Node> nodes;
@@ -73,7 +84,7 @@ class FoldPlan {
       if (!constness.is_constant(node) || node.result_count() == 0 || !has_static_results(node)) continue;
       if (!std::ranges::all_of(read_operands(node), is_ready)) continue;
       if (const Status status = check(node); !status) {
-        objections_.emplace(node, status.error().message);
+        decline_reasons_.emplace(node, status.error().message);
         continue;
       }
       is_foldable[node] = true;
@@ -82,6 +93,9 @@ class FoldPlan {
     return nodes;
   }
 
+  /// Checks whether `node` may be folded, leaving aside the room that other folds need. An error is the reason to
+  /// decline. A node whose results are too large for its operands passes if they fit a finite weight limit, but is
+  /// recorded as oversized. A view of an oversized result is oversized too.
   Status check(Node node) {
     double bytes_in = 0, bytes_out = 0;
     for (const Value operand : read_operands(node)) {
@@ -99,15 +113,17 @@ class FoldPlan {
       Error reason = unsupported("the result would take {} bytes, and its inputs take {}", bytes_out, bytes_in);
       if (bytes_out > limits_.weight_limit || std::isinf(limits_.weight_limit)) return reason;
       oversized_[node] = bytes_in;
-      objections_.emplace(node, std::move(reason.message));
+      decline_reasons_.emplace(node, std::move(reason.message));
     }
     return are_views ? Status() : check_foldable(node, rewriter_);
   }
 
-  /// The result of an oversized node is too large, relative to its operands, to be stored. It may still be a step on
-  /// the way to a result that fits, as the product of two low-rank factors is when it is then added to a weight.
+  /// Returns whether the node's results are too large, relative to its operands, to be stored. Such a node may still be
+  /// folded on the way to a result that fits, as when the product of two low-rank factors is added to a weight.
   bool is_oversized(Node node) const { return oversized_.contains(node); }
 
+  /// Returns the bytes that `operand` counts for when a result is compared with its operands. An expanded tensor counts
+  /// only its storage, and an oversized result counts only the bytes that it was computed from.
   double source_bytes(Value operand) const {
     if (is_oversized(operand.producer())) return oversized_.at(operand.producer());
     const TensorMeta& meta = operand.meta();
@@ -115,7 +131,9 @@ class FoldPlan {
                        : estimated_bytes(operand);
   }
 
-  void drop_what_would_stay_oversized(std::vector<Node>& nodes) const {
+  /// Removes each oversized node whose results would have to be stored, because an output or a node that is not folded
+  /// reads them. Also removes the nodes that depend on a removed node.
+  void drop_stored_oversized_nodes(std::vector<Node>& nodes) const {
     SideTable<NodeId, bool> is_kept;
     for (auto node = nodes.rbegin(); node != nodes.rend(); ++node) {
       bool keeps = true;
@@ -130,7 +148,9 @@ class FoldPlan {
     std::erase_if(nodes, [&](Node node) { return !is_kept.get(node); });
   }
 
-  static void keep_what_weights_need(std::vector<Node>& nodes) {
+  /// Keeps only the nodes that compute a new tensor from graph inputs, directly or indirectly, and the nodes that those
+  /// computations depend on. A view, or a factory such as `arange`, is thus kept only if it feeds such a computation.
+  static void keep_only_weight_computations(std::vector<Node>& nodes) {
     SideTable<NodeId, bool> reads_weights, is_needed;
     for (const Node node : nodes) {
       const auto is_from_weights = [&](Value operand) {
@@ -152,17 +172,20 @@ class FoldPlan {
     return static_cast<std::uint32_t>(storages_.size() - 1);
   }
 
+  /// Gives a graph input its simulated storage. Tied inputs share one storage.
   void add_input(Value input) {
     const Bytes& data = input.input()->data;
     if (!data) return;
     const auto [entry, is_new] = storage_at_.try_emplace(data.data());
     if (is_new) entry->second = add_storage(static_cast<double>(data.size()));
     storage_of_[input] = entry->second;
-    // A weight that is not frozen stays, whether it is read or not.
+    // A weight that is not constant is kept even if nothing reads it, so it gets one extra read.
     storages_[entry->second].reads +=
         static_cast<std::int64_t>(input.data_use_count()) + (rewriter_.constness().is_constant(input) ? 0 : 1);
   }
 
+  /// Adds a step for `node`, and gives each result a simulated storage. A view shares the storage of its base, and
+  /// equal nodes share the storages of their results.
   void add_step(Node node) {
     Arg args = node.args();
     args.for_each_leaf([&](Arg& leaf) {
@@ -173,7 +196,7 @@ class FoldPlan {
     steps_.push_back({node, first_equal});
     const Node first = steps_[first_equal].node;
     const bool are_views = only_views(node);
-    // No budget has room for an oversized result.
+    // The penalty makes an oversized result exceed any budget, so that the plan never leaves it stored.
     const double penalty = is_oversized(node) ? limits_.weight_limit : 0;
     for (std::size_t i = 0; i < node.result_count(); ++i) {
       const Value result = node.result(i), equal = first_equal_[result] = first.result(i);
@@ -184,7 +207,8 @@ class FoldPlan {
     }
   }
 
-  /// Folds a step in the simulation or, with a `sign` of -1, takes that back. Returns the bytes that this adds.
+  /// Folds a step in the simulation if `sign` is 1, or undoes that fold if `sign` is -1. Returns the change in the
+  /// stored bytes.
   double simulate(std::uint32_t step, std::int64_t sign) {
     double growth = 0;
     const auto add_reads = [&](Value value, std::int64_t count) {
@@ -201,6 +225,8 @@ class FoldPlan {
     return growth;
   }
 
+  /// Partitions the steps so that steps which read or produce a common storage are in one component. Each component
+  /// lists the indices of its steps in graph order.
   std::vector<std::vector<std::uint32_t>> components() const {
     DisjointSets sets(storages_.size());
     for (const Step& step : steps_) {
@@ -216,8 +242,8 @@ class FoldPlan {
     return found;
   }
 
-  /// The components that add the fewest bytes go first, so that a large mask cannot use up the room that a fusion's
-  /// stacked weights need.
+  /// Chooses the steps to fold, one component at a time. The components that add the fewest bytes go first, so that a
+  /// large mask cannot use up the room that a fusion's stacked weights need.
   void choose() {
     std::multimap<double, std::vector<std::uint32_t>> by_growth;
     for (std::vector<std::uint32_t>& steps : components()) {
@@ -231,13 +257,15 @@ class FoldPlan {
       left -= choose_within(steps, limits_.only_weights ? 0 : std::max(left, 0.0));
   }
 
-  /// Returns the bytes that the chosen steps add.
+  /// Chooses those of one component's `steps` that together add at most `allowed` bytes. Returns the bytes that the
+  /// chosen steps add.
   double choose_within(std::span<const std::uint32_t> steps, double allowed) {
-    // The results of the steps that exceed the budget are all held at once, so they have a limit of their own.
-    const double most_held = 4 * limits_.weight_limit;
+    // Consecutive steps that exceed the budget are evaluated together, so all their results are in memory at once. That
+    // temporary memory has a limit of its own.
+    const double max_held = 4 * limits_.weight_limit;
     double growth = 0, held = 0;
     std::size_t prefix = 0, tried = 0;
-    for (; tried < steps.size() && held <= most_held; ++tried) {
+    for (; tried < steps.size() && held <= max_held; ++tried) {
       Step& step = steps_[steps[tried]];
       growth += simulate(steps[tried], 1);
       if (growth <= allowed) {
@@ -249,17 +277,19 @@ class FoldPlan {
         for (const Value result : step.node.results()) held += estimated_bytes(result);
       }
     }
+    // Undo the steps after the longest prefix that ends within the budget.
     for (; tried > prefix; --tried) {
       growth += simulate(steps[tried - 1], -1);
       steps_[steps[tried - 1]].must_follow.reset();
     }
 
+    // Of the remaining steps, choose each one that fits by itself.
     const auto is_ready = [&](Value operand) { return operand.input() || is_folded_.get(operand.producer()); };
     for (const std::uint32_t step : steps.subspan(prefix)) {
       if (!std::ranges::all_of(read_operands(steps_[step].node), is_ready)) continue;
       const double own = simulate(step, 1);
       if (growth + own > allowed)
-        objections_.emplace(steps_[step].node, too_much_growth(own, allowed - growth).message);
+        decline_reasons_.emplace(steps_[step].node, too_much_growth(own, allowed - growth).message);
       growth += own + (growth + own > allowed ? simulate(step, -1) : 0);
     }
     return growth;
@@ -268,14 +298,17 @@ class FoldPlan {
   const Rewriter& rewriter_;
   FoldLimits limits_;
   std::vector<Step> steps_;
-  std::map<NodeId, std::string> objections_;
-  /// With the bytes of the operands that each was made from.
+  std::map<NodeId, std::string> decline_reasons_;
+  /// The oversized nodes, each with the bytes of the operands that it was computed from.
   std::map<NodeId, double> oversized_;
 
+  /// The first step for each combination of op and arguments.
   std::unordered_map<Key, std::uint32_t, Key::Hash> first_steps_;
+  /// For each result of a step, the corresponding result of the first equal step.
   SideTable<ValueId, Value> first_equal_;
 
   std::vector<Storage> storages_;
+  /// The index in `storages_` of the input data at each address.
   std::unordered_map<const std::byte*, std::uint32_t> storage_at_;
   SideTable<ValueId, std::uint32_t> storage_of_;
   SideTable<NodeId, bool> is_folded_;

@@ -6,7 +6,8 @@
 namespace weft::inline v1::passes {
 namespace detail {
 
-/// The inputs of which the node's weights are views.
+/// If `node` is a matrix product or a convolution, appends to `weights` the graph inputs that the node uses as weights,
+/// directly or through views.
 inline void add_weights_of(Node node, Values& weights) {
   if (node.op().family != OpFamily::gemm && node.op().family != OpFamily::window) return;
   for (const std::string_view name : {"weight", "weights", "mat2", "batch2", "other"}) {
@@ -24,8 +25,9 @@ inline void add_weights_of(Node node, Values& weights) {
 WEFT_INLINE Pass prepack_weights() {
   const auto run = [](PassContext& pass) -> Status {
     const Graph& graph = pass.rewriter.graph();
-    const bool is_useless = pass.option<bool>("require_fused_ops") && !pass.rewriter.can_emit(fused::grouped_linear);
-    if (pass.rewriter.is_subgraph() || is_useless) return {};
+    const bool lacks_required_ops =
+        pass.option<bool>("require_fused_ops") && !pass.rewriter.can_emit(fused::grouped_linear);
+    if (pass.rewriter.is_subgraph() || lacks_required_ops) return {};
     Values weights;
     for (Node node = graph.first_node(); node; node = node.next()) detail::add_weights_of(node, weights);
     std::erase_if(weights, [&](Value weight) {

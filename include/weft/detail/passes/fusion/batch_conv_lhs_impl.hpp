@@ -6,6 +6,8 @@
 namespace weft::inline v1::passes {
 namespace detail {
 
+/// Returns the key of a convolution without groups. The key holds all arguments but the weight and the bias, and the
+/// sizes of the weight apart from its number of output channels.
 inline std::optional<Key> shared_input_conv_key(Node node) {
   if (!node.has_role(OpRole::convolution) || node.arg("groups") != 1 || !is_floating(node.result().dtype()))
     return std::nullopt;
@@ -16,6 +18,7 @@ inline std::optional<Key> shared_input_conv_key(Node node) {
   return Key(Arg(args), kernel);
 }
 
+/// conv(x, w_i, b_i) = split(conv(x, cat(w), cat(b)), channels)[i]
 inline void fuse_shared_input_convs(std::span<const Node> members, Rewrite& rw) {
   const Values weights = operands_of(members, "weight");
   const std::int64_t axis = output_channel_axis(members[0]);

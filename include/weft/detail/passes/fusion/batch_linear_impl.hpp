@@ -6,8 +6,8 @@
 namespace weft::inline v1::passes {
 namespace detail {
 
-/// The biases as one [members, rows or 1, columns or 1] tensor. They broadcast from the right, so the axes that they
-/// lack go after the members' axis.
+/// Stacks the biases into one tensor of shape [members, rows or 1, columns or 1]. Broadcasting aligns shapes from the
+/// right, so any axes that the biases lack are inserted after the members' axis.
 inline Value stack_biases(Rewrite& rw, const Values& biases, Value stacked_inputs) {
   const Sizes& sizes = biases[0].sizes();
   const bool same_for_all_rows = sizes.empty() || biases[0].meta().numel() == sizes.back();
@@ -20,6 +20,9 @@ inline Value stack_biases(Rewrite& rw, const Values& biases, Value stacked_input
   return merge_dims(rw, all, 1, all.rank() - 2);
 }
 
+/// x_i · w_iᵀ + b_i = baddbmm(stack(b), stack(x), stack(w)ᵀ)[i]
+///
+/// A target that has `weft.grouped_linear` gets that op instead, provided that `alpha` and `beta` are 1.
 inline void fuse_as_batch(std::span<const Node> members, Rewrite& rw, bool expands_biases) {
   const MatrixProducts products(members);
   const MatrixProduct& first = products[0];
@@ -42,7 +45,8 @@ inline void fuse_as_batch(std::span<const Node> members, Rewrite& rw, bool expan
   rw.replace(members, rw.unbind(reshape_to(rw, batch, sizes, inputs), members.size()));
 }
 
-/// `ops` are the spellings that the pass takes.
+/// Returns the fusion that batches products of one shape. `ops` names the ops that the fusion accepts. With
+/// `expands_biases`, each bias is expanded to the shape of the result, so that the members' biases may differ in shape.
 inline Fusion batch_product_fusion(std::vector<std::string_view> ops, bool expands_biases) {
   const auto key = [ops = std::move(ops), expands_biases](Node node) -> std::optional<Key> {
     const std::optional<MatrixProduct> product = matrix_product(node);

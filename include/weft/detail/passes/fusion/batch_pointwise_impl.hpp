@@ -7,6 +7,12 @@
 namespace weft::inline v1::passes {
 namespace detail {
 
+/// Returns the key of a pointwise call: the shape and dtype of each tensor operand, and the value of each other
+/// argument.
+///
+/// In type promotion, a tensor of rank 0 has lower priority than a stack of such tensors would have. If its dtype or
+/// device differs from another operand's, it must therefore not be stacked. The key then holds the tensor itself, so
+/// that all members share it. If the result has rank 0 too, the call is no candidate.
 inline std::optional<Key> pointwise_key(Node node) {
   const Values operands = node.operands();
   const auto differs_from_others = [&](Value own) {
@@ -22,7 +28,7 @@ inline std::optional<Key> pointwise_key(Node node) {
     } else if (operand.rank() > 0 || !differs_from_others(operand)) {
       key.add(operand.sizes()).add(operand.dtype());
     } else if (node.result().rank() > 0) {
-      key.add(operand);  // Without dimensions it has less say in the result's dtype than a stack would have.
+      key.add(operand);
     } else {
       return std::nullopt;
     }
@@ -30,8 +36,11 @@ inline std::optional<Key> pointwise_key(Node node) {
   return key;
 }
 
-/// A stack of tensors without dimensions has a say in the result's dtype that they lacked. That shows if they are plain
-/// tensors, and the module is then moved to a narrower dtype.
+/// Stacks one operand of all members, so that the stack broadcasts and promotes as each of `parts` did in its member.
+///
+/// In type promotion, a stack has higher priority than the tensors of rank 0 that it is made of. That matters if those
+/// tensors keep their dtype when the module is converted to a narrower one, as plain tensor attributes do. The stack is
+/// then cast to the dtype of an operand of `member` that does follow the module.
 inline Value stack_like_members(Rewrite& rw, const Values& parts, Node member) {
   const Value stack = stacked_for_rank(rw, parts, member.result().rank() + 1);
   if (parts[0].rank() > 0 || rw.follows_module_dtype(parts[0])) return stack;
@@ -42,6 +51,9 @@ inline Value stack_like_members(Rewrite& rw, const Values& parts, Node member) {
   return stack;
 }
 
+/// f(x_i, y_i, c) = f(stack(x), stack(y), c)[i]
+///
+/// A target that has `weft.grouped_pointwise` gets that op instead.
 inline void fuse_pointwise(std::span<const Node> members, Rewrite& rw) {
   const OpDef& op = members[0].op();
   Arg::List calls;
@@ -59,7 +71,8 @@ inline void fuse_pointwise(std::span<const Node> members, Rewrite& rw) {
     const Arg& first = calls[0].items()[p];
     Values parts;
     for (const Arg& call : calls) parts.push_back(call.items()[p].value_or(Value()));
-    // Of identical members, some operand must still bring the members' axis.
+    // An operand that all members share is not stacked. But if the members are identical, the operands of full rank are
+    // stacked anyway, since the result would otherwise lack the members' axis.
     const bool stacks =
         !all_same(parts) || (are_identical && parts[0] && parts[0].is_tensor() && parts[0].rank() == rank);
     args.emplace_back(stacks ? stack_like_members(rw, parts, members[0]) : first);
@@ -67,17 +80,20 @@ inline void fuse_pointwise(std::span<const Node> members, Rewrite& rw) {
   rw.replace(members, rw.unbind(rw.with_gradients_apart(rw(op.name, std::move(args))), members.size()));
 }
 
-inline Pass pointwise_pass(std::string name, Stage stage, std::string description, std::function<bool(Node)> takes) {
-  const auto key = [takes = std::move(takes)](Node node) {
-    // `reinplace` does more for a scatter, if it can still tell one.
-    const bool fits = node.op().family == OpFamily::pointwise && node.result_count() == 1 && takes(node) &&
+/// Returns a pass that fuses the pointwise calls for which `accepts` is true.
+inline Pass pointwise_pass(std::string name, Stage stage, std::string description, std::function<bool(Node)> accepts) {
+  const auto key = [accepts = std::move(accepts)](Node node) {
+    // The nodes of a masked scatter are left alone. `reinplace` gains more from them, but could not recognise the
+    // scatter after a fusion.
+    const bool fits = node.op().family == OpFamily::pointwise && node.result_count() == 1 && accepts(node) &&
                       !may_be_masked_scatter(node);
     return fits ? pointwise_key(node) : std::nullopt;
   };
   return fusion_pass(std::move(name), stage, std::move(description), {key, fuse_pointwise});
 }
 
-/// Of two tensors of one shape.
+/// Returns whether `node` calls `op` on two tensors of one shape. For "aten.div.Tensor", a division with a rounding
+/// mode counts too.
 inline bool is_plain_binary(Node node, std::string_view op) {
   const bool is_op = node.is(op) || (op == "aten.div.Tensor" && node.is("aten.div.Tensor_mode"));
   const Value other = is_op ? node.operand("other") : Value();

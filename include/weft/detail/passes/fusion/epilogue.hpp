@@ -1,24 +1,28 @@
-// A fused op takes in what follows each member, through any reshapes: a product's bias, then an activation.
+// Finds the epilogues of a fusion's members. An epilogue is the work after a member that the fused op can do as well:
+// first the addition of a bias, if the member is a matrix product, and then an activation. Reshapes may lie in between.
 #pragma once
 
 #include "weft/detail/passes/helpers/common.hpp"
 
 namespace weft::inline v1::passes::detail {
 
+/// The epilogue of one member. `bias` and `activation` are null if the epilogue lacks that step.
 struct Epilogue {
-  /// The value that the member stands for.
+  /// The value that the fused op's result replaces: the last result of the epilogue, or else the member's own result.
   Value result;
   Value bias{};
   const fused::ActivationDef* activation = nullptr;
 };
 
-/// The only user of `value` that is no reshape, and the operand as which it gets it.
+/// Follows `value` through reshapes that are the only user of their operand. Returns the only user of the last value,
+/// or null if there is no single user, together with that last value.
 inline std::pair<Node, Value> user_after_reshapes(Value value) {
   for (std::size_t i = 0; i < max_view_steps && is_reshape(sole_user(value)); ++i) value = sole_user(value).result();
   return {sole_user(value), value};
 }
 
-/// The vector that `user` adds to each row of `rows`, if it is there before `member` and stays the same; else null.
+/// Returns the vector that `user` adds to each row of `rows`, or null if `user` is not such an addition. The vector
+/// must be as long as a result row of `member`, be defined before `member`, and never change.
 inline Value added_bias(const Rewrite& rw, Node member, Node user, Value rows) {
   if (!user.is("aten.add.Tensor") || user.arg("alpha").number() != 1.0 || user.operand_count() != 2) return {};
   const Value bias = user.operand(user.operand(0) == rows ? 1 : 0);
@@ -28,13 +32,15 @@ inline Value added_bias(const Rewrite& rw, Node member, Node user, Value rows) {
   return fits && (!bias.producer() || bias.producer().is_before(member)) && is_immutable(rw, bias) ? bias : Value();
 }
 
+/// The epilogues of a group, one for each member.
 class Epilogues : public std::vector<Epilogue> {
  public:
-  /// `op` is the fused op that would take them, and `lacks_bias` tells the products that could take one.
+  /// Finds the epilogues that the fused op `op` could apply. All of them are empty if the target lacks that op. For
+  /// matrix products, `lacks_bias` says which members have no bias yet, and so can absorb the addition of one.
   Epilogues(const Rewrite& rw, std::span<const Node> members, std::string_view op,
             const std::vector<bool>& lacks_bias = {}) {
     for (const Node member : members) push_back({member.result()});
-    if (!rw.can_emit(op) || !can_wait(rw, members)) return;
+    if (!rw.can_emit(op) || !can_run_later(rw, members)) return;
     for (std::size_t i = 0; i < members.size(); ++i) {
       Epilogue& epilogue = (*this)[i];
       const auto can_take = [&](Node user) {
@@ -53,7 +59,7 @@ class Epilogues : public std::vector<Epilogue> {
     }
   }
 
-  /// The argument `activations`: empty if there is none.
+  /// Returns the fused op's argument `activations`, which is an empty list if no member has an activation.
   Arg::List activations() const {
     Arg::List names;
     for (const Epilogue& each : *this)
@@ -62,14 +68,16 @@ class Epilogues : public std::vector<Epilogue> {
     return names;
   }
 
+  /// Replaces the result of each epilogue with the corresponding one of the fused op's `results`, reshaped as needed.
   void replace_with(Rewrite& rw, const Values& results) const {
     for (std::size_t i = 0; i < size(); ++i)
       rw.replace((*this)[i].result, reshape_to(rw, results[i], (*this)[i].result.sizes()));
   }
 
  private:
-  /// The fused op may stand where the last epilogue stood, so nothing may write its operands from here on.
-  static bool can_wait(const Rewrite& rw, std::span<const Node> members) {
+  /// Returns whether the members could run later than they do, as they must if the fused op is placed at the last
+  /// epilogue. No write to a member's operands may follow that member, and no barrier may follow the first member.
+  static bool can_run_later(const Rewrite& rw, std::span<const Node> members) {
     for (const Node member : members) {
       for (std::size_t i = 0; i < member.operand_count(); ++i) {
         if (rw.storage().first_writer(member.operand(i), member)) return false;

@@ -6,12 +6,14 @@
 namespace weft::inline v1::passes {
 namespace detail {
 
+/// x_i · w_iᵀ + b_i = grouped_linear(x, w, b)[i], for products of any shapes up to the size limit
 inline Fusion group_linear_fusion(const PassContext& pass) {
-  // Where the pass was asked for by name, it goes on, so that each group gets the remark that the target lacks the op.
-  const bool is_in_vain = pass.uses_cost_model && !pass.rewriter.can_emit(fused::grouped_linear);
+  // If the target lacks the op, a pipeline with a cost model skips the search for groups. A pass that was requested by
+  // name still searches, so that each group gets a remark that the target lacks the op.
+  const bool skips_all = pass.uses_cost_model && !pass.rewriter.can_emit(fused::grouped_linear);
   const auto largest = static_cast<double>(pass.option<std::int64_t>("max_fuse_tensor_size_group_linear"));
   const auto key = [=](Node node) -> std::optional<Key> {
-    const std::optional<MatrixProduct> product = is_in_vain ? std::nullopt : matrix_product(node);
+    const std::optional<MatrixProduct> product = skips_all ? std::nullopt : matrix_product(node);
     if (!product || product->is_scaled()) return std::nullopt;
     const Sizes& sizes = product->input.sizes();
     const Size rows = weft::product(Sizes(sizes.begin(), sizes.end() - 1));

@@ -1,4 +1,4 @@
-// Turns independent matrix products into one grouped product, which reads its operands where they lie.
+// Turns independent matrix products into one grouped product, which reads its operands without copying them.
 #pragma once
 
 #include "weft/detail/passes/fusion/epilogue.hpp"
@@ -6,13 +6,17 @@
 
 namespace weft::inline v1::passes::detail {
 
-/// The input from before core ATen flattened it into rows, which may have been a copy.
+/// Returns the product's input as it was before core ATen flattened it into rows, since that reshape may be a copy.
+/// Returns the input itself if the earlier value cannot stand in for it.
 inline Value unflattened_input(const Rewrite& rw, const MatrixProduct& product) {
   const Value source = before_reshapes(product.input);
   const bool has_same_rows = source.size(-1) == product.depth() && product.bias.rank() <= 1 && is_static(source.meta());
   return has_same_rows && is_immutable(rw, source) && is_immutable(rw, product.input) ? source : product.input;
 }
 
+/// activation_i(x_i · w_iᵀ + b_i) = grouped_linear(x, w, b, activations)[i]
+///
+/// The activations are optional, and a bias may come from an `add` after its product.
 inline void fuse_as_grouped_linear(std::span<const Node> members, Rewrite& rw) {
   const MatrixProducts products(members);
   std::vector<bool> lacks_bias;

@@ -1,18 +1,19 @@
-// What the passes that fuse several matrix products share.
+// Helpers that are shared by the passes that fuse, or fold into, matrix products and convolutions.
 #pragma once
 
 #include "weft/detail/passes/helpers/common.hpp"
 
 namespace weft::inline v1::passes::detail {
 
-/// As core ATen spells a linear.
+/// Returns whether `node` is an `mm` or an `addmm`, the ops with which core ATen expresses a linear.
 inline bool is_core_product(Node node) { return node.is("aten.mm") || node.is("aten.addmm"); }
 
-/// The axis of a convolution's weight along which its output channels lie.
+/// Returns the axis of a convolution's weight that indexes the output channels.
 inline std::int64_t output_channel_axis(Node conv) {
   return conv.op().name.starts_with("aten.conv_transpose") || conv.arg("transposed") == true ? 1 : 0;
 }
 
+/// The descriptions of several nodes, each of which must be a matrix product.
 class MatrixProducts : public std::vector<MatrixProduct> {
  public:
   explicit MatrixProducts(std::span<const Node> nodes) {
@@ -20,6 +21,7 @@ class MatrixProducts : public std::vector<MatrixProduct> {
     for (const Node node : nodes) push_back(*matrix_product(node));
   }
 
+  /// Returns one field of every product.
   Values all(Value MatrixProduct::* part) const {
     Values values;
     values.reserve(size());
@@ -27,18 +29,20 @@ class MatrixProducts : public std::vector<MatrixProduct> {
     return values;
   }
 
-  /// Working on the weights then spares a view each, and a transposing copy.
+  /// Returns whether every product has its matrix in the form [n, k]. Joining the matrices in that form then saves one
+  /// view for each product, and a transposing copy.
   bool all_have_weights() const {
     return std::ranges::all_of(*this, [](const MatrixProduct& product) { return static_cast<bool>(product.weight); });
   }
 
+  /// Returns the matrix of every product in the form [k, n].
   Values as_rights(Rewrite& rw) const {
     Values values;
     for (const MatrixProduct& product : *this) values.push_back(product.as_right(rw));
     return values;
   }
 
-  /// One [n, k] weight of all of them, joined along `dim`.
+  /// Returns the matrices of all products, in the form [n, k], concatenated along `dim`.
   Value joined_weight(Rewrite& rw, std::int64_t dim) const {
     if (all_have_weights()) return rw.cat(all(&MatrixProduct::weight), dim);
     return rw.transpose(rw.cat(as_rights(rw), 1 - dim), 0, 1);

@@ -7,11 +7,11 @@ namespace weft::inline v1::passes::detail {
 
 using namespace pass_helpers;
 
-/// Repeats `sweep` while it builds anything, but only a few times, which keeps a pass linear. It is given the index of
-/// the first value that it would build.
+/// Calls `sweep` until a call builds no new value, but at most four times, which keeps a pass linear. The argument of
+/// `sweep` is the index that the first value built by that call will get.
 inline Status repeat_sweep(const Graph& graph, FunctionRef<Status(std::size_t)> sweep) {
-  constexpr int most_sweeps = 4;
-  for (int i = 0; i < most_sweeps; ++i) {
+  constexpr int max_sweeps = 4;
+  for (int i = 0; i < max_sweeps; ++i) {
     const std::size_t first_new = graph.checkpoint().values;
     WEFT_TRY(sweep(first_new));
     if (graph.checkpoint().values == first_new) break;
@@ -19,7 +19,7 @@ inline Status repeat_sweep(const Graph& graph, FunctionRef<Status(std::size_t)> 
   return {};
 }
 
-/// The same pass with another default for one of the options that it declares.
+/// Returns `pass` with `value` as the default of `option`, which the pass must declare.
 inline Pass with_default(Pass pass, std::string_view option, Arg value) {
   std::ranges::find(pass.options, option, &OptionDef::name)->fallback = std::move(value);
   return pass;

@@ -34,6 +34,7 @@ WEFT_INLINE Value stacked(Rewrite& rw, const Values& parts) {
   }
   const std::vector<passes::detail::Run> runs = passes::detail::find_runs(rw, parts, std::nullopt);
   if (runs.size() == 1 && runs[0].count == parts.size()) return passes::detail::stack_of_run(rw, runs[0], part, 0);
+  // If the parts are reshapes of tensors with one shape, stack those tensors and reshape only once.
   const bool alike = std::ranges::all_of(sources, [&](Value each) { return each.sizes() == sources[0].sizes(); });
   return alike && can_express_sizes(whole, sources[0].sizes()) ? reshape_to(rw, rw.stack(sources), whole)
                                                                : rw.stack(parts);

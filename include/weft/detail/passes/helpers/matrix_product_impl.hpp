@@ -5,7 +5,8 @@
 namespace weft::inline v1 {
 namespace detail {
 
-/// Core ATen multiplies a batch by a matrix by expanding the matrix.
+/// Returns the matrix that `batch` repeats along its first dimension, or null if `batch` is not an expanded matrix.
+/// Core ATen multiplies a batch by a matrix by expanding the matrix and calling `bmm`.
 inline Value expanded_matrix(Value batch) {
   const Node node = before_reshapes(batch).producer();
   const Value matrix = node.has_role(OpRole::expand) ? node.operand(0) : Value();

@@ -12,10 +12,10 @@ WEFT_INLINE CallArgs args_with_input(Node node, Value x) {
 }
 
 WEFT_INLINE bool can_express_sizes(const Sizes& sizes, const Sizes& known) {
-  const auto is_open = [&](Size size) { return !size.is_constant() && std::ranges::count(known, size) == 0; };
-  const auto open = std::ranges::count_if(sizes, is_open);
-  return open == 0 ||
-         (open == 1 && std::ranges::all_of(sizes, [&](Size size) { return is_open(size) || surely(less(0, size)); }));
+  const auto is_unknown = [&](Size size) { return !size.is_constant() && std::ranges::count(known, size) == 0; };
+  const auto unknowns = std::ranges::count_if(sizes, is_unknown);
+  const auto is_unknown_or_positive = [&](Size size) { return is_unknown(size) || surely(less(0, size)); };
+  return unknowns == 0 || (unknowns == 1 && std::ranges::all_of(sizes, is_unknown_or_positive));
 }
 
 WEFT_INLINE Value reshape_to(Rewrite& rw, Value x, const Sizes& sizes, Value other) {

@@ -1,5 +1,8 @@
-// Neighbouring pieces of one tensor need no copy to be joined: they are a slice of it. With n pieces of one shape,
-// each seen as [outer, inner], that slice is [outer, n, inner], and any stack or cat of them only moves the n.
+// Joins neighbouring pieces of one tensor without a copy, since together they are a slice of that tensor.
+//
+// Suppose that there are n pieces of one shape. View each piece as [outer, inner], where outer covers the dimensions
+// before the one that was cut. The slice is then [outer, n, inner], and any stack or cat of the pieces only moves the
+// axis of size n and reshapes.
 #pragma once
 
 #include "weft/passes/helpers/joins.hpp"
@@ -8,18 +11,20 @@ namespace weft::inline v1::passes::detail {
 
 using namespace pass_helpers;
 
-/// Consecutive operands of a join that are consecutive pieces of one tensor, or reshapes of such.
+/// Consecutive operands of a join that are consecutive pieces of one tensor, or reshapes of such pieces.
 struct Run {
+  /// The index of the run's first operand, and the number of its operands.
   std::size_t first = 0, count = 1;
-  /// All of them together.
+  /// The piece of the source that the operands cover together.
   Piece block{};
-  /// They are cut along the dimension of the cat, and not reshaped.
+  /// Whether the operands were cut along the dimension of the cat and not reshaped, so that their cat is just `block`.
   bool is_slice = false;
-  /// They have one shape.
+  /// Whether all the operands have one shape.
   bool is_uniform = true;
 };
 
-/// The runs of at least two parts. `cat_dim` is none for a stack.
+/// Returns the runs of at least two of `parts` whose join can be built from their source. `cat_dim` is the dimension of
+/// the cat, or none for a stack.
 inline std::vector<Run> find_runs(const Rewrite& rw, const Values& parts, std::optional<std::int64_t> cat_dim) {
   std::vector<Run> runs;
   for (std::size_t i = 0; i < parts.size(); ++i) {
@@ -47,8 +52,11 @@ inline std::vector<Run> find_runs(const Rewrite& rw, const Values& parts, std::o
   return runs;
 }
 
-/// The dimension of `part` before which its sizes multiply to the same as those of the block before the cut, if any.
-/// Of several it is the nearest to `wanted`.
+/// Finds where the cut falls in a reshaped piece that has the sizes `part`.
+///
+/// Returns a position d such that the sizes of `part` before d have the same product as the sizes of `block.source`
+/// before `block.dim`. If there are several such positions, returns the nearest to `wanted`. Returns none if the
+/// reshape has merged dimensions across the cut.
 inline std::optional<std::int64_t> cut_position(const Piece& block, const Sizes& part, std::int64_t wanted) {
   const Size outer = product(Sizes(block.source.sizes().begin(), block.source.sizes().begin() + block.dim));
   std::optional<std::int64_t> found;
@@ -60,12 +68,14 @@ inline std::optional<std::int64_t> cut_position(const Piece& block, const Sizes&
   return found;
 }
 
-/// stack(parts of the run, dim), where each part has the sizes `part`.
+/// Builds stack(operands of `run`, dim) from the run's source. Each operand has the sizes `part`.
 inline Value stack_of_run(Rewrite& rw, const Run& run, const Sizes& part, std::int64_t dim) {
   const auto count = static_cast<std::int64_t>(run.count);
   Value x = slice_of(rw, run.block);
   const std::optional<std::int64_t> position = cut_position(run.block, part, dim);
-  if (!position) {  // The reshape merged dimensions across the cut, which must first move out of its way.
+  if (!position) {
+    // The parts' reshape merged dimensions across the cut, so the axis that counts the parts must move to the front
+    // before that reshape can be repeated.
     Piece one = run.block;
     one.length = floor_div(one.length, count);
     x = move_dim(rw, reshape_to(rw, x, with_dim(one.sizes(), one.dim, count)), one.dim, 0);
@@ -73,7 +83,8 @@ inline Value stack_of_run(Rewrite& rw, const Run& run, const Sizes& part, std::i
   return move_dim(rw, reshape_to(rw, x, with_dim(part, position.value_or(0), count)), position.value_or(0), dim);
 }
 
-/// cat(parts of the run, dim).
+/// Builds cat(operands of `run`, dim) from the run's source. Unless the run is a slice, each operand has the sizes
+/// `part`.
 inline Value cat_of_run(Rewrite& rw, const Run& run, const Sizes& part, std::int64_t dim) {
   if (run.is_slice) return slice_of(rw, run.block);
   Sizes joined = part;

@@ -6,7 +6,7 @@
 namespace weft::inline v1::passes {
 namespace detail {
 
-/// The views through which a value comes from its source, none of which anything else reads.
+/// The chain of views that leads from a source to the value `end`. The result of each view has only one reader.
 class ViewChain {
  public:
   explicit ViewChain(Value end) : source_(end) {
@@ -17,14 +17,15 @@ class ViewChain {
   Value source() const { return source_; }
   bool empty() const { return views_.empty(); }
 
-  /// The same views of another source.
+  /// Applies the chain's views to `x` in place of the source, and returns the last result.
   Value replay(Rewrite& rw, Value x) const {
     for (auto view = views_.rbegin(); view != views_.rend(); ++view) x = rw(view->op().name, args_with_input(*view, x));
     return x;
   }
 
  private:
-  /// Not a bit cast, a detach or one that addresses the storage.
+  /// Returns whether `value` has one reader and is the result of a view that an elementwise op can cross. That excludes
+  /// bit casts, `detach`, views that return a list, and views that address the storage.
   static bool is_plain_view(Value value) {
     const Node node = value.producer();
     return node && node.op().family == OpFamily::view && node.op().differentiable && !node.op().returns_list &&
@@ -35,23 +36,28 @@ class ViewChain {
   std::vector<Node> views_;
 };
 
-/// Whether a fused op could take the activation in, were it to follow `part` directly.
-inline bool has_epilogue(const Rewrite& rw, Value part) {
+/// Returns whether the producer of `part` could become a fused op that also applies an activation to `part`.
+inline bool can_take_epilogue(const Rewrite& rw, Value part) {
   const Node node = before_reshapes(part).producer();
   const bool can_group = node.is("aten.linear") || is_core_product(node) || node.has_role(OpRole::layer_norm);
   return can_group && part.data_use_count() == 1 && rw.can_emit(fused::grouped_linear_with_epilogue);
 }
 
-/// It leaves a cat from `first_new` on alone, or in a nest each activation would sink through all the cats before it.
+/// f(view(cat(x_i))) = view(cat(f(x_i))), where f is the node `activation`
+///
+/// The rule skips a cat that the current sweep has built, whose result has an index of `first_new` or more. Otherwise,
+/// in a nest of cats and activations, each activation would sink through all the cats before it.
 inline void sink_activation(Node activation, Rewrite& rw, bool only_into_epilogues, std::size_t first_new) {
   const ViewChain views(activation.operand(0));
   const Node cat = views.source().producer();
   if (!cat.has_role(OpRole::cat) || cat.result().id().index >= first_new) return;
-  const auto is_welcome = [&](Value part) { return !only_into_epilogues || has_epilogue(rw, part); };
-  if (!is_welcome(cat.operand(0))) return;  // Only a cat's sole user can afford to look at all its parts.
+  const auto accepts = [&](Value part) { return !only_into_epilogues || can_take_epilogue(rw, part); };
+  // Only the first part is checked until the cat is known to have a single user. If each of many users checked all
+  // parts, the time would be quadratic.
+  if (!accepts(cat.operand(0))) return;
   if (cat.result().data_use_count() > 1) return rw.decline("{} has other users", describe(cat.result()));
   Values parts = cat.operands();
-  if (!std::ranges::all_of(parts, is_welcome)) return;
+  if (!std::ranges::all_of(parts, accepts)) return;
   for (Value& part : parts) {
     if (part.dtype() != cat.result().dtype()) return rw.decline("the cat promotes {}", describe(part));
     part = rw(activation.op().name, {part});
@@ -59,6 +65,7 @@ inline void sink_activation(Node activation, Rewrite& rw, bool only_into_epilogu
   rw.replace(activation, views.replay(rw, rw.cat(parts, dim_of(cat))));
 }
 
+/// quantize(view(x)) = view(quantize(x))
 inline void lift_quantize(const Match& match, Rewrite& rw) {
   const Node quantize = match.root();
   const ViewChain views(match["x"]);
@@ -91,7 +98,8 @@ WEFT_INLINE Pass sink_cat_after_pointwise() {
 
 WEFT_INLINE Pass quant_lift_up() {
   const std::string op = "quantized_decomposed.quantize_per_tensor";
-  return rule_pass("quant_lift_up", Stage::pre_grad, "quantize_per_tensor moves above views, next to its producer",
+  return rule_pass("quant_lift_up", Stage::pre_grad,
+                   "quantize_per_tensor moves above views, next to the op that computes its input",
                    {{pattern::one_of({op, op + ".tensor", op + ".tensor2"}, {"x"}), detail::lift_quantize}});
 }
 

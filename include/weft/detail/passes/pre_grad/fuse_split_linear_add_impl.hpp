@@ -6,13 +6,14 @@
 namespace weft::inline v1::passes {
 namespace detail {
 
-/// Whether the node adds two terms, and gives the shape and dtype of `sum`.
+/// Returns whether `node` is an `add` with an alpha of 1, whose result has the shape and dtype of `sum`.
 inline bool is_part_of_sum(Node node, Value sum) {
   return node.is("aten.add.Tensor") && node.arg("alpha").number() == 1.0 && node.result().sizes() == sum.sizes() &&
          node.result().dtype() == sum.dtype();
 }
 
-/// Those of a tree of adds, or of a sum along a stack. An add that is part of a larger sum has none.
+/// Returns the terms of the sum that `root` computes, as a tree of adds or as a sum along a stack. Returns no terms if
+/// `root` is neither, or is an inner add of a larger tree.
 inline std::vector<Arg> terms_of(Node root) {
   const Value sum = root.result();
   if (const Node stack = root.operand(0).producer(); root.is("aten.sum.dim_IntList")) {
@@ -36,12 +37,15 @@ inline std::vector<Arg> terms_of(Node root) {
   return terms;
 }
 
+/// A term of a sum that is a matrix product of a piece of some tensor. `term` is its index among the terms.
 struct PieceProduct {
   std::size_t term;
   Node node;
   Piece piece;
 };
 
+/// Describes `terms[index]` as a product that can be fused, or returns none. The product must have no other user, and
+/// its input must be a constant range of the last dimension of some tensor.
 inline std::optional<PieceProduct> piece_product(const Rewrite& rw, const std::vector<Arg>& terms, std::size_t index,
                                                  Value sum) {
   Value value = terms[index].value_or(Value());
@@ -57,6 +61,8 @@ inline std::optional<PieceProduct> piece_product(const Rewrite& rw, const std::v
   return is_columns ? std::optional(PieceProduct{index, value.producer(), *piece}) : std::nullopt;
 }
 
+/// Builds one `linear` that computes the sum of the products in `run`, whose pieces are consecutive. The result has the
+/// shape of `sum`.
 inline Value product_of_run(Rewrite& rw, std::span<const PieceProduct> run, Value sum) {
   std::vector<Node> nodes;
   for (const PieceProduct& each : run) nodes.push_back(each.node);
@@ -70,6 +76,9 @@ inline Value product_of_run(Rewrite& rw, std::span<const PieceProduct> run, Valu
   return reshape_to(rw, rw.linear(x, weight, biases.empty() ? Value() : biases[0]), sum.sizes());
 }
 
+/// Σ (split(x)[i] · w_iᵀ + b_i) = linear(x, cat(w, 1), Σ b_i)
+///
+/// Each run of two or more neighbouring pieces becomes one `linear`, and the remaining terms are added afterwards.
 inline void fuse_sum_of_products(const Match& match, Rewrite& rw) {
   const Value sum = match.root().result();
   std::vector<Arg> terms = terms_of(match.root());

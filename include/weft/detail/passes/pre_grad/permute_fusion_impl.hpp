@@ -6,14 +6,16 @@
 namespace weft::inline v1::passes {
 namespace detail {
 
-/// The tensor of which `value` is the swap, or a copy of the swap that is made for this one reader; else null.
+/// If `value` is a transpose of the last two dimensions of some tensor, returns that tensor. `value` may also be a copy
+/// of such a transpose, provided that the copy has only one reader. Otherwise returns null.
 inline Value swapped_source(Value value) {
   const bool is_copy = value.producer().is("aten.contiguous") || value.producer().is("aten.clone");
   if (is_copy && value.data_use_count() == 1) value = value.producer().operand(0);
   return transposed_source(value);
 }
 
-/// a · b + bias, where one of the two is a matrix. Up to one batch dimension it is a single kernel.
+/// Builds a · b + bias, where `a` or `b` is a matrix and `bias` may be null. With at most one batch dimension, the
+/// product and the addition are a single kernel.
 inline Value product_with_bias(Rewrite& rw, Value a, Value b, Value bias) {
   const Value batched = a.rank() > b.rank() ? a : b;
   if (batched.rank() == 2) return bias ? rw("aten.addmm", {bias, a, b}) : rw("aten.mm", {a, b});
@@ -23,7 +25,8 @@ inline Value product_with_bias(Rewrite& rw, Value a, Value b, Value bias) {
   return bias ? rw("aten.baddbmm", {bias, a, b}) : rw("aten.bmm", {a, b});
 }
 
-/// A linear reads its weight once for all rows of a batch. As a batched product it would read it for each few.
+/// Returns whether a batched product would read a large weight many times, for only a few rows of `x` each time. A
+/// `linear` reads its weight once for all rows, but a batched product reads it again for each matrix in the batch.
 inline bool rereads_a_large_weight(Value x, Value weight) {
   constexpr double large_bytes = 1 << 16, many_rows = 64;
 
@@ -31,14 +34,15 @@ inline bool rereads_a_large_weight(Value x, Value weight) {
          estimated(x.meta().numel()) > estimated(x.size(-2) * x.size(-1));
 }
 
-/// In ATen a transposed read is spelled as a swap again, so only this tells that the product has had its turn.
+/// The metadata key that marks a product which a permute fusion has already rewritten. In ATen the rewritten product
+/// again reads a transposed view, so without the mark it would be rewritten in every round.
 inline constexpr std::string_view transposed_mark = "weft.reads_transposed";
 
 /// linear(x, w, b)ᵀ = w · xᵀ + bᵀ
-inline void fuse_linear_permute(const Match& m, Rewrite& rw, bool must_pay) {
+inline void fuse_linear_permute(const Match& m, Rewrite& rw, bool only_if_profitable) {
   if (!swaps_last_axes(m.root()) || m["w"].rank() != 2) return;
   if (m["y"].data_use_count() > 1) return rw.decline("{} has other users", describe(m["y"]));
-  if (must_pay && rereads_a_large_weight(m["x"], m["w"]))
+  if (only_if_profitable && rereads_a_large_weight(m["x"], m["w"]))
     return rw.decline("the weight would be read for every few rows");
   Value bias = m["b"];
   if (bias.rank() > 0) bias = bias.rank() == 1 ? rw.unsqueeze(bias, 1) : rw.transpose(bias, -2, -1);
@@ -46,17 +50,19 @@ inline void fuse_linear_permute(const Match& m, Rewrite& rw, bool must_pay) {
 }
 
 /// linear(xᵀ, w, b) = xᵀ · wᵀ + b
-inline void fuse_permute_linear(const Match& m, Rewrite& rw, bool must_pay) {
+inline void fuse_permute_linear(const Match& m, Rewrite& rw, bool only_if_profitable) {
   const Value source = swapped_source(m["x"]);
   if (!source || m["w"].rank() != 2) return;
-  if (must_pay && rereads_a_large_weight(m["x"], m["w"]))
+  if (only_if_profitable && rereads_a_large_weight(m["x"], m["w"]))
     return rw.decline("the weight would be read for every few rows");
   const Value x = rw.transpose(source, -2, -1);
   rw.replace(m.root(), product_with_bias(rw, x, rw.transpose(m["w"], 0, 1), m["b"]));
 }
 
-/// matmul(aᵀ, b) = transposed_matmul(a, b), and likewise for b
-inline void fuse_permute_matmul(const Match& m, Rewrite& rw, bool /*must_pay*/) {
+/// matmul(aᵀ, b) = transposed_matmul(a, b, true, false), and likewise for b
+///
+/// A target that lacks the fused op gets the original op on transposed views, which drops any copy of a transpose.
+inline void fuse_permute_matmul(const Match& m, Rewrite& rw, bool /*only_if_profitable*/) {
   const Value a = swapped_source(m["a"]), b = swapped_source(m["b"]);
   if (!a && !b) return;
   if (rw.can_emit(fused::transposed_matmul)) {
@@ -70,18 +76,20 @@ inline void fuse_permute_matmul(const Match& m, Rewrite& rw, bool /*must_pay*/) 
   rw.replace(m.root(), rw(m.root().op().name, {left, right}));
 }
 
-/// The pass offers each node to its rule once. A worklist would offer it the swaps that the rule itself builds.
+/// Returns a pass that offers each node which matches `pattern` to the rule `fuse`, once. The pass uses no worklist,
+/// because a worklist would also offer the transposes that the rule itself builds.
 inline Pass permute_pass(std::string name, std::string description, Pattern pattern,
                          void (*fuse)(const Match&, Rewrite&, bool)) {
   const auto run = [fuse, pattern = std::move(pattern)](PassContext& pass) {
     Rewriter& rewriter = pass.rewriter;
-    const bool must_pay = pass.option<bool>("only_if_profitable");
-    if (must_pay && !pass.permute_fusion && !rewriter.can_emit(fused::transposed_matmul)) return Status();
+    const bool only_if_profitable = pass.option<bool>("only_if_profitable");
+    if (only_if_profitable && !pass.permute_fusion && !rewriter.can_emit(fused::transposed_matmul)) return Status();
     for (const Node node : rewriter.graph().nodes()) {
       if (!node.is_placed() || !pattern.matches_op(node.op())) continue;
       const std::optional<Match> match = Match::of(pattern, node, rewriter.constness());
       if (!match) continue;
-      const std::optional<Edit> edit = rewriter.attempt({&node, 1}, [&](Rewrite& rw) { fuse(*match, rw, must_pay); });
+      const std::optional<Edit> edit =
+          rewriter.attempt({&node, 1}, [&](Rewrite& rw) { fuse(*match, rw, only_if_profitable); });
       for (std::size_t i = 0; edit && i < edit->added.size(); ++i) {
         if (node.op().family == OpFamily::gemm && &edit->added[i].op() == &node.op())
           rewriter.annotate(edit->added[i], transposed_mark, "true");
@@ -93,7 +101,8 @@ inline Pass permute_pass(std::string name, std::string description, Pattern patt
           .description = std::move(description),
           .run = run,
           .options = {{"only_if_profitable", false,
-                       "the pass needs fused ops or permute_fusion, and spares linears with large weights"}}};
+                       "the pass runs only if the target has fused ops or permute_fusion is set, and skips a linear "
+                       "that would reread a large weight"}}};
 }
 
 inline Pattern any_linear() { return pattern::op("aten.linear", {"x", "w", pattern::maybe("b")}); }
@@ -102,8 +111,8 @@ inline Pattern any_linear() { return pattern::op("aten.linear", {"x", "w", patte
 
 WEFT_INLINE Pass linear_permute_fusion() {
   const Pattern swap = pattern::with_role({OpRole::transpose, OpRole::permute}, {detail::any_linear().as("y")});
-  return detail::permute_pass("linear_permute_fusion", "a linear gives its result with the last two axes swapped", swap,
-                              detail::fuse_linear_permute);
+  return detail::permute_pass("linear_permute_fusion", "a linear and a transpose of its result become one product",
+                              swap, detail::fuse_linear_permute);
 }
 
 WEFT_INLINE Pass permute_linear_fusion() {

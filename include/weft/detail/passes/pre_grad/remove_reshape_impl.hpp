@@ -7,9 +7,10 @@
 namespace weft::inline v1::passes {
 namespace detail {
 
+/// reshape(reshape(x, a), b) = reshape(x, b), and reshape(x, sizes of x) = x
 inline void collapse_reshapes(const Match& match, Rewrite& rw) {
   const Node last = match.root();
-  // The last of a chain collapses it, so that no node is made only to be replaced again.
+  // Only the last reshape of a chain collapses the chain, so that no node is built only to be replaced again.
   if (!is_reshape(last) || is_reshape(sole_user(last.result()))) return;
   const auto continues = [](Value value) { return is_reshape(value.producer()) && value.data_use_count() == 1; };
   const Sizes& sizes = last.result().sizes();

@@ -1,4 +1,4 @@
-// The rules of `split_cat` that start from a cat or a stack.
+// The rules of `split_cat` that start from a join, which is a cat or a stack.
 #pragma once
 
 #include "weft/detail/passes/helpers/common.hpp"
@@ -6,7 +6,8 @@
 
 namespace weft::inline v1::passes::detail {
 
-/// Whether all parts have the result's dtype and the usual rank: nothing is promoted, and no empty vector stands in.
+/// Returns whether all parts of `join` have the result's dtype and the expected rank. That excludes joins that promote
+/// a part, and cats with an empty vector among parts of a higher rank, which ATen allows.
 inline bool is_plain_join(Node join) {
   const Value result = join.result();
   const std::int64_t rank = result.rank() - (join.has_role(OpRole::stack) ? 1 : 0);
@@ -14,20 +15,24 @@ inline bool is_plain_join(Node join) {
                              [&](Value part) { return part.dtype() == result.dtype() && part.rank() == rank; });
 }
 
-inline bool is_cat_like(Node node, Node cat) {
+/// Returns whether `node` and `cat` are both cats, along the same dimension and with results of one dtype and rank.
+inline bool is_matching_cat(Node node, Node cat) {
   return node.has_role(OpRole::cat) && cat.has_role(OpRole::cat) && dim_of(node) == dim_of(cat) &&
          node.result().dtype() == cat.result().dtype() && node.result().rank() == cat.result().rank();
 }
 
-/// Such a cat is left to the outermost one, which keeps a deep nest linear.
-inline bool is_inner_cat(Node node) { return is_cat_like(sole_user(node.result()), node); }
+/// Returns whether `node` is a cat whose only user is a matching cat. The rules that flatten cats and join runs skip an
+/// inner cat and handle only the outermost, which keeps the time linear in a deep nest.
+inline bool is_inner_cat(Node node) { return is_matching_cat(sole_user(node.result()), node); }
 
-/// Consecutive operands of a join, and their own join.
+/// The `count` consecutive parts of a join from index `first` on, and a value that holds the join of just those parts.
 struct Segment {
   std::size_t first, count;
   Value joined;
 };
 
+/// Replaces `join` with a cat in which each of `segments` stands for the parts that it covers. The segments must be in
+/// order, and must not overlap. Does nothing if there are none.
 inline void replace_segments(Node join, const std::vector<Segment>& segments, Rewrite& rw) {
   if (segments.empty()) return;
   const Values parts = join.operands();
@@ -51,14 +56,14 @@ inline void replace_segments(Node join, const std::vector<Segment>& segments, Re
   rw.replace(join, fewer.size() == 1 ? fewer[0] : rw.cat(fewer, dim));
 }
 
-/// cat([x]) = x
+/// cat([x]) = x, and stack([x]) = unsqueeze(x)
 inline void drop_single_join(const Match& match, Rewrite& rw) {
   const Node join = match.root();
   if (join.operand_count() != 1) return;
   rw.replace(join, join.has_role(OpRole::cat) ? join.operand(0) : rw.unsqueeze(join.operand(0), dim_of(join)));
 }
 
-/// cat([a, x[i:j], x[j:k], b]) = cat([a, x[i:k], b])
+/// cat([a, x[i:j], x[j:k], b]) = cat([a, x[i:k], b]), and likewise for a stack
 inline void join_runs(const Match& match, Rewrite& rw) {
   const Node join = match.root();
   if (is_inner_cat(join) || !is_plain_join(join)) return;
@@ -84,7 +89,7 @@ inline void merge_nested_cats(const Match& match, Rewrite& rw) {
     const Value part = pending.back();
     pending.pop_back();
     const Node cat = part.producer();
-    if (cat != root && !(is_cat_like(cat, root) && part.data_use_count() == 1)) {
+    if (cat != root && !(is_matching_cat(cat, root) && part.data_use_count() == 1)) {
       parts.push_back(part);
       continue;
     }
@@ -94,7 +99,8 @@ inline void merge_nested_cats(const Match& match, Rewrite& rw) {
   if (merged > 1) rw.replace(root, rw.cat(parts, dim_of(root)));
 }
 
-/// The fused op that gives `results`, again, with its members in that order and writing into one tensor.
+/// Builds the fused op that produces `results` again, with its members in the order of `results`, and with a single
+/// result that is their cat along `dim`.
 inline Value rebuild_joined(Rewrite& rw, std::span<const Value> results, std::int64_t dim) {
   const Node fused = results[0].producer();
   const std::vector<Arg> given = fused.args();
@@ -111,7 +117,10 @@ inline Value rebuild_joined(Rewrite& rw, std::span<const Value> results, std::in
             std::move(args));
 }
 
-/// A fused op whose results go only into a join writes them there.
+/// cat([a, grouped_op(...)[0], ..., grouped_op(...)[n - 1], b], dim) = cat([a, grouped_op(..., cat_dim=dim), b], dim)
+///
+/// The rule applies if all results of a fused op are consecutive parts of the join, in any order, and have no other
+/// user. For a stack, the fused op's result is then reshaped.
 inline void write_into_join(const Match& match, Rewrite& rw) {
   const Node join = match.root();
   const std::int64_t dim = dim_of(join);
@@ -132,6 +141,7 @@ inline void write_into_join(const Match& match, Rewrite& rw) {
   replace_segments(join, segments, rw);
 }
 
+/// Returns the rules of this file, except `merge_nested_cats`, which runs in separate sweeps.
 inline Rules join_rules() {
   const Pattern join = pattern::with_role({OpRole::cat, OpRole::stack});
   return {{join, drop_single_join}, {join, join_runs}, {join, write_into_join}};

@@ -1,3 +1,15 @@
+// The entry point of `split_cat`, which cancels the ops that cut a tensor into pieces against the ops that join pieces.
+// A "join" is a cat or a stack, and its operands are its "parts".
+//
+// The rules, and what they build on:
+//
+//     split_rules.hpp      The rules that start from a split, an unbind or a select. They replace the pieces of a join
+//                          with its parts, merge nested splits, and move pointwise ops and reshapes above a split.
+//     join_rules.hpp       The rules that start from a join. They replace neighbouring pieces with a slice of their
+//                          source, merge nested cats, and let a fused op write straight into the joined tensor.
+//     ../helpers/runs.hpp  Finds the neighbouring pieces among a join's parts, and builds their join from the source.
+//
+// This file decides the order in which the rules run.
 #pragma once
 
 #include "weft/detail/passes/split_cat/join_rules.hpp"
@@ -7,8 +19,9 @@
 namespace weft::inline v1::passes {
 namespace detail {
 
-/// Nested cats are merged in sweeps of their own. Were they merged while the other rules still bring them together,
-/// each would seem the outermost in turn, and copy all the parts so far.
+/// Applies all the rules. Nested cats are merged in separate sweeps. If they were merged while the other rules were
+/// still exposing more nested cats, each cat would in turn appear to be the outermost and copy all the parts so far,
+/// which would take quadratic time.
 inline Status cancel_splits_and_joins(PassContext& pass) {
   Rewriter& rewriter = pass.rewriter;
   Rules rules = split_rules();

@@ -6,12 +6,14 @@
 
 namespace weft::inline v1::passes::detail {
 
-/// split(x)[0] = x, if that is the only piece.
+/// split(x)[0] = x, if the split has only one piece
 inline void drop_single_split(const Match& match, Rewrite& rw) {
   if (match.root().result_count() == 1) rw.replace(match.root(), match.root().operand(0));
 }
 
-/// split(cat([a, b])) = [a, b], if it cuts where they were joined. Likewise for the unbind or a select of a stack.
+/// split(cat([a, b])) = [a, b], if the split cuts where the parts were joined
+///
+/// Likewise, unbind(stack([a, b])) = [a, b], and select(stack([a, b]), 0) = a.
 inline void take_joined_parts(const Match& match, Rewrite& rw) {
   const Node cut = match.root(), join = cut.operand(0).producer();
   if (!join.has_role(cut.has_role(OpRole::split) ? OpRole::cat : OpRole::stack) || dim_of(join) != dim_of(cut) ||
@@ -33,7 +35,9 @@ inline void take_joined_parts(const Match& match, Rewrite& rw) {
   rw.replace(cut, parts);
 }
 
-/// split(split(x)[0]) is a finer split of x. The outermost does it for all, which keeps a deep nest linear.
+/// split(split(x, [m + n, k])[0], [m, n]) = split(x, [m, n, k])[0:2], along one dimension
+///
+/// The outermost split merges the whole nest at once, which keeps the time linear in a deep nest.
 inline void merge_nested_splits(const Match& match, Rewrite& rw) {
   const Node root = match.root();
   const auto is_alike = [&](Node node) { return node.has_role(OpRole::split) && dim_of(node) == dim_of(root); };
@@ -59,7 +63,7 @@ inline void merge_nested_splits(const Match& match, Rewrite& rw) {
   for (std::size_t i = 0; i < pieces.size(); ++i) rw.replace(pieces[i], finer[i]);
 }
 
-/// The only user of each piece; none if some piece has none or several.
+/// Returns the only user of each result of `cut`. Returns an empty list if any result lacks a single user.
 inline std::vector<Node> users_of_pieces(Node cut) {
   std::vector<Node> users;
   for (std::size_t i = 0; i < cut.result_count(); ++i) {
@@ -68,7 +72,7 @@ inline std::vector<Node> users_of_pieces(Node cut) {
   return users;
 }
 
-/// f(split(x)[i]) = split(f(x))[i], for a pointwise f of one tensor.
+/// f(split(x)[i]) = split(f(x))[i], if every piece goes only into the same pointwise f, which has one tensor operand
 inline void move_pointwise_across(const Match& match, Rewrite& rw) {
   const Node cut = match.root();
   const std::vector<Node> users = users_of_pieces(cut);
@@ -91,7 +95,7 @@ inline void move_pointwise_across(const Match& match, Rewrite& rw) {
              rw.call(cut.op().name, args_with_input(cut, rw(op.name, {args.begin(), args.end()})), users.size()));
 }
 
-/// reshape(split(x)[i]) = unbind(reshape(x))[i], where that is a view.
+/// reshape(split(x)[i]) = unbind(reshape(x))[i], if all pieces are reshaped to one shape and reshape(x) needs no copy
 inline void move_reshape_across(const Match& match, Rewrite& rw) {
   const Node cut = match.root();
   const Value source = cut.operand(0);
