@@ -1,19 +1,19 @@
-// Makes functional updates write their target instead of a copy of it, in one sweep in graph order.
-//
-// A write through views needs no rule of its own. Once the innermost update is in place, each scatter around it finds
-// its source already where it would put it, and so does the write-back.
+// The `reinplace` pass, which makes a functional update write its target instead of a copy of the target.
 #pragma once
 
 #include "weft/pass/pass.hpp"
 
-namespace weft::inline v1 {
+namespace weft::inline v1::passes {
 
-namespace passes {
-
+/// Returns the pass that turns scatters, `index_put` and other functional updates into in-place writes, wherever no
+/// later node and no caller could tell. The pass also removes each write-back (a copy into an input or a buffer) whose
+/// source is then already in place. It does not preserve gradients.
+///
+/// The options are `written_arguments`, `keep_dialect` and `skip_constants`, which docs/reinplace.md describes. The
+/// pass fails if `written_arguments` is malformed.
 Pass reinplace();
 
-}  // namespace passes
-}  // namespace weft::inline v1
+}  // namespace weft::inline v1::passes
 
 #ifndef WEFT_COMPILED
 #include "weft/detail/passes/reinplace/reinplace_impl.hpp"

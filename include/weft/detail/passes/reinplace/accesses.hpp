@@ -1,26 +1,29 @@
-// Who is still to touch each origin of `StorageAnalysis`, as a sweep moves forward through a graph.
+// Tracks the reads and writes of each origin that are still to come, as a sweep moves forward through a graph.
+//
+// An origin, as `StorageAnalysis` defines it, is the input or result of which a value surely is a view.
 #pragma once
 
 #include "weft/detail/passes/reinplace/pending_accesses.hpp"
 
 namespace weft::inline v1::detail {
 
-/// The touches of one origin.
+/// The pending accesses of one origin and of all its views.
 class OriginAccesses {
  public:
-  void add(const MemoryAccess& touch, PendingAccesses::OperandOf operand_of) {
-    if (touch.moment < now_) {
-      last_alias_use_ = std::max(last_alias_use_, touch.last_alias_use);
+  void add(const MemoryAccess& access, PendingAccesses::OperandOf operand_of) {
+    if (access.point < now_) {
+      last_alias_use_ = std::max(last_alias_use_, access.last_alias_use);
       return;
     }
-    if (touch.through_piece) piece_uses_.insert(touch.moment);
-    if (touch.kind == MemoryAccess::Kind::look) return;
-    if (touch.kind == MemoryAccess::Kind::overwrite) overwrites_.emplace(touch.moment, touch);
-    if (touch.kind != MemoryAccess::Kind::read) writes_.add(touch, operand_of);
-    all_.add(touch, operand_of);
+    if (access.through_piece) piece_uses_.insert(access.point);
+    if (access.kind == MemoryAccess::Kind::view_of_piece) return;
+    if (access.kind == MemoryAccess::Kind::overwrite) overwrites_.emplace(access.point, access);
+    if (access.kind != MemoryAccess::Kind::read) writes_.add(access, operand_of);
+    all_.add(access, operand_of);
   }
 
-  /// Forgets what came before `now`, which never decreases.
+  /// Drops the accesses before `now`, which must never decrease. Overwrites and uses of pieces at `now` are dropped
+  /// too.
   void advance(ProgramPoint now) {
     now_ = now;
     last_alias_use_ = std::max(last_alias_use_, all_.advance(now));
@@ -32,12 +35,14 @@ class OriginAccesses {
   PendingAccesses& all() { return all_; }
   PendingAccesses& writes() { return writes_; }
 
-  /// The last use through a view at no known place that has been made by now.
+  /// Returns the last use of any value that was made before the current point, and that may alias the origin at an
+  /// unknown offset.
   ProgramPoint last_alias_use() const { return last_alias_use_; }
-  /// 0 if there is none.
+  /// Returns the next point that uses a piece of a split of the origin, or 0 if there is no such point.
   ProgramPoint next_piece_use() const { return piece_uses_.empty() ? 0 : *piece_uses_.begin(); }
 
-  /// One that `fits`, among the next few and the last few; the earliest of those.
+  /// Returns the earliest pending overwrite that satisfies `fits`, or null if the search finds none. To bound the time,
+  /// the search tries only the next few overwrites and the last few.
   const MemoryAccess* find_overwrite(FunctionRef<bool(const MemoryAccess&)> fits) const {
     constexpr std::size_t tried = 32;
     auto next = overwrites_.begin();
@@ -55,121 +60,131 @@ class OriginAccesses {
   std::set<ProgramPoint> piece_uses_;
 };
 
-class Accesses {
+/// The pending accesses of all origins. An origin's accesses are collected when they are first asked for.
+class AccessTracker {
  public:
-  /// All three must outlive this.
-  Accesses(const Graph& graph, const StorageAnalysis& storage, const Liveness& liveness)
+  /// The three arguments must outlive this object.
+  AccessTracker(const Graph& graph, const StorageAnalysis& storage, const Liveness& liveness)
       : graph_(graph), storage_(storage), liveness_(liveness) {
     for (const Value input : graph.inputs()) {
       if (storage.origin_of(input) != input.id()) tied_.emplace(storage.origin_of(input), input);
     }
   }
 
-  /// That of the value's origin, from `now` on.
-  OriginAccesses& traffic(Value value, ProgramPoint now) {
+  /// Returns the accesses of the value's origin from `now` on.
+  OriginAccesses& of_origin(Value value, ProgramPoint now) {
     const ValueId origin = storage_.origin_of(value);
-    const auto [entry, is_new] = traffic_.try_emplace(origin.index);
+    const auto [entry, is_new] = by_origin_.try_emplace(origin.index);
     entry->second.advance(now);
     if (!is_new) return entry->second;
-    add(entry->second, touches_of(graph_[origin]));
-    for (auto [tied, end] = tied_.equal_range(origin); tied != end; ++tied)
-      add(entry->second, touches_of(tied->second));
+    add(entry->second, collect(graph_[origin]));
+    for (auto [tied, end] = tied_.equal_range(origin); tied != end; ++tied) add(entry->second, collect(tied->second));
     entry->second.advance(now);
     return entry->second;
   }
 
-  /// Once the users of a value have moved to another origin, they are added to that one's traffic.
-  void add(OriginAccesses& traffic, const std::vector<MemoryAccess>& touches) const {
-    for (const MemoryAccess& touch : touches)
-      traffic.add(touch, [&](const MemoryAccess& each) { return operand_of(each); });
+  /// Adds accesses to an origin. This is also needed after an in-place rewrite, which moves the users of a result to
+  /// the target's origin.
+  void add(OriginAccesses& pending, const std::vector<MemoryAccess>& accesses) const {
+    for (const MemoryAccess& access : accesses)
+      pending.add(access, [&](const MemoryAccess& each) { return operand_of(each); });
   }
 
-  /// Through `root` and all that surely views it.
-  std::vector<MemoryAccess> touches_of(Value root) {
-    std::vector<MemoryAccess> touches;
+  /// Returns the accesses of `root` and of every value that surely is a view of `root`.
+  std::vector<MemoryAccess> collect(Value root) {
+    std::vector<MemoryAccess> accesses;
     ++walk_;
     for (Values pending{root}; !pending.empty();) {
       const Value value = pending.back();
       pending.pop_back();
       value.for_each_use([&](const Use& use) {
         if (use.access == Access::metadata) return;
-        if (const std::optional<MemoryAccess> touch =
-                use.user ? touch_by_node(value, use) : touch_by_output(value, use))
-          touches.push_back(*touch);
+        if (const std::optional<MemoryAccess> access =
+                use.user ? access_by_node(value, use) : access_by_output(value, use))
+          accesses.push_back(*access);
         if (use.user && liveness_.may_make_views(use.user)) add_views(use.user, value, pending);
       });
     }
-    return touches;
+    return accesses;
   }
 
-  Value operand_of(const MemoryAccess& touch) const {
-    if (const Node node = liveness_.node_at(touch.moment)) return node.operand(touch.index);
-    const Output output = graph_.output(touch.index);
-    return touch.kind == MemoryAccess::Kind::overwrite ? output.target : *output.value.get<Value>();
+  /// Returns the tensor that the access reads or writes.
+  Value operand_of(const MemoryAccess& access) const {
+    if (const Node node = liveness_.node_at(access.point)) return node.operand(access.index);
+    const Output output = graph_.output(access.index);
+    return access.kind == MemoryAccess::Kind::overwrite ? output.target : *output.value.get<Value>();
   }
 
-  /// What an overwrite copies.
+  /// Returns the tensor that an overwrite copies from.
   Value source_of(const MemoryAccess& overwrite) const {
-    const Node node = liveness_.node_at(overwrite.moment);
+    const Node node = liveness_.node_at(overwrite.point);
     return node ? node.operand(1) : *graph_.output(overwrite.index).value.get<Value>();
   }
 
-  /// These two are for values of an origin whose traffic has been asked for.
+  /// Whether the chain of views from the value's origin to the value includes a piece of a split. `of_origin` must have
+  /// been called for that origin.
   bool is_from_piece(Value value) const { return views_.get(value).from_piece; }
+  /// Whether the chain of views from the value's origin to the value includes an op that stops gradients, such as
+  /// `detach`. `of_origin` must have been called for that origin.
   bool is_detached(Value value) const { return views_.get(value).detached; }
 
  private:
   struct View {
+    /// The call of `collect` that last visited the view, so that no call visits a view twice.
     std::uint32_t walk = 0;
     bool from_piece = false, detached = false;
   };
 
+  /// Appends to `pending` the results of `user` that surely are views of `base`.
   void add_views(Node user, Value base, Values& pending) {
     for (std::size_t i = 0; i < user.result_count(); ++i) {
       const Value view = user.result(i);
       if (view.base() != base || storage_.origin_of(view) == view.id() || views_.get(view).walk == walk_) continue;
-      const View own{walk_, is_from_piece(base) || is_piece(view), is_detached(base) || !user.op().differentiable};
-      views_[view] = own;
+      const View info{walk_, is_from_piece(base) || is_piece(view), is_detached(base) || !user.op().differentiable};
+      views_[view] = info;
       pending.push_back(view);
     }
   }
 
-  /// Whether the node can read storage outside its operands' elements: an unknown op that addresses storage can, and
-  /// so can a scatter whose result is addressed later.
-  bool reaches_beyond_operands(Node node) const {
+  /// Whether the node can read storage outside its operands' elements. An unknown op that addresses storage can, and so
+  /// can a scatter whose result is addressed later.
+  bool reads_beyond_operands(Node node) const {
     if (!node.op().is_known()) return node.layout_use() == LayoutUse::addresses;
-    return copies_the_storage(node) && liveness_.reach(node.result()).addressed;
+    return copies_the_storage(node) && liveness_.usage(node.result()).addressed;
   }
 
-  std::optional<MemoryAccess> touch_by_node(Value value, const Use& use) const {
-    const Liveness::Reach& vague = liveness_.vague_reach(use.user);
-    MemoryAccess touch{liveness_.moment(use.user), static_cast<std::uint32_t>(use.index), MemoryAccess::Kind::read,
-                       is_from_piece(value),       reaches_beyond_operands(use.user),     vague.last_use};
-    if (use.access == Access::write || vague.last_write > 0) {
-      touch.kind =
+  /// Classifies a node's use of `value`. A write through a result that may alias `value` counts as a write by the node.
+  /// Returns nothing if the node only takes a view, unless `value` comes from a piece of a split.
+  std::optional<MemoryAccess> access_by_node(Value value, const Use& use) const {
+    const Liveness::Usage& aliases = liveness_.alias_usage(use.user);
+    MemoryAccess access{liveness_.point_of(use.user), static_cast<std::uint32_t>(use.index), MemoryAccess::Kind::read,
+                        is_from_piece(value),         reads_beyond_operands(use.user),       aliases.last_use};
+    if (use.access == Access::write || aliases.last_write > 0) {
+      access.kind =
           use.index == 0 && is_copy_in_place(use.user) ? MemoryAccess::Kind::overwrite : MemoryAccess::Kind::write;
-    } else if (is_pure_view(use.user) && vague.last_use == 0) {
-      if (!touch.through_piece) return std::nullopt;
-      touch.kind = MemoryAccess::Kind::look;
+    } else if (is_pure_view(use.user) && aliases.last_use == 0) {
+      if (!access.through_piece) return std::nullopt;
+      access.kind = MemoryAccess::Kind::view_of_piece;
     }
-    return touch;
+    return access;
   }
 
-  std::optional<MemoryAccess> touch_by_output(Value value, const Use& use) const {
+  std::optional<MemoryAccess> access_by_output(Value value, const Use& use) const {
     const auto index = static_cast<std::uint32_t>(use.index);
     if (liveness_.seen_outputs()[index])
       return MemoryAccess{liveness_.end(), index, MemoryAccess::Kind::read, is_from_piece(value)};
     if (!graph_.output(index).target) return std::nullopt;
     const MemoryAccess::Kind kind =
         use.access == Access::write ? MemoryAccess::Kind::overwrite : MemoryAccess::Kind::read;
-    return MemoryAccess{liveness_.write_backs(), index, kind, is_from_piece(value)};
+    return MemoryAccess{liveness_.write_back_point(), index, kind, is_from_piece(value)};
   }
 
   const Graph& graph_;
   const StorageAnalysis& storage_;
   const Liveness& liveness_;
+  /// For each origin, the other graph inputs that share its storage.
   std::multimap<ValueId, Value> tied_;
-  std::unordered_map<std::uint32_t, OriginAccesses> traffic_;
+  std::unordered_map<std::uint32_t, OriginAccesses> by_origin_;
   SideTable<ValueId, View> views_;
   std::uint32_t walk_ = 0;
 };

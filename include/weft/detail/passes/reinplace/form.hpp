@@ -1,4 +1,4 @@
-// What the kinds of functional update have in common.
+// Describes how a functional node could run in place, in the same terms for every kind of op other than a scatter.
 #pragma once
 
 #include "weft/detail/passes/helpers/common.hpp"
@@ -6,13 +6,14 @@
 
 namespace weft::inline v1::passes::detail {
 
-/// How a node is to be called in place.
+/// The pass's decision for one node: which of its updates are made in place, and on which operands.
 struct InPlaceCall {
-  /// For each of the form's updates.
+  /// For each update of the `InPlaceForm`, whether that update is made in place.
   std::vector<bool> in_place;
-  /// In place of the node's own. Those that overlap a target have been copied.
+  /// The operands to use instead of the node's own. An operand that overlaps a target has been replaced with a clone.
   Values operands;
 
+  /// Returns the node's arguments with `operands` substituted.
   std::vector<Arg> args_of(Node node) const {
     std::vector<Arg> args = node.args();
     auto next = operands.begin();
@@ -25,16 +26,17 @@ struct InPlaceCall {
   }
 };
 
-/// The updates that a node could make in place, and how.
+/// The updates that a node could make in place, and a function that builds the in-place call.
 struct InPlaceForm {
   std::vector<InPlaceUpdate> updates;
-  /// Replaces all of the node's results. It is called only if some update is in place.
+  /// Replaces all of the node's results. This function is called only if at least one update is made in place.
   std::function<void(Rewrite&, const InPlaceCall&)> build;
-  /// Whether the functional node copies its targets, which is worth a smaller copy of another operand.
+  /// Whether an operand that overlaps a target may be cloned. That pays only if the functional node copies its targets,
+  /// so that a small copy replaces a larger one.
   bool may_copy_operands = true;
 };
 
-/// The index of each argument's first operand, and then the number of all.
+/// Returns the index of each argument's first operand, followed by the total number of operands.
 inline std::vector<std::size_t> operand_starts(const std::vector<Arg>& args) {
   std::vector<std::size_t> starts{0};
   for (const Arg& arg : args) {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "weft/detail/passes/reinplace/overwrites.hpp"
+#include "weft/detail/passes/reinplace/in_place_analysis.hpp"
 #include "weft/passes/reinplace/in_place.hpp"
 
 namespace weft::inline v1::pass_helpers {
@@ -11,7 +11,7 @@ WEFT_INLINE InPlaceRewriter::InPlaceRewriter(Rewriter& rewriter)
 WEFT_INLINE InPlaceRewriter::~InPlaceRewriter() {}
 
 WEFT_INLINE Result<InPlaceConditions> InPlaceRewriter::check(Node node, const InPlaceUpdate& update) {
-  return analysis_->permit(node, update);
+  return analysis_->check(node, update);
 }
 
 WEFT_INLINE Status InPlaceRewriter::attempt(Node node, const std::vector<InPlaceUpdate>& updates,
@@ -28,15 +28,15 @@ WEFT_INLINE Value InPlaceRewriter::writable_view(Rewrite& rw, Value target) cons
 }
 
 WEFT_INLINE bool InPlaceRewriter::feeds_write_back(Value value) const {
-  return analysis_->liveness().reach(value).handed_back;
+  return analysis_->liveness().usage(value).feeds_write_back;
 }
 
 WEFT_INLINE bool InPlaceRewriter::is_output(Value value) const {
-  return analysis_->liveness().reach(value).last_use >= analysis_->liveness().write_backs();
+  return analysis_->liveness().usage(value).last_use >= analysis_->liveness().write_back_point();
 }
 
 WEFT_INLINE bool InPlaceRewriter::is_addressed(Value value) const {
-  return analysis_->liveness().reach(value).addressed;
+  return analysis_->liveness().usage(value).addressed;
 }
 
 }  // namespace weft::inline v1::pass_helpers

@@ -1,3 +1,32 @@
+// The reinplace pass, which makes a functional update write its target instead of a copy of the target.
+//
+// The pass first computes how long each value's memory is live, and then visits the nodes once, in graph order. It
+// describes each functional node as a list of updates, each of which would put one result in the memory of one operand,
+// the target. An update is legal if no later node and no caller needs the target's old contents, no other node writes
+// the target while the result is live, and neither the caller nor autograd could notice the shared storage. A node with
+// legal updates is replaced with an in-place call, and from then on each such result and its target count as one
+// storage. A write through views therefore needs no rule of its own: once the innermost update is in place, each
+// scatter around it finds its source already in position and disappears. After the sweep, the pass simplifies the
+// scatters that must still copy, reports why each copy remains, and removes the write-backs (copies into graph inputs)
+// whose source is already in position.
+//
+// These files build the in-place calls, using only the public API:
+//
+//     reinplace_impl.hpp     the sweep, which decides for each node what is worth doing in place
+//     scatter_writes.hpp     scatters, as writes through views
+//     form.hpp               the description of any other node's updates
+//     twins.hpp              ops with an in-place twin or a list of operands to clone, and `clone` itself
+//     custom_calls.hpp       mutating custom ops, wrapped in `auto_functionalized`
+//
+// These files implement the public helpers that the pass is written with:
+//
+//     scatters_impl.hpp      recognises scatters, and merges nests of them
+//     in_place_impl.hpp      `InPlaceRewriter`, which forwards to the analysis
+//     in_place_analysis.hpp  decides whether an update is legal
+//     writable.hpp           the checks that do not depend on later accesses
+//     liveness.hpp           program points, and the last use of each value
+//     accesses.hpp           collects the reads and writes of each storage that are still to come
+//     pending_accesses.hpp   indexes those accesses by program point and by range of memory
 #pragma once
 
 #include "weft/detail/passes/reinplace/custom_calls.hpp"
@@ -8,13 +37,14 @@
 namespace weft::inline v1::passes {
 namespace detail {
 
+/// One run of the pass on one graph.
 class Reinplacer {
  public:
   Reinplacer(PassContext& pass, WrittenArguments declared)
       : pass_(pass),
         rewriter_(pass.rewriter),
         storage_(rewriter_.storage()),
-        rewrites_(rewriter_),
+        in_place_(rewriter_),
         declared_(std::move(declared)),
         skips_constants_(pass.option<bool>("skip_constants")),
         first_new_node_(rewriter_.graph().checkpoint().nodes) {}
@@ -23,11 +53,11 @@ class Reinplacer {
     for (const Node node : rewriter_.graph().nodes()) {
       if (node.is_placed()) visit(node);
     }
-    // The outermost of a nest comes last, and takes the others along.
-    for (auto each = stayed_.rbegin(); each != stayed_.rend(); ++each) {
+    // In reverse order, because the outermost scatter of a nest comes last, and simplifying it absorbs the others.
+    for (auto each = remaining_copies_.rbegin(); each != remaining_copies_.rend(); ++each) {
       if (each->node.is_placed()) simplify(*each);
     }
-    for (const auto& [node, reason, is_simplified] : stayed_) {
+    for (const auto& [node, reason, is_simplified] : remaining_copies_) {
       if (node.is_placed() || is_simplified) rewriter_.policy().declined({&node, 1}, reason);
     }
     explain_write_backs();
@@ -35,163 +65,174 @@ class Reinplacer {
   }
 
  private:
-  struct Stayed {
+  /// A copy that the pass could not remove, and the reason to report.
+  struct RemainingCopy {
     Node node;
     std::string reason;
-    /// It has been replaced, but by something that still copies.
+    /// Whether to report the copy even if the node is gone, because whatever replaced the node still copies.
     bool is_simplified = false;
   };
 
   void visit(Node node) {
     if (is_copy_in_place(node)) return visit_copy(node);
     if (node.result_count() == 0 || !node.result(node.result_count() - 1).is_tensor()) return;
-    // It is about to be folded, which a write would prevent.
+    // A later pass will fold this node, which a write would prevent.
     if (skips_constants_ && rewriter_.constness().is_constant(node)) return;
     if (const std::optional<Scatter> scatter = merged_scatter_of(node, storage_)) return visit_scatter(node, *scatter);
     if (node.op().family == OpFamily::pointwise) return visit_pointwise(node);
     if (std::optional<CustomCall> call = CustomCall::of(node)) {
       const Result<InPlaceForm> form = std::move(*call).form(declared_);
-      return form ? update(node, *form) : stay(node, form.error().message);
+      return form ? update_targets(node, *form) : decline(node, form.error().message);
     }
     for (const auto form_of : {twin_form, clone_form, clone_list_form}) {
-      if (const std::optional<InPlaceForm> form = form_of(node)) return update(node, *form);
+      if (const std::optional<InPlaceForm> form = form_of(node)) return update_targets(node, *form);
     }
   }
 
-  void stay(Node node, std::string reason) { stayed_.push_back({node, std::move(reason)}); }
+  void decline(Node node, std::string reason) { remaining_copies_.push_back({node, std::move(reason)}); }
 
-  bool attempt(Node node, const std::vector<InPlaceUpdate>& permitted, FunctionRef<void(Rewrite&)> rule) {
-    const Status status = rewrites_.attempt(node, permitted, rule);
-    if (!status) stay(node, status.error().message);
+  bool attempt(Node node, const std::vector<InPlaceUpdate>& accepted, FunctionRef<void(Rewrite&)> rule) {
+    const Status status = in_place_.attempt(node, accepted, rule);
+    if (!status) decline(node, status.error().message);
     return static_cast<bool>(status);
   }
 
-  /// A write-back of what already lies there.
+  /// Removes a `copy_` whose source already lies in its destination.
   void visit_copy(Node node) {
     const Value destination = node.operand(0);
     if (!storage_.coincide(destination, node.operand(1))) return;
     attempt(node, {}, [&](Rewrite& rw) { rw.replace(node, destination); });
   }
 
-  /// It makes no copy, so it is worth writing in place only for the scatter or the write-back that this makes idle.
+  /// A pointwise op makes no copy, so it runs in place only if that may leave a later scatter or write-back with
+  /// nothing to do.
   void visit_pointwise(Node node) {
-    if (!rewrites_.feeds_write_back(node.result())) return;
+    if (!in_place_.feeds_write_back(node.result())) return;
     const std::optional<InPlaceForm> form = twin_form(node);
     const Node user = sole_user(node.result());
-    // Several passes over a tensor with gaps cost more than one copy into it.
+    // A chain of pointwise ops on a tensor with gaps costs more than one final copy into that tensor.
     if (!form || (!is_dense(node.operand(0).meta()) && user && user.op().family == OpFamily::pointwise)) return;
-    const Result<InPlaceConditions> permit = rewrites_.check(node, form->updates[0]);
-    if (permit && permit->is_overwritten && permit->overlapping.empty()) return apply(node, *form, {true}, {});
-    if (!permit) pointwise_reasons_[node.result()] = permit.error().message;
+    const Result<InPlaceConditions> conditions = in_place_.check(node, form->updates[0]);
+    if (conditions && conditions->is_overwritten && conditions->overlapping.empty())
+      return apply(node, *form, {true}, {});
+    if (!conditions) pointwise_reasons_[node.result()] = conditions.error().message;
   }
 
+  /// Replaces a scatter with a write through views of its base, or with the base alone if the source is already in
+  /// position. A source that overlaps the written region is cloned first, provided that it is smaller than the base.
   void visit_scatter(Node node, const Scatter& scatter) {
     if (is_empty(scatter.base.meta())) return;
     InPlaceUpdate update{
         scatter.base_operand, node.result(), {is_empty(scatter.region) ? scatter.base.meta() : scatter.region}};
-    const bool is_idle = update.is_idle = is_already_there(scatter, storage_);
-    if (!stays_within_base(scatter)) update.objection = "it may write outside " + describe(scatter.base);
-    if (!is_idle && !always_writes(scatter) && !pass_.target->in_place_pays(node))
-      update.objection = "the target does better with a scatter";
-    if (const Result<InPlaceConditions> permit = rewrites_.check(node, update); !permit)
-      return stay(node, permit.error().message);
+    const bool is_no_op = update.is_no_op = is_source_in_position(scatter, storage_);
+    if (!stays_within_base(scatter)) update.decline_reason = "it may write outside " + describe(scatter.base);
+    if (!is_no_op && !always_writes(scatter) && !pass_.target->in_place_pays(node))
+      update.decline_reason = "the target does better with a scatter";
+    if (const Result<InPlaceConditions> conditions = in_place_.check(node, update); !conditions)
+      return decline(node, conditions.error().message);
 
     const bool shares_origin = storage_.origin_of(scatter.source) == storage_.origin_of(scatter.base);
-    const bool overlaps = !is_idle && (shares_origin ? !are_disjoint(scatter.source.meta(), scatter.region)
-                                                     : possibly(storage_.overlap(scatter.source, scatter.base)));
+    const bool overlaps = !is_no_op && (shares_origin ? !are_disjoint(scatter.source.meta(), scatter.region)
+                                                      : possibly(storage_.overlap(scatter.source, scatter.base)));
     if (overlaps && estimated_bytes(scatter.source) >= estimated_bytes(scatter.base))
-      return stay(node, overlap_of(scatter.source, scatter.base));
-    const bool made = attempt(node, {update}, [&](Rewrite& rw) {
-      const Value base = rewrites_.writable_view(rw, scatter.base);
-      if (!is_idle) write_through_views(rw, scatter, base, overlaps ? rw.clone(scatter.source) : scatter.source);
+      return decline(node, describe_overlap(scatter.source, scatter.base));
+    const bool is_committed = attempt(node, {update}, [&](Rewrite& rw) {
+      const Value base = in_place_.writable_view(rw, scatter.base);
+      if (!is_no_op) write_through_views(rw, scatter, base, overlaps ? rw.clone(scatter.source) : scatter.source);
       rw.replace(node, base);
     });
-    if (made && overlaps)
-      stayed_.push_back({node, "a copy of the source, since " + overlap_of(scatter.source, scatter.base), true});
+    if (is_committed && overlaps)
+      remaining_copies_.push_back(
+          {node, "a copy of the source, since " + describe_overlap(scatter.source, scatter.base), true});
   }
 
-  static std::string overlap_of(Value operand, Value target) {
+  static std::string describe_overlap(Value operand, Value target) {
     if (operand == target) return describe_with_producer(target) + " is another operand too";
     return fmt::format("{} may overlap what is written of {}", describe_with_producer(operand), describe(target));
   }
 
-  /// A copy of the overlapping operands must be smaller than the one that it spares, and look the same to the op.
+  /// Checks that the operands that overlap the target may be cloned. The clones must together be smaller than the copy
+  /// of the target that they avoid, and the op must not be able to tell a clone from its original.
   static Status check_operand_copies(Node node, const InPlaceForm& form, Value target,
-                                     const InPlaceConditions& permit) {
+                                     const InPlaceConditions& conditions) {
     double bytes = 0;
-    for (const std::size_t index : permit.overlapping) {
+    for (const std::size_t index : conditions.overlapping) {
       const Value operand = node.operand(index);
       bytes += estimated_bytes(operand);
       const bool can_copy = form.may_copy_operands && node.access(index) == Access::read &&
                             std::ranges::count(form.updates, index, &InPlaceUpdate::operand) == 0 &&
                             (node.layout_use() < LayoutUse::opaque || is_dense(operand.meta()));
-      if (!can_copy || bytes >= estimated_bytes(target)) return unsupported("{}", overlap_of(operand, target));
+      if (!can_copy || bytes >= estimated_bytes(target)) return unsupported("{}", describe_overlap(operand, target));
     }
     return {};
   }
 
-  /// Each target is judged on its own.
-  void update(Node node, const InPlaceForm& form) {
+  /// Checks each update of the form separately, and makes the legal updates in place.
+  void update_targets(Node node, const InPlaceForm& form) {
     std::vector<bool> in_place;
     std::set<std::size_t> copied;
-    std::map<ValueId, bool> is_returned;  // By origin, for the updates that have their permits.
-    const std::size_t first_reason = stayed_.size();
+    // For the origin of each accepted target, whether a result that will lie there is an output.
+    std::map<ValueId, bool> is_returned;
+    const std::size_t first_reason = remaining_copies_.size();
     for (const InPlaceUpdate& each : form.updates) {
       const Value target = node.operand(each.operand);
-      const bool returned = rewrites_.is_output(each.result);
+      const bool returned = in_place_.is_output(each.result);
       const auto sibling = is_returned.find(storage_.origin_of(target));
-      const auto judge = [&]() -> Status {
-        WEFT_ASSIGN(const InPlaceConditions permit, rewrites_.check(node, each));
-        WEFT_TRY(check_operand_copies(node, form, target, permit));
+      const auto check_update = [&]() -> Status {
+        WEFT_ASSIGN(const InPlaceConditions conditions, in_place_.check(node, each));
+        WEFT_TRY(check_operand_copies(node, form, target, conditions));
         if (sibling != is_returned.end() && (returned || sibling->second))
           return unsupported("{} shares its storage with another target, and a result is an output", describe(target));
-        copied.insert(permit.overlapping.begin(), permit.overlapping.end());
-        for (const std::size_t index : permit.overlapping)
-          stay(node, "a copy of an operand, since " + overlap_of(node.operand(index), target));
+        copied.insert(conditions.overlapping.begin(), conditions.overlapping.end());
+        for (const std::size_t index : conditions.overlapping)
+          decline(node, "a copy of an operand, since " + describe_overlap(node.operand(index), target));
         return {};
       };
-      const Status status = is_empty(target.meta()) ? unsupported("") : judge();
+      const Status status = is_empty(target.meta()) ? unsupported("") : check_update();
       in_place.push_back(static_cast<bool>(status));
       if (status) is_returned[storage_.origin_of(target)] |= returned;
-      if (!status && !status.error().message.empty()) stay(node, status.error().message);
+      if (!status && !status.error().message.empty()) decline(node, status.error().message);
     }
     if (std::ranges::count(in_place, true) > 0) apply(node, form, in_place, copied);
-    for (std::size_t i = first_reason; i < stayed_.size(); ++i) stayed_[i].is_simplified = true;
+    for (std::size_t i = first_reason; i < remaining_copies_.size(); ++i) remaining_copies_[i].is_simplified = true;
   }
 
+  /// Commits the updates that `in_place` selects, after cloning the operands whose indices are in `copied`.
   void apply(Node node, const InPlaceForm& form, const std::vector<bool>& in_place,
              const std::set<std::size_t>& copied) {
-    std::vector<InPlaceUpdate> permitted;
+    std::vector<InPlaceUpdate> accepted;
     std::set<ValueId> written;
     for (std::size_t i = 0; i < in_place.size(); ++i) {
       if (!in_place[i]) continue;
-      permitted.push_back(form.updates[i]);
+      accepted.push_back(form.updates[i]);
       written.insert(storage_.origin_of(node.operand(form.updates[i].operand)));
     }
-    attempt(node, permitted, [&](Rewrite& rw) {
+    attempt(node, accepted, [&](Rewrite& rw) {
       InPlaceCall call{in_place, node.operands()};
       for (std::size_t i = 0; i < call.operands.size(); ++i) {
         Value& operand = call.operands[i];
         if (copied.contains(i)) {
           operand = rw.clone(operand);
         } else if (written.contains(storage_.origin_of(operand))) {
-          operand = rewrites_.writable_view(rw, operand);
+          operand = in_place_.writable_view(rw, operand);
         }
       }
       if (rw.ok()) form.build(rw, call);
     });
   }
 
-  void simplify(Stayed& stayed) {
-    const Node node = stayed.node;
+  /// Simplifies a scatter that must still copy its base. Any other node is left alone.
+  void simplify(RemainingCopy& copy) {
+    const Node node = copy.node;
     const std::optional<Scatter> scatter = merged_scatter_of(node, storage_);
     if (!scatter) return;
     const Value origin = rewriter_.graph()[storage_.origin_of(scatter->base)];
-    if (rewrites_.is_addressed(node.result()) && !same_elements(origin.meta(), scatter->base.meta())) return;
+    if (in_place_.is_addressed(node.result()) && !same_elements(origin.meta(), scatter->base.meta())) return;
     const auto rule = [&](Rewrite& rw) { simplify_scatter(node, *scatter, pass_.target->in_place_pays(node), rw); };
-    stayed.is_simplified = static_cast<bool>(rewrites_.attempt_on_copies(node, rule));
+    copy.is_simplified = static_cast<bool>(in_place_.attempt_on_copies(node, rule));
   }
 
+  /// Reports why each of the original write-backs that remain still has to copy.
   void explain_write_backs() {
     const auto explain = [&](Value source, Value destination, Node copy = {}) {
       if (storage_.coincide(destination, source)) return;
@@ -215,16 +256,17 @@ class Reinplacer {
   PassContext& pass_;
   Rewriter& rewriter_;
   const StorageAnalysis& storage_;
-  InPlaceRewriter rewrites_;
+  InPlaceRewriter in_place_;
   WrittenArguments declared_;
   bool skips_constants_;
   std::size_t first_new_node_;
-  std::vector<Stayed> stayed_;
-  /// Why a pointwise result is not computed in place. It is worth a remark only if a write-back stays for it.
+  std::vector<RemainingCopy> remaining_copies_;
+  /// For each pointwise result that could not be computed in place, the reason. A reason is reported only if a
+  /// write-back remains because of it.
   std::map<ValueId, std::string> pointwise_reasons_;
 };
 
-/// Most graphs have no copy that could go, and are spared the analyses.
+/// Whether the graph has a copy that the pass might remove. Most graphs have none, and then skip the analyses.
 inline bool has_copies(const Graph& graph) {
   for (std::size_t i = 0; i < graph.output_count(); ++i) {
     if (graph.output(i).target) return true;
@@ -253,16 +295,18 @@ WEFT_INLINE Pass reinplace() {
     if (detail::has_copies(pass.rewriter.graph())) detail::Reinplacer(pass, *std::move(declared)).run();
     return {};
   };
-  return {.name = "reinplace",
-          .stage = Stage::post_grad,
-          .description = "updates write their target instead of a copy, and write-backs go",
-          .run = run,
-          .options = {{"written_arguments", "",
-                       "for auto_functionalized, what each op writes: \"lib.op(out), lib.swap(a, b)\""},
-                      {"keep_dialect", false, "a program from a functional archive gets no in-place ops"},
-                      {"skip_constants", false,
-                       "nodes on constants stay as they are, so that a later constant_fold can fold them"}},
-          .autograd_safe = false};
+  return {
+      .name = "reinplace",
+      .stage = Stage::post_grad,
+      .description = "functional updates write their target instead of a copy, and needless write-backs are removed",
+      .run = run,
+      .options =
+          {{"written_arguments", "",
+            "the arguments that each op in an auto_functionalized call writes, as in \"lib.op(out), lib.swap(a, b)\""},
+           {"keep_dialect", false, "add no in-place ops to a program from a functional archive"},
+           {"skip_constants", false,
+            "skip nodes that depend only on constants, so that a later constant_fold can fold them"}},
+      .autograd_safe = false};
 }
 
 }  // namespace weft::inline v1::passes

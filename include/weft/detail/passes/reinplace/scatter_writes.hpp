@@ -1,4 +1,6 @@
-// scatter(x, y, views) = views(x).copy_(y), and then x
+// Turns a scatter into a write through views, either of the base itself or of a clone of the base:
+//
+//     scatter(x, y, views) = x, after views(x).copy_(y)
 #pragma once
 
 #include "weft/detail/passes/helpers/common.hpp"
@@ -6,13 +8,15 @@
 
 namespace weft::inline v1::passes::detail {
 
+/// Takes the scatter's views of `base`, and copies `source` into the last view.
 inline void write_through_views(Rewrite& rw, const Scatter& scatter, Value base, Value source) {
-  for (const ViewStep& view : scatter.views) base = rw(view.op->name, view.on(base));
+  for (const ViewStep& view : scatter.views) base = rw(view.op->name, view.call_args(base));
   rw("aten.copy_", {base, source});
 }
 
-/// As when the source has itself been updated in place.
-inline bool is_already_there(const Scatter& scatter, const StorageAnalysis& storage) {
+/// Whether the source already occupies the region that the scatter would write, as it does after the source has itself
+/// been updated in place.
+inline bool is_source_in_position(const Scatter& scatter, const StorageAnalysis& storage) {
   return storage.origin_of(scatter.source) == storage.origin_of(scatter.base) &&
          same_elements(scatter.source.meta(), scatter.region);
 }
@@ -21,17 +25,21 @@ inline bool goes_through(const Scatter& scatter, std::string_view view_op) {
   return std::ranges::any_of(scatter.views, [&](const ViewStep& view) { return view.op->name == view_op; });
 }
 
-/// No backend has a better way with these than to copy the base and write through the view.
+/// Whether the scatter should become a write on every backend. No backend can run a diagonal or as-strided scatter
+/// better than by copying the base and writing through the view.
 inline bool always_writes(const Scatter& scatter) {
   return goes_through(scatter, "aten.diagonal") || goes_through(scatter, "aten.as_strided");
 }
 
-/// A functional `as_strided_scatter` may write elements of its copy of the storage that are not the base's.
+/// Whether the scatter writes only elements of its base. A functional `as_strided_scatter` copies the base's whole
+/// storage, and may write elements of that copy that lie outside the base.
 inline bool stays_within_base(const Scatter& scatter) {
   return !goes_through(scatter, "aten.as_strided") || contains(scatter.base.meta(), scatter.region);
 }
 
-/// For a scatter that must leave its base alone: one copy for a whole nest, and none for a `copy` inside it.
+/// Simplifies a scatter that may not write its base. A whole nest becomes one clone and one write, and a functional
+/// `copy` that only feeds the scatter is dropped. `may_write` says whether the backend prefers a write to a select or
+/// slice scatter. If neither simplification applies, nothing is replaced.
 inline void simplify_scatter(Node node, const Scatter& scatter, bool may_write, Rewrite& rw) {
   const TensorMeta& base = scatter.base.meta();
   const bool wants_writes = always_writes(scatter) || (may_write && scatter.depth - scatter.inner_copies > 1);

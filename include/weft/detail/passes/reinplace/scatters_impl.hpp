@@ -6,13 +6,16 @@
 namespace weft::inline v1 {
 namespace detail {
 
-/// The `arange(n)` of which the node is `== i`, in any shape, with `i` in range or a literal that may be; else null.
+/// Matches `comparison` against `arange(n) == i`, where the `arange` may be reshaped. Returns the result of the
+/// `arange`, or null if there is no match. `i` must be provably in range, or be a non-negative literal that may be in
+/// range.
 inline Value compared_range(Node comparison) {
   const Value range = comparison.is("aten.eq.Scalar") ? before_reshapes(comparison.operand(0)) : Value();
-  const Node maker = range.producer();
-  if (!maker.is("aten.arange") && !maker.is("aten.arange.start") && !maker.is("aten.arange.start_step")) return {};
+  const Node producer = range.producer();
+  if (!producer.is("aten.arange") && !producer.is("aten.arange.start") && !producer.is("aten.arange.start_step"))
+    return {};
   const auto is = [&](std::string_view name, std::int64_t wanted) {
-    return maker.arg(name).is_none() || maker.arg(name) == wanted;
+    return producer.arg(name).is_none() || producer.arg(name) == wanted;
   };
   const Arg other = comparison.arg("other");
   const Size index = other.get<Value>()          ? other.get<Value>()->type().scalar()->value
@@ -24,6 +27,8 @@ inline Value compared_range(Node comparison) {
   return range.dtype() == DType::i64 && is("start", 0) && is("step", 1) && is_in_range ? range : Value();
 }
 
+/// Describes `where(arange(n) == i, source, base)` as a scatter, leaving its `region` unset. Returns nothing for any
+/// other `where`.
 inline std::optional<Scatter> masked_scatter(Node where, const StorageAnalysis& storage) {
   const Value mask = where.operand(0), base = where.operand(2), result = where.result();
   const Node comparison = before_reshapes(mask).producer();
@@ -42,7 +47,7 @@ inline std::optional<Scatter> masked_scatter(Node where, const StorageAnalysis& 
     return std::nullopt;
   const Context& context = where.context();
   const Arg index = comparison.arg("other");
-  // Like the mask, a slice selects nothing past the end.
+  // An index that may be past the end needs a slice, which then selects nothing, just as the mask does.
   if (const std::int64_t* literal = index.get<std::int64_t>(); literal && !surely(less(*literal, *found)))
     return Scatter{base, source, {{context.find_op("aten.slice.Tensor"), {dim, index, *literal + 1}}}, {}, 2};
   if (source.producer().is("aten.unsqueeze") && dim_of(source.producer()) - source.rank() == from_end)
@@ -54,14 +59,14 @@ inline std::optional<Scatter> masked_scatter(Node where, const StorageAnalysis& 
 
 namespace pass_helpers {
 
-WEFT_INLINE CallArgs ViewStep::on(Value base) const {
+WEFT_INLINE CallArgs ViewStep::call_args(Value base) const {
   CallArgs all{base};
   all.insert(all.end(), args.begin(), args.end());
   return all;
 }
 
-WEFT_INLINE std::optional<TensorMeta> ViewStep::meta_on(Value base) const {
-  Result<std::vector<Arg>> bound = op ? detail::bind(*op, on(base)) : unsupported("there is no such view");
+WEFT_INLINE std::optional<TensorMeta> ViewStep::result_meta(Value base) const {
+  Result<std::vector<Arg>> bound = op ? detail::bind(*op, call_args(base)) : unsupported("there is no such view");
   for (std::size_t i = 0; bound && i < bound->size(); ++i) {
     if (!detail::normalise(op->params[i], (*bound)[i])) return std::nullopt;
   }
@@ -89,7 +94,7 @@ WEFT_INLINE std::optional<Scatter> scatter_of(Node node, const StorageAnalysis& 
   }
   if (!scatter || !scatter->base.meta().layout) return std::nullopt;
   const std::optional<TensorMeta> region =
-      scatter->views.empty() ? scatter->base.meta() : scatter->views[0].meta_on(scatter->base);
+      scatter->views.empty() ? scatter->base.meta() : scatter->views[0].result_meta(scatter->base);
   if (!region) return std::nullopt;
   scatter->region = *region;
   return scatter;
@@ -101,19 +106,19 @@ WEFT_INLINE std::optional<Scatter> merged_scatter_of(Node node, const StorageAna
     const Node producer = outer->source.producer();
     const std::optional<Scatter> inner = scatter_of(producer, storage);
     if (!inner || inner->base.dtype() != outer->base.dtype()) break;
-    const auto is_rewritten = [&](Value value) {
+    const auto is_written_between = [&](Value value) {
       return static_cast<bool>(storage.first_writer(value, producer, node));
     };
-    if (is_rewritten(inner->source) || is_rewritten(outer->source)) break;
+    if (is_written_between(inner->source) || is_written_between(outer->source)) break;
     if (inner->views.empty()) {
       ++outer->inner_copies;
     } else {
       const bool continues = storage.origin_of(inner->base) == storage.origin_of(outer->base) &&
                              inner->base.sizes() == outer->region.sizes &&
                              same_elements(inner->base.meta(), outer->region);
-      // An `as_strided` may leave the view that it starts from, so it does not compose.
+      // An `as_strided` may address elements outside the view that it starts from, so it does not compose.
       const bool addresses = std::max(node.layout_use(), producer.layout_use()) == LayoutUse::addresses;
-      if (!continues || addresses || is_rewritten(inner->base)) break;
+      if (!continues || addresses || is_written_between(inner->base)) break;
       outer->views.push_back(inner->views[0]);
       outer->region = inner->region;
     }

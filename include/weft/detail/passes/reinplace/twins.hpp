@@ -1,33 +1,36 @@
-// Ops whose definition says how they run in place: by an in-place twin, or by a shorter list of operands to clone.
+// The in-place forms of `clone`, and of the ops whose `OpDef` says how they run in place: by calling an in-place twin,
+// or by dropping items from a list of operands to clone.
 #pragma once
 
 #include "weft/detail/passes/reinplace/form.hpp"
 
 namespace weft::inline v1::passes::detail {
 
-/// One call of the twin for the members that are in place, and one of the op for the rest.
+/// Replaces a foreach node with one call of the twin for the members that are updated in place, and one call of the
+/// functional op for the other members.
 inline void build_foreach(Node node, const OpDef& twin, const InPlaceCall& call, Rewrite& rw) {
   const std::vector<Arg> args = call.args_of(node);
   const auto members = [&](bool in_place) {
-    CallArgs some;
+    CallArgs selected;
     for (std::size_t p = 0; p < args.size(); ++p) {
       Arg::List items;
       for (std::size_t i = 0; i < args[p].items().size(); ++i) {
         if (call.in_place[i] == in_place) items.push_back(args[p].items()[i]);
       }
-      some.emplace_back(twin.params[p].list ? Arg(std::move(items)) : args[p]);
+      selected.emplace_back(twin.params[p].list ? Arg(std::move(items)) : args[p]);
     }
-    return some;
+    return selected;
   };
-  const auto left = static_cast<std::size_t>(std::ranges::count(call.in_place, false));
-  const Values computed = left > 0 ? rw.call(node.op().name, members(false), left) : Values();
+  const auto functional_count = static_cast<std::size_t>(std::ranges::count(call.in_place, false));
+  const Values computed = functional_count > 0 ? rw.call(node.op().name, members(false), functional_count) : Values();
   rw.node(twin.name, members(true));
   auto next = computed.begin();
   for (std::size_t i = 0; i < call.in_place.size(); ++i)
     rw.replace(node.result(i), call.in_place[i] ? call.operands[i] : *next++);
 }
 
-/// A target that cannot be written gets a copy, so the call stays one call, as a collective must on every rank.
+/// Replaces the node with a call of its twin. A target that cannot be written is copied first, so that the call stays a
+/// single call, as a collective must on every rank.
 inline void build_twin(Node node, const OpDef& twin, const std::vector<InPlaceUpdate>& updates, InPlaceCall call,
                        Rewrite& rw) {
   Values targets;
@@ -41,7 +44,8 @@ inline void build_twin(Node node, const OpDef& twin, const std::vector<InPlaceUp
   rw.replace(node, made && made.result_count() == targets.size() ? made.results() : targets);
 }
 
-/// f(x, …) = f_(x, …), for each operand that the twin writes.
+/// f(x, …) = f_(x, …), with one update for each operand that the twin writes. Returns nothing if the op has no twin
+/// that fits the node.
 inline std::optional<InPlaceForm> twin_form(Node node) {
   const OpDef* twin = node.op().in_place_twin.empty() ? nullptr : node.context().find_op(node.op().in_place_twin);
   if (!twin || twin->params.size() != node.op().params.size() || node.effects().writes) return std::nullopt;
@@ -54,9 +58,9 @@ inline std::optional<InPlaceForm> twin_form(Node node) {
   for (std::size_t i = 0; i < updates.size(); ++i) {
     const Value target = node.operand(updates[i].operand), result = updates[i].result = node.result(i);
     if (!target.is_tensor() || !result.is_tensor() || result.aliasing() != Aliasing::fresh) return std::nullopt;
-    // Other ranks pair their elements with these by position in memory, and a random op draws in that order.
+    // A collective pairs elements across ranks by their position in memory, and a random op draws in memory order.
     if (node.effects().ordered && !is_contiguous(target.meta()))
-      updates[i].objection = describe(target) + " is not contiguous";
+      updates[i].decline_reason = describe(target) + " is not contiguous";
   }
   if (node.op().role == OpRole::foreach)
     return InPlaceForm{updates, [=](Rewrite& rw, const InPlaceCall& call) { build_foreach(node, *twin, call, rw); },
@@ -65,14 +69,16 @@ inline std::optional<InPlaceForm> twin_form(Node node) {
                      node.op().family != OpFamily::pointwise};
 }
 
-/// clone(x) = x, which is an update that writes nothing itself. One that changes the strides is there for that.
+/// clone(x) = x, which is an update that writes nothing itself. A clone that changes the strides has no such form,
+/// because changing them is its purpose.
 inline std::optional<InPlaceForm> clone_form(Node node) {
   if (!node.is("aten.clone") || !same_strides(node.operand(0).meta(), node.result().meta())) return std::nullopt;
   return InPlaceForm{{{0, node.result()}},
                      [=](Rewrite& rw, const InPlaceCall& call) { rw.replace(node, call.operands[0]); }};
 }
 
-/// The update that the node makes in place if it is called with these arguments; none unless there is just one.
+/// Returns the update that the node would make in place if it were called with `args`. Returns nothing unless there is
+/// exactly one such update.
 inline std::optional<InPlaceUpdate> update_made_with(Node node, std::vector<Arg> args) {
   const Result<Inferred> inferred = infer(node.op(), args);
   if (!inferred || inferred->results.size() != node.result_count()) return std::nullopt;
@@ -86,7 +92,8 @@ inline std::optional<InPlaceUpdate> update_made_with(Node node, std::vector<Arg>
   return updates.size() == 1 ? std::optional(updates[0]) : std::nullopt;
 }
 
-/// The items of the list mean nothing to weft: inference tells which operand each stands for.
+/// Returns the form of an op with an `OpDef::clone_list`, with one update for each item of that list. weft cannot
+/// interpret the items, so it drops each item in turn and lets inference show which operand is then written.
 inline std::optional<InPlaceForm> clone_list_form(Node node) {
   const std::optional<std::size_t> list =
       node.op().clone_list.empty() ? std::nullopt : node.op().param_index(node.op().clone_list);

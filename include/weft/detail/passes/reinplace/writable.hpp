@@ -1,4 +1,4 @@
-// Whether a tensor could hold a result at all, whoever else reads or writes it.
+// Checks whether a tensor could hold a result at all, regardless of which other nodes read or write the tensor.
 #pragma once
 
 #include "weft/analysis/storage.hpp"
@@ -8,7 +8,8 @@
 
 namespace weft::inline v1::detail {
 
-/// Views that repeat no element hand that on from their base, whatever their sizes.
+/// Whether no two elements of the value share memory. Where the strides cannot show this, the value's base is asked
+/// instead: a view that repeats no element is free of overlap if its base is, whatever their sizes.
 inline bool is_free_of_overlap(Value value) {
   for (std::size_t i = 0; i < max_view_steps && value && value.is_tensor(); ++i, value = value.base()) {
     if (has_distinct_elements(value.meta())) return true;
@@ -22,7 +23,8 @@ inline bool is_free_of_overlap(Value value) {
   return false;
 }
 
-/// The search is short, since it is made for each declined node.
+/// Names an unknown op that writes the value's storage, for a message. The search is cut short, because it runs for
+/// each declined node.
 inline std::string describe_unknown_writer(const Graph& graph, const StorageAnalysis& storage, Value value) {
   Node writer = storage.first_writer(value, graph.first_node());
   for (int tries = 64; writer && tries > 0; --tries, writer = storage.first_writer(value, writer.next())) {
@@ -31,16 +33,17 @@ inline std::string describe_unknown_writer(const Graph& graph, const StorageAnal
   return "an unknown op";
 }
 
-/// An error names what forces the copy.
+/// Checks that `target` has the type of `result`, and is a tensor that may be written. An error names what forces a
+/// copy.
 inline Status check_writable(const Graph& graph, const StorageAnalysis& storage, Value target, Value result) {
-  const TensorMeta &old = target.meta(), &made = result.meta();
-  if (old.dtype != made.dtype || old.sizes != made.sizes || old.device != made.device)
-    return unsupported("the result is {}, but {} is {}", to_string(made), describe(target), to_string(old));
+  const TensorMeta &old = target.meta(), &now = result.meta();
+  if (old.dtype != now.dtype || old.sizes != now.sizes || old.device != now.device)
+    return unsupported("the result is {}, but {} is {}", to_string(now), describe(target), to_string(old));
   if (!old.layout) return unsupported("the layout of {} is unspecified", describe(target));
-  if (!made.layout && !copies_the_storage(result.producer()))
+  if (!now.layout && !copies_the_storage(result.producer()))
     return unsupported("the layout of the result is unspecified");
   if (result.producer().op().is_known() && result.producer().layout_use() == LayoutUse::opaque &&
-      !same_strides(old, made))
+      !same_strides(old, now))
     return unsupported("the result has other strides than {}", describe(target));
   if (!is_free_of_overlap(target)) return unsupported("{} may overlap itself", describe_with_producer(target));
   if (!storage.is_located(target)) {
@@ -54,8 +57,9 @@ inline Status check_writable(const Graph& graph, const StorageAnalysis& storage,
       return unsupported("{} may change its shape", describe_unknown_writer(graph, storage, value));
   }
   if (const Node barrier = storage.first_barrier(graph.first_node()))
-    return barrier.op().is_known() ? unsupported("a write could be seen across {}", describe(barrier))
-                                   : unsupported("{} may change global state, such as grad mode", describe(barrier));
+    return barrier.op().is_known()
+               ? unsupported("{} is a barrier, across which a write could be seen", describe(barrier))
+               : unsupported("{} may change global state, such as grad mode", describe(barrier));
   return {};
 }
 
