@@ -1,4 +1,4 @@
-// How far two results of one dtype may lie apart.
+// How far two results of one dtype may differ before verification treats them as unequal.
 #pragma once
 
 #include "weft/ir/dtype.hpp"
@@ -6,12 +6,14 @@
 namespace weft::inline v1::detail {
 
 struct Accuracy {
-  /// As a share of a tensor's largest magnitude.
+  /// The largest error that is accepted, as a fraction of the tensor's largest magnitude.
   double tolerance;
-  /// A few roundings' worth.
+  /// The relative error of a few roundings. Inputs are perturbed by this much to see whether rounding explains a
+  /// difference.
   double jitter;
 };
 
+/// Any dtype other than these four must match exactly.
 constexpr Accuracy accuracy_of(DType dtype) {
   switch (dtype) {
     case DType::f64: return {1e-10, 1e-13};

@@ -7,7 +7,7 @@
 namespace weft::inline v1::detail {
 namespace {
 
-/// By what is wrong, with the node that first does it.
+/// Maps the description of each kind of fault to the description of the first node that has the fault.
 using AutogradFaults = std::map<std::string, std::string>;
 
 constexpr std::string_view overwrites_saved = "writes what a gradient may need";
@@ -17,8 +17,10 @@ AutogradFaults autograd_faults(const Graph& graph, Mode mode) {
   const StorageAnalysis storage(graph);
   const SideTable<ValueId, Tracked> tracked = gradient_tracking(graph, storage, false);
   const Tracked least = mode == Mode::training ? Tracked::if_inputs_are : Tracked::always;
-  SideTable<ValueId, bool> is_in_piece, is_saved;  // The second by storage.
-  // Tied inputs have one origin, and which of them that is changes when a rewrite drops one. Names do not.
+  SideTable<ValueId, bool> is_in_piece;
+  SideTable<ValueId, bool> is_saved;  // By storage: whether the backward pass may need the contents.
+  // The input that each value views. The origin would not do: tied inputs share one origin, which changes when a
+  // rewrite drops one of them, whereas the name of the viewed input stays the same.
   SideTable<ValueId, Value> viewed_input;
   for (const Value input : graph.inputs()) viewed_input[input] = input;
   const GradientRoutes routes(graph);
@@ -58,7 +60,8 @@ AutogradFaults autograd_faults(const Graph& graph, Mode mode) {
 
 bool is_float(Value value) { return value.is_tensor() && is_floating(value.dtype()); }
 
-/// As `detach` and a region without gradients do.
+/// Whether the node computes floats from floats without passing gradients, as `detach` and a region without gradients
+/// do.
 bool stops_gradients(Node node) {
   return !passes_gradients(node) && node.op().family != OpFamily::factory &&
          std::ranges::any_of(node.results(), is_float) && std::ranges::any_of(node.operands(), is_float);
@@ -66,46 +69,49 @@ bool stops_gradients(Node node) {
 
 struct HeldGraph {
   Graph graph;
-  /// The detached views that could not be held: they are written, and another value would see that.
+  /// The number of detached views that could not be held fixed, because they are written and another value would see
+  /// the write.
   std::size_t unheld = 0;
 };
 
-/// Whether a copy could stand in for the value, even if it is written.
+/// Whether no other value observes the value's storage, so that a clone could replace the value even if it is written.
 bool has_storage_to_itself(Value value) {
   while (value.base() && value.base().data_use_count() == 1 && is_dense(value.meta())) value = value.base();
   return value.producer() && value.aliasing() == Aliasing::fresh;
 }
 
-/// The graph twice, on two sets of inputs and weights. Where gradients stop, the second copy takes its value from the
-/// first. Autograd's gradients are thus the true derivatives of the second copy, and equal functions have equal ones.
+/// Builds a graph that contains two copies of `graph`, each with its own inputs and weights, and returns the outputs of
+/// the second copy. Wherever gradients stop, the second copy takes the value from the first, which holds that value
+/// fixed. The gradients that autograd computes are then the true derivatives of the second copy. So if two such graphs
+/// compute equal functions, their originals have equal gradients.
 Result<HeldGraph> with_held_values(const Graph& graph) {
   HeldGraph both{blank_like(graph)};
-  Copier held(both.graph), moving(both.graph);
+  Copier held(both.graph), varying(both.graph);
   const StorageAnalysis storage(graph);
   for (const Value input : graph.inputs()) held.copy_input(input);
   for (const Value input : graph.inputs())
-    moving.bind(input, input.input()->kind == InputKind::constant ? held[input] : moving.stand_in(input));
+    varying.bind(input, input.input()->kind == InputKind::constant ? held[input] : varying.stand_in(input));
   for (Node node = graph.first_node(); node; node = node.next()) {
     held.copy_node(node);
-    moving.copy_node(node);
+    varying.copy_node(node);
     for (std::size_t i = 0; stops_gradients(node) && i < node.result_count(); ++i) {
       const Value result = node.result(i);
       if (!is_float(result)) continue;
-      // Each copy must go on writing its own.
+      // The two copies must not write each other's tensors, so a value is either cloned, or shared if never written.
       if (has_storage_to_itself(result)) {
-        moving.bind(result, moving("aten.clone", {held[result]}));
+        varying.bind(result, varying("aten.clone", {held[result]}));
       } else if (!storage.first_writer(result, node.next())) {
-        moving.bind(result, held[result]);
+        varying.bind(result, held[result]);
       } else if (result.data_use_count() > 0) {
         ++both.unheld;
       }
     }
   }
   for (const Output& output : graph.outputs()) {
-    if (output.kind == OutputKind::user) moving.copy_output(output);
+    if (output.kind == OutputKind::user) varying.copy_output(output);
   }
   WEFT_TRY(held.status());
-  WEFT_TRY(moving.status());
+  WEFT_TRY(varying.status());
   return both;
 }
 
@@ -117,9 +123,10 @@ Comparison compare_writes_under_autograd(const Graph& before, const Graph& after
   for (const auto& [fault, writer] : autograd_faults(after, mode)) {
     if (known.contains(fault)) continue;
     const std::string reason = fmt::format("with grad mode on, {} {}", writer, fault);
-    // Which operands an op saves is not modelled, nor are the strides of gradients.
-    found = worse_of(
-        found, fault == overwrites_saved || fault == shares_gradients ? suspicion(reason) : failure("{}", reason));
+    // Two kinds of fault are only suspected, because weft models neither which operands an op saves nor the strides of
+    // gradients.
+    found = worse_of(found, fault == overwrites_saved || fault == shares_gradients ? suspected_failure(reason)
+                                                                                   : failure("{}", reason));
   }
   return found;
 }
@@ -129,11 +136,13 @@ Comparison compare_gradients(const Graph& before, const Graph& after, const Veri
     return {};
   const Result<HeldGraph> wanted = with_held_values(before), got = with_held_values(after);
   if (wanted && got && wanted->unheld != got->unheld)
-    return suspicion("gradients are unchecked: a detached view that is written can be held in only one of the graphs");
+    return suspected_failure(
+        "gradients are unchecked: a detached view is written, and can be held fixed in only one of the graphs");
   Comparison found = wanted && got
                          ? compare_runs(wanted->graph, got->graph, {Mode::training}, options, {.values_only = true})
-                         : doubt((wanted ? got : wanted).error().message);
-  found.reason.insert(0, found.verdict == Verdict::verified ? "" : "with detached values held, as for a gradient, ");
+                         : inconclusive((wanted ? got : wanted).error().message);
+  found.reason.insert(0,
+                      found.verdict == Verdict::verified ? "" : "with detached values held fixed, as for a gradient, ");
   return found;
 }
 

@@ -11,7 +11,8 @@
 namespace weft::inline v1::detail {
 namespace {
 
-/// The same order of dimensions, so whatever could view the old layout can view this one.
+/// Returns a dense layout that keeps the order of the dimensions in memory, so that any view that was possible of the
+/// old layout is possible of the new layout.
 Layout compact_layout(const TensorMeta& meta) {
   Dims order(meta.sizes.size());
   std::iota(order.rbegin(), order.rend(), 0);
@@ -31,7 +32,7 @@ bool can_run(Node node) {
   if (!std::ranges::all_of(node.operands(), is_plain) || !std::ranges::all_of(node.results(), is_plain)) return false;
   if (op.family != OpFamily::region) return true;
   if (node.is("higher_order.wrap_with_autocast") && node.arg("enabled") == Arg(true)) return false;
-  // A body is not copied, so nothing in it is lowered.
+  // The copier does not descend into a subgraph, so the subgraph's nodes must run without being lowered.
   const auto runs_as_it_is = [](Node inner) {
     return can_run(inner) && (!needs_kernel(inner) || has_kernel(inner.op()));
   };
@@ -43,14 +44,14 @@ bool can_run(Node node) {
 Arg Copier::operator[](Arg arg) const {
   arg.for_each_leaf([&](Arg& leaf) {
     if (!leaf.get<Value>()) return;
-    const auto found = images_.find(leaf.get<Value>()->id().index);
-    leaf = found == images_.end() ? Arg() : found->second;
+    const auto found = copies_.find(leaf.get<Value>()->id().index);
+    leaf = found == copies_.end() ? Arg() : found->second;
   });
   return arg;
 }
 
-Value Copier::witness(const Symbol& symbol) {
-  Value& found = witnesses_[&symbol];
+Value Copier::size_input(const Symbol& symbol) {
+  Value& found = size_inputs_[&symbol];
   if (!found)
     found = input("size_" + symbol.name, contiguous_tensor(DType::u8, {*graph().symbols()->find(symbol.name)}));
   bound_.insert(&symbol);
@@ -63,7 +64,7 @@ void Copier::bind_symbols(const TensorMeta& meta) {
       if (const std::optional<Solution> solution = solve(size, usual.constant())) bound_.insert(solution->symbol);
     }
     size.evaluate([&](const Symbol& symbol) {
-      if (!bound_.contains(&symbol)) witness(symbol);
+      if (!bound_.contains(&symbol)) size_input(symbol);
       return Size(1);
     });
   }
@@ -86,7 +87,7 @@ Arg Copier::stand_in(Value value, bool compact) {
   if (kind == ScalarMeta::Kind::object) return {};
   if (kind == ScalarMeta::Kind::floating) return 0.75;
   if (kind == ScalarMeta::Kind::boolean) return known != 0;
-  if (known.symbol()) return size(witness(*known.symbol()), 0);
+  if (known.symbol()) return size(size_input(*known.symbol()), 0);
   return known.is_constant() ? known.constant() : 1;
 }
 
@@ -99,10 +100,11 @@ void Copier::copy_node(Node source, bool lowers) {
   std::vector<Type> types;
   for (const Value result : source.results()) types.push_back(result.type());
 
-  // A file may know strides that inference does not, but only of the operands as they were.
+  // A file may record result strides that inference cannot derive. The recorded types are kept only if the operands
+  // still have their original types.
   const auto is_as_before = [&](Value operand) {
-    const Value image = (*this)[operand].value_or(Value());
-    return image ? image.type() == operand.type() : op.family != OpFamily::scalar;
+    const Value copy = (*this)[operand].value_or(Value());
+    return copy ? copy.type() == operand.type() : op.family != OpFamily::scalar;
   };
   const bool keeps_types = std::ranges::all_of(source.operands(), is_as_before);
   const auto shares = [](Value result) { return result.aliasing() != Aliasing::fresh; };
@@ -113,7 +115,8 @@ void Copier::copy_node(Node source, bool lowers) {
   if (!made) return fail(made.error());
   const bool is_lowered = lowers && op.is_fused() && !has_kernel(op);
   const Values results = is_lowered ? op.lower(*this, *made) : made->results();
-  if (results.size() != types.size()) return fail(invalid("the copy of a {} has other results", op.name));
+  if (results.size() != types.size())
+    return fail(invalid("the copy of a {} has a different number of results", op.name));
   if (!is_lowered) place(*made);
   mutable_graph().set_location(*made, source.location());
   for (std::size_t i = 0; ok() && i < results.size(); ++i) {

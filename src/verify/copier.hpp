@@ -8,39 +8,44 @@
 
 namespace weft::inline v1::detail {
 
-/// Whether the executor has all that the node needs, if only by lowering it.
+/// Whether the executor can run the node, either directly or after the node is lowered.
 bool can_run(Node node);
 
-/// As any builder, it keeps its first error.
+/// A builder that copies nodes, and maps each value of the source graph to its copy. Like any builder, it keeps its
+/// first error.
 class Copier : public Builder {
  public:
-  /// `target` has the symbols of the graph that is copied.
+  /// `target` must have the same symbols as the source graph.
   explicit Copier(Graph& target) : Builder(target) {}
 
-  /// What stands for each value in an argument.
+  /// Returns `arg` with each value replaced by what the value is mapped to, or by `None` if the value is not mapped.
   Arg operator[](Arg arg) const;
-  void bind(Value value, Arg image) { images_[value.id().index] = std::move(image); }
-  bool has(Value value) const { return images_.contains(value.id().index); }
+  /// Maps a value of the source graph to `copy`.
+  void bind(Value value, Arg copy) { copies_[value.id().index] = std::move(copy); }
+  bool has(Value value) const { return copies_.contains(value.id().index); }
 
-  /// With its kind and data. A scalar gets a stand-in.
+  /// Copies a tensor input with its kind and data, and maps the input to the copy. A scalar input gets a stand-in.
   void copy_input(Value input);
-  /// A new user input of that type or, for a scalar, a size or a literal. A `compact` one has no gaps and no offset.
+  /// Returns a stand-in for `value`, without mapping `value` to it. A tensor gets a new user input of the same type,
+  /// which has no gaps and no offset if `compact` is set. A scalar gets a symbolic size or a literal.
   Arg stand_in(Value value, bool compact = false);
-  /// With `lowers`, an op that has no kernel is spelled in ATen if it can be.
+  /// Copies the node and maps its results. If `lowers` is set, an op that has no kernel is lowered to ATen ops where
+  /// possible.
   void copy_node(Node node, bool lowers = true);
   void copy_output(Output output);
 
  private:
-  /// An input whose size is the symbol, through which the executor learns that.
-  Value witness(const Symbol& symbol);
+  /// Returns an extra input whose length is `symbol`, from which the executor learns the symbol's value.
+  Value size_input(const Symbol& symbol);
+  /// Makes sure that the executor can learn every symbol in the sizes of a new input, if necessary from a `size_input`.
   void bind_symbols(const TensorMeta& meta);
 
-  std::unordered_map<std::uint32_t, Arg> images_;
+  std::unordered_map<std::uint32_t, Arg> copies_;
   std::set<const Symbol*> bound_;
-  std::map<const Symbol*, Value> witnesses_;
+  std::map<const Symbol*, Value> size_inputs_;
 };
 
-/// An empty graph to copy nodes of `source` into.
+/// Returns an empty graph into which nodes of `source` can be copied.
 inline Graph blank_like(const Graph& source) { return Graph(source.context(), source.symbols()); }
 
 }  // namespace weft::inline v1::detail

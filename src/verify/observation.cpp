@@ -1,9 +1,10 @@
 #include "verify/observation.hpp"
-#include "weft/detail/support/text.hpp"
 
 #include <cmath>
 #include <cstring>
 #include <limits>
+
+#include "weft/detail/support/text.hpp"
 
 namespace weft::inline v1::detail {
 namespace {
@@ -16,15 +17,15 @@ std::string strides_that_matter(const TensorMeta& meta) {
   return to_string(strides);
 }
 
-class Watcher {
+class Recorder {
  public:
-  Watcher(const Graph& original, const Focus& focus) : inputs_(tensor_inputs(original)), focus_(focus) {
-    inputs_.resize(focus.values_only ? 0 : std::min(inputs_.size(), focus.own_inputs));
+  Recorder(const Graph& original, const ComparisonScope& scope) : inputs_(tensor_inputs(original)), scope_(scope) {
+    inputs_.resize(scope.values_only ? 0 : std::min(inputs_.size(), scope.own_inputs));
   }
 
   Status record(std::string label, const Tensor& tensor) {
     WEFT_ASSIGN(Tensor copy, tensor.clone());
-    seen_.tensors.emplace_back(std::move(label), std::move(copy));
+    observation_.tensors.emplace_back(std::move(label), std::move(copy));
     return {};
   }
 
@@ -35,33 +36,34 @@ class Watcher {
       first_in_storage.emplace(inputs[i].storage().data(), name);
       WEFT_TRY(record(fmt::format("{} after the {} call", name, call), inputs[i]));
     }
-    const std::size_t own_outputs = outputs.size() - focus_.added_outputs.size();
+    const std::size_t own_outputs = outputs.size() - scope_.added_outputs.size();
     for (std::size_t i = 0; i < outputs.size(); ++i) {
-      const std::string name = i < own_outputs ? fmt::format("output {}", i) : focus_.added_outputs[i - own_outputs];
+      const std::string name = i < own_outputs ? fmt::format("output {}", i) : scope_.added_outputs[i - own_outputs];
       const std::string label = fmt::format("{} in the {} call", name, call);
       WEFT_TRY(record(label, outputs[i]));
-      if (focus_.values_only || i >= own_outputs) continue;
+      if (scope_.values_only || i >= own_outputs) continue;
       const bool is_empty = outputs[i].meta().numel() == 0;
       const auto first = is_empty ? first_in_storage.end() : first_in_storage.find(outputs[i].storage().data());
-      seen_.facts.emplace_back(label,
-                               "shares memory with " + (first == first_in_storage.end() ? "nothing" : first->second));
-      if (focus_.free_outputs) continue;
+      observation_.facts.emplace_back(
+          label, "shares memory with " + (first == first_in_storage.end() ? "nothing" : first->second));
+      if (scope_.free_outputs) continue;
       if (!is_empty) first_in_storage.emplace(outputs[i].storage().data(), name);
-      if (focus_.has_layout[i])
-        seen_.facts.emplace_back(label, "has the strides " + strides_that_matter(outputs[i].meta()));
+      if (scope_.has_layout[i])
+        observation_.facts.emplace_back(label, "has the strides " + strides_that_matter(outputs[i].meta()));
     }
     return {};
   }
 
-  Observation finish() && { return std::move(seen_); }
+  Observation finish() && { return std::move(observation_); }
 
  private:
   Values inputs_;
-  const Focus& focus_;
-  Observation seen_;
+  const ComparisonScope& scope_;
+  Observation observation_;
 };
 
-/// The largest magnitude, leaving out those that dwarf the others. A mask of -1e9 would excuse any error beside it.
+/// Returns the largest magnitude among the values, leaving out magnitudes that dwarf the others. Otherwise a mask of
+/// -1e9 would excuse any error in the elements beside it.
 double scale_of(std::vector<double> values) {
   std::erase_if(values, [](double value) { return value == 0 || !std::isfinite(value); });
   double scale = std::numeric_limits<double>::min();
@@ -83,15 +85,16 @@ std::string index_text(std::size_t position, const Sizes& sizes) {
 
 }  // namespace
 
-Result<Observation> observe(const Graph& graph, const Graph& original, const Sampling& sampling, const Focus& focus) {
-  Watcher watcher(original, focus);
-  WEFT_ASSIGN(Executor executor, Executor::create(graph, {Kernels::reference, focus.parallel}));
+Result<Observation> observe(const Graph& graph, const Graph& original, const Sampling& sampling,
+                            const ComparisonScope& scope) {
+  Recorder recorder(original, scope);
+  WEFT_ASSIGN(Executor executor, Executor::create(graph, {Kernels::reference, scope.parallel}));
   for (const bool is_later : {false, true}) {
     WEFT_ASSIGN(const std::vector<Tensor> inputs, sample_inputs(original, sampling, is_later));
     WEFT_ASSIGN(const std::vector<Tensor> outputs, executor.run(inputs));
-    WEFT_TRY(watcher.record_call(is_later ? "second" : "first", inputs, outputs));
-    if (focus.values_only) continue;
-    // A caller may overwrite what it is given.
+    WEFT_TRY(recorder.record_call(is_later ? "second" : "first", inputs, outputs));
+    if (scope.values_only) continue;
+    // A caller may overwrite the outputs, which must not affect the next call.
     std::set<const std::byte*> overwritten;
     for (const Tensor& output : outputs) {
       if (output.meta().numel() != 0 && overwritten.insert(output.storage().data()).second)
@@ -100,14 +103,14 @@ Result<Observation> observe(const Graph& graph, const Graph& original, const Sam
   }
   for (const Value weight : original.inputs()) {
     const std::string& target = weight.input()->target;
-    if (weight.input()->kind == InputKind::user || !focus.written.contains(target)) continue;
+    if (weight.input()->kind == InputKind::user || !scope.written.contains(target)) continue;
     Result<Tensor> held = executor.weight(target);
     // Writes that change nothing may go, and then so may a frozen weight.
     if (!held) held = Tensor::copy_of(weight.meta(), weight.input()->data);
     WEFT_TRY(held);
-    WEFT_TRY(watcher.record(fmt::format("weight {} after both calls", quote(target)), *held));
+    WEFT_TRY(recorder.record(fmt::format("weight {} after both calls", quote(target)), *held));
   }
-  return std::move(watcher).finish();
+  return std::move(recorder).finish();
 }
 
 Result<Deviation> deviation_of(const Tensor& got, const Tensor& wanted, double tolerance) {

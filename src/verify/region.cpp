@@ -1,5 +1,6 @@
-// A region reaches back from the old and the new values to where their computations meet. A rule may have relied on
-// more than that, such as on an operand being a mask, so a difference counts only if it stays as the region grows.
+// The region of a rewrite extends backwards from the old and the new values to the operands that both computations
+// share. A rule may have relied on facts from further back, such as an operand being a mask, so a difference counts
+// only if it persists as the region grows.
 #include "verify/region.hpp"
 
 #include <queue>
@@ -11,10 +12,11 @@
 namespace weft::inline v1::detail {
 namespace {
 
+/// The existing nodes that are needed to run the old and the new side of an edit.
 class EditRegion {
  public:
-  /// It takes in up to `margin` nodes beyond where the computations meet. It is left unfinished once running it would
-  /// take more than `most_work`.
+  /// Collects the region, with up to `margin` nodes beyond the point where the two computations meet. The region is
+  /// left unfinished as soon as running it would take more than `most_work`.
   EditRegion(const Edit& edit, std::size_t margin, double most_work = std::numeric_limits<double>::infinity())
       : edit_(edit), margin_(margin), most_work_(most_work) {
     for (const Node node : edit.removed) removed_.insert(node.id().index);
@@ -25,7 +27,7 @@ class EditRegion {
       need(to, new_side);
     }
     for (const Node node : edit.added) take_operands(node, new_side);
-    // Users come first, so it is known who needs a node by the time it is looked at.
+    // Nodes are visited in reverse graph order, so by the time a node is visited it is known which sides need it.
     while (!pending_.empty() && !is_too_large()) {
       const Node node = pending_.top();
       pending_.pop();
@@ -42,9 +44,9 @@ class EditRegion {
   const Edit& edit() const { return edit_; }
   double work() const { return work_; }
   bool is_too_large() const { return work_ > most_work_; }
-  /// A node that only one side needs, and that could not be taken in; else null.
-  Node loose_end() const { return loose_end_; }
-  /// One of the region's own nodes that cannot run; else null.
+  /// Returns a node that only one side needs and that could not be included, or null if there is none.
+  Node excluded_node() const { return excluded_node_; }
+  /// Returns a node of the region that the executor cannot run, or null if there is none.
   Node missing_kernel() const {
     for (const std::vector<Node>* nodes : {&nodes_, &edit_.added}) {
       if (const auto found = std::ranges::find_if_not(*nodes, can_run); found != nodes->end()) return *found;
@@ -54,7 +56,7 @@ class EditRegion {
   /// Whether a larger margin would add nothing.
   bool is_widest() const { return is_widest_; }
 
-  /// Whether nothing is written within it, which its graphs would not show in the right order.
+  /// Whether no value is written within the region. The region's graphs would not run writes in the right order.
   bool is_pure(const StorageAnalysis& storage) const {
     const auto writes = [](Node node) { return node.effects().writes; };
     if (std::ranges::any_of(edit_.added, writes)) return false;
@@ -64,7 +66,8 @@ class EditRegion {
     return std::ranges::none_of(needed_, [&](Value value) { return static_cast<bool>(is_written(value)); });
   }
 
-  /// Both sides get the same user inputs. Compact ones are cheap even where they are pieces of something large.
+  /// Builds the graph of the new or the old side. Both graphs have the same user inputs. A region without a margin gets
+  /// compact inputs, which are cheap even where they stand for pieces of a large tensor.
   Result<Graph> graph(const Rewriter& rewriter, bool is_new) const {
     Graph made = blank_like(rewriter.graph());
     Copier copier(made);
@@ -120,7 +123,7 @@ class EditRegion {
     const bool runs = can_run(node), is_replaced = replaced_.contains(node.id().index);
     const bool is_free = removed_.contains(node.id().index) || node.op().family == OpFamily::scalar;
     if (!is_replaced && !(runs && (is_free || spend(is_one_sided)))) {
-      if (is_one_sided && !loose_end_) loose_end_ = node;
+      if (is_one_sided && !excluded_node_) excluded_node_ = node;
       is_widest_ &= !runs;
       return;
     }
@@ -129,7 +132,9 @@ class EditRegion {
     take_operands(node, sides);
   }
 
-  /// A rule that drops an operand leaves no meeting point, and the region must not become the whole graph.
+  /// Counts one more node against the region's limit, or returns false if the limit is reached. Even a node that only
+  /// one side needs is counted: if a rule drops an operand, the two computations never meet, and the region must not
+  /// grow to be the whole graph.
   bool spend(bool is_one_sided) {
     const std::size_t allowed = margin_ + (is_one_sided ? 16 + 4 * (edit_.replaced.size() + edit_.removed.size()) : 0);
     if (spent_ >= allowed) return false;
@@ -146,14 +151,14 @@ class EditRegion {
   std::priority_queue<Node, std::vector<Node>, Earlier> pending_;
   Values needed_;
   std::vector<Node> nodes_;
-  Node loose_end_;
+  Node excluded_node_;
   bool is_widest_ = true;
 };
 
 Comparison compare_sides(const EditRegion& region, const Rewriter& rewriter, const VerifyOptions& options) {
-  if (const Node node = region.missing_kernel()) return doubt(node.op().name + " has no kernel");
+  if (const Node node = region.missing_kernel()) return inconclusive(node.op().name + " has no kernel");
   const Result<Graph> before = region.graph(rewriter, false), after = region.graph(rewriter, true);
-  if (!before || !after) return doubt((before ? after : before).error().message);
+  if (!before || !after) return inconclusive((before ? after : before).error().message);
   return compare_runs(*before, *after, {rewriter.contract().mode}, options, {.values_only = true});
 }
 
@@ -167,35 +172,39 @@ bool is_self_contained(const Edit& edit, const StorageAnalysis& storage) {
   });
 }
 
-Comparison compare_ever_wider(const EditRegion& least, const Rewriter& rewriter, const VerifyOptions& options,
-                              bool is_pure) {
+/// Compares the two sides, and retries with wider regions while they differ or cannot be compared.
+Comparison compare_with_growing_margin(const EditRegion& smallest, const Rewriter& rewriter,
+                                       const VerifyOptions& options, bool is_pure) {
   Comparison found;
   std::string first_difference;
   for (const std::size_t margin : {0, 16, 4096}) {
     std::optional<EditRegion> wider;
-    const EditRegion& region = margin == 0 ? least : wider.emplace(least.edit(), margin);
+    const EditRegion& region = margin == 0 ? smallest : wider.emplace(smallest.edit(), margin);
     found = compare_sides(region, rewriter, options);
     if (found.verdict == Verdict::verified) return found;
     if (found.verdict == Verdict::failed) {
       if (first_difference.empty()) first_difference = found.reason;
-      if (!is_pure) return doubt("its region is written: " + first_difference);
-      if (region.loose_end()) found = doubt(fmt::format("it depends on {}", describe(region.loose_end())));
+      if (!is_pure)
+        return inconclusive("its region has writes, so this difference may be spurious: " + first_difference);
+      if (region.excluded_node())
+        found = inconclusive(fmt::format("its region differs, but leaves out {}, on which it depends",
+                                         describe(region.excluded_node())));
     }
     if (margin > 0 && (first_difference.empty() || region.is_widest())) break;
   }
   if (found.verdict == Verdict::failed) return failure("in its region, {}", first_difference);
-  return first_difference.empty() ? doubt(found.reason) : suspicion(found.reason);
+  return first_difference.empty() ? inconclusive(found.reason) : suspected_failure(found.reason);
 }
 
 }  // namespace
 
-RegionCheck check_region(const Edit& edit, const Rewriter& rewriter, const VerifyOptions& options,
-                         WorkAllowance& allowance) {
-  const EditRegion least(edit, 0, allowance.available(edit));
-  if (least.is_too_large()) return {doubt("the regions of the rewrites are together far larger than the model"), false};
-  allowance.spend(edit, least.work());
-  const bool is_pure = least.is_pure(rewriter.storage());
-  return {compare_ever_wider(least, rewriter, options, is_pure),
+RegionCheck check_region(const Edit& edit, const Rewriter& rewriter, const VerifyOptions& options, WorkBudget& budget) {
+  const EditRegion smallest(edit, 0, budget.available(edit));
+  if (smallest.is_too_large())
+    return {inconclusive("the regions of the rewrites are together far larger than the model"), false};
+  budget.spend(edit, smallest.work());
+  const bool is_pure = smallest.is_pure(rewriter.storage());
+  return {compare_with_growing_margin(smallest, rewriter, options, is_pure),
           is_pure && is_self_contained(edit, rewriter.storage())};
 }
 

@@ -1,4 +1,5 @@
-// Grows a set of nodes around the suspects until it fails, and then drops runs of them for as long as it still does.
+// Grows a set of nodes around the suspects until the set fails, and then drops runs of nodes for as long as the rest
+// still fails.
 #include "verify/reproducer.hpp"
 
 #include "verify/copier.hpp"
@@ -6,7 +7,8 @@
 namespace weft::inline v1::detail {
 namespace {
 
-/// `nodes` are in order. What the rest of the graph reads of them becomes an output.
+/// Returns a graph of only `nodes`, which must be in graph order. Each of their results that the rest of the graph
+/// reads becomes an output.
 Result<Graph> excerpt(const Graph& graph, const std::vector<Node>& nodes) {
   Graph made = blank_like(graph);
   Copier copier(made);
@@ -35,7 +37,7 @@ Result<Graph> excerpt(const Graph& graph, const std::vector<Node>& nodes) {
   return made;
 }
 
-/// All nodes, the nearest to the suspects first. Two readers of one value are neighbours.
+/// Returns all nodes, starting with those nearest to the suspects. Two readers of one value count as neighbours.
 std::vector<Node> by_distance(const Graph& graph, const std::vector<Node>& suspects) {
   std::vector<Node> found;
   SideTable<NodeId, bool> is_found;
@@ -78,7 +80,7 @@ std::optional<Graph> reduce(const Graph& graph, const std::vector<Node>& suspect
     if (count == near.size()) return std::nullopt;
   }
 
-  // Each attempt runs the passes and the graphs, so their number is limited.
+  // Each attempt runs the passes and both graphs, so the number of attempts is limited.
   int attempts = 200;
   for (std::ptrdiff_t run = std::ssize(kept) / 2; run > 0; run /= 2) {
     for (std::ptrdiff_t start = 0; start + run <= std::ssize(kept) && attempts > 0; --attempts) {
@@ -107,7 +109,6 @@ Graph without_large_weights(const Graph& graph, FunctionRef<bool(const Graph&)> 
       return graph;
   }
   if (has_any && fails(drawn)) return drawn;
-
   return has_any && fails(trimmed) ? trimmed : graph;
 }
 

@@ -1,3 +1,4 @@
+// Shrinks a graph that fails verification to a small graph that fails too.
 #pragma once
 
 #include <optional>
@@ -6,12 +7,14 @@
 
 namespace weft::inline v1::detail {
 
-/// A small part of `graph`, near `suspects`, that still `fails`. None if not even all of it does.
+/// Returns a small part of `graph`, near `suspects`, for which `fails` is still true. Returns nothing if not even the
+/// whole graph fails.
 std::optional<Graph> reduce(const Graph& graph, const std::vector<Node>& suspects,
                             FunctionRef<bool(const Graph&)> fails);
 
-/// The graph with less data, if it then still `fails`: large weights have none, so that they are drawn, or else views
-/// of large storages have only the part that they span.
+/// Returns the graph with less weight data, provided that `fails` is still true for it. The first try drops the data of
+/// large weights, so that verification draws their values. The second try cuts each large storage down to the part that
+/// its weight spans. If neither try fails, the graph is returned unchanged.
 Graph without_large_weights(const Graph& graph, FunctionRef<bool(const Graph&)> fails);
 
 }  // namespace weft::inline v1::detail

@@ -11,7 +11,7 @@
 namespace weft::inline v1::detail {
 namespace {
 
-/// FNV-1a, which is the same on every platform.
+/// Hashes the name with FNV-1a, which gives the same result on every platform.
 std::uint64_t seed_of(std::string_view name) {
   std::uint64_t seed = 0xcbf29ce484222325U;
   for (const char c : name) seed = (seed ^ static_cast<unsigned char>(c)) * 0x100000001b3U;
@@ -35,7 +35,8 @@ class SplitMix {
   std::uint64_t state_;
 };
 
-/// Near the hint, and by a step of the symbol's own, so that two symbols are unlikely to stay equal.
+/// Returns a size near the symbol's hint. The distance depends on the symbol's name, so that two symbols with equal
+/// hints are unlikely to stay equal.
 Size other_size(const Symbol& symbol) {
   const std::int64_t usual = typical_value(symbol), step = 1 + static_cast<std::int64_t>(seed_of(symbol.name) % 3);
   if (usual < symbol.range.max) return min(Size(usual) + step, symbol.range.max);
@@ -58,7 +59,8 @@ Result<Tensor> sample(TensorMeta meta, const Sampling& sampling, double magnitud
   if (!meta.layout) meta.layout = contiguous_layout(meta.sizes);
   if (!is_static(meta)) return unsupported("the sizes {} cannot be drawn", to_string(meta.sizes));
   WEFT_TRY(check_meta(meta));
-  // The whole storage, since a view may reach the gaps. Of a dtype that is only moved, any bytes will do.
+  // The whole storage is drawn, because a view may read the gaps between the elements. For a dtype that weft cannot
+  // compute with, any bytes will do.
   const bool computable = is_computable(meta.dtype);
   const Size count = computable ? storage_end(meta) : static_cast<std::int64_t>(storage_bytes(meta));
   auto [low, high] = meta.dtype == DType::boolean ? std::pair(0, 1) : sampling.integers;
@@ -106,7 +108,6 @@ Result<Graph> WeightSampler::with_weights(Graph graph) {
     if (input.input()->kind == InputKind::user) continue;
     const Result<Bytes> data = data_for(input);
     if (!data) return data.error().at("weight " + quote(input.input()->target));
-
     WEFT_TRY(graph.set_data(input, *data));
   }
   return graph;
@@ -127,13 +128,15 @@ Result<Bytes> WeightSampler::data_for(Value weight) {
   const std::int64_t width = item_size(weight.dtype()), count = static_cast<std::int64_t>(input.data.size()) / width;
   WEFT_ASSIGN(const Tensor storage, Tensor::copy_of({weight.dtype(), {count}}, input.data));
   std::byte* const address = storage.storage().data();
-  constexpr std::int64_t at_once = 1 << 14;  // As doubles, a large weight would take several times its memory.
+  // The weight is processed in parts, because as doubles a large weight would take several times its own memory.
+  constexpr std::int64_t at_once = 1 << 14;
   run_tasks(parallel_, (count + at_once - 1) / at_once, [&](std::size_t task) {
     const std::int64_t start = static_cast<std::int64_t>(task) * at_once;
     const View part{&address, weight.dtype(), {std::min(at_once, count - start)}, {1}, start};
     Reals values = load<double>(part);
     SplitMix bits(mix(seed, task));
-    // Signs and sizes stay, so that a variance is still one. A bias that starts as zeros would hide much.
+    // Each value keeps its sign and rough magnitude, so that a variance stays a valid variance. Zeros become small
+    // positive values, because a bias of zeros would hide many errors.
     for (Eigen::Index i = 0; replaces && i < values.size(); ++i) {
       const double change = signed_uniform(bits) / 4;
       values[i] = values[i] == 0 ? std::abs(change) / 4 : values[i] * (0.75 + change);

@@ -10,30 +10,33 @@
 
 namespace weft::inline v1::detail {
 
-/// How one iteration draws. The first choice of each kind tells the most, and the others are for graphs that refuse it.
+/// How one iteration draws its inputs and weights. The default sizes and integers reveal the most. A trial falls back
+/// on the hints and on narrower integer ranges if a graph rejects its inputs.
 struct Sampling {
   std::uint64_t seed = 0;
-  /// The symbolic sizes of the second call. Those of the first are the hints.
+  /// How the second call chooses symbolic sizes. The first call always uses the hints.
   enum class Sizes { near_hints, least, hints } later_sizes = Sizes::near_hints;
-  /// Both ends included. A range with negative numbers grows with the square of the magnitude.
+  /// The ranges from which integers may be drawn, including both ends. A range that has negative numbers is scaled by
+  /// the square of the call's magnitude.
   static constexpr std::array<std::pair<int, int>, 5> integer_ranges = {{{-9, 9}, {0, 7}, {0, 1}, {1, 1}, {0, 0}}};
   std::pair<int, int> integers = integer_ranges[0];
   bool only_positive = false;
-  /// The largest magnitude in the second call. That in the first is 1.
+  /// The largest magnitude of a float in the second call. In the first call the largest magnitude is 1.
   double later_magnitude = 1;
-  /// In the second call, inputs of one type are one tensor.
+  /// Whether the second call passes the same tensor for all inputs of one type.
   bool overlaps = false;
-  /// Weights get other values, as they may unless the graph is frozen.
+  /// Whether the weights get new values, as a caller may give them unless the graph is frozen.
   bool replaces_weights = false;
-  /// Every float is then off by up to this share, drawn from `jitter_seed`.
+  /// The largest relative perturbation that is applied to each float. The perturbations are drawn from `jitter_seed`.
   double jitter = 0;
   std::uint64_t jitter_seed = 0;
 };
 
-/// A tensor for each of `tensor_inputs`, for the first or the second call.
+/// Draws a tensor for each of the graph's `tensor_inputs`, for the first or the second call.
 Result<std::vector<Tensor>> sample_inputs(const Graph& graph, const Sampling& sampling, bool is_later_call);
 
-/// Gives graphs their weights. One name gets the same values in each, and tied weights stay tied.
+/// Draws the weights of graphs. Weights with the same name get the same values in every graph, and tied weights stay
+/// tied.
 class WeightSampler {
  public:
   WeightSampler(const Sampling& sampling, Parallel* parallel) : sampling_(sampling), parallel_(parallel) {}
@@ -45,7 +48,7 @@ class WeightSampler {
 
   Sampling sampling_;
   Parallel* parallel_;
-  /// By the old storage, and whether it is replaced.
+  /// The new data, by the address and size of the old storage and by whether its values are replaced.
   std::map<std::tuple<const std::byte*, std::size_t, bool>, Bytes> drawn_;
 };
 

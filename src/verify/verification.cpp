@@ -1,5 +1,8 @@
-// Two checks cover each other. That of each region sees wrong algebra, however little of it reaches an output. That of
-// the whole graph sees what only shows in context: writes, sharing, strides and order.
+// Runs a pipeline with verification, and finds the first bad rewrite if verification fails.
+//
+// Two checks complement each other. The check of each rewrite's region finds wrong algebra, however little of the error
+// reaches an output. The check of the whole graph finds what shows only in context: writes, shared memory, strides and
+// order.
 #include "weft/exec/verification.hpp"
 
 #include "support/memory.hpp"
@@ -14,41 +17,43 @@ namespace {
 
 using namespace detail;
 
-/// A rewrite, counted from 1, and what was found of it.
+/// The number of a rewrite, counted from 1, and what its check found.
 struct Finding {
   std::size_t number = 0;
   std::string reason{};
 };
 
+/// Checks the region of each rewrite as the pipeline makes it, until a check fails.
 class RegionChecker final : public Observer {
  public:
-  RegionChecker(const Graph& graph, const VerifyOptions& options) : options_(options), allowance_(graph) {}
+  RegionChecker(const Graph& graph, const VerifyOptions& options) : options_(options), budget_(graph) {}
 
   void before_edit(const Pass& /*pass*/, const Edit& edit, const Rewriter& rewriter) override {
     if (failed) return;
-    const RegionCheck check = check_region(edit, rewriter, options_, allowance_);
+    const RegionCheck check = check_region(edit, rewriter, options_, budget_);
     const Finding finding{rewrites + 1, check.comparison.reason};
     if (check.comparison.verdict == Verdict::failed) failed = finding;
     if (check.comparison.verdict == Verdict::inconclusive && ++unchecked == 1) first_unchecked = finding;
     if (check.comparison.is_suspect && !suspect) suspect = finding;
-    if (!check.is_self_contained && !left_to_whole) left_to_whole = finding;
+    if (!check.is_self_contained && !needs_whole_graph) needs_whole_graph = finding;
   }
 
   void after_edit(const Pass& /*pass*/, const Edit& edit) override {
     ++rewrites;
-    if (!edit.no_longer_written_back.empty() && !left_to_whole) left_to_whole = Finding{rewrites};
+    if (!edit.no_longer_written_back.empty() && !needs_whole_graph) needs_whole_graph = Finding{rewrites};
   }
 
   std::size_t rewrites = 0, unchecked = 0;
-  /// The first of each kind.
-  std::optional<Finding> failed, suspect, first_unchecked, left_to_whole;
+  /// The first rewrite whose region failed, was suspect, could not be checked, or was not self-contained.
+  std::optional<Finding> failed, suspect, first_unchecked, needs_whole_graph;
 
  private:
   const VerifyOptions& options_;
-  WorkAllowance allowance_;
+  WorkBudget budget_;
 };
 
-/// Keeps the graph or subgraph as it is just before one rewrite.
+/// Saves the graph or subgraph as it is just before the rewrite with a given number, and the nodes that the rewrite
+/// replaces.
 class Snapshot final : public Observer {
  public:
   explicit Snapshot(std::size_t number) : number_(number) {}
@@ -114,33 +119,34 @@ class Verifier {
     return pipeline_.run(graph, std::move(options));
   }
 
+  /// Combines the checks of the regions and of the whole graph into one verdict, when none of them has failed.
   Comparison conclude(const Graph& graph, const Comparison& whole, const RegionChecker& regions,
                       const Report& report) const {
-    const auto unproved = [&](const Finding& finding, const std::string& reason) {
+    const auto unchecked_rewrite = [&](const Finding& finding, const std::string& reason) {
       const auto [pass, rewritten, subject, message, location] = remark_on(report, finding.number);
       const std::string place = location.empty() ? "" : " at " + to_string(location[0]);
-      return doubt(fmt::format("{} ({} {}{}) is unchecked: {}", pass, subject, message, place, reason));
+      return inconclusive(fmt::format("{} ({} {}{}) is unchecked: {}", pass, subject, message, place, reason));
     };
-    if (regions.suspect) return unproved(*regions.suspect, regions.suspect->reason);
+    if (regions.suspect) return unchecked_rewrite(*regions.suspect, regions.suspect->reason);
     if (whole.verdict == Verdict::verified) {
       return {Verdict::verified,
               fmt::format("the whole model agrees{}, and so does each rewrite on its region{}",
                           std::ranges::all_of(graph.nodes(), can_run) ? "" : " around its ops without a kernel",
                           regions.unchecked == 0
                               ? ""
-                              : fmt::format(", but for {} that only the whole can show", regions.unchecked))};
+                              : fmt::format(", except for {} checked only in the whole model", regions.unchecked))};
     }
-    if (regions.first_unchecked) return unproved(*regions.first_unchecked, regions.first_unchecked->reason);
+    if (regions.first_unchecked) return unchecked_rewrite(*regions.first_unchecked, regions.first_unchecked->reason);
     if (whole.is_suspect) return whole;
-    if (regions.left_to_whole) return unproved(*regions.left_to_whole, whole.reason);
-    if (options_.contract.mode == Mode::training) return doubt("gradients are unchecked: " + whole.reason);
+    if (regions.needs_whole_graph) return unchecked_rewrite(*regions.needs_whole_graph, whole.reason);
+    if (options_.contract.mode == Mode::training) return inconclusive("gradients are unchecked: " + whole.reason);
     return {Verdict::verified,
-            "each rewrite agrees on its region, though the whole model tells nothing: " + whole.reason};
+            "each rewrite agrees on its region, though the whole model could not be compared: " + whole.reason};
   }
 
-  /// Bisects, from a rewrite by which something has gone wrong.
+  /// Finds the first bad rewrite by bisection. `bad` is a rewrite after which the graph is known to be wrong.
   Finding first_bad(const Graph& original, Finding bad) const {
-    // If a region has failed, what came before it is most likely right.
+    // The first probe stops just before `bad`: if a region has failed, the earlier rewrites are most likely right.
     for (std::size_t good = 0, next = bad.number - 1; good + 1 < bad.number; next = (good + bad.number) / 2) {
       Graph graph = original;
       const Comparison found =
@@ -166,7 +172,7 @@ class Verifier {
     Snapshot before(number);
     std::optional<Graph> small;
     if (rewrite(graph, {&before}, number) && before.graph) small = reduce(*before.graph, before.suspects, fails);
-    // The passes before the culprit may treat their own output in another way.
+    // The snapshot may not fail, because the passes before the bad rewrite run again and may change it further.
     if (!small) small = reduce(original, original.nodes(), fails);
     return without_large_weights(small ? *small : original, fails);
   }
@@ -180,7 +186,6 @@ class Verifier {
 Result<Verification> run_verified(const Pipeline& pipeline, Graph& graph, Options options) {
   if (options.verify.iterations < 1) return invalid("verification needs at least 1 iteration");
   if (!(options.verify.precision >= 0)) return invalid("the precision of verification must not be negative");
-
   return Verifier(pipeline, std::move(options)).run(graph);
 }
 

@@ -1,7 +1,7 @@
 // Compares whole graphs.
 //
-// An op that has no kernel is cut out of both: its operands become outputs, and its results become inputs. If it is
-// given the same in both graphs it gives the same, whatever it computes.
+// An op that has no kernel is cut out of both graphs: its operands become outputs, and its results become inputs.
+// Whatever the op computes, it gives the same results in both graphs if it gets the same operands.
 #include "verify/whole.hpp"
 
 #include "verify/autograd.hpp"
@@ -17,7 +17,7 @@
 namespace weft::inline v1::detail {
 namespace {
 
-/// The inputs that a caller gives, and unless they are frozen the weights that it may replace.
+/// Checks that both graphs have the same user inputs and, unless they are frozen, the same replaceable weights.
 Comparison compare_inputs(const Graph& before, const Graph& after, Mode mode) {
   const auto listing = [&](const Graph& graph) {
     std::set<std::string> entries;
@@ -41,25 +41,27 @@ Comparison compare_inputs(const Graph& before, const Graph& after, Mode mode) {
 }
 
 Comparison compare_interfaces(const Graph& before, const Graph& after, Mode mode) {
-  if (const Status sound = verify(before); !sound) return doubt("the original is malformed: " + sound.error().message);
+  if (const Status sound = verify(before); !sound)
+    return inconclusive("the original is malformed: " + sound.error().message);
   if (const Status sound = verify(after); !sound) return failure("the result is malformed: {}", sound.error().message);
   return worse_of(compare_inputs(before, after, mode), compare_writes_under_autograd(before, after, mode));
 }
 
 Comparison compare_runnable(const Graph& before, const Graph& after, const Contract& contract,
-                            const VerifyOptions& options, Focus focus = {}) {
-  Comparison found = compare_runs(before, after, contract, options, std::move(focus));
+                            const VerifyOptions& options, ComparisonScope scope = {}) {
+  Comparison found = compare_runs(before, after, contract, options, std::move(scope));
   if (found.verdict == Verdict::failed || contract.mode != Mode::training) return found;
   return worse_of(std::move(found), compare_gradients(before, after, options));
 }
 
-/// The node with the same id, if it is still there.
+/// Returns the node of `other` that has the same id and operand count as `node`, or null if there is none.
 Node counterpart(Node node, const Graph& other) {
   const Node found = placed_in(other, node);
   return found && found.operand_count() == node.operand_count() ? found : Node();
 }
 
-/// What running does not show of the nodes that both graphs have: their order, and the layouts that they are given.
+/// For the nodes that both graphs have, checks what running does not show: the order of the ordered nodes, and the
+/// operand layouts of the nodes that may depend on layout.
 Comparison compare_kept_nodes(const Graph& before, const Graph& after) {
   Node last_ordered;
   for (Node node = before.first_node(); node; node = node.next()) {
@@ -77,8 +79,8 @@ Comparison compare_kept_nodes(const Graph& before, const Graph& after) {
   return {};
 }
 
-/// A cut does not show that a result may be a view of an operand. So no new write may come while such a result is in
-/// use.
+/// Looks for a new write while the result of an op without a kernel is live in the same storage. Such a result may be a
+/// view of the op's operands, which the graph no longer shows once the op is cut out.
 Comparison check_new_writes(const Graph& before, const Graph& after) {
   if (!after.has_writers()) return {};
   const StorageAnalysis storage(after);
@@ -89,12 +91,14 @@ Comparison check_new_writes(const Graph& before, const Graph& after) {
   for (const Output& output : after.outputs()) {
     if (output.value.get<Value>()) last_use[storage.origin_of(*output.value.get<Value>())] = after.last_node();
   }
-  SideTable<ValueId, Value> longest_lived;  // By storage, of the results so far.
+  // For each storage, the result of an op without a kernel that is used last, among the results so far.
+  SideTable<ValueId, Value> longest_lived;
   for (Node node = after.first_node(); node; node = node.next()) {
     for (std::size_t i = 0; !placed_in(before, node) && i < node.operand_count(); ++i) {
       const Value view = longest_lived.get(storage.storage_of(node.operand(i)));
       if (node.access(i) == Access::write && view && !last_use.get(view).is_before(node))
-        return suspicion(fmt::format("{} writes what {} may be a view of", describe(node), describe(view.producer())));
+        return suspected_failure(
+            fmt::format("{} writes what {} may be a view of", describe(node), describe(view.producer())));
     }
     for (const Value result : node.results()) {
       if (result.aliasing() != Aliasing::anything || !last_use.get(result) || can_run(node)) continue;
@@ -107,16 +111,16 @@ Comparison check_new_writes(const Graph& before, const Graph& after) {
 
 struct CutGraph {
   Graph graph;
-  Focus focus{};
+  ComparisonScope scope{};
 };
 
-/// `graph` without the nodes that have the ids of `cut`. Both graphs are given the same list, and so get the same
-/// inputs and outputs. Only a node that `both` have shows its operands.
-Result<CutGraph> cut_open(const Graph& graph, const std::vector<Node>& cut, FunctionRef<bool(Node)> both) {
+/// Returns `graph` without the nodes that have the ids of `cut`. Both graphs are cut with the same list, and so get the
+/// same inputs and outputs. The operands of a cut node become outputs only if `is_in_both` is true for the node.
+Result<CutGraph> cut_open(const Graph& graph, const std::vector<Node>& cut, FunctionRef<bool(Node)> is_in_both) {
   CutGraph opened{blank_like(graph)};
   Copier copier(opened.graph);
   for (const Value input : graph.inputs()) copier.copy_input(input);
-  opened.focus.own_inputs = tensor_inputs(opened.graph).size();
+  opened.scope.own_inputs = tensor_inputs(opened.graph).size();
   const auto is_overwritten = [](Node node, std::size_t i) {
     const Value operand = node.operand(i);
     return node.access(i) == Access::write && operand.is_tensor() && is_computable(operand.dtype()) &&
@@ -133,7 +137,7 @@ Result<CutGraph> cut_open(const Graph& graph, const std::vector<Node>& cut, Func
   for (Node node = graph.first_node(); node; node = node.next()) {
     const auto writes = written.find(node);
     if (writes == written.end()) {
-      // An assertion may not hold of what stands in for a result.
+      // Assertions are dropped, because they may not hold for the stand-in of a result.
       if (node.op().family != OpFamily::scalar || node.result_count() > 0) copier.copy_node(node);
       continue;
     }
@@ -148,10 +152,10 @@ Result<CutGraph> cut_open(const Graph& graph, const std::vector<Node>& cut, Func
     if (output.kind != OutputKind::kept) copier.copy_output(output);
   }
   for (const Node node : cut) {
-    for (std::size_t i = 0; both(node) && i < node.operand_count(); ++i) {
+    for (std::size_t i = 0; is_in_both(node) && i < node.operand_count(); ++i) {
       if (given[node][i].is_none()) continue;
       copier.output(given[node][i]);
-      opened.focus.added_outputs.push_back(fmt::format("operand {} of {}", i, describe(node)));
+      opened.scope.added_outputs.push_back(fmt::format("operand {} of {}", i, describe(node)));
     }
   }
   WEFT_TRY(copier.status());
@@ -164,24 +168,26 @@ Comparison compare_cut_open(const Graph& before, const Graph& after, const Contr
   std::erase_if(cut, can_run);
   for (Node node = after.first_node(); node; node = node.next()) {
     if (!can_run(node) && (!counterpart(node, before) || can_run(counterpart(node, before))))
-      return doubt(fmt::format("a rewrite made {}, which has no kernel", describe(node)));
+      return inconclusive(fmt::format("a rewrite made {}, which has no kernel", describe(node)));
   }
-  const auto both = [&](Node node) { return static_cast<bool>(counterpart(node, after)); };
-  const auto gone = std::ranges::find_if_not(cut, both);
-  const auto is_needed = std::ranges::find_if(cut, [&](Node node) { return !both(node) && node.effects().any(); });
+  const auto is_in_both = [&](Node node) { return static_cast<bool>(counterpart(node, after)); };
+  const auto gone = std::ranges::find_if_not(cut, is_in_both);
+  const auto gone_with_effects =
+      std::ranges::find_if(cut, [&](Node node) { return !is_in_both(node) && node.effects().any(); });
   const auto replaced = [](Node node) {
-    return doubt(fmt::format("a rewrite replaced {}, which has no kernel", describe(node)));
+    return inconclusive(fmt::format("a rewrite replaced {}, which has no kernel", describe(node)));
   };
-  if (is_needed != cut.end()) return replaced(*is_needed);
+  if (gone_with_effects != cut.end()) return replaced(*gone_with_effects);
 
-  const Result<CutGraph> wanted = cut_open(before, cut, both), got = cut_open(after, cut, both);
-  if (!wanted || !got) return doubt((wanted ? got : wanted).error().message);
-  // A stand-in for a result is no input that a caller could overlap with another.
-  Contract terms = contract;
-  terms.inputs_may_overlap &= cut.empty();
-  const Comparison found = compare_runnable(wanted->graph, got->graph, terms, options, wanted->focus);
-  // If it was dead, that does no harm.
-  return found.verdict == Verdict::failed && gone != cut.end() ? suspicion(replaced(*gone).reason) : found;
+  const Result<CutGraph> wanted = cut_open(before, cut, is_in_both), got = cut_open(after, cut, is_in_both);
+  if (!wanted || !got) return inconclusive((wanted ? got : wanted).error().message);
+  // A stand-in for a result is not a real input, so a caller could not make it overlap another input.
+  Contract cut_contract = contract;
+  cut_contract.inputs_may_overlap &= cut.empty();
+  const Comparison found = compare_runnable(wanted->graph, got->graph, cut_contract, options, wanted->scope);
+  // Removing an op without a kernel is harmless if the op was dead. If the graphs differ, the op may instead have been
+  // replaced correctly, which its stand-in cannot show, so the difference is only suspect.
+  return found.verdict == Verdict::failed && gone != cut.end() ? suspected_failure(replaced(*gone).reason) : found;
 }
 
 }  // namespace
@@ -192,7 +198,7 @@ Comparison compare_edited(const Graph& before, const Graph& after, const Contrac
   if (found.verdict != Verdict::failed) found = worse_of(found, compare_kept_nodes(before, after));
   if (found.verdict != Verdict::failed) found = worse_of(found, check_new_writes(before, after));
   if (found.verdict != Verdict::failed) found = worse_of(found, compare_cut_open(before, after, contract, options));
-  // A branch that the drawn inputs do not take would go unseen.
+  // Subgraphs are compared on their own, because a branch that the drawn inputs do not take would go unchecked.
   for (Node node = before.first_node(); node && found.verdict != Verdict::failed; node = node.next()) {
     if (!node.op().rewritable_subgraphs || !counterpart(node, after)) continue;
     const std::vector<Arg> old_args = node.args(), new_args = counterpart(node, after).args();

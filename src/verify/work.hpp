@@ -1,8 +1,8 @@
-// Keeps the checks of regions, all together, in proportion to the graph.
+// Keeps the total cost of checking regions proportional to the size of the graph.
 //
-// One region can be as large as the graph: that of each rewrite near a wide `unbind`, or of each view of one large
-// tensor. So a region that is large for its edit draws on an allowance, and once that is spent, such rewrites are left
-// to the comparison of the whole.
+// A single region can be as large as the graph, for example for each rewrite near a wide `unbind`, or for each view of
+// one large tensor. So a region that is large for its edit draws on a shared budget. Once the budget is spent, such
+// rewrites are checked only by the comparison of the whole graphs.
 #pragma once
 
 #include "weft/detail/ir/walk.hpp"
@@ -19,7 +19,7 @@ inline constexpr double work_per_value = 64;
 
 inline double elements_of(Value value) { return value.is_tensor() ? estimated(value.meta().numel()) : 0; }
 
-/// The work of copying the node into a graph and planning it.
+/// Estimates the work of copying the node into a graph and planning its execution.
 inline double planning_work(Node node) {
   return work_per_value * static_cast<double>(node.operand_count() + node.result_count());
 }
@@ -34,20 +34,21 @@ inline double running_work(Node node) {
   return work;
 }
 
-class WorkAllowance {
+class WorkBudget {
  public:
-  explicit WorkAllowance(const Graph& graph) {
+  explicit WorkBudget(const Graph& graph) {
     constexpr double times_the_whole = 3;
     for (const Value input : graph.inputs()) left_ += times_the_whole * elements_of(input);
     for_each_nested_node(graph,
                          [&](Node node) { left_ += times_the_whole * (planning_work(node) + running_work(node)); });
   }
 
-  /// The most that the edit's region may take.
+  /// Returns the most work that the edit's region may take.
   double available(const Edit& edit) const { return own_share(edit) + left_; }
   void spend(const Edit& edit, double work) { left_ -= std::max(work - own_share(edit), 0.0); }
 
  private:
+  /// Returns the work that an edit's region may take without drawing on the shared budget.
   static double own_share(const Edit& edit) {
     double work = 1 << 13;
     for (const std::vector<Node>* nodes : {&edit.removed, &edit.added}) {
@@ -56,7 +57,7 @@ class WorkAllowance {
     return work;
   }
 
-  /// Small graphs are checked in full.
+  /// The remaining budget. The initial value lets small graphs be checked in full.
   double left_ = 1 << 22;
 };
 
