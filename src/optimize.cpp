@@ -18,7 +18,7 @@ Result<Pipeline> prepare_pipeline(const Graph& graph, Options& options, const st
 
 std::unique_ptr<Context> standard_context() {
   auto context = std::make_unique<Context>();
-  // These fail only on a name that is taken, and the context is new.
+  // Registration fails only if a name is already taken, which cannot happen in a new context.
   const bool filled = register_standard_ops(*context) && register_standard_passes(*context);
   return filled ? std::move(context) : nullptr;
 }

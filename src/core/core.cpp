@@ -1,5 +1,5 @@
-// Compiles the header-only core once, for the hosts that link weft::weft. weft/detail/config.hpp explains how.
-// It is one translation unit so that the passes can inline the small functions through which they read a graph.
+// Compiles the header-only core once, for the hosts that link weft::weft. weft/detail/config.hpp explains how. The core
+// is one translation unit so that the passes can inline the small functions through which they read a graph.
 #include "weft/detail/analysis/constness_impl.hpp"
 #include "weft/detail/analysis/dependencies_impl.hpp"
 #include "weft/detail/analysis/gradients_impl.hpp"

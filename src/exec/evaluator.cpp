@@ -13,7 +13,8 @@ namespace {
 
 using namespace detail;
 
-/// A folded constant must not depend on whether the host happens to flush subnormals to zero.
+/// Selects the default floating-point mode for a scope, because a folded constant must not depend on whether the host
+/// happens to flush subnormals to zero.
 class DefaultFloatMode {
  public:
   DefaultFloatMode() {
@@ -27,8 +28,8 @@ class DefaultFloatMode {
   femode_t outer_{};
 };
 
-/// C++ leaves the cast of a float that is out of range undefined, and so does ATen: x86 gives the least integer, while
-/// Arm and CUDA saturate.
+/// Fails if the call could cast a float to an integer dtype that cannot hold the value. C++ leaves such a cast
+/// undefined, and so does ATen: x86 gives the smallest integer, while Arm and CUDA saturate.
 Status check_casts(const KernelCall& call) {
   const DType dtype = call.result().dtype;
   const bool takes_dtype = call.op.family == OpFamily::reduction && !call.arg("dtype").is_none();
@@ -77,7 +78,7 @@ class ReferenceEvaluator final : public Evaluator {
     KernelCall call{node.context(), node.op(), node.args(), view_of, {}, parallel_};
     std::vector<Bytes> results;
     for (const Value result : node.results()) {
-      // Kernels count on the layouts that inference gives, which are dense.
+      // Kernels assume that a result has the dense layout that inference gives it.
       if (result.meta().layout &&
           (!is_dense(result.meta()) || result.meta().layout->offset != 0 || node.layout_use() >= LayoutUse::opaque)) {
         return unsupported("the layout of {} is not known to be that of a new tensor", describe(result));

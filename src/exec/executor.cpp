@@ -12,7 +12,6 @@
 #include "weft/detail/ir/tokens.hpp"
 #include "weft/detail/ir/typical_sizes.hpp"
 #include "weft/detail/support/interner.hpp"
-#include "weft/ir/estimate.hpp"
 #include "weft/ir/verify.hpp"
 
 namespace weft::inline v1 {
@@ -20,7 +19,7 @@ namespace {
 
 using namespace detail;
 
-/// Constant bytes as a tensor that kernels only read.
+/// Wraps constant bytes in a tensor, which kernels must only read.
 Result<Tensor> borrow_read_only(const TensorMeta& meta, const Bytes& data) {
   Result<Tensor> borrowed =
       Tensor::borrow(meta, {const_cast<std::byte*>(data.data()), data.size()}, std::make_shared<Bytes>(data));
@@ -32,12 +31,12 @@ Result<Tensor> borrow_read_only(const TensorMeta& meta, const Bytes& data) {
 struct Executor::State {
   using Plans = std::list<std::unique_ptr<Plan>>;
 
-  /// For a model that is run with a few sizes by turns.
+  /// How many plans are kept beyond one for each concurrent run, for a model that alternates between a few input sizes.
   static constexpr std::size_t spare_plans = 3;
 
-  State(Graph given, const ExecutorOptions& settings)
-      : graph(std::move(given)), options(settings), inputs(tensor_inputs(graph)) {
-    // The caller's text need not live on.
+  State(Graph given, const ExecutorOptions& given_options)
+      : graph(std::move(given)), options(given_options), inputs(tensor_inputs(graph)) {
+    // Replaces the caller's string, which may not outlive the executor, with the kernels' own static name.
     options.instruction_set = simd_kernels(options.instruction_set).instruction_set;
   }
 
@@ -47,21 +46,22 @@ struct Executor::State {
   std::map<ValueId, Tensor> weights;
   std::map<std::string_view, ValueId> weight_names;
   bool writes_weights = false;
-  /// Held by whoever uses weights that are written.
+  /// Held by `Executor::weight`, and by each run if the graph writes a weight.
   std::mutex weights_mutex;
 
-  /// Guards all below.
+  /// Guards all the fields below.
   std::mutex plans_mutex;
   PackedWeights packed;
-  /// Those that no thread is running, the last used first.
+  /// The plans that no thread is running, most recently used first.
   Plans idle;
   std::size_t running = 0, most_running = 0, last_allocated = 0;
 
-  /// The one plan of a list, so that giving it back allocates nothing.
+  /// Takes an idle plan that matches the inputs, or prepares a new plan. The plan comes in a list of one element, so
+  /// that `return_plan` can splice it back without allocating.
   Result<Plans> take_plan(std::span<const Tensor> tensors) {
     const std::scoped_lock lock(plans_mutex);
     Plans taken;
-    const auto found = std::ranges::find_if(idle, [&](const auto& plan) { return plan->suits(tensors); });
+    const auto found = std::ranges::find_if(idle, [&](const auto& plan) { return plan->matches(tensors); });
     if (found != idle.end()) {
       taken.splice(taken.end(), idle, found);
     } else {
@@ -74,7 +74,7 @@ struct Executor::State {
     return taken;
   }
 
-  void give_back(Plans& taken) {
+  void return_plan(Plans& taken) {
     const std::scoped_lock lock(plans_mutex);
     --running;
     last_allocated = taken.front()->allocated_bytes();
@@ -82,7 +82,8 @@ struct Executor::State {
     if (idle.size() > most_running + spare_plans) idle.pop_back();
   }
 
-  /// A weight that is written, or that the caller could write through an output, gets a copy, which tied ones share.
+  /// Makes a tensor for each weight. A weight is copied if the graph writes it, or if the caller could write it through
+  /// an output. Tied weights share one copy.
   Status load_weights() {
     const StorageAnalysis storage(graph);
     std::map<std::pair<const std::byte*, std::size_t>, Tensor> copies;
@@ -111,7 +112,7 @@ Executor& Executor::operator=(Executor&&) noexcept = default;
 Executor::~Executor() = default;
 
 Result<Executor> Executor::create(Graph graph, ExecutorOptions options) {
-  if (const Status sound = verify(graph); !sound) return sound.error().at("the graph is malformed");
+  if (const Status verified = verify(graph); !verified) return verified.error().at("the graph is malformed");
   const std::string missing = ops_without_kernel(graph, has_kernel);
   if (!missing.empty()) return unsupported("the executor has no kernel for {}", missing);
   auto state = std::make_unique<State>(std::move(graph), options);
@@ -127,7 +128,7 @@ Result<std::vector<Tensor>> Executor::run(std::span<const Tensor> inputs) {
     const auto lock = state.writes_weights ? std::unique_lock(state.weights_mutex) : std::unique_lock<std::mutex>();
     WEFT_ASSIGN(State::Plans taken, state.take_plan(inputs));
     Result<std::vector<Tensor>> outputs = guarded([&] { return taken.front()->run(inputs); });
-    state.give_back(taken);
+    state.return_plan(taken);
     return outputs;
   });
 }

@@ -14,6 +14,7 @@ namespace {
 
 using namespace detail;
 
+/// Gives `meta` a contiguous layout if it has none, and checks that a tensor can have that type.
 Status complete(TensorMeta& meta) {
   if (!meta.layout) meta.layout = contiguous_layout(meta.sizes);
   if (!is_static(meta)) return invalid("a tensor needs constant sizes, not {}", to_string(meta));
@@ -33,7 +34,7 @@ Result<std::shared_ptr<std::byte>> detail::allocate_bytes(std::size_t size) {
   if (posix_memalign(&memory, size >= huge_page ? huge_page : cache_line, std::max<std::size_t>(size, 1)) != 0)
     return out_of_memory(fmt::format("out of memory for {} bytes", size));
 #ifdef MADV_HUGEPAGE
-  // Faulting small pages in takes longer than filling them.
+  // With small pages, the page faults take longer than filling the memory does.
   if (size >= huge_page) madvise(memory, size - size % huge_page, MADV_HUGEPAGE);
 #endif
   return std::shared_ptr<std::byte>(static_cast<std::byte*>(memory), [](std::byte* owned) { std::free(owned); });
@@ -43,7 +44,8 @@ Result<Tensor> Tensor::allocate(TensorMeta meta) {
   WEFT_TRY(complete(meta));
   const std::size_t size = storage_bytes(meta);
   WEFT_ASSIGN(const auto memory, allocate_bytes(size));
-  if (!is_dense(meta) || meta.layout->offset != 0) std::memset(memory.get(), 0, size);  // The gaps may be saved.
+  // The gaps between elements are zeroed, because the whole storage may be saved to a file.
+  if (!is_dense(meta) || meta.layout->offset != 0) std::memset(memory.get(), 0, size);
   return Tensor(std::move(meta), {memory.get(), size}, memory);
 }
 

@@ -1,4 +1,5 @@
-// The activations, on vectors. Their polynomials are minimax fits of the relative error. NaN always passes through.
+// The activation functions, on vectors. The polynomials are minimax fits of the relative error. A NaN input always
+// gives NaN.
 #if defined(WEFT_ACTIVATIONS_HPP) == defined(HWY_TARGET_TOGGLE)
 #ifdef WEFT_ACTIVATIONS_HPP
 #undef WEFT_ACTIVATIONS_HPP
@@ -13,7 +14,7 @@ namespace weft::inline v1::detail::HWY_NAMESPACE {
 
 HWY_INLINE Vector all(float value) { return hn::Set(floats, value); }
 
-/// The coefficients start with the constant one.
+/// The coefficients are in order of increasing degree, starting with the constant term.
 template <class... Rest>
 HWY_INLINE Vector polynomial([[maybe_unused]] Vector x, float first, Rest... rest) {
   if constexpr (sizeof...(rest) == 0) {
@@ -23,7 +24,7 @@ HWY_INLINE Vector polynomial([[maybe_unused]] Vector x, float first, Rest... res
   }
 }
 
-/// Instruction sets disagree on what their own maximum makes of NaN.
+/// Returns max(x, bound), or NaN if x is NaN. The native maximum treats NaN differently in each instruction set.
 HWY_INLINE Vector at_least(Vector x, float bound) { return hn::IfThenElse(hn::Lt(x, all(bound)), all(bound), x); }
 
 template <class D>
@@ -31,10 +32,10 @@ HWY_INLINE hn::Vec<D> relu(D d, hn::Vec<D> x) {
   return hn::IfThenZeroElse(hn::Lt(x, hn::Zero(d)), x);
 }
 
-/// exp(x) = 2ⁿ exp(r), for x <= 0. What would be subnormal is 0.
+/// exp(x) = 2ⁿ exp(r), for x <= 0. A result that would be subnormal becomes 0.
 HWY_INLINE Vector exp_of_negative(Vector given) {
   constexpr float least = -87.3F, log2_e = 1.44269504F, ln2_high = 0.693359375F, ln2_low = -2.12194440e-4F;
-  // Adding this rounds to an integer, and leaves the exponent of 2ⁿ in the lowest bits.
+  // Adding `shifter` rounds a number to an integer n, and leaves the biased exponent of 2ⁿ in the lowest bits.
   constexpr float shifter = 0x1.8p23F + 127;
   const Vector x = at_least(given, least), shifted = hn::MulAdd(x, all(log2_e), all(shifter));
   const Vector n = hn::Sub(shifted, all(shifter));

@@ -1,33 +1,34 @@
-// A convolution is a product with a matrix of patches, which has a row for each channel and tap, and a column for each
-// position of the result. A transposed one computes such a matrix, and adds it into its result:
+// A convolution is a product with a matrix of patches (im2col), which has a row for each channel and tap, and a column
+// for each position of the result. A transposed convolution computes such a matrix, and adds it into its result:
 //
 //     y = w · patches(x)            patches(y) += wᵀ · x
 //
-// Call the tensor that the patches come from or go to the image, and the other one the grid. Patches are made for a few
-// lines of the grid at a time, so that they stay in the cache.
+// In this file, the image is the tensor that the patches are gathered from or scattered to, and the grid is the other
+// tensor. A line of the grid runs along its last dimension. Patches are made for a few lines at a time, so that they
+// stay in the cache.
 #include "exec/cpu/tuned.hpp"
 #include "exec/reference/reference.hpp"
 
 namespace weft::inline v1::detail {
 namespace {
 
-/// Neighbouring positions of one line of the grid whose tap falls inside the image.
-struct Stretch {
+/// A run of consecutive positions in one line of the grid, for all of which the tap falls inside the image.
+struct TapRun {
   std::int64_t tap, first, count, image_offset;
 };
 
-/// For each line of the grid: all its dimensions but the last.
-std::vector<std::vector<Stretch>> stretches_of(const KernelCall& call, const View& grid, const View& image) {
+/// Returns the runs of each line of the grid. There is a line for each position in the spatial dimensions but the last.
+std::vector<std::vector<TapRun>> tap_runs_of(const KernelCall& call, const View& grid, const View& image) {
   const View weight = call.tensor(1);
-  std::vector<std::vector<Stretch>> lines{{Stretch{}}};
+  std::vector<std::vector<TapRun>> lines{{TapRun{}}};
   for (std::int64_t d = 2; d < grid.rank(); ++d) {
     const auto [stride, padding, dilation] = call.sliding(d - 2);
     const bool is_last = d + 1 == grid.rank();
-    for (const std::vector<Stretch>& outer : std::exchange(lines, {})) {
+    for (const std::vector<TapRun>& outer : std::exchange(lines, {})) {
       for (std::int64_t p = 0; p < (is_last ? 1 : grid.sizes[d]); ++p) {
-        std::vector<Stretch>& line = lines.emplace_back();
+        std::vector<TapRun>& line = lines.emplace_back();
         for (std::size_t i = 0; i < outer.size() * weight.sizes[d]; ++i) {
-          const Stretch& run = outer[i / weight.sizes[d]];
+          const TapRun& run = outer[i / weight.sizes[d]];
           const auto t = static_cast<std::int64_t>(i % weight.sizes[d]);
           const auto source = [&](std::int64_t position) { return position * stride - padding + t * dilation; };
           std::int64_t first = p, end = is_last ? grid.sizes[d] : p + 1;
@@ -43,7 +44,7 @@ std::vector<std::vector<Stretch>> stretches_of(const KernelCall& call, const Vie
   return lines;
 }
 
-/// With all dimensions from `first` on as one, if its strides allow that.
+/// Merges all dimensions from `first` on into one. Returns nothing if the strides do not allow the merge.
 std::optional<View> flattened(View view, std::int64_t first) {
   return merge_dimensions(std::array{&view}, first, view.rank()) == 1 ? std::optional(view) : std::nullopt;
 }
@@ -60,7 +61,7 @@ class Convolution {
         bias_(call.view(call.args[2])),
         groups_(*call.arg("groups").get<std::int64_t>()),
         activation_(kind_of(call.activation)),
-        lines_(stretches_of(call, grid_, image_)),
+        lines_(tap_runs_of(call, grid_, image_)),
         image_step_(call.sliding(grid_.rank() - 3).stride * image_.strides.back()),
         options_(&call.tuned->options) {
     call.tuned->needs_workspace = true;
@@ -68,7 +69,7 @@ class Convolution {
     for (std::int64_t d = 2; d < grid_.rank(); ++d)
       is_pointwise_ &= call.sliding(d - 2).stride == 1 && call.sliding(d - 2).padding == 0;
 
-    // With few positions, vectors are better filled with channels: yᵀ = patchesᵀ · wᵀ.
+    // If there are few positions, channels fill the vectors better, so the product becomes yᵀ = patchesᵀ · wᵀ.
     const std::optional<View> w = flattened(weight_, 1);
     for (std::int64_t g = 0;
          w && !is_transposed_ && grid_.numel(2) < std::min<std::int64_t>(grid_channels(), 48) && g < groups_; ++g) {
@@ -109,7 +110,7 @@ class Convolution {
     Scratch<float> floats;
     std::byte* start = nullptr;
   };
-  using Lines = std::span<const std::vector<Stretch>>;
+  using Lines = std::span<const std::vector<TapRun>>;
 
   std::int64_t grid_channels() const { return grid_.sizes[1] / groups_; }
 
@@ -122,7 +123,7 @@ class Convolution {
     return *flattened(copied, first);
   }
 
-  /// For one group, on some positions of the grid.
+  /// Returns the product that computes one group of channels, for the positions of the grid in `part`.
   cpu::Gemm product(std::int64_t group, const View& w, const View& part, cpu::Matrix<float> patches) const {
     const std::int64_t channels = grid_channels(), depth = w.sizes[1], positions = part.sizes[2];
     const float* const weights = floats_of(w) + group * channels * w.strides[0];
@@ -159,7 +160,7 @@ class Convolution {
             activation_};
   }
 
-  /// Calls `visit` with the start of each run in the patches and in the image, and its length.
+  /// For each run, calls `visit` with the run's start in the patches, its start in the image, and its length.
   template <class F>
   void for_each_run(Lines lines, float* patches, float* image, const F& visit) const {
     const std::int64_t width = grid_.sizes.back(), columns = std::ssize(lines) * width, taps = weight_.numel(2);
@@ -199,11 +200,11 @@ class Convolution {
   std::optional<View> bias_;
   std::int64_t groups_;
   cpu::Activation activation_;
-  std::vector<std::vector<Stretch>> lines_;
-  /// From one position of a run to the next.
+  std::vector<std::vector<TapRun>> lines_;
+  /// The distance in the image between consecutive positions of a run.
   std::int64_t image_step_;
   const cpu::GemmOptions* options_;
-  /// For each group, if any.
+  /// The packed weights of each group, or null where they were not packed. Empty if packing does not suit the sizes.
   std::vector<const float*> packed_;
 };
 
@@ -216,7 +217,7 @@ Step tuned_convolution(std::span<const KernelCall> calls) {
   const View input = batched(call.tensor(0)), result = batched(call.result());
   const std::optional<View> bias = call.view(call.args[2]);
   const std::int64_t groups = *call.arg("groups").get<std::int64_t>();
-  // The reference kernel says what is wrong with a call.
+  // An invalid call is left to the reference kernel, which reports the error.
   const bool fits = groups >= 1 && weight.sizes[0] % groups == 0 && (!bias || bias->sizes == Extents{result.sizes[1]});
   if (calls.size() > 1 || !is_f32(call) || !fits || input.numel() == 0 || result.numel() == 0 || weight.numel() == 0)
     return nullptr;

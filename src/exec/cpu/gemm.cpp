@@ -1,5 +1,5 @@
-// Scheduling. The members of a group lie end to end on one line of work, and each task takes an equal stretch of it,
-// cutting through a member where it must.
+// Divides a group of products among threads. The work of all members is laid end to end, and each task takes an equal
+// range of that work, splitting a member where necessary.
 #include "weft/exec/gemm.hpp"
 
 #include <algorithm>
@@ -14,19 +14,21 @@ namespace {
 
 using cpu::Gemm;
 
-/// In multiply-adds: a few microseconds, below which handing work to another core gains nothing.
+/// The least work for a task, in multiply-adds. This much takes a few microseconds, and handing less to another core
+/// gains nothing.
 constexpr double min_task_work = 1 << 18;
 
-/// Spare tasks even out errors in `work` and threads that start late.
+/// Several tasks for each thread compensate for errors in the estimates of `work`, and for threads that start late.
 constexpr int max_tasks_per_thread = 8;
 
-/// What one thread multiplies with.
+/// The kernels and the workspace that one thread uses.
 struct Worker {
   const SimdKernels& kernels;
   GemmWorkspace& workspace;
 };
 
-/// The host's memory, as one workspace for each thread. Without any, each thread has its own.
+/// Divides the memory that the host provides into one workspace for each thread. If the host provides none, each thread
+/// allocates its own workspace.
 class Workspaces {
  public:
   explicit Workspaces(std::span<std::byte> given) {
@@ -36,8 +38,8 @@ class Workspaces {
       all_ = {static_cast<GemmWorkspace*>(start), size / sizeof(GemmWorkspace)};
   }
 
-  int threads_of(int offered) const {
-    return all_.empty() ? offered : static_cast<int>(std::min<std::ptrdiff_t>(offered, std::ssize(all_)));
+  int usable_threads(int available) const {
+    return all_.empty() ? available : static_cast<int>(std::min<std::ptrdiff_t>(available, std::ssize(all_)));
   }
 
   GemmWorkspace& operator[](std::size_t worker) const {
@@ -55,14 +57,16 @@ cpu::Matrix<T> transposed(cpu::Matrix<T> matrix) {
   return {matrix.data, matrix.column_stride, matrix.row_stride};
 }
 
-/// Kernels run vectors along the rows of c, or along k if there are very few rows.
+/// Whether computing cᵀ = bᵀ aᵀ is faster. The kernels vectorise along the rows of c, or along k if there are very few
+/// rows.
 bool faster_transposed(const Gemm& g) {
   if (g.packed_b) return false;
   if (std::min(g.m, g.n) <= max_dot_rows && g.a.column_stride == 1 && g.b.row_stride == 1) return g.n < g.m;
   return g.c.row_stride == 1 && (g.n == 1 || (g.c.column_stride != 1 && g.m > 1));
 }
 
-/// Calls `use` with the product, or with cᵀ = bᵀ aᵀ. Not copying the usual case matters to the smallest members.
+/// Calls `use` with the product, or with cᵀ = bᵀ aᵀ if that is faster. The usual case avoids copying `g`, which matters
+/// for the smallest members.
 void with_best_orientation(const Gemm& g, const auto& use) {
   if (!faster_transposed(g)) return use(g);
   use(Gemm{g.n, g.m, g.k, transposed(g.b), transposed(g.a), transposed(g.bias), transposed(g.c), g.alpha, g.beta,
@@ -71,14 +75,16 @@ void with_best_orientation(const Gemm& g, const auto& use) {
 
 bool is_empty(const Gemm& g) { return g.m <= 0 || g.n <= 0; }
 
-/// An estimate in multiply-adds. The padding stands for moving the operands, which dominates thin products.
+/// Estimates a product's work in multiply-adds. Adding 4 to each size accounts for moving the operands, which dominates
+/// thin products.
 double work(const Gemm& g) {
   if (is_empty(g)) return 0;
   return static_cast<double>(g.m + 4) * static_cast<double>(g.n + 4) * static_cast<double>(g.k + 4);
 }
 
-/// Computes the stretch between two fractions of c, which is ordered as bands of columns, each from top to bottom.
-/// Bands keep pieces squarish, so that tasks seldom pack the same part of b.
+/// Computes the part of c between the fractions `begin` and `end` of its elements. The elements are ordered in bands of
+/// columns, each band from top to bottom. Bands keep the parts roughly square, so that two tasks seldom pack the same
+/// part of b.
 void multiply_part(const Worker& worker, const Gemm& g, double begin, double end) {
   const Index band = g.m > 16 * Index{tile_rows} ? 256 : 64;
   struct Cut {
@@ -118,8 +124,9 @@ void multiply_whole(const Worker& worker, std::span<const Gemm> members) {
   }
 }
 
-/// Computes the stretch [begin, end) of the group's work. Neighbours derive their common cut from the same numbers.
-void multiply_stretch(const Worker& worker, std::span<const Gemm> group, double begin, double end) {
+/// Computes the range [begin, end) of the group's work. Adjacent ranges derive their common boundary from the same
+/// numbers, so they neither overlap nor leave a gap.
+void multiply_range(const Worker& worker, std::span<const Gemm> group, double begin, double end) {
   double start = 0;
   std::span<const Gemm> whole;
   for (std::size_t i = 0; i < group.size() && start < end; ++i) {
@@ -135,27 +142,26 @@ void multiply_stretch(const Worker& worker, std::span<const Gemm> group, double 
   multiply_whole(worker, whole);
 }
 
-/// Returns false, having done nothing, if the group is not worth sharing.
+/// Returns false, having done nothing, if the group is not worth dividing among threads.
 bool multiply_in_parallel(const SimdKernels& kernels, const Workspaces& workspaces, std::span<const Gemm> group,
                           Parallel& parallel) {
-  const int offered = workspaces.threads_of(parallel.concurrency());
-  if (offered <= 1) return false;
+  const int available = workspaces.usable_threads(parallel.concurrency());
+  if (available <= 1) return false;
   double total = 0;
   for (const Gemm& g : group) total += work(g);
   if (total < 2 * min_task_work) return false;
 
-  // A cut may repack some of b, so stretches beyond one a thread have to be larger.
-  const double rounds = std::clamp<double>(total / (8 * min_task_work * offered), 1, max_tasks_per_thread);
-  const auto threads = static_cast<std::size_t>(std::min<double>(offered, total / min_task_work));
-  const std::size_t stretches = threads * static_cast<std::size_t>(rounds);
+  // Splitting a member may pack some of b twice, so a thread gets more than one range only if the ranges are large.
+  const double rounds = std::clamp<double>(total / (8 * min_task_work * available), 1, max_tasks_per_thread);
+  const auto threads = static_cast<std::size_t>(std::min<double>(available, total / min_task_work));
+  const std::size_t ranges = threads * static_cast<std::size_t>(rounds);
   const auto boundary = [&](std::size_t i) {
-    return i == stretches ? total : total * static_cast<double>(i) / static_cast<double>(stretches);
+    return i == ranges ? total : total * static_cast<double>(i) / static_cast<double>(ranges);
   };
   std::atomic<std::size_t> taken = threads;
   parallel.parallel_for(threads, [&](std::size_t thread) {
     const Worker worker{kernels, workspaces[thread]};
-    for (std::size_t i = thread; i < stretches; i = taken++)
-      multiply_stretch(worker, group, boundary(i), boundary(i + 1));
+    for (std::size_t i = thread; i < ranges; i = taken++) multiply_range(worker, group, boundary(i), boundary(i + 1));
   });
   return true;
 }

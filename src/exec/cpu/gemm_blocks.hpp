@@ -1,7 +1,7 @@
-// One product on one thread.
+// Computes one product on one thread.
 //
-// A packed block of b stays in L2. Strips of a, read where they lie, pass over it and stay in L1 meanwhile, so a and c
-// both stream along their rows.
+// A packed block of b stays in L2. It is multiplied by one strip of rows of a at a time. The strip is read in place and
+// stays in L1, so both a and c are accessed along their rows.
 #if defined(WEFT_GEMM_BLOCKS_HPP) == defined(HWY_TARGET_TOGGLE)
 #ifdef WEFT_GEMM_BLOCKS_HPP
 #undef WEFT_GEMM_BLOCKS_HPP
@@ -21,18 +21,19 @@ namespace weft::inline v1::detail::HWY_NAMESPACE {
 /// Half of a typical L2: 256 KiB, or 512 KiB on processors with AVX-512.
 constexpr Index block_floats = sizeof(GemmWorkspace::b) / sizeof(float) / (lanes >= 16 ? 1 : 2);
 
-/// A b that spans no more than this stays in L1 as it lies.
+/// If b spans at most this many floats, it stays in L1 without being packed.
 constexpr Index resident_floats = 4096;
 
-/// As many long rows as hardware prefetchers follow at once.
+/// The number of long rows that hardware prefetchers can follow at once.
 constexpr Index streaming_depth = 8;
 
-/// The size of the fewest equal blocks of at most `limit` that cover `size`, so that the last is no sliver.
+/// Returns the block size that covers `size` with the fewest equal blocks of at most `limit`, so that the last block is
+/// not tiny.
 HWY_INLINE Index even_block(Index size, Index limit) {
   return size <= limit ? size : ceil_div(size, ceil_div(size, limit));
 }
 
-/// Computes a product whose b fits the cache and is `b`, whatever the product says.
+/// Computes a product whose right operand `b` fits in the cache. `g.b` and `g.packed_b` are ignored.
 HWY_INLINE void multiply_block(const cpu::Gemm& g, const Panels& b, const cpu::Gemm* next) {
   Block block{g, b, g.a, address_of(b.data), 0};
   if (next && next->k > 0) {
@@ -41,7 +42,8 @@ HWY_INLINE void multiply_block(const cpu::Gemm& g, const Panels& b, const cpu::G
     block.next_b_end = block.next_b + HWY_MIN(next->k * next->n, block_floats / 2) * sizeof(float);
   }
   const Tiling tiling(g.n);
-  // Narrow tiles and an activation come back to the rows, so those go a few at a time: a multiple of every height.
+  // Narrow edge tiles and an activation both need a second pass over the rows. In those cases a few rows are done at a
+  // time, and their number is a multiple of both tile heights.
   const bool comes_back = static_cast<Index>(tiling.edge) < g.n || g.activation > cpu::Activation::relu;
   constexpr Index few_rows = 24;
   for (Index top = 0, bottom = 0; top < g.m; top = bottom) {
@@ -51,7 +53,7 @@ HWY_INLINE void multiply_block(const cpu::Gemm& g, const Panels& b, const cpu::G
   }
 }
 
-/// Adds the steps [p, p + depth) of k to a region.
+/// Adds the terms for the range [p, p + depth) of k to a region of c.
 HWY_NOINLINE inline void multiply_steps(const cpu::Gemm& g, const Region& region, Index p, Index depth, const Panels& b,
                                         const cpu::Gemm* next, GemmWorkspace& workspace) {
   const auto [top, bottom, left, right] = region;
@@ -78,14 +80,14 @@ HWY_NOINLINE inline void multiply_steps(const cpu::Gemm& g, const Region& region
 HWY_NOINLINE inline void multiply_blocks(const cpu::Gemm& g, const Region& region, const cpu::Gemm* next,
                                          GemmWorkspace& workspace) {
   const auto [top, bottom, left, right] = region;
-  // Row-major b needs no packing if it is small, or if it is used just once and streams past a few rows at a time.
+  // A row-major b needs no packing if it is small, or if it is read just once, a few rows at a time.
   const Index b_stride = std::abs(g.b.row_stride);
   const bool resident = b_stride * g.k <= resident_floats;
   const bool in_place = !g.packed_b && g.b.column_stride == 1 && (resident || g.m <= tile_rows);
   const Index limit = in_place && !resident ? HWY_MAX(resident_floats / b_stride, streaming_depth) : max_depth;
   const Index depth = even_block(g.k, HWY_MIN(limit, max_depth));
 
-  // With few rows, what has just been packed is used up at once, and best stays in L1.
+  // If a has few rows, each packed block of b is used only briefly, so the block is made small enough to stay in L1.
   constexpr Index unit = HWY_MAX(tile_columns, panel_columns);
   const Index capacity = g.m <= 2 * Index{tile_rows} && !g.packed_b ? resident_floats : block_floats;
   Index units = ceil_div(right - left, unit);

@@ -41,7 +41,8 @@ HWY_INLINE hn::Vec<Quad> totals(const Vector* v) {
   return add_blocks(floats, add_interleaved(add_interleaved(v[0], v[2]), add_interleaved(v[1], v[3])));
 }
 
-/// Sums, lane by lane, the products of rows of a with the columns at `b`. The next columns lie `ahead` floats on.
+/// Sums, lane by lane, the products of rows of a with the columns at `b`. The next columns, which are prefetched, start
+/// `ahead` floats later.
 template <int Rows, int Columns>
 HWY_INLINE void multiply_lanes(cpu::Matrix<const float> a, const float* const (&b)[Columns], Index depth, Index ahead,
                                Vector (&sum)[Rows][Columns]) {
@@ -61,7 +62,7 @@ HWY_INLINE void multiply_lanes(cpu::Matrix<const float> a, const float* const (&
     }
   }
   if (whole == depth) return;
-  // The odd end is loaded as the last whole vector, less the lanes that the loop has covered.
+  // The remainder is loaded as the last whole vector, and the lanes that the loop has already covered are masked out.
   const auto covered = hn::FirstN(floats, whole + lanes - depth);
   WEFT_UNROLL
   for (int j = 0; j < Columns; ++j) {
@@ -81,7 +82,7 @@ HWY_NOINLINE void multiply_dot_rows(const cpu::Gemm& g, Index top, Index left, I
   const Index depth = g.k, width = HWY_MIN(Columns, right - left);
   const bool is_plain = width == Columns && out.has_unit_strides();
   for (Index next = left; next < right; next += Columns) {
-    const Index first = HWY_MIN(next, right - width);  // The last step overlaps the one before.
+    const Index first = HWY_MIN(next, right - width);  // The last step overlaps the previous step.
     const float* columns[Columns];
     WEFT_UNROLL
     for (int j = 0; j < Columns; ++j) columns[j] = b.data + (first + HWY_MIN(j, width - 1)) * b.column_stride;
@@ -101,7 +102,8 @@ HWY_NOINLINE void multiply_dot_rows(const cpu::Gemm& g, Index top, Index left, I
   }
 }
 
-/// Summing across lanes costs each result the same, and transposing b costs each column its length.
+/// Whether dot products beat the tiled kernel. Dot products pay a fixed cost for each result, to sum across lanes. The
+/// tiled kernel pays a cost proportional to k for each column, to transpose b.
 HWY_INLINE bool suits_dots(const cpu::Gemm& g) {
   const bool has_few_rows = g.m <= max_dot_rows || (g.m <= 16 && g.m * 8 <= g.k);
   return has_few_rows && !g.packed_b && g.k >= lanes && g.a.column_stride == 1 && g.b.row_stride == 1;
@@ -109,12 +111,13 @@ HWY_INLINE bool suits_dots(const cpu::Gemm& g) {
 
 HWY_INLINE void multiply_dots(const cpu::Gemm& g, const Region& region) {
   const auto [top, bottom, left, right] = region;
-  // Columns as long as a page are streams that the hardware prefetches, and more of them keep memory busier.
+  // The hardware prefetches columns that are about a page long, and reading more such columns at once uses more of the
+  // memory bandwidth.
   if (bottom - top == 1 && g.k > 768) return multiply_dot_rows<1, 2 * block_lanes>(g, top, left, right);
   static constexpr std::array by_rows = {multiply_dot_rows<1>, multiply_dot_rows<2>, multiply_dot_rows<3>,
                                          multiply_dot_rows<(vector_registers >= 32 ? 4 : 3)>};
   constexpr Index most_rows = vector_registers >= 32 ? 4 : 3;
-  // Several passes go over few enough columns that the later ones find them in the cache.
+  // If the rows need several passes, each pass covers few enough columns that the later passes find them in the cache.
   const Index passes = ceil_div(bottom - top, most_rows), width = passes == 1 ? right - left : 32;
   for (Index j = left; j < right; j += width) {
     for (Index i = top, left_over = passes; i < bottom; --left_over) {

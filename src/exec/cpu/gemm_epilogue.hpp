@@ -1,5 +1,5 @@
-// Where the sums of a product go: c = activation(alpha * sum + beta * bias). Of the activations only relu is done in
-// registers; `finish_activation` does the others while c is still in L1.
+// The epilogue turns the sums of a product into c = activation(alpha * sum + beta * bias). Only relu is applied in
+// registers. `finish_activation` applies any other activation while c is still in L1.
 #if defined(WEFT_GEMM_EPILOGUE_HPP) == defined(HWY_TARGET_TOGGLE)
 #ifdef WEFT_GEMM_EPILOGUE_HPP
 #undef WEFT_GEMM_EPILOGUE_HPP
@@ -20,7 +20,7 @@ struct Epilogue {
 
   HWY_INLINE bool has_unit_strides() const { return c.column_stride == 1 && (!bias.data || bias.column_stride == 1); }
 
-  /// Finishes a vector of elements from (i, j) on, given unit strides.
+  /// Finishes and stores a whole vector of elements, starting at (i, j). Requires `has_unit_strides()`.
   template <class D>
   HWY_INLINE void store_whole(D d, hn::Vec<D> sum, Index i, Index j) const {
     sum = hn::Mul(sum, hn::Set(d, alpha));
@@ -28,7 +28,7 @@ struct Epilogue {
     hn::StoreU(has_relu ? relu(d, sum) : sum, d, c.data + i * c.row_stride + j);
   }
 
-  /// Finishes up to a vector of elements from (i, j) on, whatever the strides.
+  /// Finishes and stores `count` elements, but at most a vector, starting at (i, j). Works for any strides.
   template <class D>
   HWY_INLINE void store(D d, hn::Vec<D> sum, Index i, Index j, Index count) const {
     sum = hn::Mul(sum, hn::Set(d, alpha));
@@ -40,7 +40,7 @@ struct Epilogue {
   }
 };
 
-/// The epilogue whose element (0, 0) is the product's (i, j). Its bias is null unless it counts.
+/// Returns an epilogue whose element (0, 0) is the product's element (i, j). The bias is null if beta is 0.
 HWY_INLINE Epilogue epilogue_of(const cpu::Gemm& g, Index i = 0, Index j = 0) {
   Epilogue out{from(g.bias, i, j), from(g.c, i, j), g.alpha, g.beta, g.activation == cpu::Activation::relu};
   if (g.beta == 0) out.bias.data = nullptr;
@@ -57,7 +57,7 @@ static HWY_NOINLINE void store_edge(const cpu::Gemm& g, const float* sums, Index
   }
 }
 
-/// With masks, a partial vector costs no more code than a whole one.
+/// Whether partial vectors use masked loads and stores, which take no more code than whole vectors do.
 inline constexpr bool masks_edges = lanes == 16 && !HWY_MEM_OPS_MIGHT_FAULT;
 
 template <int Rows, int Vectors>

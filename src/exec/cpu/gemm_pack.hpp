@@ -13,8 +13,8 @@ namespace weft::inline v1::detail::HWY_NAMESPACE {
 
 #if HWY_TARGET != HWY_SCALAR
 
-/// Fills block q of a vector with the four floats at `columns[4 * q] + p`. Loads cross blocks for free; shuffles do
-/// not.
+/// Fills block q of a vector, a group of four lanes, with the floats at `columns[4 * q] + p`. A load can fill any block
+/// at no extra cost, whereas a shuffle across blocks is slow.
 template <class D>
 HWY_INLINE hn::Vec<D> load_blocks(D d, const float* const* columns, Index p) {
   if constexpr (lanes_of<D> == 4) {
@@ -31,7 +31,7 @@ HWY_INLINE void pack_transposing(cpu::Matrix<const float> b, Index depth, Index 
   WEFT_UNROLL
   for (Index j = 0; j < lanes; ++j) columns[j] = b.data + HWY_MIN(j, count - 1) * b.column_stride;
   for (Index next = 0; next < depth; next += 4) {
-    const Index p = HWY_MIN(next, depth - 4);  // The last step overlaps the one before.
+    const Index p = HWY_MIN(next, depth - 4);  // The last step overlaps the previous step.
     const Vector c0 = load_blocks(floats, columns, p), c1 = load_blocks(floats, columns + 1, p);
     const Vector c2 = load_blocks(floats, columns + 2, p), c3 = load_blocks(floats, columns + 3, p);
     const Vector even01 = hn::InterleaveLower(floats, c0, c2), even23 = hn::InterleaveUpper(floats, c0, c2);
@@ -41,7 +41,7 @@ HWY_INLINE void pack_transposing(cpu::Matrix<const float> b, Index depth, Index 
     hn::StoreU(hn::InterleaveUpper(floats, even01, odd01), floats, rows + panel_columns);
     hn::StoreU(hn::InterleaveLower(floats, even23, odd23), floats, rows + 2 * panel_columns);
     hn::StoreU(hn::InterleaveUpper(floats, even23, odd23), floats, rows + 3 * panel_columns);
-    // Four steps use up a cache line of each column, and fetch one of each column to come.
+    // Every four steps consume one cache line of each column, and prefetch one line of each of the next columns.
     WEFT_UNROLL
     for (Index j = 0; j < lanes; j += 4)
       prefetch(address_of(b.data, (lanes + j + next / 4 % 4) * b.column_stride + next));
@@ -50,7 +50,7 @@ HWY_INLINE void pack_transposing(cpu::Matrix<const float> b, Index depth, Index 
 
 #endif
 
-/// Copies b[depth, columns] into row-major panels of [depth, panel_columns], the last one padded to whole vectors.
+/// Copies b[depth, columns] into row-major panels of [depth, panel_columns]. The last panel is padded to whole vectors.
 HWY_NOINLINE inline void pack_b(cpu::Matrix<const float> b, Index depth, Index columns, float* out) {
 #if HWY_TARGET != HWY_SCALAR
   if (b.row_stride == 1 && b.column_stride != 1 && depth >= 4) {
@@ -74,7 +74,7 @@ HWY_NOINLINE inline void pack_b(cpu::Matrix<const float> b, Index depth, Index c
   }
 }
 
-/// Copies a[rows, depth] to row-major, for an `a` that would spend a cache line on each step of k.
+/// Copies a[rows, depth] into row-major order, for an `a` whose every step along k would load another cache line.
 HWY_INLINE cpu::Matrix<const float> pack_a(cpu::Matrix<const float> a, Index rows, Index depth, float* out) {
   for (Index p = 0; p < depth; ++p) {
     for (Index i = 0; i < rows; ++i) out[i * packed_row_floats + p] = a.data[i * a.row_stride + p * a.column_stride];

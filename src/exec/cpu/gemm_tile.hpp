@@ -11,11 +11,12 @@
 HWY_BEFORE_NAMESPACE();
 namespace weft::inline v1::detail::HWY_NAMESPACE {
 
-/// The widest tile that leaves registers for a row of b and a scalar of a: 6 x 2 of 16, 6 x 4 of 32.
+/// The width, in vectors, of the widest tile that leaves registers for a row of b and a scalar of a. The tile is 6 x 2
+/// with 16 registers, and 6 x 4 with 32.
 inline constexpr int tile_vectors = (vector_registers - 1) / (tile_rows + 1);
 inline constexpr Index tile_columns = tile_vectors * lanes;
 
-/// A block of b, packed or where it lies. It is readable in whole vectors, even at its edge.
+/// A block of b, either packed or in place. Whole vectors can be read from the block, even at its edge.
 struct Panels {
   const float* data;
   Index row_stride, panel_stride;
@@ -25,16 +26,17 @@ struct Panels {
   }
 };
 
-/// One block of a product. Its own `b` and `packed_b` do not count, and of the activations only a relu.
+/// One block of a product. `g.b` and `g.packed_b` are ignored, and so is any activation but relu.
 struct Block {
   const cpu::Gemm& g;
   Panels b;
-  /// What to fetch meanwhile, beside the next rows of a: the rows that come after the last, and the rest of the next b.
+  /// What to prefetch while computing the block: the rows of a that follow the block's last strip, and the part of the
+  /// next product's b that has not been prefetched yet.
   cpu::Matrix<const float> next_a;
   std::uintptr_t next_b, next_b_end;
 };
 
-/// And moves past them.
+/// Prefetches `Count` cache lines from `address` on, and advances `address` past them.
 template <int Count>
 HWY_INLINE void prefetch_lines(std::uintptr_t& address) {
   WEFT_UNROLL
@@ -52,7 +54,7 @@ HWY_INLINE void prefetch_tile(const cpu::Matrix<float>& c, Index top, Index left
   }
 }
 
-/// Evenly spaced addresses. Three are within reach of one register, with the stride in another.
+/// Evenly spaced addresses. One base register can address three of them, given the stride in another register.
 template <int Count>
 struct Spaced {
   HWY_INLINE Spaced(const float* first, Index floats_apart) : stride(opaque(floats_apart * Index{sizeof(float)})) {
@@ -73,8 +75,8 @@ struct Spaced {
   Index stride;
 };
 
-/// sum += x y. Where registers are short, GCC must be kept from leaving the result in that of a factor: it then moves
-/// and spills the sums to get them back.
+/// sum += x y. When registers are scarce, GCC must be kept from putting the result in a factor's register, because GCC
+/// then moves and spills the sums to get them back into their own registers.
 template <bool AreRegistersShort>
 HWY_INLINE void accumulate(Vector& sum, Vector x, Vector y) {
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2 && !HWY_COMPILER_CLANG
@@ -86,7 +88,8 @@ HWY_INLINE void accumulate(Vector& sum, Vector x, Vector y) {
   sum = hn::MulAdd(x, y, sum);
 }
 
-/// The step of k that lies `Ahead` of a and b. Sum t is vector `t % Vectors` of row `t / Vectors`.
+/// Adds the products for the step of k that is `Ahead` steps beyond the current positions of a and b. Sum t is vector
+/// `t % Vectors` of row `t / Vectors`.
 template <int Ahead, int Rows, int Vectors, int PanelCount>
 HWY_INLINE void add_products(Vector (&sum)[Rows * Vectors], const Spaced<Rows>& a, const Spaced<PanelCount>& b) {
   WEFT_UNROLL
@@ -97,7 +100,7 @@ HWY_INLINE void add_products(Vector (&sum)[Rows * Vectors], const Spaced<Rows>& 
   }
 }
 
-/// The tile starts a panel, or lies within one.
+/// Computes one tile, which must start at the start of a panel or lie within one panel.
 template <int Rows, int Vectors>
 HWY_INLINE void multiply_tile(Block& block, Index top, Index left) {
   const cpu::Gemm& g = block.g;
@@ -109,8 +112,9 @@ HWY_INLINE void multiply_tile(Block& block, Index top, Index left) {
   Spaced<Rows> a(g.a.data + top * g.a.row_stride, g.a.row_stride);
   Spaced<ceil_div(Vectors * lanes, panel_columns)> b(block.b.data + block.b.offset_of(left), block.b.panel_stride);
   Index p = 0;
-  // Where the strides along k are known, four steps go at once. They fetch a line each of two rows of the next strip,
-  // which are too short for the hardware to notice. With fewer rows there is no time for that.
+  // Where the strides along k are known, the loop is unrolled by four steps. Each iteration prefetches one cache line
+  // from each of two rows of the next strip, since those rows are too short for the hardware prefetcher. A tile of one
+  // or two rows does too little work to hide the prefetches, and skips them.
   if (g.a.column_stride == 1 && block.b.row_stride == panel_columns) {
     const bool is_last = top + Rows == g.m;
     const std::uintptr_t next_a = is_last ? address_of(block.next_a.data) : address_of(a[0], Rows * g.a.row_stride);
@@ -141,8 +145,8 @@ HWY_INLINE void multiply_tile(Block& block, Index top, Index left) {
   store_tile<Rows, Vectors>(*opaque(&g), sum, top, left);
 }
 
-/// The tiles that start in a region, strip by strip. The processor overlaps the end of one with the start of the next
-/// only if few instructions lie between, so these loops are part of the kernel.
+/// Computes the tiles that start in a region, strip by strip. The processor overlaps the end of one tile with the start
+/// of the next only if few instructions lie between them, so these loops are part of the kernel.
 template <int Rows, int Vectors>
 HWY_NOINLINE void multiply_tiles(Block& block, Index top, Index bottom, Index left, Index right) {
   for (Index i = top; i < bottom; i += Rows) {

@@ -27,14 +27,16 @@ constexpr auto tile_table(std::integer_sequence<int, Shapes...>) {
   return std::array{tile_function<Shapes / tile_vectors + 1, Shapes % tile_vectors + 1>()...};
 }
 
-/// How columns fall into tiles: first those that are `vectors` wide, then from `edge` on narrower ones.
+/// How columns are divided into tiles. The tiles before column `edge` are `vectors` wide, and the remaining tiles are
+/// narrower, at `edge_vectors`.
 struct Tiling {
   HWY_INLINE explicit Tiling(std::size_t columns) {
     const std::size_t total = (columns + lanes - 1) / lanes, tiles = (total + tile_vectors - 1) / tile_vectors;
     vectors = HWY_MIN(total, tile_vectors);
     edge_vectors = tiles == 1 ? 0 : total % tile_vectors;
     edge = total - edge_vectors;
-    // Where each vector is a panel, 5 can be 3 + 2 rather than 4 + 1, whose last tile would wait for its loads.
+    // Where a vector is a whole panel, tiles can be evened out: 5 vectors become 3 + 2 and not 4 + 1, because a tile
+    // that is one vector wide would stall on its loads.
     if (lanes == panel_columns && edge_vectors != 0) {
       vectors = total <= (tile_vectors - 1) * tiles ? tile_vectors - 1 : tile_vectors;
       edge_vectors = vectors - 1;
@@ -46,7 +48,7 @@ struct Tiling {
   std::size_t vectors, edge, edge_vectors;
 };
 
-/// Strips of `rows` each, from `top` to `bottom`.
+/// Computes the rows from `top` to `bottom`, in strips that are `rows` high.
 HWY_INLINE void multiply_strips(Block& block, const Tiling& tiling, Index rows, Index top, Index bottom) {
   static constexpr auto table = tile_table(std::make_integer_sequence<int, max_tile_rows * tile_vectors>());
   const TileFunction* by_width = &table[(rows - 1) * tile_vectors];
@@ -61,8 +63,8 @@ HWY_INLINE void multiply_strips(Block& block, const Tiling& tiling, Index rows, 
   if (edge < block.g.n) by_width[tiling.edge_vectors - 1](block, top, bottom, edge, block.g.n);
 }
 
-/// All rows, as strips of one height and then two that share the rest, as a low tile has too few sums to hide the
-/// latency of FMA.
+/// Computes the rows from `top` to `bottom` in strips of full height, except that the last two strips share the
+/// remaining rows evenly. A tile with very few rows would have too few sums to hide the latency of FMA.
 HWY_INLINE void multiply_rows(Block& block, const Tiling& tiling, Index top, Index bottom) {
   const auto count = static_cast<std::size_t>(bottom - top);
   const bool is_wide = tiling.vectors == tile_vectors;

@@ -1,4 +1,5 @@
-// The packed copies of an executor's constant weights. All its plans share them, and so do equal weights.
+// The packed copies of an executor's constant weights. All plans of the executor share the copies, and weights with
+// equal contents share one copy.
 #pragma once
 
 #include <map>
@@ -14,14 +15,14 @@ namespace weft::inline v1::detail {
 
 class PackedWeights {
  public:
-  /// What `cpu::pack` makes of b[k, n], which never changes. Null if there is no memory for it.
+  /// Returns b[k, n] as packed by `cpu::pack`, or null if memory runs out. The contents of `b` must never change.
   const float* of(cpu::Matrix<const float> b, std::int64_t k, std::int64_t n) {
     const float*& known = by_address_[{b.data, b.row_stride, b.column_stride, k, n}];
     if (known) return known;
     const std::size_t size = cpu::packed_size(k, n) * sizeof(float);
     const Result<std::shared_ptr<std::byte>> memory = allocate_bytes(size);
     if (!memory) return nullptr;
-    std::fill_n(memory->get(), size, std::byte{0});  // The padding takes part in the comparison.
+    std::fill_n(memory->get(), size, std::byte{0});  // `by_content_` compares the padding too.
     cpu::pack(b, k, n, reinterpret_cast<float*>(memory->get()));
     const auto [copy, is_new] = by_content_.try_emplace({reinterpret_cast<const char*>(memory->get()), size}, *memory);
     bytes_ += is_new ? size : 0;

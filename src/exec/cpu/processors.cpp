@@ -11,7 +11,8 @@
 namespace weft::inline v1::detail {
 namespace {
 
-/// Version 2 has "QUOTA PERIOD" in one file, and version 1 a file for each. "max" and -1 mean no limit.
+/// Returns a control group's CPU quota. Version 2 of cgroups has "QUOTA PERIOD" in one file, and version 1 has a file
+/// for each number. "max" and -1 mean no limit.
 std::optional<int> quota_in(const std::filesystem::path& group) {
   std::int64_t quota = 0, period = 0;
   if (!(std::ifstream(group / "cpu.max") >> quota >> period)) {
@@ -27,7 +28,8 @@ std::optional<int> quota_in(const std::filesystem::path& group) {
 std::optional<int> cgroup_processors(const std::filesystem::path& root) {
   std::optional<int> least;
   std::ifstream memberships(root / "proc/self/cgroup");
-  // Each line is "ID:CONTROLLERS:PATH". Version 2 names no controllers, and version 1 mounts each set under its name.
+  // Each line is "ID:CONTROLLERS:PATH". Version 2 of cgroups names no controllers, and version 1 mounts each set of
+  // controllers in a folder with the set's name.
   for (std::string id, controllers, path; std::getline(memberships, id, ':') &&
                                           std::getline(memberships, controllers, ':') &&
                                           std::getline(memberships, path);) {

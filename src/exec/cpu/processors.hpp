@@ -6,11 +6,12 @@
 
 namespace weft::inline v1::detail {
 
-/// The least CPU quota of the process's control groups and their ancestors, in whole processors, rounded up. None if
-/// they set no limit. `root` is the folder that holds `proc` and `sys`.
+/// Returns the smallest CPU quota among the process's control groups and their ancestors, rounded up to whole
+/// processors. Returns nothing if no group sets a limit. `root` is the folder that holds `proc` and `sys`.
 std::optional<int> cgroup_processors(const std::filesystem::path& root = "/");
 
-/// Those that the process may run on, or its quota if that is less. More threads than that would be throttled together.
+/// Returns the number of processors that the process may run on, or its CPU quota if the quota is smaller. With more
+/// threads than the quota, all threads would be throttled together.
 int usable_processors();
 
 }  // namespace weft::inline v1::detail

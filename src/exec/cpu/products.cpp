@@ -1,4 +1,4 @@
-// Every f32 product op becomes one call of `grouped_gemm`, on its operands where they lie.
+// Every f32 product op becomes one call of `grouped_gemm`, which reads the operands in place.
 #include "exec/cpu/tuned.hpp"
 
 namespace weft::inline v1::detail {
@@ -32,7 +32,7 @@ Step tuned_products(std::span<const KernelCall> calls) {
   for (const KernelCall& call : calls) add_product(group, call);
   calls[0].tuned->needs_workspace = true;
   return [group = std::move(group), options = &calls[0].tuned->options]() mutable {
-    cpu::grouped_gemm(group.located(), *options);
+    cpu::grouped_gemm(group.with_addresses(), *options);
     return Status();
   };
 }

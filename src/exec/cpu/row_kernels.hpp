@@ -1,5 +1,5 @@
-// Pointwise ops, layer norm and softmax. A relu is part of each loop. Any other activation is a second pass over as
-// much of the result as is still in L1.
+// Pointwise ops, layer norm and softmax. A relu is applied within each loop. Any other activation is a second pass,
+// done a few rows at a time so that the result is still in L1.
 #if defined(WEFT_ROW_KERNELS_HPP) == defined(HWY_TARGET_TOGGLE)
 #ifdef WEFT_ROW_KERNELS_HPP
 #undef WEFT_ROW_KERNELS_HPP
@@ -25,7 +25,8 @@ struct Row {
   Index stride;
 };
 
-/// A vector's worth of columns from `j` on, of which `count` exist. If `IsPlain`, all do, and all strides are 1.
+/// One vector of columns, starting at `j`, of which only `count` may be within the row. `IsPlain` means that all the
+/// columns are within the row and all strides are 1.
 template <bool IsPlain>
 struct Columns {
   Index j, count;
@@ -39,13 +40,14 @@ struct Columns {
     IsPlain ? hn::StoreU(v, floats, row.data + j)
             : store_strided(v, floats, row.data + j * row.stride, row.stride, count);
   }
-  /// With `filler` in the lanes that do not exist.
+  /// Returns `v` with `filler` in the lanes that are beyond the end of the row.
   HWY_INLINE Vector padded(Vector v, float filler) const {
     return IsPlain ? v : hn::IfThenElse(hn::FirstN(floats, HWY_MIN(count, lanes)), v, all(filler));
   }
 };
 
-/// Runs the statement with each `columns` of a row. It is a macro because a lambda would not inherit the target.
+/// Runs the statement for each vector of a row, which the statement sees as `columns`. This is a macro because a lambda
+/// would not inherit the function's target instruction set.
 #define WEFT_FOR_COLUMNS(n, is_plain, ...)                                                  \
   {                                                                                         \
     Index next = 0;                                                                         \
@@ -77,12 +79,12 @@ HWY_INLINE void activate(cpu::Activation kind, cpu::Matrix<const float> x, cpu::
   by_kind[static_cast<std::size_t>(kind)](x, y, m, n);
 }
 
-/// Completes a result that has had its relu, if that is its activation.
+/// Applies the activation in place, unless the activation is relu, which the kernel has already applied.
 HWY_INLINE void finish_activation(cpu::Activation kind, cpu::Matrix<float> y, Index m, Index n) {
   if (kind > cpu::Activation::relu) activate(kind, read_only(y), y, m, n);
 }
 
-/// How many rows to finish at a time.
+/// How many rows to compute before applying their activation, so that the rows are still in L1.
 HWY_INLINE Index rows_in_cache(Index m, Index n) { return m * n <= 2048 ? m : HWY_MAX(2048 / n, 1); }
 
 template <cpu::Pointwise::Op Op, class D>
@@ -95,7 +97,7 @@ HWY_INLINE hn::Vec<D> combined(D d, hn::Vec<D> x, hn::Vec<D> y, bool has_relu) {
   return has_relu ? relu(d, result) : result;
 }
 
-/// For rows that are just half a vector, as an embedding's often are.
+/// A fast path for rows that are exactly half a vector long, as the rows of an embedding often are.
 template <cpu::Pointwise::Op Op>
 HWY_INLINE void combine_halves(const cpu::Pointwise& p) {
   const hn::CappedTag<float, HWY_MAX(lanes / 2, 1)> half;
@@ -110,7 +112,7 @@ HWY_INLINE void combine_halves(const cpu::Pointwise& p) {
 
 template <cpu::Pointwise::Op Op>
 HWY_INLINE void combine(const cpu::Pointwise& given) {
-  const cpu::Pointwise p = given;  // No store can change a copy.
+  const cpu::Pointwise p = given;  // A local copy cannot alias the stores, so it stays in registers.
   const bool has_relu = p.activation == cpu::Activation::relu, is_scalar = p.other.column_stride == 0;
   const bool is_plain = p.x.column_stride == 1 && p.y.column_stride == 1 && (is_scalar || p.other.column_stride == 1);
   if (is_plain && !is_scalar && 2 * p.n == lanes) return combine_halves<Op>(p);
@@ -142,12 +144,12 @@ inline void pointwise(std::span<const cpu::Pointwise> group) {
   }
 }
 
-/// The variance is that of the centred row, since the mean of the squares would cancel.
+/// The variance is computed from the centred row, since E[x²] - E[x]² would suffer from cancellation.
 HWY_INLINE void normalise_row(const cpu::LayerNorm& norm, Index i, bool is_plain) {
   const Row x(norm.x, i), weight(norm.weight, i), bias(norm.bias, i);
   const Row y(norm.y, i);
   const Vector share = all(1 / static_cast<float>(norm.n)), first = all(*x.data);
-  // Summing differences keeps the digits that a large mean would take.
+  // Summing differences from the first element keeps the precision that would be lost to a large mean.
   Vector sum = all(0), squares = all(0);
   WEFT_FOR_COLUMNS(norm.n, is_plain, sum = hn::Add(sum, columns.padded(hn::Sub(columns.load(x), first), 0)))
   const Vector mean = hn::MulAdd(hn::SumOfLanes(floats, sum), share, first);
@@ -180,7 +182,7 @@ inline void layer_norm(std::span<const cpu::LayerNorm> group) {
 HWY_INLINE void softmax_row(const Row<const float>& x, const Row<float>& y, Index n) {
   constexpr float lowest = -std::numeric_limits<float>::infinity();
   const bool is_plain = x.stride == 1 && y.stride == 1;
-  // Whether or not a NaN counts here, it makes the sum NaN.
+  // The maximum may or may not propagate a NaN, but a NaN element makes the sum NaN in either case.
   Vector top = all(lowest), sum = all(0);
   WEFT_FOR_COLUMNS(n, is_plain, top = hn::Max(top, columns.padded(columns.load(x), lowest)))
   top = hn::MaxOfLanes(floats, top);

@@ -1,18 +1,19 @@
-// Pointwise ops, layer norm and softmax become one call of their row kernel, on their operands where they lie.
+// Pointwise ops, layer norm and softmax each become one call of a row kernel, which reads the operands in place.
 #include <numeric>
 
 #include "exec/cpu/tuned.hpp"
-#include "weft/ir/print.hpp"
 
 namespace weft::inline v1::detail {
 namespace {
 
-/// Beyond this a call has so many small pieces that describing them would take more memory than they do.
+/// A call with more members than this has such small members that their descriptions would take more memory than their
+/// data.
 constexpr std::int64_t max_members = 1 << 16;
 
 std::int64_t matrix_count(const View& view) { return view.numel(0, view.rank() - 2); }
 
-/// Makes matrices of views of one shape, whose rows are the dimensions from `first` on. False if strides forbid that.
+/// Reshapes views of one shape into batches of matrices, in which a row consists of the dimensions from `first` on.
+/// Returns false if the strides do not allow that, or if there would be too many matrices.
 bool make_rows(std::span<View* const> views, std::int64_t first) {
   if (merge_dimensions(views, first, views[0]->rank()) > 1) return false;
   merge_dimensions(views, 0, first);
@@ -24,12 +25,12 @@ Step step_of(Members<Member> group, void (*kernel)(std::span<const Member>, cons
              const KernelCall& call) {
   const cpu::RowOptions options{call.parallel, call.tuned->options.instruction_set};
   return [=, group = std::move(group)]() mutable {
-    kernel(group.located(), options);
+    kernel(group.with_addresses(), options);
     return Status();
   };
 }
 
-/// A number among the arguments, as a tensor.
+/// Storage for a scalar argument, so that a kernel can read the scalar as a tensor.
 struct Literal {
   float value;
   std::byte* storage = reinterpret_cast<std::byte*>(&value);
@@ -83,9 +84,9 @@ class PointwiseGroup {
     return View{&literal->storage}.broadcast_to(call.result().sizes);
   }
 
-  /// Rows run along the memory of the first view.
+  /// Reshapes the views into matrices whose rows run along the first view's smallest stride.
   static bool arrange(const std::array<View*, 3>& views) {
-    follow_memory(views);
+    sort_dimensions_by_stride(views);
     const std::int64_t rank = merge_dimensions(views, 0, views[0]->rank());
     return make_rows(views, rank - 1);
   }

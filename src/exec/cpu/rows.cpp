@@ -1,4 +1,5 @@
-// Scheduling. The rows of a group lie end to end, and each task takes a stretch with an equal share of the elements.
+// Divides a group of row ops among threads. The rows of all members are laid end to end, and each task takes a range
+// with an equal share of the elements.
 #include "weft/exec/rows.hpp"
 
 #include <algorithm>
@@ -9,7 +10,7 @@
 namespace weft::inline v1::detail {
 namespace {
 
-/// A few microseconds' worth, below which handing work to another core gains nothing.
+/// The fewest elements for a task. This many take a few microseconds, and handing fewer to another core gains nothing.
 constexpr Index min_task_elements = 1 << 15;
 
 template <class Member>
@@ -26,9 +27,10 @@ Member part_of(Member member, Index top, Index bottom, Index left, Index right) 
   return member;
 }
 
-/// The rows that start among the elements [begin, end) of the member. A pointwise op on one row is cut within it.
+/// Returns the rows of the member that start among its elements [begin, end). A pointwise op with a single row is split
+/// within that row instead.
 template <class Member>
-Member stretch_of(const Member& member, Index begin, Index end) {
+Member part_in_range(const Member& member, Index begin, Index end) {
   if (std::is_same_v<Member, cpu::Pointwise> && member.m == 1) return part_of(member, 0, 1, begin, end);
   const Index top = ceil_div(begin, member.n), bottom = ceil_div(end, member.n);
   return top < bottom ? part_of(member, top, bottom, 0, member.n) : Member{};
@@ -46,11 +48,11 @@ void run_rows(std::span<const Member> group, Parallel* parallel, void (*kernel)(
   if (tasks <= 1) return kernel(group);
   parallel->parallel_for(tasks, [&](std::size_t task) {
     const Index share = ceil_div(total, tasks);
-    Index begin = static_cast<Index>(task) * share;  // From the start of the member.
+    Index begin = static_cast<Index>(task) * share;  // Relative to the start of the current member.
     for (const Member& member : group) {
       const Index first = std::max<Index>(begin, 0), end = std::min(begin + share, elements(member));
       if (first < end) {
-        const Member part = stretch_of(member, first, end);
+        const Member part = part_in_range(member, first, end);
         kernel({&part, 1});
       }
       begin -= elements(member);

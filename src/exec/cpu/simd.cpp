@@ -1,11 +1,11 @@
-// The SIMD code, compiled once for each instruction set, and the choice among those.
+// The SIMD code, compiled once for each instruction set, and the choice of an instruction set at run time.
 #include "exec/cpu/simd.hpp"
 
 #include <algorithm>
 #include <vector>
 
-// Left out: targets that add nothing for f32 (those after AVX-512, and SSSE3), and those whose vectors have no size
-// at compile time and so cannot form a register tile.
+// Two kinds of target are disabled. SSSE3 and the targets after AVX-512 add nothing for f32. Targets whose vector size
+// is unknown at compile time cannot form a register tile.
 #ifndef HWY_DISABLED_TARGETS
 #define HWY_DISABLED_TARGETS ((HWY_AVX3 - 1) | HWY_SSSE3 | HWY_SVE | HWY_SVE2 | HWY_SVE_256 | HWY_SVE2_128 | HWY_RVV)
 #endif
@@ -28,7 +28,8 @@ SimdKernels own_kernels() {
 #if HWY_ONCE
 namespace weft::inline v1::detail {
 
-// Highway's own dispatch is steered through a global, which would affect other threads and other libraries.
+// Highway's own dispatch is not used, because it is controlled by a global variable, and changing that variable would
+// affect other threads and other libraries.
 std::span<const SimdKernels> all_simd_kernels() {
   static const std::vector<SimdKernels> kernels = [] {
     std::vector<SimdKernels> found;

@@ -1,5 +1,5 @@
-// A job is a count of tickets. Whoever takes a ticket runs one task, so the caller waits only for tasks that have
-// started, never for a worker to wake up.
+// A job has one ticket for each task, kept as an atomic count. A thread that takes a ticket runs one task. The caller
+// takes tickets too, so it waits only for tasks that have started, and never for a worker to wake up.
 #include "weft/exec/thread_pool.hpp"
 
 #include <pthread.h>
@@ -19,7 +19,7 @@
 namespace weft::inline v1 {
 namespace {
 
-/// How many times this process and its ancestors have been forked off since the first pool was made.
+/// The number of forks between the process that created the first pool and this process.
 unsigned fork_count() {
   static std::atomic<unsigned> count = 0;
   [[maybe_unused]] static const int registered = pthread_atfork(nullptr, nullptr, [] { ++count; });
@@ -34,8 +34,8 @@ void relax() {
 #endif
 }
 
-/// Where threads wait for a condition on sequentially consistent atomics: either the waiter sees the change, or
-/// `notify` sees the waiter.
+/// Lets threads wait for a condition on atomics. The atomics must be sequentially consistent, so that either the waiter
+/// sees the change or `notify` sees the waiter.
 class Signal {
  public:
   void wait(const auto& ready) {
@@ -46,11 +46,12 @@ class Signal {
     --sleepers_;
   }
 
-  /// Wakes up to `threads` sleepers. Call it after making the condition true.
+  /// Wakes up to `threads` sleepers. The condition must have been made true before this call.
   void notify(std::size_t threads) {
     const std::size_t sleepers = sleepers_;
     if (sleepers == 0) return;
-    // A sleeper that has counted itself holds the mutex until it can be woken.
+    // A sleeper holds the mutex from when it counts itself until it starts to wait, so taking the mutex here ensures
+    // that the sleeper does not miss the notification.
     mutex_.lock();
     mutex_.unlock();
     if (threads >= sleepers) return wake_.notify_all();
@@ -58,7 +59,8 @@ class Signal {
   }
 
  private:
-  /// Spins for about what a sleep and a wake-up cost, which bridges the gap between the kernels of a model.
+  /// Spins for about as long as sleeping and waking would take, which is enough to cover the gap between two kernels of
+  /// a model. Returns whether the condition became true.
   static bool spin(const auto& ready) {
     if (ready()) return true;
     const auto deadline = std::chrono::steady_clock::now() + std::chrono::microseconds(100);
@@ -79,11 +81,11 @@ class Signal {
 
 /// The worker threads of one process.
 struct Workers {
-  /// Lives on the caller's stack, so only the holder of a ticket may touch it.
+  /// A job lives on the caller's stack, so a worker may access the job only while holding a ticket.
   struct Job {
     FunctionRef<void(std::size_t)> task;
     std::size_t count;
-    /// The caller's rounding, and whether it flushes subnormals to zero. A result must not depend on who took the task.
+    /// The caller's rounding mode and flush-to-zero setting. A result must not depend on which thread ran the task.
     femode_t float_mode{};
     std::atomic<bool> failed = false;
     std::exception_ptr error = nullptr;
@@ -141,8 +143,8 @@ struct Workers {
 }  // namespace
 
 struct ThreadPool::State {
-  /// `fork` copies no threads, so the child starts its own. It leaves the parent's `Workers` untouched, since their
-  /// locks may be held and their threads cannot be joined.
+  /// Returns the workers of this process. `fork` copies no threads, so a child starts its own workers. The child leaves
+  /// the parent's `Workers` untouched, since its locks may be held and its threads cannot be joined.
   Workers& own_workers() {
     Workers* found = workers;
     if (found->forks == fork_count()) return *found;

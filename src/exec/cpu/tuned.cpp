@@ -1,12 +1,10 @@
 #include "exec/cpu/tuned.hpp"
 
-#include "weft/ir/print.hpp"
-
 namespace weft::inline v1::detail {
 
 const float* TunedResources::packed_b(std::byte* const* storage, std::int64_t offset, const cpu::Gemm& gemm) {
   const bool repeats = (gemm.b.row_stride == 0 && gemm.k > 1) || gemm.b.column_stride == 0;
-  // A few long columns would mostly be padding, and do better as dot products.
+  // Packing a few long columns would store mostly padding, and dot products are faster for that shape.
   const bool is_narrow = gemm.n <= 4 && gemm.k >= 64 && gemm.b.row_stride == 1;
   if (!packable.contains(storage) || gemm.k == 0 || repeats || is_narrow) return nullptr;
   return packed.of({reinterpret_cast<const float*>(*storage) + offset, gemm.b.row_stride, gemm.b.column_stride}, gemm.k,

@@ -1,5 +1,6 @@
-// The tuned kernels, as the executor sees them. Each turns calls of one op, the members of a fused op or a single call,
-// into one step that includes their activations. It returns no step for calls that it does not handle.
+// The tuned kernels, as the executor sees them. A kernel takes calls of one op, which are either a single call or the
+// members of a grouped op, and prepares one step that also applies their activations. A kernel returns an empty step
+// for calls that it does not handle.
 #pragma once
 
 #include <cstring>
@@ -20,13 +21,14 @@ struct TunedResources {
   /// Set by a kernel that will use `options.workspace`.
   bool needs_workspace = false;
 
-  /// Null unless b[k, n], with those strides at `offset` in the storage, is worth packing and may be.
+  /// Returns the packed copy of `gemm.b`, which starts at `offset` in `storage`. Returns null if the storage may not be
+  /// packed, packing would not help, or memory runs out.
   const float* packed_b(std::byte* const* storage, std::int64_t offset, const cpu::Gemm& gemm);
 };
 
 using TunedKernel = Step (*)(std::span<const KernelCall> calls);
 
-/// Null if there is none.
+/// Returns the op's tuned kernel, or null if the op has none.
 TunedKernel tuned_kernel(const OpDef& op);
 
 Step tuned_products(std::span<const KernelCall> calls);
@@ -35,16 +37,17 @@ Step tuned_pointwise(std::span<const KernelCall> calls);
 Step tuned_layer_norm(std::span<const KernelCall> calls);
 Step tuned_softmax(std::span<const KernelCall> calls);
 
-/// Whether all its tensors are f32.
+/// Whether all tensors of the call are f32.
 bool is_f32(const KernelCall& call);
 
-/// The members of a kernel's group. Their addresses are filled in for each run.
+/// The members of a group that is passed to a kernel. The addresses of their matrices are filled in for each run.
 template <class Member>
 class Members {
  public:
   Member& add(const Member& member) { return members_.emplace_back(member); }
 
-  /// Makes a `field` of the last member stand for matrix `index` of a view. Returns where that lies in the storage.
+  /// Binds `field`, which must belong to the last member, to matrix `index` of `view`. Returns the matrix's offset in
+  /// the storage.
   template <class T>
   std::int64_t place(cpu::Matrix<T>& field, const View& view, std::int64_t index) {
     const std::int64_t row = view.rank() - 2;
@@ -55,7 +58,8 @@ class Members {
     return offset;
   }
 
-  std::span<const Member> located() {
+  /// Fills in the storages' current addresses, and returns the members.
+  std::span<const Member> with_addresses() {
     std::byte* const start = bytes();
     for (const auto& [field, storage, offset] : addresses_) {
       const float* const address = reinterpret_cast<const float*>(*storage) + offset;
@@ -66,7 +70,7 @@ class Members {
 
  private:
   struct Address {
-    /// In bytes from the first member, since the members move while more are added.
+    /// The field's distance in bytes from the first member. A pointer would dangle when more members are added.
     std::ptrdiff_t field;
     std::byte* const* storage;
     std::int64_t offset;

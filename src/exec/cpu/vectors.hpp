@@ -1,4 +1,5 @@
-// Vectors, and the ways to move them at the edge of an operand. The guard admits the file once for each target.
+// Vector types, and loads and stores for partial and strided vectors. The include guard admits this file once for each
+// Highway target.
 #if defined(WEFT_VECTORS_HPP) == defined(HWY_TARGET_TOGGLE)
 #ifdef WEFT_VECTORS_HPP
 #undef WEFT_VECTORS_HPP
@@ -10,8 +11,9 @@
 
 #include "exec/cpu/simd.hpp"
 
-// Unrolls a loop of constant length completely: one rolled loop over a tile would move all of it from registers to
-// memory. The address sanitizer does that anyway, and would take several times as long to compile.
+// Unrolls a loop of constant length completely. A single rolled loop over a tile would force the whole tile out of
+// registers and into memory. The address sanitizer keeps tiles in memory anyway, and unrolling would make its builds
+// several times slower.
 #if HWY_IS_ASAN || defined(__SANITIZE_ADDRESS__)
 #define WEFT_UNROLL
 #else
@@ -34,7 +36,8 @@ inline constexpr Index line_floats = 16;
 template <class D>
 inline constexpr Index lanes_of = hn::MaxLanes(D());
 
-/// Loads `count` floats, fewer than a vector, and zeros. Masked loads may fault on the rest, so it goes by halves.
+/// Loads `count` floats, fewer than a vector, and zeroes the other lanes. On targets where a masked load may fault on
+/// the other lanes, the vector is loaded by halves.
 template <class D>
 HWY_INLINE hn::Vec<D> load_partial(D d, [[maybe_unused]] const float* p, [[maybe_unused]] Index count) {
 #if HWY_MEM_OPS_MIGHT_FAULT
@@ -87,7 +90,8 @@ HWY_INLINE void store_strided(hn::Vec<D> v, D d, float* p, Index stride, Index c
   for (Index i = 0; i < count && i < lanes_of<D>; ++i) p[i * stride] = values[i];
 }
 
-/// Addresses to prefetch are integers because they may lie outside every operand, which a hint is allowed to.
+/// Addresses to prefetch are integers because they may lie outside every operand, which is legal for a prefetch but not
+/// for a pointer.
 HWY_INLINE std::uintptr_t address_of(const float* p, Index offset = 0) {
   return reinterpret_cast<std::uintptr_t>(p) + offset * sizeof(float);
 }
@@ -96,8 +100,8 @@ HWY_INLINE void prefetch(std::uintptr_t address) {
   __builtin_prefetch(reinterpret_cast<const void*>(address));  // NOLINT(performance-no-int-to-ptr)
 }
 
-/// Hides from the compiler how a pointer came about. GCC would otherwise keep each multiple of a stride in a register
-/// of its own, and then spill them.
+/// Hides from the compiler how a value was computed. GCC would otherwise keep each multiple of a stride in its own
+/// register, and then spill those registers.
 template <class T>
 HWY_INLINE T opaque(T value) {
   asm("" : "+r"(value));

@@ -17,7 +17,7 @@ target_compile_options(weft_cuda_kernels PRIVATE
   -gencode=arch=compute_80,code=sm_80 -gencode=arch=compute_80,code=compute_80 -gencode=arch=compute_90a,code=sm_90a
   $<$<BOOL:${WEFT_WARNINGS_AS_ERRORS}>:-Werror=all-warnings>)
 
-# The runtime is static, and loads the driver only when it is first called.
+# CUDA's runtime is linked statically, and loads the driver only on the first call into the runtime.
 find_library(WEFT_CUDART cudart_static HINTS ${CMAKE_CUDA_IMPLICIT_LINK_DIRECTORIES} REQUIRED)
 add_library(weft_cuda_runtime INTERFACE)
 target_include_directories(weft_cuda_runtime SYSTEM INTERFACE ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})

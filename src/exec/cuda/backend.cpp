@@ -4,21 +4,20 @@
 
 #include "exec/cuda/gemm.hpp"
 #include "exec/cuda/ops.hpp"
-#include "weft/detail/ops/foreach.hpp"
 
 namespace weft::inline v1::detail::gpu {
 namespace {
 
-bool multiplies(const OpDef& op) { return op.is_known() && std::ranges::count(product_ops, kernel_name(op)) > 0; }
+bool is_product_op(const OpDef& op) { return op.is_known() && std::ranges::count(product_ops, kernel_name(op)) > 0; }
 
-/// From the first element to after the last, in bytes.
+/// Returns the range of bytes that the view spans in its storage, from its first element to just past its last.
 std::pair<std::int64_t, std::int64_t> extent_of(const View& view) {
   std::int64_t last = view.offset;
   for (std::int64_t d = 0; d < view.rank(); ++d) last += (view.sizes[d] - 1) * view.strides[d];
   return {view.offset * item_size(view.dtype), (last + 1) * item_size(view.dtype)};
 }
 
-/// Whether one thread may write what another has yet to read.
+/// Whether a thread could overwrite an element of `read` before another thread has read the element.
 bool races(const View& read, const View& written) {
   if (read.storage != written.storage) return false;
   const bool is_same = read.offset == written.offset && item_size(read.dtype) == item_size(written.dtype) &&
@@ -47,7 +46,7 @@ void add_members(const Product& product, cuda::Activation activation, std::vecto
 }  // namespace
 
 bool GpuBackend::has_kernel(const OpDef& op) {
-  return op.role == OpRole::grouped || op.role == OpRole::foreach || multiplies(op) || find_by_op(movers(), op) ||
+  return op.role == OpRole::grouped || op.role == OpRole::foreach || is_product_op(op) || find_by_op(movers(), op) ||
          is_pointwise(op) || works_on_lines(op);
 }
 
@@ -55,7 +54,7 @@ bool GpuBackend::applies_activation(Node node) const {
   const OpDef& op = node.op();
   const bool is_norm = works_on_lines(op) && op.param_index("eps");
   const bool is_formula = op.family == OpFamily::pointwise && is_pointwise(op) && !find_by_op(fillers(), op);
-  return (multiplies(op) || is_norm || is_formula) && check_arithmetic(node.result().dtype());
+  return (is_product_op(op) || is_norm || is_formula) && check_arithmetic(node.result().dtype());
 }
 
 Result<Step> GpuBackend::prepare(KernelCall call) {
@@ -64,7 +63,7 @@ Result<Step> GpuBackend::prepare(KernelCall call) {
 
 Result<Step> GpuBackend::prepare_together(Calls calls) {
   const OpDef& op = calls[0].op;
-  if (multiplies(op)) return prepare_products(calls);
+  if (is_product_op(op)) return prepare_products(calls);
   if (const Mover* mover = find_by_op(movers(), op)) {
     std::vector<Step> steps;
     for (const KernelCall& call : calls) {
@@ -92,7 +91,7 @@ Result<Step> GpuBackend::prepare_products(Calls calls) {
     const DType dtype = call.result().dtype;
     WEFT_TRY(check_arithmetic(dtype));
     if (!call.all_views([&](const View& view) { return view.dtype == dtype; }))
-      return unsupported("the GPU multiplies only operands of one dtype");
+      return unsupported("the GPU is_product_op only operands of one dtype");
     Product product = product_of(call);
     if (product.c.numel() == 0) continue;
     fold_batch_into_rows(product);
@@ -126,19 +125,19 @@ Result<Step> GpuBackend::prepare_moves(const std::vector<Move>& moves) {
 }
 
 Result<Step> GpuBackend::prepare_elementwise(LoopKind kind, std::vector<LoopDraft> drafts) {
-  std::vector<Move> savings;
+  std::vector<Move> operand_copies;
   for (LoopDraft& draft : drafts) {
     for (std::optional<View>& operand : draft.operands) {
       if (!operand || !races(*operand, draft.result)) continue;
       WEFT_ASSIGN(const auto memory, allocate(operand->numel() * item_size(operand->dtype)));
-      const View saved =
-          View::row_major(&spares_.emplace_back(Spare{memory, memory.get()}).data, operand->dtype, operand->sizes);
-      savings.push_back({*std::exchange(operand, saved), saved});
+      const View saved = View::row_major(&operand_copies_.emplace_back(OperandCopy{memory, memory.get()}).data,
+                                         operand->dtype, operand->sizes);
+      operand_copies.push_back({*std::exchange(operand, saved), saved});
     }
     WEFT_TRY(arrange(draft, kind));
   }
-  if (savings.empty()) return launch_step(kind, std::move(drafts));
-  WEFT_ASSIGN(Step save, prepare_moves(savings));
+  if (operand_copies.empty()) return launch_step(kind, std::move(drafts));
+  WEFT_ASSIGN(Step save, prepare_moves(operand_copies));
   return in_sequence({std::move(save), launch_step(kind, std::move(drafts))});
 }
 

@@ -1,4 +1,5 @@
-// A plan's steps launch nothing on a GPU. They run once, when all addresses are known, and append to a program.
+// The backend through which a plan runs on a GPU. The plan's steps do not launch kernels themselves. They run once,
+// when all addresses are known, and append launches to a `Program`.
 #pragma once
 
 #include <deque>
@@ -29,18 +30,18 @@ class GpuBackend final : public Backend {
   Result<Step> prepare_products(Calls calls);
   Result<Step> prepare_moves(const std::vector<Move>& moves);
 
-  /// One launch, after copies of those operands that their own results overlap.
+  /// Prepares one launch for all the loops. An operand that races with its loop's result is first copied to new memory.
   Result<Step> prepare_elementwise(LoopKind kind, std::vector<LoopDraft> drafts);
   Step launch_step(LoopKind kind, std::vector<LoopDraft> drafts);
 
-  struct Spare {
+  struct OperandCopy {
     std::shared_ptr<std::byte> owner;
     std::byte* data;
   };
 
   Program& program_;
   cuda::ExecutorOptions options_;
-  std::deque<Spare> spares_;
+  std::deque<OperandCopy> operand_copies_;
 };
 
 }  // namespace weft::inline v1::detail::gpu

@@ -12,14 +12,15 @@
 namespace weft::inline v1::detail::gpu {
 namespace {
 
-/// Descriptors live in the caller's memory, so none needs destroying.
+/// The functions of cuBLASLt, loaded at run time. Descriptors are initialised in the caller's memory, so they need not
+/// be destroyed.
 class CublasLt {
   void* library_ = dlopen(fmt::format("libcublasLt.so.{}", CUBLAS_VER_MAJOR).c_str(), RTLD_NOW | RTLD_LOCAL);
-  bool is_whole_ = library_ != nullptr;
+  bool is_loaded_ = library_ != nullptr;
 
   void* find(const char* name) {
-    void* const function = is_whole_ ? dlsym(library_, name) : nullptr;
-    is_whole_ = function != nullptr;
+    void* const function = is_loaded_ ? dlsym(library_, name) : nullptr;
+    is_loaded_ = function != nullptr;
     return function;
   }
 
@@ -38,11 +39,12 @@ class CublasLt {
   WEFT_FUNCTION(explain, cublasLtGetStatusString);
 #undef WEFT_FUNCTION
 
-  /// For the current GPU, or null. Handles are kept, because destroying one waits for the GPU.
+  /// Returns the handle for `gpu`, which must be current, or null if cuBLASLt is unavailable. Handles are never
+  /// destroyed, because destroying a handle waits for the GPU.
   cublasLtHandle_t handle(const Gpu& gpu) {
     const std::scoped_lock lock(mutex_);
     cublasLtHandle_t& handle = handles_[gpu.index];
-    if (!handle && is_whole_ && create(&handle) != CUBLAS_STATUS_SUCCESS) handle = nullptr;
+    if (!handle && is_loaded_ && create(&handle) != CUBLAS_STATUS_SUCCESS) handle = nullptr;
     return handle;
   }
 
@@ -51,7 +53,7 @@ class CublasLt {
   std::map<int, cublasLtHandle_t> handles_;
 };
 
-/// cuBLASLt is column-major, so it computes cᵀ = w aᵀ.
+/// One cuBLASLt call for a series of members. cuBLASLt is column-major, so the call computes cᵀ = w aᵀ.
 class SeriesCall {
  public:
   SeriesCall(const CublasLt& lt, cublasLtHandle_t handle, std::span<const Tile> series, Arithmetic arithmetic)
@@ -73,30 +75,30 @@ class SeriesCall {
   }
 
  private:
-  void need(cublasStatus_t status) { is_ready_ = is_ready_ && status == CUBLAS_STATUS_SUCCESS; }
+  void require(cublasStatus_t status) { is_ready_ = is_ready_ && status == CUBLAS_STATUS_SUCCESS; }
 
   template <class Setter, class Descriptor, class Attribute, class Value>
   void set(Setter setter, Descriptor& descriptor, Attribute attribute, const Value& value) {
-    need(setter(&descriptor, attribute, static_cast<const void*>(&value), sizeof(Value)));
+    require(setter(&descriptor, attribute, static_cast<const void*>(&value), sizeof(Value)));
   }
 
   void describe_series(std::span<const Tile> series, Arithmetic arithmetic) {
     const std::int64_t size = bytes_of(arithmetic);
     const cudaDataType type = size == 4 ? CUDA_R_32F : arithmetic == Arithmetic::f16 ? CUDA_R_16F : CUDA_R_16BF;
     const auto [a_step, w_step, bias_step, c_step] = distances(first_, series[series.size() > 1 ? 1 : 0]);
-    // Returns whether the matrix lies in rows, which makes it a transposed one to cuBLASLt.
+    // Fills in `layout`. Returns whether the matrix is row-major, in which case cuBLASLt sees it as transposed.
     const auto lay_out = [&](cublasLtMatrixLayoutOpaque_t& layout, const auto& matrix, int rows, int columns,
                              std::int64_t step) {
       const bool in_rows = has_plain_rows(matrix, columns, size);
-      need(lt_.init_layout(&layout, sizeof(layout), type, in_rows ? columns : rows, in_rows ? rows : columns,
-                           in_rows ? matrix.row_stride : matrix.column_stride));
+      require(lt_.init_layout(&layout, sizeof(layout), type, in_rows ? columns : rows, in_rows ? rows : columns,
+                              in_rows ? matrix.row_stride : matrix.column_stride));
       set(lt_.set_layout, layout, CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, static_cast<std::int32_t>(series.size()));
       set(lt_.set_layout, layout, CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, step / size);
       return in_rows;
     };
-    need(lt_.init_product(&product_, sizeof(product_),
-                          arithmetic == Arithmetic::tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F,
-                          CUDA_R_32F));
+    require(lt_.init_product(&product_, sizeof(product_),
+                             arithmetic == Arithmetic::tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F,
+                             CUDA_R_32F));
     set(lt_.set_product, product_, CUBLASLT_MATMUL_DESC_TRANSA,
         lay_out(w_, first_.w, first_.n, first_.k, w_step) ? CUBLAS_OP_T : CUBLAS_OP_N);
     set(lt_.set_product, product_, CUBLASLT_MATMUL_DESC_TRANSB,
@@ -110,16 +112,16 @@ class SeriesCall {
 
   void choose_kernel() {
     cublasLtMatmulPreferenceOpaque_t preference{};
-    need(lt_.init_preference(&preference, sizeof(preference)));
+    require(lt_.init_preference(&preference, sizeof(preference)));
     for (const auto operand : {CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES,
                                CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES})
       set(lt_.set_preference, preference, operand, std::uint32_t{16});
     set(lt_.set_preference, preference, CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, std::uint64_t{32} << 20);
-    // Other ways to split k round its parts to halves.
+    // The other schemes for splitting k round the partial sums to half precision.
     set(lt_.set_preference, preference, CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
         std::uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
     int found = 0;
-    if (is_ready_) need(lt_.choose(handle_, &product_, &w_, &a_, &c_, &c_, &preference, 1, &chosen_, &found));
+    if (is_ready_) require(lt_.choose(handle_, &product_, &w_, &a_, &c_, &c_, &preference, 1, &chosen_, &found));
     is_ready_ = is_ready_ && found > 0;
   }
 

@@ -1,4 +1,5 @@
-// cuBLASLt, which is loaded when a group first wants it: it is large, and most groups do not.
+// Calls of cuBLASLt. The library is loaded only when a group first needs it, because it is large and most groups do not
+// need it.
 #pragma once
 
 #include <optional>
@@ -8,7 +9,8 @@
 
 namespace weft::inline v1::detail::gpu {
 
-/// Computes a series without its activations. Nothing if the library is missing, or has no kernel for the series.
+/// Returns a call that computes a series (see `leading_series`) without its activations. Returns nothing if the library
+/// is missing or has no kernel for the series.
 std::optional<Program::Call> cublas_call(std::span<const Tile> series, Arithmetic arithmetic, const Gpu& gpu);
 
 }  // namespace weft::inline v1::detail::gpu

@@ -1,4 +1,5 @@
-// The CPU's planner serves here too, on tensors whose storages are device memory, which only kernels ever read.
+// The GPU executor uses the same planner as the CPU executor. The planner's tensors have their storage in device
+// memory, which only GPU kernels ever read.
 #include "weft/exec/cuda/executor.hpp"
 
 #include <list>
@@ -9,7 +10,6 @@
 #include "exec/reference/reference.hpp"
 #include "support/memory.hpp"
 #include "weft/analysis/storage.hpp"
-#include "weft/ir/print.hpp"
 #include "weft/ir/verify.hpp"
 
 namespace weft::inline v1::cuda {
@@ -18,7 +18,7 @@ namespace {
 using detail::gpu::check;
 using detail::gpu::transfer;
 
-/// With a whole storage of `size` bytes on the GPU.
+/// Returns a tensor with a new storage of `size` bytes on the GPU.
 Result<Tensor> allocate_tensor(const TensorMeta& meta, std::size_t size) {
   WEFT_ASSIGN(const auto memory, allocate(size));
   return Tensor::borrow(meta, {memory.get(), size}, memory);
@@ -54,7 +54,7 @@ struct Plan::State {
   explicit State(const detail::gpu::Gpu& gpu) : program(gpu) {}
 
   detail::gpu::Program program;
-  /// These own the memory.
+  /// `plan`, `tensors` and `tables` own the device memory.
   std::unique_ptr<detail::Plan> plan;
   std::vector<Tensor> tensors;
   std::shared_ptr<std::byte> tables;
@@ -93,7 +93,7 @@ Status Plan::upload(std::span<const Tensor> inputs, Stream stream) const {
 }
 
 struct Executor::State {
-  /// For a model that is run with a few sizes by turns.
+  /// How many plans are kept, for a model that alternates between a few input sizes.
   static constexpr std::size_t most_plans = 4;
 
   Graph graph;
@@ -105,7 +105,7 @@ struct Executor::State {
   std::map<ValueId, Tensor> weights{};
 
   std::recursive_mutex mutex{};
-  /// The last used first.
+  /// The cached plans, most recently used first.
   std::list<Plan> plans{};
 
   Status load_weights() {
@@ -126,14 +126,15 @@ struct Executor::State {
     return {};
   }
 
-  /// Brings back the written inputs, and the outputs with their aliasing.
+  /// Copies the written inputs and the outputs back to the host. Tensors that share storage on the GPU also share
+  /// storage on the host.
   Result<std::vector<Tensor>> collect(const Plan& plan, std::span<const Tensor> given) const {
     std::map<const std::byte*, Tensor> on_host;
     for (std::size_t i = 0; i < given.size(); ++i) {
       const auto& [meta, storage] = plan.inputs()[i];
       on_host.emplace(storage.data(), given[i]);
       if (!is_written[i]) continue;
-      // Only its own elements, since another input may lie in its gaps.
+      // Only this input's own elements are copied back, since another input may lie in the gaps between them.
       WEFT_ASSIGN(const Tensor changed, download(meta, storage, stream.get()));
       std::byte *from = nullptr, *to = nullptr;
       detail::copy_elements(whole_view(changed, from), whole_view(given[i], to));
@@ -157,7 +158,7 @@ Executor& Executor::operator=(Executor&&) noexcept = default;
 Executor::~Executor() = default;
 
 Result<Executor> Executor::create(Graph graph, ExecutorOptions options) {
-  if (const Status sound = verify(graph); !sound) return sound.error().at("the graph is malformed");
+  if (const Status verified = verify(graph); !verified) return verified.error().at("the graph is malformed");
   const std::string missing = detail::ops_without_kernel(graph, detail::gpu::GpuBackend::has_kernel);
   if (!missing.empty()) return unsupported("the GPU has no kernel for {}", missing);
   WEFT_ASSIGN(const detail::gpu::Gpu gpu, detail::gpu::current_gpu());

@@ -1,4 +1,5 @@
-// The pointwise ops of the GPU, as f32 expressions in their first four arguments. A name is the op's short one.
+// The pointwise ops of the GPU, as f32 expressions in their first four arguments: x, y, z and w. Each formula has the
+// short name of its op.
 #pragma once
 
 #include <cstdint>

@@ -12,9 +12,9 @@ namespace weft::inline v1 {
 namespace detail::gpu {
 namespace {
 
-/// The stride of a dimension of size 1 is free, and becomes what the kernels like best.
+/// The stride of a dimension of size 1 is arbitrary, so this function picks the stride that suits the kernels best.
 template <class T>
-cpu::Matrix<T> tidied(cpu::Matrix<T> matrix, std::int64_t rows, std::int64_t columns) {
+cpu::Matrix<T> with_preferred_strides(cpu::Matrix<T> matrix, std::int64_t rows, std::int64_t columns) {
   if (columns == 1) matrix.column_stride = 1;
   if (rows == 1) matrix.row_stride = divide_up(columns, 8) * 8;
   return matrix;
@@ -29,10 +29,10 @@ Result<Tile> member_of(const cuda::Gemm& gemm, std::int64_t item_size) {
   if (!c.data || (k > 0 && (!a.data || !b.data))) return invalid("a matrix is null");
   Tile member{static_cast<std::int32_t>(m), static_cast<std::int32_t>(n), static_cast<std::int32_t>(k)};
   if (k > 0) {
-    member.a = tidied(a, m, k);
-    member.w = tidied(transposed(b), n, k);
+    member.a = with_preferred_strides(a, m, k);
+    member.w = with_preferred_strides(transposed(b), n, k);
   }
-  member.c = tidied(c, m, n);
+  member.c = with_preferred_strides(c, m, n);
   if (bias.data && beta != 0) {
     member.bias = {bias.data, m == 1 ? 0 : bias.row_stride, bias.column_stride};
     member.beta = beta;
@@ -46,7 +46,7 @@ Result<Tile> member_of(const cuda::Gemm& gemm, std::int64_t item_size) {
   return member;
 }
 
-/// The driver is not linked, so that weft starts without one.
+/// Looks up the driver's function for making tensor maps. The driver is not linked, so that weft can start without it.
 Result<decltype(&cuTensorMapEncodeTiled)> tensor_map_encoder() {
   void* function = nullptr;
   WEFT_TRY(check(cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &function, 12000, cudaEnableDefault),
@@ -55,7 +55,7 @@ Result<decltype(&cuTensorMapEncodeTiled)> tensor_map_encoder() {
   return reinterpret_cast<decltype(&cuTensorMapEncodeTiled)>(function);
 }
 
-/// For each member, that of a and that of w.
+/// Returns two tensor maps for each member, for a and for w. Only Hopper's kernel needs maps.
 Result<std::vector<CUtensorMap>> tensor_maps(const Batch& batch) {
   std::vector<CUtensorMap> maps;
   if (batch.kind != TileKind::hopper) return maps;
@@ -77,7 +77,8 @@ Result<std::vector<CUtensorMap>> tensor_maps(const Batch& batch) {
   return maps;
 }
 
-/// Block b finds the maps of its first tile as pair b, so it need not wait for the tile before it fetches them.
+/// Inserts a copy of the maps of block b's first tile as pair b of `maps`. The block can then fetch these maps without
+/// waiting for its tile to load.
 void put_first_maps_first(std::span<Tile> tiles, std::size_t blocks, std::vector<CUtensorMap>& maps) {
   maps.insert(maps.begin(), 2 * blocks, {});
   for (Tile& tile : tiles) tile.member += static_cast<std::int32_t>(blocks);
@@ -112,7 +113,7 @@ std::vector<Batch> forced_batches(const std::vector<Tile>& members, TileKind kin
   return batches;
 }
 
-/// In place, for the members that have one.
+/// Appends a launch that applies each member's activation, if any, to its result in place.
 Status add_activations(Program& program, std::span<const Tile> members, DType dtype) {
   std::vector<std::byte*> addresses(members.size());
   std::vector<LoopDraft> drafts;
@@ -129,20 +130,20 @@ Status add_activations(Program& program, std::span<const Tile> members, DType dt
   return {};
 }
 
-/// Appends calls for the members that cuBLASLt does faster, and returns the others.
-Result<std::vector<Tile>> leave_to_cublas(Program& program, std::span<const Tile> members, DType dtype,
-                                          Arithmetic arithmetic, bool can_use_hopper) {
-  std::vector<Tile> left, kept;
+/// Appends calls for the members that cuBLASLt computes faster, and returns the other members.
+Result<std::vector<Tile>> add_cublas_calls(Program& program, std::span<const Tile> members, DType dtype,
+                                           Arithmetic arithmetic, bool can_use_hopper) {
+  std::vector<Tile> for_cublas, kept;
   while (!members.empty()) {
     const std::span<const Tile> series = leading_series(members, bytes_of(arithmetic));
     const bool pays = !series.empty() && cublas_pays(series, arithmetic, program.gpu().multiprocessors, can_use_hopper);
     const auto call = pays ? cublas_call(series, arithmetic, program.gpu()) : std::nullopt;
     if (call) program.add(*call);
     const std::size_t count = std::max<std::size_t>(series.size(), 1);
-    std::ranges::copy(members.first(count), std::back_inserter(call ? left : kept));
+    std::ranges::copy(members.first(count), std::back_inserter(call ? for_cublas : kept));
     members = members.subspan(count);
   }
-  WEFT_TRY(add_activations(program, left, dtype));
+  WEFT_TRY(add_activations(program, for_cublas, dtype));
   return kept;
 }
 
@@ -167,7 +168,7 @@ Status add_gemms(Program& program, std::span<const cuda::Gemm> group, const cuda
   const Gpu& gpu = program.gpu();
   const bool can_use_hopper = gpu.is_hopper && bytes_of(arithmetic) == 2;
   if (options.allow_cublas && !forced) {
-    WEFT_ASSIGN(members, leave_to_cublas(program, members, options.dtype, arithmetic, can_use_hopper));
+    WEFT_ASSIGN(members, add_cublas_calls(program, members, options.dtype, arithmetic, can_use_hopper));
   }
   for (const Batch& batch : forced
                                 ? forced_batches(members, *forced, can_use_hopper)

@@ -1,3 +1,4 @@
+// Adds a group of products to a `Program`.
 #pragma once
 
 #include <optional>
@@ -9,7 +10,8 @@ namespace weft::inline v1::detail::gpu {
 
 Result<Arithmetic> arithmetic_of(const cuda::GemmOptions& options);
 
-/// Appends the group's launch. Tests and benchmarks may force a kind of tile on all members that it can take.
+/// Appends the launches for a group. Tests and benchmarks may set `forced` to use one kind of tile for all the members
+/// that the kind supports.
 Status add_gemms(Program& program, std::span<const cuda::Gemm> group, const cuda::GemmOptions& options,
                  std::optional<TileKind> forced = std::nullopt);
 

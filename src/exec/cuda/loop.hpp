@@ -1,5 +1,5 @@
-// What the host and the kernels for everything but products know of each other. A loop walks views of one shape, a row
-// at a time, and each block of a launch takes one slice of one loop.
+// The interface between the host and the kernels for all ops but products. A loop walks views of one shape, a row at a
+// time, and each block of a launch takes one slice of one loop.
 #pragma once
 
 #include <cstddef>
@@ -10,7 +10,7 @@
 
 namespace weft::inline v1::detail::gpu {
 
-/// The dtypes that weft computes with, in the order of `DType`, whose header the kernels do without.
+/// The dtypes that weft computes with, in the order of `DType`. The kernels do not include the header of `DType`.
 enum class Element : std::uint8_t { boolean, u8, i8, i16, i32, i64, f16, bf16, f32, f64 };
 
 inline constexpr int loop_threads = 256, max_outer_rank = 6;
@@ -18,18 +18,19 @@ inline constexpr int loop_threads = 256, max_outer_rank = 6;
 /// How many elements of a line a thread can keep in registers.
 inline constexpr int held_elements = 16;
 
+/// A view, as a kernel sees it.
 struct Walker {
-  /// If null, every element is `number`.
+  /// If `data` is null, every element has the value `number`.
   std::byte* data = nullptr;
   float number = 0;
   Element element = Element::f32;
-  /// Rows are contiguous, and aligned for reading four elements at once.
+  /// Whether rows are contiguous, and aligned for reading four elements at once.
   bool has_quads = false;
-  /// In bytes: along a row, and for each outer dimension.
+  /// The stride along a row, and the stride of each outer dimension, in bytes.
   std::int64_t step = 0, strides[max_outer_rank] = {};
 };
 
-/// What becomes of a line: the elements that differ only in the dimensions that an op combines.
+/// An op on lines. A line is a set of elements whose coordinates differ only in the dimensions that the op combines.
 enum class LineOp : std::uint8_t {
   sum,
   mean,
@@ -47,33 +48,35 @@ enum class LineOp : std::uint8_t {
 };
 
 struct Loop {
-  /// Of a row.
+  /// The number of elements in a row.
   std::uint32_t length = 0;
   /// The outer dimensions, innermost first.
   std::uint32_t rank = 0, sizes[max_outer_rank] = {};
   cpu::Activation activation = cpu::Activation::none;
 
-  /// For a copy: the bytes that count as one element.
+  /// For a copy: the number of bytes that are moved as one element.
   std::uint32_t item_size = 0;
 
-  /// For a pointwise op, with the dtype to which it rounds its operands. Its fourth argument is never a tensor.
+  /// For a pointwise op: the formula, the dtype to which the operands are rounded, and the fourth argument, which is
+  /// never a tensor.
   Formula formula{};
   Element common = Element::f32;
   float last_argument = 0;
 
-  /// For an op on lines, each of which is `segments` rows, and has a power of two of threads.
+  /// For an op on lines: each line consists of `segments` rows, and is shared by `lanes` threads, a power of two.
   LineOp line_op{};
   std::uint32_t segments = 1, lanes = 1;
   /// The eps of a norm, or the correction of a variance.
   float setting = 0;
 
-  /// The second and third operand of an op that writes lines are a weight and a bias.
+  /// For an op that writes whole lines, the second operand is a weight and the third is a bias.
   Walker result{}, operands[3] = {};
-  /// What `native_layer_norm` also returns, or null.
+  /// The extra results of `native_layer_norm`. For other ops their data is null.
   Walker mean{}, inverse_deviation{};
 };
 
-/// It counts elements of a copy, quads of a pointwise op, and lines.
+/// The part of a loop that one block computes. `first` and `count` are in elements for a copy, in quads (four adjacent
+/// elements) for a pointwise op, and in lines for an op on lines.
 struct alignas(16) Slice {
   std::uint32_t loop, first, count;
 };

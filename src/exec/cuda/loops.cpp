@@ -10,7 +10,7 @@ namespace {
 
 static_assert(static_cast<int>(Element::f64) == static_cast<int>(DType::f64));
 
-/// Of the first operand, which always has the loop's whole shape, or else of the result.
+/// Returns the view that gives a loop over lines its shape: the first operand, or the result if there is no operand.
 const View& shaping_view(const LoopDraft& draft) { return draft.operands[0] ? *draft.operands[0] : draft.result; }
 
 std::vector<View*> views_of(LoopDraft& draft) {
@@ -22,7 +22,7 @@ std::vector<View*> views_of(LoopDraft& draft) {
   return views;
 }
 
-/// All the bits of the addresses at which its rows begin.
+/// Returns the bitwise or of the view's address and outer strides. Its lowest set bit is the alignment of all rows.
 std::uint64_t row_bits(const Walker& walker) {
   return std::accumulate(std::begin(walker.strides), std::end(walker.strides),
                          std::uint64_t{reinterpret_cast<std::uintptr_t>(walker.data)}, std::bit_or<std::uint64_t>());
@@ -37,7 +37,7 @@ Walker walker_of(const View& view) {
   return walker;
 }
 
-/// Neighbours are copied together, as far as both sides are aligned for that.
+/// Makes a copy move adjacent elements as one item of up to 16 bytes, as far as the alignment of both views allows.
 void widen_items(Loop& loop) {
   Walker &to = loop.result, &from = loop.operands[0];
   if (to.step != loop.item_size || from.step != loop.item_size) return;
@@ -63,7 +63,9 @@ std::int64_t row_count(const Loop& loop) {
   return std::accumulate(loop.sizes, loop.sizes + loop.rank, std::int64_t{1}, std::multiplies());
 }
 
-/// Two quads for each thread of a short line, and more threads only while lines are too few to fill the GPU.
+/// Chooses the number of threads for each line. A short line gets one thread for every two quads. A line gets more than
+/// a warp, or more than one thread if the lines are interleaved in memory, only while the lines are too few to fill the
+/// GPU.
 std::uint32_t lanes_for(const LoopDraft& draft, std::int64_t lines) {
   constexpr std::int64_t enough_threads = 1 << 16;
   const View& source = *draft.operands[0];
@@ -75,7 +77,8 @@ std::uint32_t lanes_for(const LoopDraft& draft, std::int64_t lines) {
   return std::bit_floor(static_cast<std::uint32_t>(std::max<std::int64_t>(lanes, 1)));
 }
 
-/// Whether the op writes lines that fit a block's registers, all of them in aligned chunks of 16 bytes of that element.
+/// Whether the op writes whole lines that fit in a block's registers, and all its views consist of aligned chunks of 16
+/// bytes with the dtype `element`.
 bool can_hold(const Loop& loop, Element element) {
   const std::int64_t size = item_size(static_cast<DType>(element));
   const auto is_in_chunks = [&](const Walker& walker) {
@@ -100,18 +103,18 @@ Status arrange(LoopDraft& draft, LoopKind kind, std::span<const std::int64_t> co
     for (View* view : views) *view = view->permuted(order);
     kept = merge_dimensions(views, 0, kept);
   } else {
-    follow_memory(views);
+    sort_dimensions_by_stride(views);
   }
   merge_dimensions(views, kept, views[0]->rank());
 
   const View& shape = draft.result;
   const std::int64_t outer = shape.rank() - 1;
   if (outer > max_outer_rank)
-    return unsupported("the GPU walks up to {} dimensions that strides keep apart, not {}", max_outer_rank + 1,
+    return unsupported("the GPU supports up to {} dimensions that cannot be merged, not {}", max_outer_rank + 1,
                        outer + 1);
   constexpr std::int64_t most_elements = (std::int64_t{1} << 32) - (1 << 16);
   if (std::max(shape.numel(), shape.numel(0, outer)) > most_elements)
-    return unsupported("the GPU walks up to {} elements, not {}", most_elements, shape.numel());
+    return unsupported("the GPU supports up to {} elements, not {}", most_elements, shape.numel());
   Loop& loop = draft.loop;
   loop.length = static_cast<std::uint32_t>(shape.sizes.back());
   loop.rank = static_cast<std::uint32_t>(outer);
@@ -129,7 +132,7 @@ Status arrange(LoopDraft& draft, LoopKind kind, std::span<const std::int64_t> co
 
 void add_loops(Program& program, LoopKind kind, std::span<const LoopDraft> drafts) {
   struct Work {
-    /// What a slice counts, and how many of them a block takes at once.
+    /// The number of items in the loop, in the units of a `Slice`, and the number that a block processes at once.
     std::int64_t items, at_once;
   };
   std::vector<Loop> loops;
@@ -147,7 +150,7 @@ void add_loops(Program& program, LoopKind kind, std::span<const LoopDraft> draft
                        : Work{row_count(loop) * divide_up(loop.length, kind == LoopKind::copy ? 1 : 4), loop_threads});
     rounds += divide_up(work.back().items, work.back().at_once);
   }
-  // A block waits twice for its tables, so there are only as many as keep the GPU full.
+  // Each block waits for two dependent loads from the tables, so there are only enough blocks to keep the GPU full.
   const std::int64_t rounds_each =
       divide_up(rounds, std::int64_t{kind == LoopKind::copy ? 8 : 4} * program.gpu().multiprocessors);
   std::vector<Slice> slices;

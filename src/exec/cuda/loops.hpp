@@ -11,7 +11,7 @@ namespace weft::inline v1::detail::gpu {
 
 /// A loop whose addresses are not known yet.
 struct LoopDraft {
-  /// All but what follows from the views. An operand with no view keeps its number.
+  /// The fields that do not depend on the views. An operand that has no view keeps the `number` that is set here.
   Loop loop{};
   View result{};
   std::array<std::optional<View>, 3> operands{};
@@ -20,11 +20,12 @@ struct LoopDraft {
 
 enum class LoopKind { copy, pointwise, lines };
 
-/// Gives all views the same few dimensions. They have one shape, but for those of a reduction's results that it
-/// combines, which have size 1. `combined` is for lines.
+/// Broadcasts all views to one shape, and merges them into as few dimensions as possible. For `LoopKind::lines`,
+/// `combined` lists the dimensions that the op combines, and the results of a reduction must have size 1 in those
+/// dimensions.
 Status arrange(LoopDraft& draft, LoopKind kind, std::span<const std::int64_t> combined = {});
 
-/// Appends one launch for arranged loops, whose storages have their addresses by now.
+/// Appends one launch for drafts that `arrange` has processed. The addresses of their storages must be known by now.
 void add_loops(Program& program, LoopKind kind, std::span<const LoopDraft> drafts);
 
 }  // namespace weft::inline v1::detail::gpu

@@ -59,7 +59,7 @@ Result<LoopDraft> fill_draft(const KernelCall& call) {
   return draft;
 }
 
-/// With its combined dimensions back in place, as ones.
+/// Returns a reduction's result with the combined dimensions restored, each with size 1.
 View with_dimensions(View reduced, const View& source, const Extents& combined) {
   if (reduced.rank() == source.rank()) return reduced;
   for (std::int64_t d = 0; d < source.rank(); ++d) {
@@ -99,10 +99,10 @@ Result<LoopDraft> pointwise_draft(const KernelCall& call) {
   loop.common = static_cast<Element>(common);
   for (std::size_t i = 0; i < std::min<std::size_t>(call.args.size(), 3); ++i) {
     draft.operands[i] = call.view(call.args[i]);
-    // None is a bound that `clamp` lacks.
+    // A none argument is an omitted bound of `clamp`, and becomes an infinity.
     const double missing = (i == 1 ? -1 : 1) * std::numeric_limits<double>::infinity();
     loop.operands[i].number = static_cast<float>(call.args[i].number().value_or(missing));
-    // Arithmetic on halves takes its numbers as f32, but a comparison takes them as halves.
+    // Arithmetic on halves keeps scalar arguments in f32, but a comparison rounds them to halves.
     loop.operands[i].element = gives_truth ? Element::f32 : loop.common;
   }
   if (call.args.size() > 3) loop.last_argument = static_cast<float>(call.args[3].number().value_or(0));
@@ -111,7 +111,7 @@ Result<LoopDraft> pointwise_draft(const KernelCall& call) {
 
 Result<LoopDraft> conversion_draft(const Move& move) {
   const DType from = move.from.dtype, to = move.to.dtype;
-  // Elements pass through f32.
+  // The kernel converts through f32, which must not change the result.
   const bool is_exact =
       fits_f32(from) || (fits_f32(to) && (is_floating(to) || (to == DType::boolean && from != DType::f64)));
   if (!is_computable(from) || !is_computable(to) || !is_exact)
@@ -126,7 +126,8 @@ Result<LoopDraft> line_draft(const KernelCall& call) {
   WEFT_TRY(check_readable(call));
   WEFT_TRY(check_arithmetic(call.result().dtype));
   if (call.result().dtype != source.dtype && call.result().dtype != DType::f32)
-    return unsupported("the GPU cannot round {} to {} first", to_string(source.dtype), to_string(call.result().dtype));
+    return unsupported("the GPU cannot convert {} to {} before it reduces", to_string(source.dtype),
+                       to_string(call.result().dtype));
   if (call.arg("ord").number().value_or(2) != 2) return unsupported("the GPU has only the Euclidean norm");
 
   Extents combined;

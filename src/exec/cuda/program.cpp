@@ -7,7 +7,7 @@ namespace {
 
 constexpr std::size_t table_alignment = 256;
 
-/// With `overlaps`, the kernel may start before the one before it has ended, and must wait for that itself.
+/// If `overlaps` is set, the kernel may start before the previous kernel has ended, and must itself wait for that end.
 Status launch(const DeviceKernel& kernel, std::size_t blocks, void** arguments, cudaStream_t stream, bool overlaps) {
   cudaLaunchAttribute attribute{};
   attribute.id = cudaLaunchAttributeProgrammaticStreamSerialization;
@@ -50,7 +50,8 @@ Status Program::load(std::span<std::byte> workspace, cudaStream_t stream) {
     return invalid("the workspace is null, or not aligned to {} bytes", table_alignment);
   loaded_ = nullptr;
   const auto parcel = std::make_unique<Parcel>();
-  // The last parcel is empty: a kernel reads its tables while the one before it may still run.
+  // The last parcel is empty. A kernel reads its tables while the previous kernel may still be running, so the previous
+  // kernel must not be one that writes the tables.
   for (std::size_t start = 0, size = 1; size > 0; start += size) {
     size = std::min(sizeof(Parcel), tables_.size() - start);
     std::copy_n(tables_.data() + start, size, parcel->bytes);

@@ -12,7 +12,7 @@ namespace weft::inline v1::detail::gpu {
 
 class Program {
  public:
-  /// A library's work.
+  /// A call of a library, such as cuBLASLt, which queues its own kernels.
   struct Call {
     std::function<Status(std::byte* scratch, cudaStream_t stream)> queue{};
     std::size_t scratch_size = 0;
@@ -22,7 +22,8 @@ class Program {
 
   const Gpu& gpu() const { return gpu_; }
 
-  /// How many blocks of the kernel the GPU holds at once. It must be asked before the kernel is added.
+  /// Returns how many blocks of the kernel the GPU can hold at once. This function also grants the kernel its shared
+  /// memory, so it must be called before the kernel is added.
   Result<int> resident_blocks(const DeviceKernel& kernel) const;
 
   /// Appends a launch, whose arguments are the two tables.
@@ -42,7 +43,7 @@ class Program {
   std::size_t call_count() const { return std::ranges::count(launches_, std::size_t{0}, &Launch::blocks); }
   std::size_t workspace_size() const { return tables_.size() + scratch_size_; }
 
-  // As in `cuda::GroupedGemm`.
+  // `load` and `run` have the same contracts as in `cuda::GroupedGemm`.
   Status load(std::span<std::byte> workspace, cudaStream_t stream);
   Status run(cudaStream_t stream) const;
 
@@ -51,7 +52,7 @@ class Program {
     DeviceKernel kernel{};
     std::size_t blocks = 0;
     std::size_t offsets[2] = {};
-    /// In place of the kernel.
+    /// If set, this call runs instead of the kernel.
     Call call{};
   };
 
@@ -60,7 +61,7 @@ class Program {
   Gpu gpu_;
   std::vector<std::byte> tables_;
   std::vector<Launch> launches_;
-  /// All calls share it. It follows the tables.
+  /// The size of the scratch memory that all calls share, which follows the tables in the workspace.
   std::size_t scratch_size_ = 0;
   std::byte* loaded_ = nullptr;
 };

@@ -7,7 +7,7 @@ namespace detail::gpu {
 
 Status check(cudaError_t status, std::string_view doing) {
   if (status == cudaSuccess) return {};
-  cudaGetLastError();  // Or the host's next check would find it.
+  cudaGetLastError();  // Clears the error, which the host's next check would otherwise find.
   return Error{fmt::format("CUDA cannot {}: {}", doing, cudaGetErrorString(status)),
                status == cudaErrorMemoryAllocation ? Error::Kind::out_of_memory : Error::Kind::invalid};
 }
@@ -62,7 +62,7 @@ Result<std::string> cuda::device_name() {
 
 Result<std::shared_ptr<std::byte>> cuda::allocate(std::size_t size) {
   void* memory = nullptr;
-  // Even empty storages are told apart by their addresses.
+  // At least one byte is allocated, because even empty storages are told apart by their addresses.
   WEFT_TRY(
       detail::gpu::check(cudaMalloc(&memory, std::max<std::size_t>(size, 1)), fmt::format("allocate {} bytes", size)));
   return std::shared_ptr<std::byte>(static_cast<std::byte*>(memory), cudaFree);

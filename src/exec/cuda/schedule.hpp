@@ -1,4 +1,5 @@
-// Which kernel computes a group of products, and which of its blocks computes which tile. None of this needs CUDA.
+// Chooses the kernel for a group of products, and assigns the tiles to the kernel's blocks. This file does not need
+// CUDA. A member of a group is represented by a `Tile` of any size.
 #pragma once
 
 #include <algorithm>
@@ -17,7 +18,7 @@ namespace weft::inline v1::detail::gpu {
 constexpr std::int64_t bytes_of(Arithmetic arithmetic) { return arithmetic < Arithmetic::bf16 ? 4 : 2; }
 constexpr std::int64_t divide_up(std::int64_t count, std::int64_t part) { return (count + part - 1) / part; }
 
-/// Whether the copy engine can walk the matrix, whose rows must then be contiguous.
+/// Whether Hopper's copy engine (TMA) can read the matrix of halves. The rows must be contiguous and aligned.
 inline bool has_mappable_rows(const cpu::Matrix<const void>& matrix) {
   constexpr std::int64_t most_halves = std::int64_t{1} << 39;
   return has_aligned_rows(matrix, 2) && matrix.row_stride > 0 && matrix.row_stride < most_halves;
@@ -27,25 +28,26 @@ inline cpu::Matrix<const void> transposed(const cpu::Matrix<const void>& matrix)
   return {matrix.data, matrix.column_stride, matrix.row_stride};
 }
 
-/// Here and below, a member is a `Tile` of any size. It is a product of halves.
+/// Whether Hopper's kernel can compute the member, which must be a product of halves.
 inline bool suits_hopper(const Tile& member, bool w_is_transposed) {
   return member.k > 0 && has_mappable_rows(member.a) &&
          has_mappable_rows(w_is_transposed ? transposed(member.w) : member.w);
 }
 
-/// Every GPU has them, for any member.
+/// The kinds of tile that work on every GPU and for any member.
 inline constexpr std::array portable_kinds{TileKind::small, TileKind::large, TileKind::dot};
 
-/// In nanoseconds on an H200, fitted to `weft_cuda_bench --tiles`. Only the ratios matter.
+/// Times in nanoseconds on an H200, fitted to `weft_cuda_bench --tiles`. Only their ratios matter.
 struct TileCosts {
-  /// What a multiprocessor spends on a whole tile, and for each k of it, while other tiles hide its waiting.
+  /// A multiprocessor's fixed time for a whole tile, and its time for each step of k, when other tiles hide the
+  /// latency.
   double busy, busy_per_depth;
-  /// The same for a tile that has the multiprocessor to itself.
+  /// The fixed time and the time for each step of k, when the tile has the multiprocessor to itself.
   double alone, alone_per_depth;
 };
 
 constexpr TileCosts costs_of(TileKind kind, Arithmetic arithmetic) {
-  if (kind == TileKind::hopper) return {1500, 11, 2300, 11};  // It takes only halves.
+  if (kind == TileKind::hopper) return {1500, 11, 2300, 11};  // This kernel takes only halves.
   constexpr TileCosts floats[] = {{500, 0.6, 1200, 0.6}, {600, 25, 1500, 32}, {3000, 94, 5000, 135}};
   constexpr TileCosts tf32[] = {floats[0], {600, 17, 1500, 19}, {3000, 38, 4000, 40}};
   constexpr TileCosts halves[] = {{500, 0.4, 1200, 0.4}, {350, 5.4, 900, 6}, {1200, 18, 2000, 19}};
@@ -53,10 +55,12 @@ constexpr TileCosts costs_of(TileKind kind, Arithmetic arithmetic) {
   return row[static_cast<int>(kind)];
 }
 
-/// The share of its cost that a tile at an edge keeps. Warps beyond the edge are idle, but a third of the cost stays.
+/// Returns the cost of an m × n tile at an edge, as a fraction of the cost of a whole tile. Warps beyond the edge are
+/// idle, but a third of the cost is fixed.
 inline double share_of_tile(TileKind kind, std::int64_t m, std::int64_t n) {
   const auto [rows, columns] = shape_of(kind);
-  // All warps of the other kernels work on any box that has a row.
+  // The small kernel skips unused rows 16 at a time. In the other kernels, a box costs the same however few rows it
+  // has.
   const auto parts = [&](std::int64_t high, std::int64_t wide) {
     return static_cast<double>(divide_up(high, kind == TileKind::small ? 16 : box_side) * divide_up(wide, box_side));
   };
@@ -69,11 +73,11 @@ inline double busy_time(TileKind kind, Arithmetic arithmetic, std::int64_t m, st
 }
 
 struct Load {
-  /// Of all tiles: their number, the sum of their busy times, and the longest that one takes alone.
+  /// The number of tiles, the sum of their busy times, and the longest time that any tile takes when it runs alone.
   double count = 0, busy = 0, longest = 0;
 };
 
-/// Without the tiles being made.
+/// Computes the load of the members' tiles, without creating the tiles.
 inline Load load_of(std::span<const Tile> members, TileKind kind, Arithmetic arithmetic) {
   const auto [rows, columns] = shape_of(kind);
   const TileCosts costs = costs_of(kind, arithmetic);
@@ -86,14 +90,14 @@ inline Load load_of(std::span<const Tile> members, TileKind kind, Arithmetic ari
         load.busy += static_cast<double>(high) * wide * busy_time(kind, arithmetic, m, n, member.k);
       }
     }
-    // Only Hopper's products get shorter with a tile's width.
+    // Only in Hopper's kernel does a narrower tile finish sooner.
     const double share = kind == TileKind::hopper ? share_of_tile(kind, rows, std::min(member.n, columns)) : 1;
     load.longest = std::max(load.longest, costs.alone + costs.alone_per_depth * member.k * share);
   }
   return load;
 }
 
-/// Of one launch.
+/// Estimates the time of one launch that computes all the members, in nanoseconds.
 inline double estimated_time(std::span<const Tile> members, TileKind kind, Arithmetic arithmetic, int multiprocessors) {
   const TileCosts costs = costs_of(kind, arithmetic);
   const auto [count, busy, longest] = load_of(members, kind, arithmetic);
@@ -101,7 +105,7 @@ inline double estimated_time(std::span<const Tile> members, TileKind kind, Arith
   return std::max(longest, costs.alone - costs.busy + std::ceil(count / multiprocessors) * busy / count);
 }
 
-/// The tiles of a member, in an order in which those that run at once share their operands in the cache.
+/// Appends a member's tiles, ordered so that tiles that run at the same time share their operands in the cache.
 inline void cut_into_tiles(const Tile& member, TileShape shape, std::int64_t item_size, std::vector<Tile>& tiles) {
   constexpr std::int64_t band = 1024;
   const auto move = [&]<class T>(cpu::Matrix<T>& matrix, std::int64_t row, std::int64_t column) {
@@ -127,8 +131,8 @@ inline void cut_into_tiles(const Tile& member, TileShape shape, std::int64_t ite
   }
 }
 
-/// Tiles for a launch of `min(blocks, tiles)` blocks. Each goes to the block that will be free first. The deepest
-/// members come first, so that short tiles are left to even out the end.
+/// Returns the tiles for a launch of `min(blocks, tiles)` blocks. Each tile goes to the block that will be free first.
+/// The members with the largest k come first, so that short tiles are left to balance the blocks at the end.
 inline std::vector<Tile> schedule(std::span<const Tile> members, TileKind kind, Arithmetic arithmetic, int blocks) {
   std::vector<std::int32_t> order(members.size());
   std::iota(order.begin(), order.end(), 0);
@@ -139,7 +143,7 @@ inline std::vector<Tile> schedule(std::span<const Tile> members, TileKind kind, 
     member.member = i;
     cut_into_tiles(member, shape_of(kind), bytes_of(arithmetic), tiles);
   }
-  using Block = std::pair<double, std::int32_t>;  // When it will be free, and its last tile.
+  using Block = std::pair<double, std::int32_t>;  // When the block will be free, and its last tile.
   std::priority_queue<Block, std::vector<Block>, std::greater<>> queue;
   for (std::int32_t i = 0; i < std::ssize(tiles); ++i) {
     double start = 0;
@@ -160,7 +164,8 @@ struct Batch {
   std::vector<Tile> members{};
 };
 
-/// One batch, unless the members that Hopper's kernel can take gain more by it than another launch costs.
+/// Divides the members into launches. All members share one launch, unless moving the suitable members to Hopper's
+/// kernel saves more time than another launch costs.
 inline std::vector<Batch> choose_kernels(std::vector<Tile> members, Arithmetic arithmetic, int multiprocessors,
                                          bool can_use_hopper) {
   constexpr double launch_time = 1500;

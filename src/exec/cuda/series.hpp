@@ -1,4 +1,4 @@
-// Which members of a group are better left to cuBLASLt. None of this needs CUDA.
+// Decides which members of a group cuBLASLt should compute. This file does not need CUDA.
 #pragma once
 
 #include <array>
@@ -7,7 +7,8 @@
 
 namespace weft::inline v1::detail::gpu {
 
-/// Whether the rows are contiguous, apart and aligned, without which cuBLASLt is no faster than weft's kernels.
+/// Whether the rows are contiguous, aligned and do not overlap. On other matrices cuBLASLt is no faster than weft's
+/// kernels.
 template <class T>
 bool has_plain_rows(const cpu::Matrix<T>& matrix, std::int64_t columns, std::int64_t item_size) {
   return has_aligned_rows(matrix, item_size) && matrix.row_stride >= columns &&
@@ -24,7 +25,7 @@ inline bool suits_cublas(const Tile& member, std::int64_t item_size) {
          has_plain_rows(member.c, member.n, item_size) && (!member.bias.data || has_plain_bias);
 }
 
-/// In bytes, for a, w, the bias and c.
+/// Returns the distances in bytes between two members' a, w, bias and c.
 inline std::array<std::int64_t, 4> distances(const Tile& from, const Tile& to) {
   const auto between = [](const void* a, const void* b) {
     return reinterpret_cast<std::intptr_t>(b) - reinterpret_cast<std::intptr_t>(a);
@@ -33,7 +34,8 @@ inline std::array<std::int64_t, 4> distances(const Tile& from, const Tile& to) {
           between(from.c.data, to.c.data)};
 }
 
-/// The first members, as far as they differ only in their addresses and lie at even distances. That is one call.
+/// Returns the longest series at the start of `members`, which may be empty. A series is a run of members that differ
+/// only in their addresses and are evenly spaced, so that one batched cuBLASLt call can compute them.
 inline std::span<const Tile> leading_series(std::span<const Tile> members, std::int64_t item_size) {
   constexpr std::size_t longest = 65535;
   const auto form = [](const Tile& t) {
@@ -50,20 +52,22 @@ inline std::span<const Tile> leading_series(std::span<const Tile> members, std::
   return members.first(count);
 }
 
-/// Against the share of weft's launch that the series would take. The activation is then a pass of its own, since
-/// cuBLASLt has few of them, and does not promise that its relu keeps a NaN.
+/// Whether cuBLASLt would compute the series in less time than the series would add to weft's own launch. With cuBLASLt
+/// the activation is a separate pass, since cuBLASLt has few activations, and does not promise that its relu keeps a
+/// NaN.
 inline bool cublas_pays(std::span<const Tile> series, Arithmetic arithmetic, int multiprocessors, bool can_use_hopper) {
   constexpr double call_time = 3000, bytes_per_ns = 2000;
   const double gain = arithmetic == Arithmetic::f32 ? 1.1 : arithmetic == Arithmetic::tf32 ? 2.5 : 1.5;
   const Tile& first = series[0];
   if (can_use_hopper && (suits_hopper(first, false) || suits_hopper(first, true))) return false;
-  double theirs = call_time + estimated_time(series, TileKind::large, arithmetic, multiprocessors) / gain;
+  double cublas_time = call_time + estimated_time(series, TileKind::large, arithmetic, multiprocessors) / gain;
   for (const Tile& member : series) {
     if (member.activation != cpu::Activation::none)
-      theirs += 2.0 * member.m * member.n * static_cast<double>(bytes_of(arithmetic)) / bytes_per_ns;
+      cublas_time += 2.0 * member.m * member.n * static_cast<double>(bytes_of(arithmetic)) / bytes_per_ns;
   }
-  return std::ranges::all_of(
-      portable_kinds, [&](TileKind kind) { return theirs < load_of(series, kind, arithmetic).busy / multiprocessors; });
+  return std::ranges::all_of(portable_kinds, [&](TileKind kind) {
+    return cublas_time < load_of(series, kind, arithmetic).busy / multiprocessors;
+  });
 }
 
 }  // namespace weft::inline v1::detail::gpu

@@ -1,5 +1,5 @@
-// What the host and the GEMM kernels know of each other. A group is cut into tiles, each a small product that says all
-// about itself. Block b of a launch computes tile b, and then follows `next`.
+// The interface between the host and the GEMM kernels. A group is cut into tiles, each of which fully describes a small
+// product. Block b of a launch computes tile b, and then follows `next`.
 #pragma once
 
 #include <cstdint>
@@ -17,17 +17,17 @@ namespace weft::inline v1::detail::gpu {
 /// c[m, n] = activation(alpha * a[m, k] w[n, k]ᵀ + beta * bias[m, n]). `beta` is 0 if the bias is null.
 struct alignas(16) Tile {
   std::int32_t m = 0, n = 0, k = 0;
-  /// Negative after a block's last tile.
+  /// The index of the block's next tile, or negative if this tile is the block's last.
   std::int32_t next = -1;
   cpu::Matrix<const void> a{}, w{}, bias{};
   cpu::Matrix<void> c{};
   float alpha = 1, beta = 0;
   cpu::Activation activation = cpu::Activation::none;
-  /// Where it was cut from, for a kernel that reads through the member's tensor maps.
+  /// The member that the tile was cut from and the tile's position in it, for a kernel that reads through tensor maps.
   std::int32_t member = 0, row = 0, column = 0;
 };
 
-/// Whether rows are contiguous and begin at multiples of 16 bytes, so that they can be moved in such pieces.
+/// Whether rows are contiguous and begin at multiples of 16 bytes, so that they can be moved 16 bytes at a time.
 template <class Void>
 WEFT_ON_BOTH_SIDES inline bool has_aligned_rows(const cpu::Matrix<Void>& matrix, std::size_t item_size) {
   const auto bits = reinterpret_cast<std::uintptr_t>(matrix.data) | matrix.row_stride * item_size;
@@ -35,10 +35,10 @@ WEFT_ON_BOTH_SIDES inline bool has_aligned_rows(const cpu::Matrix<Void>& matrix,
 }
 
 enum class TileKind {
-  dot,     ///< All threads share k, for a few results of long sums.
-  small,   ///< Any operands.
-  large,   ///< The same, with half the loads for each product.
-  hopper,  ///< Aligned halves only: the copy engine feeds warpgroup products.
+  dot,     ///< For a few results of long sums. The threads of a block divide k among them.
+  small,   ///< For any operands.
+  large,   ///< For any operands, with half as many loads for each multiplication as `small`.
+  hopper,  ///< For aligned halves only. The copy engine (TMA) feeds warpgroup products.
 };
 
 struct TileShape {
@@ -50,7 +50,7 @@ constexpr TileShape shape_of(TileKind kind) {
   return shapes[static_cast<int>(kind)];
 }
 
-/// Halves move in square boxes of this side, so a row of a box is 128 bytes.
+/// Halves (f16 and bf16 elements) are copied in square boxes with this side, so a row of a box is 128 bytes.
 inline constexpr int box_side = 64;
 
 enum class Arithmetic { f32, tf32, bf16, f16 };

@@ -1,3 +1,4 @@
+// The backend through which a plan runs on the CPU.
 #pragma once
 
 #include "exec/cpu/tuned.hpp"

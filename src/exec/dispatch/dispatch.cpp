@@ -7,11 +7,12 @@ namespace weft::inline v1::detail {
 
 namespace {
 
-/// The call, and then its activation in place.
-Result<Step> prepare_apart(KernelCall call) {
+/// Prepares the call without its activation, followed by a step that applies the activation in place.
+Result<Step> prepare_with_separate_activation(KernelCall call) {
   const fused::ActivationDef& activation = *std::exchange(call.activation, nullptr);
   WEFT_ASSIGN(const OpDef* op, call.context.op(activation.op));
-  // The result may be no value of the graph, so an operand stands in for it.
+  // The result may not be a value of the graph, as for a member of a grouped op. So an operand's `Value` serves as a
+  // placeholder, which `view_of` maps to the result.
   const auto view_of = [&](Value) { return call.result(); };
   KernelCall second{call.context, *op, {}, view_of, {call.result()}, call.parallel, call.tuned};
   const auto operand = std::ranges::find_if(call.args, [](const Arg& arg) { return arg.get<Value>() != nullptr; });
@@ -33,7 +34,8 @@ Result<Step> prepare_kernel(const KernelCall& call) { return prepare_members(cal
 Result<Step> prepare_together(std::span<const KernelCall> calls) {
   const TunedKernel tuned = calls[0].tuned ? tuned_kernel(calls[0].op) : nullptr;
   if (Step step = tuned ? tuned(calls) : nullptr) return step;
-  if (calls.size() == 1) return calls[0].activation ? prepare_apart(calls[0]) : prepare_reference(calls[0]);
+  if (calls.size() == 1)
+    return calls[0].activation ? prepare_with_separate_activation(calls[0]) : prepare_reference(calls[0]);
   std::vector<Step> steps;
   for (const KernelCall& call : calls) {
     WEFT_ASSIGN(steps.emplace_back(), prepare_kernel(call));

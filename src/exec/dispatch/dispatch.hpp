@@ -1,4 +1,4 @@
-// Chooses the CPU kernel for a call: a tuned one where that handles it, and otherwise the reference one.
+// Chooses the CPU kernel for a call: a tuned kernel if one handles the call, and otherwise the reference kernel.
 #pragma once
 
 #include "exec/kernel/kernel.hpp"
@@ -7,10 +7,11 @@ namespace weft::inline v1::detail {
 
 bool has_kernel(const OpDef& op);
 
-/// The tuned kernel, if that is asked for and handles the call; else the reference one.
+/// Prepares the tuned kernel if `call.tuned` is set and that kernel handles the call. Otherwise prepares the reference
+/// kernel.
 Result<Step> prepare_kernel(const KernelCall& call);
 
-/// The same for one or more independent calls of one op.
+/// Like `prepare_kernel`, but prepares a single step for one or more independent calls of the same op.
 Result<Step> prepare_together(std::span<const KernelCall> calls);
 
 }  // namespace weft::inline v1::detail

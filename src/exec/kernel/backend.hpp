@@ -1,4 +1,4 @@
-// What a plan needs of the device that it runs on. Each plan has a backend of its own.
+// The interface between a plan and the device that it runs on. Each plan has its own backend.
 #pragma once
 
 #include <memory>
@@ -14,16 +14,16 @@ class Backend {
   virtual Result<std::shared_ptr<std::byte>> allocate(std::size_t size) = 0;
 
   virtual Result<Step> prepare(KernelCall call) = 0;
-  /// Broadcasts and converts. The two do not overlap.
+  /// Prepares a copy that broadcasts and converts `from` into `to`. The views must not overlap.
   virtual Result<Step> prepare_copy(const View& from, const View& to) = 0;
   /// Whether the node's kernel can apply an activation to its first result.
   virtual bool applies_activation(Node node) const = 0;
-  /// Whether a step can read what earlier ones have computed, and choose the next by it.
+  /// Whether a step can read the results of earlier steps, and use them to choose which steps run next.
   virtual bool can_branch() const = 0;
 
-  /// The storage never changes, and `prepack_weights` has marked it.
+  /// Allows the backend to pack the weight in this storage, which never changes and which `prepack_weights` has marked.
   virtual void may_pack(std::byte* const* /*storage*/) {}
-  /// After the last kernel has been prepared.
+  /// Called after the last kernel has been prepared.
   virtual Status finish() { return {}; }
 };
 

@@ -1,14 +1,12 @@
 #include "exec/kernel/kernel.hpp"
 
-#include "weft/detail/ops/foreach.hpp"
-#include "weft/detail/ops/grouped.hpp"
 #include "weft/detail/ops/pointwise.hpp"
-#include "weft/ir/print.hpp"
 
 namespace weft::inline v1::detail {
 namespace {
 
-/// A vector counts as a row on the left and as a column on the right, and the result lacks that dimension.
+/// Gives all operands the form of batched matrices. A vector counts as a row on the left and as a column on the right.
+/// The op's result lacks that dimension, so the dimension is inserted into `c` and the bias.
 Product make_product(View a, View b, View c, std::optional<View> bias) {
   if (bias) bias = bias->broadcast_to(c.sizes);
   const auto restore = [&](std::int64_t dim) {
@@ -43,16 +41,16 @@ bool KernelCall::all_views(FunctionRef<bool(const View&)> test) const {
   return passes;
 }
 
-std::int64_t KernelCall::setting(std::string_view name, std::int64_t d, std::int64_t fallback) const {
+std::int64_t KernelCall::window_arg(std::string_view name, std::int64_t d, std::int64_t fallback) const {
   const Arg::List given = arg(name).items();
   return given.empty() ? fallback : *given[given.size() == 1 ? 0 : d].get<std::int64_t>();
 }
 
 Sliding KernelCall::sliding(std::int64_t d) const {
-  const std::int64_t dilation = setting("dilation", d, 1);
+  const std::int64_t dilation = window_arg("dilation", d, 1);
   const std::int64_t padding =
-      arg("padding") == "same" ? dilation * (tensor(1).sizes[d + 2] - 1) / 2 : setting("padding", d, 0);
-  return {setting("stride", d, 1), padding, dilation};
+      arg("padding") == "same" ? dilation * (tensor(1).sizes[d + 2] - 1) / 2 : window_arg("padding", d, 0);
+  return {window_arg("stride", d, 1), padding, dilation};
 }
 
 std::string kernel_name(const OpDef& op) {
@@ -120,7 +118,7 @@ Product product_of(const KernelCall& call) {
   Product product = make_product(call.tensor(1), call.tensor(2), call.result(), call.tensor(0));
   product.alpha = call.arg("alpha");
   product.beta = call.arg("beta");
-  // As in BLAS, not even the NaNs of a term count if its factor is 0.
+  // As in BLAS, a term whose factor is 0 is ignored, even if it holds NaNs.
   if (product.beta.number() == 0.0) product.bias.reset();
   if (product.alpha.number() == 0.0) product.a.sizes.back() = product.b.sizes.end()[-2] = 0;
   return product;

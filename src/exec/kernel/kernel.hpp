@@ -1,4 +1,5 @@
-// Kernels prepare, then run. Preparing sees sizes, strides and attributes, but no data.
+// What all kernels share. A kernel works in two phases: it prepares a `Step` from sizes, strides and attributes,
+// without seeing any data, and the step then runs on the data.
 #pragma once
 
 #include <functional>
@@ -14,6 +15,7 @@
 
 namespace weft::inline v1::detail {
 
+/// A prepared kernel, ready to run.
 using Step = std::function<Status()>;
 
 struct TunedResources;
@@ -23,22 +25,23 @@ struct Sliding {
   std::int64_t stride, padding, dilation;
 };
 
+/// A call of an op, as a kernel sees it while preparing a step.
 struct KernelCall {
   const Context& context;
   const OpDef& op;
-  /// Computed sizes have become literals, so every value left is a tensor.
+  /// Computed sizes have been replaced by literals, so every `Value` among the arguments is a tensor.
   std::vector<Arg> args;
   FunctionRef<View(Value)> view_of;
   std::vector<View> results;
   Parallel* parallel = nullptr;
-  /// Null keeps to the reference kernels.
+  /// If null, only reference kernels are used.
   TunedResources* tuned = nullptr;
-  /// It is applied to the first result.
+  /// The activation to apply to the first result, or null.
   const fused::ActivationDef* activation = nullptr;
-  /// The op is functional, but stands for an in-place one, so its result has the dtype of its first operand.
+  /// Whether the op is functional but stands for an in-place op, so that the result has the dtype of the first operand.
   bool overwrites_self = false;
 
-  /// None if the op has no such parameter.
+  /// Returns the argument with this name, or a none argument if the op has no such parameter.
   Arg arg(std::string_view name) const {
     const auto index = op.param_index(name);
     return index ? args[*index] : Arg();
@@ -51,21 +54,25 @@ struct KernelCall {
 
   /// Whether all operands and results pass the test.
   bool all_views(FunctionRef<bool(const View&)> test) const;
-  /// Entry `d` of a list that may also have one for all dimensions, or none.
-  std::int64_t setting(std::string_view name, std::int64_t d, std::int64_t fallback) const;
+  /// Returns the entry for dimension `d` of a list argument such as `stride`. A list with one entry applies to all
+  /// dimensions, and an empty or missing list gives `fallback`.
+  std::int64_t window_arg(std::string_view name, std::int64_t d, std::int64_t fallback) const;
   Sliding sliding(std::int64_t d) const;
 };
 
-/// It returns no step for a call that it does not handle.
+/// Prepares a step for a call. Returns an empty step if the kernel does not handle the call.
 using Kernel = std::function<Step(const KernelCall&)>;
 
-/// By op name or, for all overloads and the in-place twin of an ATen op, by its short name: "add".
+/// A key is either an op's full name, or the short name of an ATen op, such as "add". A short name covers all overloads
+/// and the in-place twin.
 using KernelTable = std::map<std::string, Kernel, std::less<>>;
 
-/// The short name of an ATen op or of its functional twin; the whole name of any other.
+/// Returns the short name of an ATen op, without the underscore of an in-place op. For any other op, returns the full
+/// name.
 std::string kernel_name(const OpDef& op);
 
-/// Null if the table has nothing for the op.
+/// Looks an op up in a table that is keyed like a `KernelTable`. Returns null if there is no entry or the op is
+/// unknown.
 template <class T>
 const T* find_by_op(const std::map<std::string, T, std::less<>>& table, const OpDef& op) {
   auto found = table.find(op.name);
@@ -77,18 +84,20 @@ inline cpu::Activation kind_of(const fused::ActivationDef* activation) {
   return activation ? activation->kind : cpu::Activation::none;
 }
 
-/// The dtype in which ATen computes a pointwise op. A comparison or an in-place op returns another.
+/// The dtype in which ATen computes a pointwise op. The result of a comparison or an in-place op may have a different
+/// dtype.
 DType working_dtype(const KernelCall& call);
 
-/// Hands `together` the call itself, all members of a fused op at once, or those of a foreach op one by one.
+/// Splits a call into its members, and prepares them with `together`. The members of a grouped op are passed all at
+/// once, and the members of a foreach op one at a time. Any other call is passed as it is.
 Result<Step> prepare_members(const KernelCall& call, FunctionRef<Result<Step>(std::span<const KernelCall>)> together);
 
 Step in_sequence(std::vector<Step> steps);
 
-/// On the calling thread if `parallel` is null.
+/// Runs `task` for each index below `count`. If `parallel` is null, all tasks run on the calling thread.
 void run_tasks(Parallel* parallel, std::size_t count, FunctionRef<void(std::size_t)> task);
 
-/// c = alpha * a b + beta * bias. All have the same leading dimensions, then two for the matrix.
+/// c = alpha * a b + beta * bias. All views have the same batch dimensions, followed by the two matrix dimensions.
 struct Product {
   View a, b, c;
   std::optional<View> bias;
@@ -98,10 +107,11 @@ struct Product {
 inline constexpr std::array<const char*, 7> product_ops = {
     "mm", "addmm", "bmm", "baddbmm", "matmul", "linear", "weft.transposed_matmul"};
 
-/// What a call of one of the `product_ops` computes.
+/// Returns the product that a call of one of the `product_ops` computes.
 Product product_of(const KernelCall& call);
 
-/// Turns leading dimensions into more rows, while all of them meet the same `b` and the strides allow it.
+/// Merges batch dimensions into the rows, innermost first, as long as `b` is broadcast along the dimension and the
+/// strides allow the merge.
 void fold_batch_into_rows(Product& product);
 
 inline constexpr std::array<const char*, 7> convolution_ops = {

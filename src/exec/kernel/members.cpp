@@ -1,4 +1,4 @@
-// A fused op runs as its members, each of which writes straight into its place. So does an op of the foreach family.
+// Grouped ops and foreach ops run as their members. Each member writes directly into its part of the results.
 #include "weft/detail/ops/foreach.hpp"
 #include "weft/detail/ops/grouped.hpp"
 
@@ -7,7 +7,7 @@
 namespace weft::inline v1::detail {
 namespace {
 
-/// Where each member's result goes.
+/// Returns the view into which each member writes its result.
 Result<std::vector<View>> member_results(const KernelCall& call, std::vector<MemberCall>& members) {
   if (call.arg("cat_dim").is_none()) return call.results;
   const std::int64_t dim = *call.arg("cat_dim").get<std::int64_t>();
@@ -32,9 +32,9 @@ KernelCall call_of(const MemberCall& member, const KernelCall& whole, const View
           {result},      whole.parallel, whole.tuned, member.activation};
 }
 
-using Together = FunctionRef<Result<Step>(std::span<const KernelCall>)>;
+using PrepareCalls = FunctionRef<Result<Step>(std::span<const KernelCall>)>;
 
-Result<Step> prepare_grouped(const KernelCall& call, Together together) {
+Result<Step> prepare_grouped(const KernelCall& call, PrepareCalls together) {
   WEFT_ASSIGN(std::vector<MemberCall> members, member_calls(call.context, call.op, call.args));
   WEFT_ASSIGN(const std::vector<View> places, member_results(call, members));
   std::vector<KernelCall> calls;
@@ -43,8 +43,8 @@ Result<Step> prepare_grouped(const KernelCall& call, Together together) {
   return calls.empty() ? in_sequence({}) : together(calls);
 }
 
-/// In order, since members that write may depend on each other.
-Result<Step> prepare_foreach(const KernelCall& call, Together together) {
+/// Prepares the members to run in order, since members that write in place may depend on each other.
+Result<Step> prepare_foreach(const KernelCall& call, PrepareCalls together) {
   WEFT_ASSIGN(const std::vector<MemberCall> members, foreach_members(call.context, call.op, call.args));
   std::vector<Step> steps;
   for (std::size_t i = 0; i < members.size(); ++i) {
@@ -58,7 +58,7 @@ Result<Step> prepare_foreach(const KernelCall& call, Together together) {
 
 }  // namespace
 
-Result<Step> prepare_members(const KernelCall& call, Together together) {
+Result<Step> prepare_members(const KernelCall& call, PrepareCalls together) {
   if (call.op.role == OpRole::grouped) return prepare_grouped(call, together);
   return call.op.role == OpRole::foreach ? prepare_foreach(call, together) : together({&call, 1});
 }

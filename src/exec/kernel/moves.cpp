@@ -6,7 +6,7 @@ namespace {
 Result<Rounds> move_whole(const KernelCall& call) { return Rounds{{{call.tensor(0), call.result()}}}; }
 Result<Rounds> move_over(const KernelCall& call) { return Rounds{{{call.tensor(1), call.result()}}}; }
 
-/// A new tensor is row-major, so it can take the shape of any source with as many elements.
+/// The result is a new row-major tensor, so it can be viewed with the sizes of the source, which has as many elements.
 Result<Rounds> move_reshaped(const KernelCall& call) {
   const View source = call.tensor(0);
   return Rounds{{{source, View::row_major(call.result().storage, source.dtype, source.sizes)}}};
@@ -20,7 +20,8 @@ Result<Rounds> move_parts(const KernelCall& call) {
     const View part = call.op.name == "aten.stack" ? call.view(item)->unsqueezed(dim) : *call.view(item);
     if (part.numel() == 0) continue;
     const View place = call.result().narrowed(dim, start, part.sizes[dim]);
-    if (part.storage != place.storage) moves.push_back({part, place});  // Else it was computed there.
+    // A part in the result's own storage was computed in place, and needs no copy.
+    if (part.storage != place.storage) moves.push_back({part, place});
     start += part.sizes[dim];
   }
   return Rounds{std::move(moves)};

@@ -1,24 +1,25 @@
-// The ops that only move elements, as copies between views. That is the same on every device.
+// Describes the ops that only move elements as copies between views. The description is the same for every device.
 #pragma once
 
 #include "exec/kernel/kernel.hpp"
 
 namespace weft::inline v1::detail {
 
-/// It broadcasts and converts.
+/// A copy that broadcasts and converts `from` into `to`.
 struct Move {
   View from, to;
 };
 
-/// Rounds follow each other. The moves of one round write different elements.
+/// Rounds run one after another. The moves within a round write different elements, so they may run in any order.
 using Rounds = std::vector<std::vector<Move>>;
 
 using Mover = Result<Rounds> (*)(const KernelCall& call);
 
-/// Keyed as a `KernelTable` is.
+/// The `Mover` of each op that only moves elements, keyed like a `KernelTable`.
 const std::map<std::string, Mover, std::less<>>& movers();
 
-/// The ops that fill their result with one number, each with its value, or with the name of the parameter that has it.
+/// The ops that fill their result with one number. Each op maps to the number, or to the name of the parameter that
+/// holds the number.
 const std::map<std::string, Arg, std::less<>>& fillers();
 
 inline Arg fill_value(const KernelCall& call) {

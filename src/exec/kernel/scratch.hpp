@@ -1,5 +1,5 @@
-// Memory that a kernel needs only while it runs. A plan keeps what its first run took, so later runs allocate nothing,
-// and kernels can still use plain vectors.
+// Memory that a kernel needs only while it runs. A plan keeps the blocks that its first run allocated, so kernels can
+// use ordinary vectors and yet later runs allocate nothing.
 #pragma once
 
 #include <algorithm>
@@ -13,46 +13,46 @@
 
 namespace weft::inline v1::detail {
 
-/// Hands out blocks whose sizes are powers of two, and takes them back for the next request.
-class Recycler {
+/// Allocates blocks whose sizes are powers of two, and keeps released blocks in free lists for reuse.
+class ScratchPool {
  public:
-  /// While this lives, the `Scratch` vectors that its thread makes draw on `recycler`.
+  /// While a scope is alive, the `Scratch` vectors that its thread creates allocate from `pool`.
   class Scope {
    public:
-    explicit Scope(Recycler& recycler) : outer_(std::exchange(current(), &recycler)) {}
+    explicit Scope(ScratchPool& pool) : outer_(std::exchange(current(), &pool)) {}
     Scope(const Scope&) = delete;
     ~Scope() { current() = outer_; }
 
    private:
-    Recycler* outer_;
+    ScratchPool* outer_;
   };
 
-  Recycler() = default;
-  Recycler(const Recycler&) = delete;
-  ~Recycler() {
+  ScratchPool() = default;
+  ScratchPool(const ScratchPool&) = delete;
+  ~ScratchPool() {
     for (Block* block : free_) {
       while (block) ::operator delete(std::exchange(block, block->next));
     }
   }
 
-  static Recycler*& current() {
-    thread_local Recycler* recycler = nullptr;
-    return recycler;
+  static ScratchPool*& current() {
+    thread_local ScratchPool* pool = nullptr;
+    return pool;
   }
 
-  void* take(std::size_t size) {
-    Block*& first = free_[level(size)];
-    return first ? std::exchange(first, first->next) : ::operator new(std::size_t{1} << level(size));
+  void* allocate(std::size_t size) {
+    Block*& first = free_[size_class(size)];
+    return first ? std::exchange(first, first->next) : ::operator new(std::size_t{1} << size_class(size));
   }
-  void give_back(void* block, std::size_t size) { free_[level(size)] = new (block) Block{free_[level(size)]}; }
+  void release(void* block, std::size_t size) { free_[size_class(size)] = new (block) Block{free_[size_class(size)]}; }
 
  private:
   struct Block {
     Block* next;
   };
 
-  /// No vector asks for half of all addresses.
-  static std::size_t level(std::size_t size) { return std::bit_width(std::max(size, sizeof(Block)) - 1); }
+  /// The result is below 64, because no vector asks for half of the address space.
+  static std::size_t size_class(std::size_t size) { return std::bit_width(std::max(size, sizeof(Block)) - 1); }
 
   std::array<Block*, 64> free_{};
 };
@@ -63,22 +63,23 @@ struct ScratchAllocator {
 
   ScratchAllocator() = default;
   template <class U>
-  ScratchAllocator(const ScratchAllocator<U>& other) : recycler(other.recycler) {}
+  ScratchAllocator(const ScratchAllocator<U>& other) : pool(other.pool) {}
 
   T* allocate(std::size_t count) {
-    return static_cast<T*>(recycler ? recycler->take(count * sizeof(T)) : ::operator new(count * sizeof(T)));
+    return static_cast<T*>(pool ? pool->allocate(count * sizeof(T)) : ::operator new(count * sizeof(T)));
   }
   void deallocate(T* block, std::size_t count) {
-    recycler ? recycler->give_back(block, count * sizeof(T)) : ::operator delete(block);
+    pool ? pool->release(block, count * sizeof(T)) : ::operator delete(block);
   }
-  /// A running kernel copies what was prepared outside any scope.
+  /// A copy of a vector uses the current pool and not the original's, because a running kernel copies vectors that were
+  /// prepared outside any scope.
   ScratchAllocator select_on_container_copy_construction() const { return {}; }
   bool operator==(const ScratchAllocator&) const = default;
 
-  Recycler* recycler = Recycler::current();
+  ScratchPool* pool = ScratchPool::current();
 };
 
-/// One that is made while a plan runs must not outlive its step.
+/// A vector in scratch memory. If it is created while a plan runs, it must not outlive the step that creates it.
 template <class T>
 using Scratch = std::vector<T, ScratchAllocator<T>>;
 

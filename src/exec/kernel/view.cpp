@@ -7,7 +7,7 @@
 namespace weft::inline v1::detail {
 
 View View::of(const TensorMeta& meta, std::byte* const* storage) {
-  // The offset of an empty tensor may lie anywhere.
+  // An empty tensor's offset may be out of bounds, so 0 is used instead.
   View view{storage, meta.dtype, {}, {}, is_empty(meta) ? 0 : meta.layout->offset.constant()};
   for (std::size_t d = 0; d < meta.sizes.size(); ++d) {
     view.sizes.push_back(meta.sizes[d].constant());
@@ -76,7 +76,7 @@ std::int64_t View::matrix_offset(std::int64_t index) const {
   return start;
 }
 
-void follow_memory(std::span<View* const> views) {
+void sort_dimensions_by_stride(std::span<View* const> views) {
   Extents order(views[0]->sizes.size());
   std::iota(order.begin(), order.end(), 0);
   std::ranges::stable_sort(order, std::greater(), [&](std::int64_t d) { return views[0]->strides[d]; });

@@ -1,4 +1,4 @@
-// A tensor as kernels see it, and the one strided loop that they share.
+// A tensor as kernels see it, and the strided loop that all kernels share.
 #pragma once
 
 #include <array>
@@ -18,19 +18,20 @@ namespace weft::inline v1::detail {
 using Extents = Scratch<std::int64_t>;
 
 struct View {
-  /// Where the storage's address will be when the kernel runs, so that a plan can be prepared before it is known.
+  /// Points to the variable that will hold the storage's address when the kernel runs. The indirection lets a plan be
+  /// prepared before the address is known.
   std::byte* const* storage = nullptr;
   DType dtype = DType::f32;
   Extents sizes{}, strides{};
   std::int64_t offset = 0;
 
-  /// `meta` is static and has a layout.
+  /// `meta` must be static and have a layout.
   static View of(const TensorMeta& meta, std::byte* const* storage);
   static View row_major(std::byte* const* storage, DType dtype, const Extents& sizes);
 
   std::byte* data() const { return *storage + offset * item_size(dtype); }
   std::int64_t rank() const { return std::ssize(sizes); }
-  /// Of the dimensions from `first` to before `end`.
+  /// The product of the sizes of the dimensions in [first, end).
   std::int64_t numel(std::int64_t first = 0, std::int64_t end = max_rank) const;
   bool broadcasts_to(const Extents& wanted) const;
 
@@ -38,17 +39,18 @@ struct View {
   View permuted(const Extents& order) const;
   View narrowed(std::int64_t dim, std::int64_t start, std::int64_t length) const;
   View unsqueezed(std::int64_t dim) const;
-  /// With the last two dimensions swapped.
+  /// Returns the view with its last two dimensions swapped.
   View transposed() const;
-  /// Where in the storage the matrix with that row-major index among the leading dimensions begins.
+  /// Returns the storage offset, in elements, of one matrix of a batch. `index` counts through the batch dimensions in
+  /// row-major order.
   std::int64_t matrix_offset(std::int64_t index) const;
 };
 
-/// Orders the dimensions of views of one shape as the first lies in memory.
-void follow_memory(std::span<View* const> views);
+/// Permutes views of one shape, all in the same way, so that the strides of the first view decrease.
+void sort_dimensions_by_stride(std::span<View* const> views);
 
-/// Turns the dimensions from `first` to before `end` into as few as the strides of all views allow, but at least one.
-/// Returns how many that is.
+/// Merges the dimensions in [first, end) into as few dimensions as the strides of all the views allow, but at least
+/// one. Returns the number of dimensions that the range then has.
 std::int64_t merge_dimensions(std::span<View* const> views, std::int64_t first, std::int64_t end);
 
 /// Walks N views of one shape in row-major order, a row at a time. Rows are as long as the strides allow.
@@ -78,7 +80,7 @@ class RowLoop {
   }
 
   std::int64_t length() const { return row_.count; }
-  /// In bytes, from one element of a row to the next.
+  /// The distance in bytes from one element of a row to the next.
   std::int64_t step(std::size_t view) const { return row_.steps[view]; }
 
   /// Calls `row` with the start of each view's row.

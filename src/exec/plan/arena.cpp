@@ -2,7 +2,7 @@
 
 namespace weft::inline v1::detail {
 
-std::optional<std::size_t> Arena::take(std::size_t size) {
+std::optional<std::size_t> Arena::allocate(std::size_t size) {
   if (size == 0) return 0;
   if (const auto fitting = by_size_.lower_bound(size); fitting != by_size_.end()) {
     const std::size_t offset = fitting->second, left = remove_gap(by_offset_.find(offset)) - size;
@@ -15,7 +15,7 @@ std::optional<std::size_t> Arena::take(std::size_t size) {
   return __builtin_add_overflow(offset, size, &size_) ? std::nullopt : std::optional(offset);
 }
 
-void Arena::give_back(std::size_t offset, std::size_t size) {
+void Arena::release(std::size_t offset, std::size_t size) {
   if (size == 0) return;
   if (const auto next = by_offset_.find(offset + size); next != by_offset_.end()) size += remove_gap(next);
   if (auto previous = by_offset_.lower_bound(offset); previous != by_offset_.begin()) {
@@ -29,7 +29,7 @@ void Arena::give_back(std::size_t offset, std::size_t size) {
 }
 
 void Arena::add_gap(std::size_t offset, std::size_t size) {
-  // Among equals the one freed last is taken first, since it is still in the cache.
+  // Among gaps of equal size, the most recently freed gap is reused first, since its memory is still in the cache.
   by_offset_.emplace(offset, by_size_.emplace_hint(by_size_.lower_bound(size), size, offset));
 }
 

@@ -1,4 +1,4 @@
-// Lays out blocks that come and go in one range of memory, before that memory exists.
+// Assigns offsets in one range of memory to blocks that are allocated and released, before the memory itself exists.
 #pragma once
 
 #include <cstddef>
@@ -7,13 +7,15 @@
 
 namespace weft::inline v1::detail {
 
-/// Free neighbours merge, so blocks that keep growing, as a cache does under `cat`, reuse the room of earlier ones.
+/// Adjacent gaps merge, so a block that keeps growing, such as a cache that `cat` extends, can reuse the space of its
+/// earlier versions.
 class Arena {
  public:
-  /// The offset of a new block, in the smallest gap that holds it or else at the end. None if that overflows.
-  std::optional<std::size_t> take(std::size_t size);
-  void give_back(std::size_t offset, std::size_t size);
-  /// What all blocks so far have needed.
+  /// Returns the offset of a new block, which goes in the smallest gap that holds it, or otherwise at the end. Returns
+  /// nothing if the arena's size would overflow.
+  std::optional<std::size_t> allocate(std::size_t size);
+  void release(std::size_t offset, std::size_t size);
+  /// The number of bytes needed for all the blocks allocated so far.
   std::size_t size() const { return size_; }
 
  private:

@@ -9,7 +9,7 @@
 
 namespace weft::inline v1::detail {
 
-/// The values that the inputs give the graph's symbols.
+/// The values of the graph's symbols, as solved from the sizes of the actual inputs.
 class Bindings {
  public:
   Status bind(const TensorMeta& expected, const TensorMeta& given) {

@@ -1,8 +1,6 @@
 #include "exec/plan/join_places.hpp"
 
 #include "weft/analysis/pieces.hpp"
-#include "weft/detail/ops/grouped.hpp"
-#include "weft/detail/ops/reshapes.hpp"
 #include "weft/detail/ops/views.hpp"
 
 namespace weft::inline v1::detail {

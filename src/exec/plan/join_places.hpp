@@ -1,5 +1,6 @@
-// A fused op, a pointwise op or a product of matrices whose result goes only into a `cat` or a `stack` is computed
-// there, and the join copies nothing. That holds however many nodes the parts come from.
+// Finds the results that can be computed directly into a join (a `cat` or a `stack`), so that the join need not copy
+// them. A result qualifies if it comes from a grouped op, a pointwise op or a matrix product, and the join is its only
+// reader. The parts of one join may come from any number of nodes.
 #pragma once
 
 #include <map>
@@ -13,13 +14,14 @@ class JoinPlaces {
  public:
   struct Place {
     Value join;
-    /// Within the join's storage.
+    /// The value's sizes and layout within the join's storage.
     TensorMeta meta;
   };
 
   JoinPlaces(const Graph& graph, const Bindings& bindings);
 
-  /// Null unless the value is such a result, or a reshape between one and its join.
+  /// Returns where the value lies in its join. Returns null unless the value is a qualifying result, or a reshape
+  /// between such a result and the join.
   const Place* of(Value value) const {
     const auto found = places_.find(value);
     return found == places_.end() ? nullptr : &found->second;

@@ -1,4 +1,4 @@
-// Gives a plan its memory, and runs it.
+// Allocates a plan's memory, and runs the plan.
 #include "exec/plan/plan.hpp"
 
 #include <queue>
@@ -19,20 +19,20 @@ Status run_steps(const Steps& steps) {
 Status Plan::place_temporaries() {
   constexpr std::size_t cache_line = 64;
   struct Block {
-    std::size_t dies, size, offset;
-    bool operator>(const Block& other) const { return dies > other.dies; }
+    std::size_t live_end, size, offset;
+    bool operator>(const Block& other) const { return live_end > other.live_end; }
   };
   std::priority_queue<Block, std::vector<Block>, std::greater<>> in_use;
   Arena arena;
   std::vector<std::pair<Buffer*, std::size_t>> offsets;
-  for (Buffer& buffer : buffers_) {  // They were made in the order of their birth.
+  for (Buffer& buffer : buffers_) {  // The buffers are in the order in which their live ranges start.
     if (buffer.kind != Buffer::Kind::temporary) continue;
-    for (; !in_use.empty() && in_use.top().dies < buffer.born; in_use.pop())
-      arena.give_back(in_use.top().offset, in_use.top().size);
+    for (; !in_use.empty() && in_use.top().live_end < buffer.live_start; in_use.pop())
+      arena.release(in_use.top().offset, in_use.top().size);
     const std::size_t size = (buffer.size + cache_line - 1) / cache_line * cache_line;
-    const std::optional<std::size_t> offset = arena.take(size);
+    const std::optional<std::size_t> offset = arena.allocate(size);
     if (!offset) return out_of_memory();
-    in_use.push({buffer.dies, size, *offset});
+    in_use.push({buffer.live_end, size, *offset});
     offsets.emplace_back(&buffer, *offset);
   }
   WEFT_ASSIGN(arena_, backend_->allocate(arena.size()));
@@ -47,8 +47,8 @@ std::size_t Plan::allocated_bytes() const {
   return total;
 }
 
-bool Plan::suits(std::span<const Tensor> inputs) const {
-  return std::ranges::equal(inputs, inputs_, [](const Tensor& given, const Located& planned) {
+bool Plan::matches(std::span<const Tensor> inputs) const {
+  return std::ranges::equal(inputs, inputs_, [](const Tensor& given, const PlannedTensor& planned) {
     return given.meta() == planned.meta && given.storage().size() == planned.buffer->size;
   });
 }
@@ -63,7 +63,7 @@ Result<std::vector<Tensor>> Plan::run(std::span<const Tensor> inputs) {
     buffer->data = memory.get();
     buffer->owner = memory;
   }
-  const Recycler::Scope scope(recycler_);
+  const ScratchPool::Scope scope(scratch_pool_);
   WEFT_TRY(run_steps(steps_));
   std::vector<Tensor> outputs;
   outputs.reserve(outputs_.size());
@@ -71,8 +71,8 @@ Result<std::vector<Tensor>> Plan::run(std::span<const Tensor> inputs) {
     WEFT_ASSIGN(Tensor output, Tensor::borrow(meta, {buffer->data, buffer->size}, buffer->owner));
     outputs.push_back(std::move(output));
   }
-  // The caller's tensors are the caller's to free.
-  for (const Located& input : inputs_) input.buffer->owner.reset();
+  // The plan must not keep the caller's inputs and outputs alive.
+  for (const PlannedTensor& input : inputs_) input.buffer->owner.reset();
   for (Buffer* buffer : returned_) buffer->owner.reset();
   return outputs;
 }

@@ -1,5 +1,6 @@
-// A plan is a graph specialised to its inputs' sizes and strides. Inference runs again on those, which resolves
-// every size and view, and leaves a list of prepared kernels on buffers that are reused by liveness.
+// A plan is a graph specialised to its inputs' sizes and strides. Inference runs again with these constants, which
+// resolves every size and view. What remains is a list of prepared kernels, on buffers that share memory where their
+// live ranges do not overlap.
 #pragma once
 
 #include <deque>
@@ -11,22 +12,22 @@
 
 namespace weft::inline v1::detail {
 
-/// Each with the node to blame for an error, if any.
+/// Each step is paired with the node that its errors should name. The node may be null.
 using Steps = std::vector<std::pair<Node, Step>>;
 
 Status run_steps(const Steps& steps);
 
 class Plan {
  public:
-  /// `given` has a tensor for each tensor input of the graph, weights included. Those with one storage are tied.
-  /// A plan serves one thread at a time.
+  /// `given` has a tensor for each tensor input of the graph, weights included. Weights with the same storage are tied.
+  /// Only one thread at a time may use the plan.
   static Result<std::unique_ptr<Plan>> prepare(const Graph& graph, const SideTable<ValueId, const Tensor*>& given,
                                                std::unique_ptr<Backend> backend);
 
   explicit Plan(std::unique_ptr<Backend> backend) : backend_(std::move(backend)) {}
 
-  /// Whether the plan was prepared for user inputs like these.
-  bool suits(std::span<const Tensor> inputs) const;
+  /// Whether the plan was prepared for user inputs with these types and storage sizes.
+  bool matches(std::span<const Tensor> inputs) const;
   Result<std::vector<Tensor>> run(std::span<const Tensor> inputs);
 
   std::size_t allocated_bytes() const;
@@ -41,11 +42,11 @@ class Plan {
     std::size_t size = 0;
     std::byte* data = nullptr;
     std::shared_ptr<void> owner{};
-    /// The first and the last moment at which a temporary is needed.
-    std::size_t born = 0, dies = 0;
+    /// The live range of a temporary: the first and the last program point at which the buffer is needed.
+    std::size_t live_start = 0, live_end = 0;
   };
 
-  struct Located {
+  struct PlannedTensor {
     TensorMeta meta;
     Buffer* buffer;
   };
@@ -54,17 +55,19 @@ class Plan {
 
   std::unique_ptr<Backend> backend_;
   std::deque<Buffer> buffers_;
-  std::vector<Located> inputs_, outputs_;
+  std::vector<PlannedTensor> inputs_, outputs_;
   std::vector<Buffer*> returned_;
   Steps steps_;
-  Recycler recycler_;
+  ScratchPool scratch_pool_;
   std::shared_ptr<std::byte> arena_;
   std::size_t arena_size_ = 0;
 };
 
-/// Whether there is more to a node than what inference resolves.
+/// Whether a node has work to do when the plan runs. Views and arithmetic on sizes, for example, are resolved while the
+/// plan is prepared.
 bool needs_kernel(Node node);
-/// The names of the ops that need a kernel and have none, joined. Empty if there are none.
+/// Lists, for an error message, the graph's ops that need a kernel and lack one. Returns an empty string if every such
+/// op has a kernel.
 std::string ops_without_kernel(const Graph& graph, bool (*has_kernel)(const OpDef&));
 
 }  // namespace weft::inline v1::detail

@@ -9,14 +9,13 @@
 #include "weft/detail/analysis/aliasing.hpp"
 #include "weft/detail/ir/tokens.hpp"
 #include "weft/detail/ir/walk.hpp"
-#include "weft/detail/ops/gemm.hpp"
 #include "weft/ir/verify.hpp"
 
 namespace weft::inline v1::detail {
 
 namespace {
 
-/// The op that a `with_effects` calls; else the node's own.
+/// Returns the name of the op that a `with_effects` node wraps. For any other node, returns the name of its own op.
 std::string called_op(Node node) {
   const std::vector<Arg> args = node.op().name == "higher_order.with_effects" ? node.args() : std::vector<Arg>();
   const std::string text = args.size() > 1 ? args[1].value_or(Foreign()).text : "";
@@ -26,7 +25,7 @@ std::string called_op(Node node) {
   return name.ends_with(".default") ? name.substr(0, name.size() - 8) : name;
 }
 
-/// The library prints nothing, so the executor passes over these.
+/// Whether the node is a print op. weft never prints, so the executor skips such nodes.
 bool only_prints(Node node) {
   return !node.op().is_known() && (called_op(node) == "aten._print" || node.op().name == "higher_order.print");
 }
@@ -73,10 +72,11 @@ class Planner {
       if (is_user) plan_.inputs_.push_back({tensor->meta(), buffer});
       if (!is_user) weights[{buffer->data, buffer->size}] = buffer;
       const bool is_marked = input.input()->metadata.contains(fused::prepack_mark);
-      // A weight that may change has been copied.
+      // A weight that may change has been copied, so a weight that is still at its original address is constant.
       if (is_marked && !is_user && buffer->data == input.input()->data.data()) backend_.may_pack(&buffer->data);
       TensorMeta meta = tensor->meta();
-      meta.device = input.meta().device;  // Whatever device the graph was traced on, it runs here.
+      // Inference sees the device that the graph was traced on, whichever device actually runs the plan.
+      meta.device = input.meta().device;
       scope[input] = {meta, buffer};
     }
     WEFT_TRY(plan_nodes(graph, scope, plan_.steps_));
@@ -88,24 +88,27 @@ class Planner {
  private:
   using Buffer = Plan::Buffer;
 
+  /// What the planner knows about a value.
   struct Bound {
     Type type = ScalarMeta{};
     Buffer* buffer = nullptr;
-    /// If the value is computed into a join, where its elements lie. Inference goes on seeing `type`.
+    /// If the value is computed directly into a join, its layout in the join's buffer. Inference still uses `type`.
     std::optional<TensorMeta> place{};
-    /// The value is an activation's, which the kernel before it has applied.
+    /// Whether the value is the result of an activation that the preceding kernel has already applied.
     bool is_absorbed = false;
-    /// The value of a float, which a type cannot hold.
+    /// The value of a floating-point scalar, which a `Type` cannot hold.
     std::optional<double> number{};
   };
   using Scope = SideTable<ValueId, Bound>;
 
   Bound allocate(const TensorMeta& meta) {
-    return {meta, &plan_.buffers_.emplace_back(Buffer{.size = storage_bytes(meta), .born = now_, .dies = now_})};
+    return {meta, &plan_.buffers_.emplace_back(
+                      Buffer{.size = storage_bytes(meta), .live_start = point_, .live_end = point_})};
   }
 
+  /// Returns a view of the value, and extends the live range of its buffer to the current program point.
   View use(const Bound& bound) const {
-    bound.buffer->dies = now_;
+    bound.buffer->live_end = point_;
     return View::of(bound.place ? *bound.place : *bound.type.tensor(), &bound.buffer->data);
   }
 
@@ -118,10 +121,10 @@ class Planner {
   Status plan_nodes(const Graph& graph, Scope& scope, Steps& steps) {
     const JoinPlaces places(graph, bindings_);
     for (Node node = graph.first_node(); node; node = node.next()) {
-      ++now_;
+      ++point_;
       if (only_prints(node)) {
         if (node.result().is_tensor())
-          scope[node.result()] = allocate(contiguous_tensor(node.result().dtype(), {0}));  // The token.
+          scope[node.result()] = allocate(contiguous_tensor(node.result().dtype(), {0}));  // The effect token.
         continue;
       }
       const Status status = node.op().family == OpFamily::region ? plan_region(node, scope, steps)
@@ -132,7 +135,7 @@ class Planner {
     return {};
   }
 
-  /// The arguments, with each computed number replaced by its value.
+  /// Returns the node's arguments, with each computed scalar replaced by its value.
   static Result<std::vector<Arg>> resolved_args(Node node, const Scope& scope) {
     std::vector<Arg> args = node.args();
     Status status;
@@ -160,6 +163,7 @@ class Planner {
     return {};
   }
 
+  /// Gives a result its buffer: the base's buffer for a view, and a new buffer for any other tensor.
   Result<Bound> bind_result(Value result, const Inferred::Item& item, const Scope& scope) {
     if (item.type.scalar()) return Bound{item.type};
     TensorMeta meta = item.varies ? bindings_.evaluate(result.meta()) : *item.type.tensor();
@@ -172,7 +176,7 @@ class Planner {
     }
     if (item.varies && item.type.tensor()->numel() != meta.numel())
       return invalid("{} has the wrong size", describe(result));
-    // Where inference leaves the layout open, later views count on the recorded one.
+    // If inference leaves the layout unspecified, use the layout recorded in the graph, on which later views rely.
     if (!meta.layout) meta.layout = bindings_.evaluate(result.meta()).layout;
     if (!is_static(meta) || !is_dense(meta)) meta.layout = contiguous_layout(meta.sizes);
     if (!is_static(meta))
@@ -181,7 +185,8 @@ class Planner {
     return allocate(meta);
   }
 
-  /// The same, where the value is a join that has its memory already, or a part that can be computed into one.
+  /// Like the overload above, but also handles a join whose buffer is already allocated, and a result that can be
+  /// computed directly into a join.
   Result<Bound> bind_result(Value result, const Inferred::Item& item, const JoinPlaces& places, Scope& scope) {
     if (scope.get(result).buffer && scope.get(result).type == item.type) return scope.get(result);
     const JoinPlaces::Place* place = places.of(result);
@@ -192,14 +197,15 @@ class Planner {
     return Bound{item.type, joined, place->meta};
   }
 
-  /// As in PyTorch, the result lies in a copy of the whole storage, where the operand lies in its own.
+  /// Binds the result of an op that copies its operand's storage. As in PyTorch, the result gets a copy of the whole
+  /// storage, and has the operand's strides and offset.
   Result<Bound> bind_storage_copy(Node node, const Bound& operand, Steps& steps) {
     Bound copy = allocate(*operand.type.tensor());
     const Buffer* from = operand.buffer;
     copy.buffer->size = from->size;
     const TensorMeta& meta = *copy.type.tensor();
     if (meta.numel() * item_size(meta.dtype) == static_cast<std::int64_t>(from->size)) return copy;
-    operand.buffer->dies = now_;
+    operand.buffer->live_end = point_;
     const auto bytes = [&](const Buffer* buffer) {
       return View::row_major(&buffer->data, DType::u8, {static_cast<std::int64_t>(from->size)});
     };
@@ -207,7 +213,8 @@ class Planner {
     return copy;
   }
 
-  /// The activation that alone reads the node's result, if the node's kernel can apply it on the way.
+  /// Returns the activation that is the only reader of the node's result, if the node's kernel can apply that
+  /// activation too. Otherwise returns a null node.
   Node absorbed_activation(Node node) const {
     if (!backend_.applies_activation(node) || node.result().aliasing() != Aliasing::fresh) return {};
     const Node user = sole_user(node.result());
@@ -222,7 +229,7 @@ class Planner {
     WEFT_ASSIGN(const Inferred inferred,
                 infer_again(node, args, [&](Value value) -> const Type& { return scope.get(value).type; }));
     if (inferred.results.size() != node.result_count())
-      return invalid("with these sizes it has {} results", inferred.results.size());
+      return invalid("with these input sizes the op has {} results", inferred.results.size());
     const auto view_of = [&](Value value) { return use(scope.get(value)); };
     KernelCall call{node.context(), node.op(), std::move(args), view_of, {}};
     const Node absorbed = absorbed_activation(node);
@@ -243,7 +250,7 @@ class Planner {
       const Bound result = scope.get(node.result());
       scope[absorbed.result()] = {result.type, result.buffer, result.place, true};
     }
-    // Core ATen always asks for the statistics, and seldom reads them.
+    // In Core ATen a layer norm always returns its statistics, but they are seldom read.
     if (node.is("aten.native_layer_norm") && node.result(1).use_count() + node.result(2).use_count() == 0)
       call.results.resize(1);
     WEFT_ASSIGN(Step step, backend_.prepare(std::move(call)));
@@ -272,7 +279,8 @@ class Planner {
     return {};
   }
 
-  /// Both branches are planned, and each ends by copying into the same results.
+  /// If the predicate is a scalar, only the branch that is taken is planned. If the predicate is a tensor, both
+  /// branches are planned, and each ends by copying its outputs into the same result buffers.
   Status plan_cond(Node node, Scope& scope, Steps& steps) {
     const Value predicate = node.operand("pred");
     const auto branch = [&](bool taken) { return *node.arg(taken ? "true_fn" : "false_fn").get<Subgraph>(); };
@@ -291,7 +299,7 @@ class Planner {
     const View test = use(scope.get(predicate));
     const View flag = use(allocate(contiguous_tensor(DType::boolean, scope.get(predicate).type.tensor()->sizes)));
     for (const Value result : node.results()) {
-      if (!result.is_tensor()) return unsupported("a result is no tensor");
+      if (!result.is_tensor()) return unsupported("a result is not a tensor");
       const Inferred::Item recorded{bindings_.evaluate(result.meta())};
       WEFT_ASSIGN(scope[result], bind_result(result, recorded, scope));
     }
@@ -312,7 +320,7 @@ class Planner {
   }
 
   Status plan_outputs(const Graph& graph, const Scope& scope) {
-    ++now_;
+    ++point_;
     Steps write_backs;
     const SideTable<ValueId, Value> targets = write_back_targets(graph);
     for (const Output& output : graph.outputs()) {
@@ -330,7 +338,7 @@ class Planner {
         return invalid("{} has the sizes {}, and cannot be written back to {}", describe(value), to_string(sizes),
                        describe(output.target));
       }
-      if (bound.buffer->kind == Buffer::Kind::given) {  // An earlier write-back may overwrite it.
+      if (bound.buffer->kind == Buffer::Kind::given) {  // An earlier write-back may overwrite this input.
         const Bound saved = allocate(contiguous_tensor(value.dtype(), bound.type.tensor()->sizes));
         WEFT_TRY(add_copy(plan_.steps_, {}, use(bound), use(saved)));
         bound = saved;
@@ -344,8 +352,8 @@ class Planner {
   Plan& plan_;
   Backend& backend_;
   Bindings bindings_;
-  /// Counts nodes. Buffers that are needed at one moment do not share memory.
-  std::size_t now_ = 0;
+  /// The current program point, which counts nodes. Buffers that are live at the same point do not share memory.
+  std::size_t point_ = 0;
 };
 
 Result<std::unique_ptr<Plan>> Plan::prepare(const Graph& graph, const SideTable<ValueId, const Tensor*>& given,

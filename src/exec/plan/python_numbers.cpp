@@ -38,11 +38,11 @@ bool is_python_arithmetic(Node node) {
 }
 
 Result<Arg> evaluate_python_arithmetic(Node node, std::span<const Arg> args) {
-  if (args.empty() || !args.front().number() || !args.back().number()) return invalid("an operand is no number");
+  if (args.empty() || !args.front().number() || !args.back().number()) return invalid("an operand is not a number");
   const double value = python_function(node)(*args.front().number(), *args.back().number());
-  if (!std::isfinite(value)) return invalid("with these sizes it has no finite result");
+  if (!std::isfinite(value)) return invalid("with these input sizes the result is not finite");
   if (node.result().type().scalar()->kind == ScalarMeta::Kind::floating) return Arg(value);
-  if (std::abs(value) > 0x1p53) return unsupported("its result is too large to compute exactly");
+  if (std::abs(value) > 0x1p53) return unsupported("the result is too large to compute exactly");
   return Arg(static_cast<std::int64_t>(value));
 }
 

@@ -1,5 +1,5 @@
-// Python's arithmetic on floats that come from sizes, as in `x.shape[0] ** -0.5`. The graph only carries it, and a plan
-// computes it, once the sizes are known.
+// Python's arithmetic on floats that come from sizes, as in `x.shape[0] ** -0.5`. The graph holds these calls as
+// unknown ops, and a plan evaluates them once the sizes are known.
 #pragma once
 
 #include <span>
@@ -10,7 +10,8 @@ namespace weft::inline v1::detail {
 
 bool is_python_arithmetic(Node node);
 
-/// `args` are the node's, as literals. The result has the kind of the node's.
+/// `args` are the node's arguments, as literals. Returns a float if the node's result is a float, and otherwise an
+/// integer.
 Result<Arg> evaluate_python_arithmetic(Node node, std::span<const Arg> args);
 
 }  // namespace weft::inline v1::detail

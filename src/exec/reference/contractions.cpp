@@ -1,4 +1,4 @@
-// A contraction takes its operands two at a time, each pair as one batch of matrix products.
+// A contraction combines its operands two at a time, and computes each pair as one batch of matrix products.
 #include "weft/detail/ops/contractions.hpp"
 
 #include <list>
@@ -16,8 +16,8 @@ struct Labelled {
 
   bool has(std::int64_t label) const { return std::ranges::count(labels, label) > 0; }
 
-  /// With one dimension for each of `wanted`. A label that stands twice gives a diagonal, and a missing one a
-  /// broadcast.
+  /// Returns a view with one dimension for each label in `wanted`. A label that the tensor has twice selects a
+  /// diagonal, and a label that the tensor lacks is broadcast.
   View arranged(const Dims& wanted, const ExtentByLabel& extents) const {
     View result{view.storage, view.dtype, {}, {}, view.offset};
     for (const std::int64_t label : wanted) {
@@ -54,13 +54,14 @@ Reals contract_pair(const Labelled& a, const Labelled& b, const ExtentByLabel& e
   return result;
 }
 
-/// The operands that are left to contract, some of which are products of earlier ones.
-class Pending {
+/// The operands that remain to be contracted. Some of them are products of earlier operands.
+class PendingOperands {
  public:
-  Pending(std::vector<Labelled> operands, const Labelled& result, const ExtentByLabel& extents)
+  PendingOperands(std::vector<Labelled> operands, const Labelled& result, const ExtentByLabel& extents)
       : operands_(std::move(operands)), result_(result), extents_(extents) {}
 
-  /// Always takes the pair with the smallest product next. From left to right, one could dwarf all the operands.
+  /// Always contracts next the pair with the smallest product. Going from left to right could make an intermediate
+  /// product that is far larger than all the operands.
   const Labelled& contract_all() {
     while (operands_.size() > 1) {
       std::tuple best{std::numeric_limits<double>::infinity(), std::size_t{0}, std::size_t{1}};
@@ -73,7 +74,7 @@ class Pending {
   }
 
  private:
-  /// Keeps the search short for an equation with very many terms.
+  /// Only this many operands are considered for the next pair, to keep the search short in a very long equation.
   static constexpr std::size_t most_candidates = 16;
 
   struct Product {
@@ -81,7 +82,7 @@ class Pending {
     std::byte* storage = reinterpret_cast<std::byte*>(elements.data());
   };
 
-  bool outlives(std::int64_t label, std::size_t i, std::size_t j) const {
+  bool is_needed_after(std::int64_t label, std::size_t i, std::size_t j) const {
     for (std::size_t k = 0; k < operands_.size(); ++k) {
       if (k != i && k != j && operands_[k].has(label)) return true;
     }
@@ -91,7 +92,7 @@ class Pending {
   double product_size(std::size_t i, std::size_t j) const {
     double size = 1;
     for (const auto& [label, extent] : extents_) {
-      if ((operands_[i].has(label) || operands_[j].has(label)) && outlives(label, i, j))
+      if ((operands_[i].has(label) || operands_[j].has(label)) && is_needed_after(label, i, j))
         size *= static_cast<double>(extent);
     }
     return size;
@@ -99,7 +100,7 @@ class Pending {
 
   void contract(std::size_t i, std::size_t j) {
     Dims labels;
-    const auto needed = [&](std::int64_t label) { return outlives(label, i, j); };
+    const auto needed = [&](std::int64_t label) { return is_needed_after(label, i, j); };
     products_.push_back({contract_pair(operands_[i], operands_[j], extents_, needed, labels)});
     operands_[i] = {
         View::row_major(&products_.back().storage, DType::f64, operands_[i].arranged(labels, extents_).sizes), labels};
@@ -119,7 +120,7 @@ Step contraction(const KernelCall& call) {
     if (const std::optional<View> view = call.view(leaf))
       ranks.push_back(operands.emplace_back(Labelled{*view, {}}).view.rank());
   });
-  const Contraction labels = *contraction_of(call.op, call.args, ranks);  // Inference has accepted it.
+  const Contraction labels = *contraction_of(call.op, call.args, ranks);  // Inference has already checked the call.
   ExtentByLabel extents;
   for (std::size_t i = 0; i < operands.size(); ++i) {
     operands[i].labels = labels.operands[i];
@@ -130,7 +131,7 @@ Step contraction(const KernelCall& call) {
   }
 
   return [=, result = Labelled{call.result(), labels.result}] {
-    Pending pending(operands, result, extents);
+    PendingOperands pending(operands, result, extents);
     copy_elements(pending.contract_all().arranged(result.labels, extents), result.view);
     return Status();
   };

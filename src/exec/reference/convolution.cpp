@@ -1,12 +1,13 @@
-// Convolution of [batch, channels, positions...] tensors, as products of the weights with the elements that each tap
-// meets.
+// Convolution of [batch, channels, positions...] tensors, as matrix products of the weights with the elements that each
+// tap reads. A tap is one position in the convolution's window.
 #include "exec/reference/elements.hpp"
 
 namespace weft::inline v1::detail {
 namespace {
 
-/// A convolution links position `p` of one side, through tap `t`, to `p * stride - padding + t * dilation` of the
-/// other. The first side is the result, or for a transposed convolution the input.
+/// Through tap `t`, a convolution links position `p` of one tensor, called `strided`, to position
+/// `p * stride - padding + t * dilation` of the `other` tensor. The strided tensor is the result, or for a transposed
+/// convolution the input.
 class Links {
  public:
   static constexpr std::int64_t padding = -1;
@@ -16,8 +17,8 @@ class Links {
     for (std::int64_t d = 2; d < strided.rank(); ++d) slidings_.push_back(call.sliding(d - 2));
   }
 
-  /// For each tap, the row-major position on the other side that each of `count` positions from `first` on is linked
-  /// to.
+  /// For each tap, and for each of the `count` positions from `first` on, returns the linked row-major position in the
+  /// other tensor, or `padding` if the link falls outside that tensor.
   Extents of(std::int64_t first, std::int64_t count, std::int64_t tap_count) const {
     Extents links(tap_count * count);
     for (std::int64_t i = 0; i < std::ssize(links); ++i) {
@@ -57,7 +58,7 @@ struct PlainConvolution {
 
     constexpr std::int64_t block = 256;
     const std::int64_t positions = (is_transposed ? input : result).numel(2);
-    // The blocks of a transposed convolution add to the same results, so they take turns.
+    // The blocks of a transposed convolution add to the same result elements, so they cannot run in parallel.
     run_tasks(is_transposed ? nullptr : parallel, (positions + block - 1) / block, [&](std::size_t task) {
       const std::int64_t first = static_cast<std::int64_t>(task) * block, count = std::min(block, positions - first);
       const Extents linked = links.of(first, count, weight.numel(2));
@@ -75,12 +76,12 @@ struct PlainConvolution {
   void gather(const double* from, const double* taps, const Extents& linked, std::int64_t count, double* to) const {
     const std::int64_t ins = input.sizes[1] / groups, outs = result.sizes[1] / groups, size = std::ssize(linked),
                        plane = input.numel(2);
-    Reals met(ins * size);
+    Reals inputs(ins * size);
     for (std::int64_t channel = 0; channel < ins; ++channel) {
       for (std::int64_t i = 0; i < size; ++i)
-        met[channel * size + i] = linked[i] == Links::padding ? 0 : from[channel * plane + linked[i]];
+        inputs[channel * size + i] = linked[i] == Links::padding ? 0 : from[channel * plane + linked[i]];
     }
-    const Reals sums = real_product(taps, outs, {met.data(), ins * weight.numel(2), count});
+    const Reals sums = real_product(taps, outs, {inputs.data(), ins * weight.numel(2), count});
     for (std::int64_t channel = 0; channel < outs; ++channel)
       Reals::Array(to + channel * result.numel(2), count) += sums.segment(channel * count, count);
   }
@@ -88,13 +89,13 @@ struct PlainConvolution {
   void scatter(const double* from, const double* taps, const Extents& linked, std::int64_t count, double* to) const {
     const std::int64_t ins = input.sizes[1] / groups, outs = result.sizes[1] / groups, size = std::ssize(linked),
                        plane = result.numel(2);
-    Reals met(ins * count), turned(ins * weight.numel(1));
+    Reals inputs(ins * count), transposed_taps(ins * weight.numel(1));
     for (std::int64_t channel = 0; channel < ins; ++channel) {
-      std::copy_n(from + channel * input.numel(2), count, &met[channel * count]);
+      std::copy_n(from + channel * input.numel(2), count, &inputs[channel * count]);
       for (std::int64_t i = 0; i < weight.numel(1); ++i)
-        turned[i * ins + channel] = taps[channel * weight.numel(1) + i];
+        transposed_taps[i * ins + channel] = taps[channel * weight.numel(1) + i];
     }
-    const Reals sums = real_product(turned.data(), weight.numel(1), {met.data(), ins, count});
+    const Reals sums = real_product(transposed_taps.data(), weight.numel(1), {inputs.data(), ins, count});
     for (std::int64_t channel = 0; channel < outs; ++channel) {
       for (std::int64_t i = 0; i < size; ++i) {
         if (linked[i] != Links::padding) to[channel * plane + linked[i]] += sums[channel * size + i];

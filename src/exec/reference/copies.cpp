@@ -1,4 +1,4 @@
-// Kernels that move elements, or make them from numbers.
+// Kernels that copy elements, or fill a tensor from scalar arguments.
 #include <cstring>
 
 #include "exec/kernel/moves.hpp"
@@ -16,7 +16,7 @@ void move_strided(const RowLoop<2>& loop) {
   });
 }
 
-/// Bit for bit, so it serves dtypes that weft does not compute with.
+/// Copies bit for bit, and so also works for dtypes that weft does not compute with.
 void move_bytes(const RowLoop<2>& loop, std::int64_t size) {
   const bool whole_rows = loop.step(0) == size && loop.step(1) == size;
   if (!whole_rows && size == 4) return move_strided<4>(loop);
@@ -39,8 +39,9 @@ Step round_step(const std::vector<Move>& moves, Parallel* parallel) {
     elements += to.numel();
     converts |= from.dtype != to.dtype;
   }
-  constexpr std::int64_t worth_sharing = 1 << 18;
-  if (!parallel || steps.size() < 2 || elements < worth_sharing || converts) return in_sequence(std::move(steps));
+  constexpr std::int64_t min_parallel_elements = 1 << 18;
+  if (!parallel || steps.size() < 2 || elements < min_parallel_elements || converts)
+    return in_sequence(std::move(steps));
   return [steps = std::move(steps), parallel] {
     // Moving bytes cannot fail.
     run_tasks(parallel, steps.size(), [&](std::size_t i) { static_cast<void>(steps[i]()); });
@@ -56,7 +57,7 @@ Step moving_step(const KernelCall& call) {
   return in_sequence(std::move(steps));
 }
 
-/// Element i is `start + i * step`.
+/// Fills `result` so that element i is `start + i * step`.
 Step ramp(const View& result, const Arg& start, const Arg& step) {
   return [=] {
     const bool real = start.get<double>() || step.get<double>();

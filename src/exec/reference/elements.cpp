@@ -5,8 +5,8 @@
 namespace weft::inline v1::detail {
 namespace {
 
-/// One byte, of which all but zero is true. Reading any byte as a C++ bool would be undefined.
-struct Flag {
+/// A stored boolean, for which any non-zero byte is true. Reading an arbitrary byte as a C++ bool would be undefined.
+struct StoredBool {
   std::uint8_t byte;
 };
 
@@ -14,7 +14,7 @@ struct Flag {
 template <class F>
 void with_stored_type(DType dtype, const F& body) {
   switch (dtype) {
-    case DType::boolean: return body(Flag{});
+    case DType::boolean: return body(StoredBool{});
     case DType::u8: return body(std::uint8_t{});
     case DType::i8: return body(std::int8_t{});
     case DType::i16: return body(std::int16_t{});
@@ -29,7 +29,7 @@ void with_stored_type(DType dtype, const F& body) {
 
 template <class Wide, class Stored>
 Wide widen(Stored value) {
-  if constexpr (std::is_same_v<Stored, Flag>) {
+  if constexpr (std::is_same_v<Stored, StoredBool>) {
     return value.byte != 0 ? 1 : 0;
   } else if constexpr (std::is_arithmetic_v<Stored>) {
     return convert<Wide>(value);
@@ -40,7 +40,7 @@ Wide widen(Stored value) {
 
 template <class Stored, class Wide>
 Stored narrow(Wide value) {
-  if constexpr (std::is_same_v<Stored, Flag>) {
+  if constexpr (std::is_same_v<Stored, StoredBool>) {
     return {static_cast<std::uint8_t>(value != 0)};
   } else if constexpr (std::is_arithmetic_v<Stored>) {
     return convert<Stored>(value);

@@ -1,5 +1,5 @@
-// Reference kernels load whole operands as doubles, or as 64-bit integers, compute on those, and store the result.
-// That is slow, and right for every dtype, stride and overlap.
+// Reference kernels load whole operands as doubles or as 64-bit integers, compute in that type, and store the result.
+// This method is slow, but correct for every dtype, stride and overlap.
 #pragma once
 
 #include <Eigen/Core>
@@ -15,14 +15,14 @@ struct ElementStorage {
   Scratch<T> storage;
 };
 
-/// Elements in row-major order, as an Eigen array in scratch memory. `T` is double or a 64-bit integer. Assigning does
-/// not change its size.
+/// Elements in row-major order, as an Eigen array in scratch memory. `T` is double or a 64-bit integer. Assignment
+/// never resizes the array.
 template <class T>
 class Elements : ElementStorage<T>, public Eigen::Map<Eigen::Array<T, Eigen::Dynamic, 1>> {
  public:
   using Array = Eigen::Map<Eigen::Array<T, Eigen::Dynamic, 1>>;
 
-  /// Zeros.
+  /// Makes `count` zeros.
   explicit Elements(Eigen::Index count = 0)
       : ElementStorage<T>{Scratch<T>(count)}, Array(this->storage.data(), count) {}
   template <class Expression>
@@ -45,7 +45,7 @@ inline constexpr DType wide_dtype = std::is_integral_v<T> ? DType::i64 : DType::
 template <class T>
 Elements<T> load(const View& view);
 
-/// Converts as ATen does: floats round to nearest, integers wrap, and all but zero is true.
+/// Converts as ATen does: floats round to nearest, integers wrap, and any non-zero value becomes true.
 template <class T>
 void store(const Elements<T>& elements, const View& view);
 
@@ -53,8 +53,8 @@ void store(const Elements<T>& elements, const View& view);
 template <class T>
 T rounded(T value, DType dtype);
 
-/// Defined for every value, where a plain cast of a float that is out of range is not. It then gives what ATen does on
-/// x86.
+/// A cast that, unlike a plain cast, is defined for a float that is out of range. In that case the result matches
+/// ATen's on x86.
 template <class To, class From>
 To convert(From value) {
   if constexpr (std::is_integral_v<To> && std::is_floating_point_v<From>) {
@@ -67,7 +67,7 @@ To convert(From value) {
   }
 }
 
-/// For integer arithmetic that wraps, as it does in ATen, rather than overflows.
+/// The type in which to do arithmetic on `T` so that integers wrap, as they do in ATen, instead of overflowing.
 template <class T>
 using Wrapping = std::conditional_t<std::is_integral_v<T>, std::uint64_t, T>;
 
@@ -76,7 +76,7 @@ Wrapping<T> wrap(T value) {
   return static_cast<Wrapping<T>>(value);
 }
 
-/// A literal number. An integer does not pass through a double.
+/// Converts a literal argument to `T`. An integer is not converted through a double, which could lose digits.
 template <class T>
 T number_as(const Arg& arg) {
   return arg.get<std::int64_t>() ? static_cast<T>(*arg.get<std::int64_t>()) : convert<T>(arg.number().value_or(0));
@@ -90,14 +90,14 @@ auto with_wide_type(DType dtype, const F& body) {
 
 Reals softmax_of(const Reals& line);
 
-/// A matrix in scratch memory, with its rows or else its columns side by side.
+/// A dense matrix in scratch memory. The matrix is row-major, or column-major if `is_transposed`.
 struct RealMatrix {
   const double* data;
   std::int64_t rows, columns;
   bool is_transposed = false;
 };
 
-/// The product of a row-major `a` and `b`, in row-major order.
+/// Returns the row-major product of `a` and `b`. `a` is row-major, with `rows` rows and `b.rows` columns.
 Reals real_product(const double* a, std::int64_t rows, RealMatrix b);
 
 }  // namespace weft::inline v1::detail

@@ -1,5 +1,5 @@
-// Kernels that read or write at positions that a tensor gives. They touch only those elements, so an update in place
-// costs what it writes, however large its target.
+// Kernels that read or write at positions given by an index tensor. They access only the selected elements, so the cost
+// of an update in place depends on how much it writes, and not on the size of its target.
 #include <cstring>
 
 #include "exec/kernel/kernel.hpp"
@@ -31,11 +31,12 @@ struct IndexTensor {
 
 IndexTensor load_index(std::int64_t dim, const View& view) { return {dim, view.sizes, load<std::int64_t>(view)}; }
 
-/// Elements of a tensor, themselves in the shape of one.
+/// Selected elements of a tensor: the shape of the selection, and each element's offset in row-major order.
 struct Selection {
   Extents sizes, offsets;
 
-  /// The index broadcasts to the dimensions before `end`.
+  /// Moves each offset to the position that `index` gives along its dimension of `self`. The index broadcasts to the
+  /// selection's dimensions before `end`.
   Status add(const IndexTensor& index, const View& self, std::size_t end, bool counts_from_end) {
     Extents sizes_before(sizes.begin(), sizes.begin() + static_cast<std::ptrdiff_t>(end));
     Extents steps = View::row_major(nullptr, DType::i64, index.sizes).broadcast_to(sizes_before).strides;
@@ -52,7 +53,7 @@ struct Selection {
   }
 };
 
-/// A mask stands for the coordinates of its true elements.
+/// Loads the index tensors. A mask becomes the coordinates of its true elements, one index tensor for each dimension.
 Result<Scratch<IndexTensor>> load_indices(const std::vector<std::optional<View>>& given, const View& self) {
   Scratch<IndexTensor> indices;
   std::int64_t dim = 0;
@@ -79,7 +80,8 @@ Result<Scratch<IndexTensor>> load_indices(const std::vector<std::optional<View>>
   return indices;
 }
 
-/// `self[indices]`. Their common shape takes the place of their dimensions if those are neighbours, else it goes first.
+/// Selects `self[indices]`. The indices' broadcast shape replaces the indexed dimensions if those dimensions are
+/// adjacent, and otherwise comes first.
 Result<Selection> select_by_indices(const View& self, const Scratch<IndexTensor>& indices, bool counts_from_end) {
   if (indices.empty()) return invalid("there is no index");
   Extents common;
@@ -108,7 +110,8 @@ Result<Selection> select_by_indices(const View& self, const Scratch<IndexTensor>
 
 View with_a_dimension(const View& view) { return view.rank() == 0 ? view.unsqueezed(0) : view; }
 
-/// What `gather` and `scatter` reach: each element of the index, with its value as the coordinate along `dim`.
+/// Selects the elements that `gather` reads and `scatter` writes. Each element of `index` selects the element with the
+/// same coordinates, except that the index's value is the coordinate along `dim`.
 Result<Selection> select_along(const View& self, std::int64_t dim, const View& index) {
   bool fits = index.rank() == self.rank();
   for (std::int64_t d = 0; fits && d < self.rank(); ++d) fits = d == dim || index.sizes[d] <= self.sizes[d];
@@ -128,7 +131,7 @@ std::string listed(const Extents& sizes) {
   return join(sizes, [](std::int64_t size) { return std::to_string(size); });
 }
 
-/// Sets the selected elements to `values` or, given a `factor`, adds that multiple of them.
+/// Sets the selected elements to `values`. If `factor` is not none, adds `factor * values` to the elements instead.
 Status write_selection(const View& self, const Selection& selection, View values, const Arg& factor) {
   while (values.rank() > std::ssize(selection.sizes) && values.sizes[0] == 1) {
     values.sizes.erase(values.sizes.begin());
@@ -157,7 +160,7 @@ Status write_selection(const View& self, const Selection& selection, View values
   return {};
 }
 
-/// The same for a tensor, or for a number if there is none.
+/// Like the overload above, but writes `number` if there is no tensor of `values`.
 Status write_selection(const View& self, const Selection& selection, const std::optional<View>& values,
                        const Arg& number, const Arg& factor = {}) {
   if (values) return write_selection(self, selection, *values, factor);
@@ -168,7 +171,7 @@ Status write_selection(const View& self, const Selection& selection, const std::
   });
 }
 
-/// The functional op is the in-place one on a copy.
+/// Returns `update` itself for an in-place op. A functional op first copies self to the result, and updates the copy.
 Step updating(const KernelCall& call, Step update) {
   return call.op.params[0].written ? std::move(update)
                                    : in_sequence({copy_step(call.tensor(0), call.result()), std::move(update)});
@@ -189,7 +192,7 @@ Step index_put(const KernelCall& call) {
   });
 }
 
-/// `index_copy`, or `index_add` with its `alpha`.
+/// The kernel for `index_copy`, and for `index_add`, which has an `alpha`.
 Step index_along(const KernelCall& call) {
   return updating(
       call,

@@ -9,8 +9,8 @@ namespace {
 
 constexpr double minus_infinity = -std::numeric_limits<double>::infinity();
 
-/// The matrix that goes with matrix `index` of `whole`. Where there are fewer, neighbours share one, which covers both
-/// broadcasting and groups of heads.
+/// Returns the matrix of `view` that corresponds to matrix `index` of `whole`. Where `view` has fewer matrices,
+/// adjacent matrices of `whole` share one, which covers both broadcasting and grouped-query attention.
 View matrix_for(View view, const View& whole, std::int64_t index) {
   for (std::int64_t d = view.rank() - 3, own = whole.rank() - 3; d >= 0; index /= whole.sizes[own], --d, --own)
     view = view.narrowed(d, index % whole.sizes[own] * view.sizes[d] / whole.sizes[own], 1);
@@ -33,15 +33,16 @@ struct Attention {
       const std::int64_t first = index % blocks * block, count = std::min(block, queries - first);
       const auto own = [&](const View& view) { return matrix_for(view, result, index / blocks); };
       const auto rows = [&](const View& view) { return own(view).narrowed(view.rank() - 2, first, count); };
-      const Reals shares = weights(load<double>(rows(query)), load<double>(own(key)),
-                                   mask ? load<double>(rows(*mask)) : Reals(), first, count);
+      const Reals probabilities = weights(load<double>(rows(query)), load<double>(own(key)),
+                                          mask ? load<double>(rows(*mask)) : Reals(), first, count);
       const Reals values = load<double>(own(value));
-      store(real_product(shares.data(), count, {values.data(), key.sizes.end()[-2], value.sizes.back()}), rows(result));
+      store(real_product(probabilities.data(), count, {values.data(), key.sizes.end()[-2], value.sizes.back()}),
+            rows(result));
     });
     return {};
   }
 
-  /// How much each of `count` queries from `first` on takes of each value.
+  /// Returns the attention weights of the `count` queries from `first` on, with one row for each query.
   Reals weights(const Reals& q, const Reals& k, const Reals& masked, std::int64_t first, std::int64_t count) const {
     const std::int64_t keys = key.sizes.end()[-2];
     Reals all = real_product(q.data(), count, {k.data(), query.sizes.back(), keys, true});
@@ -51,7 +52,7 @@ struct Attention {
     for (std::int64_t i = 0; i < count; ++i) {
       auto scores = all.segment(i * keys, keys);
       if (is_causal) scores.tail(std::max<std::int64_t>(keys - first - i - 1, 0)) = minus_infinity;
-      // A query that sees no key gives zeros.
+      // A query whose keys are all masked gives zeros.
       scores = (scores == minus_infinity).all() ? Reals(keys) : softmax_of(scores);
     }
     return all;

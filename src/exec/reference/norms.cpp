@@ -1,4 +1,5 @@
-// Every norm is one formula. They differ in which elements form a set, and which share a weight.
+// All norms use one formula. They differ in which elements form a set with common statistics, and in which elements
+// share a weight.
 //
 //     y = (x - mean(set)) / sqrt(variance(set) + eps) * weight + bias
 #include <cmath>
@@ -9,21 +10,22 @@
 namespace weft::inline v1::detail {
 namespace {
 
-/// Sorts row-major indices into `count` classes: `span` neighbours go into one, the next `span` into the next.
-struct Classes {
+/// Divides row-major indices into `count` parts. Each run of `span` consecutive indices goes to the next part, and
+/// after the last part the runs go to the first part again.
+struct Partition {
   std::int64_t span, count;
 
-  /// Calls `visit` with each index below `size`, and its class.
+  /// Calls `visit` with each index below `size`, and the part that the index belongs to.
   template <class F>
   void for_each(Eigen::Index size, const F& visit) const {
-    for (std::int64_t i = 0, own = 0; i < size; own = own + 1 == count ? 0 : own + 1) {
-      for (const std::int64_t end = i + span; i < end; ++i) visit(i, own);
+    for (std::int64_t i = 0, part = 0; i < size; part = part + 1 == count ? 0 : part + 1) {
+      for (const std::int64_t end = i + span; i < end; ++i) visit(i, part);
     }
   }
 };
 
 struct Norm {
-  Norm(const KernelCall& call, Classes of_sets, Classes of_weights)
+  Norm(const KernelCall& call, Partition of_sets, Partition of_weights)
       : sets(of_sets),
         weights(of_weights),
         input(call.tensor(0)),
@@ -35,21 +37,21 @@ struct Norm {
                                                                         : std::numeric_limits<float>::epsilon())),
         momentum(call.arg("momentum").number().value_or(0)),
         centres(call.op.name != "aten.rms_norm"),
-        measures(!call.op.param_index("running_mean") || call.arg("training") == true ||
-                 call.arg("use_input_stats") == true) {}
+        uses_input_statistics(!call.op.param_index("running_mean") || call.arg("training") == true ||
+                              call.arg("use_input_stats") == true) {}
 
   Status operator()() const {
-    if (!measures && !(running[0] && running[1])) return invalid("there are no running statistics");
+    if (!uses_input_statistics && !(running[0] && running[1])) return invalid("there are no running statistics");
     Reals x = load<double>(input);
-    const Reals mean = !measures ? load<double>(*running[0]) : centres ? average(x) : Reals(sets.count);
+    const Reals mean = !uses_input_statistics ? load<double>(*running[0]) : centres ? average(x) : Reals(sets.count);
     sets.for_each(x.size(), [&](Eigen::Index i, std::int64_t set) { x[i] -= mean[set]; });
-    const Reals variance = measures ? average(x.square()) : load<double>(*running[1]);
+    const Reals variance = uses_input_statistics ? average(x.square()) : load<double>(*running[1]);
     const Reals inverse_deviation = 1 / (variance + eps).sqrt();
 
     const Reals scale = weight ? load<double>(*weight) : Reals::Ones(weights.count);
     const Reals shift = bias ? load<double>(*bias) : Reals::Zero(weights.count);
     sets.for_each(x.size(), [&](Eigen::Index i, std::int64_t set) { x[i] *= inverse_deviation[set]; });
-    weights.for_each(x.size(), [&](Eigen::Index i, std::int64_t own) { x[i] = x[i] * scale[own] + shift[own]; });
+    weights.for_each(x.size(), [&](Eigen::Index i, std::int64_t part) { x[i] = x[i] * scale[part] + shift[part]; });
     store(x, results[0]);
     if (results.size() >= 3 && results[1].numel() == sets.count) {
       store(mean, results[1]);
@@ -68,22 +70,23 @@ struct Norm {
     return sums / set_size();
   }
 
-  /// The functional form returns what the others write.
+  /// Updates the running mean (0) or variance (1). The functional form of batch norm returns the new statistic, whereas
+  /// the other forms write it in place.
   void update_running(std::size_t which, const Reals& measured) const {
     const bool is_returned = results.size() == 5;
-    if (!running[which] || !(measures || is_returned)) return;
+    if (!running[which] || !(uses_input_statistics || is_returned)) return;
     Reals statistic = load<double>(*running[which]);
-    if (measures) statistic = (1 - momentum) * statistic + momentum * measured;
+    if (uses_input_statistics) statistic = (1 - momentum) * statistic + momentum * measured;
     store(statistic, is_returned ? results[3 + which] : *running[which]);
   }
 
-  Classes sets, weights;
+  Partition sets, weights;
   View input;
   std::optional<View> weight, bias;
   std::array<std::optional<View>, 2> running;
   std::vector<View> results;
   double eps, momentum;
-  bool centres, measures;
+  bool centres, uses_input_statistics;
 };
 
 Step layer_norm(const KernelCall& call) {
@@ -93,7 +96,7 @@ Step layer_norm(const KernelCall& call) {
 }
 
 Step batch_norm(const KernelCall& call) {
-  const Classes channels{call.tensor(0).numel(2), call.tensor(0).sizes[1]};
+  const Partition channels{call.tensor(0).numel(2), call.tensor(0).sizes[1]};
   return Norm(call, channels, channels);
 }
 
@@ -106,7 +109,7 @@ Step group_norm(const KernelCall& call) {
 Step weight_norm(const KernelCall& call) {
   const View v = call.tensor(0), g = call.tensor(1);
   const std::int64_t dim = *call.arg("dim").get<std::int64_t>();
-  return [=, sets = Classes{v.numel(dim + 1), g.numel()}, results = call.results] {
+  return [=, sets = Partition{v.numel(dim + 1), g.numel()}, results = call.results] {
     Reals x = load<double>(v), norms(sets.count);
     sets.for_each(x.size(), [&](Eigen::Index i, std::int64_t set) { norms[set] += x[i] * x[i]; });
     norms = norms.sqrt();

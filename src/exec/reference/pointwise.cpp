@@ -15,7 +15,7 @@ struct Formula {
   Integer (*integer)(Integer, Integer, Integer, Integer) = nullptr;
 };
 
-// Each takes an expression in x, y, z and w. Integer arithmetic is done unsigned, so that it wraps.
+// Each macro takes an expression in x, y, z and w. Integer arithmetic is done unsigned, so that it wraps.
 #define WEFT_LAMBDA(Type, ...)                                                                             \
   []([[maybe_unused]] Type x, [[maybe_unused]] Type y, [[maybe_unused]] Type z, [[maybe_unused]] Type w) { \
     return static_cast<Type>(__VA_ARGS__);                                                                 \
@@ -29,7 +29,7 @@ struct Formula {
 #define WEFT_ROUNDING(...) \
   Formula { WEFT_LAMBDA(double, __VA_ARGS__), WEFT_LAMBDA(Integer, x) }
 
-/// NaN wins, as in ATen.
+/// `larger` and `smaller` return NaN if either argument is NaN, as ATen does.
 template <class T>
 T larger(T a, T b) {
   return a < b || std::isnan(b) ? b : a;
@@ -42,7 +42,7 @@ T smaller(T a, T b) {
 double magnitude(double x) { return std::fabs(x); }
 std::uint64_t magnitude(Integer x) { return x < 0 ? -wrap(x) : wrap(x); }
 
-/// `std::lgamma` writes a global, which two threads must not.
+/// `std::lgamma` writes a global variable, so it is not thread-safe.
 double log_gamma(double x) {
   int sign = 0;
   return lgamma_r(x, &sign);
@@ -60,14 +60,14 @@ std::uint64_t truncated_quotient(Integer x, Integer y) { return y == -1 ? -wrap(
 std::uint64_t floored_quotient(Integer x, Integer y) {
   return truncated_quotient(x, y) - (y != -1 && x % y != 0 && (x < 0) != (y < 0) ? 1 : 0);
 }
-/// By way of the exact remainder, since a rounded quotient may land on the next integer.
+/// Uses the exact remainder, since `x / y` may round up to the next integer.
 double floored_quotient(double x, double y) {
   if (y == 0) return x / y;
   const double remainder = std::fmod(x, y);
   return std::round((x - remainder) / y) - (remainder != 0 && (remainder < 0) != (y < 0) ? 1 : 0);
 }
 
-/// With the sign of x, or of y.
+/// A truncated remainder has the sign of x, and a floored remainder has the sign of y.
 double truncated_remainder(double x, double y) { return std::fmod(x, y); }
 Integer truncated_remainder(Integer x, Integer y) { return y == -1 ? 0 : x % y; }
 template <class T>
@@ -76,7 +76,7 @@ T floored_remainder(T x, T y) {
   return remainder != 0 && (remainder < 0) != (y < 0) ? remainder + y : remainder;
 }
 
-/// By short name, then a colon and the string argument, if there is one.
+/// A key is the op's short name. If the call has a string argument, a colon and that string follow, as in "gelu:tanh".
 const std::map<std::string, Formula, std::less<>>& formulas() {
   using std::numbers::pi, std::numbers::sqrt2;
   static const std::map<std::string, Formula, std::less<>> all = {
@@ -183,7 +183,7 @@ const std::map<std::string, Formula, std::less<>>& formulas() {
 struct Operand {
   std::optional<View> view;
   Arg number;
-  /// In half-precision arithmetic it is not first rounded to a half.
+  /// Whether the operand keeps f32 precision in half-precision arithmetic, instead of first being rounded to a half.
   bool keeps_f32 = false;
 };
 
@@ -205,7 +205,7 @@ struct PointwiseCall {
     const auto& [view, number, keeps_f32] = operands[index];
     using Limits = std::numeric_limits<T>;
     const T top = Limits::has_infinity ? Limits::infinity() : Limits::max();
-    // None is a bound that `clamp` lacks.
+    // A none argument is an omitted bound of `clamp`, and becomes the lowest or the highest value.
     const T scalar = !number.is_none() ? number_as<T>(number) : index == 1 ? -top - (Limits::is_integer ? 1 : 0) : top;
     Elements<T> loaded = view ? load<T>(*view) : Elements<T>::Constant(1, scalar);
     if constexpr (std::is_floating_point_v<T>) {
@@ -231,7 +231,8 @@ struct PointwiseCall {
       if (row != formulas().end()) formula = row->second.integer;
       if ((name.starts_with("div") || is_remainder()) && (given[1] == 0).any())
         return invalid("integer division by zero");
-      if (name == "pow" && !operands[1].view && given[1][0] < 0) return invalid("an integer has no negative power");
+      if (name == "pow" && !operands[1].view && given[1][0] < 0)
+        return invalid("an integer cannot be raised to a negative power");
     }
     if (!formula) return unsupported("{} is not defined for {}", name, to_string(common));
 
@@ -254,8 +255,10 @@ double largest_finite(DType dtype) {
   return dtype == DType::f32 ? std::numeric_limits<float>::max() : std::numeric_limits<double>::max();
 }
 
-/// Mostly, numbers do, except in a comparison or a remainder. ATen's CPU kernels for the four operations differ: they
-/// spare only a factor or divisor that comes second and is one element. Its other devices spare any operand on the CPU.
+/// Whether operand `index` keeps f32 precision when ATen computes in half precision. No operand does in a comparison or
+/// a remainder. In most other ops, scalar arguments do. Addition, subtraction, multiplication and division differ: on
+/// the CPU, only a second factor or a divisor with one element keeps f32, and on other devices every scalar or CPU
+/// tensor does.
 bool keeps_f32(const KernelCall& call, const PointwiseCall& prepared, std::size_t index) {
   const std::string& name = prepared.name;
   if (prepared.common >= DType::f32 || prepared.result.dtype == DType::boolean || prepared.is_remainder()) return false;
@@ -286,7 +289,8 @@ Step prepare_pointwise(const KernelCall& call, std::string name) {
   prepared.common = working_dtype(call);
   for (std::size_t i = 0; i < std::min(call.args.size(), prepared.operands.size()); ++i)
     prepared.operands[i].keeps_f32 = keeps_f32(call, prepared, i);
-  if (prepared.name == "pow" && call.arg("exponent").number() == 0.5) prepared.name = "sqrt";  // They differ at -inf.
+  // ATen computes this power as a square root, which differs from `pow` at -inf.
+  if (prepared.name == "pow" && call.arg("exponent").number() == 0.5) prepared.name = "sqrt";
   if (prepared.name == "bitwise_not" && returned == DType::boolean) prepared.name = "logical_not";
   return prepared;
 }

@@ -1,4 +1,4 @@
-// Each result of a pool combines one window of a plane: the last one, two or three dimensions.
+// Each result element of a pool combines one window of a plane. A plane is the last one, two or three dimensions.
 #include <cmath>
 #include <limits>
 
@@ -8,20 +8,20 @@ namespace weft::inline v1::detail {
 namespace {
 
 struct Window {
-  /// Row-major, in the plane.
+  /// The row-major positions of the window's elements in the plane.
   Dims positions{0};
-  /// What a mean divides by.
+  /// The divisor for average pooling.
   std::int64_t divisor = 1;
 };
 
-/// Along dimension `d` of the plane, for result `i` of `count`.
+/// Returns the window along dimension `d` of the plane, for result position `i` out of `count`.
 Window window_along(const KernelCall& call, std::int64_t d, std::int64_t size, std::int64_t i, std::int64_t count) {
   std::int64_t start = i * size / count, end = ((i + 1) * size + count - 1) / count, step = 1, padding = 0;
   if (call.op.param_index("kernel_size")) {
-    const std::int64_t kernel = call.setting("kernel_size", d, 1);
-    step = call.setting("dilation", d, 1);
-    padding = call.setting("padding", d, 0);
-    start = i * call.setting("stride", d, kernel) - padding;
+    const std::int64_t kernel = call.window_arg("kernel_size", d, 1);
+    step = call.window_arg("dilation", d, 1);
+    padding = call.window_arg("padding", d, 0);
+    start = i * call.window_arg("stride", d, kernel) - padding;
     end = std::min(start + (kernel - 1) * step + 1, size + padding);
   }
   Window window{{}};
@@ -55,12 +55,12 @@ T mean_of(const T* plane, const Window& window, std::int64_t divisor) {
   Wrapping<T> sum = 0;
   for (const std::int64_t p : window.positions) sum += wrap(plane[p]);
   const std::int64_t count = divisor != 0 ? divisor : window.divisor;
-  // The least integer cannot be divided by -1, and a window may hold nothing but padding.
+  // Avoids two undefined integer divisions: the smallest integer by -1, and by 0 for a window that is all padding.
   if (std::is_integral_v<T> && count >= -1 && count <= 0) return static_cast<T>(sum * wrap(static_cast<T>(count)));
   return static_cast<T>(sum) / static_cast<T>(count);
 }
 
-/// The first of the largest, or the last NaN.
+/// Returns the position of the window's last NaN or, if there is no NaN, of its first largest element.
 template <class T>
 std::int64_t position_of_largest(const T* plane, const Window& window) {
   std::int64_t best = window.positions[0];
@@ -83,7 +83,7 @@ Step pool(const KernelCall& call, std::int64_t dimensions, bool is_mean) {
         const Window& window = windows[i % windows.size()];
         if (is_mean) {
           values[i] = mean_of(plane, window, divisor);
-        } else if (window.positions.empty()) {  // A dilated window can step over all that is not padding.
+        } else if (window.positions.empty()) {  // A dilated window can consist of padding alone.
           values[i] = convert<T>(-std::numeric_limits<double>::infinity());
         } else {
           values[i] = plane[positions[i] = position_of_largest(plane, window)];

@@ -6,7 +6,7 @@
 namespace weft::inline v1::detail {
 namespace {
 
-/// The matrix with that row-major index among the leading dimensions.
+/// Returns one matrix of a batch. `index` counts through the batch dimensions in row-major order.
 View matrix_at(const View& view, std::int64_t index) {
   return {view.storage,
           view.dtype,

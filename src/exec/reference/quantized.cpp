@@ -1,4 +1,5 @@
-// Quantisation with one scale and zero point. PyTorch computes it in f32, and so does this, since the rounding shows.
+// Quantisation with one scale and zero point. These kernels round to f32 wherever PyTorch does, because the rounding
+// can change the quantised value.
 #include <algorithm>
 #include <cmath>
 
@@ -7,7 +8,7 @@
 namespace weft::inline v1::detail {
 namespace {
 
-/// `formula` takes an element, and the scale, zero point, least and greatest value.
+/// `formula` takes an element, and an array of the scale, the zero point, and the minimum and maximum quantised values.
 template <class F>
 Kernel per_tensor(F formula) {
   return [=](const KernelCall& call) -> Step {

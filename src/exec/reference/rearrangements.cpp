@@ -1,4 +1,5 @@
-// Along each dimension, these ops take the operand's positions in an order of their own.
+// Ops that rearrange or pad their operand, with a separate mapping of positions for each dimension, and `tril` and
+// `triu`.
 #include "weft/detail/ops/rearrangements.hpp"
 
 #include "exec/reference/elements.hpp"
@@ -6,11 +7,12 @@
 namespace weft::inline v1::detail {
 namespace {
 
-constexpr std::int64_t nowhere = -1;
+constexpr std::int64_t no_source = -1;
 
 std::int64_t wrapped(std::int64_t position, std::int64_t size) { return (position % size + size) % size; }
 
-/// `source(d, i, size)` is the operand's position that goes to position i of dimension d, or `nowhere`.
+/// `source(d, i, size)` returns the operand's position that goes to position i of dimension d, or `no_source` if
+/// position i holds the fill value.
 Step rearrange(const KernelCall& call, FunctionRef<std::int64_t(std::int64_t, std::int64_t, std::int64_t)> source) {
   View input = call.tensor(0);
   while (input.rank() < call.result().rank()) input = input.unsqueezed(0);
@@ -26,13 +28,13 @@ Step rearrange(const KernelCall& call, FunctionRef<std::int64_t(std::int64_t, st
       Elements<T> y(result.numel());
       for (Eigen::Index i = 0; i < y.size(); ++i) {
         std::int64_t from = 0;
-        for (std::int64_t d = result.rank() - 1, rest = i, span = 1; d >= 0 && from != nowhere; --d) {
+        for (std::int64_t d = result.rank() - 1, rest = i, span = 1; d >= 0 && from != no_source; --d) {
           const std::int64_t position = sources[d][rest % result.sizes[d]];
-          from = position == nowhere ? nowhere : from + position * span;
+          from = position == no_source ? no_source : from + position * span;
           rest /= result.sizes[d];
           span *= input.sizes[d];
         }
-        y[i] = from == nowhere ? number_as<T>(fill) : x[from];
+        y[i] = from == no_source ? number_as<T>(fill) : x[from];
       }
       store(y, result);
     });
@@ -49,7 +51,7 @@ Step pad(const KernelCall& call) {
     if (p >= 0 && p < size) return p;
     if (mode == "reflect") return p < 0 ? -p : 2 * (size - 1) - p;
     if (mode == "replicate") return p < 0 ? 0 : size - 1;
-    return mode == "circular" ? wrapped(p, size) : nowhere;
+    return mode == "circular" ? wrapped(p, size) : no_source;
   });
 }
 

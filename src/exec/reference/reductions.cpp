@@ -1,4 +1,5 @@
-// Each of these ops works on lines: the elements that differ only in the dimensions that it combines.
+// Reductions, scans and softmax. These ops work on lines. A line is a set of elements whose coordinates differ only in
+// the dimensions that the op combines.
 #include <cmath>
 #include <limits>
 #include <numeric>
@@ -32,7 +33,7 @@ class Lines {
     for (Eigen::Index i = 0; i < count_; ++i) visit(Elements<T>(all.segment(i * length_, length_)), i);
   }
 
-  /// `combine` makes one number of each line.
+  /// `combine` reduces a line to one number.
   template <class T, class F>
   void reduce(const View& result, const F& combine) const {
     using Number =
@@ -42,7 +43,7 @@ class Lines {
     store(reduced, result);
   }
 
-  /// `change` makes another line of each line.
+  /// `change` maps a line to a line of the result.
   template <class T, class F>
   void transform(const View& result, const F& change) const {
     Elements<T> all(result.numel());
@@ -70,7 +71,7 @@ double mean(const Elements<T>& line) {
   return static_cast<double>(total(line)) / static_cast<double>(line.size());
 }
 
-/// The first NaN, or else the first of the largest or smallest.
+/// Returns the position of the first NaN or, if there is no NaN, of the first largest or smallest element.
 template <class T>
 Eigen::Index position_of_extreme(const Elements<T>& line, bool largest) {
   Eigen::Index best = 0;
@@ -96,7 +97,7 @@ double norm(const Reals& line, double order) {
   return std::pow(total<double>(line.unaryExpr([&](double x) { return std::pow(std::fabs(x), order); })), 1 / order);
 }
 
-/// `combine` takes a line of doubles or of integers, in the op's `dtype` or else in that of its operand.
+/// `combine` takes a line of doubles or of integers. The elements are first converted to `dtype`, if that is given.
 template <class F>
 Step reduce(const KernelCall& call, std::size_t result_index, F combine, std::optional<DType> dtype = {}) {
   const DType working = dtype.value_or(call.tensor(0).dtype);
@@ -116,7 +117,7 @@ Kernel comparing(F combine) {
   return [=](const KernelCall& call) { return reduce(call, 0, combine); };
 }
 
-/// `max` and `min`, which return the position too if they have a dimension.
+/// The kernel for `max` and `min`, which also return the position if they are given a dimension.
 Step extreme_and_position(const KernelCall& call, bool largest) {
   std::vector<Step> steps{reduce(call, 0, [=](const auto& line) { return extreme(line, largest); })};
   if (call.results.size() == 2)
@@ -124,12 +125,12 @@ Step extreme_and_position(const KernelCall& call, bool largest) {
   return in_sequence(std::move(steps));
 }
 
-/// `var` or `std`, maybe with the mean.
-Step spread(const KernelCall& call, bool takes_root) {
+/// The kernel for `var` and `std`, and for `var_mean` and `std_mean`, which also return the mean.
+Step variance_or_deviation(const KernelCall& call, bool takes_root) {
   const double correction = call.arg("correction").number().value_or(call.arg("unbiased") == false ? 0 : 1);
   std::vector<Step> steps{reduce(call, 0, [=](const auto& line) {
-    const double freedom = std::max(static_cast<double>(line.size()) - correction, 0.0);
-    const double variance = (line.template cast<double>() - mean(line)).square().sum() / freedom;
+    const double degrees_of_freedom = std::max(static_cast<double>(line.size()) - correction, 0.0);
+    const double variance = (line.template cast<double>() - mean(line)).square().sum() / degrees_of_freedom;
     return takes_root ? std::sqrt(variance) : variance;
   })};
   if (call.results.size() == 2) steps.push_back(reduce(call, 1, [](const auto& line) { return mean(line); }));
@@ -214,8 +215,8 @@ void add_reference_reductions(KernelTable& table) {
     table[name] = table["a" + name] = [=](const KernelCall& call) { return extreme_and_position(call, largest); };
     table["arg" + name] = comparing([=](const auto& line) { return position_of_extreme(line, largest); });
   }
-  table["var"] = table["var_mean"] = [](const KernelCall& call) { return spread(call, false); };
-  table["std"] = table["std_mean"] = [](const KernelCall& call) { return spread(call, true); };
+  table["var"] = table["var_mean"] = [](const KernelCall& call) { return variance_or_deviation(call, false); };
+  table["std"] = table["std_mean"] = [](const KernelCall& call) { return variance_or_deviation(call, true); };
 
   table["softmax"] = table["_softmax"] = along_lines(softmax_of);
   table["_safe_softmax"] = along_lines([](const Reals& line) {

@@ -20,7 +20,7 @@ Result<Step> prepare_reference(const KernelCall& call) {
   DType last = DType::f32;
   if (!only_moves && !call.all_views([&](const View& view) { return is_computable(last = view.dtype); }))
     return unsupported("weft does not compute with {}", to_string(last));
-  // Its other sizes may be too large to make tables for.
+  // An empty result needs no work, and its other dimensions may be too large for the tables that kernels build.
   if (call.results.size() == 1 && call.result().numel() == 0) return in_sequence({});
   const Kernel* kernel = reference_kernel(call.op);
   Step step = kernel ? (*kernel)(call) : nullptr;

@@ -5,15 +5,15 @@
 
 namespace weft::inline v1::detail {
 
-/// Null if the op has no reference kernel.
+/// Returns the op's reference kernel, or null if the op has none.
 const Kernel* reference_kernel(const OpDef& op);
 
 Result<Step> prepare_reference(const KernelCall& call);
 
-/// Broadcasts and converts, at once. The two must not overlap.
+/// Copies `from` into `to` immediately, broadcasting and converting. The views must not overlap.
 void copy_elements(const View& from, const View& to);
 
-/// The same as a step. The two may overlap only if `may_overlap`.
+/// Prepares a step that does what `copy_elements` does. The views may overlap only if `may_overlap` is set.
 Step copy_step(const View& from, const View& to, bool may_overlap = false);
 
 void add_reference_contractions(KernelTable& table);

@@ -4,7 +4,7 @@
 namespace weft::inline v1::detail {
 namespace {
 
-/// A constant `Count` lets the compiler vectorise it.
+/// `Count` is a constant so that the compiler can vectorise the loop.
 template <std::size_t Count, class T>
 void scale_block(const std::byte* from, const std::byte* factor, std::byte* to) {
   using Wide = std::conditional_t<std::is_same_v<T, double>, double, float>;
@@ -28,7 +28,7 @@ void scale_rows(const RowLoop<3>& loop) {
 }
 
 Step scale(const KernelCall& call) {
-  // Outermost first, so that rows run along the memory and each task has a stretch of its own.
+  // Sort the dimensions by decreasing stride, so that rows follow the memory and each task has its own range of it.
   Extents order(call.result().sizes.size());
   std::iota(order.begin(), order.end(), 0);
   std::ranges::stable_sort(order, std::greater(),

@@ -19,7 +19,8 @@ DeviceKernel describe(void (*function)(Parameters...), int threads, int shared_b
   return {reinterpret_cast<const void*>(function), threads, shared_bytes};
 }
 
-/// From Hopper on, a kernel starts while the one before it still runs. Until this returns it may read only its tables.
+/// From Hopper on, a kernel can start while the previous kernel is still running. Until this function returns, a kernel
+/// may read only its tables.
 __device__ inline void await_earlier_kernels() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");
@@ -27,7 +28,7 @@ __device__ inline void await_earlier_kernels() {
 #endif
 }
 
-/// NaN wins, as in ATen.
+/// `larger` and `smaller` return NaN if either argument is NaN, as ATen does.
 __device__ inline float larger(float a, float b) {
   asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
   return a;
@@ -50,7 +51,7 @@ __device__ __forceinline__ void activate(cpu::Activation activation, float (&val
   if (activation == Kind::relu) return transform(values, [](float x) { return larger(x, 0); });
   if (activation == Kind::tanh) return transform(values, [](float x) { return tanhf(x); });
   if (activation == Kind::gelu) return transform(values, [](float x) { return x / 2 * (1 + erff(x * 0.70710678F)); });
-  // The other three are one logistic function.
+  // Sigmoid, silu and the tanh form of gelu share one logistic function.
   const bool is_gelu = activation == Kind::gelu_tanh, is_gated = activation != Kind::sigmoid;
   transform(values, [=](float x) {
     const float gate = is_gelu ? x * (1.59576912F + 0.0713548163F * x * x) : x;
@@ -58,7 +59,7 @@ __device__ __forceinline__ void activate(cpu::Activation activation, float (&val
   });
 }
 
-/// Two halves in one register.
+/// Rounds two floats to halves, and packs them into one register.
 template <class T>
 __device__ inline std::uint32_t pack(float low, float high) {
   std::uint32_t bits;
@@ -79,7 +80,7 @@ __device__ inline float2 unpack(std::uint32_t bits) {
   }
 }
 
-/// The elements of 16 bytes.
+/// Converts the elements in 16 bytes to floats.
 template <class T>
 __device__ inline void unpack(uint4 bits, float (&values)[16 / sizeof(T)]) {
   const std::uint32_t words[] = {bits.x, bits.y, bits.z, bits.w};
@@ -104,7 +105,8 @@ __device__ inline uint4 pack(const float* v) {
   }
 }
 
-/// The compiler cannot see that an address from a table is in global memory, and would use slower instructions.
+/// Tells the compiler that an address is in global memory. The compiler cannot see that for an address from a table,
+/// and would use slower instructions.
 template <class T>
 __device__ __forceinline__ T* in_global(T* address) {
   __builtin_assume(__isGlobal(address));
@@ -121,19 +123,19 @@ __device__ inline std::uint32_t shared_address(const void* pointer) {
   return static_cast<std::uint32_t>(__cvta_generic_to_shared(pointer));
 }
 
-/// Without the branch that the compiler would make, and to which it would move all work on the address.
+/// A predicated store. For a plain `if` the compiler would emit a branch, and move all the address arithmetic into it.
 __device__ inline void store_if(bool wanted, void* to, uint4 bits) {
   asm volatile("{ .reg .pred p; setp.ne.b32 p, %0, 0; @p st.global.v4.b32 [%1], {%2, %3, %4, %5}; }" ::"r"(int{wanted}),
                "l"(to), "r"(bits.x), "r"(bits.y), "r"(bits.z), "r"(bits.w));
 }
 
-/// Starts to copy 16 bytes to shared memory, or zeros in their place.
+/// Starts to copy 16 bytes to shared memory. If `is_wanted` is false, zeros are written instead.
 __device__ inline void start_copy(std::uint32_t to, const void* from, bool is_wanted) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(is_wanted ? 16 : 0));
 }
 
-/// Calls `compute(step, stage)` for each step, once what `load(step, stage)` started has arrived for the whole block.
-/// Afterwards no thread uses a stage.
+/// Calls `compute(step, stage)` for each step, once the copies that `load(step, stage)` started have arrived for the
+/// whole block. On return, no thread is using any stage.
 template <int Stages, class Load, class Compute>
 __device__ __forceinline__ void run_pipeline(int steps, Load load, Compute compute) {
   int filled = 0, ready = 0;

@@ -1,4 +1,5 @@
-// Products with few results and long sums, which would leave most of the GPU idle if only the results were shared out.
+// Products with few results and long sums. The threads of a block divide k among them, because dividing only the
+// results would leave most of the GPU idle.
 #include "exec/cuda/kernels/common.cuh"
 
 namespace weft::inline v1::detail::gpu {
@@ -6,7 +7,8 @@ namespace {
 
 constexpr int dot_side = shape_of(TileKind::dot).rows, dot_threads = 256;
 
-/// Adds the products at `Count` neighbouring depths. Rows beyond the edge repeat the last, so that no load is guarded.
+/// Adds the products for `Count` consecutive values of k. A row beyond the edge repeats the last row, so that no load
+/// needs a bounds check.
 template <class T, int Count>
 __device__ __forceinline__ void add_products(const Tile& tile, int depth, float (&sums)[dot_side][dot_side]) {
   float a[dot_side][Count], w[dot_side][Count];

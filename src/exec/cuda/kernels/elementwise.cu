@@ -1,4 +1,4 @@
-// Copies and pointwise ops, and the kernel that delivers the others' tables.
+// Copies and pointwise ops, and the kernel that uploads the tables of all the other kernels.
 #include "exec/cuda/kernels/walk.cuh"
 
 namespace weft::inline v1::detail::gpu {

@@ -1,5 +1,5 @@
-// Products in f32. Operands are transposed on their way into shared memory, which holds a line of rows for each k: only
-// then do the registers of a multiplication lie in different banks.
+// Products in f32. Operands are transposed on their way into shared memory, which holds one line for each k, with an
+// element from each row. Only this layout puts the registers of a multiplication in different banks.
 #include "exec/cuda/kernels/common.cuh"
 
 namespace weft::inline v1::detail::gpu {
@@ -7,12 +7,13 @@ namespace {
 
 constexpr int float_stages = 2, step_depth = 16;
 
-/// The padding spreads eight lines over all banks.
+/// The distance between lines in shared memory. The padding spreads eight lines over all banks.
 template <int Side>
 constexpr int pitch = Side + 4;
 
-/// Fetches an operand's next step into registers, and puts it into shared memory once that is free. For any strides and
-/// alignment: neighbouring threads take neighbouring elements, whichever way they lie.
+/// Fetches an operand's next step into registers, and stores the step in shared memory once that memory is free. This
+/// loader works for any strides and alignment: adjacent threads take adjacent elements, whether the operand is
+/// row-major or column-major.
 template <int Side, int Threads>
 class ElementLoader {
  public:
@@ -53,11 +54,11 @@ class ElementLoader {
   float held_[step_depth / run][count];
 };
 
-/// The same for aligned rows, four elements at a time and at a third of the cost.
+/// Like `ElementLoader`, but only for aligned rows. It loads four elements at a time, at a third of the cost.
 template <int Side, int Threads>
 class QuadLoader {
  public:
-  /// Rows beyond the edge repeat the last.
+  /// A row beyond the edge repeats the last row.
   __device__ QuadLoader(const cpu::Matrix<const void>& matrix, int rows) {
 #pragma unroll
     for (int i = 0; i < count; ++i) from_[i] = element_at<float>(matrix, min(row() + i * spacing, rows - 1), own_k());
@@ -69,7 +70,7 @@ class QuadLoader {
       held_[i] = k + own_k() < depth ? *in_global(reinterpret_cast<const float4*>(from_[i] + k)) : float4{};
   }
 
-  /// The order of the lines is free, and with this one the lanes write different banks.
+  /// The lines may be stored in any order, and this order makes the lanes write different banks.
   __device__ __forceinline__ void put(float* lines) const {
     float* const to = lines + own_k() / 2 * pitch<Side> + row();
 #pragma unroll
@@ -91,11 +92,13 @@ class QuadLoader {
   float4 held_[count];
 };
 
-/// How a warp computes a patch of 16 × 64 sums, and where in it a lane's runs of neighbouring sums lie.
+/// `OnCores` and `OnTensorCores` each define how a warp computes a patch of 16 × 64 sums. A lane holds runs of `run`
+/// adjacent sums, and its run i starts at `row(i)` and `column(i)` of the patch.
 struct OnCores {
   static constexpr int run = 4;
 
-  // Shared memory serves lanes twice as fast if they want the same address as one of their nearest three neighbours.
+  // Shared memory serves lanes twice as fast if each lane reads the same address as one of its three nearest
+  // neighbours.
   __device__ static int row(int i) { return (threadIdx.x / 2 % 2 + threadIdx.x / 16 % 2 * 2) * 4 + i / 2; }
   __device__ static int column(int i) { return (threadIdx.x % 2 + threadIdx.x / 4 % 4 * 2) * 4 + i % 2 * 32; }
 
@@ -112,7 +115,8 @@ struct OnCores {
         unpack<float>(*reinterpret_cast<const uint4*>(w + k * Pitch + column(h)), right[h]);
 #pragma unroll
       for (int j = 0; j < 32 * Patches; ++j) {
-        // Down one column and up the next, so that each product finds an operand still latched from the one before.
+        // The order goes down one column and up the next, so that each product can reuse an operand that is still
+        // latched from the previous product.
         const int c = j / (4 * Patches), r = j % (4 * Patches), i = (c % 2 == 0 ? r : 4 * Patches - 1 - r) * 8 + c;
         float& sum = sums[i / 32][i % 32];
         if (c / 4 < Columns / 32) sum = fmaf(left[i / 32][i % 32 / 8], right[c / 4][c % 4], sum);
@@ -135,7 +139,7 @@ struct OnTensorCores {
 
   template <int Pitch, int Columns, int Patches>
   __device__ __forceinline__ static void multiply(float (&sums)[Patches][32], const float* a, const float* w) {
-    // The order of k is free, and with this one the lanes read different banks.
+    // The values of k may be summed in any order, and this order makes the lanes read different banks.
     const int own = threadIdx.x % 4 * 2 * Pitch + threadIdx.x % 32 / 4;
 #pragma unroll
     for (int k = 0; k < step_depth; k += 8) {
@@ -159,7 +163,8 @@ struct OnTensorCores {
 
 constexpr int staging_pitch = 64 + 4;
 
-/// A lane's four columns of its warp's 64: neighbours if it can store them at once, else as far apart as the lanes.
+/// The four columns that a lane stores, out of its warp's 64. The columns are adjacent if the lane can store them with
+/// one instruction, and otherwise 16 apart, so that adjacent lanes store adjacent columns.
 struct OwnColumns {
   bool are_neighbours;
 
@@ -176,7 +181,8 @@ struct OwnColumns {
   }
 };
 
-/// Finishes a warp's staged sums, two rows at a time. As a loop it is short, and a launch may run it only once.
+/// Applies the epilogue to a warp's staged sums and stores them, two rows at a time. Loops keep the code short, which
+/// matters because a launch may run this code only once.
 __device__ __forceinline__ void finish_rows(const Tile& tile, int row, int rows, int column, const float* staged,
                                             float (&bias)[4]) {
   const OwnColumns own(tile);
@@ -217,7 +223,8 @@ __device__ __forceinline__ void finish_rows(const Tile& tile, int row, int rows,
 template <int Side, int Patches>
 constexpr int float_threads = 32 * (Side / 16 / Patches) * (Side / 64);
 
-/// Each warp has `Patches` patches, one below the other. With only one loader in it, the kernel gets better registers.
+/// Each warp has `Patches` patches, one below the other. `AllInQuads` compiles `ElementLoader` out of the kernel, which
+/// improves register allocation.
 template <class Unit, int Side, int Patches, bool AllInQuads>
 __global__ __launch_bounds__(float_threads<Side, Patches>,
                              Side == 64 ? 4 : 2) void float_gemm(const Tile* __restrict__ tiles, const void*) {
@@ -255,7 +262,7 @@ __global__ __launch_bounds__(float_threads<Side, Patches>,
       run(ElementLoader<Side, threads>(tile.a, tile.m), ElementLoader<Side, threads>(tile.w, tile.n),
           Side == 64 && tile.n <= 32);
     }
-    // Read again, so that it takes no registers meanwhile.
+    // The tile is read again, so that it occupies no registers during the main loop.
     asm volatile("" : "+r"(index));
     const Tile finished = tiles[index];
     index = finished.next;

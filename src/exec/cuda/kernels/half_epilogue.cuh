@@ -1,5 +1,6 @@
-// Turns sums into halves in their place. Both kinds of tensor core instruction leave a warp with patches of 16 × 64
-// sums, in which element 4j + 2h + e of lane 4g + t is row g + 8h, column 8j + 2t + e.
+// The epilogue of half-precision products, which rounds the sums to halves and stores them. Both kinds of tensor core
+// instruction, `mma` and `wgmma`, leave a warp with patches of 16 × 64 sums, in which element 4j + 2h + e of lane 4g +
+// t is row g + 8h, column 8j + 2t + e.
 #pragma once
 
 #include "exec/cuda/kernels/common.cuh"
@@ -9,10 +10,12 @@ namespace weft::inline v1::detail::gpu {
 inline constexpr int box_row_bytes = 2 * box_side, box_bytes = box_side * box_row_bytes;
 inline constexpr int patch_rows = 16, patch_bytes = patch_rows * box_row_bytes;
 
-/// Where 16 bytes of a box lie. Eight rows keep the same chunk in different banks, as the copy engine's swizzle does.
+/// Returns the offset of a chunk of 16 bytes within a box. The same chunk of eight consecutive rows falls in different
+/// banks. This layout matches the swizzle of the copy engine (TMA).
 __device__ inline int swizzled(int row, int chunk) { return row * box_row_bytes + (chunk ^ (row % 8)) * 16; }
 
-/// This lane's two columns of a bias that is the same for all rows, else zeros. It is fetched before the sums are.
+/// Returns this lane's two columns of the bias, or zeros unless there is a bias that is the same for all rows. Kernels
+/// fetch the bias before they compute the sums.
 __device__ inline ushort2 fetch_bias(const Tile& tile, int column) {
   column += 2 * (threadIdx.x % 32);
   const int count = tile.bias.data && tile.bias.row_stride == 0 ? tile.n - column : 0;
@@ -23,7 +26,7 @@ __device__ inline ushort2 fetch_bias(const Tile& tile, int column) {
   return pair;
 }
 
-/// NaN wins.
+/// Returns the larger of each pair of packed halves, or NaN if either half is NaN.
 template <class T>
 __device__ inline std::uint32_t larger_of_pairs(std::uint32_t a, std::uint32_t b) {
   if constexpr (std::is_same_v<T, __half>) {
@@ -34,21 +37,21 @@ __device__ inline std::uint32_t larger_of_pairs(std::uint32_t a, std::uint32_t b
   return a;
 }
 
-/// Right to 11 bits, of which bf16 keeps 8.
+/// A fast tanh that is accurate to 11 bits, which is enough for the 8 bits of bf16.
 __device__ inline float rough_tanh(float x) {
   asm("tanh.approx.f32 %0, %0;" : "+f"(x));
   return x;
 }
 
-/// A patch on its way through `patch_bytes` of shared memory that only its warp uses. A short launch runs this code
-/// once, straight from memory, so the rare cases are small loops.
+/// Stores a patch by way of `patch_bytes` of shared memory that only the patch's warp uses. A short launch runs this
+/// code only once, with a cold instruction cache, so the rare cases are written as small loops.
 template <class T>
 class StagedPatch {
  public:
   __device__ StagedPatch(const Tile& tile, int row, int column, std::byte* staging)
       : tile_(tile), row_(row), column_(column), staging_(staging) {}
 
-  /// With the sums that begin at `32 * patch`.
+  /// Applies the epilogue to the sums that begin at `32 * patch`, and stores the results.
   template <int Count>
   __device__ __forceinline__ void finish(const float (&sums)[Count], int patch, ushort2 row_bias) const {
     if (row_ >= tile_.m || column_ >= tile_.n) return;
@@ -73,7 +76,7 @@ class StagedPatch {
  private:
   __device__ static int lane() { return threadIdx.x % 32; }
 
-  /// The place of this lane's sums 2i and 2i + 1.
+  /// The place in shared memory of this lane's sums 2i and 2i + 1.
   __device__ std::uint32_t& pair(int i) const {
     const int first = swizzled(lane() / 4, 0) + lane() % 4 * 4;
     return *reinterpret_cast<std::uint32_t*>(staging_ + (first ^ i / 2 * 16) + i % 2 * 8 * box_row_bytes);
@@ -126,7 +129,7 @@ class StagedPatch {
     }
   }
 
-  /// On the rounded values, as PyTorch's separate op would.
+  /// Applies the activation to the rounded values, as a separate op in PyTorch would.
   __device__ __forceinline__ void activate_all() const {
 #pragma unroll 1
     for (int i = 0; i < 4; ++i) {

@@ -6,7 +6,8 @@ namespace {
 
 constexpr int half_stages = 3;
 
-/// Rows of a or w. A box holds them as they lie, so a transposed operand is copied as fast as any other.
+/// Loads a or w into boxes in shared memory. A box keeps the operand's own orientation, so a transposed operand is
+/// copied as fast as any other.
 template <int Threads>
 class HalfOperand {
  public:
@@ -23,7 +24,7 @@ class HalfOperand {
     const int outers = outers_ - outer, inners = inners_ - inner;
     if (outers <= 0 || inners <= 0) return;
     const auto* const corner = element_at<std::uint16_t>(lying_, outer, inner);
-    // Chunks are read whole, so one that the edge cuts could leave the allocation.
+    // Chunks are read whole, so a chunk that crosses the operand's edge could reach outside the allocation.
     if (is_aligned_ && min(inners, box_side) % 8 == 0) [[likely]]
       return load_chunks(box, corner, outers, inners);
     load_elements(box, corner, outers, inners);
@@ -42,7 +43,7 @@ class HalfOperand {
       start_copy(to + r * box_row_bytes, from + r * lying_.row_stride, first + r < outers && 8 * chunk < inners);
   }
 
-  /// Through registers, since no asynchronous copy is as small as a half.
+  /// Copies through registers, since no asynchronous copy is as small as a half.
   __device__ __forceinline__ void load_elements(std::byte* box, const std::uint16_t* corner, int outers,
                                                 int inners) const {
     constexpr int warps = Threads / 32, count = box_side / warps;
@@ -83,7 +84,8 @@ __device__ __forceinline__ void multiply(float* sums, uint4 a, std::uint32_t b0,
 #undef WEFT_MMA
 }
 
-/// Four 8 × 8 matrices of the 16 × 16 at `row` and `depth`, in the order that `mma` wants for its left or right side.
+/// Loads the 16 × 16 matrix at `row` and `depth` as four 8 × 8 matrices, in the order that `mma` needs for its left or
+/// right operand.
 template <bool IsLeft, bool IsTransposed>
 __device__ __forceinline__ uint4 fragment(std::uint32_t box, int row, int depth) {
   const unsigned lane = threadIdx.x % 32, low = lane / 8 % 2, high = lane / 16;
@@ -103,7 +105,7 @@ __device__ __forceinline__ uint4 fragment(std::uint32_t box, int row, int depth)
   return f;
 }
 
-/// Adds a box's depths to the patches from `row` down.
+/// Multiplies a box of a by a box of w, and adds the products to the warp's patches, which start at `row`.
 template <class T, bool AIsTransposed, bool WIsTransposed, int Count>
 __device__ __forceinline__ void multiply_boxes(float (&sums)[Count], std::uint32_t a, int row, std::uint32_t w) {
 #pragma unroll
@@ -121,7 +123,7 @@ __device__ __forceinline__ void multiply_boxes(float (&sums)[Count], std::uint32
   }
 }
 
-/// A tile is `Boxes` boxes high and wide. Each warp has that many patches, one below the other.
+/// A tile is `Boxes` boxes high and wide. Each warp has `Boxes` patches, one below the other.
 template <class T, int Boxes>
 __global__ __launch_bounds__(128 * Boxes, 4 / Boxes) void half_gemm(const Tile* __restrict__ tiles, const void*) {
   extern __shared__ __align__(128) std::byte boxes[];

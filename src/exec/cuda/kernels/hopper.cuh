@@ -1,4 +1,4 @@
-// Hopper's own instructions: barriers that count bytes, the copy engine, and warpgroup products.
+// Hopper's own instructions: barriers that count bytes, the copy engine (TMA), and warpgroup products (`wgmma`).
 #pragma once
 
 #include "exec/cuda/kernels/half_epilogue.cuh"
@@ -11,11 +11,11 @@ class Barrier {
     asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(address()), "r"(arrivals) : "memory");
   }
   __device__ void arrive() { asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address()) : "memory"); }
-  /// The phase then also waits for that many bytes from the copy engine.
+  /// Arrives, and makes the current phase also wait for `bytes` bytes from the copy engine.
   __device__ void arrive_and_expect(int bytes) {
     asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address()), "r"(bytes) : "memory");
   }
-  /// For the end of the latest phase of that parity. A new barrier counts as past an odd one.
+  /// Waits for the end of the latest phase with this parity. A new barrier behaves as if an odd phase had just ended.
   __device__ void wait(int parity) {
     asm volatile(
         "{ .reg .pred ended; again: mbarrier.try_wait.parity.shared::cta.b64 ended, [%0], %1; @!ended bra again; }" ::
@@ -33,13 +33,13 @@ class Barrier {
 struct alignas(128) TensorMap {
   std::byte opaque[128];
 
-  /// The copy engine caches maps, and would not notice that a kernel has written this one.
+  /// Makes the copy engine reread this map. The engine caches maps, and would not notice that a kernel has written one.
   __device__ void acquire() const {
     asm volatile("fence.proxy.tensormap::generic.acquire.gpu [%0], 128;" ::"l"(this) : "memory");
   }
   __device__ void prefetch() const { asm volatile("prefetch.tensormap [%0];" ::"l"(this)); }
 
-  /// Starts to copy a box, with zeros beyond the edges. Its bytes arrive at the barrier.
+  /// Starts to copy a box, with zeros beyond the matrix's edges. The copied bytes are counted by `barrier`.
   __device__ void load(std::uint32_t box, int inner, int outer, const Barrier& barrier) const {
     asm volatile(
         "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2, %3}], [%4];" ::"r"(
@@ -49,14 +49,15 @@ struct alignas(128) TensorMap {
   }
 };
 
-/// Swizzled boxes, as a warpgroup product reads them: from one box to the next, and from eight rows to the next eight.
+/// Returns the descriptor through which a warpgroup product reads swizzled boxes. The descriptor holds the address, the
+/// distance from one box to the next, and the distance from eight rows to the next eight.
 __device__ inline std::uint64_t box_descriptor(std::uint32_t address) {
   constexpr std::uint64_t swizzle_of_128_bytes = 1;
   return address % (1 << 18) / 16 | std::uint64_t{box_bytes / 16} << 16 | std::uint64_t{8 * box_row_bytes / 16} << 32 |
          swizzle_of_128_bytes << 62;
 }
 
-// PTX has no ranges of registers.
+// PTX has no syntax for a range of registers, so these macros list the registers.
 // clang-format off
 #define WEFT_SUMS_1 \
   "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15" \
@@ -90,7 +91,7 @@ __device__ inline std::uint64_t box_descriptor(std::uint32_t address) {
   }
 // clang-format on
 
-/// Starts to add 16 depths to the first `Patches` patches of each of a warpgroup's four warps.
+/// Starts to add the products for 16 values of k to the first `Patches` patches of each of a warpgroup's four warps.
 template <class T, int Patches, bool IsTransposed>
 __device__ __forceinline__ void start_product(float (&s)[128], std::uint64_t a, std::uint64_t w) {
   if constexpr (std::is_same_v<T, __half>) {
@@ -100,7 +101,8 @@ __device__ __forceinline__ void start_product(float (&s)[128], std::uint64_t a, 
   }
 }
 
-/// Keeps the compiler from moving uses of the sums past this point: it does not know that products are under way.
+/// Keeps the compiler from moving uses of the sums past this point. The compiler does not know that asynchronous
+/// products are still writing the sums.
 __device__ __forceinline__ void pin(float (&sums)[128]) {
 #pragma unroll
   for (float& sum : sums) asm volatile("" : "+f"(sum)::"memory");

@@ -1,5 +1,5 @@
-// Products of aligned halves on Hopper. One thread has the copy engine fill a ring of stages, and runs ahead into the
-// next tiles. Two warpgroups multiply 64 rows each, by as many boxes of columns as the tile has.
+// Products of aligned halves on Hopper. One producer thread has the copy engine (TMA) fill a ring of stages, and runs
+// ahead into the next tiles. Two consumer warpgroups each multiply 64 rows by all of the tile's columns.
 #include "exec/cuda/kernels/hopper.cuh"
 
 namespace weft::inline v1::detail::gpu {
@@ -27,7 +27,8 @@ struct RingPosition {
 
 __device__ inline int boxes_in(int length) { return (length + box_side - 1) / box_side; }
 
-/// The filling warp sets up the barriers. It need not wait for the others, which wait for it as late as they can.
+/// The producer's warp initialises the barriers, and continues without waiting. The consumer warps wait for the
+/// initialisation in `await_ring`, as late as they can.
 __device__ inline void announce_ring(Ring& ring) {
   if (threadIdx.x % 32 == 0) {
 #pragma unroll
@@ -42,7 +43,7 @@ __device__ inline void announce_ring(Ring& ring) {
 }
 __device__ inline void await_ring() { asm volatile("bar.sync 1, %0;" ::"n"(32 * (multiplying_warps + 1)) : "memory"); }
 
-/// Those of a member's a and w.
+/// Acquires and prefetches the tensor maps of a member's a and w, and returns the pair.
 __device__ inline const TensorMap* acquire_maps(const TensorMap* maps, int member) {
   const TensorMap* const pair = maps + 2 * member;
   pair[0].acquire();
@@ -114,7 +115,7 @@ __device__ __forceinline__ void empty_ring(Ring& ring, const Tile* tiles, int wa
     if (index == static_cast<int>(blockIdx.x)) await_ring();
     index = tile.next;
     await_earlier_kernels();
-    // The compiler overlaps products only if it sees that a warp's threads agree on the way.
+    // The compiler overlaps products only if it can see that all threads of a warp take the same branches.
     const auto uniform = [](int value) { return __shfl_sync(whole_warp, value, 0); };
     const int steps = uniform(boxes_in(tile.k)), patches = uniform(group * box_side < tile.m ? boxes_in(tile.n) : 0);
     if (patches == 0) {

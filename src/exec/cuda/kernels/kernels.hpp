@@ -13,26 +13,28 @@ struct DeviceKernel {
   int threads = 0, shared_bytes = 0;
 };
 
-// Each of these takes the tiles, and then the tensor maps of each member's a and w, which only the last reads.
+// Each GEMM kernel takes two tables: the tiles, and the tensor maps of each member's a and w. Only Hopper's kernel
+// reads the maps.
 DeviceKernel dot_gemm_kernel(Arithmetic arithmetic);
-/// `all_in_quads`: the rows of every a and w consist of aligned runs of four floats.
+/// `all_in_quads` means that the rows of every a and w consist of aligned runs of four floats.
 DeviceKernel float_gemm_kernel(TileKind kind, bool in_tf32, bool all_in_quads);
 DeviceKernel half_gemm_kernel(TileKind kind, Arithmetic arithmetic);
 DeviceKernel hopper_gemm_kernel(Arithmetic arithmetic, bool w_is_transposed);
 
-// Each of these takes the slices, and then the loops.
+// Each loop kernel takes two tables: the slices and the loops.
 DeviceKernel copy_kernel();
 DeviceKernel pointwise_kernel();
 DeviceKernel line_kernel();
 DeviceKernel held_line_kernel(Element element);
 
-/// Bytes that travel as a kernel's argument. Unlike a copy from pageable memory, that never waits, and a CUDA graph
-/// that captures it holds the bytes themselves.
+/// Bytes that are uploaded as a kernel's argument. Unlike a copy from pageable memory, such an upload never waits, and
+/// a CUDA graph that captures the upload holds the bytes themselves.
 struct alignas(16) Parcel {
   std::byte bytes[32000];
 };
 
-/// It takes a `Parcel`, an address, and how many bytes to put there: an `unsigned` multiple of 16.
+/// The kernel that copies a `Parcel` into device memory. Its arguments are the parcel, the destination, and the number
+/// of bytes, which is an `unsigned` multiple of 16.
 DeviceKernel delivery_kernel();
 
 }  // namespace weft::inline v1::detail::gpu

@@ -1,4 +1,4 @@
-// The threads of one line, and two ways for them to pass over it.
+// The threads that work on one line (see `LineOp`), and two ways for them to pass over the line.
 #pragma once
 
 #include "exec/cuda/kernels/walk.cuh"
@@ -7,7 +7,7 @@ namespace weft::inline v1::detail::gpu {
 
 class LineThreads {
  public:
-  /// One that is not `wanted` reads and writes nothing, but its threads still take part in combining.
+  /// If `wanted` is false, the threads read and write nothing, but they still take part in `combined`.
   __device__ LineThreads(const Loop& loop, std::uint32_t index, bool wanted)
       : loop_(loop),
         first_row_(index * loop.segments),
@@ -16,7 +16,7 @@ class LineThreads {
 
   __device__ float size() const { return static_cast<float>(loop_.segments) * static_cast<float>(loop_.length); }
 
-  /// One number for the whole line.
+  /// Stores one number as the result for the whole line.
   __device__ void put(const Walker& walker, float value) const {
     if (!walker.data || lane_ != 0 || segments_ == 0) return;
     std::int64_t offset[1];
@@ -25,7 +25,7 @@ class LineThreads {
   }
 
  protected:
-  /// All threads get the result.
+  /// Combines the `own` values of the line's threads. Every thread gets the result.
   template <class Combine>
   __device__ __forceinline__ float combined(float own, float start, Combine combine) const {
 #pragma unroll 1
@@ -46,7 +46,7 @@ class LineThreads {
   std::uint32_t first_row_, segments_, lane_;
 };
 
-/// Any line. Each pass reads it again, from the cache.
+/// Handles any line. Each pass reads the line again, from the cache.
 class WalkedLine : public LineThreads {
  public:
   using LineThreads::LineThreads;
@@ -64,7 +64,7 @@ class WalkedLine : public LineThreads {
     return combined(own, start, combine);
   }
 
-  /// Stores `change(x)`, times the weight, plus the bias, through the activation.
+  /// Stores `activation(change(x) * weight + bias)` for each element x.
   template <class Change>
   __device__ __forceinline__ void write(Change change) const {
     const Walker* const operands = loop_.operands;
@@ -93,7 +93,7 @@ class WalkedLine : public LineThreads {
   }
 };
 
-/// The same for a short line of aligned chunks of 16 bytes, which is read once and stays in registers.
+/// Like `WalkedLine`, but for a short line of aligned chunks of 16 bytes, which is read once and stays in registers.
 template <class T>
 class HeldLine : public LineThreads {
  public:

@@ -1,5 +1,5 @@
-// Reductions, norms and softmax. The threads of a line pass over it up to three times: for its centre (a mean or an
-// extreme), for its spread around that, and to write.
+// Reductions, norms and softmax. The threads of a line pass over the line up to three times: to find its centre (a mean
+// or an extreme), to find its spread around the centre, and to write the result.
 #include <cmath>
 
 #include "exec/cuda/kernels/line.cuh"
@@ -12,7 +12,7 @@ __device__ __forceinline__ float sum(const Line& line, Term term) {
   return line.reduce(0, term, [](float a, float b) { return a + b; });
 }
 
-/// The ops that begin with the largest or the smallest element.
+/// Computes the ops whose first pass finds the largest or the smallest element.
 template <class Line>
 __device__ __forceinline__ void from_extreme(const Loop& loop, const Line& line) {
   const LineOp op = loop.line_op;
@@ -28,7 +28,7 @@ __device__ __forceinline__ void from_extreme(const Loop& loop, const Line& line)
   });
 }
 
-/// The ops that begin with the sum or with the sum of squares.
+/// Computes the ops whose first pass finds the sum or the sum of squares.
 template <class Line>
 __device__ __forceinline__ void from_sums(const Loop& loop, const Line& line) {
   const LineOp op = loop.line_op;

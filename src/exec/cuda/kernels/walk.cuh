@@ -1,4 +1,4 @@
-// Reads and writes the views of a loop as f32, four neighbours of a row at a time.
+// Reads and writes the views of a loop as f32, a quad at a time. A quad is four adjacent elements of a row.
 #pragma once
 
 #include "exec/cuda/kernels/common.cuh"
@@ -6,7 +6,7 @@
 
 namespace weft::inline v1::detail::gpu {
 
-/// All threads of the block copy its loop into shared memory, in one trip.
+/// Copies the block's loop into shared memory. All threads of the block take part, so that one load each is enough.
 __device__ inline const Loop& fetch(const Loop& loop) {
   static_assert(sizeof(Loop) <= 4 * loop_threads);
   __shared__ alignas(Loop) std::byte copy[sizeof(Loop)];
@@ -16,7 +16,7 @@ __device__ inline const Loop& fetch(const Loop& loop) {
   return *reinterpret_cast<const Loop*>(copy);
 }
 
-/// The offset in bytes of a row, for each of the views.
+/// Computes the offset of a row, in bytes, in each of the views.
 template <int N>
 __device__ __forceinline__ void locate(const Loop& loop, std::uint32_t row, const Walker* const (&walkers)[N],
                                        std::int64_t (&offsets)[N]) {
@@ -48,7 +48,7 @@ __device__ __forceinline__ auto with_type(Element element, F body) {
   }
 }
 
-/// Any dtype, stride and count. What is missing repeats the last element.
+/// Loads `count` elements, at most four, of any dtype and stride. The rest of the quad repeats the last element.
 __device__ __noinline__ inline float4 gather(const std::byte* at, std::int64_t step, Element element, int count) {
   return with_type(element, [&]<class T>(T*) {
     const auto get = [&](int i) {
@@ -70,7 +70,8 @@ __device__ __noinline__ inline void scatter(std::byte* at, std::int64_t step, El
   });
 }
 
-/// `count` elements of the row at `offset`, from `position` on.
+/// Up to four adjacent elements of a row: `count` elements, from `position` on. `load` and `store` take the row's
+/// offset in bytes.
 struct Quad {
   std::uint32_t position;
   int count;
