@@ -1,3 +1,4 @@
+// Reads the JSON config, which also accepts Inductor's names, and writes reports as JSON.
 #include "weft/io/config.hpp"
 
 #include <utility>
@@ -12,19 +13,20 @@ namespace {
 
 using namespace detail;
 
-/// Inductor has a pass for each kind of split and cat, and weft has one for all.
+/// Whether `name` is one of Inductor's many passes for splits and cats. weft's `split_cat` stands for all of them.
 bool names_split_cat(std::string_view name) {
   const auto mentions = [&](std::string_view word) { return name.find(word) != std::string_view::npos; };
   return name.ends_with("_pass") &&
          std::ranges::any_of(std::array{"split", "cat", "stack", "unbind", "getitem"}, mentions);
 }
 
-/// The rest of the names that Inductor takes in its fusion options, each with what weft does in that pass's place.
-std::optional<std::string_view> instead_of(std::string_view name) {
+/// For a pass that Inductor has and weft lacks, returns a note on what weft does instead, which may be empty. Returns
+/// `nullopt` for any other name.
+std::optional<std::string_view> substitute_for(std::string_view name) {
   constexpr std::pair<std::string_view, std::string_view> passes[] = {
       {"batch_clamp", "batch_pointwise fuses that op"},
       {"batch_nan_to_num", "batch_pointwise fuses that op"},
-      {"batch_dropout", "remove_identity drops dropouts that are idle"},
+      {"batch_dropout", "remove_identity removes dropouts that have no effect"},
       {"batch_detach", ""},
       {"cat_linear", ""},
       {"einsum_to_pointwise_pass", ""},
@@ -38,7 +40,7 @@ std::optional<std::string_view> instead_of(std::string_view name) {
   return std::nullopt;
 }
 
-/// Inductor reads these for passes that weft has too.
+/// Options that Inductor reads for passes that weft has too. A pass that lacks such an option ignores it with a note.
 constexpr std::string_view ignored_options[] = {"devices", "counter", "threshold_to_cat"};
 
 Arg option_value(const Json& value) {
@@ -52,12 +54,12 @@ Status read_pass_options(const Context& context, const Json& passes, Options& op
   if (!passes.is_object()) return invalid("expected an object that maps pass names to options");
   for (const auto& [name, given] : object_of(passes)) {
     Result<Pass> found = context.registry<PassRegistry>().find(name);
-    if (const auto instead = found ? std::nullopt : instead_of(name)) {
+    if (const auto instead = found ? std::nullopt : substitute_for(name)) {
       notes.push_back(
           fmt::format("{} has no effect: weft has no such pass{}{}", name, instead->empty() ? "" : ", and ", *instead));
       continue;
     }
-    // Calls are normalised as they are read, so this pass is always on.
+    // weft normalises calls as it reads them, so Inductor's normalisation passes are accepted and do nothing.
     if (!found && name.starts_with("normalization") && name.ends_with("_pass")) found = Pass{name};
     if (!found && names_split_cat(name)) found = context.registry<PassRegistry>().find("split_cat");
     WEFT_ASSIGN(const Pass pass, std::move(found));
@@ -96,37 +98,37 @@ Status read_keys(const Json& object, const KeyReaders& readers) {
   return {};
 }
 
-KeyReader switch_for(bool& setting) {
-  return [&setting](const Json& value) -> Status {
+KeyReader bool_reader(bool& option) {
+  return [&option](const Json& value) -> Status {
     if (!value.is_boolean()) return invalid("expected true or false");
-    setting = value.get<bool>();
+    option = value.get<bool>();
     return {};
   };
 }
 
 template <class Int>
-KeyReader count_for(Int& setting, std::int64_t least) {
-  return [&setting, least](const Json& value) -> Status {
+KeyReader integer_reader(Int& option, std::int64_t least) {
+  return [&option, least](const Json& value) -> Status {
     if (!value.is_number_integer() || integer_of(value) < least || !std::in_range<Int>(integer_of(value)))
       return invalid("expected a whole number of at least {}", least);
-    setting = value.get<Int>();
+    option = value.get<Int>();
     return {};
   };
 }
 
-template <class Setting>
-KeyReader share_for(Setting& setting) {
-  return [&setting](const Json& value) -> Status {
+template <class Number>
+KeyReader non_negative_reader(Number& option) {
+  return [&option](const Json& value) -> Status {
     if (!value.is_number() || value.get<double>() < 0) return invalid("expected a number of at least 0");
-    setting = value.get<double>();
+    option = value.get<double>();
     return {};
   };
 }
 
 Status read_verify_options(const Json& object, VerifyOptions& options) {
-  return read_keys(object, {{"iterations", count_for(options.iterations, 1)},
-                            {"precision", share_for(options.precision)},
-                            {"seed", count_for(options.seed, 0)}});
+  return read_keys(object, {{"iterations", integer_reader(options.iterations, 1)},
+                            {"precision", non_negative_reader(options.precision)},
+                            {"seed", integer_reader(options.seed, 0)}});
 }
 
 Json report_json(const Report& report) {
@@ -147,33 +149,34 @@ Json report_json(const Report& report) {
 Result<Options> parse_config(const Context& context, std::string_view json, Options options,
                              std::vector<std::string>* notes) {
   WEFT_ASSIGN(const Json config, parse_json(json));
-  WEFT_TRY(keys_in_order(json, 0));  // Of two equal keys, the parser would keep the last in silence.
-  std::vector<std::string> unheard;
+  WEFT_TRY(keys_in_order(json, 0));  // Rejects repeated keys, of which the parser silently keeps the last.
+  std::vector<std::string> discarded_notes;
   Contract& contract = options.contract;
   bool freezes = false;
   const KeyReader passes = [&](const Json& value) {
-    return read_pass_options(context, value, options, notes ? *notes : unheard);
+    return read_pass_options(context, value, options, notes ? *notes : discarded_notes);
   };
   WEFT_TRY(
       read_keys(config, {{"pre_grad_fusion_options", passes},
                          {"post_grad_fusion_options", passes},
                          {"freezing_options", passes},
-                         {"freezing", switch_for(freezes)},
-                         {"permute_fusion", switch_for(options.permute_fusion)},
-                         {"inputs_may_overlap", switch_for(contract.inputs_may_overlap)},
-                         {"free_outputs", switch_for(contract.free_outputs)},
-                         {"may_reassociate", switch_for(contract.may_reassociate)},
-                         {"allow_tf32", switch_for(options.allow_tf32)},
-                         {"allow_cublas", switch_for(options.allow_cublas)},
-                         {"max_rewrites", count_for(options.max_rewrites, 0)},
-                         {"max_weight_growth", share_for(options.max_weight_growth)},
+                         {"freezing", bool_reader(freezes)},
+                         {"permute_fusion", bool_reader(options.permute_fusion)},
+                         {"inputs_may_overlap", bool_reader(contract.inputs_may_overlap)},
+                         {"free_outputs", bool_reader(contract.free_outputs)},
+                         {"may_reassociate", bool_reader(contract.may_reassociate)},
+                         {"allow_tf32", bool_reader(options.allow_tf32)},
+                         {"allow_cublas", bool_reader(options.allow_cublas)},
+                         {"max_rewrites", integer_reader(options.max_rewrites, 0)},
+                         {"max_weight_growth", non_negative_reader(options.max_weight_growth)},
                          {"verify", [&](const Json& value) { return read_verify_options(value, options.verify); }}}));
   if (freezes && contract.mode == Mode::training) return invalid("\"freezing\": a model cannot be frozen for training");
   if (freezes) contract.mode = Mode::frozen;
-  // A standard pipeline needs only one of each pair of twins, and runs the pre-grad one.
+  // Each of these ops has a pre-grad and a post-grad batching pass, and a standard pipeline runs only the pre-grad
+  // pass. That pass therefore takes the post-grad pass's options, unless it has its own.
   for (const std::string op : {"tanh", "sigmoid", "relu"}) {
-    const auto twin = options.pass_options.find("batch_aten_" + op);
-    if (twin != options.pass_options.end()) options.pass_options.try_emplace("batch_" + op, twin->second);
+    const auto post_grad = options.pass_options.find("batch_aten_" + op);
+    if (post_grad != options.pass_options.end()) options.pass_options.try_emplace("batch_" + op, post_grad->second);
   }
   return options;
 }

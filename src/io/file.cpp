@@ -21,14 +21,14 @@ namespace {
 namespace fs = std::filesystem;
 
 Error file_error(const fs::path& path, std::string_view action, int code) {
-  // A write faults only if it reads a mapping whose file has shrunk.
+  // `write` gives EFAULT only if its data comes from a mapping whose file has shrunk.
   const std::string cause =
       code == EFAULT ? "the file that the weights come from has been truncated" : std::generic_category().message(code);
   return {fmt::format("{}: cannot {} it: {}", path.string(), action, cause),
           code == ENOMEM ? Error::Kind::out_of_memory : Error::Kind::invalid};
 }
 
-/// Leaves `errno` set if it returns no data.
+/// Reads to the end of the file. On failure, returns null `Bytes` and leaves `errno` set.
 Bytes read_all(int descriptor) {
   std::string content, block(1 << 16, '\0');
   while (const ssize_t count = read(descriptor, block.data(), block.size())) {
@@ -100,7 +100,8 @@ WriterLock::WriterLock(const fs::path& path)
     : name_(path.parent_path() / fmt::format(".weft-{:x}.tmp", hash_text(path.filename().string()))) {
   while ((descriptor_ = open(name_.c_str(), O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0666)) >= 0) {
     if (flock(descriptor_, LOCK_EX) != 0 && errno != EINTR) return;  // The file system has no locks.
-    // The holder deletes the file before it lets go, and a lock on a deleted file keeps nobody out.
+    // The previous holder deletes the lock file before unlocking it, and a lock on a deleted file excludes nobody. So
+    // try again unless the locked file still has its name.
     if (flock(descriptor_, LOCK_EX | LOCK_NB) == 0 && names_file(name_, descriptor_)) return;
     close(descriptor_);
   }
@@ -109,7 +110,7 @@ WriterLock::WriterLock(const fs::path& path)
 WriterLock::~WriterLock() {
   if (descriptor_ < 0) return;
   unlink(name_.c_str());
-  flock(descriptor_, LOCK_UN);  // A child that was forked meanwhile has the descriptor too.
+  flock(descriptor_, LOCK_UN);  // Closing is not enough, since a child forked meanwhile shares the descriptor.
   close(descriptor_);
 }
 
@@ -136,8 +137,8 @@ OutputFile::OutputFile(const fs::path& path) : name_(path), destination_(link_ta
 }
 
 void OutputFile::take_mode_of(const fs::path& path) {
-  struct stat model{};
-  if (stream_ && stat(path.c_str(), &model) == 0) fchmod(fileno(stream_), model.st_mode & 0777);
+  struct stat source{};
+  if (stream_ && stat(path.c_str(), &source) == 0) fchmod(fileno(stream_), source.st_mode & 0777);
 }
 
 OutputFile::~OutputFile() {
@@ -150,7 +151,7 @@ bool OutputFile::open_unnamed() {
 #ifdef O_TMPFILE
   const fs::path folder = destination_.has_parent_path() ? destination_.parent_path() : ".";
   unnamed_ = open(folder.c_str(), O_TMPFILE | O_WRONLY | O_CLOEXEC, 0666);
-  // Without /proc this fails, and then the file could not be given a name either.
+  // Without /proc this `fopen` fails, which is as well: `link_as` could not name the file either.
   if (unnamed_ >= 0) stream_ = std::fopen(path_of(unnamed_).c_str(), "wbe");
   if (unnamed_ >= 0 && !stream_) close(std::exchange(unnamed_, -1));
 #endif
@@ -191,7 +192,7 @@ Status OutputFile::finish() {
 
 Status OutputFile::publish() {
   WEFT_TRY(finish());
-  // A link cannot replace a file, so a rename must follow it.
+  // `linkat` cannot replace a file, so an unnamed file is linked under a temporary name and then renamed.
   if ((unnamed_ >= 0 && !claim_temporary_name([&](const fs::path& name) { return link_as(name); })) ||
       (!temporary_.empty() && std::rename(temporary_.c_str(), destination_.c_str()) != 0))
     return file_error(name_, "write", errno);

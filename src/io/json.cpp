@@ -7,13 +7,15 @@
 namespace weft::inline v1::detail {
 namespace {
 
-/// The library copies and prints values recursively. An archive takes seven levels for each nested subgraph.
+/// Depth is limited because the library copies and prints values recursively. An archive takes seven levels for each
+/// nested subgraph.
 constexpr int max_json_depth = 800;
 
-/// A node takes about 60, and each takes some 100 bytes once it is parsed.
+/// A graph node takes about 60 JSON values, and each value takes some 100 bytes once it is parsed.
 constexpr std::size_t max_json_values = std::size_t{1} << 27;
 
-/// Before anything is allocated. In an archive's program, each node has one "target".
+/// Checks the depth and the numbers of values and nodes before the parser allocates anything. Nodes are counted by the
+/// string "target", which each node of an archive's program has once.
 Status check_limits(std::string_view text) {
   int depth = 0;
   std::size_t values = 0, nodes = 0;
@@ -31,8 +33,8 @@ Status check_limits(std::string_view text) {
   return {};
 }
 
-/// A hint if the parser stopped at the syntax of Python or JavaScript, and otherwise nothing. `end` is one past the
-/// offending byte.
+/// Returns a hint if the parser stopped at Python or JavaScript syntax, and otherwise an empty string. `end` is one
+/// past the offending byte.
 std::string_view likely_cause(std::string_view text, std::size_t end) {
   const std::size_t last = std::min(end, text.size()) - 1;
   if (last >= text.size()) return {};
@@ -46,7 +48,7 @@ std::string_view likely_cause(std::string_view text, std::size_t end) {
   return "this looks like a Python dict, and JSON has double quotes, true, false and null; json.dumps converts it";
 }
 
-/// Ignores all but keys.
+/// Collects the keys at one nesting level, and stops at the first key that any object repeats.
 class KeyLister final : public nlohmann::json_sax<Json> {
  public:
   explicit KeyLister(std::size_t depth) : depth_(depth) {}

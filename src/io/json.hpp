@@ -13,18 +13,18 @@ namespace weft::inline v1::detail {
 
 using Json = nlohmann::json;
 
-/// Errors give the line and column.
+/// Parses UTF-8 or UTF-16 text. A syntax error gives the line and column.
 Result<Json> parse_json(std::string_view text);
 
-/// The keys of the objects that lie `depth` deep, in the order of the text, which a `Json` forgets. The outermost
-/// object lies 1 deep. The text is valid JSON. A key that stands twice in any object is an error.
+/// Returns the keys of the objects at nesting level `depth` in the order of the text, which a `Json` does not keep. The
+/// outermost object is at level 1. `text` must be valid JSON. A repeated key in an object at any level is an error.
 Result<std::vector<std::string>> keys_in_order(std::string_view text, std::size_t depth);
 
-/// Bytes that are not UTF-8 become U+FFFD.
+/// Returns `json` as text. Bytes that are not valid UTF-8 become U+FFFD.
 std::string dump_json(const Json& json, int indent = -1);
 
-/// Builds the text of a large array or object from its items. As `Json` values they would take ten times the memory,
-/// and the library needs memory to free them, so that running out of it would end the process.
+/// Builds the text of a large array or object from its items. As `Json` values the items would take ten times the
+/// memory. The library also allocates while it frees values, so running out of memory would end the process.
 class JsonText {
  public:
   static JsonText array() { return {'[', ']'}; }
@@ -33,9 +33,9 @@ class JsonText {
   void add(const Json& item) { begin_item() += dump_json(item); }
   void add(const JsonText& item) { begin_item().append(item.text_) += item.closing_; }
   void add(const std::string& key, const Json& item) { begin_item(key) += dump_json(item); }
-  /// It uses `item` up, so that a large part is not held again for each level around it.
+  /// Consumes `item`, so that a large text is not held once more for each enclosing level.
   void add(const std::string& key, JsonText item) { text_ = std::move(begin_item(key)) + std::move(item).finish(); }
-  /// All members of `object`, which may be null.
+  /// Adds all members of `object`, which may be null.
   void add_members(const Json& object) {
     for (const auto& member : object.items()) add(member.key(), member.value());
   }
@@ -54,7 +54,8 @@ class JsonText {
 
 Error json_error(const Json::exception& exception);
 
-/// Runs `step`, which returns a `Result`, and puts `place` before any error.
+/// Runs `step`, which returns a `Result`, and prefixes any error with `place`. JSON exceptions and `bad_alloc` become
+/// errors too.
 template <class Step>
 auto at_place(std::string_view place, const Step& step) -> decltype(step()) {
   try {
@@ -68,13 +69,14 @@ auto at_place(std::string_view place, const Step& step) -> decltype(step()) {
   }
 }
 
-/// These throw for another type, where the library would convert a float or iterate over a scalar.
+/// Strict accessors, which throw for a value of any other type. The library's own would convert a float to an integer,
+/// or iterate over a scalar.
 std::int64_t integer_of(const Json& json);
 inline const Json::array_t& array_of(const Json& json) { return json.get_ref<const Json::array_t&>(); }
 inline const Json::object_t& object_of(const Json& json) { return json.get_ref<const Json::object_t&>(); }
 inline const std::string& string_of(const Json& json) { return json.get_ref<const std::string&>(); }
 
-/// The field `key`, or null.
+/// Returns the field `key` of `object`, or a JSON null if there is no such field.
 inline const Json& field(const Json& object, const std::string& key) {
   static const Json null;
   const auto found = object_of(object).find(key);

@@ -34,18 +34,19 @@ Result<Graph> load_once(const Context& context, const fs::path& path, std::vecto
 fs::path weights_path(const fs::path& text_path) { return text_path.string() + ".safetensors"; }
 
 Result<Graph> load_model(const Context& context, const fs::path& path, std::vector<std::string>* warnings) {
-  // Saving replaces a text before it touches the weights. So if the text is still the same file afterwards, the weights
-  // that were read are its own. A reader thus needs no lock, and no right to write the folder.
-  constexpr int most_attempts = 100;
-  for (int attempt = 0; attempt < most_attempts; ++attempt) {
+  // Saving replaces a `.weft` text before it changes the weights file. So if the text is still the same file after
+  // loading, the weights that were read belong to that text. A reader thus needs no lock, and no permission to write
+  // the folder.
+  constexpr int max_attempts = 100;
+  for (int attempt = 0; attempt < max_attempts; ++attempt) {
     const PinnedFile pinned(path);
-    std::vector<std::string> own;
-    Result<Graph> graph = load_once(context, path, &own);
+    std::vector<std::string> attempt_warnings;
+    Result<Graph> graph = load_once(context, path, &attempt_warnings);
     if (pinned.has_been_replaced()) continue;
-    if (warnings) warnings->insert(warnings->end(), own.begin(), own.end());
+    if (warnings) warnings->insert(warnings->end(), attempt_warnings.begin(), attempt_warnings.end());
     return graph;
   }
-  return invalid("{}: it is replaced again and again while it is read", path.string());
+  return invalid("{}: the file keeps being replaced while it is being read", path.string());
 }
 
 Status save_model(const Graph& graph, const fs::path& path) {

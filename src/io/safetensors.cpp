@@ -55,8 +55,8 @@ Status check_size(const StoredTensor& tensor) {
 /// Where a tensor's bytes begin and end, and its name.
 using Extent = std::tuple<std::int64_t, std::int64_t, std::string_view>;
 
-/// The tensors must cover the data exactly. The format requires it, so that a file can hide nothing and every reader
-/// sees the same.
+/// Checks that the tensors cover the data exactly, with no gap or overlap. The format requires this, so that a file can
+/// hide nothing and all readers see the same contents.
 Status check_without_gaps(std::vector<Extent> extents, std::size_t size) {
   std::ranges::sort(extents);
   std::int64_t reached = 0;
@@ -147,7 +147,7 @@ Status detail::write_safetensors(const StoredTensors& tensors, OutputFile& out, 
   }
 
   JsonText header = JsonText::object();
-  // Some loaders of checkpoints insist on a format, once there is any metadata.
+  // Some checkpoint loaders require a "format" entry if the file has any metadata.
   if (lies_beside_text) header.add("__metadata__", Json{{"format", "pt"}, {beside_text_key, "true"}});
   for (const auto& [name, tensor] : tensors) {
     header.add(name, Json{{"dtype", name_of(tensor.dtype)},

@@ -1,4 +1,4 @@
-// Text files, as editors and version control leave them.
+// Conversions and checks that the readers apply to a file before they parse it.
 #pragma once
 
 #include <string_view>
@@ -8,16 +8,17 @@
 
 namespace weft::inline v1::detail {
 
-/// Converted if a byte-order mark says UTF-16, as Notepad and PowerShell may write it.
+/// Converts `text` to UTF-8 if it starts with a UTF-16 byte-order mark, as Notepad and PowerShell may write it. Returns
+/// any other text unchanged.
 Result<Bytes> as_utf8(const Bytes& text);
 
-/// An error if Git LFS has left its pointer in place of the file.
+/// Fails if `content` is a pointer that Git LFS has left in place of the real file.
 Status check_not_lfs_pointer(std::string_view content);
 
-/// The largest real models have some hundred thousand.
+/// Fails if a file has too many nodes. The largest real models have a few hundred thousand.
 inline Status check_node_count(std::size_t count) {
-  constexpr std::size_t most = std::size_t{1} << 22;
-  return count <= most ? Status() : invalid("the graph has more than {} nodes", most);
+  constexpr std::size_t max_nodes = std::size_t{1} << 22;
+  return count <= max_nodes ? Status() : invalid("the graph has more than {} nodes", max_nodes);
 }
 
 }  // namespace weft::inline v1::detail

@@ -16,7 +16,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// In its own shape if the payload is just one tensor; else flat, and as plain bytes if it must be.
+/// Returns the safetensors entry for a payload. A payload that is exactly one contiguous tensor keeps that tensor's
+/// shape. Any other payload is stored flat, and as bytes if its dtype cannot be used.
 StoredTensor stored_form(const Payload& payload) {
   const auto size = static_cast<std::int64_t>(payload.data.size());
   const std::optional<TensorMeta>& meta = payload.meta;
@@ -38,27 +39,29 @@ Status check_stored(const StoredTensor& stored, const TensorMeta& meta) {
                  to_string(sizes));
 }
 
-/// The nodes of a text, found without building any: a parenthesis opens their arguments unless it is part of a type, a
-/// literal or metadata.
+/// Counts the nodes of a text without building any. A name followed by a parenthesis is a call, unless the name is a
+/// keyword of a type, a literal or metadata.
 std::size_t count_calls(std::string_view text) {
-  constexpr std::string_view others[] = {"with", "device", "foreign", "int", "flag", "floor_div", "mod", "min", "max"};
+  constexpr std::string_view keywords[] = {"with",      "device", "foreign", "int", "flag",
+                                           "floor_div", "mod",    "min",     "max"};
   std::size_t calls = 0;
   for (Scanner in(text); !in.at_end();) {
     const std::size_t start = in.position();
     const bool is_name = in.peek() == '"' || is_word_char(in.peek());
     if (!is_name) in.rewind(start + 1);
-    if (is_name && std::ranges::count(others, in.name()) == 0 && in.peek() == '(') ++calls;
+    if (is_name && std::ranges::count(keywords, in.name()) == 0 && in.peek() == '(') ++calls;
   }
   return calls;
 }
 
-/// Where the weights are while a text starts with `pending NUMBER`. The name is no longer than that of the weights
-/// file, so there is room for it.
+/// Returns where the weights are while a text starts with `pending NUMBER`. The file name is no longer than that of the
+/// weights file, so it cannot be too long for the file system.
 fs::path pending_path(const fs::path& text_path, unsigned number) {
   return fmt::format("{}.pending-{}", link_target(text_path).string(), number);
 }
 
-/// An earlier save that was stopped may have left some, and the text may still need one of them.
+/// Counts the pending weights files that interrupted saves have left. The current text may still need one of these
+/// files.
 unsigned count_pending(const fs::path& text_path) {
   std::error_code ignored;
   unsigned count = 0;
@@ -66,14 +69,15 @@ unsigned count_pending(const fs::path& text_path) {
   return count;
 }
 
-/// The last goes first, so that no gap hides any.
+/// Removes the pending weights files, highest number first. `count_pending` stops at a gap, so an interruption must not
+/// leave one.
 void remove_pending(const fs::path& text_path) {
   std::error_code ignored;
   for (unsigned count = count_pending(text_path); count > 0;) fs::remove(pending_path(text_path, --count), ignored);
 }
 
-/// No system replaces two files at once. So the new model first takes the text's place with its weights under another
-/// name, after which nothing refers to the old weights.
+/// Replaces the old text by a `pending` version of the new text, whose weights are under another name. No system
+/// replaces two files at once, but after this step nothing refers to the old weights file, which can then be replaced.
 Status publish_as_pending(const fs::path& path, std::string_view text, const StoredTensors& tensors,
                           const OutputFile& weights) {
   const unsigned number = count_pending(path);
@@ -95,7 +99,8 @@ Status publish_as_pending(const fs::path& path, std::string_view text, const Sto
   return status;
 }
 
-/// Two texts may read one weights file through a link, but one of them cannot give it new contents.
+/// Fails if the weights file of `path` is a link to another model's weights. Two texts may read one weights file, but
+/// saving either text must not overwrite the other's weights.
 Status check_weights_are_own(const fs::path& path) {
   const fs::path weights = link_target(weights_path(path)), owner = fs::path(weights).replace_extension();
   std::error_code ignored;
@@ -106,7 +111,7 @@ Status check_weights_are_own(const fs::path& path) {
                  owner.string());
 }
 
-/// `path` is no link.
+/// Writes the weights file, and publishes it and `text`. `path` must not be a symbolic link.
 Status publish_with_weights(const fs::path& path, const PrintedGraph& printed, OutputFile& text) {
   WEFT_TRY(check_weights_are_own(path));
   StoredTensors tensors;
@@ -155,7 +160,8 @@ fs::path find_weights(const fs::path& text_path) {
   std::error_code ignored;
   if (!fs::exists(by_link, ignored)) return by_target;
   if (!fs::exists(by_target, ignored) || fs::equivalent(by_link, by_target, ignored)) return by_link;
-  // Release 0.1 left the weights beside the link through which it saved, and those beside the target as they were.
+  // Both files exist. When release 0.1 saved through a link, it wrote the weights beside the link and left stale
+  // weights beside the target. So the target's weights are used only if they have the mark that later releases write.
   const Result<Bytes> file = map_file(by_target);
   const Result<SafetensorsFile> weights = file ? guarded([&] { return parse_safetensors(*file); }) : file.error();
   return weights && weights->lies_beside_text ? by_target : by_link;

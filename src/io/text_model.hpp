@@ -1,4 +1,4 @@
-// A `.weft` text and the weights beside it.
+// Loads and saves a `.weft` text together with its weights file.
 #pragma once
 
 #include <filesystem>
@@ -7,13 +7,15 @@
 
 namespace weft::inline v1::detail {
 
-/// The weights that `load_text` reads. Those of a symbolic link lie beside its target, unless only the link has any.
+/// Returns the path of the weights file that `load_text` reads. If `text_path` is a symbolic link, the weights are
+/// beside the link's target, unless only the link has a weights file or release 0.1 saved through the link.
 std::filesystem::path find_weights(const std::filesystem::path& text_path);
 
-/// `file` is what `path` holds.
+/// Parses `file`, which is the contents of `path`, and loads the weights that the text needs.
 Result<Graph> load_text(const Context& context, const std::filesystem::path& path, const Bytes& file);
 
-/// Wherever it stops, `path` opens as the old model or as the new one. Writers of one path take turns.
+/// Saves the text and its weights. Wherever saving is interrupted, `path` opens as the old model or as the new one.
+/// Concurrent writers of one path wait for each other.
 Status save_text(const Graph& graph, const std::filesystem::path& path);
 
 }  // namespace weft::inline v1::detail

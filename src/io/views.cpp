@@ -7,12 +7,13 @@
 namespace weft::inline v1::detail {
 namespace {
 
-/// Only the caller knows that of a user input, and a scatter copies the whole storage of its base.
+/// Returns the size of the storage of `origin`, if it is known. It is unknown for a user input, whose storage the
+/// caller owns, and for the result of a scatter, which copies the whole storage of its base.
 std::optional<std::size_t> known_storage_bytes(Value origin) {
   if (origin.input()) return origin.input()->data ? std::optional(origin.input()->data.size()) : std::nullopt;
-  const Node maker = origin.producer();
-  const bool is_plain =
-      origin.aliasing() == Aliasing::fresh && maker.layout_use() < LayoutUse::opaque && !copies_the_storage(maker);
+  const Node producer = origin.producer();
+  const bool is_plain = origin.aliasing() == Aliasing::fresh && producer.layout_use() < LayoutUse::opaque &&
+                        !copies_the_storage(producer);
   if (!is_plain || !origin.meta().layout || !is_static(origin.meta())) return std::nullopt;
   return storage_bytes(origin.meta());
 }

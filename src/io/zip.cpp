@@ -18,14 +18,15 @@ namespace {
 using OpenZip = std::unique_ptr<zip_t, decltype(&zip_discard)>;
 using OpenEntry = std::unique_ptr<zip_file_t, decltype(&zip_fclose)>;
 
-/// Held while libzip converts a time stamp. glibc's `mktime` guards the time zone with a lock that ThreadSanitizer
-/// cannot see, so without this one a host that loads models on several threads would be told of a data race.
+/// Takes the lock to hold while libzip converts a time stamp. glibc's `mktime` guards the time zone with a lock that
+/// ThreadSanitizer cannot see. Without a visible lock, a host that loads models on several threads would get a false
+/// report of a data race.
 std::unique_lock<std::mutex> lock_time_zone() {
   static std::mutex mutex;
   return std::unique_lock(mutex);
 }
 
-/// The archive takes the source over. Null on failure, whose cause `code` then has.
+/// Opens an archive and takes ownership of `source`. On failure, returns null and sets `code` to libzip's error code.
 OpenZip open_zip(zip_source_t* source, int flags, int& code) {
   zip_error_t error;
   zip_error_init_with_code(&error, ZIP_ER_MEMORY);
@@ -49,13 +50,14 @@ class ZipReader {
         source_(zip_source_buffer_create(archive.data(), archive.size(), 0, nullptr)),
         zip_(open_zip(source_, ZIP_RDONLY, code_)) {}
 
-  /// Nothing is inflated yet, so a file that is over a limit costs no memory.
+  /// Lists the entries and checks their sizes. Nothing is inflated here, so a file that is over a limit costs no
+  /// memory.
   Result<std::vector<Entry>> directory() const {
     if (!zip_)
       return code_ == ZIP_ER_MEMORY ? out_of_memory()
                                     : invalid("the zip directory is missing or damaged: the file may be truncated");
     std::vector<Entry> entries;
-    const std::uint64_t most = inflated_allowance + inflated_ratio * archive_.size();
+    const std::uint64_t limit = inflated_allowance + inflated_ratio * archive_.size();
     for (std::uint64_t i = 0, total = 0; std::cmp_less(i, zip_get_num_entries(zip_.get(), 0)); ++i) {
       zip_stat_t stat;
       if (zip_stat_index(zip_.get(), i, ZIP_FL_ENC_RAW, &stat) != 0) return invalid("the zip directory is damaged");
@@ -64,8 +66,8 @@ class ZipReader {
         std::ranges::replace(name, '\\', '/');  // As Windows PowerShell writes them.
       if (name.ends_with('/')) continue;
       if (const Status status = check(name, stat); !status) return status.error().at("entry " + quote(name));
-      if (stat.size > most - total)
-        return invalid("entry {}: the archive would inflate to more than its limit of {} bytes", quote(name), most);
+      if (stat.size > limit - total)
+        return invalid("entry {}: the archive would inflate to more than its limit of {} bytes", quote(name), limit);
       total += stat.size;
       entries.push_back({std::move(name), stat});
     }
@@ -84,7 +86,9 @@ class ZipReader {
   }
 
  private:
-  /// Tensors may be zeros, as a cache is, which deflate to a thousandth. Text does not, so it is held to its own size.
+  /// Limits on inflated sizes, each a fixed allowance plus a multiple of the compressed size. A tensor of zeros, such
+  /// as a cache, deflates to a thousandth, so tensor data is limited only by the total for the archive. Text does not
+  /// deflate that well, so every other entry also has a limit of its own.
   static constexpr std::uint64_t inflated_allowance = std::uint64_t{4} << 30, inflated_ratio = 32;
   static constexpr std::uint64_t text_allowance = std::uint64_t{64} << 20, text_ratio = 512;
 
@@ -93,12 +97,13 @@ class ZipReader {
     if (entry.comp_method != ZIP_CM_STORE && entry.comp_method != ZIP_CM_DEFLATE)
       return unsupported("it uses compression method {}; only store and deflate can be read", entry.comp_method);
     const bool is_tensor_data = ("/" + name).find("/data/") != std::string::npos && !name.ends_with(".json");
-    const std::uint64_t most = text_allowance + text_ratio * std::min<std::uint64_t>(entry.comp_size, archive_.size());
-    if (is_tensor_data || entry.size <= most) return {};
-    return invalid("it would inflate to {} bytes, and the limit for it is {}", entry.size, most);
+    const std::uint64_t limit = text_allowance + text_ratio * std::min<std::uint64_t>(entry.comp_size, archive_.size());
+    if (is_tensor_data || entry.size <= limit) return {};
+    return invalid("it would inflate to {} bytes, but its limit is {}", entry.size, limit);
   }
 
-  /// Weights are used where they lie. Reading the first byte leaves the source just behind it.
+  /// Returns an uncompressed entry as a slice of the archive, so that weights are not copied. The entry's offset is
+  /// found by reading its first byte, which leaves the source positioned just after that byte.
   Result<Bytes> stored(zip_file_t* file, std::uint64_t size) const {
     char first = 0;
     if (size == 0) return archive_.slice(0, 0);
@@ -107,7 +112,8 @@ class ZipReader {
     return archive_.slice(start, size);
   }
 
-  /// The buffer grows with what really comes out, so a false size in the directory allocates nothing.
+  /// Inflates an entry. The buffer grows with the actual output, so a false size in the directory causes no huge
+  /// allocation.
   static Result<Bytes> inflated(zip_file_t* file, std::uint64_t size) {
     constexpr std::uint64_t chunk = 1 << 24;
     std::string content;
@@ -126,7 +132,8 @@ class ZipReader {
   OpenZip zip_;
 };
 
-/// A source for libzip that is empty, and takes what is written to an `OutputFile`. The file keeps its own errors.
+/// The callback of a libzip source that starts empty and forwards all writes to an `OutputFile`, which records any
+/// write error.
 zip_int64_t write_to_file(void* file, void* data, zip_uint64_t length, zip_source_cmd_t command) {
   OutputFile& out = *static_cast<OutputFile*>(file);
   switch (command) {
@@ -140,7 +147,7 @@ zip_int64_t write_to_file(void* file, void* data, zip_uint64_t length, zip_sourc
   }
 }
 
-/// `position` moves from where the entry will begin to where it will end.
+/// Adds an uncompressed entry, and advances `position` from the offset where the entry will begin to where it will end.
 bool add_entry(zip_t* zip, const std::string& name, const Bytes& data, std::uint64_t& position) {
   zip_source_t* source = name.size() <= UINT16_MAX ? zip_source_buffer(zip, data.data(), data.size(), 0) : nullptr;
   const zip_int64_t index = source ? zip_file_add(zip, name.c_str(), source, ZIP_FL_ENC_GUESS) : -1;
@@ -177,7 +184,7 @@ Result<std::map<std::string, Bytes>> read_zip(const Bytes& archive,
     if (!names.contains(entry.name)) continue;
     const Result<Bytes> content = guarded([&] { return reader.content(entry.stat); });
     if (!content) return content.error().at("entry " + quote(entry.name));
-    if (!files.emplace(entry.name, *content).second) return invalid("the entry {} is there twice", quote(entry.name));
+    if (!files.emplace(entry.name, *content).second) return invalid("the entry {} appears twice", quote(entry.name));
   }
   return files;
 }

@@ -1,3 +1,4 @@
+// Reads and writes zip archives with libzip.
 #pragma once
 
 #include <functional>
@@ -10,8 +11,8 @@
 
 namespace weft::inline v1::detail {
 
-/// The files of an archive, by name, with their CRCs checked. Stored ones share `archive`; deflated ones are inflated.
-/// Before that, `choose` may drop names that are not wanted, or refuse the archive.
+/// Returns the files of an archive by name, with their CRCs checked. Uncompressed files share the memory of `archive`,
+/// and deflated files are inflated. Before any file is read, `choose` may erase unwanted names or reject the archive.
 Result<std::map<std::string, Bytes>> read_zip(const Bytes& archive,
                                               const std::function<Status(std::set<std::string>&)>& choose = {});
 

@@ -1,4 +1,5 @@
-// Finds a program's files in a zip, however that has been unpacked and packed again, or says what the file is instead.
+// Finds a program's files in a zip, which may have been unpacked and packed again. For any other file, the error says
+// what the file appears to be.
 #include "io/pt2/pt2.hpp"
 #include "io/text.hpp"
 #include "io/zip.hpp"
@@ -7,7 +8,7 @@
 namespace weft::inline v1::detail::pt2 {
 namespace {
 
-/// A protobuf message that starts with a small `ir_version`, and goes on with another field of ONNX's `ModelProto`.
+/// Whether the file starts like ONNX's `ModelProto`: with a small `ir_version`, followed by the tag of another field.
 bool looks_like_onnx(std::string_view file) {
   constexpr std::string_view next_tags = "\x12\x1a\x22\x28\x32\x3a\x42";
   return file.size() > 2 && file[0] == 0x08 && file[1] > 0 && next_tags.find(file[2]) != std::string_view::npos;
@@ -31,27 +32,27 @@ Error explain_other_file(std::string_view file, const Names& entries) {
   }
   if (looks_like_onnx(file)) return unsupported("this is an ONNX model, which weft does not read; {}", export_again);
   if (has(".pt2")) return invalid("this zip holds a .pt2 archive; unpack it first");
-  if (!entries.empty()) return invalid("this zip is no torch.export archive: it has no archive_format");
+  if (!entries.empty()) return invalid("this zip is not a torch.export archive: it has no archive_format");
   return invalid("this is neither a torch.export archive nor a .weft text");
 }
 
-/// What macOS and Windows leave in folders.
-bool is_litter(std::string_view name) {
+/// Whether this is one of the metadata files that macOS and Windows leave in folders.
+bool is_os_metadata(std::string_view name) {
   const std::string_view last = name.substr(name.rfind('/') + 1);
   return name.starts_with("__MACOSX/") || name.find("/__MACOSX/") != std::string_view::npos || last.starts_with("._") ||
          last == ".DS_Store" || last == "Thumbs.db" || last == "desktop.ini";
 }
 
-/// Whether a one-line file is there and starts with something else.
+/// Whether the file `name` exists and does not begin with `start`.
 bool differs_from(const Files& files, const std::string& name, std::string_view start) {
   if (!files.contains(name)) return false;
   const Result<Bytes> text = as_utf8(files.at(name));
   return !text || !Scanner(text->text()).eat(start);
 }
 
-/// Leaves the names of the program's files, and returns the folder that they lie in.
+/// Erases from `names` everything but the program's files, and returns the archive's root folder.
 Result<std::string> choose_files(std::string_view file, Names& names) {
-  std::erase_if(names, is_litter);
+  std::erase_if(names, is_os_metadata);
   constexpr std::string_view marker = "archive_format";
   std::optional<std::string> root;
   for (const std::string& name : names) {
@@ -69,7 +70,8 @@ Result<std::string> choose_files(std::string_view file, Names& names) {
   }
   if (models.size() > 1) {
     return unsupported(
-        "the archive holds the programs {}, and weft reads those with one model; save each with torch.export.save",
+        "the archive holds the programs {}, but weft reads only archives with one model; save each with "
+        "torch.export.save",
         join(models, quote));
   }
   const auto is_compiled = [&](const std::string& name) {

@@ -1,7 +1,9 @@
-// Floating constants that follow their module to another device, but not to another dtype, as `mask.float()` does.
+// Writes floating-point constants that `module.to()` must move to another device but not convert to another dtype. The
+// folded result of `mask.float()` is an example.
 //
-// PyTorch has no such tensor: a floating buffer follows in both ways, and a plain attribute in neither. An integer
-// buffer does, so the constant is stored as integers with the same bits, and viewed as floats.
+// No floating-point tensor in PyTorch behaves that way: `to()` changes both the device and the dtype of a buffer, and
+// neither of a plain attribute. But `to()` changes only the device of an integer buffer. So the constant is stored as
+// integers with the same bits, and the graph views them as floats.
 #pragma once
 
 #include "io/pt2/module_stacks.hpp"

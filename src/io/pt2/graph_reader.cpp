@@ -12,13 +12,13 @@
 namespace weft::inline v1::detail::pt2 {
 namespace {
 
-/// An argument is an object with one field, whose name is its tag.
+/// Returns the tag and content of an argument, which is an object with one field whose name is the tag.
 Result<const Json::object_t::value_type*> tagged(const Json& argument) {
   if (!argument.is_object() || argument.size() != 1) return invalid("an argument must be an object with one field");
   return &*object_of(argument).begin();
 }
 
-/// The tag of each item of a list, or nothing for a tag that is no list's.
+/// Given the tag of a list, returns the tag of its items. Returns an empty string for any other tag.
 std::string item_tag(const std::string& tag) {
   static const std::map<std::string, std::string> lists = {
       {"as_tensors", "as_tensor"},         {"as_ints", "as_int"},
@@ -37,10 +37,11 @@ double real_of(const Json& json) {
   return json == "NaN" ? std::numeric_limits<double>::quiet_NaN() : json.get<double>();
 }
 
-/// The innermost frame of the stack trace that is the user's own, and the innermost module.
+/// Returns a node's source location, made of the innermost module and the innermost frame of the stack trace that is in
+/// the user's code. If no frame is in the user's code, the innermost frame is used.
 Location location_of(const Metadata& metadata) {
   Source source;
-  bool is_own = false;
+  bool found_user_frame = false;
   constexpr std::string_view opening = "File \"", closing = "\", line ";
   const std::string_view trace = kept_text(metadata, "stack_trace");
   for (std::size_t at = 0; (at = trace.find(opening, at)) != std::string_view::npos;) {
@@ -48,13 +49,14 @@ Location location_of(const Metadata& metadata) {
     const std::size_t end = trace.find(closing, at);
     if (end == std::string_view::npos) break;
     const std::string_view file = trace.substr(at, end - at);
-    const bool own =
+    const bool is_user_frame =
         !file.starts_with('<') && !file.starts_with("torch/") && file.find("/torch/") == std::string_view::npos;
-    if (own || !is_own) source = {std::string(file), Scanner(trace.substr(end + closing.size(), 20)).number()};
-    is_own |= own;
+    if (is_user_frame || !found_user_frame)
+      source = {std::string(file), Scanner(trace.substr(end + closing.size(), 20)).number()};
+    found_user_frame |= is_user_frame;
     at = end;
   }
-  // "key,path,type;key,path,type"
+  // A module stack has the form "key,path,type;key,path,type".
   std::string_view module = kept_text(metadata, "nn_module_stack");
   module.remove_prefix(module.rfind(';') + 1);
   module.remove_prefix(module.find(',') + 1);
@@ -62,7 +64,8 @@ Location location_of(const Metadata& metadata) {
   return source == Source{} ? Location() : Location{source};
 }
 
-/// PyTorch lets a size whose range starts at 2 be 1 after all. A `squeeze` of it would then change the rank.
+/// Whether the node squeezes a dynamic size that may be 1 at run time, which would change the result's rank. PyTorch
+/// accepts 1 even for a size whose range starts at 2.
 bool squeezes_dynamic_size(Node node) {
   if (!node.op().name.starts_with("aten.squeeze")) return false;
   const Value self = node.operand(0);
@@ -75,8 +78,9 @@ bool squeezes_dynamic_size(Node node) {
   return found;
 }
 
-/// PyTorch's decompositions write `3 - x` as a `sub.Tensor` of a number, which that op's schema does not allow.
-void respell_subtraction_from_number(std::string& name, CallArgs& args) {
+/// Turns `sub.Tensor(number, tensor)` into `rsub.Scalar`. PyTorch's decompositions write `3 - x` that way, although the
+/// schema of `sub.Tensor` does not allow it.
+void normalize_subtraction_from_number(std::string& name, CallArgs& args) {
   if (name != "aten.sub.Tensor" || args.size() < 2 || args[0].name != "self" || args[1].name != "other") return;
   const auto is_tensor = [](const CallArg& arg) {
     return arg.value.get<Value>() && arg.value.get<Value>()->type().tensor();
@@ -86,7 +90,8 @@ void respell_subtraction_from_number(std::string& name, CallArgs& args) {
   std::swap(args[0].value, args[1].value);
 }
 
-/// The unread fields of a node, with those of its arguments under "inputs", by name.
+/// Returns the fields of a node that weft does not read. Unread fields of its arguments go under "inputs", by argument
+/// name.
 Json unread_fields(const Json& node) {
   Json fields = other_fields(node, {"target", "inputs", "outputs", "metadata", "name"});
   if (field(fields, "is_hop_single_tensor_return").is_null()) fields.erase("is_hop_single_tensor_return");
@@ -121,11 +126,11 @@ Status GraphReader::define(const std::string& name, Value value) {
   return {};
 }
 
-std::optional<GraphReader::Named> GraphReader::named(const std::string& tag, const Json& content) {
-  if (tag == "as_tensor") return Named{string_of(content.at("name")), "tensor_values"};
-  if (tag == "as_custom_obj") return Named{string_of(content.at("name")), "custom_obj_values"};
+std::optional<GraphReader::ValueName> GraphReader::value_name(const std::string& tag, const Json& content) {
+  if (tag == "as_tensor") return ValueName{string_of(content.at("name")), "tensor_values"};
+  if (tag == "as_custom_obj") return ValueName{string_of(content.at("name")), "custom_obj_values"};
   if (!tag.starts_with("as_sym_") || !content.contains("as_name")) return std::nullopt;
-  return Named{string_of(content.at("as_name")), tag.substr(3) + "_values"};
+  return ValueName{string_of(content.at("as_name")), tag.substr(3) + "_values"};
 }
 
 Type GraphReader::read_tensor_type(const Json& json) {
@@ -139,7 +144,7 @@ Type GraphReader::read_tensor_type(const Json& json) {
   return meta;
 }
 
-Result<Type> GraphReader::recorded_type(const Named& value) {
+Result<Type> GraphReader::recorded_type(const ValueName& value) {
   const Json& table = field(json_, value.table);
   if (!table.contains(value.name)) return invalid("{} has no entry for {}", value.table, quote(value.name));
   return at_place(value.table + " of " + quote(value.name), [&]() -> Result<Type> {
@@ -156,14 +161,14 @@ Result<Type> GraphReader::recorded_type(const Named& value) {
 
 Result<Value> GraphReader::add_input(const Json& argument, Input input, const std::optional<Type>& stored) {
   WEFT_ASSIGN(const auto* entry, tagged(argument));
-  const std::optional<Named> value = named(entry->first, entry->second);
+  const std::optional<ValueName> value = value_name(entry->first, entry->second);
   if (!value) {
     input.metadata[key::literal] = dump_json(argument);
     return graph_.add_input("literal", ScalarMeta{ScalarMeta::Kind::object}, std::move(input));
   }
   WEFT_ASSIGN(const Type type, recorded_type(*value));
   if (stored && types_conflict(type, *stored)) {
-    return invalid("the graph takes it for {}, but it is stored as {}", to_string(type), to_string(*stored));
+    return invalid("the graph records its type as {}, but it is stored as {}", to_string(type), to_string(*stored));
   }
   if (type.tensor() && !stored)
     input.requires_grad = field(json_.at(value->table).at(value->name), "requires_grad") == true;
@@ -178,7 +183,7 @@ Result<Arg> GraphReader::read_arg(const Json& argument) {
 }
 
 Result<Arg> GraphReader::read_tagged(const std::string& tag, const Json& content) {
-  if (const std::optional<Named> value = named(tag, content)) {
+  if (const std::optional<ValueName> value = value_name(tag, content)) {
     if (const Value found = find(value->name)) return found;
     return invalid("the value {} is used before it is defined", quote(value->name));
   }
@@ -242,7 +247,7 @@ Result<GraphReader::Outputs> GraphReader::read_outputs(const Json& node) {
     outputs.structure.push_back(tag == "as_none" ? Json() : each.empty() ? Json(true) : Json(content.size()));
     if (tag == "as_none") continue;
     for (const Json& item : each.empty() ? Json::array_t{content} : array_of(content)) {
-      const std::optional<Named> value = named(each.empty() ? tag : each, item);
+      const std::optional<ValueName> value = value_name(each.empty() ? tag : each, item);
       if (!value) return unsupported("an output with the tag {} names no value", quote(tag));
       outputs.values.push_back(*value);
     }
@@ -264,13 +269,13 @@ Result<Node> GraphReader::create_known(const OpDef& op, CallArgs args, const std
     args.emplace_back(std::move(operands));
   }
   if (std::ranges::any_of(types, [](const Type& type) { return !type.tensor() && type.has_storage(); })) {
-    return unsupported("a result is no strided tensor");
+    return unsupported("a result is not a strided tensor");
   }
   WEFT_ASSIGN(const Node node, graph_.create(op, std::move(args), &types));
   if (shared_.warnings && squeezes_dynamic_size(node)) {
     shared_.warnings->push_back(
-        fmt::format("{} is given the dynamic sizes {}; weft takes those never to be 1, as the archive does", op.name,
-                    to_string(node.operand(0).sizes())));
+        fmt::format("{} is given the dynamic sizes {}; weft assumes these sizes never to be 1, as the archive does",
+                    op.name, to_string(node.operand(0).sizes())));
   }
   if (shared_.warnings && node.layout_use() == LayoutUse::opaque && op.layout_use != LayoutUse::opaque) {
     shared_.warnings->push_back(fmt::format(
@@ -280,8 +285,8 @@ Result<Node> GraphReader::create_known(const OpDef& op, CallArgs args, const std
   return node;
 }
 
-/// Whether the call is sound, and gives floats of another width than it records. So it does in a graph that was
-/// exported inside `torch.autocast`, which leaves no trace of its own.
+/// Whether the call is valid, but its inferred result is a float of another width than the archive records. That
+/// happens in a graph exported inside `torch.autocast`, which leaves no other trace. Warns the first time.
 bool GraphReader::has_autocast_dtypes(const OpDef& op, CallArgs args, const std::vector<Type>& types) {
   const Graph::Checkpoint mark = graph_.checkpoint();
   const Result<Node> probe = graph_.create(op, std::move(args));
@@ -315,11 +320,11 @@ Status GraphReader::read_node(const Json& json, ModuleStacks* modules) {
     kinds += field(input, "kind") == 1 ? '1' : field(input, "kind") == 2 ? '2' : '0';
   }
   shared_.in_autocast = outer_autocast;
-  respell_subtraction_from_number(name, args);
+  normalize_subtraction_from_number(name, args);
 
   WEFT_ASSIGN(const Outputs outputs, read_outputs(json));
   std::vector<Type> types;
-  for (const Named& value : outputs.values) {
+  for (const ValueName& value : outputs.values) {
     WEFT_ASSIGN(Type type, recorded_type(value));
     types.push_back(std::move(type));
   }
@@ -331,7 +336,8 @@ Status GraphReader::read_node(const Json& json, ModuleStacks* modules) {
   if (node_name.is_string() && (types.empty() || node_name != outputs.values[0].name))
     metadata[key::name] = string_of(node_name);
 
-  // This is how `torch.tensor([...])` is exported. On a copy that nothing else has seen, it writes nothing.
+  // `torch.tensor([...])` is exported as `detach_` of a `lift_fresh_copy`. Nothing else has seen that copy, so the call
+  // is read as a `detach`, which writes nothing.
   const bool detaches_literal = name == "aten.detach_" && args.size() == 1 &&
                                 args[0].value.value_or(Value()).producer().is("aten.lift_fresh_copy");
   const OpDef* op = graph_.context().find_op(detaches_literal ? "aten.detach" : name);

@@ -13,7 +13,8 @@
 namespace weft::inline v1::detail::pt2 {
 namespace {
 
-/// Values become variables of generated Python, which must be free to use these words.
+/// Returns the names that no value may have. Values become variables in Python code that PyTorch generates, and that
+/// code needs these words itself.
 UniqueNames reserved_names() {
   UniqueNames names;
   Scanner words(
@@ -34,7 +35,8 @@ Json real_json(double real) {
   return std::isinf(real) ? Json(real > 0 ? "Infinity" : "-Infinity") : Json(real);
 }
 
-/// The table that a value's type is in, and its entry there, if the type came from an archive and weft only carries it.
+/// Returns `{table: entry}` for a type that weft only carries, as it was read from an archive. A boolean that did not
+/// come from an archive gets a dummy entry, and any other such type is an error.
 Result<Json> carried_type(const ScalarMeta& scalar) {
   using Kind = ScalarMeta::Kind;
   if (!scalar.origin.empty()) return parse_json(scalar.origin);
@@ -47,8 +49,8 @@ Result<Json> carried_type(const ScalarMeta& scalar) {
 
 GraphWriter::GraphWriter(const Graph& graph, const SympyWriter& sizes, const ModuleStacks* modules)
     : graph_(graph), sizes_(sizes), modules_(modules), node_names_(reserved_names()) {
-  const auto wish = [](Value value) { return python_name(natural_name(value)); };
-  names_ = distinct_names(graph, wish, node_names_);
+  const auto suggested_name = [](Value value) { return python_name(natural_name(value)); };
+  names_ = distinct_names(graph, suggested_name, node_names_);
 }
 
 Result<Json> GraphWriter::write_meta(const TensorMeta& meta, bool requires_grad) const {
@@ -84,7 +86,7 @@ Json GraphWriter::write_metadata(Node node) const {
   }
   if (modules_ && !kept_text(node.metadata(), ModuleStacks::key).starts_with(ModuleStacks::placeholder))
     metadata[ModuleStacks::key] = modules_->stack_of(node);
-  // A fused node has inherited the trace of only one of its sources.
+  // A fused node has inherited the stack trace of only one source, so write a trace that lists all sources.
   if (node.location().size() <= (metadata.contains("stack_trace") ? 1U : 0U)) return metadata;
   const auto frame = [](const Source& source) {
     return fmt::format("File \"{}\", line {}, in {}\n    ...", source.file, source.line,
@@ -128,7 +130,8 @@ Result<Json> GraphWriter::write_list(const Arg::List& items) {
   }
   if (tags.empty()) return Json{{items.empty() ? "as_ints" : "as_int_lists", std::vector(items.size(), Json::array())}};
 
-  // The first row that has all of the items' tags names the list. An item keeps its tag unless it is the row's first.
+  // Each row has a list's tag and the tags that its items may have. The first row that allows all the items is used.
+  // Items with the row's first item tag are written bare, and other items keep their tags.
   static const std::pair<std::string, std::vector<std::string>> rows[] = {
       {"as_ints", {"as_int"}},
       {"as_floats", {"as_float"}},
@@ -157,8 +160,8 @@ Result<Json> GraphWriter::write_list(const Arg::List& items) {
 Result<Json> GraphWriter::write_subgraph(const Graph& graph) {
   WEFT_ASSIGN(JsonText text, GraphWriter(graph, sizes_).write(graph.inputs(), graph.outputs()));
   WEFT_ASSIGN(Json body, parse_json(std::move(text).finish()));
-  const std::string wish = python_name(std::string(kept_text(graph.metadata(), key::name, "subgraph")));
-  return Json{{"as_graph", {{"name", node_names_.make(wish)}, {"graph", std::move(body)}}}};
+  const std::string suggested_name = python_name(std::string(kept_text(graph.metadata(), key::name, "subgraph")));
+  return Json{{"as_graph", {{"name", node_names_.make(suggested_name)}, {"graph", std::move(body)}}}};
 }
 
 Result<Json> GraphWriter::write_arg(const Arg& arg) {
@@ -193,7 +196,8 @@ Result<Json> GraphWriter::write_inputs(Node node) {
     args.pop_back();
     args.insert(args.end(), operands.begin(), operands.end());
   }
-  // A tensor that is given by keyword tells a reader that an unknown op writes, if its name does not.
+  // If an unknown op writes but its name does not show that, pass its tensors by keyword. `declared_effects` takes a
+  // tensor keyword argument as a write when the archive is read again.
   const bool hides_write = !op.is_known() && node.effects().writes && !declared_effects(op.name, {}, "").writes;
   Json inputs = Json::array();
   for (std::size_t i = 0; i < args.size(); ++i) {
@@ -242,10 +246,10 @@ Result<Json> GraphWriter::write_node(Node node) {
   if (node.op().family == OpFamily::region && !json.contains("is_hop_single_tensor_return"))
     json["is_hop_single_tensor_return"] = false;
 
-  const bool is_its_result =
+  const bool is_named_by_result =
       node.result_count() == 1 && !node.op().returns_list && !node.op().name.starts_with("higher_order.");
   const std::string own_name(kept_text(node.metadata(), key::name));
-  if (!own_name.empty() || !is_its_result) {
+  if (!own_name.empty() || !is_named_by_result) {
     json["name"] = node_names_.make(python_name(own_name.empty() ? node.op().short_name() : own_name));
   }
   return json;

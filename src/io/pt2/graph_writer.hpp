@@ -1,3 +1,4 @@
+// Writes the nodes, arguments and types of an archive's graph as JSON.
 #pragma once
 
 #include <string>
@@ -8,10 +9,10 @@
 
 namespace weft::inline v1::detail::pt2 {
 
-/// Writes one graph of an archive. Its owner orders the inputs and outputs, as the signature demands.
+/// Writes one graph of an archive. The caller puts the inputs and outputs in the order that the signature requires.
 class GraphWriter {
  public:
-  /// Only the outermost graph has `modules`.
+  /// `modules` is null for a subgraph.
   GraphWriter(const Graph& graph, const SympyWriter& sizes, const ModuleStacks* modules = nullptr);
 
   Result<JsonText> write(const Values& inputs, const std::vector<Output>& outputs);
@@ -28,7 +29,8 @@ class GraphWriter {
   Result<Json> write_inputs(Node node);
   Result<Json> write_outputs(Node node);
   Result<Json> write_node(Node node);
-  /// The name of the table that the value's type is in, and its entry there; or null.
+  /// Returns `{table: entry}`, the value's type under the name of the table that it belongs in. Returns a JSON null for
+  /// a literal input, which has no entry.
   Result<Json> write_type(Value value) const;
   Json write_metadata(Node node) const;
 

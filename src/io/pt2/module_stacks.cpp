@@ -67,11 +67,11 @@ void ModuleStacks::arrange(const Graph& graph) {
     Frames frames = frames_of(kept_text(node.metadata(), key));
     if (frames.empty()) frames = open;
     frames[0] = open[0];
-    const std::size_t least = std::max<std::size_t>(preserved_depth(frames), 1);
-    while (node.location().size() > 1 && frames.size() > least && !holds_all_sources(path_of(frames.back()), node))
+    const std::size_t min_depth = std::max<std::size_t>(preserved_depth(frames), 1);
+    while (node.location().size() > 1 && frames.size() > min_depth && !holds_all_sources(path_of(frames.back()), node))
       frames.pop_back();
 
-    // A call that has ended cannot go on, or its module would be defined twice.
+    // A call that has ended must not be reopened, or `unflatten` would define its module twice.
     const auto [first_new, first_ending] = std::ranges::mismatch(frames, open);
     ended.insert(first_ending, open.end());
     frames.erase(std::find_if(first_new, frames.end(), [&](std::string_view frame) { return ended.contains(frame); }),

@@ -1,4 +1,5 @@
-// `torch.export` archives. What weft does not model is kept as JSON in metadata under "pt2." keys, and written back.
+// What the reader and the writer of `torch.export` archives share. Anything that weft does not model is kept as JSON in
+// metadata under "pt2." keys, and written back.
 #pragma once
 
 #include <map>
@@ -10,19 +11,20 @@
 
 namespace weft::inline v1::detail::pt2 {
 
-/// By name, below the archive's root folder.
+/// The files of an archive, by their paths relative to the archive's root folder.
 using Files = std::map<std::string, Bytes>;
 
 inline constexpr std::int64_t schema_major = 8;
 inline constexpr std::int64_t strided_layout = 7;
 inline constexpr std::string_view export_again =
     "export it again with PyTorch 2.10 or later: torch.export.save(torch.export.export(model, inputs), \"model.pt2\")";
-/// The files of a program are named after it. `torch.export.save` calls it "model".
+/// A program's files are named after the program, which `torch.export.save` calls "model".
 inline constexpr std::string_view usual_model_name = "model", models_folder = "models/";
 inline std::string program_file(std::string_view model) { return fmt::format("{}{}.json", models_folder, model); }
 inline std::string sample_inputs_file(std::string_view model) { return fmt::format("data/sample_inputs/{}.pt", model); }
 
-/// Parameters and persistent buffers lie in one folder, and all other tensors in another.
+/// A folder of tensor data. Parameters and persistent buffers are in `weights_folder`, and all other tensors in
+/// `constants_folder`.
 struct Folder {
   const char *path, *contents, *payload_prefix;
 
@@ -31,48 +33,53 @@ struct Folder {
 inline constexpr Folder weights_folder{"data/weights/", "weights", "weight_"};
 inline constexpr Folder constants_folder{"data/constants/", "constants", "tensor_"};
 
-/// Whether the file holds what a back end has compiled of a program.
+/// Whether the file holds code that a back end has compiled from a program.
 inline bool is_compiled_file(std::string_view name) {
   return name.starts_with("data/aotinductor/") || name.starts_with("data/executorch/") || name.starts_with("data/mtia");
 }
 inline constexpr std::string_view compile_afterwards =
     "save the exported program alone with torch.export.save, optimise that, and compile the result";
 
+/// Whether the input is part of the module's `state_dict`.
 inline bool is_state(const Input& input) {
   return input.kind == InputKind::parameter || (input.kind == InputKind::buffer && input.persistent);
 }
 
+/// Metadata keys. Each comment begins with what the key is attached to.
 namespace key {
 inline constexpr std::string_view prefix = "pt2.";
-/// Of a graph: the program without its graph and signature.
+/// Graph: the program's JSON without its graph and its input and output specs.
 inline constexpr const char* program = "pt2.program";
-/// Of a graph: the name of its program, if that is not the usual one.
+/// Graph: the name of the program, unless it is `usual_model_name`.
 inline constexpr const char* model = "pt2.model";
-/// Of a graph: the names in its `state_dict` and then those of its constants, in order.
+/// Graph: the names in the `state_dict` and then the names of the constants, in their original order.
 inline constexpr const char* order = "pt2.order";
-/// Of a weight that the program holds, but that is no input of its graph.
+/// Weight: marks a weight that the program holds, but that is not an input of the program's graph.
 inline constexpr const char* unlisted = "pt2.unlisted";
-/// Of a weight that was exported as a fake tensor, and so has an empty payload.
+/// Weight: marks a weight that was exported as a fake tensor, and so has an empty payload.
 inline constexpr const char* fake = "pt2.fake";
-/// Of a graph, node or weight: its fields that weft does not read.
+/// Graph, node or weight: the JSON fields that weft does not read.
 inline constexpr const char* fields = "pt2.fields";
-/// Of a subgraph or node: its name. Of a kept output: the name by which the program refers to it.
+/// Subgraph or node: its name. Kept output: the name by which the program refers to the value.
 inline constexpr const char* name = "pt2.name";
-/// Of an input or output of a kind that weft does not model: its entry in the signature.
+/// Input or output of a kind that weft does not model: its entry in the signature.
 inline constexpr const char* spec = "pt2.spec";
-/// Of an input that was specialised: its literal.
+/// Input on which the graph was specialised: its literal value.
 inline constexpr const char* literal = "pt2.literal";
-/// Of an unknown op: a digit for each argument, 1 if positional and 2 if keyword.
+/// Node of an unknown op: a digit for each argument, 1 if positional, 2 if keyword, and 0 if the archive does not say.
 inline constexpr const char* kinds = "pt2.kinds";
-/// Of an unknown op: for each output null, `true` for one value, or the length of a list.
+/// Node of an unknown op: a JSON array that has, for each output, null for `None`, `true` for one value, or the length
+/// of a list.
 inline constexpr const char* outputs = "pt2.outputs";
 }  // namespace key
 
-/// Heads a list of [key, value] pairs that stands for a dictionary argument.
+/// The first item of a list that stands for a dictionary argument. The other items are [key, value] pairs.
 inline Foreign dictionary_marker() { return {"dict"}; }
 
-/// "torch.ops.aten.linear.default" is "aten.linear", and "_operator.mul" is "python._operator.mul".
+/// Returns weft's name for a node's target: "torch.ops.aten.linear.default" gives "aten.linear", and "_operator.mul"
+/// gives "python._operator.mul".
 std::string op_name(std::string_view target);
+/// The inverse of `op_name`.
 std::string target_of(const std::string& op_name);
 
 /// Whether the op's arguments go by position, not by name.
@@ -82,15 +89,17 @@ inline bool is_positional(std::string_view op_name) {
 /// Whether the list that is the op's last parameter is written as separate arguments.
 inline bool is_variadic(std::string_view op_name) { return op_name.starts_with("higher_order.wrap_with_"); }
 
-/// What can be said of a call to an op that weft does not know. `kinds` is as under `key::kinds`. An archive
-/// `is_functional` if it names the verifier that lets no op write.
+/// Returns the effects to assume for a call to an op that weft does not know, judging by its name and arguments.
+/// `kinds` has a digit for each argument, as described at `key::kinds`. `is_functional` says that the archive names the
+/// ATEN verifier, which allows no op whose schema declares a write.
 UnknownEffects declared_effects(std::string_view op_name, const CallArgs& args, std::string_view kinds,
                                 bool is_functional = false);
 
 /// Whether the op's schema says that it writes. Only an archive in the training dialect may call such an op.
 bool is_declared_writer(Node node);
 
-/// 1 for a call that enters a level of `vmap`, `jvp` or the like, -1 for one that leaves it, and else 0.
+/// Returns 1 for an op that enters a level of `vmap`, `jvp` or the like, -1 for an op that leaves a level, and
+/// otherwise 0.
 int functorch_level_change(std::string_view op_name);
 
 DType dtype_of(std::int64_t code);
@@ -98,16 +107,16 @@ Result<std::int64_t> code_of(DType dtype);
 Device device_of(const Json& json);
 Json json_of(const Device& device);
 
-/// The fields of `object` but those `read`.
+/// Returns the fields of `object` that are not listed in `read`.
 Json other_fields(const Json& object, std::initializer_list<std::string_view> read);
 
-/// The text kept under `name`, or `fallback`.
+/// Returns the metadata value for `name`, or `fallback` if there is none.
 inline std::string_view kept_text(const Metadata& metadata, std::string_view name, std::string_view fallback = "") {
   const auto found = metadata.find(name);
   return found == metadata.end() ? fallback : found->second;
 }
 
-/// The JSON kept under `name`; null if there is none.
+/// Parses the metadata value for `name`. Returns a JSON null if there is none.
 Result<Json> kept_json(const Metadata& metadata, const std::string& name);
 
 Result<Files> open_archive(const Bytes& file);

@@ -1,4 +1,4 @@
-// Joins an archive's graph to its signature and weights.
+// Reads an archive's program, combining its graph with its signature and weights.
 #include <set>
 
 #include "io/file.hpp"
@@ -109,7 +109,7 @@ class ProgramReader {
     return {};
   }
 
-  /// `arg` is null for a weight that is no input of the graph.
+  /// Adds a weight to the graph. `arg` is null for a weight that is not an input of the archive's graph.
   Status read_weight(const Json& arg, Input input, const Json& unread_spec) {
     const Folder& folder = is_state(input) ? weights_folder : constants_folder;
     WEFT_ASSIGN(const Json* entries, entries_of(folder));
@@ -122,7 +122,7 @@ class ProgramReader {
           "torchao.utils.unwrap_tensor_subclass(model) before exporting");
     }
     const Type type = reader_.read_tensor_type(entry.at("tensor_meta"));
-    if (!type.tensor()) return unsupported("it is no strided tensor");
+    if (!type.tensor()) return unsupported("it is not a strided tensor");
     input.requires_grad = field(entry.at("tensor_meta"), "requires_grad") == true;
     const Json unread_config = other_fields(entry, {"path_name", "is_param", "use_pickle", "tensor_meta"});
     if (!unread_spec.empty() || !unread_config.empty()) {
@@ -137,7 +137,8 @@ class ProgramReader {
       ++fake_count_;
     } else if (!is_meta) {
       WEFT_TRY(at_place(path, [&] { return check_not_lfs_pointer(files_.at(path).text()); }));
-      Bytes& payload = payloads_[path];  // Once for all weights that share it, in case aligning makes a copy.
+      // Align each payload only once, so that tied weights stay tied if aligning makes a copy.
+      Bytes& payload = payloads_[path];
       if (!payload) payload = aligned(files_.at(path), alignof(std::max_align_t));
       input.data = payload;
     }
@@ -156,14 +157,15 @@ class ProgramReader {
       const std::string& name = string_of(details.at(kind.substr(0, kind.size() - suffix.size()) + "_name"));
       output.kind = OutputKind::mutation;
       output.target = kind == "user_input_mutation" ? reader_.find(name) : weights_[name];
-      if (!output.target) return invalid("it mutates {}, which is no input", quote(name));
+      if (!output.target) return invalid("it mutates {}, which is not an input", quote(name));
     } else if (kind != "user_output" || details.size() > 1) {
       output.metadata[key::spec] = dump_json(spec);
     }
     return graph_.add_output(std::move(output));
   }
 
-  /// Preserved call signatures of submodules name values, and have to follow them through rewrites.
+  /// Adds a kept output for each value that a submodule's preserved call signature names, so that the signature can
+  /// follow the value through rewrites.
   Status keep_named_values() {
     std::set<std::string> names;
     const Json leaves = field(module_, "module_call_graph").flatten();

@@ -1,4 +1,4 @@
-// How an archive spells ops, dtypes and devices, and what its spelling tells of an unknown op.
+// How an archive encodes ops, dtypes and devices, and which effects an unknown op's name and arguments imply.
 #include "io/pt2/pt2.hpp"
 
 #include "weft/detail/support/scanner.hpp"
@@ -16,28 +16,30 @@ constexpr std::pair<std::int64_t, DType> dtype_codes[] = {
     {31, DType::f8e4m3fnuz}, {32, DType::f8e5m2fnuz}, {33, DType::f8e8m0fnu}, {34, DType::u32},
     {35, DType::u64}};
 
-// Parts of the names of ATen and prims ops that write a positional operand and have no trailing underscore.
+// The next two lists hold parts of the names of ATen and prims ops that write a positional operand, although their
+// names have no trailing underscore.
 
-/// Their schemas say so.
+/// Ops whose schemas declare the write.
 constexpr std::string_view declared_writers[] = {
     "_amp_", "_helper",       "_inplace",    "_fused_ada", "_fused_sgd", "fused_moving_avg", "fbgemm_linear_fp16",
     "rrelu", "record_stream", "retain_grad", "set_data",   "copy_to",    "resize",           "_batch_norm_with_update"};
-/// Their schemas may not, so they can stand in a functional archive too.
+/// Ops whose schemas may not declare the write, and which can therefore appear in a functional archive too.
 constexpr std::string_view undeclared_writers[] = {"batch_norm", "instance_norm", "_copy_from", "_propagate_xla_data"};
 
 bool mentions_any(std::string_view name, std::span<const std::string_view> parts) {
   return std::ranges::any_of(parts, [&](std::string_view part) { return name.find(part) != std::string_view::npos; });
 }
 
-/// Python's operators end in two underscores, and of those only the ones like `__iadd__` write.
+/// Whether the name marks an in-place op by a trailing underscore. The names of Python's operators all end in two
+/// underscores, and only operators like `__iadd__` are in-place.
 bool has_in_place_name(std::string_view base) {
   return base.starts_with("__") && base.ends_with("__") ? base.starts_with("__i") && base != "__invert__"
                                                         : base.ends_with('_');
 }
 
-/// Common ATen ops that weft only carries, and whose results are always new tensors. A schema cannot tell: many ops
-/// return their operand where there is nothing to do.
-constexpr std::string_view new_tensor_makers =
+/// Common ATen ops that weft only carries, and whose results are always new tensors. A schema does not show this,
+/// because many ops return their operand when there is nothing to do.
+constexpr std::string_view ops_with_fresh_results =
     " _adaptive_avg_pool2d _unsafe_index argmax argmin argsort atan2 avg_pool2d bitwise_xor constant_pad_nd empty "
     "empty_like empty_permuted empty_strided eye flip floor_divide fmod index index_fill index_select isinf isnan "
     "linalg_vector_norm linspace logical_and logical_or logsumexp native_group_norm new_empty new_empty_strided "
@@ -45,7 +47,8 @@ constexpr std::string_view new_tensor_makers =
     "scaled_dot_product_attention _scaled_dot_product_flash_attention_for_cpu scatter_reduce searchsorted sort std "
     "topk tril triu var var_mean ";
 
-/// They write copies, unless told otherwise by an argument.
+/// Whether this is an `auto_functionalized` call that writes only copies of its operands. Certain arguments override
+/// that default.
 bool is_functionalized_call(std::string_view op_name, const CallArgs& args) {
   const auto is_directive = [](const CallArg& arg) {
     return arg.name.starts_with("_only_clone") || arg.name == "_op_schema";
@@ -77,7 +80,7 @@ UnknownEffects declared_effects(std::string_view op_name, const CallArgs& args, 
       if (!leaf.get<Value>()) return;
       const bool storage = leaf.get<Value>()->type().has_storage();
       (storage ? has_storage : has_number) = true;
-      // Output arguments have many names, but are all keywords.
+      // Output arguments have many different names, but are always passed by keyword.
       has_output_argument |= storage && (kinds[i] == '2' || args[i].name.starts_with("out"));
     });
   }
@@ -91,7 +94,7 @@ UnknownEffects declared_effects(std::string_view op_name, const CallArgs& args, 
   const bool may_be_declared = has_in_place_name(base) || has_output_argument ||
                                (rest.ends_with("out") && rest != base) || mentions_any(base, declared_writers);
   const bool writes = (may_be_declared && !is_functional) || mentions_any(base, undeclared_writers);
-  const bool is_new = in("aten.") && new_tensor_makers.find(fmt::format(" {} ", base)) != std::string_view::npos;
+  const bool is_new = in("aten.") && ops_with_fresh_results.find(fmt::format(" {} ", base)) != std::string_view::npos;
   return {.writes = writes, .aliases = writes || !is_new};
 }
 

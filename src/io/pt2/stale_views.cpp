@@ -7,29 +7,31 @@
 namespace weft::inline v1::detail::pt2 {
 namespace {
 
-/// The stale views, each with the node that writes it, or with none for a write-back.
+/// Returns the views that are written while stale, each with the node that writes it. The node is null for a
+/// write-back.
 std::vector<std::pair<Value, Node>> stale_writes(const Graph& graph) {
   const StorageAnalysis storage(graph);
   std::vector<std::pair<Value, Node>> stale;
-  SideTable<ValueId, std::size_t> refreshed, written;  // The second is by storage.
-  std::size_t now = 0;
+  // The program point at which each value was last refreshed, and at which each storage was last written.
+  SideTable<ValueId, std::size_t> refreshed, written;
+  std::size_t point = 0;
   const auto check = [&](Value target, Node writer) {
     if (!target.is_tensor() || !may_have_gradient(target.dtype()) || !may_be_autograd_view(target)) return;
     if (refreshed.get(target) < written.get(storage.storage_of(target))) stale.emplace_back(target, writer);
-    refreshed[target] = now;
+    refreshed[target] = point;
   };
   for (Node node = graph.first_node(); node; node = node.next()) {
-    ++now;
+    ++point;
     for (std::size_t i = 0; node.effects().writes && i < node.operand_count(); ++i) {
       if (node.access(i) == Access::write && node.op().family != OpFamily::region) check(node.operand(i), node);
     }
     for (std::size_t i = 0; node.effects().writes && i < node.operand_count(); ++i) {
-      if (node.access(i) == Access::write) written[storage.storage_of(node.operand(i))] = now;
+      if (node.access(i) == Access::write) written[storage.storage_of(node.operand(i))] = point;
     }
-    if (node.is("aten.alias")) refreshed[node.operand(0)] = now;
-    for (std::size_t i = 0; i < node.result_count(); ++i) refreshed[node.result(i)] = now;
+    if (node.is("aten.alias")) refreshed[node.operand(0)] = point;
+    for (std::size_t i = 0; i < node.result_count(); ++i) refreshed[node.result(i)] = point;
   }
-  ++now;
+  ++point;
   for (const Output& output : graph.outputs()) {
     if (output.target) check(output.target, {});
   }

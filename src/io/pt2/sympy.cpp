@@ -24,7 +24,8 @@ Size call_function(std::string_view function, const Sizes& args) {
   return Size::unknown();
 }
 
-/// `declare` completes a symbol of which the text gave the name, origin and sign.
+/// Parses one expression. `declare` is given each symbol with the name, origin and sign that the text states, and
+/// returns the symbol's `Size`.
 Size parse_expression(Scanner& in, FunctionRef<Size(Symbol)> declare) {
   const Scanner::Nesting nesting(in);
   if (is_digit(in.peek()) || in.peek() == '-') return in.number();
@@ -71,7 +72,8 @@ SympyReader::SympyReader(const Json& program, SymbolTable& symbols) : symbols_(s
   for (const Json& size : field(graph, "sym_int_values")) find_hint(size);
 }
 
-/// Only expressions have hints, and a symbol may stand in none but `2*s + 1`.
+/// Derives a symbol's hint from the hint of `size`. An archive has hints only for whole expressions, and a symbol may
+/// appear only in an expression such as `2*s + 1`, which must then be solved for the symbol.
 void SympyReader::find_hint(const Json& size) {
   if (!size.contains("as_expr")) return;
   const Json& expression = size.at("as_expr");

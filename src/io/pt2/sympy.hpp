@@ -18,7 +18,8 @@ class SympyReader {
   /// Takes the symbols' ranges and hints from `program`.
   SympyReader(const Json& program, SymbolTable& symbols);
 
-  /// `json` is a SymInt. An expression that weft has no algebra for becomes a symbol that remembers its text.
+  /// Reads the JSON of a SymInt. An expression that `Size` cannot represent becomes a new symbol, which keeps the
+  /// expression's text as its origin.
   Size read(const Json& json);
 
  private:
@@ -35,7 +36,7 @@ class SympyWriter {
  public:
   explicit SympyWriter(const SymbolTable& symbols);
 
-  /// A SymInt.
+  /// Returns the JSON of a SymInt.
   Json write(Size size) const;
 
   /// Adds the ranges of the symbols that did not come from an archive.
@@ -44,7 +45,8 @@ class SympyWriter {
  private:
   std::string text(Size size) const;
 
-  /// PyTorch reads a symbol's kind from its name, so those that did not come from it are renamed.
+  /// The new name and the range of each symbol that did not come from an archive, by its old name. PyTorch infers a
+  /// symbol's kind from its name, so these symbols are renamed to `s0`, `s1` and so on.
   std::map<std::string, std::pair<std::string, Range>> renamed_;
 };
 

@@ -13,14 +13,15 @@
 namespace weft::inline v1::detail::pt2 {
 namespace {
 
-/// Whether any node passes `test`, in subgraphs too.
+/// Whether any node of the graph or of its subgraphs passes `test`.
 bool any_node(const Graph& graph, FunctionRef<bool(Node)> test) {
   bool found = false;
   for_each_nested_node(graph, [&](Node node) { found = found || test(node); });
   return found;
 }
 
-/// For a graph that did not come from an archive: positional inputs, and one output or a tuple of them.
+/// Returns the program's JSON for a graph that did not come from an archive. The program takes positional inputs, and
+/// returns one output or a tuple.
 Json plain_program(std::size_t input_count, std::size_t output_count) {
   const auto tree = [](const Json& type, const Json& context, const JsonText& children) {
     JsonText node = JsonText::object();
@@ -96,7 +97,7 @@ class ProgramWriter {
     Values inputs = arrange_inputs();
     const std::vector<Output> outputs = arrange_outputs();
     sizes_.add_ranges(program_["range_constraints"]);
-    // The other dialects refuse in-place ops.
+    // Only the training dialect allows in-place ops.
     if (any_node(graph_, &is_declared_writer)) program_["verifiers"] = Json::array({"TRAINING"});
 
     JsonText input_specs = JsonText::array(), output_specs = JsonText::array();
@@ -125,7 +126,8 @@ class ProgramWriter {
     return std::move(program).finish();
   }
 
-  /// The `state_dict` has the order of its config, so the names that the archive had come first, as they stood.
+  /// Writes the config of each folder. The `state_dict` follows the order of the config, so weights from the original
+  /// archive come first, in their original order.
   Status write_configs() {
     WEFT_ASSIGN(const Json order, kept_json(graph_.metadata(), key::order));
     std::unordered_map<std::string_view, std::size_t> places;
@@ -152,8 +154,8 @@ class ProgramWriter {
     return {};
   }
 
-  /// Returns the outputs in the order that PyTorch demands. Those that are only kept give their new names to the
-  /// program.
+  /// Returns the outputs in the order that PyTorch requires. Kept outputs are left out, and the references to them in
+  /// `module_call_graph` are updated to their values' new names.
   std::vector<Output> arrange_outputs() {
     std::vector<Output> outputs = graph_.outputs();
     std::map<std::string, std::string> renamed;
@@ -170,8 +172,9 @@ class ProgramWriter {
     return outputs;
   }
 
-  /// A constant that a preserved module reads belongs to that module, or it would be one more argument of its call.
-  std::string home_of(Value constant) const {
+  /// Returns the name prefix of the preserved module that reads the constant, or an empty string. The constant must
+  /// belong to that module, or it would become an extra argument of the module's call.
+  std::string owner_prefix(Value constant) const {
     std::string prefix;
     constant.for_each_use([&](const Use& use) {
       if (prefix.empty()) prefix = modules_.preserved_prefix(use.user);
@@ -179,11 +182,12 @@ class ProgramWriter {
     return prefix;
   }
 
-  /// Settles what each input is in the archive's terms, and returns them in the order that PyTorch demands.
+  /// Decides each input's kind and name in the archive, and returns the inputs in the order that PyTorch requires.
   Values arrange_inputs() {
     Values inputs = graph_.inputs();
     UniqueNames attributes;
-    std::map<const std::byte*, bool> state;  // With whether any weight on those bytes requires grad.
+    // For each address of data in the `state_dict`, whether any weight there requires grad.
+    std::map<const std::byte*, bool> state;
     for (const Value value : inputs) {
       const Input& input = *value.input();
       if (input.kind != InputKind::constant) {
@@ -195,18 +199,21 @@ class ProgramWriter {
     for (const Value value : inputs) {
       Input& input = inputs_[value] = *value.input();
       if (input.kind != InputKind::constant) continue;
-      // A dot would make it a member of what it was folded from.
+      // With a dot in its name, the constant would become a member of the weight or module that it was folded from.
       std::ranges::replace_if(input.target, std::not_fn(is_word_char), '_');
-      input.target = attributes.make(home_of(value) + "constant_" + input.target);
-      // The two folders cannot share a payload, so a view of a weight goes where the weight is. Of the others, only a
-      // buffer follows `.to()`, and one that is not persistent stays out of the `state_dict`.
+      input.target = attributes.make(owner_prefix(value) + "constant_" + input.target);
+      // The two folders cannot share a payload, so a constant that views a weight in the `state_dict` must be
+      // persistent too. Any other constant that should follow `.to()` becomes a buffer, since attributes do not follow.
+      // That buffer is not persistent, so it stays out of the `state_dict`.
       input.persistent = state.contains(input.data.data());
       input.kind = conversion_of_input(value).follows_device ? InputKind::buffer : InputKind::attribute;
-      // PyTorch would load a buffer as a view that requires grad, if its payload is a parameter's.
+      // A constant that shares a parameter's payload becomes a parameter. PyTorch would load a buffer on that payload
+      // as a view that requires grad.
       if (input.persistent) input.kind = state.at(input.data.data()) ? InputKind::parameter : InputKind::buffer;
     }
     for (const Output& output : graph_.outputs()) {
-      // A signature can name only a buffer as mutated. One that is not persistent is outside the state as well.
+      // A signature cannot name an attribute as mutated, so the attribute becomes a buffer. A buffer that is not
+      // persistent stays outside the `state_dict`, as the attribute did.
       if (!output.target || inputs_.get(output.target).kind != InputKind::attribute) continue;
       inputs_[output.target].kind = InputKind::buffer;
       inputs_[output.target].persistent = false;
@@ -246,7 +253,8 @@ class ProgramWriter {
                  {{"arg", arg.at("as_tensor")}, {kind + "_name", user ? writer_.name(output.target) : target.target}}}};
   }
 
-  /// The spec that the input or output came with, if any, for the value that it has now.
+  /// Returns the spec of a user input or output, with `arg` as its argument. The spec from the original archive is
+  /// reused if it was kept.
   static Result<Json> user_spec(const Metadata& metadata, const std::string& kind, const Json& arg) {
     WEFT_ASSIGN(Json spec, kept_json(metadata, key::spec));
     if (spec.is_null()) spec[kind] = Json::object();
@@ -262,7 +270,8 @@ class ProgramWriter {
     if (!input.data && value.meta().device.name != "meta" && !input.metadata.contains(key::fake))
       return invalid("it has no data, which PyTorch would load as zeros");
     const Folder& folder = is_state(input) ? weights_folder : constants_folder;
-    // A payload has one dtype, and an empty one has no address to tell it from another.
+    // Weights share a payload only if they have the same dtype. Empty weights never share, because their addresses do
+    // not tell them apart.
     std::string& path = payloads_[{&folder, input.data.data(), input.data.size(), value.dtype()}];
     if (path.empty() && input.data.size() > 0) first_in_payload_.push_back(value);
     if (path.empty() || input.data.size() == 0) path = folder.payload_prefix + std::to_string(payload_count_++);
@@ -274,7 +283,8 @@ class ProgramWriter {
     return {};
   }
 
-  /// Weights that share bytes but not a payload become copies, which shows if one is written.
+  /// Fails if weights share memory that is written but get separate payloads. PyTorch would load them as independent
+  /// copies, and a write would no longer reach both.
   Status check_ties() {
     const auto start = [](Value weight) { return reinterpret_cast<std::uintptr_t>(weight.input()->data.data()); };
     const auto end = [&](Value weight) { return start(weight) + weight.input()->data.size(); };
@@ -298,7 +308,7 @@ class ProgramWriter {
   };
 
   const Graph& graph_;
-  /// Without its graph and the specs of its signature.
+  /// The program's JSON, without its graph and its input and output specs.
   Json program_;
   std::string model_;
   ModuleStacks modules_;
