@@ -28,7 +28,7 @@ struct RunArguments {
   int threads = 0;
   std::uint64_t seed = 0;
   bool reference = false;
-  /// For `bench` only.
+  /// `seconds` and `json` are for `bench` only.
   double seconds = 1;
   bool json = false;
 };
@@ -45,18 +45,18 @@ Status bench(const Context& context, const RunArguments& arguments);
 Status show(const Context& context, const ShowArguments& arguments);
 Status list_passes(const Context& context);
 
-/// Loads a model, and prints its warnings, if any, after calling `clear_line`.
+/// Loads a model. If there are warnings, calls `clear_line` and then prints the first few.
 Result<Graph> load(const Context& context, const std::string& path, const std::function<void()>& clear_line = [] {});
 
-/// Prints the first few, each after the name of the file that it is about.
-void warn(const std::string& path, const std::vector<std::string>& warnings, std::size_t most_shown = SIZE_MAX);
-/// `options`, with what the file sets, if there is a path.
+/// Prints at most `max_shown` warnings, each prefixed with `path`, the file that they are about.
+void warn(const std::string& path, const std::vector<std::string>& warnings, std::size_t max_shown = SIZE_MAX);
+/// Returns `options` with the config file at `path` applied, or unchanged if `path` is empty.
 Result<Options> configured(const Context& context, const std::string& path, Options options = {});
 
-/// Refuses to write a side output over one of `kept`, or over a text model's weights.
+/// Fails if writing `output` would overwrite one of the files in `kept`, or the weights file of such a file.
 Status check_distinct(const std::string& output, const std::vector<std::string>& kept);
 
-/// Names from a model must not steer the terminal.
+/// Replaces control characters by `?`, so that names from a model cannot send escape sequences to the terminal.
 std::string printable(std::string text);
 
 }  // namespace weft::cli

@@ -15,7 +15,8 @@ class CudaRunner final : public Runner {
 
   Result<std::vector<Tensor>> run() override { return executor_.run(inputs_); }
 
-  /// Replays follow each other for a millisecond, with the inputs on the GPU, so that waiting hardly counts.
+  /// Launches the plan repeatedly for about a millisecond, with the inputs already on the GPU, and returns the mean
+  /// time. The cost of waiting for the stream is then negligible.
   Result<double> time() override {
     if (!plan_) WEFT_TRY(prepare());
     WEFT_ASSIGN(const double total, microseconds_of([&]() -> Status {

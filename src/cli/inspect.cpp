@@ -1,4 +1,4 @@
-// `show` and `passes`, and what all commands share.
+// The commands `show` and `passes`, and the functions that all commands share.
 #include <filesystem>
 
 #include "cli/commands.hpp"
@@ -15,18 +15,18 @@ std::string printable(std::string text) {
   return text;
 }
 
-void warn(const std::string& path, const std::vector<std::string>& warnings, std::size_t most_shown) {
-  for (std::size_t i = 0; i < std::min(warnings.size(), most_shown); ++i)
+void warn(const std::string& path, const std::vector<std::string>& warnings, std::size_t max_shown) {
+  for (std::size_t i = 0; i < std::min(warnings.size(), max_shown); ++i)
     fmt::print(stderr, "weft: warning: {}\n", printable(path + ": " + warnings[i]));
-  if (warnings.size() > most_shown) fmt::print(stderr, "weft: and {} more warnings\n", warnings.size() - most_shown);
+  if (warnings.size() > max_shown) fmt::print(stderr, "weft: and {} more warnings\n", warnings.size() - max_shown);
 }
 
 Result<Graph> load(const Context& context, const std::string& path, const std::function<void()>& clear_line) {
-  constexpr std::size_t most_shown = 5;
+  constexpr std::size_t max_shown = 5;
   std::vector<std::string> warnings;
   WEFT_ASSIGN(Graph graph, load_model(context, path, &warnings));
   if (!warnings.empty()) clear_line();
-  warn(path, warnings, most_shown);
+  warn(path, warnings, max_shown);
   return graph;
 }
 
@@ -57,13 +57,14 @@ Status list_passes(const Context& context) {
     for (const auto& [name, fallback, description, min] : options)
       fmt::print("    {:<44}{}\n", fmt::format("{} = {}", name, detail::literal_text(fallback)), description);
   };
-  const std::vector<OptionDef> of_fusions = fusion_pass({}, {}, {}, {}).options;
+  const std::vector<OptionDef> fusion_options = fusion_pass({}, {}, {}, {}).options;
   for (const Pass& pass : context.registry<PassRegistry>().passes()) {
     fmt::print("{:<28}{:<11}{}\n", pass.name + (pass.request ? " *" : ""), to_string(pass.stage), pass.description);
-    print_options(std::span(pass.options).subspan(pass.request ? std::min(of_fusions.size(), pass.options.size()) : 0));
+    print_options(
+        std::span(pass.options).subspan(pass.request ? std::min(fusion_options.size(), pass.options.size()) : 0));
   }
   fmt::print("\n* A fusion, with these options:\n");
-  print_options(of_fusions);
+  print_options(fusion_options);
   return {};
 }
 

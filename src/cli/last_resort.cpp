@@ -15,18 +15,19 @@
 namespace weft::cli {
 namespace {
 
-// A handler can allocate nothing, so all that it needs lies ready.
+// The handlers must not allocate, so everything that they need is prepared in advance.
 std::array<char, 64> name_of_tool{};
 std::terminate_handler outer_terminate = nullptr;
 struct sigaction outer_action{};
 
-// Tools may run on several threads at once. The first installs the handlers, and the last removes them.
-std::mutex installing;
-int holders = 0;
+// `run_tool` may run on several threads at once. The first `LastResort` installs the handlers, and the last to be
+// destroyed removes them.
+std::mutex install_mutex;
+int instance_count = 0;
 
-[[noreturn]] void give_up(std::string_view message) {
-  static std::atomic_flag has_spoken;
-  while (has_spoken.test_and_set()) pause();  // Another thread is about to end the process.
+[[noreturn]] void exit_with_message(std::string_view message) {
+  static std::atomic_flag is_exiting;
+  while (is_exiting.test_and_set()) pause();  // Another thread is about to end the process.
   for (const std::string_view part : {std::string_view(name_of_tool.data()), message}) {
     if (write(STDERR_FILENO, part.data(), part.size()) < 0) break;
   }
@@ -35,7 +36,7 @@ int holders = 0;
 
 void on_bus_error(int signal, siginfo_t* info, void* /*context*/) {
   if (info->si_code == BUS_ADRERR)
-    give_up(": a model or its weights were truncated, or became unreadable, while in use\n");
+    exit_with_message(": a model or its weights were truncated, or became unreadable, while in use\n");
   std::signal(signal, SIG_DFL);
   std::raise(signal);
 }
@@ -44,8 +45,8 @@ void on_terminate() {
   try {
     if (std::current_exception()) throw;
   } catch (const std::bad_alloc&) {
-    give_up(": out of memory\n");
-  } catch (...) {  // NOLINT(bugprone-empty-catch): it is no fault of the input, and the outer handler reports it
+    exit_with_message(": out of memory\n");
+  } catch (...) {  // NOLINT(bugprone-empty-catch): the outer handler reports any other exception
   }
   outer_terminate();
 }
@@ -53,8 +54,8 @@ void on_terminate() {
 }  // namespace
 
 LastResort::LastResort(const std::string& tool_name) {
-  const std::lock_guard lock(installing);
-  if (holders++ > 0) return;
+  const std::lock_guard lock(install_mutex);
+  if (instance_count++ > 0) return;
   name_of_tool = {};
   tool_name.copy(name_of_tool.data(), name_of_tool.size() - 1);
   outer_terminate = std::set_terminate(on_terminate);
@@ -65,8 +66,8 @@ LastResort::LastResort(const std::string& tool_name) {
 }
 
 LastResort::~LastResort() {
-  const std::lock_guard lock(installing);
-  if (--holders > 0) return;
+  const std::lock_guard lock(install_mutex);
+  if (--instance_count > 0) return;
   sigaction(SIGBUS, &outer_action, nullptr);
   std::set_terminate(outer_terminate);
 }

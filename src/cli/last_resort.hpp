@@ -1,13 +1,13 @@
-// Two kinds of bad input cannot become error values, and would end the process with a signal.
+// Handlers for two failures that cannot be returned as errors, and would otherwise kill the process with a signal.
 #pragma once
 
 #include <string>
 
 namespace weft::cli {
 
-/// While it lives, the process ends with a message and the status of a bad file if a mapped file is truncated under it,
-/// or if memory runs out inside a destructor, as it can in the JSON library's. Outputs have no name until they are
-/// whole, so none is left half written.
+/// While an instance exists, two failures end the process with a message and the exit status `bad_model`: a mapped file
+/// being truncated, and memory running out inside a destructor, as it can in the JSON library. Output files get their
+/// names only when they are complete, so no file is left half written.
 class LastResort {
  public:
   explicit LastResort(const std::string& tool_name);

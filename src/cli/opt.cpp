@@ -1,3 +1,4 @@
+// The command `opt`.
 #include "cli/commands.hpp"
 #include "cli/progress.hpp"
 #include "io/file.hpp"
@@ -13,7 +14,8 @@
 namespace weft::cli {
 namespace {
 
-/// By default whoever will run the output: PyTorch for an archive, else weft, on the device that the model is on.
+/// Returns the name of the target. Without `--target`, the target is PyTorch if the output is an archive and weft
+/// otherwise, on the device that the model is on.
 std::string target_name(const Graph& graph, const OptArguments& arguments) {
   if (!arguments.target.empty()) return arguments.target;
   const auto on_gpu = [](Value input) { return input.is_tensor() && input.meta().device.name.starts_with("cuda"); };
@@ -36,7 +38,7 @@ Result<Pipeline> pipeline_for(const Context& context, const Tool& tool, const Op
   return pipeline;
 }
 
-/// Without `--verify`, only the report is filled in.
+/// Runs the pipeline. Unless `verifies` is set, only the `report` of the result is filled in.
 Result<Verification> rewrite(const Pipeline& pipeline, Graph& graph, const Options& options, bool verifies) {
   if (verifies) return run_verified(pipeline, graph, options);
   WEFT_ASSIGN(Report report, pipeline.run(graph, options));
@@ -46,14 +48,15 @@ Result<Verification> rewrite(const Pipeline& pipeline, Graph& graph, const Optio
 
 std::string reproducer_path(const OptArguments& arguments) { return arguments.output + ".reproducer.weft"; }
 
-/// Writes the reproducer, and says so.
+/// Tries to write the reproducer of a failed verification, and returns an error that describes the failure and says
+/// whether the reproducer was written.
 Error describe_failure(const Verification& outcome, const OptArguments& arguments, const std::string& target) {
   const auto& [number, remark, reproducer] = *outcome.culprit;
   const std::string path = reproducer_path(arguments);
   Status saved = check_distinct(path, {arguments.model, arguments.config});
-  constexpr std::size_t most_bytes = std::size_t{32} << 20;
+  constexpr std::size_t max_bytes = std::size_t{32} << 20;
   if (const std::size_t bytes = summarize(reproducer).weight_bytes;
-      saved && pass_helpers::stored_bytes(reproducer) > most_bytes)
+      saved && pass_helpers::stored_bytes(reproducer) > max_bytes)
     saved = invalid(
         "its weights would take {} MiB; set max_rewrites to {} in a config to see the model just before the fault",
         bytes >> 20, number - 1);
@@ -63,10 +66,10 @@ Error describe_failure(const Verification& outcome, const OptArguments& argument
       arguments.model, number, remark.pass, remark.location.empty() ? "" : " at " + to_string(remark.location[0]),
       remark.subject, remark.message, outcome.reason,
       saved ? fmt::format("{} fails too, with the same options and --target {}", path, target)
-            : "Nor was a reproducer: " + saved.error().message);
+            : "No reproducer was written either: " + saved.error().message);
 }
 
-/// "1,234,567"
+/// Formats a number as in "1,234,567".
 std::string with_commas(std::size_t number) {
   std::string digits = std::to_string(number);
   for (std::size_t end = digits.size(); end > 3; end -= 3) digits.insert(end - 3, ",");
@@ -109,9 +112,10 @@ Result<int> opt(const Context& context, const Tool& tool, const OptArguments& ar
   WEFT_ASSIGN(Graph graph, load(context, arguments.model, [&] { progress.emplace(); }));
   if (options.contract.mode == Mode::frozen && arguments.output.ends_with(".pt2") &&
       std::ranges::any_of(graph.inputs(), lacks_data)) {
-    // Nothing could be folded, so PyTorch would compute the stacks of weights that fusions count on in every call.
+    // Fusions of a frozen graph assume that their stacked weights get folded. Weights without data cannot be folded, so
+    // PyTorch would stack them again in every call.
     progress.emplace();
-    warn(arguments.model, {"weights without data cannot be frozen, so they stay live"});
+    warn(arguments.model, {"weights without data cannot be frozen, so the model is optimised without freezing"});
     options.contract.mode = Mode::inference;
   }
   WEFT_ASSIGN(const Pipeline pipeline, pipeline_for(context, tool, arguments, options.contract.mode));
@@ -128,7 +132,8 @@ Result<int> opt(const Context& context, const Tool& tool, const OptArguments& ar
   if (!outcome) return outcome.error().at(arguments.model);
   if (outcome->culprit) return describe_failure(*outcome, arguments, target);
 
-  // The report is made ready first, so that failing to write either file leaves neither.
+  // The report is written before the model but published after it, so that a failure to write either file leaves
+  // neither.
   std::optional<detail::OutputFile> report_file;
   if (!arguments.report.empty()) {
     report_file.emplace(arguments.report)

@@ -1,3 +1,4 @@
+// The progress line of `weft opt`.
 #pragma once
 
 #include <atomic>
@@ -10,13 +11,13 @@
 
 namespace weft::cli {
 
-/// Keeps one line on a terminal that says what is being done, once the work has taken long enough to wonder about.
-/// Where standard error is no terminal, it prints nothing.
+/// Shows the current task on one line of standard error, once the work has taken half a second. Prints nothing if
+/// standard error is not a terminal.
 class Progress final : public Observer {
  public:
   Progress();
   Progress(const Progress&) = delete;
-  /// Wipes the line.
+  /// Erases the line.
   ~Progress() override;
 
   void begin(std::string task);

@@ -1,4 +1,4 @@
-// `run` and `bench`.
+// The commands `run` and `bench`.
 #include <algorithm>
 #include <chrono>
 
@@ -12,7 +12,7 @@
 namespace weft::cli {
 namespace {
 
-/// As near to that of `traced` as a tensor of these sizes can come.
+/// Returns a layout for a tensor of these sizes that is as close as possible to the layout of `traced`.
 Layout traced_layout(const TensorMeta& traced, const Sizes& sizes) {
   if (traced.layout && is_static(traced) && detail::has_distinct_elements(traced)) return *traced.layout;
   const std::optional<pass_helpers::Dims> order = detail::dense_order(traced);
@@ -31,13 +31,14 @@ Result<std::vector<Tensor>> read_inputs(const Graph& graph, const std::string& p
     const auto& [dtype, sizes, data] = found->second;
     WEFT_ASSIGN(Tensor tensor, Tensor::copy_of(contiguous_tensor(dtype, {sizes.begin(), sizes.end()}), data));
     const TensorMeta& meta = input.meta();
-    // The executor judges the symbolic sizes, since it knows which values outside their ranges PyTorch allows.
+    // Symbolic sizes are left for the executor to check, since it knows which values outside their ranges PyTorch
+    // allows.
     const auto may_be = [](Size wanted, Size given) { return !wanted.is_constant() || wanted == given; };
     if (meta.dtype != dtype || !std::ranges::equal(meta.sizes, tensor.meta().sizes, may_be)) {
       return invalid("{}: tensor {} is {}, but the model takes {}{}", path, detail::quote(input.name()),
                      to_string(tensor.meta()), to_string(meta.dtype), to_string(meta.sizes));
     }
-    // The file has no strides, and the model's views may count on those that it was traced with.
+    // The file has no strides, and the model's views may rely on the strides that the model was traced with.
     if (const Layout layout = traced_layout(meta, tensor.meta().sizes); layout != tensor.meta().layout) {
       WEFT_ASSIGN(tensor, tensor.clone(layout));
     }
@@ -99,11 +100,11 @@ Result<std::unique_ptr<Runner>> runner_for(const Context& context, const RunArgu
 }
 
 std::string preview(const Tensor& tensor) {
-  constexpr std::size_t most_shown = 6;
+  constexpr std::size_t max_shown = 6;
   Result<std::vector<double>> values = tensor.values();
   if (!values) return "";
-  const bool cut = values->size() > most_shown;
-  values->resize(std::min(values->size(), most_shown));
+  const bool cut = values->size() > max_shown;
+  values->resize(std::min(values->size(), max_shown));
   const auto text_of = [&](double x) {
     return is_floating(tensor.meta().dtype) ? fmt::format("{:.6g}", x) : fmt::format("{:.0f}", x);
   };
@@ -129,11 +130,11 @@ Status run(const Context& context, const RunArguments& arguments) {
 
 Status bench(const Context& context, const RunArguments& arguments) {
   using Clock = std::chrono::steady_clock;
-  constexpr std::size_t least_runs = 5;
+  constexpr std::size_t min_runs = 5;
   WEFT_ASSIGN(const std::unique_ptr<Runner> runner, runner_for(context, arguments));
   std::vector<double> times;
   for (Clock::time_point start;
-       times.size() < least_runs || Clock::now() - start < std::chrono::duration<double>(arguments.seconds);) {
+       times.size() < min_runs || Clock::now() - start < std::chrono::duration<double>(arguments.seconds);) {
     WEFT_ASSIGN(times.emplace_back(), in_model(runner->time(), arguments));
     if (times.size() == 1) start = Clock::now();
   }

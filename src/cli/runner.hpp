@@ -1,4 +1,4 @@
-// A model with its inputs, on the device that was asked for.
+// A `Runner` holds a model and its inputs, and runs the model on the CPU or a GPU for `run` and `bench`.
 #pragma once
 
 #include <chrono>
@@ -13,10 +13,10 @@ class Runner {
   virtual ~Runner() = default;
 
   virtual Result<std::vector<Tensor>> run() = 0;
-  /// The microseconds of one run, without preparing its plan.
+  /// Returns the time of one run in microseconds, not counting the preparation of the plan.
   virtual Result<double> time() = 0;
 
-  /// After `time`.
+  /// Returns the bytes that the plan allocates. `time` must have been called first.
   virtual std::size_t allocated_bytes() const = 0;
   virtual int threads() const = 0;
   virtual std::string device() const = 0;
@@ -28,7 +28,7 @@ inline Result<double> microseconds_of(FunctionRef<Status()> work) {
   return std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now() - start).count();
 }
 
-/// An error if weft was built without CUDA.
+/// Returns a runner for the GPU. Fails if there is no usable GPU, or if weft was built without CUDA.
 Result<std::unique_ptr<Runner>> cuda_runner(Graph graph, std::vector<Tensor> inputs, cuda::ExecutorOptions options);
 
 }  // namespace weft::cli

@@ -1,3 +1,4 @@
+// Parses the command line, and runs the command that it names.
 #include <CLI/CLI.hpp>
 
 #include <csignal>
@@ -14,7 +15,8 @@ namespace {
 
 constexpr const char* model_help = "A torch.export archive (.pt2), or weft's text form (.weft)";
 
-/// An empty name, as an unset shell variable gives, must not pass for none.
+/// Adds an option that takes a file name. An empty name, which an unset shell variable gives, is rejected so that it is
+/// not mistaken for an absent option.
 CLI::Option* add_file(CLI::App* command, const std::string& flag, std::string& path, const std::string& help) {
   const auto is_named = [](const std::string& name) { return name.empty() ? "the file's name is empty" : ""; };
   return command->add_option(flag, path, help)->type_name("FILE")->check(is_named);
@@ -42,24 +44,26 @@ CLI::App* add_opt(CLI::App& app, const Context& context, const Tool& tool, OptAr
       ->required()
       ->type_name("FILE")
       ->check(model_file);
-  CLI::Option* training = command->add_flag("--training", arguments.training, "Keep gradients as well as results");
+  CLI::Option* training = command->add_flag("--training", arguments.training, "Preserve gradients as well as results");
   command
       ->add_flag("--freeze", arguments.freeze, "Treat the weights as constants, which may then be folded and renamed")
       ->excludes(training);
   command
       ->add_option("--passes", arguments.passes,
-                   "Run just these, in this order, wherever they are legal (see `weft passes`)")
+                   "Run only these passes, in this order, wherever they are legal (see `weft passes`)")
       ->delimiter(',')
       ->allow_extra_args(false)
       ->type_name("A,B")
       ->check(known_pass);
   command
       ->add_option("--target", arguments.target,
-                   "Who will run the result (default: torch-* for a .pt2, else cpu or cuda, by the model's device)")
+                   "The back end to optimise for (default: cpu or cuda, by the model's device, prefixed with torch- "
+                   "for a .pt2 output)")
       ->check(CLI::IsMember(targets));
-  add_file(command, "--config", arguments.config, "JSON with pass options and the contract's switches");
-  command->add_flag("--verify", arguments.verify, "Run each rewrite and the whole result against the original first");
-  command->add_flag("--explain", arguments.explain, "Print what was rewritten, and what nearly was and why not");
+  add_file(command, "--config", arguments.config, "A JSON file with options for the passes and the pipeline");
+  command->add_flag("--verify", arguments.verify,
+                    "Check each rewrite and the result against the original before writing");
+  command->add_flag("--explain", arguments.explain, "Print each rewrite, and the reason for each declined rewrite");
   add_file(command, "--report", arguments.report, "Write counters, pass times and remarks as JSON");
   add_threads(command, arguments.threads);
   command->footer(
@@ -74,11 +78,11 @@ CLI::App* add_runner(CLI::App& app, const std::string& name, const std::string& 
   command->add_option("MODEL", arguments.model, model_help)->required();
   CLI::Option* inputs =
       add_file(command, "--inputs", arguments.inputs, "A .safetensors file, keyed by the graph's input names");
-  command->add_option("--seed", arguments.seed, "Draw the inputs from this seed instead (default: 0)")
-      ->excludes(inputs);
+  command->add_option("--seed", arguments.seed, "Generate random inputs from this seed (default: 0)")->excludes(inputs);
   command->add_option("--device", arguments.device, "Where to run (default: cpu)")
       ->check(CLI::IsMember({"cpu", "cuda"}));
-  add_file(command, "--config", arguments.config, "A JSON file as for opt, of which the GPU keys count here");
+  add_file(command, "--config", arguments.config,
+           "A JSON file as for opt; only allow_tf32 and allow_cublas apply here");
   add_threads(command, arguments.threads);
   command->add_flag("--reference", arguments.reference, "Use only the plain f64 kernels of the CPU");
   return command;
@@ -98,17 +102,18 @@ Result<int> run_command_line(int argc, const char* const* argv, const Tool& tool
   RunArguments run_arguments;
   ShowArguments show_arguments;
   const CLI::App* opt = add_opt(app, *context, tool, opt_arguments);
-  CLI::App* run = add_runner(app, "run", "Run a model as it stands", run_arguments);
+  CLI::App* run = add_runner(app, "run", "Run a model without optimising it", run_arguments);
   add_file(run, "-o,--output", run_arguments.output,
-           "Save output_0, output_1, ... as .safetensors instead of printing their start");
-  CLI::App* bench = add_runner(app, "bench", "Time a model as it stands", run_arguments);
-  bench->add_option("--seconds", run_arguments.seconds, "How long to keep running it (default: 1)")
+           "Save output_0, output_1, ... as .safetensors instead of printing their first elements");
+  CLI::App* bench = add_runner(app, "bench", "Time a model without optimising it", run_arguments);
+  bench->add_option("--seconds", run_arguments.seconds, "How many seconds to keep running the model (default: 1)")
       ->check(CLI::Range(0.0, 3600.0));
-  bench->add_flag("--json", run_arguments.json, "Print an object with median_us, min_us, runs and threads");
+  bench->add_flag("--json", run_arguments.json, "Print the measurements as a JSON object");
   CLI::App* show = app.add_subcommand("show", "Print a model in weft's text form");
   show->add_option("MODEL", show_arguments.model, model_help)->required();
-  CLI::Option* dot = show->add_flag("--dot", show_arguments.dot, "Print it for Graphviz instead");
-  show->add_flag("--expand", show_arguments.expand, "Draw every node, rather than one box for like siblings")
+  CLI::Option* dot = show->add_flag("--dot", show_arguments.dot, "Print the graph in Graphviz's DOT format instead");
+  show->add_flag("--expand", show_arguments.expand,
+                 "Draw every node, rather than one box for each group of similar nodes")
       ->needs(dot);
   show->add_flag("--annotations", show_arguments.annotations, "Include source locations and metadata")->excludes(dot);
   const CLI::App* passes = app.add_subcommand("passes", "List the passes and their options");
@@ -138,7 +143,7 @@ Result<int> run_command_line(int argc, const char* const* argv, const Tool& tool
 }  // namespace weft::cli
 
 int weft::v1::run_tool(int argc, const char* const* argv, const Tool& tool) {
-  std::signal(SIGXFSZ, SIG_IGN);  // A limit on file size is then a failed write, which is cleaned up.
+  std::signal(SIGXFSZ, SIG_IGN);  // Exceeding the file size limit is then a failed write, which is cleaned up.
   const cli::LastResort last_resort(tool.name);
   const auto fail = [&](const char* message) {
     std::fprintf(stderr, "%s: %s\n", tool.name.c_str(), message);
