@@ -36,7 +36,7 @@ class Clock:
         self.replays = replays
 
     def times(self, programs: list[ExportedProgram], inputs: tuple[Tensor, ...]) -> list[list[float]]:
-        """Samples of the seconds that each program takes, drawn in turns."""
+        """Returns samples of each program's time in seconds. The programs are run alternately."""
         if not self.is_torch:
             with tempfile.TemporaryDirectory() as folder:
                 paths = [Path(folder) / f"{i}.pt2" for i in range(len(programs))]
@@ -54,7 +54,10 @@ class Clock:
         return interleaved([replayed(call) for call in calls] if self.replays else calls, 0.5, wait)
 
     def step(self, function: Function, *shapes: tuple[int, ...], count: int = 100) -> float:
-        """The nanoseconds of `function`, which is applied to its own result, without the cost of calling a program."""
+        """Returns the nanoseconds of one call of `function`, which is applied repeatedly to its own result.
+
+        The overhead of calling a program is not included.
+        """
         device = self.device if self.is_torch else "cpu"
         inputs = tuple(torch.randn(shape, device=device) / shape[-1] ** 0.5 for shape in shapes)
 
@@ -96,7 +99,7 @@ def rates(clock: Clock, fixed: dict[str, float]) -> dict[str, float]:
     def ns_per_byte(size: int) -> float:
         return (clock.step(torch.relu, (size // 1024, 256), count=8) - fixed["kernel_ns"]) / size
 
-    # A processor must be kept busy for longer than it takes to start it.
+    # Each probe must keep the device busy for longer than a launch takes.
     near, far, side = (1 << 17, 1 << 26, 256) if clock.device == "cpu" else (1 << 24, 1 << 28, 2048)
     cached = ns_per_byte(near)
     cache = second_level_cache(clock.device)
@@ -128,7 +131,7 @@ def batching(clock: Clock, known: dict[str, float]) -> dict[str, float]:
         return 2 * side**3 / known["flops_per_ns"] + 12 * side**2 / known["bytes_per_ns"]
 
     def mismatch(side: int) -> float:
-        """How much slower a batch does its arithmetic than its members would: the model has one rate for both."""
+        """How much slower a batch computes than its members do alone. The cost model assumes one rate for both."""
         single = clock.step(linear, (side, side), (side, side), (side,), count=8)
         return batch(4, side) / (4 * single) - 1
 

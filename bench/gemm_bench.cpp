@@ -1,8 +1,9 @@
-// weft's grouped GEMM beside its peers and the processor's peak. It ends with tables of medians and their ratios.
+// Times weft's grouped GEMM against other libraries and the processor's peak rate, and prints tables of medians and
+// their ratios.
 //
 //     weft_gemm_bench [--benchmark_…] [MEMBERSxMxKxN]...
 //
-// Shapes that are given take the place of the standard cases. WEFT_INSTRUCTION_SET holds weft to one.
+// Shapes on the command line replace the standard cases. WEFT_INSTRUCTION_SET restricts weft to one instruction set.
 #include <benchmark/benchmark.h>
 #include <fmt/format.h>
 
@@ -62,13 +63,14 @@ std::string name_of(const Case& c, const std::string& variant, bool is_packed) {
 std::map<std::string, std::vector<double>> samples;
 bool any_wrong = false;
 
-/// `prepare` returns the run and its operations. It is called once, when the benchmark is first needed.
+/// Registers a benchmark. `prepare` returns the function to time and its number of floating-point operations, and is
+/// called once, when the benchmark first runs.
 void add(const std::string& name, const std::function<std::pair<Run, double>()>& prepare) {
   const auto measure = [=, prepared = std::make_shared<std::pair<Run, double>>()](benchmark::State& state) {
     if (!prepared->first) *prepared = prepare();
     const auto& [run, flops] = *prepared;
     if (!run) return state.SkipWithError("the result differs from the f64 product");
-    run();  // Another case has had the cache.
+    run();  // Warm the cache, which another case has used since.
     for ([[maybe_unused]] auto iteration : state) run();
     state.counters["GFLOP"] = {flops / 1e9, benchmark::Counter::kIsIterationInvariantRate};
   };
@@ -85,7 +87,7 @@ struct Collector final : benchmark::BenchmarkReporter {
   }
 };
 
-/// 0 if it did not run.
+/// Returns the median GFLOP/s of a benchmark, or 0 if the benchmark did not run.
 double median(const std::string& name) {
   std::vector<double>& all = samples[name];
   std::ranges::sort(all);
@@ -147,7 +149,8 @@ int run_all(int argc, char** argv) {
   }
   Collector collector;
   benchmark::RunSpecifiedBenchmarks(&collector);
-  benchmark::ClearRegisteredBenchmarks();  // They hold memory of peers that shut down first.
+  // The benchmarks hold memory of peer libraries, which shut down earlier at exit.
+  benchmark::ClearRegisteredBenchmarks();
   fmt::print("In GFLOP/s. One core's peak is {:.0f}, the best instruction set is {}, and there are {} threads.\n",
              median("peak"), cpu::instruction_sets().front(), pool.concurrency());
   for (const bool is_packed : {false, true}) print_table(cases, all, is_packed);
@@ -159,7 +162,8 @@ int run_all(int argc, char** argv) {
 
 int main(int argc, char** argv) {
   weft::bench::configure_peers(argv);
-  // Many short runs in random order, so that a machine whose speed drifts treats all alike. Later flags win.
+  // Use many short runs in random order, so that drift in the machine's speed affects all cases equally. Flags on the
+  // command line override these defaults.
   std::string defaults[] = {"--benchmark_min_time=0.03", "--benchmark_repetitions=15",
                             "--benchmark_enable_random_interleaving=true"};
   std::vector<char*> arguments(argv, argv + argc);

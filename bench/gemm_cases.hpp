@@ -1,4 +1,4 @@
-// Groups of y[m, n] = x[m, k] w[n, k]ᵀ.
+// The cases of the GEMM benchmarks. Each is a group of products y[m, n] = x[m, k] w[n, k]ᵀ.
 #pragma once
 
 #include <algorithm>
@@ -40,7 +40,7 @@ inline std::vector<Case> standard_cases(bool on_gpu = false) {
   return cases;
 }
 
-/// From MEMBERSxMxKxN.
+/// Parses a case of the form MEMBERSxMxKxN.
 inline std::optional<Case> parse_case(const char* text) {
   Index members = 0;
   Shape s{};

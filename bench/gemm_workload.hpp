@@ -1,4 +1,4 @@
-// A group on random data, with its products in f64.
+// A group of GEMMs on random data, with reference results computed in f64.
 #pragma once
 
 #include <algorithm>

@@ -1,6 +1,7 @@
-"""Times weft on a GPU in bf16 beside what only PyTorch offers, in turns, all as replays of CUDA graphs.
+"""Times weft on a GPU in bf16 against peers that only PyTorch offers. All run alternately, as replays of CUDA graphs.
 
-`experts` is that case of weft_cuda_bench against `torch._grouped_mm`. `towers` is a frozen model against Inductor's.
+`experts` compares the weft_cuda_bench case of that name with `torch._grouped_mm`. `towers` compares a model frozen by
+weft with the same model frozen by Inductor.
 """
 
 import argparse

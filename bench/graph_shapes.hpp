@@ -9,7 +9,8 @@ namespace weft::bench {
 
 inline const TensorMeta square = contiguous_tensor(DType::f32, {8, 8});
 
-/// All weights lie in one buffer that is never touched unless they are folded, as those of a mapped file do.
+/// A builder whose weights are all in one buffer. As with a mapped file, the buffer's pages are touched only if weights
+/// are folded.
 class Model : public Builder {
  public:
   Model(Graph& graph, std::int64_t nodes) : Builder(graph), weights_(std::calloc(nodes, weight_bytes), std::free) {}
@@ -40,7 +41,7 @@ inline Value levels(Model& b, Value x, std::int64_t nodes) {
   return x;
 }
 
-/// Every node has the key of half the others, and none is independent of another.
+/// A chain, in which every node has the same fusion key as half of the others, but no two nodes are independent.
 inline Value chain(Model& b, Value x, std::int64_t nodes) {
   for (; nodes > 0; nodes -= 2) x = b.relu(b.layer(x));
   return x;
@@ -55,7 +56,7 @@ inline Value interleaved(Model& b, Value x, std::int64_t nodes) {
   return b.cat(tops);
 }
 
-/// One value with half of the nodes as users, and one node with as many operands.
+/// One value that half of the nodes use, and one node with that many operands.
 inline Value fan(Model& b, Value x, std::int64_t nodes) {
   Values parts(nodes / 2);
   for (Value& part : parts) part = b.relu(b.layer(x));
@@ -73,7 +74,7 @@ inline Value views(Model& b, Value x, std::int64_t nodes) {
   return b.cat(tops);
 }
 
-/// Pairs of linears between writes to the one storage that they read.
+/// Pairs of linears that all read one storage, with writes to that storage between the pairs.
 inline Value writes(Model& b, Value x, std::int64_t nodes) {
   for (; nodes > 0; nodes -= 4) {
     const Value first = b.layer(x);
@@ -105,13 +106,13 @@ inline Value updates(Model& b, Value x, std::int64_t nodes) {
   return b.cat(rows);
 }
 
-/// Steps that compute a tensor anew and copy it back. Each edit falls among the many writes to that one storage.
+/// Steps that each compute a tensor's new value and copy it back. Every rewrite falls among many writes to that tensor.
 inline Value steps(Model& b, Value x, std::int64_t nodes) {
   for (; nodes > 0; nodes -= 2) x = b("aten.copy_", {x, b.relu(x)});
   return x;
 }
 
-/// One unbind, whose neighbouring pieces are stacked in pairs. Every rewrite touches that one wide node.
+/// One unbind, whose neighbouring pieces are stacked in pairs. Every rewrite involves the unbind and its many results.
 inline Value pairs(Model& b, Value /*x*/, std::int64_t nodes) {
   const Values all = b.node("aten.unbind.int", {b.input("rows", contiguous_tensor(DType::f32, {nodes, 8}))}).results();
   Values stacked;

@@ -1,4 +1,7 @@
-"""Times Inductor's batch_linear and weft's, in turns, on levels of 32 parallel layers that are stacked and summed."""
+"""Times Inductor's batch_linear against weft's, on levels of 32 parallel layers that are stacked and summed.
+
+The two passes run alternately.
+"""
 
 import argparse
 import json

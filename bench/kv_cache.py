@@ -40,7 +40,7 @@ def main() -> None:
 
             inputs = program.example_inputs[0]
             calls = [partial(torch.export.load(path).module(), *inputs) for path in (before, for_torch)]
-            # Apart, since the copies of one would push the other out of the processor's cache.
+            # Time the programs separately, since one program's copies would evict the other's data from the CPU cache.
             times = [statistics.median(interleaved([call], seconds=1)[0]) * 1e6 for call in calls]
             report("PyTorch", capacity, times, [allocated_bytes(call) for call in calls])
 

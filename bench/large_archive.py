@@ -1,4 +1,4 @@
-"""Freezes a synthetic archive of 5 GB, and reports the private memory that takes. It needs Linux and 11 GB of disk."""
+"""Freezes a synthetic archive of 5 GB, and reports the private memory used. Needs Linux and 11 GB of disk."""
 
 import subprocess
 import sys

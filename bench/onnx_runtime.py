@@ -16,7 +16,7 @@ from timing import interleaved, median_ratio, run
 
 
 def session_of(program: torch.export.ExportedProgram, path: Path) -> onnxruntime.InferenceSession:
-    """With the sizes of the example inputs, since weft prepares its plan for those too."""
+    """Returns a session for the sizes of the example inputs, since weft's plan is specialised to those sizes too."""
     torch.onnx.export(program.module(), program.example_inputs[0], path, dynamo=True, verbose=False)
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = options.inter_op_num_threads = 1
@@ -37,7 +37,7 @@ def compare(archive: Path, folder: Path, turns: int) -> float:
         for got in (load_file(taken)[f"output_{i}"], torch.from_numpy(session.run(None, feed)[i])):
             torch.testing.assert_close(got, wanted, rtol=1e-4, atol=1e-4)
 
-    # Bound once, so that no Python converts tensors while the peer is timed.
+    # Bind the tensors once, so that converting them in Python is not part of ONNX Runtime's time.
     binding = session.io_binding()
     for name, array in feed.items():
         binding.bind_cpu_input(name, array)

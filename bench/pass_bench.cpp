@@ -1,5 +1,5 @@
-// The time and memory that passes take, on shapes that tend to make one quadratic. The time per node should stay level
-// as the graph grows.
+// Measures the time and memory of passes, on graph shapes that tend to make a pass quadratic. The time per node should
+// stay constant as the graph grows.
 #include <benchmark/benchmark.h>
 
 #include "graph_shapes.hpp"
@@ -15,7 +15,7 @@ struct Job {
   const char* name;
   Mode mode;
   const char* target;
-  /// None means the standard pipeline.
+  /// An empty list means the standard pipeline.
   std::vector<std::string> passes{};
 };
 
@@ -56,7 +56,7 @@ int main(int argc, char** argv) {
       benchmark::RegisterBenchmark((name + "/" + job.name).c_str(), time_job, shape, job)
           ->RangeMultiplier(10)
           ->Range(10'000, 1'000'000)
-          ->Iterations(1)  // A second would reuse the first's heap at the small sizes, but not at the largest.
+          ->Iterations(1)  // A second iteration would reuse the heap at small sizes, but not at the largest.
           ->Unit(benchmark::kMillisecond);
     }
   }

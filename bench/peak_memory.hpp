@@ -8,7 +8,7 @@
 
 namespace weft::bench {
 
-/// Linux keeps the most memory that the process has held, and lets it start that count again.
+/// Resets Linux's record of the most memory that the process has held.
 inline void forget_peak_memory() {
   malloc_trim(0);
   std::ofstream("/proc/self/clear_refs") << 5;

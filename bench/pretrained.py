@@ -37,7 +37,7 @@ def count_ops(program: ExportedProgram) -> Counter[str]:
 
 
 def check(model: torch.nn.Module, inputs: list[Tensor], folder: Path, *flags: str, shapes: Any = None) -> Counter[str]:
-    """Returns the ops that are left. The model is exported on the first input, and judged on all."""
+    """Returns the ops left after optimisation. The model is exported on the first input, and checked on all inputs."""
     module = FirstOutput(model)
     torch.export.save(torch.export.export(module, (inputs[0],), dynamic_shapes=shapes), folder / "in.pt2")
     print(" ", run("weft", "opt", folder / "in.pt2", "-o", folder / "out.pt2", "--freeze", *flags), end="")
@@ -52,7 +52,7 @@ def check(model: torch.nn.Module, inputs: list[Tensor], folder: Path, *flags: st
 
 
 def fold_in_pytorch(source: Path, result: Path) -> None:
-    """Edits the loaded program where it lies, which is quicker than exporting a folded module again."""
+    """Edits the loaded program in place, which is quicker than exporting a folded module again."""
     program = torch.export.load(source)
     signature = program.graph_signature
     names = {**signature.inputs_to_parameters, **signature.inputs_to_buffers}

@@ -2,7 +2,7 @@
 //
 //     weft_scaling_bench [PART OF A NAME]
 //
-// The exit status is 1 if either grows more than sixfold.
+// The exit status is 1 if time or memory grows more than sixfold.
 #include <chrono>
 #include <filesystem>
 
@@ -42,7 +42,7 @@ struct Case {
   Shape shape;
   Status (*job)(Graph&);
   std::int64_t nodes;
-  /// The graph itself copies a quadratic number of elements.
+  /// Whether running the graph inherently copies a quadratic number of elements.
   bool is_quadratic_to_run = false;
 };
 
@@ -87,7 +87,7 @@ int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape): a bench
       {"run/cache", cache, run_once, 4000, true},       {"run/ports", ports, run_once, 25'000},
       {"write/ports", ports, write_archive, 25'000}};
   for (const auto& [name, shape] : pass_shapes) {
-    // Before it is rewritten, that graph keeps a copy of its whole buffer alive for each row.
+    // Skip `updates`: until it is rewritten, that graph keeps a copy of its whole buffer alive for each row.
     if (shape != updates) cases.push_back({"verify/" + name, shape, verify_frozen, 4000, shape == pieces});
   }
 

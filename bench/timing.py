@@ -19,7 +19,7 @@ def run(program: str, *arguments: object) -> str:
 
 
 def replayed(call: Callable[[], object]) -> Callable[[], object]:
-    """The call's kernels, as a CUDA graph."""
+    """Captures the kernels of `call` in a CUDA graph, and returns a function that replays the graph."""
     call()
     with warnings.catch_warnings(), torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
         warnings.simplefilter("ignore")  # A program of views launches nothing.
@@ -38,7 +38,7 @@ def seconds_per_call(call: Callable[[], object], calls: int, wait: Callable[[], 
 def interleaved(
     calls: Sequence[Callable[[], object]], seconds: float, wait: Callable[[], None] = lambda: None
 ) -> list[list[float]]:
-    """Times the calls in turns of a few milliseconds, so that a drift of the machine hits all alike."""
+    """Times the calls alternately, a few milliseconds at a time, so that drift in speed affects all equally."""
     for call in calls:
         seconds_per_call(call, 3, wait)
     count = max(1, round(0.003 / seconds_per_call(calls[0], 3, wait)))

@@ -30,7 +30,7 @@ def inception() -> Model:
 
 
 def large_weights() -> Model:
-    """2.7 GB, all of which are folded."""
+    """A model with 2.7 GB of weights, all of which are folded."""
     blocks = (nn.Sequential(nn.Linear(4096, 4096), nn.BatchNorm1d(4096), nn.Tanh()) for _ in range(40))
     return nn.Sequential(*blocks), torch.randn(4, 4096)
 

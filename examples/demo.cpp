@@ -45,7 +45,7 @@ Status compare_results(Executor& original, Executor& optimised, const std::vecto
   return largest <= 1e-4 * scale ? Status() : invalid("the results differ");
 }
 
-/// The two take turns, so that a busy machine slows both alike.
+/// Times the two executors alternately, so that a busy machine slows both equally.
 Status compare_speed(Executor& original, Executor& optimised, const std::vector<Tensor>& inputs, int threads) {
   using Clock = std::chrono::steady_clock;
   constexpr std::size_t turns = 10, runs_per_turn = 30;

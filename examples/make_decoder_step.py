@@ -20,7 +20,7 @@ class DecoderStep(nn.Module):
         self.register_buffer("cache", torch.zeros(layers, 2, heads, capacity, head_width))
 
     def forward(self, token: Tensor, positions: Tensor) -> Tensor:
-        """`positions` counts from 0 up to the token's own."""
+        """`positions` counts from 0 up to the position of `token`."""
         used, own = positions.shape[0], positions[-1:]
         for layer, (qkv, out) in enumerate(zip(self.qkv, self.out, strict=True)):
             query, key, value = qkv(token).view(3, self.heads, 1, -1)
@@ -33,7 +33,7 @@ class DecoderStep(nn.Module):
 
 
 def export(layers: int, heads: int, head_width: int, capacity: int, used: int) -> torch.export.ExportedProgram:
-    """Each write is then a copy of the whole cache, and one more copies it back."""
+    """Exports in functional form, where each write copies the whole cache and a final copy writes the cache back."""
     torch.manual_seed(0)
     model = DecoderStep(layers, heads, head_width, capacity).eval().requires_grad_(False)
     inputs = (torch.randn(heads * head_width), torch.arange(used))

@@ -48,7 +48,8 @@ inline Pass batch_sin() {
   return fusion_pass("batch_sin", Stage::pre_grad, "one sin on the stack", {key, fuse});
 }
 
-/// It has ATen's ops and its own. Launching a kernel costs far more than moving bytes, and joins are free.
+/// A target that supports ATen's ops and its own. Launching a kernel costs far more than moving bytes, and views and
+/// copies such as `cat` are free.
 class Accelerator final : public Target {
  public:
   bool can_lower(const OpDef& op) const override { return !op.name.starts_with("weft."); }

@@ -1,4 +1,4 @@
-// The first way in: use weft's IR, with the additions of npu.hpp. It needs only the header-only weft::core.
+// Uses weft's IR directly, with the additions of npu.hpp. This needs only the header-only weft::core.
 #include "npu.hpp"
 #include "weft/ir/print.hpp"
 #include "weft/ops/standard.hpp"
@@ -10,7 +10,7 @@ namespace own_ops {
 
 using namespace weft;
 
-/// state += 0.5 * (sin(x_0) + sin(x_1) + sin(x_2)), as a functional graph spells it.
+/// Builds the functional form of state += 0.5 * (sin(x_0) + sin(x_1) + sin(x_2)).
 Status build(Graph& graph) {
   Builder b(graph);
   const TensorMeta row = contiguous_tensor(DType::f32, {8});

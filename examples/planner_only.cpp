@@ -1,4 +1,4 @@
-// The third way in: borrow only the group planner, which works on integers.
+// Uses only weft's group planner, which works on integers and needs no IR.
 #include "weft/rewrite/planner.hpp"
 
 int main() {

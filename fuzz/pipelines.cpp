@@ -1,5 +1,5 @@
-// A differential fuzzer of whole pipelines. Each seed draws a graph and options, and the result must be verified, the
-// same from run to run, and left alone by a standard pipeline.
+// A differential fuzzer of whole pipelines. Each seed generates a graph and options. The optimised graph must pass
+// verification and be the same from run to run, and a second run of a standard pipeline must not change it.
 //
 //     weft_fuzz_pipelines FIRST_SEED COUNT [FOLDER]
 //
@@ -19,7 +19,7 @@ namespace {
 struct Setting {
   Options options{};
   std::string target{};
-  /// None for the standard pipeline.
+  /// An empty list means the standard pipeline.
   std::vector<std::string> passes{};
 
   std::string text() const {
@@ -42,7 +42,8 @@ Setting random_setting(const Context& context, Dice dice) {
   options.contract = {dice.pick({Mode::training, Mode::inference, Mode::frozen}), dice.percent(8), dice.percent(8),
                       dice.percent(92)};
   options.permute_fusion = dice.percent(10);
-  if (dice.percent(5)) options.max_rewrites = dice.below(8);  // Bisection counts on every step being right.
+  // Bisection relies on the graph being correct after any number of rewrites.
+  if (dice.percent(5)) options.max_rewrites = dice.below(8);
   const bool is_standard = dice.percent(50);
   const int share = dice.pick({30, 70, 100});
   for (const Pass& pass : context.registry<PassRegistry>().passes()) {
@@ -56,7 +57,7 @@ Setting random_setting(const Context& context, Dice dice) {
   return setting;
 }
 
-/// As a file would hold it.
+/// Returns the graph's text followed by its weights, as files would hold them.
 std::string bytes_of(const Graph& graph) {
   PrintedGraph printed = print(graph);
   for (const Payload& payload : printed.payloads) printed.text += payload.data.text();
@@ -74,7 +75,8 @@ Status check_settled(const Graph& result, const Setting& setting) {
       to_string(result, {.annotations = false}));
 }
 
-/// Where inference leaves strides open, an archive says row-major. Of the convolutions that are drawn, that is true.
+/// Whether an archive describes the node correctly. Where inference leaves strides unspecified, an archive records
+/// row-major strides. That is known to be true only for the convolutions that the fuzzer generates.
 bool suits_pytorch(Node node) {
   const auto is_open = [](Value value) { return value.is_tensor() && !value.meta().layout; };
   const bool opens = std::ranges::any_of(node.results(), is_open) && std::ranges::none_of(node.operands(), is_open);
@@ -98,7 +100,8 @@ class Fuzzer {
     std::fflush(stdout);
   }
 
-  /// A fuzzer that checks little, or that never tempts a pass, has failed too.
+  /// Prints the totals, and returns whether the run passed. A run also fails if it checked too little, or if some pass
+  /// never fired.
   bool print_totals() const {
     fmt::print("{} graphs of {} nodes: {} faults, {} inconclusive\n", graphs_, nodes_, faults_, doubts_);
     bool all_fired = true;
@@ -131,7 +134,8 @@ class Fuzzer {
     return folder_.empty() ? Status() : save(graph, setting, seed);
   }
 
-  /// An archive has no unspecified layouts, so the result is made anew from what it says.
+  /// Saves the graph and its optimised version as archives. An archive has no unspecified layouts, so the saved graph
+  /// is loaded and optimised again, with the layouts that the archive records.
   Status save(const Graph& graph, const Setting& setting, std::uint64_t seed) const {
     if (setting.options.contract.free_outputs || !std::ranges::all_of(graph.nodes(), suits_pytorch)) return {};
     const std::string stem = fmt::format("{}.{}", seed, setting.text().substr(0, setting.text().find(' ')));

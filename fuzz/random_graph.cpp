@@ -7,7 +7,7 @@
 namespace weft::fuzz {
 namespace {
 
-/// With how often each is drawn.
+/// The steps, each with its relative frequency.
 constexpr std::pair<Step, int> steps[] = {{product, 24},        {unary, 18},      {binary, 18},    {view, 14},
                                           {layer_norm, 6},      {copy, 7},        {write, 7},      {update, 7},
                                           {region, 1},          {convolution, 7}, {batch_norm, 2}, {opaque, 1},
@@ -70,7 +70,8 @@ class Generator {
     if (x.input() && y != x && y.type() == x.type() && dice_.percent(50)) write_backs_.emplace_back(x, y);
   }
 
-  /// One tensor several times, tensors of one type, or the pieces of one tensor.
+  /// Returns operands for a group of siblings: one tensor several times, tensors of one type, or the pieces of one
+  /// tensor.
   Values sibling_operands() {
     const Value x = some_tensor();
     const std::int64_t count = 2 + dice_.below(5), dim = dice_.below(x.rank());
@@ -110,7 +111,8 @@ class Generator {
     join(members, dice_.below(8));
   }
 
-  /// What chance alone would seldom bring about: one layer on the pieces of an image or on all of it, then arithmetic.
+  /// Adds a pattern that chance would seldom produce: parallel layers on one tensor or on its pieces, followed by
+  /// arithmetic.
   void add_motif() {
     const Size rows = symbols_.empty() ? 2 : symbols_[0];
     const Step layer = dice_.pick<Step>({product, product, convolution});
@@ -129,7 +131,8 @@ class Generator {
     join(members, dice_.pick({0, 3, 5, 5, 7}));
   }
 
-  /// By a cat below 3, a stack below 5, a sum at 5, and not at all above.
+  /// Joins the members by a cat if `how` is 0 to 2, a stack if it is 3 or 4, and a sum if it is 5. Otherwise does
+  /// nothing.
   void join(const Values& members, std::int64_t how) {
     const std::int64_t dim = dice_.below(members[0].rank());
     Value joined;
@@ -146,7 +149,7 @@ class Generator {
     Builder b(graph);
     std::set<ValueId> written;
     for (const auto& [target, value] : write_backs_) {
-      // An exported program that writes back is functional.
+      // An exported program with write-backs is functional, so a graph with in-place ops gets no write-backs.
       if (graph.has_writers() || !is_writable(target) || !written.insert(target).second) continue;
       static_cast<void>(graph.add_output({value, OutputKind::mutation, target}));
     }

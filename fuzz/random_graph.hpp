@@ -6,8 +6,8 @@
 
 namespace weft::fuzz {
 
-/// A program that PyTorch could run, rich in sibling groups, views, writes, broadcasts, mixed dtypes, dimensions of
-/// size 0 and 1, and symbolic sizes. One seed always gives the same.
+/// Returns a program that PyTorch could run, rich in sibling groups, views, writes, broadcasts, mixed dtypes,
+/// dimensions of size 0 and 1, and symbolic sizes. The same seed always gives the same program.
 Graph random_graph(const Context& context, std::uint64_t seed);
 
 }  // namespace weft::fuzz

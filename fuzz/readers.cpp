@@ -29,7 +29,7 @@ const Context& shared_context() {
 
 Bytes payload_of(std::size_t size) { return Bytes::own(std::string(size, '\1')); }
 
-/// A model may rightly ask for more time or memory than a fuzzer has.
+/// Whether the graph is small enough to work on. A valid model may need more time or memory than a fuzzer has.
 bool is_small(const Graph& graph) {
   const auto is_tiny = [](Value value) {
     const TensorMeta* meta = value.type().tensor();
@@ -49,7 +49,7 @@ bool is_small(const Graph& graph) {
   return small;
 }
 
-/// All that a user might do next with a graph that was read.
+/// Does what a user might do next with a graph that was read.
 Status exercise(Graph graph, std::size_t choice) {
   WEFT_TRY(verify(graph));
   if (const Result<Graph> again = read_again(graph); !again) return again.error().at("its own text does not parse");
@@ -66,7 +66,7 @@ Status exercise(Graph graph, std::size_t choice) {
   return {};
 }
 
-/// JSON files as they are, and others by their size.
+/// Returns an archive as one JSON object, which has the contents of each JSON file and the size of every other file.
 std::optional<Json> unpacked(std::string_view input) {
   if (!input.starts_with("PK")) {
     Result<Json> json = detail::parse_json(input);

@@ -6,7 +6,7 @@
 
 namespace weft::fuzz {
 
-/// The graph as it comes back from its own text and weights.
+/// Prints the graph with its weights, and parses the result again.
 inline Result<Graph> read_again(const Graph& graph) {
   const PrintedGraph printed = print(graph);
   return parse(graph.context(), printed.text, [&](const std::string& key, const TensorMeta*) -> Result<Bytes> {

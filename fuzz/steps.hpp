@@ -1,4 +1,5 @@
-// The steps of a random program. Each takes a tensor and gives one, or null where inference refuses what was drawn.
+// The steps of a random program. Each step takes a tensor and returns a tensor, or null if inference refuses the
+// generated call.
 #pragma once
 
 #include <string>
@@ -11,14 +12,14 @@
 
 namespace weft::fuzz {
 
-/// What the steps share: the graph, its tensors, and the dice for all in which siblings differ.
+/// The state that the steps share: the graph, its tensors, and the dice for the choices in which siblings differ.
 class Program {
  public:
   Program(Graph& graph, Dice own) : dice(own), graph_(graph) {}
 
   Graph& graph() { return graph_; }
 
-  /// None if the call is wrong, which leaves the graph as it was.
+  /// Adds a call and returns its results. An invalid call returns no values and leaves the graph unchanged.
   Values call(std::string_view op, CallArgs args) {
     Builder b(graph_);
     const Node made = b.node(op, std::move(args));
@@ -60,7 +61,8 @@ class Program {
     return tensors.emplace_back(*graph_.add_input(name, meta, std::move(input)));
   }
 
-  /// An earlier tensor of that type, if there is one, with the given chance.
+  /// With a probability of `chance` per cent, returns an earlier tensor of this type if there is one. Otherwise returns
+  /// null.
   Value earlier(DType dtype, const Sizes& sizes, int chance) {
     Values fitting = tensors;
     std::erase_if(fitting, [&](Value each) { return each.dtype() != dtype || each.sizes() != sizes; });
@@ -84,7 +86,7 @@ class Program {
   Graph& graph_;
 };
 
-/// `alike` decides all that siblings have in common.
+/// `alike` makes the choices that siblings have in common.
 using Step = Value (*)(Program&, Dice& alike, Value x);
 
 inline Value storage_root(Value value) {
@@ -145,7 +147,7 @@ inline Value convolution(Program& p, Dice& alike, Value x) {
   Sizes sizes = transposed ? Sizes{in, out / groups} : Sizes{out, in / groups};
   sizes.resize(x.rank(), window);
   const Value w = p.weight(x.dtype(), sizes), bias = alike.percent(60) ? p.weight(x.dtype(), {out}) : Value();
-  // Only a file knows the strides that other operands give the result.
+  // With non-contiguous operands, the result's strides would be known only from an exported archive.
   if (!is_contiguous(x.meta()) || !is_contiguous(w.meta())) return {};
   const auto each = [&](std::int64_t value) { return Arg::List(x.rank() - 2, value); };
   const Value y = p("aten.convolution", {x, w, bias, each(1), each(window / 2), each(1), transposed, each(0), groups});
@@ -295,7 +297,7 @@ inline Value opaque(Program& p, Dice& alike, Value x) {
   return p.tensors.emplace_back(made.result());
 }
 
-/// Twins that could be fused, in a region without gradients.
+/// A region without gradients, which holds two ops that could be fused.
 inline Value region(Program& p, Dice& alike, Value x) {
   if (!is_floating(x.dtype())) return {};
   Graph body(p.graph().context(), p.graph().symbols());

@@ -1,4 +1,4 @@
-// The manual's code that no example has. See docs.cmake.
+// Compiles the manual's code blocks that are in no example. See docs.cmake.
 #include "support/support.hpp"
 #include "weft/exec/cuda/executor.hpp"
 #include "weft/exec/cuda/gemm.hpp"
@@ -6,7 +6,7 @@
 
 namespace weft::test {
 
-// These two are only compiled. The tests in cuda/ make the same calls on a GPU.
+// The next two functions are only compiled. The tests in cuda/ make the same calls on a GPU.
 
 inline Status run_on_gpu(const Graph& graph, std::span<const Tensor> inputs, std::span<const TensorMeta> input_metas,
                          cuda::Stream stream) {

@@ -1,4 +1,5 @@
-// cuBLAS's three ways to a group, without bias and activation. It is column-major, so each computes yᵀ = w xᵀ.
+// Three ways to compute a group of GEMMs with cuBLAS, without bias and activation. cuBLAS is column-major, so each way
+// computes yᵀ = w xᵀ.
 #pragma once
 
 #include <cublas_v2.h>
@@ -7,7 +8,7 @@
 
 namespace weft::bench {
 
-/// It queues work on the benchmark's stream.
+/// A function that queues work on the benchmark's stream.
 using Launch = std::function<void()>;
 
 inline void must(cublasStatus_t status) {
@@ -63,7 +64,7 @@ class Cublas {
   static constexpr float one = 1, zero = 0;
   static constexpr std::size_t workspace_bytes = 32 << 20;
 
-  /// Members of one shape lie side by side.
+  /// The arguments of a grouped call, in which members of the same shape are adjacent and form one batch.
   struct Batches {
     std::vector<int> m, k, n, counts;
     std::shared_ptr<std::byte> owner;

@@ -1,8 +1,8 @@
-// weft's grouped GEMM on a GPU, with bias and relu, beside cuBLAS without them. It prints medians in microseconds.
+// Times weft's grouped GEMM on a GPU, with bias and relu, against cuBLAS without them. Prints medians in microseconds.
 //
 //     weft_cuda_bench [bf16 | f16 | f32 | tf32]... [--tiles] [CASE | MEMBERSxMxKxN]...
 //
-// With --tiles, each kind of tile is timed in place of the unfused loop, beside what the scheduler expects of it.
+// With --tiles, each kind of tile is timed instead of the unfused loop, and shown with the scheduler's estimate.
 #include <fmt/format.h>
 
 #include <map>
@@ -55,7 +55,7 @@ class Bench {
     return replayed([this, program, tables] { must(program.run(stream())); });
   }
 
-  /// In turns of two milliseconds, so that a change of the clock hits all alike.
+  /// Times the routes alternately, two milliseconds at a time, so that a change of clock speed affects all equally.
   void measure(std::span<Route> routes) const {
     for (int turn = 0; turn <= 9; ++turn) {
       for (Route& route : routes) {
@@ -66,7 +66,7 @@ class Bench {
     for (Route& route : routes) route.times.erase(route.times.begin());
   }
 
-  /// Bytes in a microsecond, read and written.
+  /// Returns the bytes read plus the bytes written per microsecond by a copy on the GPU.
   double copy_rate() const {
     constexpr std::size_t size = 1 << 29;
     const std::shared_ptr<std::byte> memory = must(cuda::allocate(2 * size));
@@ -126,7 +126,8 @@ bool compare(const Bench& bench, const Cublas& cublas, const Case& c, const Numb
   }
   routes.push_back({"loop", bench.replayed(cublas.loop(group)), false});
   if (Launch batched = bench.replayed(cublas.batched(group))) routes.push_back({"batched", std::move(batched), false});
-  routes.push_back({"grouped", cublas.grouped(group), false});  // It copies from the host, so it cannot be captured.
+  // The grouped call copies from the host, so it cannot be captured in a CUDA graph.
+  routes.push_back({"grouped", cublas.grouped(group), false});
 
   bool all_right = true;
   const double precision = options.dtype == DType::f32 && !options.allow_tf32 ? 1e-5 : 1e-2;

@@ -1,4 +1,5 @@
-// A group on the GPU, each matrix in its own allocation, with what the host needs to check its results.
+// A group of GEMMs on the GPU, each matrix in its own allocation, with the data that the host needs to check the
+// results.
 #pragma once
 
 #include <cuda_runtime_api.h>
@@ -21,7 +22,7 @@ T must(Result<T>&& result) {
 }
 inline void must(cudaError_t status) { must(detail::gpu::check(status, "run the benchmark")); }
 
-/// Matrices are stretches of one sequence of random numbers, since drawing a gigabyte of them would take long.
+/// One sequence of random numbers, of which all matrices are slices. Generating a gigabyte of numbers would be slow.
 class Numbers {
  public:
   explicit Numbers(DType dtype) : dtype_(dtype) {
@@ -64,12 +65,13 @@ class GpuWorkload {
     }
   }
 
-  /// With a bias and a relu.
+  /// The GEMMs, each with a bias and a relu.
   const std::vector<cuda::Gemm>& group() const { return group_; }
   double flops() const { return flops_; }
   double bytes() const { return static_cast<double>(drawn_ * size_); }
 
-  /// Compares a sample of each member's results with f64. The vendor's routes have no epilogue.
+  /// Compares a sample of each member's results with an f64 product. `has_epilogue` is false for cuBLAS, which applies
+  /// no bias and relu here.
   bool is_computed_by(const std::function<void()>& run, bool has_epilogue, double precision) const {
     for (const cuda::Gemm& g : group_) must(cudaMemset(g.c.data, 0xff, g.m * g.n * size_));
     must(cudaDeviceSynchronize());

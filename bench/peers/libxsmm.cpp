@@ -22,7 +22,7 @@ Run libxsmm_loop(Group group) {
   }
   return [=] {
     for (std::size_t i = 0; i < group.size(); ++i) {
-      // Without a kernel the result is wrong, and is reported as that.
+      // If LIBXSMM has no kernel for the shape, the result stays wrong and the benchmark reports that.
       if (calls[i].first) calls[i].first(calls[i].second.get(), group[i].a.data, group[i].c.data);
     }
   };

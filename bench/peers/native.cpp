@@ -1,11 +1,11 @@
-// This file alone has -march=native.
+// This is the only file that is compiled with -march=native.
 #include <unistd.h>
 
 #include <cstdlib>
 
 #include "peers.hpp"
 
-// Under its own name, this copy of Eigen cannot be merged by the linker with the portable one in the library.
+// Rename the namespace, so that the linker cannot merge this copy of Eigen with the portable copy in the library.
 #define Eigen EigenNative
 #include <Eigen/Core>
 

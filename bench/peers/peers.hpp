@@ -10,21 +10,21 @@
 namespace weft::bench {
 
 using Group = std::span<const cpu::Gemm>;
-/// What is timed. Making it is not, so that is where weights are packed and code is generated.
+/// The function that is timed. Creating it is not timed, so a peer packs weights and generates code at creation.
 using Run = std::function<void()>;
 
 Run eigen_loop(Group group);
 Run openblas_loop(Group group);
 Run onednn_loop(Group group);
-/// With the weights in the layout that oneDNN likes best.
+/// Packs the weights in advance into oneDNN's preferred layout.
 Run packed_onednn_loop(Group group);
-/// With the weights transposed in advance.
+/// Transposes the weights in advance.
 Run libxsmm_loop(Group group);
 
 /// OpenBLAS and oneDNN read their settings when they are loaded, so this may start the program again.
 void configure_peers(char** argv);
 
-/// Independent multiply-adds on the widest vectors, as fast as a core does them. Returns the number of operations.
+/// Runs independent multiply-adds on the widest vectors, at a core's peak rate. Returns the number of operations.
 double peak_loop();
 
 }  // namespace weft::bench

@@ -1,4 +1,5 @@
-// The second way in: convert to weft's IR, run its passes, and patch the host's IR from the log of edits.
+// Embeds weft in a host with its own IR: converts to weft's IR, runs the passes, and patches the host's IR from the log
+// of edits.
 #include "bridge.hpp"
 
 #include "weft/ir/edit_log.hpp"
@@ -11,7 +12,7 @@ namespace {
 
 using Place = std::list<Instruction>::iterator;
 
-/// What the host can lower, by weft's names. weft makes no other op.
+/// The ops that the host can lower, by their names in weft. weft's passes create no other op.
 const std::map<std::string, Op> lowered = {{"aten.linear", Op::dense},
                                            {"aten.relu", Op::relu},
                                            {"aten.cat", Op::concat},
@@ -21,11 +22,12 @@ class Bridge {
  public:
   Bridge(Program& program, const weft::Context& context) : program_(program), graph_(context) {}
 
-  /// Each node's tag leads back to its instruction, and a side table from each value to the host's number for it.
+  /// Converts the program to a weft graph. Each node's tag identifies the instruction that it came from, and a side
+  /// table maps each value to the host's number for that value.
   weft::Result<weft::Graph> convert() {
     weft::Builder b(graph_);
     bind(program_.input, b.input("x", type_of(program_.input)));
-    // Without data, weft reads no weight, and leaves what it does with them as nodes.
+    // The constants get no data, so weft reads no weight, and leaves any arithmetic on weights as nodes.
     for (const int id : program_.constants) bind(id, b.constant(fmt::format("c{}", id), type_of(id)));
     for (auto place = program_.code.begin(); place != program_.code.end(); ++place) {
       const weft::Node node = convert(b, *place);
@@ -39,7 +41,7 @@ class Bridge {
     return graph_;
   }
 
-  /// Instructions that weft has left alone are not touched.
+  /// Applies weft's edits to the host's program. Instructions that weft did not change stay as they are.
   weft::Status patch(const weft::Graph& optimised) {
     const weft::EditLog log = weft::edit_log(graph_, optimised);
     if (!log.added_inputs.empty()) return weft::invalid("weft has made a constant, though it has no evaluator");
@@ -60,7 +62,7 @@ class Bridge {
   }
 
  private:
-  /// With no layout, so weft spends no copy on keeping strides.
+  /// Returns a value's type. The layout is left unspecified, so weft adds no copies to preserve strides.
   weft::TensorMeta type_of(int id) const {
     return {weft::DType::f32, {program_.values[id].rows, program_.values[id].columns}};
   }

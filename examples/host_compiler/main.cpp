@@ -1,4 +1,4 @@
-// Optimises a model of several heads, and checks that it is smaller and computes the same.
+// Optimises a model with several heads, and checks that the result is smaller and computes the same values.
 #include <cmath>
 
 #include "bridge.hpp"

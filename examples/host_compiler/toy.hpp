@@ -26,12 +26,12 @@ struct Instruction {
   std::vector<int> operands, results;
   /// For `concat` and `split`.
   std::int64_t axis = 0;
-  /// What the host knows and weft does not, and which must not get lost.
+  /// Information that only the host has, and that must survive optimisation.
   std::string note{};
 };
 
 struct Program {
-  /// All have their shape, and only constants their data.
+  /// Every value has a shape, but only constants have data.
   std::vector<Matrix> values;
   int input = 0;
   std::vector<int> constants, outputs;
@@ -83,7 +83,7 @@ inline std::vector<Matrix> run(const Program& program, const Matrix& input) {
   return outputs;
 }
 
-/// The host's own constant folder. weft leaves its arithmetic on constants to it.
+/// The host's own constant folder, which evaluates the arithmetic on constants that weft leaves in the program.
 inline void fold_constants(Program& program) {
   const auto is_constant = [&](int id) { return std::ranges::count(program.constants, id) > 0; };
   program.code.remove_if([&](const Instruction& instruction) {

@@ -18,7 +18,7 @@ class CommandLine : public ::testing::Test {
  protected:
   CommandLine() { std::filesystem::copy_file(source_path("examples/towers.pt2"), folder / "m.pt2"); }
 
-  /// Runs in `folder` and returns the exit status. `before` is run in the same shell first.
+  /// Runs weft in `folder` and returns the exit status. The command `before` is run first, in the same shell.
   int weft(const std::string& arguments, const std::string& before = "true") {
     const TempDir logs;
     const std::string command = fmt::format("cd '{0}' && {1} && '{2}' {3} >'{4}/out' 2>'{4}/err'",
@@ -29,7 +29,7 @@ class CommandLine : public ::testing::Test {
     return WIFEXITED(status) ? WEXITSTATUS(status) : -1;
   }
 
-  /// The same in this process, as a host's tool that has the wrong passes.
+  /// Runs the command line in this process, as a host's tool with the deliberately wrong passes added.
   int wrong_tool(const std::vector<std::string>& arguments) {
     std::vector<const char*> argv{"wrong"};
     for (const std::string& each : arguments) argv.push_back(each.c_str());

@@ -5,7 +5,7 @@
 
 namespace weft::test {
 
-/// Its tests are skipped where there is no GPU.
+/// A fixture whose tests are skipped if there is no GPU.
 class OnGpu : public ::testing::Test {
  protected:
   void SetUp() override {
@@ -16,7 +16,8 @@ class OnGpu : public ::testing::Test {
 
   cudaStream_t stream() const { return stream_.get(); }
 
-  /// Captures what `queue` puts on the stream, which fails if it allocates or waits, and launches that.
+  /// Captures the work that `queue` puts on the stream as a CUDA graph, and launches the graph. Capturing fails if
+  /// `queue` allocates or waits.
   void replay(FunctionRef<void()> queue) const {
     cudaGraph_t graph = nullptr;
     cudaGraphExec_t ready = nullptr;

@@ -33,7 +33,7 @@ class GpuExecutor : public OnGpu {
     }
   }
 
-  /// In each of the three dtypes, which stand for T. `%y` is the output.
+  /// Compares each call with the CPU in f32, bf16 and f16, which replace the dtype `T` in the text. `%y` is the output.
   static void expect_all(
       const std::string& head, std::initializer_list<std::string_view> calls,
       FunctionRef<void(const Tensor&)> adjust = [](const Tensor&) {}) {

@@ -14,7 +14,7 @@ using detail::gpu::TileKind;
 
 enum class Lying { by_rows, by_columns, scattered, one_row };
 
-/// A matrix in an allocation of its own, which ends with its last element. All other elements are NaN.
+/// A matrix in its own allocation, which ends at the matrix's last element. The rest of the allocation is NaN.
 class GpuMatrix {
  public:
   GpuMatrix(DType dtype, std::int64_t rows, std::int64_t columns, Lying lying, bool is_aligned)
@@ -38,7 +38,7 @@ class GpuMatrix {
     must(detail::gpu::transfer(rounded.storage(), memory_.get(), nullptr));
   }
 
-  /// Returns how many elements of the allocation are no NaN.
+  /// Returns how many elements of the allocation are not NaN.
   std::int64_t download() {
     const Tensor copy = must(Tensor::allocate(meta()));
     must(detail::gpu::transfer({memory_.get(), copy.storage().size()}, copy.storage().data(), nullptr));
@@ -70,11 +70,11 @@ class GpuGemm : public OnGpu {
   struct Member {
     GpuMatrix a, b, bias, c;
     cuda::Gemm gemm{};
-    /// Before the activation.
+    /// The expected results before the activation.
     std::vector<double> sums{};
   };
 
-  /// A plain member is aligned, with a and c in rows, which every kernel takes.
+  /// Adds a member. If `is_plain`, the member is aligned and its a and c are row-major, so every kernel supports it.
   void add(std::int64_t m, std::int64_t n, std::int64_t k, bool is_plain) {
     const auto matrix = [&](std::int64_t rows, std::int64_t columns, unsigned ways) {
       return GpuMatrix(options_.dtype, rows, columns, static_cast<Lying>(random_() % ways),
@@ -180,13 +180,14 @@ TEST_F(GpuGemm, MatchesF64WhenAllFloatsLieInQuads) {
 }
 
 TEST_F(GpuGemm, LeavesLargeMembersToCublas) {
-  // Work is large for one multiprocessor. Hopper's own kernel would keep the halves.
+  // With one multiprocessor, these members count as large. Hopper's own kernel would keep the half-precision members
+  // away from cuBLAS.
   const detail::gpu::Gpu gpu{.index = must(detail::gpu::current_gpu()).index, .multiprocessors = 1};
   for (const cuda::GemmOptions& options : {cuda::GemmOptions{}, {DType::f32, true}, {DType::bf16}, {DType::f16}}) {
     options_ = options;
     members_.clear();
     for (int i = 0; i < 24; ++i) add(256, 256, 520, i % 8 != 0);
-    // The halves of a member, by rows or by columns, are a series.
+    // The two halves of a member, split by rows or by columns, form a series of evenly spaced members.
     std::vector<cuda::Gemm> group;
     for (cuda::Gemm half : poisoned_group()) {
       const bool by_rows = group.size() % 4 == 0;
@@ -219,7 +220,8 @@ TEST_F(GpuGemm, LeavesLargeMembersToCublas) {
 
 TEST_F(GpuGemm, IsCapturedWithItsTables) {
   options_.dtype = DType::bf16;
-  for (int i = 0; i < 300; ++i) add(1 + i % 5, 8, 9, i % 2 == 0);  // Their tables take more than one parcel.
+  // The tables of so many members need more than one `Parcel`.
+  for (int i = 0; i < 300; ++i) add(1 + i % 5, 8, 9, i % 2 == 0);
   cuda::GroupedGemm gemm = must(cuda::GroupedGemm::prepare(poisoned_group(), options_));
   const std::size_t size = gemm.workspace_size();
   const auto workspace = must(cuda::allocate(size + 1));

@@ -8,7 +8,7 @@ namespace {
 
 namespace gpu = detail::gpu;
 
-/// On addresses that nothing reads.
+/// Returns a half-precision product on dummy addresses, which nothing reads.
 gpu::Tile product_of_halves(int m, int n, int k, int shift = 0) {
   alignas(16) static std::uint16_t start[64];
   return {.m = m, .n = n, .k = k, .a = {start + shift, k, 1}, .w = {start, k, 1}, .c = {nullptr, n, 1}};
@@ -30,7 +30,7 @@ TEST(GpuSchedule, BlocksComputeEveryResultOnce) {
   std::vector<float> a(std::size_t{m} * k), w(std::size_t{n} * k), c(std::size_t{2} * m * n);
   std::iota(a.begin(), a.end(), 0);
   std::iota(w.begin(), w.end(), 0);
-  // The second is column-major and smaller. The first element of a row of a or w tells which row it is.
+  // The second member is column-major and smaller. The first element of a row of a or w identifies the row.
   const std::vector<gpu::Tile> members{
       {.m = m, .n = n, .k = 1, .a = {a.data(), k, 1}, .w = {w.data(), k, 1}, .c = {c.data(), n, 1}},
       {.m = 65, .n = 1, .k = k, .a = {a.data(), k, 1}, .w = {w.data(), k, 1}, .c = {&c[c.size() / 2], 1, m}}};
@@ -71,14 +71,14 @@ TEST(GpuSchedule, FindsSeriesOfEvenlySpacedMembers) {
   for (const int shift : {0, 8, 16, 32, 24, 33}) members.push_back(product_of_halves(64, 64, 64, shift));
   const auto length_from = [&](int first) { return gpu::leading_series(std::span(members).subspan(first), 2).size(); };
   EXPECT_EQ(length_from(0), 3);
-  EXPECT_EQ(length_from(3), 1);  // The next lies before it.
-  EXPECT_EQ(length_from(4), 1);  // The next is not aligned,
-  EXPECT_EQ(length_from(5), 0);  // and cannot begin one either.
+  EXPECT_EQ(length_from(3), 1);  // The next member is at a lower address.
+  EXPECT_EQ(length_from(4), 1);  // The next member is not aligned.
+  EXPECT_EQ(length_from(5), 0);  // A misaligned member cannot begin a series either.
   members[2].alpha = 2;
   EXPECT_EQ(length_from(0), 2);
   members[0].bias = members[0].a;
   members[0].beta = 1;
-  EXPECT_EQ(length_from(0), 0);  // Its bias differs from row to row.
+  EXPECT_EQ(length_from(0), 0);  // The first member's bias differs from row to row.
 }
 
 TEST(GpuSchedule, CallsCublasOnlyForMuchWork) {

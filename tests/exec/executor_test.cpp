@@ -11,7 +11,7 @@ TEST(Executor, ListsEveryMissingKernelBeforeItRuns) {
 }
 
 TEST(Executor, RunningOutOfMemoryIsAKindOfError) {
-  // Twenty buffers of about 2^60 bytes overflow the plan's size, so nothing is allocated even in vain.
+  // Twenty buffers of about 2^60 bytes overflow the plan's total size, so no allocation is even attempted.
   std::string text;
   for (int i = 0; i < 20; ++i) text += fmt::format("%z{} = aten.zeros([268435456, 1000000000]) ", i);
   for (int i = 0; i < 20; ++i) text += fmt::format("%s{0} = aten.sum(%z{0}) output %s{0} ", i);
@@ -77,7 +77,7 @@ TEST(Executor, KeepsThePlansOfSizesThatTakeTurns) {
   EXPECT_EQ(allocations_in(both), 0U);
 }
 
-/// Over two calls, whose results must be those of the reference kernels.
+/// Returns the bytes that the executor has packed after two calls, whose results must match the reference kernels.
 std::size_t bytes_packed_for(const Graph& graph) {
   Executor tuned = must(Executor::create(graph)), plain = must(Executor::create(graph, {Kernels::reference}));
   const std::vector<Tensor> inputs = must(random_inputs(graph));
@@ -186,7 +186,7 @@ TEST(Executor, ComputesTheResultsOfSeveralGroupsInTheirJoin) {
       "%c = weft.grouped_linear.fused([%x, %x], [%v, %w], [none, none], [\"relu\", none], 1) "
       "%d = aten.linear(%x, %w) %e = aten.unsqueeze(%d, 1) %f = aten.squeeze.dim(%e, 1) ";
   for (const std::string join : {"%y = aten.cat([%b, %c, %x, %f, %a], 1) ", "%y = aten.stack([%a, %f], 1) "}) {
-    // A second reader keeps each part in memory of its own.
+    // In `copying`, a second reader of each part forces the part into its own memory.
     const std::string text = head + join + "output %y ";
     Executor direct = must(Executor::create(graph_of(text)));
     Executor copying = must(Executor::create(graph_of(text + "keep %a keep %b keep %c keep %d")));

@@ -58,7 +58,7 @@ class GemmTest : public testing::Test {
     return results;
   }
 
-  /// Holds every instruction set to an f64 loop, with b as it lies and packed.
+  /// Compares every instruction set with an f64 loop, with b both unpacked and packed.
   void check() {
     std::vector<double> expected;
     for (const Member& member : members_) {
@@ -72,7 +72,7 @@ class GemmTest : public testing::Test {
       for (const auto& [s, a, b, bias, c] : members_) {
         const double tolerance = 5e-7 * static_cast<double>(s.k + 2);
         for (Index e = 0; e < s.m * s.n; ++e, ++next) {
-          if (actual[next] == expected[next]) continue;  // Infinities are not near each other.
+          if (actual[next] == expected[next]) continue;  // Equal infinities would fail the tolerance check.
           ASSERT_NEAR(actual[next], expected[next], tolerance) << set << ", element " << e << " of " << describe(s);
         }
       }

@@ -15,7 +15,7 @@ bool runs_without_allocating(const Graph& graph, const std::vector<Tensor>& inpu
   return allocations_in([&] { must(executor.run(inputs)); }) == 0;
 }
 
-/// On `%y`, with every instruction set.
+/// Expects the tuned kernels to agree with the reference kernels on `%y`, with every instruction set.
 void expect_agreement(const std::string& statements) {
   static ThreadPool pool(2);
   const Graph graph = graph_of(statements + " output %y");

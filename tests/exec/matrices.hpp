@@ -17,11 +17,11 @@ using Index = std::int64_t;
 
 inline constexpr float poison = std::numeric_limits<float>::quiet_NaN();
 
-/// The layouts before `row` give each element its own cell, and so suit c.
+/// The layouts before `row` give each element its own address, and so can be used for the output c.
 enum class Layout { row_major, column_major, padded, padded_columns, scattered, reversed, row, column, scalar, absent };
 
-/// A matrix among NaNs, which spoil any result that reads them and reveal stray writes. Without guard cells its
-/// allocation fits exactly, for the address sanitizer to see reads whose values go unused.
+/// A matrix surrounded by NaNs, which spoil any result that reads them and reveal stray writes. Without these guard
+/// cells the allocation fits exactly, so that the address sanitizer sees even stray reads whose values are unused.
 class Operand {
  public:
   Operand(Index rows, Index columns, Layout layout, Index guard) : rows_(rows), columns_(columns) {

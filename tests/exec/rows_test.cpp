@@ -19,7 +19,7 @@ class RowsTest : public testing::Test {
   Index draw(Index limit) { return static_cast<Index>(random_() % limit); }
   Activation any_activation() { return static_cast<Activation>(draw(activation_count)); }
 
-  /// Row-major half of the time, since that has loops of its own.
+  /// Returns an operand that is row-major half of the time, since the kernels have special loops for that layout.
   Operand operand(Index m, Index n, Layout limit = Layout::absent) {
     Operand made(m, n, draw(2) == 0 ? Layout::row_major : static_cast<Layout>(draw(static_cast<Index>(limit))),
                  draw(2));
@@ -27,7 +27,7 @@ class RowsTest : public testing::Test {
     return made;
   }
 
-  /// With every instruction set, alone and in many tasks.
+  /// Compares `kernel` with `exact` for every instruction set. A large matrix is split into many tasks.
   void check(Index m, Index n, const std::function<void(Matrix<float>, const RowOptions&)>& kernel,
              const Exact& exact) {
     Operand y = operand(m, n, Layout::row);

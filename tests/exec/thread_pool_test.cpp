@@ -24,10 +24,10 @@
 namespace weft {
 namespace {
 
-/// Longer than threads spin.
+/// Longer than an idle thread spins before it sleeps.
 constexpr std::chrono::milliseconds nap(5);
 
-/// The counters are plain, so that the thread sanitizer checks the pool's ordering.
+/// Expects each task to run once. The counters are not atomic, so that the thread sanitizer checks the pool's ordering.
 void expect_each_once(ThreadPool& pool, std::size_t count) {
   std::vector<int> calls(count);
   pool.parallel_for(count, [&](std::size_t i) { ++calls[i]; });

@@ -8,7 +8,7 @@
 namespace weft::test {
 namespace {
 
-/// "verified", or the verdict and the reason.
+/// Compares two graphs, and returns "verified", or else the verdict and the reason.
 std::string compared(const std::string& before, const std::string& after, Contract contract = {},
                      VerifyOptions options = {}) {
   const std::string head = "symbol n in [2, 9] hint 3 input %x: f32[3, 3] buffer %state: f32[3, 3] ";
@@ -191,7 +191,8 @@ TEST(Compare, AnOpWithoutAKernelIsInconclusive) {
   EXPECT_THAT(compared(opaque, opaque), doubts("no kernel for host.op"));
 }
 
-/// A chain in which the one node of `middle`, at line 7, lies among right rewrites. It takes %in and gives %out.
+/// Returns a chain with the single node `middle` at line 7, between nodes that are rewritten correctly. `middle` takes
+/// %in and gives %out.
 std::string model_around(const std::string& middle, const std::string& end = "output %v19") {
   std::string text = "input %v0: f32[4, 4] input %z: f32[4, 4]\n";
   for (int i = 1; i < 20; ++i) {

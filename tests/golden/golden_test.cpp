@@ -20,7 +20,7 @@ struct GoldenCase {
   std::string name{};
   std::map<std::string, std::string> settings{};
   std::string graph{}, result{};
-  /// Where the result lies in the file.
+  /// The offsets of the expected result in the file.
   std::size_t result_start = 0, end = 0;
 };
 
@@ -59,12 +59,14 @@ std::vector<GoldenCase> all_cases() {
 }
 
 void bless(const GoldenCase& golden, const std::string& result) {
-  const std::vector<GoldenCase> current = read_cases(golden.file);  // Earlier cases may have moved it.
+  // Blessing an earlier case may have moved this case.
+  const std::vector<GoldenCase> current = read_cases(golden.file);
   const GoldenCase& place = *std::ranges::find(current, golden.name, &GoldenCase::name);
   write_file(golden.file, read_file(golden.file).replace(place.result_start, place.end - place.result_start, result));
 }
 
-/// Ops without a kernel that the passes left alone are cut out of both graphs, and all else runs.
+/// Compares the graphs by running them. Ops that have no kernel and that the passes left alone are first cut out of
+/// both graphs.
 Comparison compare_all(const Graph& before, const Graph& after, const Contract& contract) {
   const Comparison whole = compare(before, after, contract);
   return whole.verdict == Verdict::inconclusive ? detail::compare_edited(before, after, contract, {}) : whole;
@@ -93,7 +95,8 @@ TEST_P(Golden, Holds) {
   Graph after = before;
   const Report report = must(optimize(after, options, passes));
   must(verify(after));
-  // A case that cannot be run quotes the verifier's reason, so the excuse ends when the reason does.
+  // A case that cannot be run must quote the verifier's reason, so the exemption ends when that reason no longer
+  // applies.
   const auto [verdict, reason, is_suspect] = compare_all(before, after, options.contract);
   const std::string excuse = take("cannot run", "");
   ASSERT_EQ(verdict, excuse.empty() ? Verdict::verified : Verdict::inconclusive) << reason;

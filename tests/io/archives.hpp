@@ -35,7 +35,7 @@ inline Json json_in(const Files& files, const std::string& name = program_file) 
   return Json::parse(files.at(name).text());
 }
 
-/// The default form, with the JSON value at `pointer` in one of its files set.
+/// Returns the files of the default-form archive, with the JSON value at `pointer` in the file `name` set to `value`.
 inline Files edited(const std::string& pointer, const Json& value, const std::string& name = program_file,
                     Files files = files_of(data_path("features.default.pt2"))) {
   Json json = json_in(files, name);

@@ -1,4 +1,5 @@
-// Files as other programs leave them, which must read the same, and damaged ones, which must say what is wrong.
+// Files that other programs have repacked or edited must read as before, and damaged files must give an error that says
+// what is wrong.
 #include "../../fuzz/readers.hpp"
 #include "io/archives.hpp"
 #include "weft/io/config.hpp"
@@ -110,7 +111,8 @@ TEST(Damaged, AViewOutsideItsStorageOrASizeThatOverflows) {
               HasSubstr("overflows"));
 }
 
-/// The archive, with its directory and the entry's own header saying that the entry is deflated and of that size.
+/// Returns the archive, edited so that its directory and the entry's header claim that `entry` is deflated and has this
+/// size.
 std::string claiming_size(std::string archive, const std::string& entry, std::uint32_t size) {
   for (const auto& [header, method] :
        {std::pair(archive.find("root/" + entry) - 30, 8), std::pair(archive.rfind("root/" + entry) - 46, 10)}) {
@@ -144,7 +146,7 @@ TEST(Limits, OfNodes) {
   EXPECT_THAT(error_of(detail::parse_json(repeated(R"("target")"))), HasSubstr("more than 4194304 nodes"));
 }
 
-/// What the libFuzzer targets do, on a few seeded changes of each kind of file.
+/// Runs the checks of the libFuzzer targets on a few seeded mutations of each kind of file.
 TEST(Damaged, NoChangeOfAFileUpsetsItsReader) {
   fuzz::Dice dice(0);
   const std::string archive = read_file(data_path("unknown.pt2"));

@@ -1,4 +1,4 @@
-// On archives that PyTorch wrote, as they are and with edits.
+// Tests on archives that PyTorch wrote, both unchanged and edited.
 #include "io/pt2/pt2.hpp"
 
 #include "io/archives.hpp"
@@ -7,7 +7,8 @@
 namespace weft::test {
 namespace {
 
-/// Saves as text first, since all that an archive holds must survive that too.
+/// Returns the archive's files for `graph`. The graph is first saved as text, since everything in an archive must
+/// survive that too.
 Files written(const Graph& graph) {
   const TempDir folder;
   must(save_model(graph, folder / "m.weft"));
@@ -257,7 +258,7 @@ TEST(Pt2, KeepsWritesThatOnlyATextDeclared) {
 }
 
 TEST(Pt2, GivesNoKeywordsToAnOpWhoseNameSaysThatItWrites) {
-  // Python takes no keyword that is called `from`.
+  // Python allows no keyword argument named `from`.
   const Json model =
       json_in(written(graph_of("input %x: f32[2] %y: f32[2] = unknown aten.uniform_(self=%x, from=0.5)")));
   for (const Json& input : model.at(Json::json_pointer("/graph_module/graph/nodes/0/inputs")))

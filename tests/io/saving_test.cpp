@@ -40,7 +40,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// Models whose texts would all accept each other's weights.
+/// Returns a model with `number` in its text and in its weights. Any version's text would load any other version's
+/// weights.
 Graph version_of_model(int number) {
   Graph graph = graph_of(fmt::format("parameter %w: u8[1] output %w output {}", number));
   must(graph.set_data(graph.inputs()[0], Bytes::own(std::to_string(number))));
@@ -51,7 +52,7 @@ class Saving : public ::testing::Test {
  protected:
   ~Saving() override { mishaps = {}; }
 
-  /// The number in the text, and then that in the weights.
+  /// Returns the version number in the saved text, followed by the version number in the saved weights.
   std::string stored() const {
     const Graph graph = must(load_model(context(), path));
     return fmt::format("{}{}", *graph.output(1).value.get<std::int64_t>(), graph.inputs()[0].input()->data.text());
@@ -117,7 +118,7 @@ TEST_F(Saving, ThroughALinkEveryNameOpensTheNewModel) {
   const fs::path real = path, link = folder / "elsewhere/latest.weft";
   fs::create_directory(link.parent_path());
   fs::create_symlink("../m.weft", link);
-  for (const int number : {1, 2, 3}) {  // The first goes through a link to a file that is not there yet.
+  for (const int number : {1, 2, 3}) {  // The first save goes through a link to a file that does not exist yet.
     must(save_model(version_of_model(number), number == 2 ? real : link));
     for (const fs::path& name : {real, link}) {
       path = name;

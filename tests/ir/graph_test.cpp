@@ -67,7 +67,7 @@ TEST(Graph, OrderHoldsWhereverNodesAreInserted) {
   std::vector<Node> order;
   std::mt19937 random(1);
   for (std::size_t i = 0; i < 3000; ++i) {
-    // First one hot spot, which uses up the gaps between labels, then anywhere.
+    // Insert at one spot first, which uses up the gaps between order labels, and then anywhere.
     const std::size_t at = i < 2000 ? std::min<std::size_t>(i, i % 2 + 1) : random() % order.size();
     const Node node = must(graph.create(*context().find_op("aten.relu"), {x}));
     graph.insert(node, at < order.size() ? order[at] : Node());

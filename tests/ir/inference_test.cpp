@@ -173,7 +173,7 @@ TEST(OpTable, TwinsNameEachOther) {
     const OpDef& op = *context().find_op(name);
     for (const auto& [there, back] :
          {std::pair{&OpDef::in_place_twin, &OpDef::functional_twin}, {&OpDef::scatter_twin, &OpDef::view_twin}}) {
-      // It shares the in-place form of `index_put`.
+      // `_unsafe_index_put` shares the in-place twin of `index_put`, so that twin does not lead back to it.
       if ((op.*there).empty() || name == "aten._unsafe_index_put") continue;
       EXPECT_EQ(must(context().op(op.*there))->*back, op.name);
     }

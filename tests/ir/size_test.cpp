@@ -47,7 +47,7 @@ TEST_F(SizeTest, HintsAndSolutions) {
   EXPECT_FALSE(detail::solve(a + b, 7));
 }
 
-/// Builds random expressions beside their values at one point, with Python's division.
+/// Builds random expressions, and computes their values at one point alongside, with Python's floor division.
 TEST_F(SizeTest, SimplifyingKeepsValuesRangesAndText) {
   std::mt19937 random(1);
   for (int trial = 0; trial < 400; ++trial) {

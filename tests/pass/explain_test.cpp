@@ -13,7 +13,8 @@
 namespace weft::test {
 namespace {
 
-/// Each has a convolution, whose result is returned too, and a batch norm that therefore cannot be folded into it.
+/// Each block has a convolution and a batch norm. The convolution's result is also returned, so the batch norm cannot
+/// be folded into the convolution.
 Graph blocks_with_two_readers(int count) {
   std::string text = "input %x: f32[1, 2, 3] parameter %w: f32[2, 2, 1] buffer %s: f32[2]\n";
   for (int i = 0; i < count; ++i) {
@@ -95,7 +96,7 @@ TEST(Dot, MarksFusedNodesInEitherFormat) {
   }
 }
 
-/// A host's IR, in which an instruction is its text.
+/// A minimal host IR, in which each instruction is a line of text.
 class Listing {
  public:
   explicit Listing(const Graph& graph) {

@@ -1,4 +1,4 @@
-// What a host can get wrong is an error value, never a crash and never silence.
+// A host's mistake must give an error value. It must never crash or go unreported.
 #include "support/support.hpp"
 #include "weft/exec/verification.hpp"
 #include "weft/ops/standard.hpp"
@@ -9,7 +9,7 @@ namespace {
 
 const TensorMeta four_floats = contiguous_tensor(DType::f32, {4});
 
-/// What the builder says of one call of an op with this inference.
+/// Returns the builder's error for a call of an op whose inference function is `infer`.
 std::string error_of_inference(std::function<Status(Call&)> infer) {
   Context host;
   must(host.add_op("host.op(Tensor x, Tensor? y=None, int n=1)", {.infer = std::move(infer)}));

@@ -94,7 +94,7 @@ TEST(Pipeline, APassMayApplyAFusionItself) {
 
 TEST(Pipeline, ItsResultIsTheSameWhenReadAgain) {
   const std::pair<const char*, const char*> cases[] = {
-      // The scatter's base comes to lie in the middle of another tensor.
+      // The rewrite moves the scatter's base into the middle of another tensor's storage.
       {"reinplace", R"(input %x: f32[2, 3] input %v: f32[] %a, %b = aten.unbind.int(%x) %s = aten.sin(%x)
           %r = aten.select.int(%s, 0, 1) %c = aten.clone(%r) %n = aten.select_scatter(%c, %v, 0, 1)
           %y = aten.add.Tensor(%n, %c) output %y)"},
@@ -114,7 +114,7 @@ TEST(Pipeline, LearnsThatAReshapeCopiesOnceItsBaseHasALayout) {
       %f = aten.flatten.using_ints(%a) %c = aten.clone(%f) output %c output %s)");
   ASSERT_EQ(value_named(graph, "f").aliasing(), Aliasing::maybe_view);
   must(optimize(graph));
-  // Otherwise only a second run, on the saved result, would find the clone needless.
+  // Without the new aliasing, only a second run on the saved result would remove the clone.
   EXPECT_EQ(detail::tally(graph.nodes()), "aten.sin, aten.flatten.using_ints");
 }
 

@@ -10,8 +10,8 @@
 namespace weft::test {
 namespace {
 
-/// Programs are mostly what functionalization makes of writes to a few variables. Stale versions of those, and views
-/// of them, stay around to be read, written and returned.
+/// Generates programs that mostly look like functionalised writes to a few variables. Stale versions of the variables,
+/// and views of those versions, remain available to be read, written and returned.
 class UpdateGenerator {
  public:
   explicit UpdateGenerator(std::uint32_t seed)
@@ -89,7 +89,7 @@ class UpdateGenerator {
 
   struct Viewed {
     Value view;
-    /// Gives the base with the view's elements replaced; null for a view that has no way back.
+    /// Returns the base with the view's elements replaced. Null for a view that has no inverse.
     std::function<Value(Value)> put_back{};
   };
 
@@ -101,7 +101,7 @@ class UpdateGenerator {
     return {call(op, {base}), [=](Value part) { return call(context().find_op(op)->scatter_twin, {base, part}); }};
   }
 
-  /// As core ATen spells it.
+  /// `select_scatter` as core ATen decomposes it.
   static Value masked_select_scatter(Builder& b, Value base, Value part, std::int64_t dim, std::int64_t index) {
     Arg::List shape(base.sizes().size(), 1);
     shape[dim] = -1;
@@ -139,7 +139,8 @@ class UpdateGenerator {
     return with_scatter(b, x, "aten.slice.Tensor", {dim, start, end, step});
   }
 
-  /// A value that has been seen, which may well overlap `like`, or else other numbers.
+  /// Returns a tensor with the sizes of `like`: either an earlier value, which may overlap `like`, or unrelated
+  /// numbers.
   Value source_like(Builder& b, Value like) {
     for (std::int64_t tries = below(3) * 4; like && tries > 0; --tries) {
       if (const Value seen = any_seen(); seen.sizes() == like.sizes())
@@ -180,7 +181,7 @@ class UpdateGenerator {
   Values variables_, seen_;
 };
 
-/// Which elements of which storage a value is, found without the analyses under test.
+/// Returns the storage and offset of each element of a value, computed without the analyses under test.
 std::vector<std::pair<std::uintptr_t, std::int64_t>> elements_of(Value value) {
   Value root = value;
   while (root.base()) root = root.base();
@@ -198,7 +199,8 @@ std::vector<std::pair<std::uintptr_t, std::int64_t>> elements_of(Value value) {
   return all;
 }
 
-/// The reference kernels read all before they write, which would hide what smears in PyTorch.
+/// Counts the writes whose operands overlap. PyTorch would give wrong results for such a write, but the reference
+/// kernels hide the fault because they read everything before they write.
 std::size_t overlapping_writes(const Graph& graph) {
   std::size_t count = 0;
   for (const Node node : graph.nodes()) {

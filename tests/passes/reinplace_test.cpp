@@ -1,4 +1,4 @@
-// What the golden files cannot say: a host's own ops and targets, large graphs, and whole archives.
+// Cases that golden files cannot express: a host's own ops and targets, large graphs, and whole archives.
 #include "support/support.hpp"
 #include "weft/ir/parse.hpp"
 #include "weft/ops/standard.hpp"
@@ -6,7 +6,8 @@
 namespace weft::test {
 namespace {
 
-/// With `host.blend` and its twin, which writes its second operand, and a kernel call with a list of operands to clone.
+/// Returns a context with `host.blend`, its in-place twin that writes the second operand, and a kernel call with a list
+/// of operands to clone.
 std::unique_ptr<Context> context_with_host_ops() {
   std::unique_ptr<Context> host = standard_context();
   must(host->add_op(
@@ -26,7 +27,7 @@ std::unique_ptr<Context> context_with_host_ops() {
   return host;
 }
 
-/// The statements afterwards, and then the reasons for which copies stayed.
+/// Runs the pass, and returns the resulting statements followed by the reasons why any copies remain.
 std::string reinplaced(const Context& host, const std::string& statements, Options options = {}) {
   Graph graph = must(parse(host, "weft 1 " + statements + " end"));
   const Report report = must(optimize(graph, std::move(options), {"reinplace"}));
@@ -97,7 +98,8 @@ TEST(Reinplace, RefusesAMalformedListOfWrittenArguments) {
               HasSubstr("reinplace: written_arguments: 1:8: expected"));
 }
 
-/// Far more than any search looks through, so only the index can tell that they are apart.
+/// There are far more rows than any bounded search visits, so only the index of byte ranges can show that they are
+/// disjoint.
 TEST(Reinplace, UpdatesThousandsOfRowsThatAreAllReadAtTheEnd) {
   constexpr std::int64_t count = 1500;
   Graph graph(context());

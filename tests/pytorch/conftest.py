@@ -42,7 +42,7 @@ def weft():
 
 @pytest.fixture
 def module():
-    """Makes a module of a function of (self, *inputs), and of its members."""
+    """Makes a module from a function of (self, *inputs) and the module's members."""
     torch.manual_seed(0)
     return lambda function, **members: Function(function, members)
 
@@ -72,7 +72,7 @@ def optimized(weft, tmp_path):
 
 
 def in_form(program, form):
-    """As export gives it, after functionalisation, or in Core ATen."""
+    """Returns the program as exported, after functionalisation, or in Core ATen, according to `form`."""
     return program if form == "default" else program.run_decompositions({} if form == "functional" else None)
 
 

@@ -40,7 +40,7 @@ class Dice:
         self.random, self.dtype, self.pick = random, dtype, random.choice
 
     def tensor(self, *shape, dtype=None, share=None):
-        """Ordinary values, among which a `share` are at an edge."""
+        """Returns ordinary values, of which the fraction `share` are edge values."""
         dtype, count = dtype or self.dtype, math.prod(shape)
         share = self.pick([0, 0.05, 0.5]) if share is None else share
         special = edges(dtype)
@@ -49,14 +49,17 @@ class Dice:
         return torch.where(torch.rand(count) < share, chosen, ordinary).reshape(shape)
 
     def mild(self, *shape, special=(math.inf, -math.inf, math.nan)):
-        """For sums of products, in which the order of the terms would decide what overflows."""
+        """An operand for sums of products. It has no huge values, whose overflow would depend on summation order."""
         x = self.tensor(*shape, share=0)
         if self.dtype.is_floating_point and self.pick([False, False, True]):
             x.view(-1)[self.random.randrange(x.numel())] = self.pick(special)
         return x
 
     def centred(self, *shape):
-        """For what subtracts a mean. The formula decides whether an infinity then gives NaN, and ATen has several."""
+        """Returns an operand for ops that subtract a mean.
+
+        The operand has no infinity, since ATen's formulas disagree on whether an infinity gives NaN.
+        """
         return self.mild(*shape, special=[math.nan])
 
     def index(self, size, *shape):
@@ -105,7 +108,7 @@ def elementwise(op, dice):
 
 
 def by_parameter(name, d):
-    """Candidates for each parameter of the ops that match a pattern. A call takes those that its op has."""
+    """Candidate arguments for the ops that match a pattern. A call uses only the parameters that its op has."""
     t, n = d.tensor, int((re.findall(r"(\d)d", name) or [2])[0])
     space, channel, maybe = [5, 4, 3][:n], lambda: d.centred(4), lambda x: d.pick([x, None])
     recipes = {
@@ -285,7 +288,7 @@ def quantised(name, dice):
 
 
 def draw_call(op, dice):
-    """The arguments, by name."""
+    """Returns the arguments of a random call, by name."""
     if op["is_pointwise"] or "foreach" in op["name"]:
         return elementwise(op, dice)
     candidates = by_parameter(op["name"], dice)

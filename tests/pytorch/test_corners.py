@@ -19,7 +19,10 @@ def all_schemas():
 
 
 def shown_effects(weft, module, tmp_path, schemas):
-    """What weft makes of a call of each op that passes all its tensors. None for an op in weft's table."""
+    """Returns the effects that weft assumes for each op, called with all its tensors.
+
+    None for an op in weft's table.
+    """
     torch.export.save(export(module(lambda m, x: x.sin()), (torch.randn(2),)), tmp_path / "in.pt2")
     with zipfile.ZipFile(tmp_path / "in.pt2") as archive:
         files = {name: archive.read(name) for name in archive.namelist()}
@@ -60,7 +63,7 @@ def test_every_schema_that_writes_or_aliases_is_taken_to(weft, module, tmp_path)
             wrong.append(f"{schema} writes")
     assert len(carried) > 2000
     for schema, effects in zip(carried, shown_effects(weft, module, tmp_path, carried), strict=True):
-        # The schema of that one says that it writes, but it only makes a view.
+        # The schema of `prims::as_strided` says that it writes, but the op only makes a view.
         if schema.is_mutable and "writes" not in effects and schema.name != "prims::as_strided":
             wrong.append(f"{schema} writes")
         if any(result.alias_info for result in schema.returns) and "aliases" not in effects:
@@ -81,7 +84,7 @@ def addressing(read):
 
 
 def resolving(lazy, copy):
-    """`view_as_real` and a view of another dtype refuse a tensor with either bit."""
+    """`view_as_real` and a view of another dtype refuse a tensor with the conjugate or the negative bit."""
     return lambda m, x, y: copy(lazy(torch.view_as_complex(x.view(3, 2, 2) * 2))).view(torch.int32) + 1
 
 

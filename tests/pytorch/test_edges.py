@@ -20,7 +20,7 @@ OPS = [op for op in OP_TABLE if op["has_kernel"] and not op["is_synonym"] and no
 DRAWS = int(os.environ.get("WEFT_DRAWS", "6"))
 DIVIDES = "_mode|floor_divide|remainder|fmod"
 TOLERANCE = {torch.float16: 4e-3, torch.bfloat16: 3e-2, torch.float32: 2e-5, torch.float64: 1e-10}
-# What weft may say in place of a result, since the call is then carried and never computed.
+# The messages with which weft may refuse a call. Refusing is safe, since the call is then carried and never computed.
 REFUSAL = (
     "no kernel|is not defined for|two minds|not like self|not floats of one|the length is not known|differ in dtype"
 )
@@ -40,7 +40,7 @@ class Call:
 
 
 def eager(op, args):
-    """The results, or what an op without any writes. None if PyTorch refuses the call."""
+    """Returns PyTorch's results, or the written operand if the op returns nothing. None if PyTorch refuses the call."""
     space, name, *overload = op["name"].split(".")
     function = getattr(getattr(getattr(torch.ops, space), name), overload[0] if overload else "default")
     args = tree_map(lambda x: x.clone() if isinstance(x, torch.Tensor) else x, args)
@@ -53,7 +53,7 @@ def eager(op, args):
 
 
 def traps(op, args):
-    """The processor traps on the least integer divided by -1, and some of ATen's kernels let it."""
+    """Whether the call may divide the smallest integer by -1, on which some of ATen's kernels trap."""
     first = tree_leaves(args.get("self"))[0]
     divides = re.search(DIVIDES, op["name"])
     return divides and not first.is_floating_point() and first.element_size() > 2
@@ -135,14 +135,14 @@ def equal(a, b):
 
 
 def close(got, wanted):
-    """A sum may cancel, so each element may also be off by a share of a typical one."""
+    """The terms of a sum may cancel, so each element may also be off by a fraction of a typical element."""
     a, b, tolerance = got.double(), wanted.double(), TOLERANCE[got.dtype]
     floor = b[b.isfinite()].abs().median().clamp(max=10).nan_to_num(0) * tolerance + torch.finfo(got.dtype).tiny
     return equal(a, b) | (a.isfinite() & b.isfinite() & ((a - b).abs() <= tolerance * b.abs() + floor))
 
 
 def overflows_on_the_way(call, mine, wanted):
-    """Where ATen's own scalar and vector loops disagree, since only one of them forms a huge quotient or product."""
+    """Marks where ATen's scalar and vector loops disagree, because only one loop forms a huge quotient or product."""
     if re.search("remainder|fmod", call.op["name"]):
         quotient = (call.args["self"].double() / call.args["other"]).abs()
         return wanted.isnan() & (quotient > (1e308 if wanted.dtype == torch.float64 else 1e38))
@@ -155,7 +155,10 @@ def overflows_on_the_way(call, mine, wanted):
 
 
 def fault(call, got, is_folded):
-    """A kernel computes in f64, so it may agree with PyTorch in that dtype where a narrower one loses digits."""
+    """Describes how weft's results differ from PyTorch's, if they do.
+
+    A kernel computes in f64, so where a narrower dtype loses digits, it may match PyTorch's f64 result instead.
+    """
     wide = tree_map(lambda x: x.double() if isinstance(x, torch.Tensor) and x.is_floating_point() else x, call.args)
     precise = eager(call.op, wide) or call.results
     for j, (mine, wanted, better) in enumerate(zip(got, call.results, precise, strict=True)):

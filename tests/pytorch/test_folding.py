@@ -1,4 +1,4 @@
-"""Freezing gives the same discrete results as PyTorch, keeps a model's size, and folds what only weights decide."""
+"""Freezing gives PyTorch's discrete results, keeps a model's size, and folds what depends only on weights."""
 
 import pytest
 import torch
@@ -23,7 +23,7 @@ CONSTANTS = {
 
 @pytest.mark.parametrize("name", CONSTANTS)
 def test_a_constant_decides_as_it_did(optimized, module, name):
-    """The input is the constant itself, so each decision is on its edge."""
+    """The input equals the constant, so the smallest error in folding changes a discrete result."""
 
     def decisions(m, x):
         made = lambda: CONSTANTS[name](m.w)  # noqa: E731

@@ -1,6 +1,7 @@
-"""Gradients that lie apart in the original must do so after `--training`, or clipping one would change another.
+"""Gradients in separate memory must stay separate after `--training`, or clipping one would change another.
 
-The programs are drawn from the ops whose backward pass hands on its gradient. WEFT_GRAPHS sets how many.
+The programs are drawn from the ops whose backward pass returns its incoming gradient without a copy. WEFT_GRAPHS sets
+the number of programs.
 """
 
 import itertools

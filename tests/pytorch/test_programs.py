@@ -274,7 +274,7 @@ def test_running_out_of_memory_is_an_error_at_any_point(binary, tmp_path):
         outcomes.append(done.returncode)
         if done.returncode == 0:
             break
-        # With 127, the system could not even load the program.
+        # Status 127 means that the limit was too low even to load the binary.
         assert done.returncode == 127 or (done.returncode == 1 and "memory" in done.stderr), done.stderr
         assert [path.name for path in tmp_path.iterdir()] == ["in.pt2"]
     assert 1 in outcomes

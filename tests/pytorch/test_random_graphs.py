@@ -1,6 +1,6 @@
-"""PyTorch judges what the fuzzer of pipelines draws, and so also the verifier that has passed it.
+"""Checks the pipeline fuzzer's results against PyTorch, which also tests the verifier that accepted them.
 
-WEFT_GRAPHS sets how many are drawn, and WEFT_FIRST_SEED from where.
+WEFT_GRAPHS sets the number of graphs, and WEFT_FIRST_SEED the first seed.
 """
 
 import os
@@ -64,7 +64,10 @@ def differs(want, got, tolerance):
 
 
 def faults_of(after: Path):
-    """None if PyTorch cannot run the original. With grad mode on it may refuse a write, and then that is off."""
+    """Returns the differences from the original program, or None if PyTorch cannot run the original.
+
+    PyTorch may refuse a write with grad mode on, in which case both programs run with grad mode off.
+    """
     training = ".training." in after.name
     for trains, grad_mode in [(training, True), (False, False)]:
         try:

@@ -1,4 +1,4 @@
-// Rules here hold only their algebra, and some not even that. Commit must keep the contract all the same.
+// The rules here check no preconditions, and some are algebraically wrong. Commit must still keep the contract.
 #include "support/support.hpp"
 #include "weft/pass/pipeline.hpp"
 
@@ -253,7 +253,7 @@ TEST(Rules, RunToAFixedPoint) {
   const Rule cancel{op("aten.neg", {single_use(op("aten.neg", {"x"}))}), double_negation.rewrite};
   const Rule drop_zero{op("aten.mul.Tensor", {"x"}),
                        [](const Match& m, Rewrite& rw) { rw.replace(m.root(), rw("aten.zeros", {rw.sizes(m["x"])})); }};
-  // The negations cancel only after a later node has let go of the first.
+  // The negations cancel only after a later node has stopped using the first negation.
   Graph graph = graph_of(
       "input %x: f32[2] %a = aten.neg(%x) %b = aten.neg(%a) %z = aten.mul.Tensor(%a, 0) %y = aten.add.Tensor(%b, %z) "
       "output %y");

@@ -65,7 +65,8 @@ TEST(Planner, OnRandomGraphsMembersAreIndependentAndCanBeNeighbours) {
       const std::size_t first = place[group[0]];
       for (std::size_t i = 0; i < group.size(); ++i) {
         ASSERT_TRUE(keys[group[i]] == keys[group[0]] && place[group[i]] == first + i);
-        place[group[i]] = first;  // With one place for all members, an edge between two of them shows below.
+        // All members share one position, so the check below catches an edge between two members.
+        place[group[i]] = first;
       }
     }
     for (const auto [from, to] : edges) ASSERT_LT(place[from], place[to]);

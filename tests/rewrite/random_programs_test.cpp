@@ -9,7 +9,8 @@
 namespace weft::test {
 namespace {
 
-/// All tensors are 4 by 4 in f64, so that any two combine, a wrong axis fits, and rounding stays out of the way.
+/// All tensors are 4 by 4 in f64, so that any two can be combined, a rewrite along the wrong axis still has a valid
+/// shape, and rounding is negligible.
 class ProgramGenerator {
  public:
   explicit ProgramGenerator(std::uint32_t seed) : random_(seed) {}

@@ -41,14 +41,14 @@ std::string error_of(const Result<T>& result) {
   return result ? "(no error)" : result.error().message;
 }
 
-/// With the standard ops and passes.
+/// A shared context with the standard ops and passes.
 const Context& context();
 
-/// Parses statements, without the first and last line. Weights get values that follow from their keys.
+/// Parses statements, given without the `weft 1` and `end` lines. Each weight gets values derived from its key.
 Result<Graph> try_graph(std::string_view statements);
 inline Graph graph_of(std::string_view statements) { return must(try_graph(statements)); }
 
-/// The statements of a graph, without the first and last line and annotations.
+/// Returns the statements of a graph, without annotations and without the `weft 1` and `end` lines.
 std::string text_of(const Graph& graph);
 
 Value value_named(const Graph& graph, std::string_view name);
@@ -56,7 +56,7 @@ Value value_named(const Graph& graph, std::string_view name);
 /// Runs both graphs twice and compares all that a caller can see. Empty if `after` keeps the contract.
 std::string contract_violation(const Graph& before, const Graph& after, const Contract& contract = {});
 
-/// Empty if the two agree to the dtype's tolerance of the largest value.
+/// Describes how the tensors differ. Empty if they agree within the dtype's tolerance, relative to the largest value.
 std::string difference(const Tensor& wanted, const Tensor& got);
 
 std::filesystem::path source_path(std::string_view relative);
@@ -71,7 +71,7 @@ class TempDir {
 
   std::filesystem::path operator/(std::string_view name) const { return path_ / name; }
   const std::filesystem::path& path() const { return path_; }
-  /// The names of the files in it, sorted.
+  /// Returns the sorted names of the files in the folder.
   std::vector<std::string> names() const;
 
  private:

@@ -21,7 +21,7 @@ inline Pass dropped_alpha() {
             [](const Match& m, Rewrite& rw) { rw.replace(m.root(), rw.add(m["x"], rw("aten.neg", {m["y"]}))); });
 }
 
-/// It does not ask who else reads the operand.
+/// Makes `relu` in-place without checking whether anything else reads its operand.
 inline Pass unsafe_write() {
   const auto run = [](PassContext& pass) -> Status {
     for (const Node node : pass.rewriter.graph().nodes()) {
@@ -40,7 +40,7 @@ inline Pass guess_at_unknown_ops() {
   });
 }
 
-/// This one is right, and gives a search many later rewrites to get past.
+/// A correct pass, which adds many later rewrites that the search for the wrong rewrite must get past.
 inline Pass negate_twice() {
   return of("negate_twice", pattern::op("aten.cos", {"x"}), [](const Match& m, Rewrite& rw) {
     if (!m["x"].producer().is("aten.neg")) rw.replace(m.root(), rw("aten.cos", {rw("aten.neg", {m["x"]})}));
