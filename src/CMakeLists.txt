@@ -60,11 +60,11 @@ add_library(weft
   io/json.cpp
   io/model.cpp
   io/pt2/archive.cpp
+  io/pt2/encoding.cpp
   io/pt2/graph_reader.cpp
   io/pt2/graph_writer.cpp
   io/pt2/module_stacks.cpp
   io/pt2/read.cpp
-  io/pt2/spelling.cpp
   io/pt2/stale_views.cpp
   io/pt2/sympy.cpp
   io/pt2/write.cpp
@@ -109,7 +109,7 @@ endif()
 
 if(WEFT_BUILD_TOOLS)
   find_package(CLI11 REQUIRED)
-  add_library(weft_tool STATIC cli/cuda_runner.cpp cli/inspect.cpp cli/last_resort.cpp cli/opt.cpp cli/progress.cpp
+  add_library(weft_tool STATIC cli/cuda_runner.cpp cli/fatal_handlers.cpp cli/inspect.cpp cli/opt.cpp cli/progress.cpp
     cli/run.cpp cli/tool.cpp)
   add_library(weft::tool ALIAS weft_tool)
   weft_own_target(weft_tool)

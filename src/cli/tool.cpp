@@ -6,7 +6,7 @@
 #include <exception>
 
 #include "cli/commands.hpp"
-#include "cli/last_resort.hpp"
+#include "cli/fatal_handlers.hpp"
 #include "weft/version.hpp"
 #include "weft/weft.hpp"
 
@@ -144,7 +144,7 @@ Result<int> run_command_line(int argc, const char* const* argv, const Tool& tool
 
 int weft::v1::run_tool(int argc, const char* const* argv, const Tool& tool) {
   std::signal(SIGXFSZ, SIG_IGN);  // Exceeding the file size limit is then a failed write, which is cleaned up.
-  const cli::LastResort last_resort(tool.name);
+  const cli::FatalHandlers fatal_handlers(tool.name);
   const auto fail = [&](const char* message) {
     std::fprintf(stderr, "%s: %s\n", tool.name.c_str(), message);
     return cli::bad_model;

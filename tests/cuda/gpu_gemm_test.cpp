@@ -220,7 +220,7 @@ TEST_F(GpuGemm, LeavesLargeMembersToCublas) {
 
 TEST_F(GpuGemm, IsCapturedWithItsTables) {
   options_.dtype = DType::bf16;
-  // The tables of so many members need more than one `Parcel`.
+  // The tables of so many members need more than one `UploadChunk`.
   for (int i = 0; i < 300; ++i) add(1 + i % 5, 8, 9, i % 2 == 0);
   cuda::GroupedGemm gemm = must(cuda::GroupedGemm::prepare(poisoned_group(), options_));
   const std::size_t size = gemm.workspace_size();

@@ -84,11 +84,11 @@ TEST(GpuSchedule, FindsSeriesOfEvenlySpacedMembers) {
 TEST(GpuSchedule, CallsCublasOnlyForMuchWork) {
   using enum gpu::Arithmetic;
   const std::vector big(1, product_of_halves(1024, 4096, 4096)), towers(64, product_of_halves(256, 128, 128));
-  EXPECT_TRUE(gpu::cublas_pays(big, tf32, 132, false));
-  EXPECT_TRUE(gpu::cublas_pays(big, bf16, 132, false));
-  EXPECT_FALSE(gpu::cublas_pays(big, bf16, 132, true));
-  EXPECT_FALSE(gpu::cublas_pays(towers, f32, 132, false));
-  EXPECT_FALSE(gpu::cublas_pays(std::span(towers).first(1), tf32, 132, false));
+  EXPECT_TRUE(gpu::is_cublas_faster(big, tf32, 132, false));
+  EXPECT_TRUE(gpu::is_cublas_faster(big, bf16, 132, false));
+  EXPECT_FALSE(gpu::is_cublas_faster(big, bf16, 132, true));
+  EXPECT_FALSE(gpu::is_cublas_faster(towers, f32, 132, false));
+  EXPECT_FALSE(gpu::is_cublas_faster(std::span(towers).first(1), tf32, 132, false));
 }
 
 TEST(GpuSchedule, ChoosesKernelsByShapeAndAlignment) {

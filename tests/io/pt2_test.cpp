@@ -116,7 +116,7 @@ TEST(Pt2, UnknownFieldsSurvive) {
 TEST(Pt2, WhatAnUnknownOpMayWrite) {
   const Graph graph = graph_of("input %x: f32[2]");
   const auto writes = [&](std::string_view name, std::string_view kind = "1") {
-    return detail::pt2::declared_effects(name, {{"self", graph.inputs()[0]}}, kind).writes;
+    return detail::pt2::assumed_effects(name, {{"self", graph.inputs()[0]}}, kind).writes;
   };
   EXPECT_FALSE(writes("aten.topk") || writes("aten.dropout") || writes("prims.sin"));
   EXPECT_TRUE(writes("aten.squeeze_.dim") && writes("aten.add.out") && writes("aten.max.dim_max", "2") &&
@@ -267,7 +267,7 @@ TEST(Pt2, GivesNoKeywordsToAnOpWhoseNameSaysThatItWrites) {
 
 TEST(Pt2, KnowsWhatSomeUnknownOpsCannotDo) {
   const auto effects = [](std::string_view name, bool is_functional) {
-    const UnknownEffects declared = detail::pt2::declared_effects(name, {}, "", is_functional);
+    const UnknownEffects declared = detail::pt2::assumed_effects(name, {}, "", is_functional);
     return std::pair(declared.writes, declared.aliases);
   };
   EXPECT_EQ(effects("aten.roll", false), std::pair(false, false));

@@ -47,7 +47,7 @@ TEST(Pipeline, AHostsFusionChainsWithTheOthers) {
   Pipeline pipeline = standard_pipeline(Mode::inference);
   pipeline.add_last_in_stage(fusion_pass("batch_cumsum", Stage::pre_grad, "", {key, fuse}));
   must(pipeline.run(after));
-  EXPECT_EQ(detail::tally(after.nodes()), "aten.cumsum, aten.relu");
+  EXPECT_EQ(detail::describe_ops(after.nodes()), "aten.cumsum, aten.relu");
   EXPECT_EQ(contract_violation(before, after), "");
 }
 
@@ -115,7 +115,7 @@ TEST(Pipeline, LearnsThatAReshapeCopiesOnceItsBaseHasALayout) {
   ASSERT_EQ(value_named(graph, "f").aliasing(), Aliasing::maybe_view);
   must(optimize(graph));
   // Without the new aliasing, only a second run on the saved result would remove the clone.
-  EXPECT_EQ(detail::tally(graph.nodes()), "aten.sin, aten.flatten.using_ints");
+  EXPECT_EQ(detail::describe_ops(graph.nodes()), "aten.sin, aten.flatten.using_ints");
 }
 
 TEST(Pipeline, WhatItBuildsInANestOfCatsGrowsLinearly) {
@@ -131,9 +131,9 @@ TEST(Pipeline, WhatItBuildsInANestOfCatsGrowsLinearly) {
       text +=
           fmt::format("%c{0} = aten.cat([%v{0}, %x]) %v{1} = {2} ", i, i + 1, fmt::format(fmt::runtime(between), i));
     Graph graph = graph_of(text + fmt::format("output %v{}", depth));
-    Tally tally;
-    must(optimize(graph, {.observers = {&tally}}, {pass}));
-    return tally.operands;
+    Tally describe_ops;
+    must(optimize(graph, {.observers = {&describe_ops}}, {pass}));
+    return describe_ops.operands;
   };
   for (const auto& [pass, between] :
        {std::pair("split_cat", "aten.chunk(%c{}, 1)"), std::pair("sink_cat_after_pointwise", "aten.relu(%c{})")}) {
@@ -163,7 +163,7 @@ TEST(Pipeline, WithoutAnEvaluatorAFoldIsLeftToTheHostInATen) {
       "input %x: f32[2, 2] parameter %w: f32[2, 2] %y = aten.linear(%x, %w) %z = aten.mul.Tensor(%y, 3) output %z");
   Graph after = before;
   must(Pipeline{{passes::binary_folding()}}.run(after, {{Mode::frozen}}));
-  EXPECT_EQ(detail::tally(after.nodes()), "aten.full, 2 × aten._to_copy, aten.mul.Tensor, aten.linear");
+  EXPECT_EQ(detail::describe_ops(after.nodes()), "aten.full, 2 × aten._to_copy, aten.mul.Tensor, aten.linear");
   EXPECT_EQ(contract_violation(before, after, {Mode::frozen}), "");
 }
 
@@ -218,7 +218,7 @@ TEST(Pipeline, SelectsOfAWideStackAreCancelledBesideAWrite) {
   Graph graph =
       graph_of(text + " %s = aten.stack([" + all + "]) %p = aten.select.int(%s, 0, 7) %y = aten.sin(%p) output %y");
   must(Pipeline{{passes::split_cat()}}.run(graph));
-  EXPECT_EQ(detail::tally(graph.nodes()), "aten.neg_, aten.sin");
+  EXPECT_EQ(detail::describe_ops(graph.nodes()), "aten.neg_, aten.sin");
 }
 
 TEST(Pipeline, ObserversSeeEachPassAndEdit) {

@@ -33,7 +33,7 @@ struct LayoutAssumptions {
   /// The strides of every graph output may change.
   bool free_outputs = false;
   /// If not null, holds a flag for each graph output. The strides of an output whose flag is false may change.
-  const std::vector<bool>* seen_outputs = nullptr;
+  const std::vector<bool>* observed_outputs = nullptr;
   /// The offset of a scatter's base may change, because nothing indexes the storage of the scatter's result.
   bool free_scatter_offsets = false;
 };

@@ -130,7 +130,7 @@ class Builder {
 
  private:
   template <class T>
-  T keep(const Result<T>& result) {
+  T value_or_fail(const Result<T>& result) {
     if (!result) fail(result.error());
     return result ? *result : T{};
   }

@@ -162,13 +162,13 @@ class Call {
   void fail(Error error) const;
   std::optional<std::size_t> index_of(std::string_view name) const;
   bool all_have_layouts();
-  static Result<std::int64_t> wrap(Arg& arg, std::string_view name, std::int64_t rank);
+  static Result<std::int64_t> normalise_dim(Arg& arg, std::string_view name, std::int64_t rank);
 
   const OpDef& op_;
   std::vector<Arg>& args_;
   TypeOf type_of_;
   detail::Recorded recorded_;
-  mutable std::optional<Error> mistake_;
+  mutable std::optional<Error> error_;
   Arg ignored_;
   std::vector<const TensorMeta*> tensors_;
   std::optional<bool> all_have_layouts_;

@@ -136,7 +136,8 @@ Result<std::vector<Tile>> add_cublas_calls(Program& program, std::span<const Til
   std::vector<Tile> for_cublas, kept;
   while (!members.empty()) {
     const std::span<const Tile> series = leading_series(members, bytes_of(arithmetic));
-    const bool pays = !series.empty() && cublas_pays(series, arithmetic, program.gpu().multiprocessors, can_use_hopper);
+    const bool pays =
+        !series.empty() && is_cublas_faster(series, arithmetic, program.gpu().multiprocessors, can_use_hopper);
     const auto call = pays ? cublas_call(series, arithmetic, program.gpu()) : std::nullopt;
     if (call) program.add(*call);
     const std::size_t count = std::max<std::size_t>(series.size(), 1);

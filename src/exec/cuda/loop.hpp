@@ -19,7 +19,7 @@ inline constexpr int loop_threads = 256, max_outer_rank = 6;
 inline constexpr int held_elements = 16;
 
 /// A view, as a kernel sees it.
-struct Walker {
+struct DeviceView {
   /// If `data` is null, every element has the value `number`.
   std::byte* data = nullptr;
   float number = 0;
@@ -70,9 +70,9 @@ struct Loop {
   float setting = 0;
 
   /// For an op that writes whole lines, the second operand is a weight and the third is a bias.
-  Walker result{}, operands[3] = {};
+  DeviceView result{}, operands[3] = {};
   /// The extra results of `native_layer_norm`. For other ops their data is null.
-  Walker mean{}, inverse_deviation{};
+  DeviceView mean{}, inverse_deviation{};
 };
 
 /// The part of a loop that one block computes. `first` and `count` are in elements for a copy, in quads (four adjacent

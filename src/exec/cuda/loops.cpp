@@ -23,14 +23,15 @@ std::vector<View*> views_of(LoopDraft& draft) {
 }
 
 /// Returns the bitwise or of the view's address and outer strides. Its lowest set bit is the alignment of all rows.
-std::uint64_t row_bits(const Walker& walker) {
+std::uint64_t row_bits(const DeviceView& walker) {
   return std::accumulate(std::begin(walker.strides), std::end(walker.strides),
                          std::uint64_t{reinterpret_cast<std::uintptr_t>(walker.data)}, std::bit_or<std::uint64_t>());
 }
 
-Walker walker_of(const View& view) {
+DeviceView walker_of(const View& view) {
   const std::int64_t size = item_size(view.dtype);
-  Walker walker{.data = view.data(), .element = static_cast<Element>(view.dtype), .step = view.strides.back() * size};
+  DeviceView walker{
+      .data = view.data(), .element = static_cast<Element>(view.dtype), .step = view.strides.back() * size};
   for (std::int64_t d = 0; d + 1 < view.rank(); ++d) walker.strides[d] = view.strides.end()[-2 - d] * size;
   const bool is_narrow_float = is_floating(view.dtype) && view.dtype < DType::f64;
   walker.has_quads = is_narrow_float && walker.step == size && row_bits(walker) % (4 * size) == 0;
@@ -39,7 +40,7 @@ Walker walker_of(const View& view) {
 
 /// Makes a copy move adjacent elements as one item of up to 16 bytes, as far as the alignment of both views allows.
 void widen_items(Loop& loop) {
-  Walker &to = loop.result, &from = loop.operands[0];
+  DeviceView &to = loop.result, &from = loop.operands[0];
   if (to.step != loop.item_size || from.step != loop.item_size) return;
   const std::uint64_t row_bytes = std::uint64_t{loop.length} * loop.item_size;
   loop.item_size = 1U << std::countr_zero(row_bits(to) | row_bits(from) | row_bytes | 16);
@@ -81,7 +82,7 @@ std::uint32_t lanes_for(const LoopDraft& draft, std::int64_t lines) {
 /// bytes with the dtype `element`.
 bool can_hold(const Loop& loop, Element element) {
   const std::int64_t size = item_size(static_cast<DType>(element));
-  const auto is_in_chunks = [&](const Walker& walker) {
+  const auto is_in_chunks = [&](const DeviceView& walker) {
     return !walker.data || (walker.has_quads && walker.element == element && row_bits(walker) % 16 == 0);
   };
   return loop.segments == 1 && loop.length > 0 && loop.length <= held_elements * loop_threads &&

@@ -49,16 +49,16 @@ Status Program::load(std::span<std::byte> workspace, cudaStream_t stream) {
   if (!workspace.data() || reinterpret_cast<std::uintptr_t>(workspace.data()) % table_alignment != 0)
     return invalid("the workspace is null, or not aligned to {} bytes", table_alignment);
   loaded_ = nullptr;
-  const auto parcel = std::make_unique<Parcel>();
-  // The last parcel is empty. A kernel reads its tables while the previous kernel may still be running, so the previous
+  const auto chunk = std::make_unique<UploadChunk>();
+  // The last chunk is empty. A kernel reads its tables while the previous kernel may still be running, so the previous
   // kernel must not be one that writes the tables.
   for (std::size_t start = 0, size = 1; size > 0; start += size) {
-    size = std::min(sizeof(Parcel), tables_.size() - start);
-    std::copy_n(tables_.data() + start, size, parcel->bytes);
+    size = std::min(sizeof(UploadChunk), tables_.size() - start);
+    std::copy_n(tables_.data() + start, size, chunk->bytes);
     std::byte* to = workspace.data() + start;
     auto count = static_cast<unsigned>(size);
-    void* arguments[] = {parcel.get(), static_cast<void*>(&to), &count};
-    WEFT_TRY(launch(delivery_kernel(), 1, arguments, stream, false));
+    void* arguments[] = {chunk.get(), static_cast<void*>(&to), &count};
+    WEFT_TRY(launch(upload_kernel(), 1, arguments, stream, false));
   }
   loaded_ = workspace.data();
   return {};

@@ -26,7 +26,7 @@ Result<Gpu> current_gpu() {
   WEFT_TRY(
       check(cudaDeviceGetAttribute(&gpu.multiprocessors, cudaDevAttrMultiProcessorCount, gpu.index), "query the GPU"));
   cudaFuncAttributes loaded{};
-  WEFT_TRY(check(cudaFuncGetAttributes(&loaded, delivery_kernel().function), "load weft's kernels"));
+  WEFT_TRY(check(cudaFuncGetAttributes(&loaded, upload_kernel().function), "load weft's kernels"));
   gpu.is_hopper = loaded.ptxVersion == 90;
   return gpu;
 }

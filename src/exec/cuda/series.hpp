@@ -55,7 +55,8 @@ inline std::span<const Tile> leading_series(std::span<const Tile> members, std::
 /// Whether cuBLASLt would compute the series in less time than the series would add to weft's own launch. With cuBLASLt
 /// the activation is a separate pass, since cuBLASLt has few activations, and does not promise that its relu keeps a
 /// NaN.
-inline bool cublas_pays(std::span<const Tile> series, Arithmetic arithmetic, int multiprocessors, bool can_use_hopper) {
+inline bool is_cublas_faster(std::span<const Tile> series, Arithmetic arithmetic, int multiprocessors,
+                             bool can_use_hopper) {
   constexpr double call_time = 3000, bytes_per_ns = 2000;
   const double gain = arithmetic == Arithmetic::f32 ? 1.1 : arithmetic == Arithmetic::tf32 ? 2.5 : 1.5;
   const Tile& first = series[0];

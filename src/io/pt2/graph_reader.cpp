@@ -347,7 +347,7 @@ Status GraphReader::read_node(const Json& json, ModuleStacks* modules) {
   Result<Node> node = is_modelled ? create_known(*op, args, types) : unsupported("the op is unknown");
   if (!node &&
       (node.error().kind == Error::Kind::unsupported || shared_.in_autocast || has_autocast_dtypes(*op, args, types))) {
-    const UnknownEffects effects = declared_effects(name, args, kinds, shared_.is_functional);
+    const UnknownEffects effects = assumed_effects(name, args, kinds, shared_.is_functional);
     node = graph_.create_unknown(name, std::move(args), types, effects);
     metadata[key::kinds] = kinds;
     metadata[key::outputs] = dump_json(outputs.structure);

@@ -196,9 +196,9 @@ Result<Json> GraphWriter::write_inputs(Node node) {
     args.pop_back();
     args.insert(args.end(), operands.begin(), operands.end());
   }
-  // If an unknown op writes but its name does not show that, pass its tensors by keyword. `declared_effects` takes a
+  // If an unknown op writes but its name does not show that, pass its tensors by keyword. `assumed_effects` takes a
   // tensor keyword argument as a write when the archive is read again.
-  const bool hides_write = !op.is_known() && node.effects().writes && !declared_effects(op.name, {}, "").writes;
+  const bool hides_write = !op.is_known() && node.effects().writes && !assumed_effects(op.name, {}, "").writes;
   Json inputs = Json::array();
   for (std::size_t i = 0; i < args.size(); ++i) {
     const Param& param = op.params[std::min(i, op.params.size() - 1)];

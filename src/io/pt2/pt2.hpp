@@ -92,8 +92,8 @@ inline bool is_variadic(std::string_view op_name) { return op_name.starts_with("
 /// Returns the effects to assume for a call to an op that weft does not know, judging by its name and arguments.
 /// `kinds` has a digit for each argument, as described at `key::kinds`. `is_functional` says that the archive names the
 /// ATEN verifier, which allows no op whose schema declares a write.
-UnknownEffects declared_effects(std::string_view op_name, const CallArgs& args, std::string_view kinds,
-                                bool is_functional = false);
+UnknownEffects assumed_effects(std::string_view op_name, const CallArgs& args, std::string_view kinds,
+                               bool is_functional = false);
 
 /// Whether the op's schema says that it writes. Only an archive in the training dialect may call such an op.
 bool is_declared_writer(Node node);

@@ -8,8 +8,8 @@ WEFT_INLINE Status Builder::status() const { return error_ ? Status(*error_) : S
 
 WEFT_INLINE Node Builder::node(std::string_view op_name, CallArgs args) {
   if (error_) return {};
-  const OpDef* op = keep(graph_.context().op(op_name));
-  const Node made = op ? keep(graph_.create(*op, std::move(args))) : Node();
+  const OpDef* op = value_or_fail(graph_.context().op(op_name));
+  const Node made = op ? value_or_fail(graph_.create(*op, std::move(args))) : Node();
   if (made) place(made);
   return made;
 }
@@ -28,7 +28,7 @@ WEFT_INLINE Values Builder::call(std::string_view op_name, CallArgs args, std::s
 WEFT_INLINE Node Builder::unknown(const std::string& name, CallArgs args, const std::vector<Type>& results,
                                   const UnknownEffects& effects) {
   if (error_) return {};
-  const Node made = keep(graph_.create_unknown(name, std::move(args), results, effects));
+  const Node made = value_or_fail(graph_.create_unknown(name, std::move(args), results, effects));
   if (made) place(made);
   return made;
 }
@@ -36,7 +36,7 @@ WEFT_INLINE Node Builder::unknown(const std::string& name, CallArgs args, const 
 WEFT_INLINE Value Builder::input(const std::string& name, Type type, Input input) {
   if (error_) return {};
   Result<Value> made = graph_.add_input(name, std::move(type), std::move(input));
-  return keep(made ? made : made.error().at("input " + detail::quote(name)));
+  return value_or_fail(made ? made : made.error().at("input " + detail::quote(name)));
 }
 
 WEFT_INLINE Value Builder::parameter(const std::string& name, TensorMeta meta, Bytes data) {

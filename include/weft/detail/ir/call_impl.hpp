@@ -59,7 +59,7 @@ WEFT_INLINE Result<Sizes> Call::sizes(std::string_view name) const {
 }
 
 WEFT_INLINE Result<std::int64_t> Call::dim(std::string_view name, std::int64_t rank) {
-  return wrap(edit(name), name, rank);
+  return normalise_dim(edit(name), name, rank);
 }
 
 WEFT_INLINE Result<std::vector<std::int64_t>> Call::dims(std::string_view name, std::int64_t rank) {
@@ -67,7 +67,7 @@ WEFT_INLINE Result<std::vector<std::int64_t>> Call::dims(std::string_view name, 
   if (!has(name)) return found;
   Status status;
   edit(name).for_each_leaf([&](Arg& item) {
-    const Result<std::int64_t> d = wrap(item, name, rank);
+    const Result<std::int64_t> d = normalise_dim(item, name, rank);
     if (!d) status = d.error();
     if (d && std::ranges::find(found, *d) != found.end()) status = invalid("dimension {} is named twice", *d);
     if (status) found.push_back(*d);
@@ -114,10 +114,10 @@ WEFT_INLINE void Call::set_written(std::string_view name) {
   if (const std::optional<std::size_t> index = index_of(name)) inferred_.written.push_back(*index);
 }
 
-WEFT_INLINE Status Call::status() const { return mistake_ ? Status(*mistake_) : Status(); }
+WEFT_INLINE Status Call::status() const { return error_ ? Status(*error_) : Status(); }
 
 WEFT_INLINE void Call::fail(Error error) const {
-  if (!mistake_) mistake_ = std::move(error);
+  if (!error_) error_ = std::move(error);
 }
 
 WEFT_INLINE std::optional<std::size_t> Call::index_of(std::string_view name) const {
@@ -137,7 +137,7 @@ WEFT_INLINE bool Call::all_have_layouts() {
   return *all_have_layouts_;
 }
 
-WEFT_INLINE Result<std::int64_t> Call::wrap(Arg& arg, std::string_view name, std::int64_t rank) {
+WEFT_INLINE Result<std::int64_t> Call::normalise_dim(Arg& arg, std::string_view name, std::int64_t rank) {
   if (!arg.get<std::int64_t>()) return unsupported("{} is not a literal", detail::quote(name));
   const std::int64_t given = *arg.get<std::int64_t>(), count = std::max<std::int64_t>(rank, 1);
   if (given < -count || given >= count) return invalid("dimension {} is out of range for rank {}", given, rank);

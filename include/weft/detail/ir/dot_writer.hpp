@@ -115,7 +115,7 @@ class DotWriter {
 
   /// Returns the number of calls that were fused into `node`, or 0 if the node does not come from a fusion.
   static std::size_t member_count(Node node) {
-    if (const std::size_t listed = listed_members(node); listed > 0) return listed;
+    if (const std::size_t listed = grouped_member_count(node); listed > 0) return listed;
     const auto mark = node.metadata().find(fused_mark);
     return mark == node.metadata().end() ? 0 : Scanner(mark->second).number<std::size_t>();
   }

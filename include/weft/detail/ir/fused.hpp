@@ -9,7 +9,7 @@ namespace weft::inline v1::detail {
 inline constexpr std::string_view fused_mark = "weft.fused";
 
 /// Returns the number of members in the argument lists of one of weft's grouped ops, or 0 for any other op.
-inline std::size_t listed_members(Node node) {
+inline std::size_t grouped_member_count(Node node) {
   return node.op().is_fused() ? node.arg("inputs").items().size() + node.arg("arguments").items().size() : 0;
 }
 

@@ -100,7 +100,7 @@ inline Status apply_fusion_plan(Rewriter& rewriter, Fusion fusion, FusionPlan& p
     return key;
   };
   plan.is_being_applied = true;
-  const Status status = apply_request(rewriter, {std::move(fusion)}, &position);
+  const Status status = fuse_groups(rewriter, {std::move(fusion)}, &position);
   plan.is_being_applied = false;
   return status;
 }
@@ -128,7 +128,7 @@ WEFT_INLINE Pass fusion_pass_of(std::string name, Stage stage, std::string descr
     const std::optional<detail::FusionRequest> request = detail::request_for(fusion, pass);
     if (request)
       return pass.advice ? detail::apply_fusion_plan(pass.rewriter, fusion, *pass.advice)
-                         : detail::apply_request(pass.rewriter, *request);
+                         : detail::fuse_groups(pass.rewriter, *request);
     pass.rewriter.policy().declined({}, "require_fbgemm is set, and the target has no grouped GEMM");
     return {};
   };

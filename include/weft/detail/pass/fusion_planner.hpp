@@ -26,7 +26,7 @@ class FusionPlanner {
 
   /// Returns one plan for each request.
   Result<std::vector<FusionPlan>> plan() {
-    for (const FusionRequest& request : requests_) claims_.push_back(search_.claims(request.fusion));
+    for (const FusionRequest& request : requests_) claims_.push_back(search_.keyed_vertices(request.fusion));
     std::vector<std::vector<PlannedGroup>> alternatives;
     DisjointSets regions(rewriter_.graph().checkpoint().nodes);
     for (const std::size_t preferred : competing_requests()) {
@@ -68,9 +68,10 @@ class FusionPlanner {
     std::vector<std::size_t> found;
     std::vector<bool> is_claimed(search_.nodes().size());
     for (std::size_t r = 0; r < claims_.size(); ++r) {
-      const bool competes = std::ranges::any_of(claims_[r], [&](Claim claim) { return is_claimed[claim.vertex]; });
+      const bool competes =
+          std::ranges::any_of(claims_[r], [&](KeyedVertex claim) { return is_claimed[claim.vertex]; });
       if (competes || (found.empty() && !claims_[r].empty())) found.push_back(r);
-      for (const Claim claim : claims_[r]) is_claimed[claim.vertex] = true;
+      for (const KeyedVertex claim : claims_[r]) is_claimed[claim.vertex] = true;
     }
     return found;
   }
@@ -100,7 +101,8 @@ class FusionPlanner {
     WEFT_ASSIGN(const std::vector<Group> planned, plan_groups(search_.dag(), candidates));
     std::vector<Group> groups;
     for (const Group& whole : planned)
-      std::ranges::move(search_.cut(whole, candidates, requests_[owners[whole[0]]]), std::back_inserter(groups));
+      std::ranges::move(search_.split_to_limits(whole, candidates, requests_[owners[whole[0]]]),
+                        std::back_inserter(groups));
     return groups;
   }
 
@@ -184,7 +186,7 @@ class FusionPlanner {
   std::vector<FusionRequest> requests_;
   bool joins_cancel_;
   GroupSearch search_;
-  std::vector<std::vector<Claim>> claims_;
+  std::vector<std::vector<KeyedVertex>> claims_;
 };
 
 }  // namespace weft::inline v1::detail

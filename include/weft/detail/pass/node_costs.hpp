@@ -50,7 +50,7 @@ inline double extra_rows(Node node) {
 
 /// Returns the number of separate calls that a fused op or a batched product stands for, or 1 for any other node.
 inline double member_count(Node node) {
-  if (node.op().is_fused()) return static_cast<double>(listed_members(node));
+  if (node.op().is_fused()) return static_cast<double>(grouped_member_count(node));
   return node.has_role(OpRole::batched_product) ? estimated(node.result().size(0)) : 1;
 }
 

@@ -12,7 +12,7 @@
 namespace weft::inline v1::detail {
 
 /// Returns the ops of `nodes` with their counts, as in "6 × aten.linear, aten.relu".
-inline std::string tally(std::span<const Node> nodes) {
+inline std::string describe_ops(std::span<const Node> nodes) {
   std::vector<std::pair<const OpDef*, std::size_t>> counts;
   for (const Node node : nodes) {
     const auto is_own = [&](const auto& entry) {
@@ -34,10 +34,10 @@ inline std::pair<std::string, std::string> subject_and_outcome(const Edit& edit)
     return {fmt::format("{} × write-back", edit.no_longer_written_back.size()), "removed"};
   const Input* constant = edit.replaced.empty() ? nullptr : edit.replaced[0].to.input();
   const bool folded = constant && constant->kind == InputKind::constant;
-  return {edit.removed.empty() ? "unused values" : tally(edit.removed), !edit.added.empty()
-                                                                            ? "became " + tally(edit.added)
-                                                                        : folded ? "became constant"
-                                                                                 : "removed"};
+  return {edit.removed.empty() ? "unused values" : describe_ops(edit.removed),
+          !edit.added.empty() ? "became " + describe_ops(edit.added)
+          : folded            ? "became constant"
+                              : "removed"};
 }
 
 /// A pass with the values of all its options.
@@ -199,7 +199,7 @@ class PassRun final : public RewritePolicy {
     if (state_.is_repeat) return;
     // The worklist may offer a node more than once, but each reason is reported only once for the node.
     if (!subjects.empty() && !declined_.emplace(subjects[0].id().index, hash_text(reason)).second) return;
-    report_.remarks.push_back({pass_.name, false, subjects.empty() ? "the whole graph" : tally(subjects),
+    report_.remarks.push_back({pass_.name, false, subjects.empty() ? "the whole graph" : describe_ops(subjects),
                                std::string(reason), first_source(subjects)});
   }
 

@@ -6,7 +6,7 @@
 namespace weft::inline v1 {
 
 WEFT_INLINE Status apply_fusion(Rewriter& rewriter, const Fusion& fusion, GroupLimits limits) {
-  return detail::apply_request(rewriter, {fusion, limits});
+  return detail::fuse_groups(rewriter, {fusion, limits});
 }
 
 }  // namespace weft::inline v1

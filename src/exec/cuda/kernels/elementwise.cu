@@ -4,14 +4,14 @@
 namespace weft::inline v1::detail::gpu {
 namespace {
 
-__global__ void deliver(const __grid_constant__ Parcel parcel, uint4* to, unsigned size) {
+__global__ void deliver(const __grid_constant__ UploadChunk chunk, uint4* to, unsigned size) {
   for (unsigned i = threadIdx.x; i < size / sizeof(uint4); i += blockDim.x)
-    to[i] = reinterpret_cast<const uint4*>(parcel.bytes)[i];
+    to[i] = reinterpret_cast<const uint4*>(chunk.bytes)[i];
 }
 
 template <class Item>
 __device__ __forceinline__ void copy_items(const Loop& loop, Slice slice) {
-  const Walker &to = loop.result, &from = loop.operands[0];
+  const DeviceView &to = loop.result, &from = loop.operands[0];
   for (std::uint32_t i = threadIdx.x; i < slice.count; i += loop_threads) {
     const std::uint32_t row = (slice.first + i) / loop.length, position = slice.first + i - row * loop.length;
     std::int64_t offsets[2];
@@ -51,7 +51,7 @@ __global__ __launch_bounds__(loop_threads, 4) void pointwise(const Slice* __rest
   const Slice slice = slices[blockIdx.x];
   const Loop& loop = fetch(loops[slice.loop]);
   const std::uint32_t quads = (loop.length + 3) / 4;
-  const Walker* const operands = loop.operands;
+  const DeviceView* const operands = loop.operands;
   await_earlier_kernels();
   for (std::uint32_t i = threadIdx.x; i < slice.count; i += loop_threads) {
     const std::uint32_t row = (slice.first + i) / quads;
@@ -73,7 +73,7 @@ __global__ __launch_bounds__(loop_threads, 4) void pointwise(const Slice* __rest
 
 }  // namespace
 
-DeviceKernel delivery_kernel() { return describe(deliver, 256); }
+DeviceKernel upload_kernel() { return describe(deliver, 256); }
 DeviceKernel copy_kernel() { return describe(copy, loop_threads); }
 DeviceKernel pointwise_kernel() { return describe(pointwise, loop_threads); }
 

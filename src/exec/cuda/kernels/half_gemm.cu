@@ -13,17 +13,17 @@ class HalfOperand {
  public:
   __device__ HalfOperand(const cpu::Matrix<const void>& matrix, int rows, int depth)
       : is_transposed_(matrix.row_stride == 1 && matrix.column_stride != 1),
-        lying_(is_transposed_ ? cpu::Matrix<const void>{matrix.data, matrix.column_stride, 1} : matrix),
+        stored_(is_transposed_ ? cpu::Matrix<const void>{matrix.data, matrix.column_stride, 1} : matrix),
         outers_(is_transposed_ ? depth : rows),
         inners_(is_transposed_ ? rows : depth),
-        is_aligned_(has_aligned_rows(lying_, sizeof(std::uint16_t))) {}
+        is_aligned_(has_aligned_rows(stored_, sizeof(std::uint16_t))) {}
 
   /// Fills the box that begins at `row` and `depth`, with zeros beyond the operand's edges.
   __device__ __forceinline__ void load(std::byte* box, int row, int depth) const {
     const int outer = is_transposed_ ? depth : row, inner = is_transposed_ ? row : depth;
     const int outers = outers_ - outer, inners = inners_ - inner;
     if (outers <= 0 || inners <= 0) return;
-    const auto* const corner = element_at<std::uint16_t>(lying_, outer, inner);
+    const auto* const corner = element_at<std::uint16_t>(stored_, outer, inner);
     // Chunks are read whole, so a chunk that crosses the operand's edge could reach outside the allocation.
     if (is_aligned_ && min(inners, box_side) % 8 == 0) [[likely]]
       return load_chunks(box, corner, outers, inners);
@@ -37,10 +37,10 @@ class HalfOperand {
                                               int inners) const {
     const int chunk = threadIdx.x % 8, first = threadIdx.x / 8;
     const std::uint32_t to = shared_address(box) + swizzled(first, chunk);
-    const std::uint16_t* const from = corner + first * lying_.row_stride + 8 * chunk;
+    const std::uint16_t* const from = corner + first * stored_.row_stride + 8 * chunk;
 #pragma unroll
     for (int r = 0; r < box_side; r += Threads / 8)
-      start_copy(to + r * box_row_bytes, from + r * lying_.row_stride, first + r < outers && 8 * chunk < inners);
+      start_copy(to + r * box_row_bytes, from + r * stored_.row_stride, first + r < outers && 8 * chunk < inners);
   }
 
   /// Copies through registers, since no asynchronous copy is as small as a half.
@@ -48,13 +48,13 @@ class HalfOperand {
                                                 int inners) const {
     constexpr int warps = Threads / 32, count = box_side / warps;
     const int lane = threadIdx.x % 32, first = threadIdx.x / 32;
-    const std::uint16_t* from = corner + first * lying_.row_stride + 2 * lane * lying_.column_stride;
+    const std::uint16_t* from = corner + first * stored_.row_stride + 2 * lane * stored_.column_stride;
     std::uint32_t low[count], high[count];
 #pragma unroll
-    for (int i = 0; i < count; ++i, from += warps * lying_.row_stride) {
+    for (int i = 0; i < count; ++i, from += warps * stored_.row_stride) {
       const bool is_inside = first + i * warps < outers;
       low[i] = is_inside && 2 * lane < inners ? *in_global(from) : 0;
-      high[i] = is_inside && 2 * lane + 1 < inners ? *in_global(from + lying_.column_stride) : 0;
+      high[i] = is_inside && 2 * lane + 1 < inners ? *in_global(from + stored_.column_stride) : 0;
     }
 #pragma unroll
     for (int i = 0; i < count; ++i) {
@@ -64,7 +64,7 @@ class HalfOperand {
   }
 
   bool is_transposed_;
-  cpu::Matrix<const void> lying_;
+  cpu::Matrix<const void> stored_;
   int outers_, inners_;
   bool is_aligned_;
 };

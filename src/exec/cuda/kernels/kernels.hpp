@@ -29,12 +29,12 @@ DeviceKernel held_line_kernel(Element element);
 
 /// Bytes that are uploaded as a kernel's argument. Unlike a copy from pageable memory, such an upload never waits, and
 /// a CUDA graph that captures the upload holds the bytes themselves.
-struct alignas(16) Parcel {
+struct alignas(16) UploadChunk {
   std::byte bytes[32000];
 };
 
-/// The kernel that copies a `Parcel` into device memory. Its arguments are the parcel, the destination, and the number
-/// of bytes, which is an `unsigned` multiple of 16.
-DeviceKernel delivery_kernel();
+/// The kernel that copies a `UploadChunk` into device memory. Its arguments are the chunk, the destination, and the
+/// number of bytes, which is an `unsigned` multiple of 16.
+DeviceKernel upload_kernel();
 
 }  // namespace weft::inline v1::detail::gpu

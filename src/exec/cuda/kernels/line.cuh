@@ -17,7 +17,7 @@ class LineThreads {
   __device__ float size() const { return static_cast<float>(loop_.segments) * static_cast<float>(loop_.length); }
 
   /// Stores one number as the result for the whole line.
-  __device__ void put(const Walker& walker, float value) const {
+  __device__ void put(const DeviceView& walker, float value) const {
     if (!walker.data || lane_ != 0 || segments_ == 0) return;
     std::int64_t offset[1];
     locate(loop_, first_row_, {&walker}, offset);
@@ -67,7 +67,7 @@ class WalkedLine : public LineThreads {
   /// Stores `activation(change(x) * weight + bias)` for each element x.
   template <class Change>
   __device__ __forceinline__ void write(Change change) const {
-    const Walker* const operands = loop_.operands;
+    const DeviceView* const operands = loop_.operands;
     for_each_quad({operands, operands + 1, operands + 2, &loop_.result},
                   [&](Quad quad, const std::int64_t(&offsets)[4]) {
                     float v[3][4];
@@ -82,7 +82,7 @@ class WalkedLine : public LineThreads {
 
  private:
   template <int N, class Visit>
-  __device__ __forceinline__ void for_each_quad(const Walker* const (&walkers)[N], Visit visit) const {
+  __device__ __forceinline__ void for_each_quad(const DeviceView* const (&walkers)[N], Visit visit) const {
     for (std::uint32_t segment = 0; segment < segments_; ++segment) {
       std::int64_t offsets[N];
       locate(loop_, first_row_ + segment, walkers, offsets);
@@ -95,10 +95,10 @@ class WalkedLine : public LineThreads {
 
 /// Like `WalkedLine`, but for a short line of aligned chunks of 16 bytes, which is read once and stays in registers.
 template <class T>
-class HeldLine : public LineThreads {
+class RegisterLine : public LineThreads {
  public:
-  __device__ HeldLine(const Loop& loop, std::uint32_t index, bool wanted) : LineThreads(loop, index, wanted) {
-    const Walker* const operands = loop.operands;
+  __device__ RegisterLine(const Loop& loop, std::uint32_t index, bool wanted) : LineThreads(loop, index, wanted) {
+    const DeviceView* const operands = loop.operands;
     locate(loop, index, {operands, operands + 1, operands + 2, &loop.result}, offsets_);
 #pragma unroll
     for (int c = 0; c < chunks; ++c) {
@@ -134,7 +134,7 @@ class HeldLine : public LineThreads {
       unpack<T>(held_[c], v[0]);
 #pragma unroll
       for (int a = 1; a < 3; ++a) {
-        const Walker& walker = loop_.operands[a];
+        const DeviceView& walker = loop_.operands[a];
         transform(v[a], [&](float) { return walker.number; });
         if (has(c) && walker.data) unpack<T>(*chunk_of(walker, offsets_[a], c), v[a]);
       }
@@ -152,7 +152,7 @@ class HeldLine : public LineThreads {
 
   __device__ std::uint32_t place(int chunk) const { return lane_ + chunk * loop_.lanes; }
   __device__ bool has(int chunk) const { return segments_ > 0 && place(chunk) * each < loop_.length; }
-  __device__ uint4* chunk_of(const Walker& walker, std::int64_t offset, int chunk) const {
+  __device__ uint4* chunk_of(const DeviceView& walker, std::int64_t offset, int chunk) const {
     return in_global(reinterpret_cast<uint4*>(walker.data + offset) + place(chunk));
   }
 

@@ -67,9 +67,9 @@ __global__ __launch_bounds__(loop_threads, 4) void along_lines(const Slice* __re
 DeviceKernel line_kernel() { return describe(along_lines<WalkedLine>, loop_threads); }
 
 DeviceKernel held_line_kernel(Element element) {
-  return describe(element == Element::f16    ? along_lines<HeldLine<__half>>
-                  : element == Element::bf16 ? along_lines<HeldLine<__nv_bfloat16>>
-                                             : along_lines<HeldLine<float>>,
+  return describe(element == Element::f16    ? along_lines<RegisterLine<__half>>
+                  : element == Element::bf16 ? along_lines<RegisterLine<__nv_bfloat16>>
+                                             : along_lines<RegisterLine<float>>,
                   loop_threads);
 }
 

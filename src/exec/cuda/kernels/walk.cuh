@@ -18,7 +18,7 @@ __device__ inline const Loop& fetch(const Loop& loop) {
 
 /// Computes the offset of a row, in bytes, in each of the views.
 template <int N>
-__device__ __forceinline__ void locate(const Loop& loop, std::uint32_t row, const Walker* const (&walkers)[N],
+__device__ __forceinline__ void locate(const Loop& loop, std::uint32_t row, const DeviceView* const (&walkers)[N],
                                        std::int64_t (&offsets)[N]) {
 #pragma unroll
   for (std::int64_t& offset : offsets) offset = 0;
@@ -76,7 +76,7 @@ struct Quad {
   std::uint32_t position;
   int count;
 
-  __device__ __forceinline__ void load(const Walker& walker, std::int64_t offset, float (&values)[4]) const {
+  __device__ __forceinline__ void load(const DeviceView& walker, std::int64_t offset, float (&values)[4]) const {
     float4 quad{walker.number, walker.number, walker.number, walker.number};
     if (walker.data) {
       const std::byte* const at = in_global(walker.data + offset + position * walker.step);
@@ -95,7 +95,7 @@ struct Quad {
     values[0] = quad.x, values[1] = quad.y, values[2] = quad.z, values[3] = quad.w;
   }
 
-  __device__ __forceinline__ void store(const Walker& walker, std::int64_t offset, const float (&v)[4]) const {
+  __device__ __forceinline__ void store(const DeviceView& walker, std::int64_t offset, const float (&v)[4]) const {
     std::byte* const at = in_global(walker.data + offset + position * walker.step);
     if (!walker.has_quads || count < 4) {
       scatter(at, walker.step, walker.element, count, {v[0], v[1], v[2], v[3]});

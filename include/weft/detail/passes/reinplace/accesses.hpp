@@ -171,7 +171,7 @@ class AccessTracker {
 
   std::optional<MemoryAccess> access_by_output(Value value, const Use& use) const {
     const auto index = static_cast<std::uint32_t>(use.index);
-    if (liveness_.seen_outputs()[index])
+    if (liveness_.observed_outputs()[index])
       return MemoryAccess{liveness_.end(), index, MemoryAccess::Kind::read, is_from_piece(value)};
     if (!graph_.output(index).target) return std::nullopt;
     const MemoryAccess::Kind kind =

@@ -65,7 +65,7 @@ class InPlaceAnalysis {
                 liveness_.usage(update.result),
                 accesses_.of_origin(target, liveness_.point_of(node)),
                 LayoutChanges({{update.result, target}}, assumptions({update}))};
-    if (const auto& conflicts = query.layouts.objections(); !conflicts.empty())
+    if (const auto& conflicts = query.layouts.conflicts(); !conflicts.empty())
       return unsupported("{} lies otherwise than the result, and {}", describe(target), conflicts[0].reason);
     WEFT_TRY(check_storage(query));
     WEFT_TRY(find_overwrite(query));
@@ -107,7 +107,7 @@ class InPlaceAnalysis {
 
   LayoutAssumptions assumptions(const std::vector<InPlaceUpdate>& updates) const {
     const auto is_addressed = [&](const InPlaceUpdate& update) { return liveness_.usage(update.result).addressed; };
-    return {rewriter_.contract().free_outputs && !rewriter_.is_subgraph(), &liveness_.seen_outputs(),
+    return {rewriter_.contract().free_outputs && !rewriter_.is_subgraph(), &liveness_.observed_outputs(),
             !updates.empty() && std::ranges::none_of(updates, is_addressed)};
   }
 

@@ -66,7 +66,7 @@ class Liveness {
   bool may_make_views(Node node) const { return point_of(node) == 0 || steps_[point_of(node)].makes_views; }
   /// For each output, whether the caller receives that very value. In place of a value that is also written back, the
   /// caller receives the input.
-  const std::vector<bool>& seen_outputs() const { return seen_outputs_; }
+  const std::vector<bool>& observed_outputs() const { return observed_outputs_; }
 
   /// Names the node, the write-back or the caller at a point, for use in messages.
   std::string describe_point(ProgramPoint point) const {
@@ -84,8 +84,8 @@ class Liveness {
     const SideTable<ValueId, Value> targets = write_back_targets(graph_);
     for (const Output& output : graph_.outputs()) {
       const Value value = output.value.value_or(Value());
-      seen_outputs_.push_back(value && output.kind == OutputKind::user && !targets.get(value));
-      if (seen_outputs_.back()) usage_[value].last_use = end();
+      observed_outputs_.push_back(value && output.kind == OutputKind::user && !targets.get(value));
+      if (observed_outputs_.back()) usage_[value].last_use = end();
       if (!output.target) continue;
       usage_[value].add_view({.last_use = write_back_point()});
       usage_[value].feeds_write_back = true;
@@ -150,7 +150,7 @@ class Liveness {
   std::vector<Step> steps_;
   SideTable<NodeId, ProgramPoint> points_;
   SideTable<ValueId, Usage> usage_;
-  std::vector<bool> seen_outputs_;
+  std::vector<bool> observed_outputs_;
 };
 
 }  // namespace weft::inline v1::detail

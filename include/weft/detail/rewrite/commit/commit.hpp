@@ -64,7 +64,7 @@ class Commit {
     WEFT_TRY(check_replacements());
     drop_unused_nodes();
     const LayoutChanges layouts(replacements_, assumptions);
-    if (!layouts.objections().empty()) return unsupported("{}", layouts.objections()[0].reason);
+    if (!layouts.conflicts().empty()) return unsupported("{}", layouts.conflicts()[0].reason);
     WEFT_TRY(check_target());
     plan_.point = plan_.superseded = node;
     plan_.retyped = layouts.retyped();
@@ -268,16 +268,16 @@ class Commit {
     while (true) {
       const Sharing sharing(rw_, replacements_, rw_.staged_, contract_, plan_.point, in_subgraph_);
       const LayoutChanges layouts(replacements_, {contract_.free_outputs});
-      std::vector<LayoutChanges::Objection> objections = layouts.objections();
+      std::vector<LayoutChanges::Conflict> conflicts = layouts.conflicts();
       for (std::size_t i = 0; i < replacements_.size(); ++i) {
-        if (const Status kept = sharing.check(replacements_[i]); !kept) objections.push_back({i, kept.error().message});
+        if (const Status kept = sharing.check(replacements_[i]); !kept) conflicts.push_back({i, kept.error().message});
       }
-      if (objections.empty()) {
+      if (conflicts.empty()) {
         plan_.retyped = layouts.retyped();
         return {};
       }
       const std::vector<bool> copied_before = copied;
-      for (const auto& [i, reason] : objections) {
+      for (const auto& [i, reason] : conflicts) {
         auto& [from, to] = replacements_[i];
         if (copied_before[i] || is_needed_copy(from, to))
           return unsupported("{} cannot be replaced: {}", describe(from), reason);

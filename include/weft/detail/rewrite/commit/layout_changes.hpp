@@ -15,7 +15,7 @@ namespace weft::inline v1::detail {
 class LayoutChanges {
  public:
   /// The reason why a replacement must not change the layout. `replacement` is an index into the list of replacements.
-  struct Objection {
+  struct Conflict {
     std::size_t replacement;
     std::string reason;
   };
@@ -37,7 +37,7 @@ class LayoutChanges {
 
   /// The reasons against the new layouts, or an empty list if they are all legal. A replacement may appear several
   /// times.
-  const std::vector<Objection>& objections() const { return objections_; }
+  const std::vector<Conflict>& conflicts() const { return conflicts_; }
 
   /// The downstream views whose layouts change, each with its new type.
   const std::vector<std::pair<Value, Type>>& retyped() const { return retyped_; }
@@ -70,8 +70,8 @@ class LayoutChanges {
 
     for (const Use& use : value.uses()) {
       if (!use.user) {
-        const bool is_seen =
-            !assumptions_.free_outputs && (!assumptions_.seen_outputs || (*assumptions_.seen_outputs)[use.index]);
+        const bool is_seen = !assumptions_.free_outputs &&
+                             (!assumptions_.observed_outputs || (*assumptions_.observed_outputs)[use.index]);
         if (!strides_stay && is_seen) reject(cause, "the strides of an output would change");
       } else if (use.user.layout_use() >= LayoutUse::opaque) {
         if (!strides_stay || !offset_stays) reject(cause, describe(use.user) + " may depend on its layout");
@@ -125,7 +125,7 @@ class LayoutChanges {
     return affordable;
   }
 
-  void reject(std::size_t cause, std::string reason) { objections_.push_back({cause, std::move(reason)}); }
+  void reject(std::size_t cause, std::string reason) { conflicts_.push_back({cause, std::move(reason)}); }
 
   LayoutAssumptions assumptions_;
   /// The work that is left. When it runs out, the layout is rejected and commit makes a copy instead, so that no chain
@@ -137,7 +137,7 @@ class LayoutChanges {
   std::unordered_map<std::uint32_t, Change> changes_;
   std::priority_queue<Node, std::vector<Node>, Later> pending_;
   std::vector<std::pair<Value, Type>> retyped_;
-  std::vector<Objection> objections_;
+  std::vector<Conflict> conflicts_;
 };
 
 }  // namespace weft::inline v1::detail

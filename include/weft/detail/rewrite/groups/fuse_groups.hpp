@@ -49,11 +49,11 @@ inline void commit_groups(Rewriter& rewriter, const GroupSearch& search, const s
 
 /// Plans and fuses the groups of `request`. If `places` is given, the members of each group are sorted by their entries
 /// in it. Otherwise `GroupSearch::arrange` chooses their order.
-inline Status apply_request(Rewriter& rewriter, const FusionRequest& request,
-                            const SideTable<NodeId, std::uint32_t>* places = nullptr) {
+inline Status fuse_groups(Rewriter& rewriter, const FusionRequest& request,
+                          const SideTable<NodeId, std::uint32_t>* places = nullptr) {
   if (request.limits.max_size == 0) return invalid("a group's size limits must be positive");
   GroupSearch search(rewriter);
-  const std::vector<Claim> claims = search.claims(request.fusion);
+  const std::vector<KeyedVertex> claims = search.keyed_vertices(request.fusion);
   if (claims.empty()) return {};
   std::vector<Candidate> candidates(search.nodes().size());
   for (const auto [vertex, key] : claims) candidates[vertex] = search.candidate(vertex, key);
@@ -61,7 +61,7 @@ inline Status apply_request(Rewriter& rewriter, const FusionRequest& request,
   WEFT_ASSIGN(const std::vector<Group> planned, plan_groups(search.dag(), candidates));
   std::vector<Group> groups;
   for (const Group& whole : planned) {
-    for (Group& group : search.cut(whole, candidates, request)) {
+    for (Group& group : search.split_to_limits(whole, candidates, request)) {
       if (group.size() >= request.limits.min_size) {
         groups.push_back(std::move(group));
       } else {

@@ -22,7 +22,7 @@ struct FusionRequest {
 };
 
 /// A vertex that is a candidate for a fusion. `key` is the number of the first vertex that has the same `Key`.
-struct Claim {
+struct KeyedVertex {
   std::uint32_t vertex, key;
 };
 
@@ -47,11 +47,11 @@ class GroupSearch {
   }
 
   /// Returns the candidates of `fusion` in vertex order, leaving out each candidate whose key no other vertex has.
-  std::vector<Claim> claims(const Fusion& fusion) {
+  std::vector<KeyedVertex> keyed_vertices(const Fusion& fusion) {
     Interner<Key> keys;
     std::vector<std::uint32_t> first_vertex;
     std::vector<bool> is_shared(nodes_.size());
-    std::vector<Claim> found;
+    std::vector<KeyedVertex> found;
     for (std::uint32_t v = 0; v < nodes_.size(); ++v) {
       std::optional<Key> key = key_of(nodes_[v], fusion);
       if (!key) continue;
@@ -60,7 +60,7 @@ class GroupSearch {
       found.push_back({v, first_vertex[number]});
       is_shared[found.back().key] = found.back().key != v;
     }
-    std::erase_if(found, [&](Claim claim) { return !is_shared[claim.key]; });
+    std::erase_if(found, [&](KeyedVertex claim) { return !is_shared[claim.key]; });
     return found;
   }
 
@@ -73,7 +73,8 @@ class GroupSearch {
 
   /// Cuts a planned group into parts that respect the limits of `request`. A part may still be smaller than `min_size`,
   /// so that the caller can report it as a near miss, but it has at least two members.
-  std::vector<Group> cut(const Group& group, std::span<const Candidate> candidates, const FusionRequest& request) {
+  std::vector<Group> split_to_limits(const Group& group, std::span<const Candidate> candidates,
+                                     const FusionRequest& request) {
     const auto is_returned = [&](std::uint32_t v) { return returned().get(nodes_[v]); };
     std::vector<Group> parts;
     for (const Group& near : request.max_depth ? split_by_common_user(dag(), group, *request.max_depth, is_returned)

@@ -1,4 +1,4 @@
-#include "cli/last_resort.hpp"
+#include "cli/fatal_handlers.hpp"
 
 #include <unistd.h>
 
@@ -20,7 +20,7 @@ std::array<char, 64> name_of_tool{};
 std::terminate_handler outer_terminate = nullptr;
 struct sigaction outer_action{};
 
-// `run_tool` may run on several threads at once. The first `LastResort` installs the handlers, and the last to be
+// `run_tool` may run on several threads at once. The first `FatalHandlers` installs the handlers, and the last to be
 // destroyed removes them.
 std::mutex install_mutex;
 int instance_count = 0;
@@ -53,7 +53,7 @@ void on_terminate() {
 
 }  // namespace
 
-LastResort::LastResort(const std::string& tool_name) {
+FatalHandlers::FatalHandlers(const std::string& tool_name) {
   const std::lock_guard lock(install_mutex);
   if (instance_count++ > 0) return;
   name_of_tool = {};
@@ -65,7 +65,7 @@ LastResort::LastResort(const std::string& tool_name) {
   sigaction(SIGBUS, &action, &outer_action);
 }
 
-LastResort::~LastResort() {
+FatalHandlers::~FatalHandlers() {
   const std::lock_guard lock(install_mutex);
   if (--instance_count > 0) return;
   sigaction(SIGBUS, &outer_action, nullptr);

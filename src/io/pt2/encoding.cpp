@@ -72,8 +72,8 @@ std::string target_of(const std::string& op_name) {
   return fmt::format("{}{}{}", ops_prefix, op_name, is_default ? default_overload : "");
 }
 
-UnknownEffects declared_effects(std::string_view op_name, const CallArgs& args, std::string_view kinds,
-                                bool is_functional) {
+UnknownEffects assumed_effects(std::string_view op_name, const CallArgs& args, std::string_view kinds,
+                               bool is_functional) {
   bool has_storage = false, has_output_argument = false, has_number = false;
   for (std::size_t i = 0; i < args.size(); ++i) {
     args[i].value.for_each_leaf([&](const Arg& leaf) {
@@ -103,7 +103,7 @@ bool is_declared_writer(Node node) {
   if (op.is_known())
     return std::ranges::any_of(op.params, &Param::written) || (node.effects().writes && !op.clone_list.empty());
   // An op that counts as a writer even in a functional archive has a schema that does not declare the write.
-  return node.effects().writes && !declared_effects(op.name, {}, "", true).writes;
+  return node.effects().writes && !assumed_effects(op.name, {}, "", true).writes;
 }
 
 int functorch_level_change(std::string_view op_name) {
