@@ -166,6 +166,15 @@ TEST(Executor, FaultsAtRunTimeAreErrorsThatNameTheNode) {
   EXPECT_THAT(error_of(run("parameter %w: f32[2] nodata", {})), HasSubstr("\"w\" has no data"));
 }
 
+TEST(Executor, AFailedRunDoesNotKeepItsInputsAlive) {
+  Executor executor =
+      must(Executor::create(graph_of("input %x: f32[2] input %i: i64[1] %y = aten.gather(%x, 0, %i) output %y")));
+  const std::vector<Tensor> inputs{must(Tensor::random({DType::f32, {2}}, 0)),
+                                   must(Tensor::from_values({DType::i64, {1}}, std::array{7.0}))};
+  EXPECT_FALSE(executor.run(inputs));
+  EXPECT_EQ(inputs[0].owner().use_count(), 1);
+}
+
 TEST(Executor, IsNotGivenSlopesThatItCannotBroadcast) {
   EXPECT_THAT(error_of(try_graph("input %x: f32[1, 4, 9] input %w: f32[2, 2] %y = aten.prelu(%x, %w)")),
               HasSubstr("too many dimensions"));

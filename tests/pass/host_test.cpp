@@ -87,6 +87,14 @@ TEST_F(HostOps, AnOpThatHandsOnItsGradientKeepsTheGradientsOfItsInputsApart) {
   EXPECT_THAT(batched("host.times"), HasSubstr("host.times(%stack, %stack_1)"));
 }
 
+TEST_F(HostOps, NoRewriteSpansABarrier) {
+  must(host_->add_op("host.fence()", {.infer = [](Call&) { return Status(); }, .barrier = true}));
+  const std::string halves = "input %x: f32[4] %a, %b = aten.split.Tensor(%x, 2) ",
+                    join = "%y = aten.cat([%a, %b]) %z = aten.sin(%y) output %z";
+  EXPECT_THAT(after("split_cat", halves + join), Not(HasSubstr("aten.cat")));
+  EXPECT_THAT(after("split_cat", halves + "host.fence() " + join), HasSubstr("aten.cat"));
+}
+
 TEST_F(HostOps, ARoleNeedsItsParameters) {
   const auto infer = [](Call& call) { return call.view(call.self()); };
   EXPECT_THAT(
@@ -122,6 +130,47 @@ TEST(HostPass, IsWrittenWithThePublishedHelpers) {
   EXPECT_EQ(contract_violation(before, graph), "");
 }
 
+TEST(HostPass, ANewNodeMustBeAsExactAsTheValueThatItHelpsToReplace) {
+  std::vector<std::string> answers;
+  const auto ask = [&](const Match& m, Rewrite& rw) {
+    answers.push_back(error_of(rw.may_reassociate(m.root().result())));
+  };
+  const auto expand = [&](const Match& m, Rewrite& rw) {
+    ask(m, rw);
+    rw.replace(m.root(), rw("aten.neg", {rw.mul(m["x"], -2)}));
+  };
+  const Rules rules{{pattern::op("aten.add.Tensor", {"x", "x"}), expand}, {pattern::op("aten.mul.Tensor"), ask}};
+  Graph graph = graph_of("input %x: f32[4] %y = aten.add.Tensor(%x, %x) %z = aten.floor(%y) output %z");
+  must(Pipeline{{rule_pass("two_steps", Stage::pre_grad, "", rules)}}.run(graph));
+  EXPECT_THAT(answers, ElementsAre(HasSubstr("aten.floor"), HasSubstr("aten.floor")));
+}
+
+TEST(HostPass, OnlyATrueSoftplusLetsItsInputBeRoundedDifferently) {
+  const auto answer = [](int divisor) {
+    Graph graph = graph_of(fmt::format(
+        "input %x: f32[4] %a = aten.sin(%x) %s = aten.mul.Tensor(%a, 2) %e = aten.exp(%s) %l = aten.log1p(%e) "
+        "%d = aten.div.Tensor(%l, {}) %t = aten.gt.Scalar(%s, 20) %y = aten.where.self(%t, %a, %d) output %y",
+        divisor));
+    std::string found;
+    const auto ask = [&](const Match& m, Rewrite& rw) { found = error_of(rw.may_reassociate(m.root().result())); };
+    must(Pipeline{{rule_pass("ask", Stage::pre_grad, "", {{pattern::op("aten.sin"), ask}})}}.run(graph));
+    return found;
+  };
+  EXPECT_EQ(answer(2), "(no error)");
+  EXPECT_THAT(answer(3), HasSubstr("aten.gt"));
+}
+
+TEST(HostPass, ANameThatIsCapturedTwiceCannotBeNoneOnlyOnce) {
+  const Pattern same_bounds = pattern::op("aten.clamp", {"x", pattern::maybe("bound"), pattern::maybe("bound")});
+  const auto matches = [&](const std::string& bounds) {
+    const Graph graph = graph_of("input %x: f32[4] %y = aten.clamp(%x, " + bounds + ") output %y");
+    const StorageAnalysis storage(graph);
+    return Match::of(same_bounds, graph.first_node(), Constness(graph, storage, false)).has_value();
+  };
+  EXPECT_TRUE(matches("1, 1"));
+  EXPECT_FALSE(matches("none, 1") || matches("1, none"));
+}
+
 TEST(HostPass, WritesInPlaceOnlyWhatNothingElseReads) {
   const auto run = [](PassContext& pass) -> Status {
     pass_helpers::InPlaceRewriter in_place(pass.rewriter);
@@ -149,7 +198,8 @@ TEST(HostPass, TheStandardPipelineIsTheRegisteredPassesWithOtherDefaults) {
   Values towers;
   for (const Value piece : b.unbind(b.input("x", contiguous_tensor(DType::f32, {3, 2, 4})), 3)) {
     const Value weight = b.parameter(fmt::format("w{}", towers.size()), contiguous_tensor(DType::f32, {4, 4}));
-    towers.push_back(b.relu(b.linear(piece, weight)));
+    towers.push_back(b.mul(b.linear(piece, weight),
+                           b.input(fmt::format("y{}", towers.size()), contiguous_tensor(DType::f32, {2, 4}))));
   }
   b.output(b.stack(towers));
   const auto result_of = [&](const Pipeline& pipeline) {

@@ -43,6 +43,7 @@ TEST(HostMistake, ABuildersNullNodeCanBeUsedUntilTheErrorIsRead) {
   EXPECT_TRUE(node.arg("self").is_none());
   b.output(b.mul(b.transpose(node.result(), 0, node.result().rank() - 1), b.size(node.result(), 0)));
   EXPECT_THAT(error_of(b.status()), HasSubstr("did you mean \"aten.relu\"?"));
+  EXPECT_TRUE(graph.output(graph.output_count()).value.is_none());
   graph.set_tag(node, 1);
   EXPECT_THAT(error_of(graph.status()), HasSubstr("set_tag: a handle is null"));
 }

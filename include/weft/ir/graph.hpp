@@ -99,7 +99,7 @@ class Graph {
 
   /// Returns the number of outputs of every kind.
   std::size_t output_count() const;
-  /// Returns the output at `index`, which must be below `output_count()`.
+  /// Returns the output at `index`, or an output whose value is none if the index is out of range.
   Output output(std::size_t index) const;
   /// Returns the outputs of every kind, in order.
   std::vector<Output> outputs() const;

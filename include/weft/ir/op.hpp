@@ -216,7 +216,7 @@ struct OpDef {
   std::string clone_list{};
 
   /// Whether a call divides the graph: no node moves across the call, and no rewrite spans it. An op that changes
-  /// global state, such as the grad mode, is a barrier.
+  /// global state, such as the grad mode, is a barrier. A barrier is also `ordered`, whatever that field was set to.
   bool barrier = false;
 
   /// Says whether a call's result jumps when a floating operand crosses some value, as the result of `floor` does. A

@@ -67,7 +67,7 @@ struct Loop {
   LineOp line_op{};
   std::uint32_t segments = 1, lanes = 1;
   /// The eps of a norm, or the correction of a variance.
-  float setting = 0;
+  float eps_or_correction = 0;
 
   /// For an op that writes whole lines, the second operand is a weight and the third is a bias.
   DeviceView result{}, operands[3] = {};

@@ -150,7 +150,7 @@ Result<LoopDraft> line_draft(const KernelCall& call) {
   loop.line_op = *line_op_of(call.op);
   loop.activation = kind_of(call.activation);
   loop.operands[1].number = 1;
-  loop.setting = static_cast<float>(
+  loop.eps_or_correction = static_cast<float>(
       call.op.param_index("eps") ? call.arg("eps").number().value_or(std::numeric_limits<float>::epsilon())
                                  : call.arg("correction").number().value_or(call.arg("unbiased") == false ? 0 : 1));
   WEFT_TRY(arrange(draft, LoopKind::lines, combined));

@@ -54,6 +54,13 @@ bool Plan::matches(std::span<const Tensor> inputs) const {
 }
 
 Result<std::vector<Tensor>> Plan::run(std::span<const Tensor> inputs) {
+  // The plan must not keep the caller's inputs and outputs alive, even if a step fails.
+  const auto release = [](Plan* plan) {
+    for (const PlannedTensor& input : plan->inputs_) input.buffer->owner.reset();
+    for (Buffer* buffer : plan->returned_) buffer->owner.reset();
+  };
+  const std::unique_ptr<Plan, decltype(release)> guard(this, release);
+
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     inputs_[i].buffer->data = inputs[i].storage().data();
     inputs_[i].buffer->owner = inputs[i].owner();
@@ -71,9 +78,6 @@ Result<std::vector<Tensor>> Plan::run(std::span<const Tensor> inputs) {
     WEFT_ASSIGN(Tensor output, Tensor::borrow(meta, {buffer->data, buffer->size}, buffer->owner));
     outputs.push_back(std::move(output));
   }
-  // The plan must not keep the caller's inputs and outputs alive.
-  for (const PlannedTensor& input : inputs_) input.buffer->owner.reset();
-  for (Buffer* buffer : returned_) buffer->owner.reset();
   return outputs;
 }
 

@@ -45,22 +45,22 @@ inline bool is_discontinuous(Node node) {
 /// The floating values of a graph that feed a discontinuous node.
 class ExactValues {
  public:
-  ExactValues(const Graph& graph, const StorageAnalysis& storage, const Constness& constness) {
-    // Indexed by alias class, since a write reaches the later readers of every view of the storage.
-    SideTable<ValueId, Node> by_storage;
-    sweep(graph, storage, constness, by_storage);
+  /// The two analyses must outlive this one.
+  ExactValues(const Graph& graph, const StorageAnalysis& storage, const Constness& constness)
+      : storage_(storage), constness_(constness) {
+    sweep(graph);
     // What one call writes to its inputs and buffers can feed a discontinuous node in a later call, perhaps by way of
     // another buffer. So if any written input feeds such a node, all written inputs are assumed to feed it.
     Values state = graph.inputs();
     std::erase_if(state, [&](Value input) { return !storage.is_written(input); });
     const auto must_be_exact = [&](Value input) {
-      return static_cast<bool>(by_storage.get(storage.storage_of(input)));
+      return static_cast<bool>(by_storage_.get(storage.storage_of(input)));
     };
     const auto found = std::ranges::find_if(state, must_be_exact);
     if (found == state.end()) return;
-    const Node later = by_storage.get(storage.storage_of(*found));
-    for (const Value input : state) by_storage[storage.storage_of(input)] = later;
-    sweep(graph, storage, constness, by_storage);
+    const Node later = by_storage_.get(storage.storage_of(*found));
+    for (const Value input : state) by_storage_[storage.storage_of(input)] = later;
+    sweep(graph);
   }
 
   /// Returns a discontinuous node that the value feeds, directly or not, or null if there is none.
@@ -71,34 +71,38 @@ class ExactValues {
     if (const Node found = discontinuous_user(from)) discontinuous_users_[to] = found;
   }
 
+  /// Marks the node's operands if the node is discontinuous, or if it hands their rounding on to a marked value. The
+  /// node's users must have been visited first.
+  void visit(Node node) {
+    const auto& is_cancelled = node.op().is_jump_cancelled;
+    Node discontinuity = is_discontinuous(node) && !(is_cancelled && is_cancelled(node)) ? node : Node();
+    if (!discontinuity && (!adds_in_any_order(node) || constness_.is_constant(node))) {
+      for (std::size_t i = 0; i < node.result_count() && !discontinuity; ++i)
+        discontinuity = discontinuous_users_.get(node.result(i));
+      for (std::size_t i = 0; node.effects().writes && i < node.operand_count() && !discontinuity; ++i) {
+        if (node.access(i) == Access::write) discontinuity = by_storage_.get(storage_.storage_of(node.operand(i)));
+      }
+    }
+    for (std::size_t i = 0; discontinuity && i < node.operand_count(); ++i) {
+      if (node.access(i) != Access::metadata) mark(node.operand(i), discontinuity);
+    }
+  }
+
  private:
+  void mark(Value value, Node discontinuity) {
+    if (discontinuity && holds_floats(value))
+      discontinuous_users_[value] = by_storage_[storage_.storage_of(value)] = discontinuity;
+  }
+
   /// Walks the graph backward, and marks each value that feeds a discontinuous node.
-  void sweep(const Graph& graph, const StorageAnalysis& storage, const Constness& constness,
-             SideTable<ValueId, Node>& by_storage) {
-    const auto mark = [&](Value value, Node discontinuity) {
-      if (discontinuity && holds_floats(value))
-        discontinuous_users_[value] = by_storage[storage.storage_of(value)] = discontinuity;
-    };
+  void sweep(const Graph& graph) {
     for (const Output& output : graph.outputs()) {
       const Value source = output.value.value_or(Value());
       if (output.target)
         mark(source,
-             holds_floats(output.target) ? by_storage.get(storage.storage_of(output.target)) : source.producer());
+             holds_floats(output.target) ? by_storage_.get(storage_.storage_of(output.target)) : source.producer());
     }
-    for (Node node = graph.last_node(); node; node = node.previous()) {
-      const auto& is_cancelled = node.op().is_jump_cancelled;
-      Node discontinuity = is_discontinuous(node) && !(is_cancelled && is_cancelled(node)) ? node : Node();
-      if (!discontinuity && (!adds_in_any_order(node) || constness.is_constant(node))) {
-        for (std::size_t i = 0; i < node.result_count() && !discontinuity; ++i)
-          discontinuity = discontinuous_users_.get(node.result(i));
-        for (std::size_t i = 0; node.effects().writes && i < node.operand_count() && !discontinuity; ++i) {
-          if (node.access(i) == Access::write) discontinuity = by_storage.get(storage.storage_of(node.operand(i)));
-        }
-      }
-      for (std::size_t i = 0; discontinuity && i < node.operand_count(); ++i) {
-        if (node.access(i) != Access::metadata) mark(node.operand(i), discontinuity);
-      }
-    }
+    for (Node node = graph.last_node(); node; node = node.previous()) visit(node);
   }
 
   static bool adds_in_any_order(Node node) {
@@ -107,7 +111,11 @@ class ExactValues {
            !node.op().is_exact;
   }
 
+  const StorageAnalysis& storage_;
+  const Constness& constness_;
   SideTable<ValueId, Node> discontinuous_users_;
+  /// Indexed by alias class, since a write reaches the later readers of every view of the storage.
+  SideTable<ValueId, Node> by_storage_;
 };
 
 }  // namespace weft::inline v1::detail

@@ -72,6 +72,7 @@ WEFT_INLINE Values Graph::inputs() const {
 WEFT_INLINE std::size_t Graph::output_count() const { return data_->outputs.size(); }
 
 WEFT_INLINE Output Graph::output(std::size_t index) const {
+  if (index >= output_count()) return {};
   const auto used = [&](detail::UseId use) { return use ? (*this)[(*data_)[use].value] : Value(); };
   const auto& [literal, use, target, kind, metadata] = data_->outputs[index];
   return {use ? used(use) : literal, kind, used(target), metadata};

@@ -95,17 +95,22 @@ inline bool vanishes_with(Value value, Value x, int steps = 4) {
 
 /// Whether `node` is the comparison in `where(x > c, f(x), g(x))`, the form in which Core ATen writes `prelu`, `elu`
 /// and `softplus`. The result does not jump at `c`, because the branches meet there: either both are zero at 0, or `c`
-/// is at least 20, from where `log1p(exp(x))` rounds to `x`.
+/// is at least 20, from where `log1p(exp(x))` differs from `x` by at most one part in 10¹⁰.
 inline bool is_rectifier_test(Node node) {
   const Node where = node.is("aten.gt.Scalar") ? sole_user(node.result()) : Node();
   if (!where.is("aten.where.self")) return false;
   const Value x = node.operand(0), above = where.operand(1), below = where.operand(2);
   const double threshold = node.arg("other").number().value_or(1);
   if (threshold == 0) return vanishes_with(above, x) && vanishes_with(below, x);
-  const Node log = below.producer().is("aten.div.Tensor") ? below.producer().operand(0).producer() : below.producer();
+  // softplus(a) = where(a * beta > c, a, log1p(exp(a * beta)) / beta)
+  const bool is_divided = below.producer().is("aten.div.Tensor"),
+             is_scaled = x != above && x.producer().is("aten.mul.Tensor");
+  const Arg divisor = is_divided ? below.producer().arg("other") : 1,
+            factor = is_scaled ? x.producer().arg("other") : 1;
+  const Node log = is_divided ? below.producer().operand(0).producer() : below.producer();
   const Node exp = log.operand(0).producer();
-  return threshold >= 20 && vanishes_with(x, above) && log.is("aten.log1p") && exp.is("aten.exp") &&
-         exp.operand(0) == x;
+  return threshold >= 20 && (is_scaled ? x.producer().operand(0) : x) == above && factor.number() &&
+         factor.number() == divisor.number() && log.is("aten.log1p") && exp.is("aten.exp") && exp.operand(0) == x;
 }
 
 inline GradientFlow gradient_of_sum(Node call, std::size_t index) {

@@ -52,9 +52,11 @@ class Analyses {
   }
 
   /// Records that the uses of `from` now use `to`.
-  void add_replacement(Value from, Value to) {
-    storage.add_replacement(from, to);
-    if (exact_values_) exact_values_->add_replacement(from, to);
+  void add_replacements(const Edit& edit) {
+    for (const auto& [from, to] : edit.replaced) storage.add_replacement(from, to);
+    if (!exact_values_) return;
+    for (const auto& [from, to] : edit.replaced) exact_values_->add_replacement(from, to);
+    for (auto node = edit.added.rbegin(); node != edit.added.rend(); ++node) exact_values_->visit(*node);
   }
 
   StorageAnalysis storage;

@@ -79,14 +79,15 @@ WEFT_INLINE bool Match::match_node(const Pattern& pattern, Node node) {
 }
 
 WEFT_INLINE bool Match::match_arg(const Pattern& pattern, const Arg& given) {
-  if (given.is_none()) return pattern.allows_none || (!pattern.needs_value && !pattern.is_of_op());
+  if (given.is_none() && !pattern.allows_none && (pattern.needs_value || pattern.is_of_op())) return false;
   const Value value = given.value_or(Value());
-  if (!match_node(pattern, value ? value.producer() : Node())) return false;
+  if (!given.is_none() && !match_node(pattern, value.producer())) return false;
   given.for_each_leaf([&](const Arg& leaf) {
     if (leaf.get<Value>() && objection_.empty()) check_conditions(pattern, *leaf.get<Value>());
   });
   if (pattern.name.empty()) return true;
-  if (const Arg earlier = arg(pattern.name); !earlier.is_none()) return earlier == given;
+  const auto earlier = std::ranges::find(captures_, pattern.name, &Capture::first);
+  if (earlier != captures_.end()) return earlier->second == given;
   captures_.emplace_back(pattern.name, given);
   return true;
 }

@@ -179,7 +179,7 @@ WEFT_INLINE Edit Rewriter::apply(detail::CommitPlan plan) {
     graph_.insert(node, plan.point);
     analyses().add_node(node);
   }
-  for (const auto& [from, to] : edit.replaced) analyses().add_replacement(from, to);
+  analyses().add_replacements(edit);
   if (analyses().routes) analyses().routes->apply(plan.routes);
 
   std::vector<Node> erased;

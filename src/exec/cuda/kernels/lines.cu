@@ -37,10 +37,10 @@ __device__ __forceinline__ void from_sums(const Loop& loop, const Line& line) {
   if (op == LineOp::sum || op == LineOp::mean) return line.put(loop.result, op == LineOp::sum ? total : mean);
   const float squares = sum(line, [=](float x) { return (x - mean) * (x - mean); });
   if (op == LineOp::norm || op == LineOp::variance || op == LineOp::deviation) {
-    const float spread = op == LineOp::norm ? squares : squares / fmaxf(line.size() - loop.setting, 0);
+    const float spread = op == LineOp::norm ? squares : squares / fmaxf(line.size() - loop.eps_or_correction, 0);
     return line.put(loop.result, op == LineOp::variance ? spread : sqrtf(spread));
   }
-  const float scale = rsqrtf(squares / line.size() + loop.setting);
+  const float scale = rsqrtf(squares / line.size() + loop.eps_or_correction);
   line.put(loop.mean, mean);
   line.put(loop.inverse_deviation, scale);
   line.write([=](float x) { return (x - mean) * scale; });
