@@ -2,7 +2,6 @@
 #pragma once
 
 #include <atomic>
-#include <condition_variable>
 #include <mutex>
 #include <string>
 #include <thread>
@@ -12,13 +11,10 @@
 namespace weft::cli {
 
 /// Shows the current task on one line of standard error, once the work has taken half a second. Prints nothing if
-/// standard error is not a terminal.
+/// standard error is not a terminal. Destruction erases the line.
 class Progress final : public Observer {
  public:
   Progress();
-  Progress(const Progress&) = delete;
-  /// Erases the line.
-  ~Progress() override;
 
   void begin(std::string task);
 
@@ -26,14 +22,13 @@ class Progress final : public Observer {
   void after_edit(const Pass& /*pass*/, const Edit& /*edit*/) override { ++rewrites_; }
 
  private:
-  void keep_drawing();
+  void keep_drawing(const std::stop_token& stop);
 
   std::mutex mutex_;
-  std::condition_variable finished_;
-  bool is_finished_ = false;
   std::string task_;
   std::atomic<std::size_t> rewrites_ = 0;
-  std::thread drawer_;
+  /// The last member, so that the thread is joined before the members that it reads are destroyed.
+  std::jthread drawer_;
 };
 
 }  // namespace weft::cli
