@@ -1,4 +1,6 @@
 // The command `opt`.
+#include <fmt/format.h>
+
 #include "cli/commands.hpp"
 #include "cli/progress.hpp"
 #include "io/file.hpp"
@@ -69,13 +71,6 @@ Error describe_failure(const Verification& outcome, const OptArguments& argument
             : "No reproducer was written either: " + saved.error().message);
 }
 
-/// Formats a number as in "1,234,567".
-std::string with_commas(std::size_t number) {
-  std::string digits = std::to_string(number);
-  for (std::size_t end = digits.size(); end > 3; end -= 3) digits.insert(end - 3, ",");
-  return digits;
-}
-
 void print_summary(const Report& report, const Summary& before, const Summary& after) {
   std::vector<std::string> fired;
   for (const auto& [pass, count] : report.counters) {
@@ -89,7 +84,7 @@ void print_summary(const Report& report, const Summary& before, const Summary& a
                                                                  {"weight bytes", &Summary::weight_bytes}};
   fmt::print("{:<12} {:>15} {:>15}\n", "", "before", "after");
   for (const auto& [name, figure] : rows)
-    fmt::print("{:<12} {:>15} {:>15}\n", name, with_commas(before.*figure), with_commas(after.*figure));
+    fmt::print("{:<12} {:>15} {:>15}\n", name, fmt::group_digits(before.*figure), fmt::group_digits(after.*figure));
 }
 
 }  // namespace
