@@ -27,12 +27,6 @@ std::string target_name(const Graph& graph, const OptArguments& arguments) {
 
 bool lacks_data(Value input) { return input.input()->kind != InputKind::user && !input.input()->data; }
 
-Result<Options> options_for(const Context& context, const OptArguments& arguments) {
-  Options options;
-  options.contract.mode = arguments.training ? Mode::training : arguments.freeze ? Mode::frozen : Mode::inference;
-  return configured(context, arguments.config, options);
-}
-
 Result<Pipeline> pipeline_for(const Context& context, const Tool& tool, const OptArguments& arguments, Mode mode) {
   if (!arguments.passes.empty()) return Pipeline::of(context, arguments.passes);
   Pipeline pipeline = compiled_pipeline(mode);
@@ -48,13 +42,11 @@ Result<Verification> rewrite(const Pipeline& pipeline, Graph& graph, const Optio
   return Verification{.report = std::move(report)};
 }
 
-std::string reproducer_path(const OptArguments& arguments) { return arguments.output + ".reproducer.weft"; }
-
 /// Tries to write the reproducer of a failed verification, and returns an error that describes the failure and says
 /// whether the reproducer was written.
 Error describe_failure(const Verification& outcome, const OptArguments& arguments, const std::string& target) {
   const auto& [number, remark, reproducer] = *outcome.culprit;
-  const std::string path = reproducer_path(arguments);
+  const std::string path = arguments.output + ".reproducer.weft";
   Status saved = check_distinct(path, {arguments.model, arguments.config});
   constexpr std::size_t max_bytes = std::size_t{32} << 20;
   if (const std::size_t bytes = summarize(reproducer).weight_bytes;
@@ -100,7 +92,9 @@ Result<Options> configured(const Context& context, const std::string& path, Opti
 
 Result<int> opt(const Context& context, const Tool& tool, const OptArguments& arguments) {
   WEFT_TRY(check_distinct(arguments.report, {arguments.model, arguments.output, arguments.config}));
-  WEFT_ASSIGN(Options options, options_for(context, arguments));
+  Options options;
+  options.contract.mode = arguments.training ? Mode::training : arguments.freeze ? Mode::frozen : Mode::inference;
+  WEFT_ASSIGN(options, configured(context, arguments.config, options));
 
   std::optional<Progress> progress(std::in_place);
   progress->begin("reading the model");

@@ -25,7 +25,8 @@ Status save_archive(const Graph& graph, const fs::path& path) {
 Result<Graph> load_once(const Context& context, const fs::path& path, std::vector<std::string>* warnings) {
   WEFT_ASSIGN(const Bytes file, map_file(path));
   Scanner head(file.text().substr(0, 4096));
-  if (path.extension() == ".weft" || head.eat("weft") || head.eat("pending")) return load_text(context, path, file);
+  if (path.extension() == ".weft" || head.eat("weft") || head.eat("pending"))
+    return guarded([&] { return load_text(context, path, file); }, path.string());
   return at_place(path.string(), [&] { return read_pt2(context, file, warnings); });
 }
 

@@ -125,7 +125,21 @@ Status publish_with_weights(const fs::path& path, const PrintedGraph& printed, O
   return invalid("{}; {} is the new model, with its weights in a pending file", status.error().message, path.string());
 }
 
-Result<Graph> parse_text(const Context& context, const fs::path& path, const Bytes& file) {
+}  // namespace
+
+fs::path find_weights(const fs::path& text_path) {
+  fs::path by_target = weights_path(link_target(text_path)), by_link = weights_path(text_path);
+  std::error_code ignored;
+  if (!fs::exists(by_link, ignored)) return by_target;
+  if (!fs::exists(by_target, ignored) || fs::equivalent(by_link, by_target, ignored)) return by_link;
+  // Both files exist. When release 0.1 saved through a link, it wrote the weights beside the link and left stale
+  // weights beside the target. So the target's weights are used only if they have the mark that later releases write.
+  const Result<Bytes> file = map_file(by_target);
+  const Result<SafetensorsFile> weights = file ? guarded([&] { return parse_safetensors(*file); }) : file.error();
+  return weights && weights->lies_beside_text ? by_target : by_link;
+}
+
+Result<Graph> load_text(const Context& context, const fs::path& path, const Bytes& file) {
   WEFT_ASSIGN(const Bytes utf8, at_place(path.string(), [&]() -> Result<Bytes> {
                 WEFT_TRY(check_not_lfs_pointer(file.text()));
                 WEFT_ASSIGN(Bytes converted, as_utf8(file));
@@ -151,24 +165,6 @@ Result<Graph> parse_text(const Context& context, const fs::path& path, const Byt
   if (!graph) return Error{path.string() + ":" + graph.error().message, graph.error().kind};
   WEFT_TRY(at_place(path.string(), [&] { return check_views_lie_within(*graph); }));
   return graph;
-}
-
-}  // namespace
-
-fs::path find_weights(const fs::path& text_path) {
-  fs::path by_target = weights_path(link_target(text_path)), by_link = weights_path(text_path);
-  std::error_code ignored;
-  if (!fs::exists(by_link, ignored)) return by_target;
-  if (!fs::exists(by_target, ignored) || fs::equivalent(by_link, by_target, ignored)) return by_link;
-  // Both files exist. When release 0.1 saved through a link, it wrote the weights beside the link and left stale
-  // weights beside the target. So the target's weights are used only if they have the mark that later releases write.
-  const Result<Bytes> file = map_file(by_target);
-  const Result<SafetensorsFile> weights = file ? guarded([&] { return parse_safetensors(*file); }) : file.error();
-  return weights && weights->lies_beside_text ? by_target : by_link;
-}
-
-Result<Graph> load_text(const Context& context, const fs::path& path, const Bytes& file) {
-  return guarded([&] { return parse_text(context, path, file); }, path.string());
 }
 
 Status save_text(const Graph& graph, const fs::path& path) {
