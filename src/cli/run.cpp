@@ -1,6 +1,7 @@
 // The commands `run` and `bench`.
 #include <algorithm>
 #include <chrono>
+#include <ranges>
 
 #include "cli/commands.hpp"
 #include "cli/runner.hpp"
@@ -21,13 +22,12 @@ Layout traced_layout(const TensorMeta& traced, const Sizes& sizes) {
 
 Result<std::vector<Tensor>> read_inputs(const Graph& graph, const std::string& path) {
   WEFT_ASSIGN(const StoredTensors stored, load_safetensors(path));
-  std::vector<std::string_view> names;
-  for (const auto& [name, tensor] : stored) names.emplace_back(name);
   std::vector<Tensor> inputs;
   for (const Value input : tensor_inputs(graph)) {
     const auto found = stored.find(input.name());
     if (found == stored.end())
-      return invalid("{}: there is no tensor {}; it has: {}", path, detail::quote(input.name()), detail::join(names));
+      return invalid("{}: there is no tensor {}; it has: {}", path, detail::quote(input.name()),
+                     detail::join(std::views::keys(stored)));
     const auto& [dtype, sizes, data] = found->second;
     WEFT_ASSIGN(Tensor tensor, Tensor::copy_of(contiguous_tensor(dtype, {sizes.begin(), sizes.end()}), data));
     const TensorMeta& meta = input.meta();

@@ -1,6 +1,7 @@
 // Reads the JSON config, which also accepts Inductor's names, and writes reports as JSON.
 #include "weft/io/config.hpp"
 
+#include <ranges>
 #include <utility>
 
 #include "io/json.hpp"
@@ -90,9 +91,7 @@ Status read_keys(const Json& object, const KeyReaders& readers) {
     const auto found = readers.find(entry.first);
     WEFT_TRY(at_place(quote(entry.first), [&]() -> Status {
       if (found != readers.end()) return found->second(entry.second);
-      std::vector<std::string_view> names;
-      for (const auto& each : readers) names.push_back(each.first);
-      return invalid("there is no such key{}", suggestion(entry.first, names));
+      return invalid("there is no such key{}", suggestion(entry.first, std::views::keys(readers)));
     }));
   }
   return {};
