@@ -57,10 +57,10 @@ Location location_of(const Metadata& metadata) {
     at = end;
   }
   // A module stack has the form "key,path,type;key,path,type".
-  std::string_view module = kept_text(metadata, "nn_module_stack");
+  std::string_view module = kept_text(metadata, ModuleStacks::key);
   module.remove_prefix(module.rfind(';') + 1);
   module.remove_prefix(module.find(',') + 1);
-  if (!module.starts_with("_empty_nn_module_stack")) source.module = module.substr(0, module.find(','));
+  if (!module.starts_with(ModuleStacks::placeholder)) source.module = module.substr(0, module.find(','));
   return source == Source{} ? Location() : Location{source};
 }
 
