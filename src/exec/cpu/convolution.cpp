@@ -18,11 +18,11 @@ struct TapRun {
 };
 
 /// Returns the runs of each line of the grid. There is a line for each position in the spatial dimensions but the last.
-std::vector<std::vector<TapRun>> tap_runs_of(const KernelCall& call, const View& grid, const View& image) {
-  const View weight = call.tensor(1);
+std::vector<std::vector<TapRun>> tap_runs_of(const ConvolutionCall& conv) {
+  const View &weight = conv.weight, &grid = conv.grid(), &image = conv.image();
   std::vector<std::vector<TapRun>> lines{{TapRun{}}};
   for (std::int64_t d = 2; d < grid.rank(); ++d) {
-    const auto [stride, padding, dilation] = call.sliding(d - 2);
+    const auto [stride, padding, dilation] = conv.slidings[d - 2];
     const bool is_last = d + 1 == grid.rank();
     for (const std::vector<TapRun>& outer : std::exchange(lines, {})) {
       for (std::int64_t p = 0; p < (is_last ? 1 : grid.sizes[d]); ++p) {
@@ -53,21 +53,20 @@ float* floats_of(const View& view) { return reinterpret_cast<float*>(view.data()
 
 class Convolution {
  public:
-  Convolution(const KernelCall& call, const View& input, const View& result)
-      : is_transposed_(is_transposed_convolution(call)),
-        image_(is_transposed_ ? result : input),
-        grid_(is_transposed_ ? input : result),
-        weight_(call.tensor(1)),
-        bias_(call.view(call.args[2])),
-        groups_(*call.arg("groups").get<std::int64_t>()),
+  Convolution(const KernelCall& call, const ConvolutionCall& conv)
+      : is_transposed_(conv.is_transposed),
+        image_(conv.image()),
+        grid_(conv.grid()),
+        weight_(conv.weight),
+        bias_(conv.bias),
+        groups_(conv.groups),
         activation_(kind_of(call.activation)),
-        lines_(tap_runs_of(call, grid_, image_)),
-        image_step_(call.sliding(grid_.rank() - 3).stride * image_.strides.back()),
+        lines_(tap_runs_of(conv)),
+        image_step_(conv.slidings.back().stride * image_.strides.back()),
         options_(&call.tuned->options) {
     call.tuned->needs_workspace = true;
     is_pointwise_ = !is_transposed_ && weight_.numel(2) == 1 && flattened(image_, 2);
-    for (std::int64_t d = 2; d < grid_.rank(); ++d)
-      is_pointwise_ &= call.sliding(d - 2).stride == 1 && call.sliding(d - 2).padding == 0;
+    for (const Sliding& sliding : conv.slidings) is_pointwise_ &= sliding.stride == 1 && sliding.padding == 0;
 
     // If there are few positions, channels fill the vectors better, so the product becomes yᵀ = patchesᵀ · wᵀ.
     const std::optional<View> w = flattened(weight_, 1);
@@ -212,17 +211,14 @@ class Convolution {
 
 Step tuned_convolution(std::span<const KernelCall> calls) {
   const KernelCall& call = calls[0];
-  const View weight = call.tensor(1);
-  const auto batched = [&](const View& view) { return view.rank() < weight.rank() ? view.unsqueezed(0) : view; };
-  const View input = batched(call.tensor(0)), result = batched(call.result());
-  const std::optional<View> bias = call.view(call.args[2]);
-  const std::int64_t groups = *call.arg("groups").get<std::int64_t>();
+  const ConvolutionCall conv(call);
+  const auto& [input, weight, result, bias, groups, is_transposed, slidings] = conv;
   // An invalid call is left to the reference kernel, which reports the error.
   const bool fits = groups >= 1 && weight.sizes[0] % groups == 0 && (!bias || bias->sizes == Extents{result.sizes[1]});
   if (calls.size() > 1 || !is_f32(call) || !fits || input.numel() == 0 || result.numel() == 0 || weight.numel() == 0)
     return nullptr;
-  if (is_transposed_convolution(call) ? call.activation != nullptr : !flattened(result, 2)) return nullptr;
-  return Convolution(call, input, result);
+  if (is_transposed ? call.activation != nullptr : !flattened(result, 2)) return nullptr;
+  return Convolution(call, conv);
 }
 
 }  // namespace weft::inline v1::detail

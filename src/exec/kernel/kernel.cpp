@@ -46,13 +46,6 @@ std::int64_t KernelCall::window_arg(std::string_view name, std::int64_t d, std::
   return given.empty() ? fallback : *given[given.size() == 1 ? 0 : d].get<std::int64_t>();
 }
 
-Sliding KernelCall::sliding(std::int64_t d) const {
-  const std::int64_t dilation = window_arg("dilation", d, 1);
-  const std::int64_t padding =
-      arg("padding") == "same" ? dilation * (tensor(1).sizes[d + 2] - 1) / 2 : window_arg("padding", d, 0);
-  return {window_arg("stride", d, 1), padding, dilation};
-}
-
 std::string kernel_name(const OpDef& op) {
   std::string name = op.name.starts_with("aten.") ? op.short_name() : op.name;
   if (op.name.starts_with("aten.") && name.ends_with('_')) name.pop_back();
@@ -122,6 +115,23 @@ Product product_of(const KernelCall& call) {
   if (product.beta.number() == 0.0) product.bias.reset();
   if (product.alpha.number() == 0.0) product.a.sizes.back() = product.b.sizes.end()[-2] = 0;
   return product;
+}
+
+ConvolutionCall::ConvolutionCall(const KernelCall& call)
+    : input(call.tensor(0)),
+      weight(call.tensor(1)),
+      result(call.result()),
+      bias(call.view(call.args[2])),
+      groups(*call.arg("groups").get<std::int64_t>()),
+      is_transposed(call.op.name.starts_with("aten.conv_transpose") || call.arg("transposed") == true) {
+  if (input.rank() < weight.rank()) input = input.unsqueezed(0);
+  if (result.rank() < weight.rank()) result = result.unsqueezed(0);
+  for (std::int64_t d = 0; d + 2 < result.rank(); ++d) {
+    const std::int64_t dilation = call.window_arg("dilation", d, 1);
+    const std::int64_t padding =
+        call.arg("padding") == "same" ? dilation * (weight.sizes[d + 2] - 1) / 2 : call.window_arg("padding", d, 0);
+    slidings.push_back({call.window_arg("stride", d, 1), padding, dilation});
+  }
 }
 
 }  // namespace weft::inline v1::detail

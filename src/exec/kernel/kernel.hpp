@@ -20,11 +20,6 @@ using Step = std::function<Status()>;
 
 struct TunedResources;
 
-/// How a convolution's window moves along one dimension.
-struct Sliding {
-  std::int64_t stride, padding, dilation;
-};
-
 /// A call of an op, as a kernel sees it while preparing a step.
 struct KernelCall {
   const Context& context;
@@ -57,7 +52,6 @@ struct KernelCall {
   /// Returns the entry for dimension `d` of a list argument such as `stride`. A list with one entry applies to all
   /// dimensions, and an empty or missing list gives `fallback`.
   std::int64_t window_arg(std::string_view name, std::int64_t d, std::int64_t fallback) const;
-  Sliding sliding(std::int64_t d) const;
 };
 
 /// Prepares a step for a call. Returns an empty step if the kernel does not handle the call.
@@ -117,8 +111,25 @@ void fold_batch_into_rows(Product& product);
 inline constexpr std::array<const char*, 7> convolution_ops = {
     "convolution", "conv1d", "conv2d", "conv3d", "conv_transpose1d", "conv_transpose2d", "conv_transpose3d"};
 
-inline bool is_transposed_convolution(const KernelCall& call) {
-  return call.op.name.starts_with("aten.conv_transpose") || call.arg("transposed") == true;
-}
+/// How a convolution's window moves along one dimension.
+struct Sliding {
+  std::int64_t stride, padding, dilation;
+};
+
+/// A call of one of the `convolution_ops`. The input and the result are [batch, channels, positions...] tensors.
+struct ConvolutionCall {
+  explicit ConvolutionCall(const KernelCall& call);
+
+  /// The window moves over the image, and stops once for each position of the grid.
+  const View& image() const { return is_transposed ? result : input; }
+  const View& grid() const { return is_transposed ? input : result; }
+
+  View input, weight, result;
+  std::optional<View> bias;
+  std::int64_t groups;
+  bool is_transposed;
+  /// One entry for each dimension of positions.
+  std::vector<Sliding> slidings;
+};
 
 }  // namespace weft::inline v1::detail
