@@ -59,18 +59,15 @@ Step moving_step(const KernelCall& call) {
 
 /// Fills `result` so that element i is `start + i * step`.
 Step ramp(const View& result, const Arg& start, const Arg& step) {
-  return [=] {
-    const bool real = start.get<double>() || step.get<double>();
-    with_wide_type(real ? DType::f64 : DType::i64, [&]<class T>(T) {
-      Elements<T> elements = Elements<T>::Constant(result.numel(), number_as<T>(start));
-      const auto stride = static_cast<Wrapping<T>>(number_as<T>(step));
-      for (Eigen::Index i = 1; stride != 0 && i < elements.size(); ++i) {
-        elements[i] = static_cast<T>(static_cast<Wrapping<T>>(elements[0]) + static_cast<Wrapping<T>>(i) * stride);
-      }
-      store(elements, result);
-    });
-    return Status();
-  };
+  const bool real = start.get<double>() || step.get<double>();
+  return wide_step(real ? DType::f64 : DType::i64, [=]<class T>(T) {
+    Elements<T> elements = Elements<T>::Constant(result.numel(), number_as<T>(start));
+    const auto stride = static_cast<Wrapping<T>>(number_as<T>(step));
+    for (Eigen::Index i = 1; stride != 0 && i < elements.size(); ++i) {
+      elements[i] = static_cast<T>(static_cast<Wrapping<T>>(elements[0]) + static_cast<Wrapping<T>>(i) * stride);
+    }
+    store(elements, result);
+  });
 }
 
 Step embedding(const KernelCall& call) {

@@ -88,6 +88,15 @@ auto with_wide_type(DType dtype, const F& body) {
   return is_floating(dtype) ? body(double{}) : body(std::int64_t{});
 }
 
+/// Returns a step that runs `with_wide_type`, for a body that cannot fail.
+template <class F>
+Step wide_step(DType dtype, F body) {
+  return [dtype, body = std::move(body)] {
+    with_wide_type(dtype, body);
+    return Status();
+  };
+}
+
 Reals softmax_of(const Reals& line);
 
 /// A dense matrix in scratch memory. The matrix is row-major, or column-major if `is_transposed`.

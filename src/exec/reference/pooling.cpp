@@ -73,27 +73,25 @@ std::int64_t position_of_largest(const T* plane, const Window& window) {
 Step pool(const KernelCall& call, std::int64_t dimensions, bool is_mean) {
   const View input = call.tensor(0);
   const std::vector<Window> windows = windows_of(call, input.rank() - dimensions);
-  return [=, results = call.results, divisor = call.arg("divisor_override").value_or<std::int64_t>(0)] {
-    with_wide_type(input.dtype, [&]<class T>(T) {
-      const Elements<T> x = load<T>(input);
-      Elements<T> values(results[0].numel());
-      Elements<std::int64_t> positions(values.size());
-      for (Eigen::Index i = 0; i < values.size(); ++i) {
-        const T* plane = x.data() + i / std::ssize(windows) * input.numel(input.rank() - dimensions);
-        const Window& window = windows[i % windows.size()];
-        if (is_mean) {
-          values[i] = mean_of(plane, window, divisor);
-        } else if (window.positions.empty()) {  // A dilated window can consist of padding alone.
-          values[i] = convert<T>(-std::numeric_limits<double>::infinity());
-        } else {
-          values[i] = plane[positions[i] = position_of_largest(plane, window)];
-        }
+  const auto divisor = call.arg("divisor_override").value_or<std::int64_t>(0);
+  return wide_step(input.dtype, [=, results = call.results]<class T>(T) {
+    const Elements<T> x = load<T>(input);
+    Elements<T> values(results[0].numel());
+    Elements<std::int64_t> positions(values.size());
+    for (Eigen::Index i = 0; i < values.size(); ++i) {
+      const T* plane = x.data() + i / std::ssize(windows) * input.numel(input.rank() - dimensions);
+      const Window& window = windows[i % windows.size()];
+      if (is_mean) {
+        values[i] = mean_of(plane, window, divisor);
+      } else if (window.positions.empty()) {  // A dilated window can consist of padding alone.
+        values[i] = convert<T>(-std::numeric_limits<double>::infinity());
+      } else {
+        values[i] = plane[positions[i] = position_of_largest(plane, window)];
       }
-      store(values, results[0]);
-      if (results.size() == 2) store(positions, results[1]);
-    });
-    return Status();
-  };
+    }
+    store(values, results[0]);
+    if (results.size() == 2) store(positions, results[1]);
+  });
 }
 
 }  // namespace

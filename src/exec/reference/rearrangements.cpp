@@ -14,32 +14,30 @@ std::int64_t wrapped(std::int64_t position, std::int64_t size) { return (positio
 /// `source(d, i, size)` returns the operand's position that goes to position i of dimension d, or `no_source` if
 /// position i holds the fill value.
 Step rearrange(const KernelCall& call, FunctionRef<std::int64_t(std::int64_t, std::int64_t, std::int64_t)> source) {
+  const View result = call.result();
   View input = call.tensor(0);
-  while (input.rank() < call.result().rank()) input = input.unsqueezed(0);
+  while (input.rank() < result.rank()) input = input.unsqueezed(0);
   std::vector<Dims> sources(input.sizes.size());
   for (std::int64_t d = 0; d < input.rank(); ++d) {
-    for (std::int64_t i = 0; i < call.result().sizes[d]; ++i) sources[d].push_back(source(d, i, input.sizes[d]));
+    for (std::int64_t i = 0; i < result.sizes[d]; ++i) sources[d].push_back(source(d, i, input.sizes[d]));
   }
-  return [=, result = call.result(),
-          fill = call.result().dtype == DType::boolean ? Arg(call.arg("value").number().value_or(0) != 0)
-                                                       : call.arg("value")] {
-    with_wide_type(result.dtype, [&]<class T>(T) {
-      const Elements<T> x = load<T>(input);
-      Elements<T> y(result.numel());
-      for (Eigen::Index i = 0; i < y.size(); ++i) {
-        std::int64_t from = 0;
-        for (std::int64_t d = result.rank() - 1, rest = i, span = 1; d >= 0 && from != no_source; --d) {
-          const std::int64_t position = sources[d][rest % result.sizes[d]];
-          from = position == no_source ? no_source : from + position * span;
-          rest /= result.sizes[d];
-          span *= input.sizes[d];
-        }
-        y[i] = from == no_source ? number_as<T>(fill) : x[from];
+  const Arg value = call.arg("value");
+  const Arg fill = result.dtype == DType::boolean ? Arg(value.number().value_or(0) != 0) : value;
+  return wide_step(result.dtype, [=]<class T>(T) {
+    const Elements<T> x = load<T>(input);
+    Elements<T> y(result.numel());
+    for (Eigen::Index i = 0; i < y.size(); ++i) {
+      std::int64_t from = 0;
+      for (std::int64_t d = result.rank() - 1, rest = i, span = 1; d >= 0 && from != no_source; --d) {
+        const std::int64_t position = sources[d][rest % result.sizes[d]];
+        from = position == no_source ? no_source : from + position * span;
+        rest /= result.sizes[d];
+        span *= input.sizes[d];
       }
-      store(y, result);
-    });
-    return Status();
-  };
+      y[i] = from == no_source ? number_as<T>(fill) : x[from];
+    }
+    store(y, result);
+  });
 }
 
 Step pad(const KernelCall& call) {
@@ -65,18 +63,16 @@ Step flip_or_roll(const KernelCall& call) {
 }
 
 Step triangle(const KernelCall& call, bool keeps_lower) {
-  return [=, input = call.tensor(0), diagonal = *call.args[1].get<std::int64_t>(), result = call.result()] {
-    with_wide_type(result.dtype, [&]<class T>(T) {
-      Elements<T> x = load<T>(input);
-      const std::int64_t rows = input.sizes.end()[-2], columns = input.sizes.back();
-      for (Eigen::Index i = 0; i < x.size(); ++i) {
-        const std::int64_t own = i % columns - i / columns % rows;
-        if (keeps_lower ? own > diagonal : own < diagonal) x[i] = 0;
-      }
-      store(x, result);
-    });
-    return Status();
-  };
+  const View input = call.tensor(0), result = call.result();
+  return wide_step(result.dtype, [=, diagonal = *call.args[1].get<std::int64_t>()]<class T>(T) {
+    Elements<T> x = load<T>(input);
+    const std::int64_t rows = input.sizes.end()[-2], columns = input.sizes.back();
+    for (Eigen::Index i = 0; i < x.size(); ++i) {
+      const std::int64_t own = i % columns - i / columns % rows;
+      if (keeps_lower ? own > diagonal : own < diagonal) x[i] = 0;
+    }
+    store(x, result);
+  });
 }
 
 }  // namespace

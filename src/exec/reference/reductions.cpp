@@ -101,10 +101,8 @@ double norm(const Reals& line, double order) {
 template <class F>
 Step reduce(const KernelCall& call, std::size_t result_index, F combine, std::optional<DType> dtype = {}) {
   const DType working = dtype.value_or(call.tensor(0).dtype);
-  return [=, lines = Lines(call.tensor(0), call.arg("dim"), working), result = call.results[result_index]] {
-    with_wide_type(working, [&]<class T>(T) { lines.reduce<T>(result, combine); });
-    return Status();
-  };
+  const Lines lines(call.tensor(0), call.arg("dim"), working);
+  return wide_step(working, [=, result = call.results[result_index]]<class T>(T) { lines.reduce<T>(result, combine); });
 }
 
 template <class F>
@@ -147,17 +145,14 @@ Kernel along_lines(Reals (*change)(const Reals&)) {
 }
 
 Step scan(const KernelCall& call, bool multiplies) {
-  return [=, lines = Lines(call.tensor(0), call.arg("dim"), call.result().dtype), result = call.result()] {
-    with_wide_type(result.dtype, [&]<class T>(T) {
-      lines.transform<T>(result, [&](Elements<T> line) {
-        Wrapping<T> so_far = multiplies ? 1 : 0;
-        for (T& element : line)
-          element = static_cast<T>(multiplies ? so_far *= wrap(element) : so_far += wrap(element));
-        return line;
-      });
+  const Lines lines(call.tensor(0), call.arg("dim"), call.result().dtype);
+  return wide_step(call.result().dtype, [=, result = call.result()]<class T>(T) {
+    lines.transform<T>(result, [&](Elements<T> line) {
+      Wrapping<T> so_far = multiplies ? 1 : 0;
+      for (T& element : line) element = static_cast<T>(multiplies ? so_far *= wrap(element) : so_far += wrap(element));
+      return line;
     });
-    return Status();
-  };
+  });
 }
 
 Step diff(const KernelCall& call) {
@@ -168,25 +163,22 @@ Step diff(const KernelCall& call) {
   for (const char* name : {"prepend", "self", "append"}) {
     if (const std::optional<View> part = call.view(call.arg(name))) sizes[dim] += parts.emplace_back(*part).sizes[dim];
   }
-  return [=, result = call.result()] {
-    with_wide_type(result.dtype, [&]<class T>(T) {
-      Elements<T> all(View::row_major(nullptr, wide_dtype<T>, sizes).numel());
-      std::byte* const storage = reinterpret_cast<std::byte*>(all.data());
-      const View joined = View::row_major(&storage, wide_dtype<T>, sizes);
-      std::int64_t length = 0;
-      for (const View& part : parts) {
-        store(load<T>(part), joined.narrowed(dim, length, part.sizes[dim]));
-        length += part.sizes[dim];
-      }
-      for (std::int64_t round = 0; round < order && length > 0; ++round) {
-        const View heads = joined.narrowed(dim, 0, --length), tails = joined.narrowed(dim, 1, length);
-        const auto subtract = [&](T x, T y) { return rounded(static_cast<T>(wrap(x) - wrap(y)), result.dtype); };
-        store<T>(load<T>(tails).binaryExpr(load<T>(heads), subtract), heads);
-      }
-      store(load<T>(joined.narrowed(dim, 0, length)), result);
-    });
-    return Status();
-  };
+  return wide_step(call.result().dtype, [=, result = call.result()]<class T>(T) {
+    Elements<T> all(View::row_major(nullptr, wide_dtype<T>, sizes).numel());
+    std::byte* const storage = reinterpret_cast<std::byte*>(all.data());
+    const View joined = View::row_major(&storage, wide_dtype<T>, sizes);
+    std::int64_t length = 0;
+    for (const View& part : parts) {
+      store(load<T>(part), joined.narrowed(dim, length, part.sizes[dim]));
+      length += part.sizes[dim];
+    }
+    for (std::int64_t round = 0; round < order && length > 0; ++round) {
+      const View heads = joined.narrowed(dim, 0, --length), tails = joined.narrowed(dim, 1, length);
+      const auto subtract = [&](T x, T y) { return rounded(static_cast<T>(wrap(x) - wrap(y)), result.dtype); };
+      store<T>(load<T>(tails).binaryExpr(load<T>(heads), subtract), heads);
+    }
+    store(load<T>(joined.narrowed(dim, 0, length)), result);
+  });
 }
 
 }  // namespace
