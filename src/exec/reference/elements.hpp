@@ -97,7 +97,8 @@ Step wide_step(DType dtype, F body) {
   };
 }
 
-Reals softmax_of(const Reals& line);
+/// Like softmax, but gives zeros for a line in which every element is minus infinity.
+Reals safe_softmax(const Reals& line);
 
 /// A dense matrix in scratch memory. The matrix is row-major, or column-major if `is_transposed`.
 struct RealMatrix {

@@ -2,7 +2,6 @@
 // of an update in place depends on how much it writes, and not on the size of its target.
 #include <cstring>
 
-#include "exec/kernel/kernel.hpp"
 #include "exec/reference/elements.hpp"
 
 namespace weft::inline v1::detail {
@@ -127,10 +126,6 @@ View element_at(const View& view, std::int64_t offset) {
   return {view.storage, view.dtype, {}, {}, view.offset + offset};
 }
 
-std::string listed(const Extents& sizes) {
-  return join(sizes, [](std::int64_t size) { return std::to_string(size); });
-}
-
 /// Sets the selected elements to `values`. If `factor` is not none, adds `factor * values` to the elements instead.
 Status write_selection(const View& self, const Selection& selection, View values, const Arg& factor) {
   while (values.rank() > std::ssize(selection.sizes) && values.sizes[0] == 1) {
@@ -138,7 +133,7 @@ Status write_selection(const View& self, const Selection& selection, View values
     values.strides.erase(values.strides.begin());
   }
   if (!values.broadcasts_to(selection.sizes))
-    return invalid("[{}] does not broadcast to [{}]", listed(values.sizes), listed(selection.sizes));
+    return invalid("[{}] does not broadcast to [{}]", join(values.sizes), join(selection.sizes));
   if (!factor.is_none()) {
     with_wide_type(self.dtype, [&]<class T>(T) {
       const Elements<T> terms = load<T>(values.broadcast_to(selection.sizes));

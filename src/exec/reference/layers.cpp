@@ -52,8 +52,7 @@ struct Attention {
     for (std::int64_t i = 0; i < count; ++i) {
       auto scores = all.segment(i * keys, keys);
       if (is_causal) scores.tail(std::max<std::int64_t>(keys - first - i - 1, 0)) = minus_infinity;
-      // A query whose keys are all masked gives zeros.
-      scores = (scores == minus_infinity).all() ? Reals(keys) : softmax_of(scores);
+      scores = safe_softmax(scores);  // A query whose keys are all masked gives zeros.
     }
     return all;
   }

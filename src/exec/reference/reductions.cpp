@@ -181,12 +181,16 @@ Step diff(const KernelCall& call) {
   });
 }
 
-}  // namespace
-
 Reals softmax_of(const Reals& line) {
   const double top = extreme(line, true);
   const Reals weights = line.unaryExpr([&](double x) { return std::exp(x - top); });
   return weights / weights.sum();
+}
+
+}  // namespace
+
+Reals safe_softmax(const Reals& line) {
+  return (line == -std::numeric_limits<double>::infinity()).all() ? Reals(line.size()) : softmax_of(line);
 }
 
 void add_reference_reductions(KernelTable& table) {
@@ -211,9 +215,7 @@ void add_reference_reductions(KernelTable& table) {
   table["std"] = table["std_mean"] = [](const KernelCall& call) { return variance_or_deviation(call, true); };
 
   table["softmax"] = table["_softmax"] = along_lines(softmax_of);
-  table["_safe_softmax"] = along_lines([](const Reals& line) {
-    return (line == -std::numeric_limits<double>::infinity()).all() ? Reals(line.size()) : softmax_of(line);
-  });
+  table["_safe_softmax"] = along_lines(safe_softmax);
   table["log_softmax"] = table["_log_softmax"] = along_lines([](const Reals& line) -> Reals {
     const Reals shifted = line - extreme(line, true);
     return shifted - log_sum_exp(shifted);

@@ -28,15 +28,12 @@ void scale_rows(const RowLoop<3>& loop) {
 }
 
 Step scale(const KernelCall& call) {
-  // Sort the dimensions by decreasing stride, so that rows follow the memory and each task has its own range of it.
-  Extents order(call.result().sizes.size());
-  std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_sort(order, std::greater(),
-                           [&](std::int64_t d) { return call.result().sizes[d] > 1 ? call.result().strides[d] : 0; });
-  const auto arranged = [&](const View& view) {
-    return view.broadcast_to(call.result().sizes).permuted(order).unsqueezed(std::ssize(order));
-  };
-  const View x = arranged(call.tensor(0)), factor = arranged(call.tensor(1)), result = arranged(call.result());
+  View result = call.result();
+  View x = call.tensor(0).broadcast_to(result.sizes), factor = call.tensor(1).broadcast_to(result.sizes);
+  const std::array views{&result, &x, &factor};
+  // With sorted dimensions, rows follow the memory and each task has its own range of it.
+  sort_dimensions_by_stride(views);
+  for (View* view : views) *view = view->unsqueezed(view->rank());  // Even a scalar needs a dimension to divide.
 
   constexpr std::int64_t task_elements = 1 << 16;
   const std::int64_t outer = result.sizes[0], tasks = std::min(outer, result.numel() / task_elements + 1);
