@@ -9,7 +9,7 @@ void add_product(Members<cpu::Gemm>& group, const KernelCall& call) {
   if (product.c.numel() == 0) return;
   fold_batch_into_rows(product);
   const auto& [a, b, c, bias, alpha, beta] = product;
-  for (std::int64_t i = 0; i < c.numel(0, c.rank() - 2); ++i) {
+  for (std::int64_t i = 0; i < c.matrix_count(); ++i) {
     cpu::Gemm& gemm = group.add({.m = c.sizes.end()[-2],
                                  .n = c.sizes.back(),
                                  .k = a.sizes.back(),

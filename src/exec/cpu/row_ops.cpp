@@ -10,14 +10,12 @@ namespace {
 /// data.
 constexpr std::int64_t max_members = 1 << 16;
 
-std::int64_t matrix_count(const View& view) { return view.numel(0, view.rank() - 2); }
-
 /// Reshapes views of one shape into batches of matrices, in which a row consists of the dimensions from `first` on.
 /// Returns false if the strides do not allow that, or if there would be too many matrices.
 bool make_rows(std::span<View* const> views, std::int64_t first) {
   if (merge_dimensions(views, first, views[0]->rank()) > 1) return false;
   merge_dimensions(views, 0, first);
-  return matrix_count(*views[0]) <= max_members;
+  return views[0]->matrix_count() <= max_members;
 }
 
 template <class Member>
@@ -60,7 +58,7 @@ class PointwiseGroup {
                     : name == "mul" ? mul
                     : name == "div" ? div
                                     : sub;
-    for (std::int64_t i = 0; i < matrix_count(y); ++i) {
+    for (std::int64_t i = 0; i < y.matrix_count(); ++i) {
       cpu::Pointwise& member = group_.add(
           {.m = y.sizes.end()[-2], .n = y.sizes.back(), .op = op, .activation = kind_of(own ? own : call.activation)});
       group_.place(member.x, x, i);
@@ -116,7 +114,7 @@ Step tuned_layer_norm(std::span<const KernelCall> calls) {
     View weight = affine("weight"), bias = affine("bias");
     if (!make_rows(std::array{&x, &y, &weight, &bias}, x.rank() - std::ssize(call.arg("normalized_shape").items())))
       return nullptr;
-    for (std::int64_t i = 0; y.numel() > 0 && i < matrix_count(y); ++i) {
+    for (std::int64_t i = 0; y.numel() > 0 && i < y.matrix_count(); ++i) {
       cpu::LayerNorm& member = group.add({.m = y.sizes.end()[-2],
                                           .n = y.sizes.back(),
                                           .eps = static_cast<float>(*call.arg("eps").number()),
@@ -139,7 +137,7 @@ Step tuned_softmax(std::span<const KernelCall> calls) {
     std::swap(order[*call.arg("dim").get<std::int64_t>()], order.back());
     View x = call.tensor(0).permuted(order), y = call.result().permuted(order);
     if (!make_rows(std::array{&x, &y}, x.rank() - 1)) return nullptr;
-    for (std::int64_t i = 0; y.numel() > 0 && i < matrix_count(y); ++i) {
+    for (std::int64_t i = 0; y.numel() > 0 && i < y.matrix_count(); ++i) {
       cpu::Softmax& member = group.add({.m = y.sizes.end()[-2], .n = y.sizes.back()});
       group.place(member.x, x, i);
       group.place(member.y, y, i);

@@ -84,16 +84,12 @@ void fold_batch_into_rows(Product& product) {
       return rows == 1 || view->strides[row - 1] == rows * view->strides[row];
     };
     if (repeats != 1 && (product.b.strides[row - 1] != 0 || !std::ranges::all_of(by_row, continues))) return;
-    const auto drop = [&](View& view) {
-      view.sizes.erase(view.sizes.begin() + row - 1);
-      view.strides.erase(view.strides.begin() + row - 1);
-    };
     for (View* view : by_row) {
       view->sizes[row] *= repeats;
       if (rows == 1) view->strides[row] = view->strides[row - 1];
-      drop(*view);
+      view->erase_dimension(row - 1);
     }
-    drop(product.b);
+    product.b.erase_dimension(row - 1);
   }
 }
 

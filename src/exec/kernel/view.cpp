@@ -92,8 +92,7 @@ std::int64_t merge_dimensions(std::span<View* const> views, std::int64_t first, 
     for (View* view : views) {
       if (size != 1) view->strides[inner - 1] = view->strides[inner];
       view->sizes[inner - 1] *= size;
-      view->sizes.erase(view->sizes.begin() + inner);
-      view->strides.erase(view->strides.begin() + inner);
+      view->erase_dimension(inner);
     }
     --end;
   }

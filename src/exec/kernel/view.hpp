@@ -33,7 +33,14 @@ struct View {
   std::int64_t rank() const { return std::ssize(sizes); }
   /// The product of the sizes of the dimensions in [first, end).
   std::int64_t numel(std::int64_t first = 0, std::int64_t end = max_rank) const;
+  /// The number of matrices in a batch, whose last two dimensions are those of a matrix.
+  std::int64_t matrix_count() const { return numel(0, rank() - 2); }
   bool broadcasts_to(const Extents& wanted) const;
+
+  void erase_dimension(std::int64_t dim) {
+    sizes.erase(sizes.begin() + dim);
+    strides.erase(strides.begin() + dim);
+  }
 
   View broadcast_to(const Extents& wanted) const;
   View permuted(const Extents& order) const;

@@ -128,10 +128,7 @@ View element_at(const View& view, std::int64_t offset) {
 
 /// Sets the selected elements to `values`. If `factor` is not none, adds `factor * values` to the elements instead.
 Status write_selection(const View& self, const Selection& selection, View values, const Arg& factor) {
-  while (values.rank() > std::ssize(selection.sizes) && values.sizes[0] == 1) {
-    values.sizes.erase(values.sizes.begin());
-    values.strides.erase(values.strides.begin());
-  }
+  while (values.rank() > std::ssize(selection.sizes) && values.sizes[0] == 1) values.erase_dimension(0);
   if (!values.broadcasts_to(selection.sizes))
     return invalid("[{}] does not broadcast to [{}]", join(values.sizes), join(selection.sizes));
   if (!factor.is_none()) {

@@ -28,7 +28,7 @@ struct Attention {
   Status operator()() const {
     constexpr std::int64_t block = 128;
     const std::int64_t queries = result.sizes.end()[-2], blocks = (queries + block - 1) / block;
-    run_tasks(parallel, result.numel(0, result.rank() - 2) * blocks, [&](std::size_t task) {
+    run_tasks(parallel, result.matrix_count() * blocks, [&](std::size_t task) {
       const auto index = static_cast<std::int64_t>(task);
       const std::int64_t first = index % blocks * block, count = std::min(block, queries - first);
       const auto own = [&](const View& view) { return matrix_for(view, result, index / blocks); };

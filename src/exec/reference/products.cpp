@@ -40,7 +40,7 @@ Step reference_product(const KernelCall& call) {
     constexpr std::int64_t side = 512;
     const std::int64_t m = product.c.sizes.end()[-2], n = product.c.sizes.back();
     const std::int64_t down = (m + side - 1) / side, across = (n + side - 1) / side;
-    run_tasks(parallel, product.c.numel(0, product.c.rank() - 2) * down * across, [&](std::size_t task) {
+    run_tasks(parallel, product.c.matrix_count() * down * across, [&](std::size_t task) {
       const auto index = static_cast<std::int64_t>(task);
       const std::int64_t i = index / across % down * side, j = index % across * side;
       const auto matrix = [&](const View& view) { return matrix_at(view, index / across / down); };
