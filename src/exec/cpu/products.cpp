@@ -17,8 +17,8 @@ void add_product(Members<cpu::Gemm>& group, const KernelCall& call) {
                                  .beta = static_cast<float>(*beta.number()),
                                  .activation = kind_of(call.activation)});
     group.place(gemm.a, a, i);
-    const std::int64_t offset = group.place(gemm.b, b, i);
-    gemm.packed_b = call.tuned->packed_b(b.storage, offset, gemm);
+    group.place(gemm.b, b, i);
+    gemm.packed_b = call.tuned->packed_b(b.storage, b.matrix_offset(i), gemm);
     group.place(gemm.c, c, i);
     if (bias) group.place(gemm.bias, *bias, i);
   }

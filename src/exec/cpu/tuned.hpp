@@ -46,16 +46,14 @@ class Members {
  public:
   Member& add(const Member& member) { return members_.emplace_back(member); }
 
-  /// Binds `field`, which must belong to the last member, to matrix `index` of `view`. Returns the matrix's offset in
-  /// the storage.
+  /// Binds `field`, which must belong to the last member, to matrix `index` of `view`.
   template <class T>
-  std::int64_t place(cpu::Matrix<T>& field, const View& view, std::int64_t index) {
+  void place(cpu::Matrix<T>& field, const View& view, std::int64_t index) {
     const std::int64_t row = view.rank() - 2;
     field.row_stride = view.strides[row];
     field.column_stride = view.sizes[row + 1] == 1 ? 1 : view.strides[row + 1];
-    const std::int64_t offset = view.matrix_offset(index);
-    addresses_.push_back({reinterpret_cast<std::byte*>(&field.data) - bytes(), view.storage, offset});
-    return offset;
+    addresses_.push_back(
+        {reinterpret_cast<std::byte*>(&field.data) - bytes(), view.storage, view.matrix_offset(index)});
   }
 
   /// Fills in the storages' current addresses, and returns the members.

@@ -23,14 +23,7 @@ Result<Step> prepare_with_separate_activation(KernelCall call) {
   return in_sequence(std::move(steps));
 }
 
-}  // namespace
-
-bool has_kernel(const OpDef& op) {
-  return op.role == OpRole::grouped || op.role == OpRole::foreach || reference_kernel(op) != nullptr;
-}
-
-Result<Step> prepare_kernel(const KernelCall& call) { return prepare_members(call, &prepare_together); }
-
+/// Like `prepare_kernel`, but prepares a single step for one or more independent calls of the same op.
 Result<Step> prepare_together(std::span<const KernelCall> calls) {
   const TunedKernel tuned = calls[0].tuned ? tuned_kernel(calls[0].op) : nullptr;
   if (Step step = tuned ? tuned(calls) : nullptr) return step;
@@ -42,5 +35,13 @@ Result<Step> prepare_together(std::span<const KernelCall> calls) {
   }
   return in_sequence(std::move(steps));
 }
+
+}  // namespace
+
+bool has_kernel(const OpDef& op) {
+  return op.role == OpRole::grouped || op.role == OpRole::foreach || reference_kernel(op) != nullptr;
+}
+
+Result<Step> prepare_kernel(const KernelCall& call) { return prepare_members(call, &prepare_together); }
 
 }  // namespace weft::inline v1::detail

@@ -11,7 +11,4 @@ bool has_kernel(const OpDef& op);
 /// kernel.
 Result<Step> prepare_kernel(const KernelCall& call);
 
-/// Like `prepare_kernel`, but prepares a single step for one or more independent calls of the same op.
-Result<Step> prepare_together(std::span<const KernelCall> calls);
-
 }  // namespace weft::inline v1::detail

@@ -60,19 +60,13 @@ const std::map<std::string, Mover, std::less<>>& movers() {
 }
 
 const std::map<std::string, Arg, std::less<>>& fillers() {
-  static const std::map<std::string, Arg, std::less<>> all = {{"zeros", 0},
-                                                              {"zeros_like", 0},
-                                                              {"new_zeros", 0},
-                                                              {"zero", 0},
-                                                              {"empty", 0},
-                                                              {"ones", 1},
-                                                              {"ones_like", 1},
-                                                              {"new_ones", 1},
-                                                              {"full", "fill_value"},
-                                                              {"full_like", "fill_value"},
-                                                              {"new_full", "fill_value"},
-                                                              {"scalar_tensor", "s"},
-                                                              {"fill", "value"}};
+  static const auto all = [] {
+    std::map<std::string, Arg, std::less<>> table{{"scalar_tensor", "s"}, {"fill", "value"}};
+    for (const char* name : {"zeros", "zeros_like", "new_zeros", "zero", "empty"}) table[name] = 0;
+    for (const char* name : {"ones", "ones_like", "new_ones"}) table[name] = 1;
+    for (const char* name : {"full", "full_like", "new_full"}) table[name] = "fill_value";
+    return table;
+  }();
   return all;
 }
 
