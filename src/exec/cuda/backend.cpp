@@ -91,7 +91,7 @@ Result<Step> GpuBackend::prepare_products(Calls calls) {
     const DType dtype = call.result().dtype;
     WEFT_TRY(check_arithmetic(dtype));
     if (!call.all_views([&](const View& view) { return view.dtype == dtype; }))
-      return unsupported("the GPU is_product_op only operands of one dtype");
+      return unsupported("the GPU multiplies only operands of one dtype");
     Product product = product_of(call);
     if (product.c.numel() == 0) continue;
     fold_batch_into_rows(product);
