@@ -65,10 +65,8 @@ struct Executor::State {
     if (found != idle.end()) {
       taken.splice(taken.end(), idle, found);
     } else {
-      SideTable<ValueId, const Tensor*> given;
-      for (const auto& [value, tensor] : weights) given[value] = &tensor;
-      for (std::size_t i = 0; i < tensors.size(); ++i) given[inputs[i]] = &tensors[i];
-      WEFT_ASSIGN(taken.emplace_back(), Plan::prepare(graph, given, std::make_unique<CpuBackend>(options, packed)));
+      WEFT_ASSIGN(taken.emplace_back(),
+                  Plan::prepare(graph, weights, tensors, std::make_unique<CpuBackend>(options, packed)));
     }
     most_running = std::max(most_running, ++running);
     return taken;
@@ -112,9 +110,7 @@ Executor& Executor::operator=(Executor&&) noexcept = default;
 Executor::~Executor() = default;
 
 Result<Executor> Executor::create(Graph graph, ExecutorOptions options) {
-  if (const Status verified = verify(graph); !verified) return verified.error().at("the graph is malformed");
-  const std::string missing = ops_without_kernel(graph, has_kernel);
-  if (!missing.empty()) return unsupported("the executor has no kernel for {}", missing);
+  WEFT_TRY(check_runnable(graph, has_kernel, "the executor"));
   auto state = std::make_unique<State>(std::move(graph), options);
   WEFT_TRY(state->load_weights());
   return Executor(std::move(state));

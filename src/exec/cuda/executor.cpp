@@ -158,9 +158,7 @@ Executor& Executor::operator=(Executor&&) noexcept = default;
 Executor::~Executor() = default;
 
 Result<Executor> Executor::create(Graph graph, ExecutorOptions options) {
-  if (const Status verified = verify(graph); !verified) return verified.error().at("the graph is malformed");
-  const std::string missing = detail::ops_without_kernel(graph, detail::gpu::GpuBackend::has_kernel);
-  if (!missing.empty()) return unsupported("the GPU has no kernel for {}", missing);
+  WEFT_TRY(detail::check_runnable(graph, detail::gpu::GpuBackend::has_kernel, "the GPU"));
   WEFT_ASSIGN(const detail::gpu::Gpu gpu, detail::gpu::current_gpu());
   WEFT_ASSIGN(const detail::gpu::OwnedStream stream, detail::gpu::make_stream());
   auto state = std::make_unique<State>(std::move(graph), options, gpu, stream);
@@ -187,11 +185,8 @@ Result<Plan> Executor::prepare(std::span<const TensorMeta> inputs) const {
       made->tensors.push_back(tensor);
       made->inputs.push_back({meta, tensor.storage()});
     }
-    SideTable<ValueId, const Tensor*> given;
-    for (const auto& [value, tensor] : state.weights) given[value] = &tensor;
-    for (std::size_t i = 0; i < inputs.size(); ++i) given[state.inputs[i]] = &made->tensors[i];
     WEFT_ASSIGN(made->plan,
-                detail::Plan::prepare(state.graph, given,
+                detail::Plan::prepare(state.graph, state.weights, made->tensors,
                                       std::make_unique<detail::gpu::GpuBackend>(made->program, state.options)));
     WEFT_ASSIGN(const std::vector<Tensor> outputs, made->plan->run(made->tensors));
     for (const Tensor& output : outputs) {

@@ -19,10 +19,10 @@ Status run_steps(const Steps& steps);
 
 class Plan {
  public:
-  /// `given` has a tensor for each tensor input of the graph, weights included. Weights with the same storage are tied.
-  /// Only one thread at a time may use the plan.
-  static Result<std::unique_ptr<Plan>> prepare(const Graph& graph, const SideTable<ValueId, const Tensor*>& given,
-                                               std::unique_ptr<Backend> backend);
+  /// `inputs` has a tensor for each of the graph's `tensor_inputs`. Weights with the same storage are tied. Only one
+  /// thread at a time may use the plan.
+  static Result<std::unique_ptr<Plan>> prepare(const Graph& graph, const std::map<ValueId, Tensor>& weights,
+                                               std::span<const Tensor> inputs, std::unique_ptr<Backend> backend);
 
   explicit Plan(std::unique_ptr<Backend> backend) : backend_(std::move(backend)) {}
 
@@ -66,8 +66,7 @@ class Plan {
 /// Whether a node has work to do when the plan runs. Views and arithmetic on sizes, for example, are resolved while the
 /// plan is prepared.
 bool needs_kernel(Node node);
-/// Lists, for an error message, the graph's ops that need a kernel and lack one. Returns an empty string if every such
-/// op has a kernel.
-std::string ops_without_kernel(const Graph& graph, bool (*has_kernel)(const OpDef&));
+/// Fails if the graph is malformed, or has ops that need a kernel and lack one. `runner` names what lacks the kernels.
+Status check_runnable(const Graph& graph, bool (*has_kernel)(const OpDef&), std::string_view runner);
 
 }  // namespace weft::inline v1::detail

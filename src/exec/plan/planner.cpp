@@ -40,14 +40,15 @@ bool needs_kernel(Node node) {
   return !node.op().is_known() || node.effects().any() || !std::ranges::all_of(node.results(), is_view);
 }
 
-std::string ops_without_kernel(const Graph& graph, bool (*has_kernel)(const OpDef&)) {
+Status check_runnable(const Graph& graph, bool (*has_kernel)(const OpDef&), std::string_view runner) {
+  if (const Status verified = verify(graph); !verified) return verified.error().at("the graph is malformed");
   std::set<std::string> missing;
   for_each_nested_node(graph, [&](Node node) {
     if (!needs_kernel(node) || has_kernel(node.op())) return;
     const bool is_opaque_call = !node.op().is_known() && node.context().find_op(node.op().name);
     missing.insert(called_op(node) + (is_opaque_call ? " (with these arguments or dtypes, or under autocast)" : ""));
   });
-  return join(missing);
+  return missing.empty() ? Status() : unsupported("{} has no kernel for {}", runner, join(missing));
 }
 
 class Planner {
@@ -356,8 +357,11 @@ class Planner {
   std::size_t point_ = 0;
 };
 
-Result<std::unique_ptr<Plan>> Plan::prepare(const Graph& graph, const SideTable<ValueId, const Tensor*>& given,
-                                            std::unique_ptr<Backend> backend) {
+Result<std::unique_ptr<Plan>> Plan::prepare(const Graph& graph, const std::map<ValueId, Tensor>& weights,
+                                            std::span<const Tensor> inputs, std::unique_ptr<Backend> backend) {
+  SideTable<ValueId, const Tensor*> given;
+  for (const auto& [value, tensor] : weights) given[value] = &tensor;
+  for (std::size_t i = 0; const Value input : tensor_inputs(graph)) given[input] = &inputs[i++];
   auto plan = std::make_unique<Plan>(std::move(backend));
   WEFT_TRY(Planner(*plan).plan(graph, given));
   return plan;
