@@ -60,10 +60,9 @@ class EditRegion {
   bool is_pure(const StorageAnalysis& storage) const {
     const auto writes = [](Node node) { return node.effects().writes; };
     if (std::ranges::any_of(edit_.added, writes)) return false;
-    const auto is_written = [&](Value value) {
-      return storage.first_writer(value, nodes_.front(), nodes_.back().next());
-    };
-    return std::ranges::none_of(needed_, [&](Value value) { return static_cast<bool>(is_written(value)); });
+    return std::ranges::none_of(needed_, [&](Value value) {
+      return static_cast<bool>(storage.first_writer(value, nodes_.front(), nodes_.back().next()));
+    });
   }
 
   /// Builds the graph of the new or the old side. Both graphs have the same user inputs. A region without a margin gets

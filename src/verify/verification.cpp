@@ -85,15 +85,6 @@ class Verifier {
  public:
   Verifier(const Pipeline& pipeline, Options options) : pipeline_(pipeline), options_(std::move(options)) {}
 
-  /// The passes edit `graph` itself, so that the caller's handles stay valid.
-  Result<Verification> run(Graph& graph) {
-    const Graph original = graph;
-    Result<Verification> outcome = guarded([&] { return rewrite_and_check(original, graph); });
-    if (!outcome || outcome->verdict == Verdict::failed) graph = original;
-    return outcome;
-  }
-
- private:
   Result<Verification> rewrite_and_check(const Graph& original, Graph& graph) {
     RegionChecker regions(graph, options_.verify);
     std::vector<Observer*> observers = std::exchange(options_.observers, {});
@@ -112,6 +103,7 @@ class Verifier {
     return Verification{found.verdict, found.reason, std::move(report)};
   }
 
+ private:
   Result<Report> rewrite(Graph& graph, std::vector<Observer*> observers, std::size_t most = SIZE_MAX) const {
     Options options = options_;
     options.observers = std::move(observers);
@@ -186,7 +178,12 @@ class Verifier {
 Result<Verification> run_verified(const Pipeline& pipeline, Graph& graph, Options options) {
   if (options.verify.iterations < 1) return invalid("verification needs at least 1 iteration");
   if (!(options.verify.precision >= 0)) return invalid("the precision of verification must not be negative");
-  return Verifier(pipeline, std::move(options)).run(graph);
+  // The passes edit `graph` itself, so that the caller's handles stay valid.
+  const Graph original = graph;
+  Verifier verifier(pipeline, std::move(options));
+  Result<Verification> outcome = guarded([&] { return verifier.rewrite_and_check(original, graph); });
+  if (!outcome || outcome->verdict == Verdict::failed) graph = original;
+  return outcome;
 }
 
 }  // namespace weft::inline v1

@@ -30,11 +30,6 @@ Result<Tensor> download(const TensorMeta& meta, std::span<const std::byte> stora
   return Tensor::borrow(meta, {memory.get(), storage.size()}, memory);
 }
 
-detail::View whole_view(const Tensor& tensor, std::byte*& storage) {
-  storage = tensor.storage().data();
-  return detail::View::of(tensor.meta(), &storage);
-}
-
 Result<std::shared_ptr<CUgraphExec_st>> capture(const detail::gpu::Program& program, Stream stream) {
   WEFT_TRY(check(cudaStreamBeginCapture(stream, cudaStreamCaptureModeThreadLocal), "begin a graph"));
   const Status launched = program.run(stream);
@@ -100,7 +95,7 @@ struct Executor::State {
   ExecutorOptions options;
   detail::gpu::Gpu gpu;
   detail::gpu::OwnedStream stream;
-  Values inputs{};
+  Values inputs = tensor_inputs(graph);
   std::vector<bool> is_written{};
   std::map<ValueId, Tensor> weights{};
 
@@ -136,8 +131,8 @@ struct Executor::State {
       if (!is_written[i]) continue;
       // Only this input's own elements are copied back, since another input may lie in the gaps between them.
       WEFT_ASSIGN(const Tensor changed, download(meta, storage, stream.get()));
-      std::byte *from = nullptr, *to = nullptr;
-      detail::copy_elements(whole_view(changed, from), whole_view(given[i], to));
+      std::byte *const from = changed.storage().data(), *const to = given[i].storage().data();
+      detail::copy_elements(detail::View::of(changed.meta(), &from), detail::View::of(given[i].meta(), &to));
     }
     std::vector<Tensor> outputs;
     for (const auto& [meta, storage] : plan.outputs()) {
@@ -162,7 +157,6 @@ Result<Executor> Executor::create(Graph graph, ExecutorOptions options) {
   WEFT_ASSIGN(const detail::gpu::Gpu gpu, detail::gpu::current_gpu());
   WEFT_ASSIGN(const detail::gpu::OwnedStream stream, detail::gpu::make_stream());
   auto state = std::make_unique<State>(std::move(graph), options, gpu, stream);
-  state->inputs = tensor_inputs(state->graph);
   const StorageAnalysis storage(state->graph);
   for (const Value input : state->inputs) state->is_written.push_back(storage.is_written(input));
   WEFT_TRY(state->load_weights());

@@ -10,9 +10,6 @@ namespace {
 
 static_assert(static_cast<int>(Element::f64) == static_cast<int>(DType::f64));
 
-/// Returns the view that gives a loop over lines its shape: the first operand, or the result if there is no operand.
-const View& shaping_view(const LoopDraft& draft) { return draft.operands[0] ? *draft.operands[0] : draft.result; }
-
 std::vector<View*> views_of(LoopDraft& draft) {
   std::vector<View*> views{&draft.result};
   for (std::optional<View>* view :
@@ -92,7 +89,7 @@ bool can_hold(const Loop& loop, Element element) {
 }  // namespace
 
 Status arrange(LoopDraft& draft, LoopKind kind, std::span<const std::int64_t> combined) {
-  const Extents sizes = kind == LoopKind::lines ? shaping_view(draft).sizes : draft.result.sizes;
+  const Extents sizes = kind == LoopKind::lines ? draft.operands[0]->sizes : draft.result.sizes;
   const std::vector<View*> views = views_of(draft);
   for (View* view : views) *view = view->broadcast_to(sizes);
   std::int64_t kept = 0;

@@ -20,9 +20,9 @@ struct LoopDraft {
 
 enum class LoopKind { copy, pointwise, lines };
 
-/// Broadcasts all views to one shape, and merges them into as few dimensions as possible. For `LoopKind::lines`,
-/// `combined` lists the dimensions that the op combines, and the results of a reduction must have size 1 in those
-/// dimensions.
+/// Broadcasts all views to one shape, and merges them into as few dimensions as possible. For `LoopKind::lines`, the
+/// first operand gives that shape, `combined` lists the dimensions that the op combines, and the results of a reduction
+/// must have size 1 in those dimensions.
 Status arrange(LoopDraft& draft, LoopKind kind, std::span<const std::int64_t> combined = {});
 
 /// Appends one launch for drafts that `arrange` has processed. The addresses of their storages must be known by now.
