@@ -141,8 +141,8 @@ Comparison compare_gradients(const Graph& before, const Graph& after, const Veri
   Comparison found = wanted && got
                          ? compare_runs(wanted->graph, got->graph, {Mode::training}, options, {.values_only = true})
                          : inconclusive((wanted ? got : wanted).error().message);
-  found.reason.insert(0,
-                      found.verdict == Verdict::verified ? "" : "with detached values held fixed, as for a gradient, ");
+  if (found.verdict != Verdict::verified)
+    found.reason.insert(0, "with detached values held fixed, as for a gradient, ");
   return found;
 }
 

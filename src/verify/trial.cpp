@@ -72,7 +72,7 @@ Comparison compare_outputs(const Graph& before, const Graph& after, bool keeps_s
 
 /// For each output, names the input or the earlier output that is the same Python object. Running the graph does not
 /// show object identity.
-std::vector<std::string> objects_of(const Graph& graph, const ComparisonScope& scope, bool free_outputs) {
+std::vector<std::string> objects_of(const Graph& graph, const ComparisonScope& scope) {
   SideTable<ValueId, std::string> names;
   const Values given = tensor_inputs(graph);
   for (std::size_t i = 0; i < std::min(given.size(), scope.own_inputs); ++i)
@@ -94,14 +94,13 @@ std::vector<std::string> objects_of(const Graph& graph, const ComparisonScope& s
       names[object] = "the weight " + quote(object.input()->target);
     found.push_back(names.get(object).empty() || !value.is_tensor() ? "an object of its own"
                                                                     : names.get(object) + " itself");
-    if (object && !free_outputs && names.get(object).empty()) names[object] = fmt::format("output {}", i);
+    if (object && !scope.free_outputs && names.get(object).empty()) names[object] = fmt::format("output {}", i);
   }
   return found;
 }
 
-Comparison compare_objects(const Graph& before, const Graph& after, const ComparisonScope& scope, bool free_outputs) {
-  const std::vector<std::string> wanted = objects_of(before, scope, free_outputs),
-                                 got = objects_of(after, scope, free_outputs);
+Comparison compare_objects(const Graph& before, const Graph& after, const ComparisonScope& scope) {
+  const std::vector<std::string> wanted = objects_of(before, scope), got = objects_of(after, scope);
   const auto [old, now] = std::ranges::mismatch(wanted, got);
   if (old == wanted.end() || now == got.end()) return {};
   return failure("output {} is {}, but in the original {}", old - wanted.begin(), *now, *old);
@@ -273,7 +272,7 @@ Comparison compare_runs(const Graph& before, const Graph& after, const Contract&
         guarded([&] { return Trial(before, after, scope, options.precision, sampling).run(); });
     found = worse_of(found, own ? *own : inconclusive(own.error().message));
   }
-  return scope.values_only ? found : worse_of(found, compare_objects(before, after, scope, contract.free_outputs));
+  return scope.values_only ? found : worse_of(found, compare_objects(before, after, scope));
 }
 
 }  // namespace weft::inline v1::detail

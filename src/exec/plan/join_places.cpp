@@ -13,7 +13,7 @@ JoinPlaces::JoinPlaces(const Graph& graph, const Bindings& bindings) : bindings_
 
 void JoinPlaces::add_join(Node join) {
   const TensorMeta whole = meta_of(join.result());
-  const bool stacks = join.is("aten.stack");
+  const bool stacks = join.has_role(OpRole::stack);
   const auto is_plain = [&](Value part) {
     return part.dtype() == whole.dtype && part.rank() + (stacks ? 1 : 0) == whole.rank() && is_static(meta_of(part));
   };
