@@ -12,7 +12,6 @@
 #include "weft/detail/ir/tokens.hpp"
 #include "weft/detail/ir/typical_sizes.hpp"
 #include "weft/detail/support/interner.hpp"
-#include "weft/ir/verify.hpp"
 
 namespace weft::inline v1 {
 namespace {

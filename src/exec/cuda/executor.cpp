@@ -10,7 +10,6 @@
 #include "exec/reference/reference.hpp"
 #include "support/memory.hpp"
 #include "weft/analysis/storage.hpp"
-#include "weft/ir/verify.hpp"
 
 namespace weft::inline v1::cuda {
 namespace {
@@ -95,7 +94,7 @@ struct Executor::State {
   ExecutorOptions options;
   detail::gpu::Gpu gpu;
   detail::gpu::OwnedStream stream;
-  Values inputs = tensor_inputs(graph);
+  Values inputs{};
   std::vector<bool> is_written{};
   std::map<ValueId, Tensor> weights{};
 
@@ -157,6 +156,7 @@ Result<Executor> Executor::create(Graph graph, ExecutorOptions options) {
   WEFT_ASSIGN(const detail::gpu::Gpu gpu, detail::gpu::current_gpu());
   WEFT_ASSIGN(const detail::gpu::OwnedStream stream, detail::gpu::make_stream());
   auto state = std::make_unique<State>(std::move(graph), options, gpu, stream);
+  state->inputs = tensor_inputs(state->graph);
   const StorageAnalysis storage(state->graph);
   for (const Value input : state->inputs) state->is_written.push_back(storage.is_written(input));
   WEFT_TRY(state->load_weights());
