@@ -126,8 +126,6 @@ class Arg {
   std::size_t hash() const;
 
  private:
-  std::uint64_t bits() const;
-
   std::variant<std::monostate, Value, bool, std::int64_t, double, std::string, DType, Device, MemoryFormat, Foreign,
                Subgraph, detail::Slot, List>
       content_;

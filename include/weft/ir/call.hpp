@@ -161,7 +161,6 @@ class Call {
  private:
   void fail(Error error) const;
   std::optional<std::size_t> index_of(std::string_view name) const;
-  bool all_have_layouts();
   static Result<std::int64_t> normalise_dim(Arg& arg, std::string_view name, std::int64_t rank);
 
   const OpDef& op_;
@@ -171,7 +170,7 @@ class Call {
   mutable std::optional<Error> error_;
   Arg ignored_;
   std::vector<const TensorMeta*> tensors_;
-  std::optional<bool> all_have_layouts_;
+  bool all_have_layouts_ = true;
   Inferred inferred_;
 };
 

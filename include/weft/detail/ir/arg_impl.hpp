@@ -21,7 +21,8 @@ WEFT_INLINE const Arg::List& Arg::items() const {
 }
 
 WEFT_INLINE bool Arg::operator==(const Arg& other) const {
-  if (get<double>() && other.get<double>()) return bits() == other.bits();
+  const double *a = get<double>(), *b = other.get<double>();
+  if (a && b) return std::bit_cast<std::uint64_t>(*a) == std::bit_cast<std::uint64_t>(*b);
   return content_ == other.content_;
 }
 
@@ -29,7 +30,7 @@ WEFT_INLINE std::size_t Arg::hash() const {
   std::size_t seed = content_.index();
   if (get<bool>()) return detail::mix(seed, *get<bool>() ? 1 : 0);
   if (get<std::int64_t>()) return detail::mix(seed, static_cast<std::size_t>(*get<std::int64_t>()));
-  if (get<double>()) return detail::mix(seed, static_cast<std::size_t>(bits()));
+  if (get<double>()) return detail::mix(seed, static_cast<std::size_t>(std::bit_cast<std::uint64_t>(*get<double>())));
   if (get<Value>()) return detail::mix(seed, get<Value>()->id().index);
   if (get<std::string>()) return detail::hash_text(*get<std::string>());
   if (get<Foreign>()) return detail::hash_text(get<Foreign>()->text);
@@ -37,7 +38,5 @@ WEFT_INLINE std::size_t Arg::hash() const {
   for (const Arg& item : items()) seed = detail::mix(seed, item.hash());
   return seed;
 }
-
-WEFT_INLINE std::uint64_t Arg::bits() const { return std::bit_cast<std::uint64_t>(*get<double>()); }
 
 }  // namespace weft::inline v1

@@ -16,6 +16,7 @@ WEFT_INLINE Call::Call(const OpDef& op, std::vector<Arg>& args, TypeOf type_of, 
       if (const TensorMeta* found = meta(leaf)) tensors_.push_back(found);
     });
   }
+  for (const TensorMeta* operand : tensors_) all_have_layouts_ &= operand->layout.has_value();
 }
 
 WEFT_INLINE const Arg& Call::arg(std::string_view name) const {
@@ -89,7 +90,7 @@ WEFT_INLINE Device Call::device() const {
 }
 
 WEFT_INLINE Status Call::result(TensorMeta meta) {
-  if (!all_have_layouts()) meta.layout.reset();
+  if (!all_have_layouts_) meta.layout.reset();
   return exact_result(std::move(meta));
 }
 
@@ -128,13 +129,6 @@ WEFT_INLINE std::optional<std::size_t> Call::index_of(std::string_view name) con
   for (const Param& param : op_.params) names.emplace_back(param.name);
   fail(invalid("inference asks for {}, which is no parameter{}", detail::quote(name), detail::suggestion(name, names)));
   return std::nullopt;
-}
-
-WEFT_INLINE bool Call::all_have_layouts() {
-  if (!all_have_layouts_) {
-    all_have_layouts_ = std::ranges::all_of(tensors_, [](const TensorMeta* t) { return t->layout.has_value(); });
-  }
-  return *all_have_layouts_;
 }
 
 WEFT_INLINE Result<std::int64_t> Call::normalise_dim(Arg& arg, std::string_view name, std::int64_t rank) {

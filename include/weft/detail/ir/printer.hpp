@@ -85,9 +85,8 @@ class Printer {
   }
 
   std::string body(const Graph& graph, const std::string& indent) {
-    const auto preferred_name = [](Value value) { return natural_name(value); };
     UniqueNames taken;
-    const Scope scope{distinct_names(graph, preferred_name, taken), indent};
+    const Scope scope{distinct_names(graph, &natural_name, taken), indent};
     std::string out;
     const auto line = [&](const std::string& text) { out.append(indent).append(text) += '\n'; };
     for (const Value input : graph.inputs()) line(input_text(input, scope));

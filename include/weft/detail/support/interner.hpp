@@ -37,7 +37,6 @@ class Interner {
   }
 
   const T& operator[](std::uint32_t index) const { return items_[index]; }
-  std::size_t size() const { return items_.size(); }
 
  private:
   struct Cell {
