@@ -382,7 +382,7 @@ WEFT_INLINE Status Graph::check_output(const Output& output) const {
     if (used && !check_operand(used)) return invalid("the output has been erased");
   }
   if (output.kind != OutputKind::mutation) return target ? invalid("only a mutation has a target") : Status();
-  if (!target || !target.input() || !target.is_tensor() || !value || !value.is_tensor()) {
+  if (!target.input() || !target.is_tensor() || !value || !value.is_tensor()) {
     return invalid("a mutation must copy a tensor into a tensor input");
   }
   if (!detail::sizes_conflict(value.sizes(), target.sizes())) return {};

@@ -64,7 +64,7 @@ WEFT_INLINE const Context& Node::context() const {
   return graph_ ? *graph_->context : of_null;
 }
 WEFT_INLINE const OpDef& Node::op() const { return *data().op; }
-WEFT_INLINE bool Node::is(std::string_view op_name) const { return graph_ && op().is_known() && op().name == op_name; }
+WEFT_INLINE bool Node::is(std::string_view op_name) const { return op().is_known() && op().name == op_name; }
 WEFT_INLINE bool Node::has_role(OpRole role) const { return op().role == role; }
 WEFT_INLINE Effects Node::effects() const { return data().effects; }
 WEFT_INLINE LayoutUse Node::layout_use() const { return data().layout_use; }

@@ -18,7 +18,7 @@ WEFT_INLINE std::int64_t dim_of(Node node) { return node.arg("dim").value_or<std
 WEFT_INLINE bool is_join(Node node) { return node.has_role(OpRole::cat) || node.has_role(OpRole::stack); }
 
 WEFT_INLINE bool is_reshape(Node node) {
-  if (!node || node.op().family != OpFamily::view) return false;
+  if (node.op().family != OpFamily::view) return false;
   return node.op().reshapes || (node.has_role(OpRole::expand) && node.result().sizes() == node.operand(0).sizes());
 }
 

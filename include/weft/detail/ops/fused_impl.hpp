@@ -13,7 +13,7 @@ WEFT_INLINE const ActivationDef* activation_of(const OpDef& op, const Arg& appro
 }
 
 WEFT_INLINE const ActivationDef* activation_of(Node node) {
-  const bool is_plain = node && node.op().family == OpFamily::pointwise && !node.effects().writes;
+  const bool is_plain = node.op().family == OpFamily::pointwise && !node.effects().writes;
   return is_plain ? activation_of(node.op(), node.arg("approximate")) : nullptr;
 }
 
