@@ -16,10 +16,8 @@ inline std::string in_place_name(std::string name) {
 /// The predicate for a trait of `OpDef` that holds whatever the call's arguments are.
 inline bool every_call(Node /*call*/) { return true; }
 
-inline OpDef with_role(OpRole role, OpDef op) {
-  op.role = role;
-  return op;
-}
+/// Returns the definition of an op whose only trait is that every call is exact.
+inline OpDef exact_op(Status (*infer)(Call&)) { return {.infer = infer, .is_exact = every_call}; }
 
 /// Returns the `OpDef::gradient_flow` of an op whose backward pass gives `flow` to the operand at index `operand`, and
 /// a new tensor to each other operand.

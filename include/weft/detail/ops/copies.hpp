@@ -123,7 +123,7 @@ inline Status infer_fill(Call& call) { return call.op().params[0].written ? call
 
 inline void add_copy_ops(OpTable& table, OpTable& fallbacks) {
   const OpDef clone{.infer = infer_like, .family = OpFamily::copy, .role = OpRole::clone};
-  const OpDef cast = with_role(OpRole::cast, clone);
+  const OpDef cast{.infer = infer_like, .family = OpFamily::copy, .role = OpRole::cast};
   table.add("aten.clone(Tensor self, MemoryFormat? memory_format=None)", clone);
   table.add("aten.lift_fresh_copy(Tensor self)", clone);
   table.add("prims.convert_element_type(Tensor a, DType dtype)", cast);
@@ -137,7 +137,8 @@ inline void add_copy_ops(OpTable& table, OpTable& fallbacks) {
   table.add("aten.to.dtype(Tensor self, DType dtype" + how, conversion);
   table.add("aten.to.device(Tensor self, Device device, DType dtype" + how, conversion);
   table.add("aten.to.dtype_layout(Tensor self, " + options + how, conversion);
-  table.add("aten.type_as(Tensor self, Like other)", with_role(OpRole::cast_like, conversion));
+  table.add("aten.type_as(Tensor self, Like other)",
+            {.infer = infer_conversion, .family = OpFamily::copy, .role = OpRole::cast_like});
   table.add("aten.contiguous(Tensor self, MemoryFormat memory_format=contiguous)",
             {.infer = infer_conversion, .family = OpFamily::copy, .gradient_flow = flows_to(0)});
   const auto unless_dropping = [](Node call, std::size_t) {

@@ -69,11 +69,9 @@ inline void add_indexing_ops(OpTable& table, OpTable& fallbacks) {
       {.infer = infer_embedding, .layout_use = LayoutUse::none, .is_exact = every_call});
   table.add("aten.gather(Tensor self, int dim, Tensor index, bool sparse_grad=False)",
             {.infer = infer_gather, .layout_use = LayoutUse::none, .is_exact = every_call});
-  fallbacks.add("aten.index.Tensor(Tensor self, Tensor?[] indices)", {.infer = infer_index, .is_exact = every_call});
-  fallbacks.add("aten._unsafe_index.Tensor(Tensor self, Tensor?[] indices)",
-                {.infer = infer_index, .is_exact = every_call});
-  fallbacks.add("aten.index_select(Tensor self, int dim, Tensor index)",
-                {.infer = infer_index_select, .is_exact = every_call});
+  fallbacks.add("aten.index.Tensor(Tensor self, Tensor?[] indices)", exact_op(infer_index));
+  fallbacks.add("aten._unsafe_index.Tensor(Tensor self, Tensor?[] indices)", exact_op(infer_index));
+  fallbacks.add("aten.index_select(Tensor self, int dim, Tensor index)", exact_op(infer_index_select));
   const OpDef write{.infer = infer_index_write};
   const std::string put = ", Tensor?[] indices, Tensor values, bool accumulate=False", at = ", int dim, Tensor index";
   table.add_twins("aten.index_put", put, write);
@@ -84,10 +82,8 @@ inline void add_indexing_ops(OpTable& table, OpTable& fallbacks) {
   fallbacks.add_twins("aten.scatter.src", at + ", Tensor src", write);
   fallbacks.add_twins("aten.scatter.value", at + ", Scalar value", write);
   fallbacks.add_twins("aten.scatter_add", at + ", Tensor src", write);
-  fallbacks.add_twins("aten.masked_fill.Scalar", ", Tensor mask, Scalar value",
-                      {.infer = infer_masked_fill, .is_exact = every_call});
-  fallbacks.add_twins("aten.masked_fill.Tensor", ", Tensor mask, Tensor value",
-                      {.infer = infer_masked_fill, .is_exact = every_call});
+  fallbacks.add_twins("aten.masked_fill.Scalar", ", Tensor mask, Scalar value", exact_op(infer_masked_fill));
+  fallbacks.add_twins("aten.masked_fill.Tensor", ", Tensor mask, Tensor value", exact_op(infer_masked_fill));
 }
 
 }  // namespace weft::inline v1::detail

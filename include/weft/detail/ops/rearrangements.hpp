@@ -54,7 +54,6 @@ inline Status infer_triangle(Call& call) {
 }
 
 inline void add_rearranging_ops(OpTable& table) {
-  const auto exact_op = [](Status (*infer)(Call&)) { return OpDef{.infer = infer, .is_exact = every_call}; };
   table.add("aten.pad(Tensor self, int[] pad, str mode='constant', float? value=None)", exact_op(infer_pad));
   table.add("aten.constant_pad_nd(Tensor self, int[] pad, Scalar value=0)", exact_op(infer_pad));
   for (const int n : {1, 2, 3}) {

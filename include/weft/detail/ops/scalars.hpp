@@ -36,26 +36,24 @@ inline Status infer_assert_scalar(Call& call) {
   return invalid("the assertion fails: {}", *call.arg("assert_msg").get<std::string>());
 }
 
+/// Returns the definition of an op on scalars, which has any other traits that `op` gives.
+inline OpDef scalar_op(std::function<Status(Call&)> infer, OpDef op = {}) {
+  op.infer = std::move(infer);
+  op.family = OpFamily::scalar;
+  op.differentiable = false;
+  return op;
+}
+
 inline void add_scalar_ops(OpTable& table, OpTable& fallbacks) {
-  const auto add = [&](const std::string& schema, std::function<Status(Call&)> infer, OpRole role = OpRole::none,
-                       bool ordered = false) {
-    table.add(schema, {.infer = std::move(infer),
-                       .family = OpFamily::scalar,
-                       .ordered = ordered,
-                       .differentiable = false,
-                       .role = role});
-  };
-  add("aten.sym_size.int(Like self, int dim)", infer_sym_size, OpRole::size_query);
-  add("aten.sym_numel(Like self)", [](Call& call) { return add_integer_result(call, call.self().numel()); });
-  add("aten._assert_tensor_metadata(Like a, int[]? size=None, int[]? stride=None, DType? dtype=None, "
+  table.add("aten.sym_size.int(Like self, int dim)", scalar_op(infer_sym_size, {.role = OpRole::size_query}));
+  table.add("aten.sym_numel(Like self)",
+            scalar_op([](Call& call) { return add_integer_result(call, call.self().numel()); }));
+  table.add(
+      "aten._assert_tensor_metadata(Like a, int[]? size=None, int[]? stride=None, DType? dtype=None, "
       "Device? device=None, Layout? layout=None)",
-      infer_assert_metadata, OpRole::metadata_check);
-  add("aten._assert_scalar(Scalar self, str assert_msg)", infer_assert_scalar, OpRole::none, true);
-  fallbacks.add(fmt::format("{}()", module_boundary), {.infer = [](Call&) { return Status(); },
-                                                       .family = OpFamily::scalar,
-                                                       .ordered = true,
-                                                       .differentiable = false,
-                                                       .barrier = true});
+      scalar_op(infer_assert_metadata, {.role = OpRole::metadata_check}));
+  table.add("aten._assert_scalar(Scalar self, str assert_msg)", scalar_op(infer_assert_scalar, {.ordered = true}));
+  fallbacks.add(fmt::format("{}()", module_boundary), scalar_op([](Call&) { return Status(); }, {.barrier = true}));
 
   using Arithmetic = Size (*)(Size, Size);
   const std::pair<const char*, Arithmetic> arithmetic[] = {{"_operator.add", [](Size a, Size b) { return a + b; }},
@@ -66,15 +64,14 @@ inline void add_scalar_ops(OpTable& table, OpTable& fallbacks) {
                                                            {"torch.sym_min", min},
                                                            {"torch.sym_max", max}};
   for (const auto& [name, apply] : arithmetic) {
-    add(fmt::format("python.{}(int a, int b)", name), [apply](Call& call) {
+    const auto infer = [apply](Call& call) {
       return add_integer_result(call, apply(call.size(call.arg("a")), call.size(call.arg("b"))));
-    });
+    };
+    table.add(fmt::format("python.{}(int a, int b)", name), scalar_op(infer));
   }
 
-  fallbacks.add("python._operator.neg(int a)",
-                {.infer = [](Call& call) { return add_integer_result(call, Size(0) - call.size(call.arg("a"))); },
-                 .family = OpFamily::scalar,
-                 .differentiable = false});
+  const auto negate = [](Call& call) { return add_integer_result(call, Size(0) - call.size(call.arg("a"))); };
+  fallbacks.add("python._operator.neg(int a)", scalar_op(negate));
 
   using Comparison = Truth (*)(Size, Size);
   const std::pair<const char*, Comparison> comparisons[] = {{"eq", equal},
@@ -84,13 +81,14 @@ inline void add_scalar_ops(OpTable& table, OpTable& fallbacks) {
                                                             {"gt", [](Size a, Size b) { return less(b, a); }},
                                                             {"ge", [](Size a, Size b) { return less_equal(b, a); }}};
   for (const auto& [name, compare] : comparisons) {
-    add(fmt::format("python._operator.{}(int a, int b)", name), [compare](Call& call) {
+    const auto infer = [compare](Call& call) {
       const Size a = call.size(call.arg("a")), b = call.size(call.arg("b"));
       // Only constants are compared. A symbol's range is enforced by assertions on such comparisons, so the range
       // must not be used to prove them.
       const Size value = a.is_constant() && b.is_constant() ? Size(surely(compare(a, b)) ? 1 : 0) : Size::unknown();
       return call.exact_result(ScalarMeta{ScalarMeta::Kind::boolean, value});
-    });
+    };
+    table.add(fmt::format("python._operator.{}(int a, int b)", name), scalar_op(infer));
   }
 }
 

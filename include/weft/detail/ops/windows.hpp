@@ -52,24 +52,24 @@ inline Status infer_convolution(Call& call, bool transposed) {
 }
 
 inline void add_window_ops(OpTable& table) {
-  const auto add = [&](const std::string& schema, std::function<Status(Call&)> infer) {
-    table.add(schema, {.infer = std::move(infer), .family = OpFamily::window, .role = OpRole::convolution});
-  };
-  add("aten.convolution(Tensor input, Tensor weight, Tensor? bias, int[] stride, int[] padding, int[] dilation, "
+  const OpDef convolution{.infer = [](Call& call) { return infer_convolution(call, call.flag("transposed")); },
+                          .family = OpFamily::window,
+                          .role = OpRole::convolution};
+  OpDef conv_transpose = convolution;
+  conv_transpose.infer = [](Call& call) { return infer_convolution(call, true); };
+  table.add(
+      "aten.convolution(Tensor input, Tensor weight, Tensor? bias, int[] stride, int[] padding, int[] dilation, "
       "bool transposed, int[] output_padding, int groups)",
-      [](Call& call) { return infer_convolution(call, call.flag("transposed")); });
+      convolution);
   for (const int n : {1, 2, 3}) {
-    const std::string head =
-        fmt::format("(Tensor input, Tensor weight, Tensor? bias=None, int[{0}] stride=1, int[{0}] padding=0", n);
-    add(fmt::format("aten.conv{0}d{1}, int[{0}] dilation=1, int groups=1)", n, head),
-        [](Call& call) { return infer_convolution(call, false); });
-    add(fmt::format("aten.conv{0}d.padding(Tensor input, Tensor weight, Tensor? bias=None, int[{0}] stride=1, "
-                    "str padding='valid', int[{0}] dilation=1, int groups=1)",
-                    n),
-        [](Call& call) { return infer_convolution(call, false); });
-    add(fmt::format("aten.conv_transpose{0}d{2}{1}, int[{0}] output_padding=0, int groups=1, int[{0}] dilation=1)", n,
-                    head, n == 1 ? "" : ".input"),
-        [](Call& call) { return infer_convolution(call, true); });
+    const std::string head = fmt::format("(Tensor input, Tensor weight, Tensor? bias=None, int[{}] stride=1", n);
+    const std::string tail = fmt::format("int[{}] dilation=1, int groups=1)", n);
+    table.add(fmt::format("aten.conv{0}d{1}, int[{0}] padding=0, {2}", n, head, tail), convolution);
+    table.add(fmt::format("aten.conv{}d.padding{}, str padding='valid', {}", n, head, tail), convolution);
+    table.add(fmt::format("aten.conv_transpose{0}d{1}{2}, int[{0}] padding=0, int[{0}] output_padding=0, int groups=1, "
+                          "int[{0}] dilation=1)",
+                          n, n == 1 ? "" : ".input", head),
+              conv_transpose);
   }
 }
 
