@@ -171,12 +171,14 @@ inline std::optional<Layout> suggested_layout(const Sizes& sizes, Truth channels
   return surely(channels_last) ? dense_layout(sizes, channels_last_order(std::ssize(sizes))) : contiguous_layout(sizes);
 }
 
-/// Adds a new tensor to the call's results. The tensor is contiguous if every operand is contiguous and cannot be taken
-/// for channels-last. Otherwise the back end chooses the layout, so the layout is left unspecified.
+/// Whether the tensor is contiguous and cannot be taken for channels-last.
+inline bool has_plain_layout(const TensorMeta* t) { return is_contiguous(*t) && !possibly(looks_channels_last(*t)); }
+
+/// Adds a new tensor to the call's results. The tensor is contiguous if every operand has a plain layout. Otherwise the
+/// back end chooses the layout, so the layout is left unspecified.
 inline Status add_plain_result(Call& call, DType dtype, Sizes sizes) {
-  const auto is_plain = [](const TensorMeta* t) { return is_contiguous(*t) && !possibly(looks_channels_last(*t)); };
   TensorMeta meta = contiguous_tensor(dtype, std::move(sizes), call.device());
-  if (!std::ranges::all_of(call.tensors(), is_plain)) meta.layout.reset();
+  if (!std::ranges::all_of(call.tensors(), has_plain_layout)) meta.layout.reset();
   return call.result(std::move(meta));
 }
 

@@ -44,10 +44,8 @@ inline Status infer_convolution(Call& call, bool transposed) {
     size = transposed ? (size - 1) * stride[i] + reach + extra[i] : floor_div(size - reach, stride[i]) + 1;
   }
   TensorMeta meta = contiguous_tensor(input.dtype, std::move(sizes), input.device);
-  for (const TensorMeta* operand : {&input, &weight}) {
-    // With such an operand, the back end chooses whether the result is channels-last.
-    if (!is_contiguous(*operand) || possibly(looks_channels_last(*operand))) meta.layout.reset();
-  }
+  // Unless both operands have plain layouts, the back end chooses whether the result is channels-last.
+  if (!has_plain_layout(&input) || !has_plain_layout(&weight)) meta.layout.reset();
   return call.result(std::move(meta));
 }
 
