@@ -135,8 +135,6 @@ class Rewrite final : public Builder {
   Graph::Checkpoint start_;
   const Contract& contract_;
   detail::Analyses& analyses_;
-  /// Null outside training.
-  detail::GradientRoutes* routes_;
   pass_helpers::Pieces& pieces_;
   const RewritePolicy& policy_;
   std::vector<Node> staged_;

@@ -43,7 +43,7 @@ WEFT_INLINE Value Rewrite::repeat(Node model, CallArgs args) {
 
 WEFT_INLINE Value Rewrite::with_gradients_apart(Value made) {
   const Node node = made.producer();
-  if (!ok() || !node || !routes_ || !routes_->shares(node) || !is_floating(made.dtype())) return made;
+  if (!ok() || !node || !analyses_.routes || !analyses_.routes->shares(node) || !is_floating(made.dtype())) return made;
   const Value last = node.operand(node.operand_count() - 1);
   std::vector<Arg> args = node.args();
   *std::find(args.rbegin(), args.rend(), Arg(last)) = mul(last, 1);
@@ -81,14 +81,13 @@ WEFT_INLINE Rewrite::Rewrite(Graph& target, const Contract& contract, detail::An
       start_(target.checkpoint()),
       contract_(contract),
       analyses_(analyses),
-      routes_(analyses.routes.get()),
       pieces_(pieces),
       policy_(policy) {}
 
 WEFT_INLINE void Rewrite::place(Node made) {
   staged_.push_back(made);
   analyses_.constness.add_node(made);
-  if (routes_) routes_->add_node(made);
+  if (analyses_.routes) analyses_.routes->add_node(made);
 }
 
 namespace pass_helpers {

@@ -29,7 +29,7 @@ WEFT_INLINE std::optional<Edit> Rewriter::attempt(std::span<const Node> subjects
   rule(rewrite);
   Status status = rewrite.status();
   if (status && !rewrite.replacements_.empty()) {
-    Result<detail::CommitPlan> plan = detail::Commit(rewrite, contract_, is_subgraph_).plan();
+    Result<detail::CommitPlan> plan = detail::Commit(rewrite, is_subgraph_).plan();
     status = plan ? policy_.approve(plan->edit, *this) : plan.error();
     if (status) return apply(*std::move(plan));
   }
@@ -49,8 +49,7 @@ WEFT_INLINE Status Rewriter::attempt_in_place(Node node, detail::LayoutAssumptio
   const auto commit = [&]() -> Status {
     WEFT_TRY(rewrite.status());
     if (rewrite.replacements_.size() != node.result_count()) return unsupported("not all results are replaced");
-    WEFT_ASSIGN(detail::CommitPlan plan,
-                detail::Commit(rewrite, contract_, is_subgraph_).plan_in_place(node, assumptions));
+    WEFT_ASSIGN(detail::CommitPlan plan, detail::Commit(rewrite, is_subgraph_).plan_in_place(node, assumptions));
     WEFT_TRY(policy_.approve(plan.edit, *this));
     apply(std::move(plan));
     return {};
@@ -132,7 +131,7 @@ WEFT_INLINE Status Rewriter::preview(FunctionRef<void(Rewrite&)> rule,
   rule(rewrite);
   Status status = rewrite.status();
   if (status && !rewrite.replacements_.empty()) {
-    const Result<detail::CommitPlan> plan = detail::Commit(rewrite, contract_, is_subgraph_).plan();
+    const Result<detail::CommitPlan> plan = detail::Commit(rewrite, is_subgraph_).plan();
     if (plan) inspect(plan->edit, rewrite);
     if (!plan) status = plan.error();
   }

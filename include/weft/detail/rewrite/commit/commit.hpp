@@ -30,12 +30,12 @@ struct CommitPlan {
 /// Checks one staged rewrite.
 class Commit {
  public:
-  Commit(Rewrite& rewrite, const Contract& contract, bool in_subgraph)
+  Commit(Rewrite& rewrite, bool in_subgraph)
       : rw_(rewrite),
         replacements_(rewrite.replacements_),
         storage_(rewrite.storage()),
         in_subgraph_(in_subgraph),
-        contract_(contract) {
+        contract_(rewrite.contract()) {
     contract_.free_outputs &= !in_subgraph;
   }
 
@@ -52,7 +52,7 @@ class Commit {
     WEFT_TRY(check_module_conversion());
     WEFT_TRY(add_copies());
     WEFT_TRY(keep_objects_apart());
-    if (rw_.routes_) WEFT_TRY(check_gradients_stay_apart(*rw_.routes_));
+    if (rw_.analyses_.routes) WEFT_TRY(check_gradients_stay_apart(*rw_.analyses_.routes));
     WEFT_TRY(check_target());
     plan_.edit = {rw_.staged_, replacements_, nodes_left_unused(replacements_, data_leaves)};
     return std::move(plan_);
