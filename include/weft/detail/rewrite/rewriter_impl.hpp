@@ -46,16 +46,13 @@ WEFT_INLINE Status Rewriter::attempt_in_place(Node node, detail::LayoutAssumptio
                                               FunctionRef<void(Rewrite&)> rule) {
   Rewrite rewrite = begin_rewrite();
   rule(rewrite);
-  const auto commit = [&]() -> Status {
-    WEFT_TRY(rewrite.status());
-    if (rewrite.replacements_.size() != node.result_count()) return unsupported("not all results are replaced");
-    WEFT_ASSIGN(detail::CommitPlan plan, detail::Commit(rewrite, is_subgraph_).plan_in_place(node, assumptions));
-    WEFT_TRY(policy_.approve(plan.edit, *this));
-    apply(std::move(plan));
-    return {};
-  };
-  Status status = commit();
-  if (!status) graph_.rollback(rewrite.start_);
+  Result<detail::CommitPlan> plan = detail::Commit(rewrite, is_subgraph_).plan_in_place(node, assumptions);
+  Status status = plan ? policy_.approve(plan->edit, *this) : plan.error();
+  if (status) {
+    apply(*std::move(plan));
+  } else {
+    graph_.rollback(rewrite.start_);
+  }
   return status;
 }
 

@@ -61,6 +61,8 @@ class Commit {
   /// Plans a rewrite whose new nodes take the place of `node`, and may write existing values. `InPlaceAnalysis` has
   /// already checked the writes and the aliasing, so those checks are skipped. No copy is added.
   Result<CommitPlan> plan_in_place(Node node, LayoutAssumptions assumptions) && {
+    WEFT_TRY(rw_.status());
+    if (replacements_.size() != node.result_count()) return unsupported("not all results are replaced");
     WEFT_TRY(check_replacements());
     drop_unused_nodes();
     const LayoutChanges layouts(replacements_, assumptions);
