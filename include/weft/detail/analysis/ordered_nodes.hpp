@@ -5,6 +5,10 @@
 
 namespace weft::inline v1::detail {
 
+struct InGraphOrder {
+  bool operator()(Node a, Node b) const { return a.is_before(b); }
+};
+
 class OrderedNodes {
  public:
   bool empty() const { return nodes_.empty(); }
@@ -39,11 +43,7 @@ class OrderedNodes {
   }
 
  private:
-  struct InOrder {
-    bool operator()(Node a, Node b) const { return a.is_before(b); }
-  };
-
-  std::set<Node, InOrder> nodes_;
+  std::set<Node, InGraphOrder> nodes_;
   mutable std::vector<Node> listed_;
 };
 

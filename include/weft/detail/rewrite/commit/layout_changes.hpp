@@ -5,6 +5,7 @@
 #pragma once
 
 #include "weft/detail/analysis/aliasing.hpp"
+#include "weft/detail/analysis/ordered_nodes.hpp"
 #include "weft/detail/ir/inference.hpp"
 #include "weft/ir/verify.hpp"
 #include "weft/rewrite/contract.hpp"
@@ -29,9 +30,8 @@ class LayoutChanges {
     }
     // Users are visited in graph order, so that a user of several changed values is checked once, with all the changes.
     while (!pending_.empty()) {
-      const Node user = pending_.top();
-      pending_.pop();
-      check_user(user);
+      const auto next = pending_.extract(pending_.begin());
+      check_user(next.key(), next.mapped());
     }
   }
 
@@ -52,9 +52,6 @@ class LayoutChanges {
   struct Change {
     Type type;
     std::size_t cause;  ///< The index of the replacement that causes the change.
-  };
-  struct Later {
-    bool operator()(Node a, Node b) const { return b.is_before(a); }
   };
 
   /// Records that `value` gets `type` because of the replacement with the index `cause`. Each use of the value is
@@ -79,9 +76,7 @@ class LayoutChanges {
                  copies_the_storage(use.user)) {
         reject(cause, describe(use.user) + " hands its offset on");
       } else if (use.user.layout_use() == LayoutUse::inferred && (!only_offset || makes_views(use.user))) {
-        std::vector<std::size_t>& causes = causes_at_[use.user.id().index];
-        if (causes.empty()) pending_.push(use.user);
-        causes.push_back(cause);
+        pending_[use.user].push_back(cause);
       }
     }
   }
@@ -90,10 +85,9 @@ class LayoutChanges {
     return user.result_count() > 1 || (user.result_count() == 1 && user.result().base());
   }
 
-  void check_user(Node user) {
+  void check_user(Node user, const std::vector<std::size_t>& causes) {
     if (spend(user.operand_count() + user.result_count()) && keeps_results(user)) return;
-    for (const std::size_t cause : causes_at_[user.id().index])
-      reject(cause, describe(user) + " depends on its layout");
+    for (const std::size_t cause : causes) reject(cause, describe(user) + " depends on its layout");
   }
 
   /// Infers `user` again with the new operand types, and returns whether the results are still acceptable. A result
@@ -133,9 +127,8 @@ class LayoutChanges {
   std::size_t budget_ = 1024;
   std::unordered_set<std::uint32_t> replaced_;
   /// For each queued user, the indices of the replacements that changed its operands.
-  std::unordered_map<std::uint32_t, std::vector<std::size_t>> causes_at_;
+  std::map<Node, std::vector<std::size_t>, InGraphOrder> pending_;
   std::unordered_map<std::uint32_t, Change> changes_;
-  std::priority_queue<Node, std::vector<Node>, Later> pending_;
   std::vector<std::pair<Value, Type>> retyped_;
   std::vector<Conflict> conflicts_;
 };
