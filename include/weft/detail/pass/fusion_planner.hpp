@@ -96,21 +96,12 @@ class FusionPlanner {
     return candidates;
   }
 
-  Result<std::vector<Group>> find_groups(std::size_t preferred, std::vector<std::uint32_t>& owners) {
-    const std::vector<Candidate> candidates = assign(preferred, owners);
-    WEFT_ASSIGN(const std::vector<Group> planned, plan_groups(search_.dag(), candidates));
-    std::vector<Group> groups;
-    for (const Group& whole : planned)
-      std::ranges::move(search_.split_to_limits(whole, candidates, requests_[owners[whole[0]]]),
-                        std::back_inserter(groups));
-    return groups;
-  }
-
   /// Finds, prices and decides the groups of the alternative that prefers one request. Merges into one region the
   /// nodes that a chosen group replaces, and the nodes of chosen groups that are linked.
   Result<std::vector<PlannedGroup>> plan_alternative(std::size_t preferred, DisjointSets& regions) {
     std::vector<std::uint32_t> owners(search_.nodes().size());
-    WEFT_ASSIGN(std::vector<Group> groups, find_groups(preferred, owners));
+    const auto request_of = [&](std::uint32_t vertex) -> const FusionRequest& { return requests_[owners[vertex]]; };
+    WEFT_ASSIGN(std::vector<Group> groups, search_.find_groups(assign(preferred, owners), request_of));
     if (groups.empty()) return std::vector<PlannedGroup>();
     search_.arrange(groups);
 

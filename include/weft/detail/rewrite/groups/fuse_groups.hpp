@@ -58,17 +58,13 @@ inline Status fuse_groups(Rewriter& rewriter, const FusionRequest& request,
   std::vector<Candidate> candidates(search.nodes().size());
   for (const auto [vertex, key] : claims) candidates[vertex] = search.candidate(vertex, key);
 
-  WEFT_ASSIGN(const std::vector<Group> planned, plan_groups(search.dag(), candidates));
-  std::vector<Group> groups;
-  for (const Group& whole : planned) {
-    for (Group& group : search.split_to_limits(whole, candidates, request)) {
-      if (group.size() >= request.limits.min_size) {
-        groups.push_back(std::move(group));
-      } else {
-        rewriter.policy().declined(search.nodes(group), too_few_members(request.limits));
-      }
-    }
+  const auto request_of = [&](std::uint32_t) -> const FusionRequest& { return request; };
+  WEFT_ASSIGN(std::vector<Group> groups, search.find_groups(candidates, request_of));
+  const auto is_too_small = [&](const Group& group) { return group.size() < request.limits.min_size; };
+  for (const Group& group : groups) {
+    if (is_too_small(group)) rewriter.policy().declined(search.nodes(group), too_few_members(request.limits));
   }
+  std::erase_if(groups, is_too_small);
   if (groups.empty()) return {};
   if (places) {
     for (Group& group : groups) std::ranges::sort(group, {}, [&](auto v) { return places->get(search.nodes()[v]); });

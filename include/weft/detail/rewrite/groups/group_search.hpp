@@ -71,15 +71,20 @@ class GroupSearch {
             node.op().family == OpFamily::pointwise};
   }
 
-  /// Cuts a planned group into parts that respect the limits of `request`. A part may still be smaller than `min_size`,
-  /// so that the caller can report it as a near miss, but it has at least two members.
-  std::vector<Group> split_to_limits(const Group& group, std::span<const Candidate> candidates,
-                                     const FusionRequest& request) {
+  /// Plans the groups of `candidates`, and cuts each into parts that respect the limits of the request that
+  /// `request_of` gives for its members. A part may still be smaller than `min_size`, so that the caller can report it
+  /// as a near miss, but it has at least two members.
+  Result<std::vector<Group>> find_groups(std::span<const Candidate> candidates,
+                                         FunctionRef<const FusionRequest&(std::uint32_t)> request_of) {
+    WEFT_ASSIGN(const std::vector<Group> planned, plan_groups(dag(), candidates));
     const auto is_returned = [&](std::uint32_t v) { return returned().get(nodes_[v]); };
     std::vector<Group> parts;
-    for (const Group& near : request.max_depth ? split_by_common_user(dag(), group, *request.max_depth, is_returned)
-                                               : std::vector<Group>{group}) {
-      cut_group(near, candidates, {2, request.limits.max_size, request.limits.max_bytes}, parts);
+    for (const Group& group : planned) {
+      const FusionRequest& request = request_of(group[0]);
+      for (const Group& near : request.max_depth ? split_by_common_user(dag(), group, *request.max_depth, is_returned)
+                                                 : std::vector<Group>{group}) {
+        cut_group(near, candidates, {2, request.limits.max_size, request.limits.max_bytes}, parts);
+      }
     }
     return parts;
   }
