@@ -117,7 +117,7 @@ class Match {
   Value operator[](std::string_view name) const { return arg(name).value_or(Value()); }
 
   /// Returns the producer of the value that `name` captured, or null if there is no such value or it is a graph input.
-  Node node(std::string_view name) const { return (*this)[name] ? (*this)[name].producer() : Node(); }
+  Node node(std::string_view name) const { return (*this)[name].producer(); }
 
   /// Returns why the match is only a near miss, or an empty string for a full match.
   ///

@@ -142,8 +142,7 @@ class FusionCosts {
   void record_results(const Edit& edit, Rewrite& rw) {
     const Node source = before_reshapes(edit.replaced[0].to).producer();
     const bool splits = source.has_role(OpRole::unbind) || source.has_role(OpRole::split);
-    if (!source || source.is_placed() ||
-        !(splits || source.op().param_index("cat_dim") || source.has_role(OpRole::grouped)))
+    if (source.is_placed() || !(splits || source.op().param_index("cat_dim") || source.has_role(OpRole::grouped)))
       return;
     Results& results = results_.back() = {.count = source.result_count(), .are_separate = !splits};
     for (const auto& [from, to] : edit.replaced) {

@@ -33,7 +33,7 @@ inline double extra_rows(Node node) {
   const bool joins = is_join(node);
   if (family == OpFamily::gemm || family == OpFamily::window || node.op().is_fused() || !node.result().is_tensor())
     return 0;
-  const std::int64_t dim = joins ? node.arg("dim").value_or<std::int64_t>(0) : 0;
+  const std::int64_t dim = joins ? dim_of(node) : 0;
   const TensorMeta& result = node.result().meta();
   double rows = 0;
   for (std::size_t i = 0; i < node.operand_count(); ++i) {
@@ -90,7 +90,7 @@ inline bool is_done_by_producers(Node node) {
     if (!producer || operand.aliasing() != Aliasing::fresh || operand.data_use_count() != 1) return false;
     const OpFamily family = producer.op().family;
     if (joins) return family == OpFamily::pointwise || (family == OpFamily::gemm && operand.rank() == 2);
-    return producer.has_role(OpRole::layer_norm) || (family == OpFamily::gemm && producer.op().role != OpRole::grouped);
+    return producer.has_role(OpRole::layer_norm) || (family == OpFamily::gemm && !producer.has_role(OpRole::grouped));
   });
 }
 

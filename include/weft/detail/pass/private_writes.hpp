@@ -27,14 +27,13 @@ class PrivateWrites {
   /// Turns each hidden node that is still in the graph back into its in-place op, if the write would still be private.
   /// In training, a node whose first operand has been replaced stays functional, because autograd may have saved the
   /// new operand.
-  void restore(Graph& graph, bool training) {
+  void restore(Graph& graph, bool training) const {
     for (auto each = hidden_.rbegin(); each != hidden_.rend(); ++each) {
       const auto& [node, op, target] = *each;
       const Value now = node.operand(0);
       if (!node.is_placed() || !is_private(now) || now.type() != node.result().type()) continue;
       if (!training || now == target) graph.swap_twin(node, *op);
     }
-    hidden_.clear();
   }
 
  private:
