@@ -53,12 +53,9 @@ class ExactValues {
     // another buffer. So if any written input feeds such a node, all written inputs are assumed to feed it.
     Values state = graph.inputs();
     std::erase_if(state, [&](Value input) { return !storage.is_written(input); });
-    const auto must_be_exact = [&](Value input) {
-      return static_cast<bool>(by_storage_.get(storage.storage_of(input)));
-    };
-    const auto found = std::ranges::find_if(state, must_be_exact);
+    const auto found = std::ranges::find_if(state, [&](Value input) { return fed_by_storage(input) != Node(); });
     if (found == state.end()) return;
-    const Node later = by_storage_.get(storage.storage_of(*found));
+    const Node later = fed_by_storage(*found);
     for (const Value input : state) by_storage_[storage.storage_of(input)] = later;
     sweep(graph);
   }
@@ -80,7 +77,7 @@ class ExactValues {
       for (std::size_t i = 0; i < node.result_count() && !discontinuity; ++i)
         discontinuity = discontinuous_users_.get(node.result(i));
       for (std::size_t i = 0; node.effects().writes && i < node.operand_count() && !discontinuity; ++i) {
-        if (node.access(i) == Access::write) discontinuity = by_storage_.get(storage_.storage_of(node.operand(i)));
+        if (node.access(i) == Access::write) discontinuity = fed_by_storage(node.operand(i));
       }
     }
     for (std::size_t i = 0; discontinuity && i < node.operand_count(); ++i) {
@@ -89,6 +86,9 @@ class ExactValues {
   }
 
  private:
+  /// Returns a discontinuous node that some value of the same alias class feeds, or null if there is none.
+  Node fed_by_storage(Value value) const { return by_storage_.get(storage_.storage_of(value)); }
+
   void mark(Value value, Node discontinuity) {
     if (discontinuity && holds_floats(value))
       discontinuous_users_[value] = by_storage_[storage_.storage_of(value)] = discontinuity;
@@ -98,9 +98,7 @@ class ExactValues {
   void sweep(const Graph& graph) {
     for (const Output& output : graph.outputs()) {
       const Value source = output.value.value_or(Value());
-      if (output.target)
-        mark(source,
-             holds_floats(output.target) ? by_storage_.get(storage_.storage_of(output.target)) : source.producer());
+      if (output.target) mark(source, holds_floats(output.target) ? fed_by_storage(output.target) : source.producer());
     }
     for (Node node = graph.last_node(); node; node = node.previous()) visit(node);
   }

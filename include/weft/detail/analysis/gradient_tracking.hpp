@@ -14,6 +14,11 @@ inline bool passes_gradients(Node node) {
   return node.op().differentiable && !no_grad_region;
 }
 
+/// Whether the value's type allows a gradient.
+inline bool is_trackable(Value value) {
+  return value.type().has_storage() && (!value.is_tensor() || may_have_gradient(value.dtype()));
+}
+
 /// Whether a result of a region may be an operand of the region, or a view of an operand.
 inline bool is_passed_through(Node region, std::size_t result) {
   const Arg body = region.arg("body");
@@ -58,10 +63,7 @@ class GradientTracking {
   }
 
  private:
-  void set(Value value, Tracked level) {
-    const bool integral = value.is_tensor() && !may_have_gradient(value.dtype());
-    tracked_[value] = value.type().has_storage() && !integral ? level : Tracked::never;
-  }
+  void set(Value value, Tracked level) { tracked_[value] = is_trackable(value) ? level : Tracked::never; }
 
   const StorageAnalysis& storage_;
   SideTable<ValueId, Tracked> tracked_;
@@ -93,7 +95,7 @@ inline SideTable<ValueId, std::uint64_t> gradient_reach(const Graph& graph, cons
   // Indexed by alias class: a write affects all the outputs that the later readers of the storage affect.
   SideTable<ValueId, std::uint64_t> later;
   const auto add = [&](Value value, std::uint64_t outputs) {
-    if (!value.type().has_storage() || (value.is_tensor() && !may_have_gradient(value.dtype()))) return;
+    if (!is_trackable(value)) return;
     reach[value] |= outputs;
     later[storage.storage_of(value)] |= outputs;
   };
@@ -102,15 +104,14 @@ inline SideTable<ValueId, std::uint64_t> gradient_reach(const Graph& graph, cons
     if (const Value* value = outputs[i].value.get<Value>())
       add(*value, std::uint64_t{1} << std::min<std::size_t>(i, 63));
   }
-  const std::vector<Node> nodes = graph.nodes();
-  for (auto node = nodes.rbegin(); node != nodes.rend(); ++node) {
+  for (Node node = graph.last_node(); node; node = node.previous()) {
     std::uint64_t reached = 0;
-    for (std::size_t i = 0; i < node->result_count(); ++i) reached |= reach.get(node->result(i));
-    for (std::size_t i = 0; i < node->operand_count(); ++i) {
-      if (node->access(i) == Access::write) reached |= later.get(storage.storage_of(node->operand(i)));
+    for (std::size_t i = 0; i < node.result_count(); ++i) reached |= reach.get(node.result(i));
+    for (std::size_t i = 0; i < node.operand_count(); ++i) {
+      if (node.access(i) == Access::write) reached |= later.get(storage.storage_of(node.operand(i)));
     }
-    for (std::size_t i = 0; passes_gradients(*node) && i < node->operand_count(); ++i) {
-      if (node->access(i) != Access::metadata) add(node->operand(i), reached);
+    for (std::size_t i = 0; passes_gradients(node) && i < node.operand_count(); ++i) {
+      if (node.access(i) != Access::metadata) add(node.operand(i), reached);
     }
   }
   return reach;
