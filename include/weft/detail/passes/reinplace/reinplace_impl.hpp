@@ -21,8 +21,7 @@
 // These files implement the public helpers that the pass is written with:
 //
 //     scatters_impl.hpp      recognises scatters, and merges nests of them
-//     in_place_impl.hpp      `InPlaceRewriter`, which forwards to the analysis
-//     in_place_analysis.hpp  decides whether an update is legal
+//     in_place_impl.hpp      `InPlaceRewriter`, which decides whether an update is legal, and commits it
 //     writable.hpp           the checks that do not depend on later accesses
 //     liveness.hpp           program points, and the last use of each value
 //     accesses.hpp           collects the reads and writes of each storage that are still to come
