@@ -9,7 +9,7 @@
 // themselves, and does not say which arguments they are.
 #pragma once
 
-#include "weft/detail/passes/reinplace/form.hpp"
+#include "weft/detail/passes/reinplace/forms.hpp"
 #include "weft/detail/support/scanner.hpp"
 #include "weft/passes/reinplace/scatters.hpp"
 

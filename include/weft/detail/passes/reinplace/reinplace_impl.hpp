@@ -14,8 +14,7 @@
 //
 //     reinplace_impl.hpp     the sweep, which decides for each node what is worth doing in place
 //     scatter_writes.hpp     scatters, as writes through views
-//     form.hpp               the description of any other node's updates
-//     twins.hpp              ops with an in-place twin or a list of operands to clone, and `clone` itself
+//     forms.hpp              the updates of any other node, and how to find them for `clone` and from an `OpDef`
 //     custom_calls.hpp       mutating custom ops, wrapped in `auto_functionalized`
 //
 // These files implement the public helpers that the pass is written with:
@@ -24,13 +23,12 @@
 //     in_place_impl.hpp      `InPlaceRewriter`, which decides whether an update is legal, and commits it
 //     writable.hpp           the checks that do not depend on later accesses
 //     liveness.hpp           program points, and the last use of each value
-//     accesses.hpp           collects the reads and writes of each storage that are still to come
-//     pending_accesses.hpp   indexes those accesses by program point and by range of memory
+//     accesses.hpp           the reads and writes of each storage that are still to come, by point and by range
 #pragma once
 
 #include "weft/detail/passes/reinplace/custom_calls.hpp"
+#include "weft/detail/passes/reinplace/forms.hpp"
 #include "weft/detail/passes/reinplace/scatter_writes.hpp"
-#include "weft/detail/passes/reinplace/twins.hpp"
 #include "weft/passes/reinplace/reinplace.hpp"
 
 namespace weft::inline v1::passes {
