@@ -43,12 +43,13 @@ inline bool can_take_epilogue(const Rewrite& rw, Value part) {
   return can_group && part.data_use_count() == 1 && rw.can_emit(fused::grouped_linear_with_epilogue);
 }
 
-/// f(view(cat(x_i))) = view(cat(f(x_i))), where f is the node `activation`
+/// f(view(cat(x_i))) = view(cat(f(x_i))), where f is an activation
 ///
 /// The rule skips a cat that the current sweep has built, whose result has an index of `first_new` or more. Otherwise,
 /// in a nest of cats and activations, each activation would sink through all the cats before it.
-inline void sink_activation(Node activation, Rewrite& rw, bool only_into_epilogues, std::size_t first_new) {
-  const ViewChain views(activation.operand(0));
+inline void sink_activation(const Match& match, Rewrite& rw, bool only_into_epilogues, std::size_t first_new) {
+  const Node activation = match.root();
+  const ViewChain views(match["x"]);
   const Node cat = views.source().producer();
   if (!cat.has_role(OpRole::cat) || cat.result().id().index >= first_new) return;
   const auto accepts = [&](Value part) { return !only_into_epilogues || can_take_epilogue(rw, part); };
@@ -82,9 +83,9 @@ WEFT_INLINE Pass sink_cat_after_pointwise() {
     const bool only_into_epilogues = pass.option<bool>("only_into_epilogues");
     return detail::repeat_sweep(pass.rewriter.graph(), [&](std::size_t first_new) {
       const auto rule = [&](const Match& m, Rewrite& rw) {
-        detail::sink_activation(m.root(), rw, only_into_epilogues, first_new);
+        detail::sink_activation(m, rw, only_into_epilogues, first_new);
       };
-      return apply_rules(pass.rewriter, {{pattern::one_of({"aten.relu", "aten.tanh"}), rule}});
+      return apply_rules(pass.rewriter, {{pattern::one_of({"aten.relu", "aten.tanh"}, {"x"}), rule}});
     });
   };
   return {.name = "sink_cat_after_pointwise",
