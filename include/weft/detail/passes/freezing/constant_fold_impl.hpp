@@ -63,10 +63,7 @@ class ConstantFolder {
   /// planned node may not be ready, because commit may have declined to fold an operand, or have given the node a copy
   /// of the operand.
   static bool is_ready(Node node) {
-    for (std::size_t i = 0; i < node.operand_count(); ++i) {
-      if (node.access(i) != Access::metadata && !node.operand(i).input()) return false;
-    }
-    return node.is_placed();
+    return node.is_placed() && std::ranges::all_of(read_operands(node), &Value::input);
   }
 
   /// Evaluates step `first`, and all the later steps that must be folded with it to bring the weights back within the

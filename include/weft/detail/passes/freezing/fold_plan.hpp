@@ -26,6 +26,15 @@ struct FoldLimits {
   bool only_weights = false;
 };
 
+/// Returns the operands whose elements the node reads, as opposed to only their metadata.
+inline Values read_operands(Node node) {
+  Values operands;
+  for (std::size_t i = 0; i < node.operand_count(); ++i) {
+    if (node.access(i) != Access::metadata) operands.push_back(node.operand(i));
+  }
+  return operands;
+}
+
 class FoldPlan {
  public:
   /// A node that could be folded.
@@ -64,13 +73,10 @@ class FoldPlan {
     std::int64_t reads = 0;
   };
 
-  /// Returns the operands whose elements the node reads, as opposed to only their metadata.
-  static Values read_operands(Node node) {
-    Values operands;
-    for (std::size_t i = 0; i < node.operand_count(); ++i) {
-      if (node.access(i) != Access::metadata) operands.push_back(node.operand(i));
-    }
-    return operands;
+  /// Returns whether `node` reads only graph inputs and the results of the nodes that are marked in `producers`.
+  static bool reads_only(Node node, const SideTable<NodeId, bool>& producers) {
+    return std::ranges::all_of(read_operands(node),
+                               [&](Value operand) { return operand.input() || producers.get(operand.producer()); });
   }
 
   /// Returns, in graph order, the nodes on constants that pass `check` and read only graph inputs and the results of
@@ -79,10 +85,9 @@ class FoldPlan {
     const Constness& constness = rewriter_.constness();
     std::vector<Node> nodes;
     SideTable<NodeId, bool> is_foldable;
-    const auto is_ready = [&](Value operand) { return operand.input() || is_foldable.get(operand.producer()); };
     for (Node node = rewriter_.graph().first_node(); node; node = node.next()) {
       if (!constness.is_constant(node) || node.result_count() == 0 || !has_static_results(node)) continue;
-      if (!std::ranges::all_of(read_operands(node), is_ready)) continue;
+      if (!reads_only(node, is_foldable)) continue;
       if (const Status status = check(node); !status) {
         decline_reasons_.emplace(node, status.error().message);
         continue;
@@ -142,9 +147,7 @@ class FoldPlan {
             [&](const Use& use) { keeps &= use.access == Access::metadata || (use.user && is_kept.get(use.user)); });
       is_kept[*node] = keeps;
     }
-    const auto is_ready = [&](Value operand) { return operand.input() || is_kept.get(operand.producer()); };
-    for (const Node node : nodes)
-      is_kept[node] = is_kept.get(node) && std::ranges::all_of(read_operands(node), is_ready);
+    for (const Node node : nodes) is_kept[node] = is_kept.get(node) && reads_only(node, is_kept);
     std::erase_if(nodes, [&](Node node) { return !is_kept.get(node); });
   }
 
@@ -284,9 +287,8 @@ class FoldPlan {
     }
 
     // Of the remaining steps, choose each one that fits by itself.
-    const auto is_ready = [&](Value operand) { return operand.input() || is_folded_.get(operand.producer()); };
     for (const std::uint32_t step : steps.subspan(prefix)) {
-      if (!std::ranges::all_of(read_operands(steps_[step].node), is_ready)) continue;
+      if (!reads_only(steps_[step].node, is_folded_)) continue;
       const double own = simulate(step, 1);
       if (growth + own > allowed)
         decline_reasons_.emplace(steps_[step].node, too_much_growth(own, allowed - growth).message);

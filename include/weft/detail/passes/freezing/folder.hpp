@@ -98,16 +98,12 @@ class WeightBudget {
  public:
   WeightBudget(const Graph& graph, double limit) : graph_(graph), limit_(limit) {}
 
-  double left() {
-    if (!left_) left_ = limit_ - stored_bytes(graph_);
-    return std::max(*left_, 0.0);
-  }
-
   /// Takes `bytes` from the budget, or gives bytes back if the number is negative. If the budget is too small, it is
   /// left unchanged, and the error is the reason to decline.
   Status spend(double bytes) {
-    if (bytes > left()) return too_much_growth(bytes, left());
-    left_ = left_.value_or(0) - bytes;
+    if (!left_) left_ = limit_ - stored_bytes(graph_);
+    if (const double room = std::max(*left_, 0.0); bytes > room) return too_much_growth(bytes, room);
+    *left_ -= bytes;
     return {};
   }
 
