@@ -55,8 +55,7 @@ inline constexpr std::size_t max_name_length = 80;
 /// Returns the qualified name of the weight that `value` is computed from, which is found by following first operands.
 /// Returns "constant" if that path does not reach a graph input within `max_view_steps`.
 inline std::string origin_name(Value value) {
-  for (std::size_t i = 0; i < max_view_steps && value.producer() && value.producer().operand_count() > 0; ++i)
-    value = value.producer().operand(0);
+  for (std::size_t i = 0; i < max_view_steps && value.producer().operand(0); ++i) value = value.producer().operand(0);
   return value.input() ? value.input()->target.substr(0, max_name_length) : "constant";
 }
 

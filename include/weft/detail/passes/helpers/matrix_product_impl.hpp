@@ -31,7 +31,7 @@ WEFT_INLINE std::optional<MatrixProduct> matrix_product(Node node) {
     return std::nullopt;
   MatrixProduct product;
   if (node.is("aten.linear")) {
-    product = {node.operand(0), node.operand(1), {}, node.operand_count() > 2 ? node.operand(2) : Value()};
+    product = {node.operand(0), node.operand(1), {}, node.operand(2)};
     return product.weight.rank() == 2 ? std::optional(product) : std::nullopt;
   }
   if (node.is("aten.addmm")) {

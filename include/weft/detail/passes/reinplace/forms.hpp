@@ -105,7 +105,7 @@ inline std::optional<InPlaceForm> twin_form(Node node) {
     if (node.effects().ordered && !is_contiguous(target.meta()))
       updates[i].decline_reason = describe(target) + " is not contiguous";
   }
-  if (node.op().role == OpRole::foreach)
+  if (node.has_role(OpRole::foreach))
     return InPlaceForm{updates, [=](Rewrite& rw, const InPlaceCall& call) { build_foreach(node, *twin, call, rw); },
                        false};
   return InPlaceForm{updates, [=](Rewrite& rw, const InPlaceCall& call) { build_twin(node, *twin, updates, call, rw); },

@@ -130,8 +130,7 @@ inline void write_into_join(const Match& match, Rewrite& rw) {
   for (std::size_t first = 0, end = 0; first < parts.size(); first = std::max(end, first + 1)) {
     const Node fused = parts[first].producer();
     for (end = first; end < parts.size() && parts[end].producer() == fused && parts[end].data_use_count() == 1;) ++end;
-    if (!fused || fused.op().role != OpRole::grouped || end - first != fused.result_count() ||
-        !fused.arg("cat_dim").is_none())
+    if (!fused.has_role(OpRole::grouped) || end - first != fused.result_count() || !fused.arg("cat_dim").is_none())
       continue;
     Value joined = rebuild_joined(rw, std::span(parts).subspan(first, end - first), dim);
     if (join.has_role(OpRole::stack))
