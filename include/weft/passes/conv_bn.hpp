@@ -14,9 +14,7 @@
 #include "weft/pass/pass.hpp"
 #include "weft/passes/fusion/batch_conv_lhs.hpp"
 
-namespace weft::inline v1 {
-
-namespace passes {
+namespace weft::inline v1::passes {
 
 /// Makes a batch norm in eval mode scale the weight of the layer before it, instead of the layer's result.
 ///
@@ -73,8 +71,7 @@ Pass fuse_conv_bn();
 /// The pass has no options.
 Pass binary_folding();
 
-}  // namespace passes
-}  // namespace weft::inline v1
+}  // namespace weft::inline v1::passes
 
 #ifndef WEFT_COMPILED
 #include "weft/detail/passes/conv_bn/conv_bn_impl.hpp"

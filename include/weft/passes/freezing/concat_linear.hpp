@@ -3,9 +3,7 @@
 
 #include "weft/passes/fusion/batch_linear_lhs.hpp"
 
-namespace weft::inline v1 {
-
-namespace passes {
+namespace weft::inline v1::passes {
 
 /// Fuses matrix products that share their input and have constant weights and biases into one wide product.
 ///
@@ -22,8 +20,7 @@ namespace passes {
 /// The pass has the options that all fusions share, which docs/fusion.md lists. Here `min_fuse_set_size` defaults to 2.
 Pass concat_linear();
 
-}  // namespace passes
-}  // namespace weft::inline v1
+}  // namespace weft::inline v1::passes
 
 #ifndef WEFT_COMPILED
 #include "weft/detail/passes/freezing/concat_linear_impl.hpp"

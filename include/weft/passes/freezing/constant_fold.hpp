@@ -6,9 +6,7 @@
 #include "weft/ir/print.hpp"
 #include "weft/pass/pass.hpp"
 
-namespace weft::inline v1 {
-
-namespace passes {
+namespace weft::inline v1::passes {
 
 /// Replaces each node whose operands are all constant with constants that hold its results.
 ///
@@ -37,8 +35,7 @@ namespace passes {
 /// weights.
 Pass constant_fold();
 
-}  // namespace passes
-}  // namespace weft::inline v1
+}  // namespace weft::inline v1::passes
 
 #ifndef WEFT_COMPILED
 #include "weft/detail/passes/freezing/constant_fold_impl.hpp"

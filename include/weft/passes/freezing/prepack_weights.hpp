@@ -3,9 +3,7 @@
 
 #include "weft/pass/pass.hpp"
 
-namespace weft::inline v1 {
-
-namespace passes {
+namespace weft::inline v1::passes {
 
 /// Marks the constant weights of matrix products and convolutions, so that the CPU executor packs them once, when it
 /// prepares a plan.
@@ -17,8 +15,7 @@ namespace passes {
 /// The standard pipeline sets this option.
 Pass prepack_weights();
 
-}  // namespace passes
-}  // namespace weft::inline v1
+}  // namespace weft::inline v1::passes
 
 #ifndef WEFT_COMPILED
 #include "weft/detail/passes/freezing/prepack_weights_impl.hpp"

@@ -3,9 +3,7 @@
 
 #include "weft/passes/fusion/batch_linear_lhs.hpp"
 
-namespace weft::inline v1 {
-
-namespace passes {
+namespace weft::inline v1::passes {
 
 /// Fuses convolutions that share their input into one convolution with more output channels, followed by a split.
 ///
@@ -18,8 +16,7 @@ namespace passes {
 /// The pass has the options that all fusions share, which docs/fusion.md lists.
 Pass batch_conv_lhs();
 
-}  // namespace passes
-}  // namespace weft::inline v1
+}  // namespace weft::inline v1::passes
 
 #ifndef WEFT_COMPILED
 #include "weft/detail/passes/fusion/batch_conv_lhs_impl.hpp"

@@ -4,9 +4,7 @@
 #include "weft/pass/pass.hpp"
 #include "weft/passes/helpers/casts.hpp"
 
-namespace weft::inline v1 {
-
-namespace passes {
+namespace weft::inline v1::passes {
 
 /// Fuses independent layer norms into one.
 ///
@@ -21,8 +19,7 @@ namespace passes {
 /// The pass has the options that all fusions share, which docs/fusion.md lists.
 Pass batch_layernorm();
 
-}  // namespace passes
-}  // namespace weft::inline v1
+}  // namespace weft::inline v1::passes
 
 #ifndef WEFT_COMPILED
 #include "weft/detail/passes/fusion/batch_layernorm_impl.hpp"

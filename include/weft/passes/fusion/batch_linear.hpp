@@ -3,9 +3,7 @@
 
 #include "weft/passes/fusion/group_linear.hpp"
 
-namespace weft::inline v1 {
-
-namespace passes {
+namespace weft::inline v1::passes {
 
 /// Fuses independent calls of `linear`, or of `matmul` with a matrix, into one batched product.
 ///
@@ -34,8 +32,7 @@ Pass batch_linear();
 /// group.
 Pass batch_linear_post_grad();
 
-}  // namespace passes
-}  // namespace weft::inline v1
+}  // namespace weft::inline v1::passes
 
 #ifndef WEFT_COMPILED
 #include "weft/detail/passes/fusion/batch_linear_impl.hpp"

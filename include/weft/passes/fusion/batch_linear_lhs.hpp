@@ -5,9 +5,7 @@
 #include "weft/passes/helpers/casts.hpp"
 #include "weft/passes/helpers/matrix_product.hpp"
 
-namespace weft::inline v1 {
-
-namespace passes {
+namespace weft::inline v1::passes {
 
 /// Fuses matrix products that share their input into one wide product, followed by a split.
 ///
@@ -20,8 +18,7 @@ namespace passes {
 /// The pass has the options that all fusions share, which docs/fusion.md lists.
 Pass batch_linear_lhs();
 
-}  // namespace passes
-}  // namespace weft::inline v1
+}  // namespace weft::inline v1::passes
 
 #ifndef WEFT_COMPILED
 #include "weft/detail/passes/fusion/batch_linear_lhs_impl.hpp"

@@ -12,9 +12,7 @@
 
 #include "weft/pass/pass.hpp"
 
-namespace weft::inline v1 {
-
-namespace passes {
+namespace weft::inline v1::passes {
 
 ///@{
 /// Fuses independent calls of `tanh`, `sigmoid` or `relu`, as the name says, on operands of one shape.
@@ -55,8 +53,7 @@ Pass batch_aten_div();
 /// The pass has the options that all fusions share, which docs/fusion.md lists.
 Pass batch_pointwise();
 
-}  // namespace passes
-}  // namespace weft::inline v1
+}  // namespace weft::inline v1::passes
 
 #ifndef WEFT_COMPILED
 #include "weft/detail/passes/fusion/batch_pointwise_impl.hpp"

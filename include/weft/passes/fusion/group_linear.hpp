@@ -4,9 +4,7 @@
 #include "weft/pass/pass.hpp"
 #include "weft/passes/helpers/matrix_product.hpp"
 
-namespace weft::inline v1 {
-
-namespace passes {
+namespace weft::inline v1::passes {
 
 /// Fuses independent matrix products of any shapes into one `weft.grouped_linear`, which reads its operands without
 /// copying them.
@@ -21,8 +19,7 @@ namespace passes {
 /// of rows, its depth or its width exceeds `max_fuse_tensor_size_group_linear` (default 4096).
 Pass group_linear();
 
-}  // namespace passes
-}  // namespace weft::inline v1
+}  // namespace weft::inline v1::passes
 
 #ifndef WEFT_COMPILED
 #include "weft/detail/passes/fusion/group_linear_impl.hpp"

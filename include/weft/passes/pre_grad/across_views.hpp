@@ -9,9 +9,7 @@
 #include "weft/passes/helpers/matrix_product.hpp"
 #include "weft/passes/helpers/reshaping.hpp"
 
-namespace weft::inline v1 {
-
-namespace passes {
+namespace weft::inline v1::passes {
 
 /// Moves a `relu` or `tanh` of a `cat` onto the parts of the `cat`, through any views in between.
 ///
@@ -34,8 +32,7 @@ Pass sink_cat_after_pointwise();
 /// options.
 Pass quant_lift_up();
 
-}  // namespace passes
-}  // namespace weft::inline v1
+}  // namespace weft::inline v1::passes
 
 #ifndef WEFT_COMPILED
 #include "weft/detail/passes/pre_grad/across_views_impl.hpp"

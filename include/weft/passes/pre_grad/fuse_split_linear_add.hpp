@@ -3,9 +3,7 @@
 
 #include "weft/pass/pass.hpp"
 
-namespace weft::inline v1 {
-
-namespace passes {
+namespace weft::inline v1::passes {
 
 /// Replaces a sum of matrix products, whose inputs are neighbouring pieces of the last dimension of one tensor, with
 /// one `linear`.
@@ -19,8 +17,7 @@ namespace passes {
 /// The pass declines if `Rewrite::may_reassociate` forbids a change of rounding. It has no options.
 Pass fuse_split_linear_add();
 
-}  // namespace passes
-}  // namespace weft::inline v1
+}  // namespace weft::inline v1::passes
 
 #ifndef WEFT_COMPILED
 #include "weft/detail/passes/pre_grad/fuse_split_linear_add_impl.hpp"

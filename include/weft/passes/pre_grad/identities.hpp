@@ -6,9 +6,7 @@
 #include "weft/pass/pass.hpp"
 #include "weft/passes/helpers/casts.hpp"
 
-namespace weft::inline v1 {
-
-namespace passes {
+namespace weft::inline v1::passes {
 
 /// Drops `alias`, `clone`, and dropouts that drop nothing because they are in eval mode or have `p = 0`.
 ///
@@ -26,8 +24,7 @@ Pass remove_identity();
 /// break the `Contract`. The pass belongs to the freezing stage, but works in every mode. It has no options.
 Pass unnecessary_dtype_convert();
 
-}  // namespace passes
-}  // namespace weft::inline v1
+}  // namespace weft::inline v1::passes
 
 #ifndef WEFT_COMPILED
 #include "weft/detail/passes/pre_grad/identities_impl.hpp"

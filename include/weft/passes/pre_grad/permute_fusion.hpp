@@ -7,9 +7,7 @@
 #include "weft/passes/helpers/matrix_product.hpp"
 #include "weft/passes/helpers/reshaping.hpp"
 
-namespace weft::inline v1 {
-
-namespace passes {
+namespace weft::inline v1::passes {
 
 /// Replaces a `linear` and a transpose of its result with a product that computes the transposed result directly.
 ///
@@ -47,8 +45,7 @@ Pass permute_linear_fusion();
 /// or `Options::permute_fusion` is set. The standard pipeline sets this option.
 Pass permute_matmul_fusion();
 
-}  // namespace passes
-}  // namespace weft::inline v1
+}  // namespace weft::inline v1::passes
 
 #ifndef WEFT_COMPILED
 #include "weft/detail/passes/pre_grad/permute_fusion_impl.hpp"

@@ -4,9 +4,7 @@
 #include "weft/pass/pass.hpp"
 #include "weft/passes/helpers/reshaping.hpp"
 
-namespace weft::inline v1 {
-
-namespace passes {
+namespace weft::inline v1::passes {
 
 /// Collapses chains of reshapes, and drops reshapes that change nothing.
 ///
@@ -20,8 +18,7 @@ namespace passes {
 /// The pass has no options.
 Pass remove_reshape();
 
-}  // namespace passes
-}  // namespace weft::inline v1
+}  // namespace weft::inline v1::passes
 
 #ifndef WEFT_COMPILED
 #include "weft/detail/passes/pre_grad/remove_reshape_impl.hpp"

@@ -5,9 +5,7 @@
 
 #include "weft/pass/pass.hpp"
 
-namespace weft::inline v1 {
-
-namespace passes {
+namespace weft::inline v1::passes {
 
 /// Cancels splits against cats and stacks, and simplifies both.
 ///
@@ -27,8 +25,7 @@ namespace passes {
 /// get NaN. The pass has no options.
 Pass split_cat();
 
-}  // namespace passes
-}  // namespace weft::inline v1
+}  // namespace weft::inline v1::passes
 
 #ifndef WEFT_COMPILED
 #include "weft/detail/passes/split_cat/split_cat_impl.hpp"
