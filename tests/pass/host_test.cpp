@@ -100,6 +100,8 @@ TEST_F(HostOps, ARoleNeedsItsParameters) {
   EXPECT_THAT(
       error_of(host_->add_op("host.pick(Tensor self, int dim, int at)", {.infer = infer, .role = OpRole::select})),
       HasSubstr("\"index\""));
+  EXPECT_THAT(error_of(host_->add_op("host.cut(int dim, Tensor self)", {.infer = infer, .role = OpRole::split})),
+              HasSubstr("first parameter"));
   EXPECT_THAT(error_of(host_->add_op("host.many(Tensor self)", {.infer = infer, .role = OpRole::grouped})),
               HasSubstr("reserved"));
 }
@@ -202,7 +204,8 @@ TEST(HostPass, TheStandardPipelineIsTheRegisteredPassesWithOtherDefaults) {
                            b.input(fmt::format("y{}", towers.size()), contiguous_tensor(DType::f32, {2, 4}))));
   }
   b.output(b.stack(towers));
-  const auto result_of = [&](const Pipeline& pipeline) {
+  const auto result_of = [&](Pipeline pipeline) {
+    pipeline.passes[0].repeatable = false;  // A second round would find a chain one group at a time.
     Graph graph = before;
     must(pipeline.run(graph));
     return text_of(graph);

@@ -98,7 +98,7 @@ enum class OpFamily {
 /// Tells the analyses and the passes which well-known operation an op performs, so that they need not compare names.
 ///
 /// An op with a role must compute what the ATen op named in the role's description computes. The op must take the
-/// tensor that it works on as its first operand, and must have the parameters named in the description.
+/// tensor that it works on as its first parameter, and must have the parameters named in the description.
 /// `Context::add_op` checks that those parameters exist.
 enum class OpRole : std::uint8_t {
   none,             ///< The op has no role.

@@ -81,7 +81,12 @@ inline Status check_role(const OpDef& op) {
   }
   const bool is_reserved = (op.role == grouped && !op.name.starts_with("weft.grouped_")) ||
                            (op.role == foreach && !op.name.starts_with("aten._foreach_"));
-  return is_reserved ? invalid("{}: its role is reserved for weft's own ops", op.name) : Status();
+  if (is_reserved) return invalid("{}: its role is reserved for weft's own ops", op.name);
+  const Param::Kind first = op.params.empty() ? Param::Kind::any : op.params[0].kind;
+  const bool starts_with_tensor = first == Param::Kind::tensor || first == Param::Kind::like;
+  return starts_with_tensor || op.role == none || op.role == grouped
+             ? Status()
+             : invalid("{}: an op with a role takes its tensor as the first parameter", op.name);
 }
 
 /// Sets the name and the parameters of `op` from `schema`.

@@ -18,10 +18,10 @@ inline Status verify_results(Node node) {
     const Value result = node.result(i);
     if (types_conflict(type, result.type()) ||
         (node.layout_use() < LayoutUse::opaque && strides_conflict(type, result.type()))) {
-      return invalid("result {} is held as {}, but inference gives {}", i, to_string(result.type()), to_string(type));
+      return invalid("result {} is held as {}, but is {} by inference", i, to_string(result.type()), to_string(type));
     }
     if (aliasing == Aliasing::view && result.aliasing() == Aliasing::fresh) {
-      return invalid("result {} is held as a new tensor, but inference gives a view", i);
+      return invalid("result {} is held as a new tensor, but is a view by inference", i);
     }
   }
   return {};

@@ -58,7 +58,7 @@ class Commit {
     return std::move(plan_);
   }
 
-  /// Plans a rewrite whose new nodes take the place of `node`, and may write existing values. `InPlaceAnalysis` has
+  /// Plans a rewrite whose new nodes take the place of `node`, and may write existing values. `InPlaceRewriter` has
   /// already checked the writes and the aliasing, so those checks are skipped. No copy is added.
   Result<CommitPlan> plan_in_place(Node node, LayoutAssumptions assumptions) && {
     WEFT_TRY(rw_.status());
