@@ -9,7 +9,7 @@
 #include "exec/plan/plan.hpp"
 #include "support/memory.hpp"
 #include "weft/analysis/storage.hpp"
-#include "weft/detail/ir/tokens.hpp"
+
 #include "weft/detail/ir/typical_sizes.hpp"
 #include "weft/detail/support/interner.hpp"
 
@@ -143,14 +143,6 @@ Result<Tensor> Executor::weight(std::string_view target) const {
   if (const auto found = state_->weight_names.find(target); found != state_->weight_names.end())
     return state_->weights.at(found->second).clone();
   return invalid("there is no weight {}", quote(target));
-}
-
-Values tensor_inputs(const Graph& graph) {
-  Values inputs = graph.inputs();
-  std::erase_if(inputs, [](Value input) {
-    return input.input()->kind != InputKind::user || !input.is_tensor() || is_effect_token(input.input()->metadata);
-  });
-  return inputs;
 }
 
 Result<std::vector<Tensor>> random_inputs(const Graph& graph, std::uint64_t seed) {

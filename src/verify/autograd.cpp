@@ -19,8 +19,8 @@ AutogradFaults autograd_faults(const Graph& graph, Mode mode) {
   const Tracked least = mode == Mode::training ? Tracked::if_inputs_are : Tracked::always;
   SideTable<ValueId, bool> is_in_piece;
   SideTable<ValueId, bool> is_saved;  // By storage: whether the backward pass may need the contents.
-  // The input that each value views. The origin would not do: tied inputs share one origin, which changes when a
-  // rewrite drops one of them, whereas the name of the viewed input stays the same.
+  // The input that each value views. `origin_of` cannot be used for this: it merges tied inputs, so once a rewrite
+  // drops one of them it may name different inputs in the two graphs.
   SideTable<ValueId, Value> viewed_input;
   for (const Value input : graph.inputs()) viewed_input[input] = input;
   const GradientRoutes routes(graph);

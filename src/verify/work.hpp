@@ -1,8 +1,8 @@
 // Keeps the total cost of checking regions proportional to the size of the graph.
 //
 // A single region can be as large as the graph, for example for each rewrite near a wide `unbind`, or for each view of
-// one large tensor. So a region that is large for its edit draws on a shared budget. Once the budget is spent, such
-// rewrites are checked only by the comparison of the whole graphs.
+// one large tensor. So each rewrite has an allowance in proportion to its own size, and a region that costs more draws
+// on a shared budget. Once the budget is spent, such rewrites are checked only by the comparison of the whole graphs.
 #pragma once
 
 #include "weft/detail/ir/walk.hpp"

@@ -62,15 +62,35 @@ TEST_F(HostOps, ASizeQueryDoesNotKeepADeadNodeAlive) {
   EXPECT_THAT(text, Not(HasSubstr("aten.sin")));
 }
 
-TEST_F(HostOps, ABatchNormFoldsIntoAConvolution) {
-  add("host.conv(Tensor input, Tensor weight, Tensor? bias=None, int groups=1)", "aten.conv1d",
-      {.role = OpRole::convolution});
-  const std::string text = after(
-      "efficient_conv_bn_eval",
-      "input %x: f32[2, 3, 5] parameter %w: f32[3, 3, 2] buffer %mean: f32[3] buffer %var: f32[3] "
-      "%y = host.conv(%x, %w) %z = aten.batch_norm(%y, none, none, %mean, %var, false, 0.1, 1e-5, false) output %z");
-  EXPECT_THAT(text, HasSubstr("host.conv(%x, %mul"));
-  EXPECT_THAT(text, Not(HasSubstr("batch_norm")));
+TEST_F(HostOps, ABatchNormFoldsIntoAConvolutionAlongItsOutputChannels) {
+  const std::string params = "(Tensor input, Tensor weight, Tensor? bias=None, int groups=1)";
+  add("host.conv" + params, "aten.conv1d", {.role = OpRole::convolution});
+  add("host.deconv" + params, "aten.conv_transpose1d", {.role = OpRole::transposed_convolution});
+  add("host.norm(Tensor input, Tensor? weight, Tensor? bias, Tensor running_mean, Tensor running_var, float eps)",
+      "aten.batch_norm", {.role = OpRole::batch_norm});
+  for (const auto& [op, scale] : {std::pair{"host.conv", "f32[3, 1, 1]"}, {"host.deconv", "f32[3, 1]"}}) {
+    const std::string text =
+        after("efficient_conv_bn_eval",
+              fmt::format("input %x: f32[2, 3, 5] parameter %w: f32[3, 3, 2] buffer %mean: f32[3] buffer %var: f32[3] "
+                          "%y = {}(%x, %w) %z = host.norm(%y, none, none, %mean, %var, 1e-5) output %z",
+                          op));
+    EXPECT_THAT(text, HasSubstr(fmt::format("{} = aten.reshape", scale)));
+    EXPECT_THAT(text, HasSubstr(fmt::format("{}(%x, %mul", op)));
+    EXPECT_THAT(text, Not(HasSubstr("host.norm")));
+  }
+}
+
+TEST_F(HostOps, ABatchedOpThatPyTorchLacksCanStillBeVerifiedAndSaved) {
+  add("host.relu(Tensor self)", "aten.relu",
+      {.lower = [](Builder& b, Node node) { return Values{b.relu(node.operand(0))}; }});
+  std::string statements;
+  for (int i = 0; i < 5; ++i) statements += fmt::format("input %x{0}: f32[4] %y{0} = host.relu(%x{0}) ", i);
+  Graph model = graph(statements + "%z = aten.cat([%y0, %y1, %y2, %y3, %y4]) output %z");
+  const Verification outcome =
+      must(optimize_verified(model, {.target = must(standard_target("cpu"))}, {"batch_pointwise"}));
+  EXPECT_EQ(outcome.verdict, Verdict::verified);
+  EXPECT_EQ(outcome.report.counters.at("batch_pointwise"), 1);
+  EXPECT_EQ(error_of(save_model(model, TempDir() / "model.pt2")), "(no error)");
 }
 
 TEST_F(HostOps, AnOpThatHandsOnItsGradientKeepsTheGradientsOfItsInputsApart) {

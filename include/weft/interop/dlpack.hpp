@@ -9,6 +9,7 @@
 #include <memory>
 
 #include "weft/exec/tensor.hpp"
+#include "weft/ir/layout.hpp"
 
 namespace weft::inline v1::dlpack {
 

@@ -14,6 +14,7 @@
 #include <type_traits>
 
 #include "weft/exec/tensor.hpp"
+#include "weft/ir/layout.hpp"
 
 namespace weft::inline v1::eigen {
 

@@ -121,11 +121,17 @@ enum class OpRole : std::uint8_t {
   size_query,       ///< `sym_size`: the size of the dimension `dim`, which is the second parameter.
   metadata_check,   ///< `_assert_tensor_metadata`: an assertion that inference has proved.
   batched_product,  ///< `bmm` or `baddbmm`: one matrix product for each index of the first dimension.
-  convolution,      ///< `convolution`, with `weight` and `bias` as the second and third parameters, and `groups`.
-  batch_norm,       ///< `batch_norm`, with `weight`, `bias` and `eps`.
-  layer_norm,       ///< `layer_norm`, with `input`, `normalized_shape`, `weight`, `bias` and `eps`, in that order.
-  grouped,          ///< One of weft's grouped ops. A host's op cannot have this role.
-  foreach,          ///< One of ATen's `_foreach_` ops. A host's op cannot have this role.
+  /// `conv2d` or `convolution`, with `weight` and `bias` as the second and third parameters, and `groups`. A call is
+  /// transposed only if the op has the parameter `transposed`, and that is true.
+  convolution,
+  /// `conv_transpose2d`, with `weight` and `bias` as the second and third parameters, and `groups`.
+  transposed_convolution,
+  /// `batch_norm`, with `weight`, `bias` and `eps`. A call uses the parameters `running_mean` and `running_var`, unless
+  /// the op lacks them, or has the parameter `training` and that is true.
+  batch_norm,
+  layer_norm,  ///< `layer_norm`, with `input`, `normalized_shape`, `weight`, `bias` and `eps`, in that order.
+  grouped,     ///< One of weft's grouped ops. A host's op cannot have this role.
+  foreach,     ///< One of ATen's `_foreach_` ops. A host's op cannot have this role.
 };
 
 /// What the backward pass of an op hands to one operand, given the gradient of the result.

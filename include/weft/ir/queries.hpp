@@ -45,6 +45,16 @@ bool is_cast(Node node);
 /// Whether the node is a view that swaps the last two dimensions of its operand, and no others.
 bool swaps_last_axes(Node node);
 
+/// Returns whether `node` is a convolution, transposed or not.
+bool is_convolution(Node node);
+
+/// Returns the axis of a convolution's weight that indexes the output channels: 1 if the convolution is transposed, and
+/// otherwise 0.
+std::int64_t output_channel_axis(Node convolution);
+
+/// Returns whether `node` is a batch norm that uses running statistics, and whose results after the first are unused.
+bool is_eval_batch_norm(Node node);
+
 }  // namespace weft::inline v1::pass_helpers
 
 #ifndef WEFT_COMPILED

@@ -1,2 +1,2 @@
-// Another name for pipeline_options.hpp, kept for source compatibility.
+// Forwards to weft/pass/pipeline_options.hpp, which declares `Options`.
 #include "weft/pass/pipeline_options.hpp"

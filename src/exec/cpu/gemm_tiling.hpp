@@ -1,4 +1,4 @@
-// Covers a block with tiles of the shapes that suit it.
+// Divides a block of the result into the tiles that a kernel keeps in registers.
 #if defined(WEFT_GEMM_TILING_HPP) == defined(HWY_TARGET_TOGGLE)
 #ifdef WEFT_GEMM_TILING_HPP
 #undef WEFT_GEMM_TILING_HPP
@@ -35,8 +35,8 @@ struct Tiling {
     vectors = HWY_MIN(total, tile_vectors);
     edge_vectors = tiles == 1 ? 0 : total % tile_vectors;
     edge = total - edge_vectors;
-    // Where a vector is a whole panel, tiles can be evened out: 5 vectors become 3 + 2 and not 4 + 1, because a tile
-    // that is one vector wide would stall on its loads.
+    // If a SIMD vector is as wide as a packed panel of b, tiles can be evened out. A tile that is one vector wide would
+    // stall on its loads, so 5 vectors become 3 + 2 and not 4 + 1.
     if (lanes == panel_columns && edge_vectors != 0) {
       vectors = total <= (tile_vectors - 1) * tiles ? tile_vectors - 1 : tile_vectors;
       edge_vectors = vectors - 1;

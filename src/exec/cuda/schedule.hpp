@@ -1,5 +1,5 @@
 // Chooses the kernel for a group of products, and assigns the tiles to the kernel's blocks. This file does not need
-// CUDA. A member of a group is represented by a `Tile` of any size.
+// CUDA. Before it is cut up, a whole product is stored as one oversized `Tile`.
 #pragma once
 
 #include <algorithm>
@@ -59,8 +59,8 @@ constexpr TileCosts costs_of(TileKind kind, Arithmetic arithmetic) {
 /// idle, but a third of the cost is fixed.
 inline double share_of_tile(TileKind kind, std::int64_t m, std::int64_t n) {
   const auto [rows, columns] = shape_of(kind);
-  // The small kernel skips unused rows 16 at a time. In the other kernels, a box costs the same however few rows it
-  // has.
+  // The small kernel skips unused rows 16 at a time. In the other kernels, a square of `box_side` rows and columns
+  // costs the same however few of its rows are used.
   const auto parts = [&](std::int64_t high, std::int64_t wide) {
     return static_cast<double>(divide_up(high, kind == TileKind::small ? 16 : box_side) * divide_up(wide, box_side));
   };

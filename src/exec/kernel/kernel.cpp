@@ -119,7 +119,7 @@ ConvolutionCall::ConvolutionCall(const KernelCall& call)
       result(call.result()),
       bias(call.view(call.args[2])),
       groups(*call.arg("groups").get<std::int64_t>()),
-      is_transposed(call.op.name.starts_with("aten.conv_transpose") || call.arg("transposed") == true) {
+      is_transposed(call.op.role == OpRole::transposed_convolution || call.arg("transposed") == true) {
   if (input.rank() < weight.rank()) input = input.unsqueezed(0);
   if (result.rank() < weight.rank()) result = result.unsqueezed(0);
   for (std::int64_t d = 0; d + 2 < result.rank(); ++d) {

@@ -5,9 +5,11 @@
 
 #include "exec/plan/arena.hpp"
 #include "support/memory.hpp"
+#include "weft/detail/ir/tokens.hpp"
 #include "weft/ir/verify.hpp"
 
-namespace weft::inline v1::detail {
+namespace weft::inline v1 {
+namespace detail {
 
 Status run_steps(const Steps& steps) {
   for (const auto& [node, step] : steps) {
@@ -81,4 +83,15 @@ Result<std::vector<Tensor>> Plan::run(std::span<const Tensor> inputs) {
   return outputs;
 }
 
-}  // namespace weft::inline v1::detail
+}  // namespace detail
+
+Values tensor_inputs(const Graph& graph) {
+  Values inputs = graph.inputs();
+  std::erase_if(inputs, [](Value input) {
+    return input.input()->kind != InputKind::user || !input.is_tensor() ||
+           detail::is_effect_token(input.input()->metadata);
+  });
+  return inputs;
+}
+
+}  // namespace weft::inline v1

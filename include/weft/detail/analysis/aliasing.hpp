@@ -36,7 +36,7 @@ inline bool may_save_operands(Node node) {
 
 /// Whether autograd may save the node's results for the backward pass.
 inline bool may_save_results(Node node) {
-  return may_save_operands(node) && node.op().family != OpFamily::gemm && !node.has_role(OpRole::convolution);
+  return may_save_operands(node) && node.op().family != OpFamily::gemm && !is_convolution(node);
 }
 
 /// Whether autograd may treat the value as a view. Even a newly allocated result may be a view to autograd, because

@@ -21,8 +21,8 @@ inline bool is_exact(Node node) {
   const OpDef& op = node.op();
   const bool is_integral =
       std::ranges::none_of(node.operands(), holds_floats) && std::ranges::none_of(node.results(), holds_floats);
-  // ATen compares integers with a floating literal in the default floating dtype, although no type in the graph shows
-  // that dtype.
+  // To compare integers with a floating literal, ATen converts them to floats, which may round. No type in the graph
+  // shows that.
   if (is_integral && op.family == OpFamily::pointwise)
     return std::ranges::none_of(node.args(), [](const Arg& arg) { return arg.get<double>() != nullptr; });
   return is_integral || (op.is_exact ? op.is_exact(node) : op.family == OpFamily::view || op.family == OpFamily::copy);

@@ -22,7 +22,7 @@ struct Route {
 
   bool operator==(const Route&) const = default;
 
-  /// Returns this route with `more_inputs` added, and with the later of `form` and `other` as its form.
+  /// Returns this route with `more_inputs` added, and with `other` as its form if that comes later in `Form`.
   Route with(int more_inputs, Form other) const {
     return {static_cast<std::uint8_t>(std::clamp(inputs + more_inputs, 0, 2)), std::max(form, other)};
   }
@@ -50,8 +50,8 @@ inline Route route_through(Node node, std::size_t index, Route route) {
   const GradientFlow flow = gradient_flow(node, index);
   if (flow == GradientFlow::piece) return route.with(0, Route::Form::pieces);
   if (flow == GradientFlow::view) return route.with(0, Route::Form::view);
-  // PyTorch keeps only a dense view as a `.grad`. An expanded gradient is dense only in pieces, or if the expansion
-  // adds no elements.
+  // PyTorch copies a broadcast gradient before it keeps it as a `.grad`, because only a dense view is kept. The memory
+  // therefore stays shared only if the gradient is then cut into pieces, or if the broadcast adds no elements.
   if (flow == GradientFlow::expanded &&
       (route.form == Route::Form::pieces || possibly(equal(operand.meta().numel(), result.meta().numel()))))
     return route.with(0, Route::Form::view);

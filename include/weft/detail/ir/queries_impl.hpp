@@ -48,4 +48,20 @@ WEFT_INLINE bool swaps_last_axes(Node node) {
   return node.arg("dims").is_none() ? rank == 2 : node.arg("dims") == Arg(order);
 }
 
+WEFT_INLINE bool is_convolution(Node node) {
+  return node.has_role(OpRole::convolution) || node.has_role(OpRole::transposed_convolution);
+}
+
+WEFT_INLINE std::int64_t output_channel_axis(Node convolution) {
+  return convolution.has_role(OpRole::transposed_convolution) || convolution.arg("transposed") == true ? 1 : 0;
+}
+
+WEFT_INLINE bool is_eval_batch_norm(Node node) {
+  if (!node.has_role(OpRole::batch_norm) || node.result_count() == 0) return false;
+  if (node.op().param_index("training") && node.arg("training") != false) return false;
+  const Values results = node.results();
+  return node.operand("running_mean") && node.operand("running_var") &&
+         std::all_of(results.begin() + 1, results.end(), [](Value result) { return result.use_count() == 0; });
+}
+
 }  // namespace weft::inline v1::pass_helpers

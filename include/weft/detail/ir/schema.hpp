@@ -71,6 +71,7 @@ inline Status check_role(const OpDef& op) {
                                                               {stack, "tensors dim"},
                                                               {size_query, "dim"},
                                                               {convolution, "weight bias groups"},
+                                                              {transposed_convolution, "weight bias groups"},
                                                               {batch_norm, "weight bias eps"},
                                                               {layer_norm, "input normalized_shape weight bias eps"}};
   for (const auto& [role, names] : required) {

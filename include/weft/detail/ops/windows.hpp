@@ -53,8 +53,9 @@ inline void add_window_ops(OpTable& table) {
   const OpDef convolution{.infer = [](Call& call) { return infer_convolution(call, call.flag("transposed")); },
                           .family = OpFamily::window,
                           .role = OpRole::convolution};
-  OpDef conv_transpose = convolution;
-  conv_transpose.infer = [](Call& call) { return infer_convolution(call, true); };
+  const OpDef conv_transpose{.infer = [](Call& call) { return infer_convolution(call, true); },
+                             .family = OpFamily::window,
+                             .role = OpRole::transposed_convolution};
   table.add(
       "aten.convolution(Tensor input, Tensor weight, Tensor? bias, int[] stride, int[] padding, int[] dilation, "
       "bool transposed, int[] output_padding, int groups)",

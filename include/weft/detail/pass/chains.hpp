@@ -59,6 +59,7 @@ inline std::vector<ChainCost> add_up_chains(std::span<const GroupCost> groups, s
 /// fraction `uncertainty`.
 inline std::vector<ChainCost> choose_chains(std::span<const GroupCost> groups, std::span<const GroupLink> links,
                                             double uncertainty) {
+  // A group's worth is the time that fusing it saves. It starts as what the group saves on its own.
   std::vector<double> links_out(groups.size()), worth;
   for (const GroupLink& link : links) ++links_out[link.from];
   for (std::size_t i = 0; i < groups.size(); ++i) {
@@ -68,9 +69,11 @@ inline std::vector<ChainCost> choose_chains(std::span<const GroupCost> groups, s
   const auto gain = [&](const GroupLink& link) {
     return link.saving + groups[link.from].unbinding / links_out[link.from];
   };
+  // The backward sweep adds how much more the later groups would save if this group were fused.
   for (auto link = links.rbegin(); link != links.rend(); ++link) {
     worth[link->from] += std::max(worth[link->to] + gain(*link), 0.0) - std::max(worth[link->to], 0.0);
   }
+  // The forward sweep adds the gain of each link from a group that will be fused.
   for (const GroupLink& link : links) worth[link.to] += worth[link.from] > 0 ? gain(link) : 0;
 
   std::vector<bool> chosen(groups.size());

@@ -51,7 +51,7 @@ inline void fold_norm_into_live_weight(const Match& match, Rewrite& rw) {
 }  // namespace detail
 
 WEFT_INLINE Pass efficient_conv_bn_eval() {
-  const Pattern norm = pattern::one_of({"aten.batch_norm", "aten._native_batch_norm_legit_no_training"}, {"y"});
+  const Pattern norm = pattern::with_role({OpRole::batch_norm}, {"y"});
   Pass made = rule_pass("efficient_conv_bn_eval", Stage::pre_grad,
                         "an eval batch norm scales the weight of the layer before it, not the layer's result",
                         {{norm, detail::fold_norm_into_live_weight}});

@@ -32,8 +32,7 @@ struct Layer {
 /// floating, and its weight has constant sizes and is not empty.
 inline std::optional<Layer> layer_of(Node node) {
   Layer layer{node, {}, {}};
-  if (node.has_role(OpRole::convolution) && node.arg("groups").get<std::int64_t>() &&
-      is_floating(node.result().dtype())) {
+  if (is_convolution(node) && node.arg("groups").get<std::int64_t>() && is_floating(node.result().dtype())) {
     const Value weight = node.operand("weight");
     layer = {node,
              weight,
@@ -152,16 +151,6 @@ inline Value with_parameters(Rewrite& rw, const Layer& layer, Value weight, Valu
   if (bias) return rw("aten.addmm", {bias, x, weight, 1, layer.product->alpha});
   return layer.node.is("aten.mm") ? rw("aten.mm", {x, weight})
                                   : rw("aten.addmm", {layer.product->bias, x, weight, 0, layer.product->alpha});
-}
-
-/// Returns whether `node` is a batch norm that uses running statistics, and whose results after the first are unused.
-inline bool is_eval_batch_norm(Node node) {
-  if (!node.is("aten._native_batch_norm_legit_no_training") &&
-      !(node.is("aten.batch_norm") && node.arg("training") == false))
-    return false;
-  const Values results = node.results();
-  return node.operand("running_mean") && node.operand("running_var") &&
-         std::all_of(results.begin() + 1, results.end(), [](Value result) { return result.use_count() == 0; });
 }
 
 }  // namespace weft::inline v1::passes::detail

@@ -9,8 +9,7 @@ namespace detail {
 /// Returns the key of a convolution without groups. The key holds all arguments but the weight and the bias, and the
 /// sizes of the weight apart from its number of output channels.
 inline std::optional<Key> shared_input_conv_key(Node node) {
-  if (!node.has_role(OpRole::convolution) || node.arg("groups") != 1 || !is_floating(node.result().dtype()))
-    return std::nullopt;
+  if (!is_convolution(node) || node.arg("groups") != 1 || !is_floating(node.result().dtype())) return std::nullopt;
   std::vector<Arg> args = node.args();
   Sizes kernel = node.operand("weight").sizes();
   kernel[output_channel_axis(node)] = 0;

@@ -58,7 +58,8 @@ inline void fuse_pointwise(std::span<const Node> members, Rewrite& rw) {
   const OpDef& op = members[0].op();
   Arg::List calls;
   for (const Node member : members) calls.emplace_back(member.args());
-  if (rw.can_emit(fused::grouped_pointwise)) {
+  // A grouped op can be saved and verified only if its members are ATen ops.
+  if (rw.can_emit(fused::grouped_pointwise) && !op.is_fused()) {
     const Epilogues epilogues(rw, members, fused::grouped_pointwise);
     return epilogues.replace_with(
         rw, rw.call(fused::grouped_pointwise, {op.name, calls, epilogues.activations()}, members.size()));

@@ -8,11 +8,6 @@ namespace weft::inline v1::passes::detail {
 /// Returns whether `node` is an `mm` or an `addmm`, the ops with which core ATen expresses a linear.
 inline bool is_core_product(Node node) { return node.is("aten.mm") || node.is("aten.addmm"); }
 
-/// Returns the axis of a convolution's weight that indexes the output channels.
-inline std::int64_t output_channel_axis(Node conv) {
-  return conv.op().name.starts_with("aten.conv_transpose") || conv.arg("transposed") == true ? 1 : 0;
-}
-
 /// The descriptions of several nodes, each of which must be a matrix product.
 class MatrixProducts : public std::vector<MatrixProduct> {
  public:

@@ -11,8 +11,8 @@
 
 namespace weft::inline v1::detail {
 
-/// A position in the execution of a graph. The nodes are numbered in order, from 1. The next point stands for all
-/// mutation outputs, and the last point for the caller. A node that was made after the analysis has the point 0.
+/// A position in the execution of a graph. Its n nodes are the points 1 to n, all mutation outputs are n + 1, and the
+/// caller is n + 2. A node that was made after the analysis has the point 0.
 using ProgramPoint = std::uint32_t;
 
 /// Numbers the program points of a graph, and records how each value is used.

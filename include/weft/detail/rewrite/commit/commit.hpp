@@ -210,8 +210,9 @@ class Commit {
 
   /// Checks that each replacement would get the same dtype as the old value if the module were converted with `.to()`.
   ///
-  /// One difference is allowed: a value that only `widens` may be replaced by a value that `follows`. That happens when
-  /// a fold absorbs a plain tensor that was added to the result of a layer.
+  /// One difference is allowed: a value that a plain tensor would promote after `.half()` may be replaced by a value
+  /// that simply takes the module's dtype. That happens when a fold absorbs a plain tensor that was added to the result
+  /// of a layer.
   Status check_module_conversion() {
     ModuleState& state = rw_.analyses_.module_state();
     if (!state.can_change_dtype()) return {};
@@ -233,8 +234,8 @@ class Commit {
     return {};
   }
 
-  /// Whether replacing `from` with `to` would merge two tensor objects that a caller, or a kept output, needs to be
-  /// distinct. `is_reused` means that this rewrite already uses the object of `to` for another replacement.
+  /// Whether replacing `from` with `to` would merge two tensor objects that a caller, or an `OutputKind::kept` output,
+  /// needs to be distinct. `is_reused` means that this rewrite already uses the object of `to` for another replacement.
   bool would_be_one_object(Value from, Value to, bool is_reused) const {
     if (storage_.is_output(from, OutputKind::kept)) return is_reused || !rw_.is_staged(to) || to.input();
     const Value object = object_of(to);
@@ -248,8 +249,8 @@ class Commit {
   }
 
   /// Wraps a replacement in an `alias` where that is needed for a returned value to remain a distinct tensor object, or
-  /// for a kept output to remain the result of its own node. Declines if the old node was already no more than such an
-  /// alias.
+  /// for an `OutputKind::kept` output to remain the result of its own node. Declines if the old node was already no
+  /// more than such an alias.
   Status keep_objects_apart() {
     std::unordered_set<std::uint32_t> used_objects;
     for (auto& [from, to] : replacements_) {

@@ -28,8 +28,8 @@ class Sharing {
     }
   }
 
-  /// Returns the reason as an error if a writer or the caller could observe that the replacement has other aliases.
-  /// `replacement` must be one of those given to the constructor.
+  /// Returns the reason as an error if a later write, or the caller, could tell that the new value shares memory
+  /// differently from the old one. `replacement` must be one of those given to the constructor.
   Status check(const Replacement& replacement) const {
     const auto& [from, to] = replacement;
     if (!from.is_tensor() || from.use_count() == 0) return {};

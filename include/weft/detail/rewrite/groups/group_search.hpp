@@ -64,7 +64,8 @@ class GroupSearch {
     return found;
   }
 
-  /// Describes a vertex to the planner. Pointwise ops are light candidates.
+  /// Describes a vertex to the planner. Pointwise ops are `light`, so that grouping them never keeps products from
+  /// being grouped.
   Candidate candidate(std::uint32_t vertex, std::uint32_t key) const {
     const Node node = nodes_[vertex];
     return {key, static_cast<std::uint64_t>(std::min(estimated_bytes(node.result()), 0x1p62)),
@@ -141,7 +142,8 @@ class GroupSearch {
     }
     const std::uint64_t outputs = reach_->get(value);
     if (!risks_nan_.get(value)) return outputs != 0;
-    return outputs >> 63 == 0 ? Arg(outputs) : Arg(value);  // The last bit stands for many outputs.
+    // Bit 63 stands for all further outputs, so a value that has it gets a key of its own.
+    return outputs >> 63 == 0 ? Arg(outputs) : Arg(value);
   }
 
   /// For each node, whether one of its results is an output of the graph.
