@@ -64,12 +64,13 @@ TEST(Safetensors, HoldsComplexAndEightBitFloats) {
   }
 }
 
-const std::string weights = R"(parameter %w: f32[2, 3] buffer %column: f32[2]{3; 1} in "w" parameter %t: f16[2, 3]{1, 2}
+const std::string mixed_weights =
+    R"(parameter %w: f32[2, 3] buffer %column: f32[2]{3; 1} in "w" parameter %t: f16[2, 3]{1, 2}
                                constant %packed: custom<1, 4>[6] constant %absent: f32[2] nodata attach "a" in "attachment/a")";
 
 TEST(TextFiles, WeightsRoundTripBesideTheText) {
   const TempDir folder;
-  const Graph graph = graph_of(weights);
+  const Graph graph = graph_of(mixed_weights);
   must(save_model(graph, folder / "m.weft"));
   EXPECT_THAT(folder.names(), ElementsAre("m.weft", "m.weft.safetensors"));
   EXPECT_THAT(must(load_safetensors(folder / "m.weft.safetensors")).at("w").sizes, ElementsAre(2, 3));
@@ -93,7 +94,7 @@ TEST(TextFiles, SmallWeightsSurviveTheTruncationOfTheirFile) {
 
 TEST(TextFiles, TheWrongWeightsFileIsNoticed) {
   const TempDir folder;
-  must(save_model(graph_of(weights), folder / "m.weft"));
+  must(save_model(graph_of(mixed_weights), folder / "m.weft"));
   const auto error = [&](const std::string& statement) {
     write_file(folder / "m.weft", "weft 1\n" + statement);
     return error_of(load_model(context(), folder / "m.weft"));

@@ -4,7 +4,8 @@
 // A public header only declares its functions. Their definitions are marked WEFT_INLINE, and live in a header under
 // detail/ whose name ends in "_impl.hpp". Without WEFT_COMPILED, the public header ends by including the definitions.
 // Linking weft::weft defines WEFT_COMPILED, and src/core/core.cpp then compiles each definition once.
-#ifdef WEFT_COMPILED
+// clang-tidy sees the definitions as inline, so that it can still report a function that lacks the macro.
+#if defined(WEFT_COMPILED) && !defined(__clang_analyzer__)
 #define WEFT_INLINE
 #else
 #define WEFT_INLINE inline

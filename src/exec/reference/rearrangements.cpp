@@ -14,7 +14,7 @@ std::int64_t wrapped(std::int64_t position, std::int64_t size) { return (positio
 /// `source(d, i, size)` returns the operand's position that goes to position i of dimension d, or `no_source` if
 /// position i holds the fill value.
 Step rearrange(const KernelCall& call, FunctionRef<std::int64_t(std::int64_t, std::int64_t, std::int64_t)> source) {
-  const View result = call.result();
+  const View& result = call.result();
   View input = call.tensor(0);
   while (input.rank() < result.rank()) input = input.unsqueezed(0);
   std::vector<Dims> sources(input.sizes.size());
@@ -63,7 +63,8 @@ Step flip_or_roll(const KernelCall& call) {
 }
 
 Step triangle(const KernelCall& call, bool keeps_lower) {
-  const View input = call.tensor(0), result = call.result();
+  const View input = call.tensor(0);
+  const View& result = call.result();
   return wide_step(result.dtype, [=, diagonal = *call.args[1].get<std::int64_t>()]<class T>(T) {
     Elements<T> x = load<T>(input);
     const std::int64_t rows = input.sizes.end()[-2], columns = input.sizes.back();
