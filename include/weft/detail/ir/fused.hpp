@@ -1,7 +1,7 @@
 // The two ways in which a node shows that it does the work of several original calls, its members.
 #pragma once
 
-#include "weft/ir/handles.hpp"
+#include "weft/ir/graph.hpp"
 
 namespace weft::inline v1::detail {
 

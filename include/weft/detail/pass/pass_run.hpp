@@ -6,6 +6,7 @@
 #include "weft/detail/pass/private_writes.hpp"
 #include "weft/detail/pass/refresh.hpp"
 #include "weft/detail/rewrite/analyses.hpp"
+#include "weft/detail/support/text.hpp"
 #include "weft/pass/observer.hpp"
 #include "weft/pass/report.hpp"
 

@@ -4,6 +4,7 @@
 
 #include "weft/detail/analysis/gradient_routes.hpp"
 #include "weft/detail/analysis/module_state.hpp"
+#include "weft/detail/rewrite/analyses.hpp"
 #include "weft/detail/rewrite/commit/layout_changes.hpp"
 #include "weft/detail/rewrite/commit/moved_reads.hpp"
 #include "weft/detail/rewrite/commit/sharing.hpp"
