@@ -3,7 +3,7 @@
 //
 // The files of this folder:
 //
-//     fold_plan.hpp             `FoldPlan` chooses the nodes, so that the weights stay within their budget.
+//     fold_plan.hpp             `FoldPlanner` chooses the nodes, so that the weights stay within their budget.
 //     constant_fold_impl.hpp    `ConstantFolder` carries out the plan.
 //     folder.hpp                What all passes that fold share: the check that a node may be folded, its evaluation,
 //                               and the budget. Also `Folder`, with which other passes evaluate their new weights.
@@ -32,10 +32,10 @@ inline std::string folded_name(Node node) {
 class ConstantFolder {
  public:
   ConstantFolder(PassContext& pass, const FoldLimits& limits)
-      : pass_(pass), plan_(pass.rewriter, limits), reports_declines_(!limits.only_weights) {}
+      : pass_(pass), plan_(FoldPlanner(pass.rewriter, limits).plan()), reports_declines_(!limits.only_weights) {}
 
   void run() {
-    const std::vector<FoldPlan::Step>& steps = plan_.steps();
+    const std::vector<FoldPlan::Step>& steps = plan_.steps;
     // For each set of equal steps, this counts the chosen steps that are still to come. The cached results are released
     // after the last of them.
     std::vector<std::uint32_t> remaining_equals(steps.size());
@@ -46,7 +46,7 @@ class ConstantFolder {
       if (is_ready(step.node)) pass_.rewriter.attempt({&step.node, 1}, [&](Rewrite& rw) { fold(i, rw); });
       if (--remaining_equals[step.first_equal] == 0) folded_.erase(step.first_equal);
     }
-    for (const auto& [id, reason] : plan_.decline_reasons()) {
+    for (const auto& [id, reason] : plan_.decline_reasons) {
       const Node node = pass_.rewriter.graph()[id];
       if (reports_declines_ && is_ready(node)) pass_.rewriter.policy().declined({&node, 1}, reason);
     }
@@ -70,9 +70,9 @@ class ConstantFolder {
   /// budget. Stores the results in `folded_`. After an error, none of these steps may be folded.
   Status evaluate_from(std::uint32_t first, const Rewrite& rw) {
     std::map<ValueId, Bytes> computed;
-    for (std::optional<std::uint32_t> i = first; i; i = plan_.steps()[*i].must_follow) {
-      const Node node = plan_.steps()[*i].node;
-      std::vector<Bytes>& data = folded_[plan_.steps()[*i].first_equal].data;
+    for (std::optional<std::uint32_t> i = first; i; i = plan_.steps[*i].must_follow) {
+      const Node node = plan_.steps[*i].node;
+      std::vector<Bytes>& data = folded_[plan_.steps[*i].first_equal].data;
 
       std::vector<Bytes> operands(node.operand_count());
       for (std::size_t k = 0; k < operands.size(); ++k) {
@@ -92,7 +92,7 @@ class ConstantFolder {
 
   /// f(c_1, ..., c_n) = c, for the node of step `index`
   void fold(std::uint32_t index, Rewrite& rw) {
-    const std::vector<FoldPlan::Step>& steps = plan_.steps();
+    const std::vector<FoldPlan::Step>& steps = plan_.steps;
     const Node node = steps[index].node;
     if (!outcomes_.get(node)) {
       const auto outcome = std::make_shared<const Status>(evaluate_from(index, rw));

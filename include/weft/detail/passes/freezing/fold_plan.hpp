@@ -35,8 +35,7 @@ inline Values read_operands(Node node) {
   return operands;
 }
 
-class FoldPlan {
- public:
+struct FoldPlan {
   /// A node that could be folded.
   struct Step {
     Node node;
@@ -49,23 +48,32 @@ class FoldPlan {
     std::optional<std::uint32_t> must_follow{};
   };
 
-  FoldPlan(const Rewriter& rewriter, const FoldLimits& limits) : rewriter_(rewriter), limits_(limits) {
+  /// All steps, chosen or not, in graph order.
+  std::vector<Step> steps;
+  /// The nodes on constants that are not folded, each with the reason.
+  std::map<NodeId, std::string> decline_reasons;
+};
+
+/// Makes a `FoldPlan`. The planner's tables are several times as large as the plan, so they are freed before folding.
+class FoldPlanner {
+ public:
+  FoldPlanner(const Rewriter& rewriter, const FoldLimits& limits) : rewriter_(rewriter), limits_(limits) {}
+
+  FoldPlan plan() && {
     std::vector<Node> nodes = foldable_nodes();
     drop_stored_oversized_nodes(nodes);
-    if (limits.only_weights) keep_only_weight_computations(nodes);
-    if (nodes.empty()) return;
-    for (const Value input : rewriter.graph().inputs()) add_input(input);
+    if (limits_.only_weights) keep_only_weight_computations(nodes);
+    if (nodes.empty()) return {{}, std::move(decline_reasons_)};
+    for (const Value input : rewriter_.graph().inputs()) add_input(input);
     for (const Node node : nodes) add_step(node);
     choose();
     std::erase_if(decline_reasons_, [&](const auto& entry) { return is_folded_.get(entry.first); });
+    return {std::move(steps_), std::move(decline_reasons_)};
   }
 
-  /// Returns all steps, chosen or not, in graph order.
-  const std::vector<Step>& steps() const { return steps_; }
-  /// Returns the nodes on constants that the plan declines to fold, each with the reason.
-  const std::map<NodeId, std::string>& decline_reasons() const { return decline_reasons_; }
-
  private:
+  using Step = FoldPlan::Step;
+
   /// The memory of a constant in the simulation. Its bytes count only while something reads it.
   struct Storage {
     double bytes = 0;
