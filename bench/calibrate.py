@@ -1,4 +1,4 @@
-"""Derives a target's cost model from small exported programs, and prints it as include/weft/pass/target.hpp holds it.
+"""Derives a target's cost model from small exported programs, and prints it as detail/pass/target_impl.hpp holds it.
 
 Each constant is the difference between two programs that differ in one thing. `cpu` and `cuda` are timed in weft's
 executors.
