@@ -6,6 +6,7 @@
 #include "io/file.hpp"
 #include "weft/analysis/summary.hpp"
 #include "weft/analysis/weights.hpp"
+#include "weft/detail/pass/priced_sizes.hpp"
 #include "weft/detail/support/text.hpp"
 #include "weft/exec/executor.hpp"
 #include "weft/io/config.hpp"
@@ -23,6 +24,13 @@ std::string target_name(const Graph& graph, const OptArguments& arguments) {
   const auto on_gpu = [](Value input) { return input.is_tensor() && input.meta().device.name.starts_with("cuda"); };
   return std::string(arguments.output.ends_with(".pt2") ? "torch-" : "") +
          (std::ranges::any_of(graph.inputs(), on_gpu) ? "cuda" : "cpu");
+}
+
+Result<std::shared_ptr<const Target>> target_for(const Tool& tool, const std::string& name,
+                                                 const CostConstants& constants) {
+  if (!tool.targets.contains(name)) return standard_target(name, constants);
+  if (!constants.empty()) return invalid("\"cost_model\" applies only to a standard target, and {} is not one", name);
+  return tool.targets.at(name);
 }
 
 bool lacks_data(Value input) { return input.input()->kind != InputKind::user && !input.input()->data; }
@@ -114,7 +122,8 @@ Result<int> opt(const Context& context, const Tool& tool, const OptArguments& ar
   options.evaluator = evaluator.get();
   options.observers.push_back(&*progress);
   const std::string target = target_name(graph, arguments);
-  WEFT_ASSIGN(options.target, tool.targets.contains(target) ? tool.targets.at(target) : standard_target(target));
+  WEFT_ASSIGN(options.target, target_for(tool, target, options.cost_model));
+  if (const auto served = detail::served_values(graph, options); !served) return served.error().at(arguments.config);
 
   const Summary before = summarize(graph);
   const Result<Verification> outcome = rewrite(pipeline, graph, options, arguments.verify);

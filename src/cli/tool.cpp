@@ -7,6 +7,7 @@
 
 #include "cli/commands.hpp"
 #include "cli/fatal_handlers.hpp"
+#include "weft/detail/pass/standard_targets.hpp"
 #include "weft/version.hpp"
 #include "weft/weft.hpp"
 
@@ -35,7 +36,8 @@ CLI::App* add_opt(CLI::App& app, const Context& context, const Tool& tool, OptAr
     const Result<Pass> pass = context.registry<PassRegistry>().find(name);
     return pass ? "" : pass.error().message;
   };
-  std::vector<std::string> targets = {"torch-cpu", "torch-cuda", "cpu", "cuda"};
+  std::vector<std::string> targets;
+  for (const detail::StandardTarget& target : detail::standard_targets) targets.emplace_back(target.name);
   for (const auto& [name, target] : tool.targets) targets.push_back(name);
   CLI::App* command = app.add_subcommand("opt", "Optimise a model");
   command->add_option("MODEL", arguments.model, model_help)->required();

@@ -6,6 +6,7 @@
 
 #include "io/json.hpp"
 
+#include "weft/detail/pass/cost_fields.hpp"
 #include "weft/detail/support/text.hpp"
 #include "weft/exec/verification.hpp"
 
@@ -130,6 +131,36 @@ Status read_verify_options(const Json& object, VerifyOptions& options) {
                             {"seed", integer_reader(options.seed, 0)}});
 }
 
+Status read_served_sizes(const Json& object, Options& options) {
+  if (!object.is_object()) return invalid("expected an object such as {{\"x[0]\": [32, 1, 256]}}");
+  for (const auto& [name, given] : object_of(object)) {
+    std::vector<std::int64_t> sizes;
+    for (const Json& size : given.is_array() ? given : Json::array({given})) {
+      if (const Status read = integer_reader(sizes.emplace_back(), 0)(size); !read) return read.error().at(quote(name));
+    }
+    if (sizes.empty()) return invalid("{}: expected at least one size", quote(name));
+    options.served_sizes[name] = std::move(sizes);
+  }
+  return {};
+}
+
+Status read_cost_model(const Json& object, CostConstants& constants) {
+  KeyReaders readers;
+  for (const CostField& field : cost_fields) {
+    readers[field.name] = [&](const Json& given) -> Status {
+      // A value of the wrong type becomes NaN, which no field takes, so the error says what the field does take.
+      double value = std::numeric_limits<double>::quiet_NaN();
+      if (field.kind == CostField::flag && given.is_boolean()) value = given.get<bool>() ? 1 : 0;
+      if (field.kind != CostField::flag && given.is_number()) value = given.get<double>();
+      CostModel trial;
+      WEFT_TRY(set_constant(trial, field.name, value));
+      constants[std::string(field.name)] = value;
+      return {};
+    };
+  }
+  return read_keys(object, readers);
+}
+
 Json report_json(const Report& report) {
   Json passes = Json::array(), remarks = Json::array();
   for (const auto& [name, seconds] : report.passes) passes.push_back({{"name", name}, {"seconds", seconds}});
@@ -168,6 +199,8 @@ Result<Options> parse_config(const Context& context, std::string_view json, Opti
                          {"allow_cublas", bool_reader(options.allow_cublas)},
                          {"max_rewrites", integer_reader(options.max_rewrites, 0)},
                          {"max_weight_growth", non_negative_reader(options.max_weight_growth)},
+                         {"served_sizes", [&](const Json& value) { return read_served_sizes(value, options); }},
+                         {"cost_model", [&](const Json& value) { return read_cost_model(value, options.cost_model); }},
                          {"verify", [&](const Json& value) { return read_verify_options(value, options.verify); }}}));
   if (freezes && contract.mode == Mode::training) return invalid("\"freezing\": a model cannot be frozen for training");
   if (freezes) contract.mode = Mode::frozen;

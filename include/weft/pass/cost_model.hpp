@@ -1,10 +1,12 @@
 // The constants from which a `ModelledTarget` estimates how long a node takes.
 //
 // A node's cost is the sum of its fixed overheads, the time to read and write its bytes, and the time for its
-// arithmetic. Symbolic sizes are evaluated at their hints.
+// arithmetic. docs/costs.md describes the model.
 #pragma once
 
 #include <limits>
+#include <map>
+#include <string>
 
 #include "weft/analysis/pieces.hpp"
 #include "weft/ir/builder.hpp"
@@ -19,7 +21,7 @@ struct CostModel {
   double view_ns = 0;       ///< The time to dispatch a view.
   double tensor_ns = 0;     ///< The overhead for each operand and each result.
   double bytes_per_ns = 1;  ///< The rate at which operands are read and results are written.
-  double flops_per_ns = 1;  ///< The rate of arithmetic in products and convolutions.
+  double flops_per_ns = 1;  ///< The rate of arithmetic in products and convolutions, in `f32`.
 
   /// The time, on top of `kernel_ns`, to dispatch a product, a reduction such as a norm, or a window op such as a
   /// convolution.
@@ -43,6 +45,35 @@ struct CostModel {
   /// Whether the back end merges neighbouring nodes by itself: a product or a norm applies the activation that follows
   /// it, and the operands of a `cat` or `stack` are computed directly into the joined tensor.
   bool fuses_neighbours = false;
+
+  /// The number of threads that run a large node. The rates and `cache_bytes` are those of one thread.
+  double threads = 1;
+  /// The time to start and join the threads, for a node that runs on more than one.
+  double parallel_ns = 0;
+  /// The rate of arithmetic in `f64`, as a multiple of `flops_per_ns`.
+  double f64_speed = 1;
+  /// The rate of arithmetic in floats of 16 bits or fewer, as a multiple of `flops_per_ns`.
+  double half_speed = 1;
+  /// The rate of arithmetic in integers, as a multiple of `flops_per_ns`.
+  double integer_speed = 1;
+  /// The number of times that a norm or a softmax reads its input.
+  double norm_passes = 1;
+  /// The overhead for each set of elements that a norm or a softmax normalises.
+  double norm_row_ns = 0;
+  /// The time, on top of `kernel_ns` and `product_ns`, to dispatch a convolution.
+  double convolution_ns = 0;
+  /// The overhead for each group of a convolution after the first, unless each group has a single input channel.
+  double group_ns = 0;
+  /// The overhead of a product that has a bias, for a back end that first copies the bias into the result.
+  double bias_ns = 0;
+  /// Whether a norm, a softmax or a convolution first makes a contiguous copy of a strided input.
+  bool copies_strided_inputs = false;
+  /// Whether the back end compiles pointwise ops, small reductions, lookups and joins into shared kernels, as Inductor
+  /// does. Views then cost nothing, and scatters are left to the back end.
+  bool fuses_pointwise = false;
 };
+
+/// Values for some fields of a `CostModel`, by the fields' names. A flag is 0 or 1.
+using CostConstants = std::map<std::string, double, std::less<>>;
 
 }  // namespace weft::inline v1

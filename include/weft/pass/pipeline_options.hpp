@@ -59,6 +59,12 @@ struct Options {
   /// If unset, the fraction is 1/16, or more if the options of `constant_fold` allow larger results than their defaults
   /// do. A negative value is an error.
   std::optional<double> max_weight_growth{};
+  /// The sizes at which the graph will really run, the most common first. They replace a symbol's range and hint in
+  /// estimates, and the graph stays correct at all other sizes. A key is a dimension of an input, such as `x[0]`, or
+  /// the name of a symbol.
+  std::map<std::string, std::vector<std::int64_t>, std::less<>> served_sizes{};
+  /// The constants that whoever chooses `target` should pass to `standard_target`. No pass reads this field.
+  CostConstants cost_model{};
 };
 
 }  // namespace weft::inline v1

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <limits>
 #include <memory>
 #include <string_view>
 
@@ -31,6 +32,20 @@ class Target {
   /// Returns whether a `copy_` into a view is faster than `scatter`, which is a select scatter or a slice scatter. A
   /// back end that fuses a scatter with the computation of the scatter's base may return false.
   virtual bool in_place_pays(Node /*scatter*/) const { return true; }
+
+  /// Returns `cost` with the symbols at `values`. By default the values make no difference. `node` may be unplaced.
+  virtual double cost_at(Node node, const SymbolValues& /*values*/) const { return cost(node); }
+
+  /// Returns `reading_cost` with the symbols at `values`. By default the values make no difference.
+  virtual double reading_cost_at(Node reader, const TensorMeta& operand, const SymbolValues& /*values*/) const {
+    return reading_cost(reader, operand);
+  }
+
+  /// Returns the number of bytes that can stay in the cache from one node to the next.
+  virtual double cache_bytes() const { return std::numeric_limits<double>::infinity(); }
+
+  /// Returns whether the back end compiles neighbouring pointwise ops and joins into one kernel, as Inductor does.
+  virtual bool fuses_pointwise() const { return false; }
 };
 
 /// A target that estimates costs from a `CostModel`. The standard targets are all of this class, and differ only in
@@ -48,7 +63,20 @@ class ModelledTarget : public Target {
   double cost(Node node) const override;
   double reading_cost(Node reader, const TensorMeta& operand) const override;
   double uncertainty() const override { return model_.uncertainty; }
+  bool in_place_pays(Node /*scatter*/) const override { return !model_.fuses_pointwise; }
+  double cache_bytes() const override { return model_.cache_bytes * model_.threads; }
+  bool fuses_pointwise() const override { return model_.fuses_pointwise; }
   ///@}
+
+  ///@{
+  /// Scales `cost` or `reading_cost` by the ratio of the model's estimates at `values` and at the hints. A subclass
+  /// that overrides only those two functions is therefore heard at every size.
+  double cost_at(Node node, const SymbolValues& values) const override;
+  double reading_cost_at(Node reader, const TensorMeta& operand, const SymbolValues& values) const override;
+  ///@}
+
+  /// Returns the constants from which the target estimates costs.
+  const CostModel& cost_model() const { return model_; }
 
  private:
   CostModel model_;
@@ -72,6 +100,10 @@ class RestrictedTarget : public Target {
   double reading_cost(Node reader, const TensorMeta& operand) const override;
   double uncertainty() const override { return costs_->uncertainty(); }
   bool in_place_pays(Node scatter) const override { return costs_->in_place_pays(scatter); }
+  double cost_at(Node node, const SymbolValues& values) const override { return costs_->cost_at(node, values); }
+  double reading_cost_at(Node reader, const TensorMeta& operand, const SymbolValues& values) const override;
+  double cache_bytes() const override { return costs_->cache_bytes(); }
+  bool fuses_pointwise() const override { return costs_->fuses_pointwise(); }
   ///@}
 
  private:
@@ -80,8 +112,11 @@ class RestrictedTarget : public Target {
 };
 
 /// Returns the built-in target with this name, and fails for an unknown name. `torch-cpu` and `torch-cuda` describe
-/// eager PyTorch, which has only ATen ops. `cpu` and `cuda` describe weft's executors, which also have the fused ops.
-Result<std::shared_ptr<const Target>> standard_target(std::string_view name);
+/// eager PyTorch, and `inductor-cpu` and `inductor-cuda` describe `torch.compile` and AOTInductor. Those four have only
+/// ATen ops. `cpu` and `cuda` describe weft's executors, which also have the fused ops.
+///
+/// `constants` replace those of the target's cost model. An unknown constant or a value out of range is an error.
+Result<std::shared_ptr<const Target>> standard_target(std::string_view name, const CostConstants& constants = {});
 
 }  // namespace weft::inline v1
 

@@ -1,90 +1,75 @@
 #pragma once
 
+#include "weft/detail/pass/cost_fields.hpp"
 #include "weft/detail/pass/node_costs.hpp"
+#include "weft/detail/pass/standard_targets.hpp"
 #include "weft/detail/support/text.hpp"
 #include "weft/pass/target.hpp"
 
 namespace weft::inline v1 {
 namespace detail {
 
-// These constants are the medians of several runs of bench/calibrate.py, on the hardware that docs/performance.md
-// names.
-inline constexpr CostModel torch_cpu_model{.kernel_ns = 1300,
-                                           .view_ns = 1100,
-                                           .tensor_ns = 110,
-                                           .bytes_per_ns = 130,
-                                           .flops_per_ns = 85,
-                                           .product_ns = 1200,
-                                           .member_ns = 110,
-                                           .piece_ns = 390,
-                                           .row_ns = 2.1,
-                                           .cache_bytes = 1e+06,
-                                           .spilled_bytes_per_ns = 2.2,
-                                           .uncertainty = 0.05,
-                                           .slow_row_ns = 30};
+/// Carries a cost from the hints to other sizes, given the model's estimates at both.
+inline double rescaled(double cost, double at_hints, double at_values) {
+  return at_hints > 0 ? cost / at_hints * at_values : cost + at_values;
+}
 
-inline constexpr CostModel torch_cuda_model{.kernel_ns = 9200,
-                                            .view_ns = 2100,
-                                            .tensor_ns = 280,
-                                            .bytes_per_ns = 5700,
-                                            .flops_per_ns = 50000,
-                                            .product_ns = 5500,
-                                            .member_ns = 9.3,
-                                            .piece_ns = 760,
-                                            .row_ns = 0.016,
-                                            .cache_bytes = 6.3e+07,
-                                            .spilled_bytes_per_ns = 6200,
-                                            .uncertainty = 0.05,
-                                            .slow_row_ns = 0.017};
+/// A target whose `cost` is known to be the model's, so that one estimate answers a question instead of three.
+class PlainModelledTarget final : public ModelledTarget {
+ public:
+  using ModelledTarget::ModelledTarget;
 
-inline constexpr CostModel cpu_model{.kernel_ns = 10,
-                                     .view_ns = 0,
-                                     .tensor_ns = 10,
-                                     .bytes_per_ns = 160,
-                                     .flops_per_ns = 220,
-                                     .product_ns = 60,
-                                     .member_ns = 57,
-                                     .piece_ns = 0,
-                                     .row_ns = 4.2,
-                                     .cache_bytes = 1e+06,
-                                     .spilled_bytes_per_ns = 19,
-                                     .uncertainty = 0,
-                                     .slow_row_ns = 8.9,
-                                     .fuses_neighbours = true};
-
-inline constexpr CostModel cuda_model{.kernel_ns = 960,
-                                      .view_ns = 0,
-                                      .tensor_ns = 0.58,
-                                      .bytes_per_ns = 3800,
-                                      .flops_per_ns = 51000,
-                                      .product_ns = 630,
-                                      .member_ns = 5.6,
-                                      .piece_ns = 0,
-                                      .row_ns = 0.0074,
-                                      .cache_bytes = 6.3e+07,
-                                      .spilled_bytes_per_ns = 9200,
-                                      .uncertainty = 0,
-                                      .slow_row_ns = 0.0064,
-                                      .fuses_neighbours = true};
+  double cost_at(Node node, const SymbolValues& values) const override {
+    return modelled_cost(cost_model(), node, values);
+  }
+  double reading_cost_at(Node reader, const TensorMeta& operand, const SymbolValues& values) const override {
+    return modelled_reading_cost(cost_model(), reader, operand, values);
+  }
+};
 
 }  // namespace detail
 
-WEFT_INLINE double ModelledTarget::cost(Node node) const { return detail::modelled_cost(model_, node); }
+WEFT_INLINE double ModelledTarget::cost(Node node) const { return detail::modelled_cost(model_, node, {}); }
 
 WEFT_INLINE double ModelledTarget::reading_cost(Node reader, const TensorMeta& operand) const {
-  return detail::modelled_reading_cost(model_, reader, operand);
+  return detail::modelled_reading_cost(model_, reader, operand, {});
+}
+
+WEFT_INLINE double ModelledTarget::cost_at(Node node, const SymbolValues& values) const {
+  if (values.empty()) return cost(node);
+  return detail::rescaled(cost(node), detail::modelled_cost(model_, node, {}),
+                          detail::modelled_cost(model_, node, values));
+}
+
+WEFT_INLINE double ModelledTarget::reading_cost_at(Node reader, const TensorMeta& operand,
+                                                   const SymbolValues& values) const {
+  if (values.empty()) return reading_cost(reader, operand);
+  return detail::rescaled(reading_cost(reader, operand), detail::modelled_reading_cost(model_, reader, operand, {}),
+                          detail::modelled_reading_cost(model_, reader, operand, values));
 }
 
 WEFT_INLINE double RestrictedTarget::reading_cost(Node reader, const TensorMeta& operand) const {
   return costs_->reading_cost(reader, operand);
 }
 
-WEFT_INLINE Result<std::shared_ptr<const Target>> standard_target(std::string_view name) {
-  if (name == "torch-cpu") return std::make_shared<const ModelledTarget>(detail::torch_cpu_model, false);
-  if (name == "torch-cuda") return std::make_shared<const ModelledTarget>(detail::torch_cuda_model, false);
-  if (name == "cpu") return std::make_shared<const ModelledTarget>(detail::cpu_model, true);
-  if (name == "cuda") return std::make_shared<const ModelledTarget>(detail::cuda_model, true);
-  const std::array<std::string_view, 4> names = {"torch-cpu", "torch-cuda", "cpu", "cuda"};
+WEFT_INLINE double RestrictedTarget::reading_cost_at(Node reader, const TensorMeta& operand,
+                                                     const SymbolValues& values) const {
+  return costs_->reading_cost_at(reader, operand, values);
+}
+
+WEFT_INLINE Result<std::shared_ptr<const Target>> standard_target(std::string_view name,
+                                                                  const CostConstants& constants) {
+  for (const auto& [own, standard_model, has_fused_ops] : detail::standard_targets) {
+    if (own != name) continue;
+    CostModel model = standard_model;
+    for (const auto& [constant, value] : constants) {
+      if (const Status set = detail::set_constant(model, constant, value); !set)
+        return set.error().at(detail::quote(constant));
+    }
+    return std::make_shared<const detail::PlainModelledTarget>(model, has_fused_ops);
+  }
+  std::vector<std::string_view> names;
+  for (const detail::StandardTarget& target : detail::standard_targets) names.push_back(target.name);
   return invalid("there is no target {}{}", detail::quote(name), detail::suggestion(name, names));
 }
 
