@@ -121,6 +121,7 @@ Result<int> opt(const Context& context, const Tool& tool, const OptArguments& ar
   const std::unique_ptr<Evaluator> evaluator = threaded_evaluator(threads);
   options.evaluator = evaluator.get();
   options.observers.push_back(&*progress);
+  options.lists_parallel_work = arguments.explain;
   const std::string target = target_name(graph, arguments);
   WEFT_ASSIGN(options.target, target_for(tool, target, options.cost_model));
   if (const auto served = detail::served_values(graph, options); !served) return served.error().at(arguments.config);

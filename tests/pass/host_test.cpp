@@ -240,7 +240,7 @@ TEST(HostPass, TheStandardPipelineIsTheRegisteredPassesWithOtherDefaults) {
   }
   EXPECT_THAT(result_of(standard), HasSubstr("aten.bmm"));
   EXPECT_EQ(result_of(rebuilt), result_of(standard));
-  for (Pass& pass : rebuilt.passes) pass.cancels_joins = false;
+  for (Pass& pass : rebuilt.passes) pass.cancel_join = nullptr;
   EXPECT_NE(result_of(rebuilt), result_of(standard));
 }
 

@@ -47,10 +47,14 @@ class Pieces {
   /// Also returns none for a slice whose step is not 1, and for a start or an index that is computed at run time.
   std::optional<Piece> of(Value value);
 
+  /// For weft's own use while it plans: from now on, `of(value)` answers for the staged `replacement` of `value`.
+  void assume(Value value, Value replacement) { assumed_[value] = replacement; }
+
  private:
   const Sizes& starts(Node split, std::int64_t dim);
 
   std::unordered_map<std::uint32_t, Sizes> starts_;
+  SideTable<ValueId, Value> assumed_;
 };
 
 }  // namespace weft::inline v1::pass_helpers

@@ -8,7 +8,7 @@ namespace weft::inline v1::detail {
 
 class Analyses;
 class Commit;
-
+class DryRun;
 class GroupSearch;
 class InPlaceAnalysis;
 struct CommitPlan;

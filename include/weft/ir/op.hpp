@@ -26,6 +26,7 @@
 
 namespace weft::inline v1 {
 
+class Batch;
 class Builder;
 class Call;
 
@@ -146,6 +147,16 @@ enum class GradientFlow : std::uint8_t {
   expanded,  ///< The result's gradient, broadcast to the operand's shape.
 };
 
+/// How independent calls of an op are computed as one call. weft/ir/batch.hpp shows how to write a rule.
+struct BatchRule {
+  /// Builds the larger call, and states its results.
+  std::function<void(Batch&)> build{};
+  /// Says whether a call may be a member of a group. If this function is null, every call may.
+  std::function<bool(Node)> accepts{};
+  /// The name of a tensor parameter, such as a table, whose first size may differ among the members. May be empty.
+  std::string ragged{};
+};
+
 /// The definition of an op: its parameters, its inference, and the traits that analyses and passes ask about.
 ///
 /// Only `infer` is mandatory. The other fields fall into two groups:
@@ -261,6 +272,9 @@ struct OpDef {
 
   /// For a pointwise op: whether each element takes only a few instructions, as it does for `add` but not for `tanh`.
   bool is_cheap = false;
+  /// How to batch calls of the op. An op that has no rule of its own gets the rule of its role or, if it is pointwise,
+  /// the rule of that family. See `batch_rule`.
+  BatchRule batch{};
 
   // Queries
 

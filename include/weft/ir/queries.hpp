@@ -45,6 +45,10 @@ bool is_cast(Node node);
 /// Whether the node is a view that swaps the last two dimensions of its operand, and no others.
 bool swaps_last_axes(Node node);
 
+/// Returns the matrix that `batch` repeats along its first dimension, or null if `batch` is not an expanded matrix.
+/// Core ATen multiplies a batch by a matrix by expanding the matrix and calling `bmm`.
+Value expanded_matrix(Value batch);
+
 /// Returns whether `node` is a convolution, transposed or not.
 bool is_convolution(Node node);
 

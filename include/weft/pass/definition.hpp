@@ -54,7 +54,7 @@ struct PassContext {
   const Evaluator* evaluator;
   /// Whether the target's cost estimates decide which of the pass's rewrites are made.
   bool uses_cost_model;
-  /// For weft's own use: the groups that the cost model has chosen for a fusion pass, or null if there is no plan.
+  /// For weft's own use: not null if the pipeline's sweep fuses the groups of this fusion pass.
   detail::FusionPlan* advice = nullptr;
   /// The value of `Options::permute_fusion`.
   bool permute_fusion = false;
@@ -100,10 +100,9 @@ struct Pass {
   /// Whether the pass may be run repeatedly. A pipeline that has only repeatable passes runs again until a round
   /// changes nothing, for at most eight rounds.
   bool repeatable = false;
-  /// Whether the pass cancels the `stack` that begins one fusion against the `unbind` that ends an earlier fusion, as
-  /// `split_cat` does. The cost model then prices the fusions before this pass as chains, without the nodes that
-  /// cancel.
-  bool cancels_joins = false;
+  /// For a pass that cancels joins against the splits before them, as `split_cat` does: its rule for one `cat` or
+  /// `stack`. The fusions before this pass apply the rule to the joins of their results, and are priced with it.
+  std::function<void(Node, Rewrite&)> cancel_join{};
 };
 
 /// The passes that can be selected by name. Each `Context` has a registry, at `context.registry<PassRegistry>()`.

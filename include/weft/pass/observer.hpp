@@ -27,7 +27,8 @@ class Observer {
   virtual void after_edit(const Pass& /*pass*/, const Edit& /*edit*/) {}
 
   /// Called after each pass, with the number of rewrites that the pass made. `rewrites` is 0 only if the graph is
-  /// exactly as it was before the pass.
+  /// exactly as it was before the pass. A standard pipeline runs consecutive fusions as one sweep, during the first of
+  /// them. Their rewrites then count here for that first pass, while the hooks for edits are told the fusion itself.
   virtual Status after_pass(const Pass& /*pass*/, const Graph& /*graph*/, std::size_t /*rewrites*/) { return {}; }
 };
 

@@ -65,6 +65,8 @@ struct Options {
   std::map<std::string, std::vector<std::int64_t>, std::less<>> served_sizes{};
   /// The constants that whoever chooses `target` should pass to `standard_target`. No pass reads this field.
   CostConstants cost_model{};
+  /// Whether to fill in `Report::left_apart`, which takes one more search of the graph.
+  bool lists_parallel_work = false;
 };
 
 }  // namespace weft::inline v1

@@ -32,6 +32,9 @@ struct Report {
   std::vector<PassTime> passes;
   /// The rewrites that were made or declined.
   std::vector<Remark> remarks;
+  /// The groups of independent calls of one op that a standard pipeline left apart, each with the reason, and the most
+  /// costly first. This list is filled only under `Options::lists_parallel_work`.
+  std::vector<Remark> left_apart{};
 };
 
 }  // namespace weft::inline v1

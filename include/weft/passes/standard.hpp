@@ -14,6 +14,7 @@
 #include "weft/passes/fusion/batch_layernorm.hpp"
 #include "weft/passes/fusion/batch_linear.hpp"
 #include "weft/passes/fusion/batch_linear_lhs.hpp"
+#include "weft/passes/fusion/batch_ops.hpp"
 #include "weft/passes/fusion/batch_pointwise.hpp"
 #include "weft/passes/fusion/group_linear.hpp"
 #include "weft/passes/pre_grad/across_views.hpp"

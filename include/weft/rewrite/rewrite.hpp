@@ -98,6 +98,8 @@ class Rewrite final : public Builder {
   /// Returns whether the context has an op with this name, and the target can run that op.
   bool can_emit(std::string_view op_name) const;
 
+  /// Returns whether the rule may call `constant`. A subgraph cannot hold constants.
+  bool can_add_constants() const { return !in_subgraph_; }
   /// Returns whether a placed or staged value is constant, as `Constness` defines it.
   bool is_constant(Value value) const;
 
@@ -122,6 +124,7 @@ class Rewrite final : public Builder {
  private:
   friend class Rewriter;
   friend class detail::Commit;
+  friend class detail::DryRun;
 
   // These are private because a rewrite must not change the signature of the graph.
   using Builder::input;
@@ -129,14 +132,16 @@ class Rewrite final : public Builder {
   using Builder::parameter;
 
   Rewrite(Graph& target, const Contract& contract, detail::Analyses& analyses, pass_helpers::Pieces& pieces,
-          const RewritePolicy& policy);
+          const RewritePolicy& policy, bool in_subgraph);
   void place(Node made) override;
+  void drop_unused_nodes();
 
   Graph::Checkpoint start_;
   const Contract& contract_;
   detail::Analyses& analyses_;
   pass_helpers::Pieces& pieces_;
   const RewritePolicy& policy_;
+  bool in_subgraph_;
   std::vector<Node> staged_;
   std::vector<Replacement> replacements_;
 };

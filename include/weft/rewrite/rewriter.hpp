@@ -129,6 +129,7 @@ class Rewriter {
   bool release_if_unused(Value value);
   void mark_module_conversion(const Values& constants, const Edit& edit);
 
+  friend class detail::DryRun;
   friend class detail::GroupSearch;
 
   Graph& graph_;

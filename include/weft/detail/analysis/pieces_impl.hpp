@@ -19,8 +19,11 @@ WEFT_INLINE bool is_piece(Value value) {
 }
 
 WEFT_INLINE std::optional<Piece> Pieces::of(Value value) {
+  const Value assumed = assumed_.get(value);
+  if (assumed) value = before_reshapes(assumed);
   const Node node = value.producer();
-  if (!node || node.op().family != OpFamily::view || node.op().reshapes || !node.is_placed()) return std::nullopt;
+  if (!node || node.op().family != OpFamily::view || node.op().reshapes || !(assumed || node.is_placed()))
+    return std::nullopt;
   const Value source = node.operand(0);
   const std::int64_t dim = dim_of(node);
   if (node.has_role(OpRole::unbind)) return Piece{source, dim, static_cast<std::int64_t>(result_index(value))};

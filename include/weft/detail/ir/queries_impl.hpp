@@ -48,6 +48,14 @@ WEFT_INLINE bool swaps_last_axes(Node node) {
   return node.arg("dims").is_none() ? rank == 2 : node.arg("dims") == Arg(order);
 }
 
+WEFT_INLINE Value expanded_matrix(Value batch) {
+  const Node node = before_reshapes(batch).producer();
+  const Value matrix = node.has_role(OpRole::expand) ? node.operand(0) : Value();
+  const bool repeats = matrix.rank() == 2 && matrix.size(0) == batch.size(1) && matrix.size(1) == batch.size(2) &&
+                       node.result().size(-2) == batch.size(1) && node.result().size(-1) == batch.size(2);
+  return repeats ? matrix : Value();
+}
+
 WEFT_INLINE bool is_convolution(Node node) {
   return node.has_role(OpRole::convolution) || node.has_role(OpRole::transposed_convolution);
 }

@@ -16,8 +16,10 @@ inline std::string in_place_name(std::string name) {
 /// The predicate for a trait of `OpDef` that holds whatever the call's arguments are.
 inline bool every_call(Node /*call*/) { return true; }
 
-/// Returns the definition of an op whose only trait is that every call is exact.
-inline OpDef exact_op(Status (*infer)(Call&)) { return {.infer = infer, .is_exact = every_call}; }
+/// Returns the definition of an op whose only traits are that every call is exact, and perhaps a batch rule.
+inline OpDef exact_op(Status (*infer)(Call&), BatchRule batch = {}) {
+  return {.infer = infer, .is_exact = every_call, .batch = std::move(batch)};
+}
 
 /// Returns the `OpDef::gradient_flow` of an op whose backward pass gives `flow` to the operand at index `operand`, and
 /// a new tensor to each other operand.

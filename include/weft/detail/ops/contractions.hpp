@@ -5,6 +5,7 @@
 #include "weft/detail/ir/inference.hpp"
 #include "weft/detail/ops/common.hpp"
 #include "weft/detail/support/text.hpp"
+#include "weft/ir/batch.hpp"
 
 namespace weft::inline v1::detail {
 
@@ -120,14 +121,45 @@ inline Status infer_contraction(Call& call) {
   return call.result(std::move(meta));
 }
 
+/// einsum("ij,jk->ik", a_i, b_i) = einsum("nij,njk->nik", stack(a), stack(b))[i], and likewise for the other ops
+inline void batch_contraction(Batch& batch) {
+  const Node first = batch.first();
+  Dims ranks;
+  for (const Value operand : first.operands()) ranks.push_back(operand.rank());
+  const Contraction labels = *contraction_of(first.op(), first.args(), ranks);  // Inference has parsed the call.
+  constexpr std::string_view letters = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXY";
+  std::map<std::int64_t, std::size_t> numbers;
+  const auto term = [&](const Dims& dims, std::optional<std::int64_t> axis) {
+    std::string text;
+    for (const std::int64_t label : dims)
+      text += letters[numbers.try_emplace(label, numbers.size()).first->second % letters.size()];
+    return axis ? text.insert(*axis, "Z") : text;
+  };
+  Values operands;
+  std::string equation;
+  for (std::size_t i = 0; i < ranks.size(); ++i) {
+    const Bundle x = batch.bundle(batch.operands(i));
+    if (!batch.builder().ok()) return;
+    operands.push_back(x.value);
+    equation += (i > 0 ? "," : "") + term(labels.operands[i], x.axis);
+  }
+  if (numbers.size() > letters.size())
+    return batch.decline(unsupported("the equation has no letter left for the members"));
+  batch.result(
+      {batch.builder()("aten.einsum", {equation + "->" + term(labels.result, 0), operands, first.arg("path")}), 0});
+}
+
 inline void add_contraction_ops(OpTable& table) {
   for (const char* schema :
        {"einsum(str equation, Tensor[] tensors, int[]? path=None)",
         "tensordot(Tensor self, Tensor other, int[] dims_self, int[] dims_other)", "mv(Tensor self, Tensor vec)",
         "dot(Tensor self, Tensor tensor)", "vdot(Tensor self, Tensor other)"})
-    table.add(fmt::format("aten.{}", schema), {.infer = infer_contraction, .family = OpFamily::reduction});
-  table.add("aten.outer(Tensor self, Tensor vec2)",
-            {.infer = infer_contraction, .family = OpFamily::reduction, .is_exact = every_call});
+    table.add(fmt::format("aten.{}", schema),
+              {.infer = infer_contraction, .family = OpFamily::reduction, .batch = {batch_contraction}});
+  table.add("aten.outer(Tensor self, Tensor vec2)", {.infer = infer_contraction,
+                                                     .family = OpFamily::reduction,
+                                                     .is_exact = every_call,
+                                                     .batch = {batch_contraction}});
 }
 
 }  // namespace weft::inline v1::detail

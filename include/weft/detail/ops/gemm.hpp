@@ -1,8 +1,8 @@
 // Matrix products. Their results are contiguous, whatever the strides of the operands.
 #pragma once
 
+#include "weft/detail/ops/batch/products.hpp"
 #include "weft/detail/ops/common.hpp"
-#include "weft/ir/builder.hpp"
 
 namespace weft::inline v1::detail {
 
@@ -54,7 +54,8 @@ inline OpDef product_op(std::int64_t rank) {
           .family = OpFamily::gemm,
           .layout_use = LayoutUse::none,
           .role = rank == 3 ? OpRole::batched_product : OpRole::none,
-          .gradient_flow = flow};
+          .gradient_flow = flow,
+          .batch = product_rule()};
 }
 
 inline Status infer_transposed_matmul(Call& call) {
@@ -73,7 +74,7 @@ inline void add_gemm_ops(OpTable& table) {
   table.add("aten.bmm(Tensor self, Tensor mat2)", product_op(3));
   table.add("aten.baddbmm(Tensor self, Tensor batch1, Tensor batch2, Scalar beta=1, Scalar alpha=1)", product_op(3));
 
-  OpDef op{.family = OpFamily::gemm, .layout_use = LayoutUse::none};
+  OpDef op{.family = OpFamily::gemm, .layout_use = LayoutUse::none, .batch = product_rule()};
   op.infer = [](Call& call) { return add_product_result(call, call.self(), call.tensor("other"), nullptr); };
   table.add("aten.matmul(Tensor self, Tensor other)", op);
   op.infer = [](Call& call) {
@@ -82,6 +83,7 @@ inline void add_gemm_ops(OpTable& table) {
   op.gradient_flow = flows_to(2);
   table.add("aten.linear(Tensor input, Tensor weight, Tensor? bias=None)", op);
   op.gradient_flow = nullptr;
+  op.batch = {};
 
   // `weft.transposed_matmul` is a `matmul` that can read either operand with its last two dimensions swapped.
   op.infer = infer_transposed_matmul;

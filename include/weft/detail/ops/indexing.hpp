@@ -1,6 +1,8 @@
 // Ops that read or write at positions that a tensor gives.
 #pragma once
 
+#include "weft/detail/ops/batch/elementwise.hpp"
+#include "weft/detail/ops/batch/lookups.hpp"
 #include "weft/detail/ops/common.hpp"
 
 namespace weft::inline v1::detail {
@@ -66,12 +68,13 @@ inline void add_indexing_ops(OpTable& table, OpTable& fallbacks) {
   table.add(
       "aten.embedding(Tensor weight, Tensor indices, int padding_idx=-1, bool scale_grad_by_freq=False, "
       "bool sparse=False)",
-      {.infer = infer_embedding, .layout_use = LayoutUse::none, .is_exact = every_call});
+      {.infer = infer_embedding, .layout_use = LayoutUse::none, .is_exact = every_call, .batch = embedding_rule()});
   table.add("aten.gather(Tensor self, int dim, Tensor index, bool sparse_grad=False)",
-            {.infer = infer_gather, .layout_use = LayoutUse::none, .is_exact = every_call});
+            {.infer = infer_gather, .layout_use = LayoutUse::none, .is_exact = every_call, .batch = gather_rule()});
   fallbacks.add("aten.index.Tensor(Tensor self, Tensor?[] indices)", exact_op(infer_index));
   fallbacks.add("aten._unsafe_index.Tensor(Tensor self, Tensor?[] indices)", exact_op(infer_index));
-  fallbacks.add("aten.index_select(Tensor self, int dim, Tensor index)", exact_op(infer_index_select));
+  fallbacks.add("aten.index_select(Tensor self, int dim, Tensor index)",
+                exact_op(infer_index_select, {batch_index_select}));
   const OpDef write{.infer = infer_index_write};
   const std::string put = ", Tensor?[] indices, Tensor values, bool accumulate=False", at = ", int dim, Tensor index";
   table.add_twins("aten.index_put", put, write);
@@ -82,7 +85,8 @@ inline void add_indexing_ops(OpTable& table, OpTable& fallbacks) {
   fallbacks.add_twins("aten.scatter.src", at + ", Tensor src", write);
   fallbacks.add_twins("aten.scatter.value", at + ", Scalar value", write);
   fallbacks.add_twins("aten.scatter_add", at + ", Tensor src", write);
-  fallbacks.add_twins("aten.masked_fill.Scalar", ", Tensor mask, Scalar value", exact_op(infer_masked_fill));
+  fallbacks.add_twins("aten.masked_fill.Scalar", ", Tensor mask, Scalar value",
+                      exact_op(infer_masked_fill, elementwise_rule()));
   fallbacks.add_twins("aten.masked_fill.Tensor", ", Tensor mask, Tensor value", exact_op(infer_masked_fill));
 }
 

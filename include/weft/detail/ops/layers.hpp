@@ -2,6 +2,8 @@
 #pragma once
 
 #include "weft/detail/ir/inference.hpp"
+#include "weft/detail/ops/batch/channels.hpp"
+#include "weft/detail/ops/batch/dims.hpp"
 #include "weft/detail/ops/common.hpp"
 
 namespace weft::inline v1::detail {
@@ -57,9 +59,10 @@ inline void add_layer_ops(OpTable& table) {
       {.infer = infer_attention,
        .family = OpFamily::reduction,
        .layout_use = LayoutUse::opaque,
-       .finite_derivative = false});
-  table.add("aten.prelu(Tensor self, Tensor weight)", {.infer = infer_prelu});
-  table.add("aten.glu(Tensor self, int dim=-1)", {.infer = infer_glu});
+       .finite_derivative = false,
+       .batch = attention_rule()});
+  table.add("aten.prelu(Tensor self, Tensor weight)", {.infer = infer_prelu, .batch = prelu_rule()});
+  table.add("aten.glu(Tensor self, int dim=-1)", {.infer = infer_glu, .batch = dims_rule()});
 }
 
 }  // namespace weft::inline v1::detail

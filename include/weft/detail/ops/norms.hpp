@@ -2,6 +2,8 @@
 #pragma once
 
 #include "weft/detail/ir/inference.hpp"
+#include "weft/detail/ops/batch/channels.hpp"
+#include "weft/detail/ops/batch/elementwise.hpp"
 #include "weft/detail/ops/common.hpp"
 
 namespace weft::inline v1::detail {
@@ -99,6 +101,7 @@ inline void add_norm_ops(OpTable& table, OpTable& fallbacks) {
               : infer == infer_batch_norm ? OpRole::batch_norm
                                           : OpRole::none;
     op.finite_derivative = infer != infer_weight_norm;
+    if (infer == infer_group_norm) op.batch = channels_rule();
     to.add("aten." + schema + ")", std::move(op));
   };
   const std::string affine = "Tensor? weight, Tensor? bias, ",
@@ -108,7 +111,7 @@ inline void add_norm_ops(OpTable& table, OpTable& fallbacks) {
       false);
   add(table, "native_layer_norm" + shaped + affine + "float eps", infer_layer_norm, true);
   fallbacks.add("aten.rms_norm" + shaped + "Tensor? weight=None, float? eps=None)",
-                {.infer = infer_rms_norm, .family = OpFamily::reduction});
+                {.infer = infer_rms_norm, .family = OpFamily::reduction, .batch = {batch_layer_norm}});
 
   const std::string head = "(Tensor input, " + affine, running = head + "Tensor? running_mean, Tensor? running_var, ";
   const std::string tail = "float momentum, float eps";

@@ -4,6 +4,7 @@
 #include <ranges>
 
 #include "weft/detail/ir/inference.hpp"
+#include "weft/detail/ops/batch/elementwise.hpp"
 #include "weft/detail/ops/common.hpp"
 #include "weft/ir/queries.hpp"
 
@@ -244,7 +245,8 @@ inline void add_pointwise_ops(OpTable& table, OpTable& fallbacks) {
   fallbacks.add("aten.pow.Scalar(Scalar self, Tensor exponent)", pointwise_op(promoted, 0));
   // `log_sigmoid` is elementwise, but its result's strides do not follow the rule of the other elementwise ops.
   fallbacks.add("aten.log_sigmoid(Tensor self)",
-                {.infer = [](Call& call) { return add_plain_result(call, call.self().dtype, call.self().sizes); }});
+                {.infer = [](Call& call) { return add_plain_result(call, call.self().dtype, call.self().sizes); },
+                 .batch = elementwise_rule()});
 }
 
 }  // namespace weft::inline v1::detail

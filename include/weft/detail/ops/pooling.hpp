@@ -1,6 +1,7 @@
 // Pooling over the last one, two or three dimensions.
 #pragma once
 
+#include "weft/detail/ops/batch/channels.hpp"
 #include "weft/detail/ops/windows.hpp"
 
 namespace weft::inline v1::detail {
@@ -51,7 +52,9 @@ inline void add_pooling_ops(OpTable& table, OpTable& fallbacks) {
     // In the schemas below, {0} stands for the number of pooled dimensions.
     const auto add = [&](OpTable& to, const std::string& schema, auto infer, bool with_indices = false) {
       to.add(fmt::format(fmt::runtime("aten." + schema + ")"), n),
-             {.infer = [=](Call& call) { return infer(call, n, with_indices); }, .family = OpFamily::window});
+             {.infer = [=](Call& call) { return infer(call, n, with_indices); },
+              .family = OpFamily::window,
+              .batch = planes_rule(n)});
     };
     OpTable& usual = n == 2 ? table : fallbacks;
     const std::string window = "(Tensor self, int[{0}] kernel_size, int[{0}] stride=[], int[{0}] padding=0, ";

@@ -2,6 +2,8 @@
 // triangles.
 #pragma once
 
+#include "weft/detail/ops/batch/channels.hpp"
+#include "weft/detail/ops/batch/dims.hpp"
 #include "weft/detail/ops/common.hpp"
 #include "weft/detail/support/text.hpp"
 
@@ -54,17 +56,18 @@ inline Status infer_triangle(Call& call) {
 }
 
 inline void add_rearranging_ops(OpTable& table) {
-  table.add("aten.pad(Tensor self, int[] pad, str mode='constant', float? value=None)", exact_op(infer_pad));
-  table.add("aten.constant_pad_nd(Tensor self, int[] pad, Scalar value=0)", exact_op(infer_pad));
+  const OpDef pad = exact_op(infer_pad, planes_rule([](Node call) { return std::ssize(call.args()[1].items()) / 2; }));
+  table.add("aten.pad(Tensor self, int[] pad, str mode='constant', float? value=None)", pad);
+  table.add("aten.constant_pad_nd(Tensor self, int[] pad, Scalar value=0)", pad);
   for (const int n : {1, 2, 3}) {
     for (const char* kind : {"reflection", "replication"})
-      table.add(fmt::format("aten.{}_pad{}d(Tensor self, int[{}] padding)", kind, n, 2 * n), exact_op(infer_pad));
+      table.add(fmt::format("aten.{}_pad{}d(Tensor self, int[{}] padding)", kind, n, 2 * n), pad);
   }
-  table.add("aten.flip(Tensor self, int[] dims)", exact_op(infer_flip_or_roll));
-  table.add("aten.roll(Tensor self, int[1] shifts, int[1] dims=[])", exact_op(infer_flip_or_roll));
+  table.add("aten.flip(Tensor self, int[] dims)", exact_op(infer_flip_or_roll, dims_rule()));
+  table.add("aten.roll(Tensor self, int[1] shifts, int[1] dims=[])", exact_op(infer_flip_or_roll, dims_rule()));
   table.add("aten.repeat(Tensor self, int[] repeats)", exact_op(infer_repeat));
-  table.add("aten.tril(Tensor self, int diagonal=0)", exact_op(infer_triangle));
-  table.add("aten.triu(Tensor self, int diagonal=0)", exact_op(infer_triangle));
+  table.add("aten.tril(Tensor self, int diagonal=0)", exact_op(infer_triangle, planes_rule(2)));
+  table.add("aten.triu(Tensor self, int diagonal=0)", exact_op(infer_triangle, planes_rule(2)));
 }
 
 }  // namespace weft::inline v1::detail

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "weft/detail/ir/inference.hpp"
+#include "weft/detail/ops/batch/dims.hpp"
 #include "weft/detail/ops/common.hpp"
 
 namespace weft::inline v1::detail {
@@ -70,6 +71,15 @@ inline OpDef reduction_op(std::string_view schema, std::function<Status(Call&)> 
   if (is_one_of({"max", "min", "amax", "amin", "argmax", "argmin", "any", "all"})) op.is_exact = every_call;
   if (is_one_of({"sum"})) op.gradient_flow = flows_to(0, GradientFlow::expanded);
   op.finite_derivative = !is_one_of({"std", "std_mean", "linalg_vector_norm", "logsumexp"});
+  const std::string name = "aten." + std::string(schema.substr(0, schema.find_first_of(".(")));
+  if (schema.find(" dim") != std::string_view::npos || name == "aten.linalg_vector_norm") {
+    if (name != "aten.diff") op.batch = dims_rule();
+  } else if (name != "aten.prod") {
+    op.batch = whole_reduction_rule(is_one_of({"max", "min"})   ? "aten.a" + name.substr(5)
+                                    : is_one_of({"any", "all"}) ? name + ".dims"
+                                    : is_one_of({"sum"})        ? name + ".dim_IntList"
+                                                                : name + ".dim");
+  }
   return op;
 }
 
@@ -109,6 +119,7 @@ inline void add_fallback_reduction_ops(OpTable& table) {
   // The norm of order 0 counts the elements that are not zero.
   norm.is_discontinuous = [](Node call) { return call.arg("ord").number() == 0; };
   table.add("aten.linalg_vector_norm(Tensor self, Scalar ord=2, int[1]? dim=None" + keep + dtype + ")", norm);
+  norm.batch = {};  // Without an order, the number of dimensions decides what `linalg_norm` computes.
   norm.infer = [same](Call& call) {
     // Given an order and two dimensions, `linalg_norm` is a matrix norm.
     const bool is_of_vectors = !call.has("ord") || call.arg("dim").items().size() == 1;

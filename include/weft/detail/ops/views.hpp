@@ -3,6 +3,7 @@
 #pragma once
 
 #include "weft/detail/ir/inference.hpp"
+#include "weft/detail/ops/batch/elementwise.hpp"
 #include "weft/detail/ops/common.hpp"
 #include "weft/detail/support/text.hpp"
 
@@ -264,7 +265,7 @@ inline void add_view_and_scatter(OpTable& table, const std::string& view, const 
 
 inline void add_view_ops(OpTable& table) {
   table.add("aten.alias(Tensor self)", view_op(same_meta, {.role = OpRole::alias}));
-  table.add("aten.detach(Tensor self)", view_op(same_meta, {.differentiable = false}));
+  table.add("aten.detach(Tensor self)", view_op(same_meta, {.differentiable = false, .batch = elementwise_rule()}));
   table.add("aten.view.dtype(Tensor self, DType dtype)",
             view_op(bit_cast_meta, {.differentiable = false, .role = OpRole::bit_cast}));
   table.add("aten.permute(Tensor self, int[] dims)", view_op(permute_meta, {.role = OpRole::permute}));

@@ -96,6 +96,14 @@ WEFT_INLINE std::vector<std::string> explain(const Report& report) {
   }
   std::vector<std::string> lines;
   for (const detail::RemarkGroup& group : groups) std::ranges::move(group.lines(), std::back_inserter(lines));
+  constexpr std::size_t max_listed = 12;
+  if (!report.left_apart.empty()) lines.emplace_back("Parallel work that was left apart, largest first:");
+  for (const Remark& work : std::span(report.left_apart).first(std::min(report.left_apart.size(), max_listed))) {
+    lines.push_back(fmt::format("  {}: {}", work.subject, work.message));
+    if (!work.location.empty()) lines.push_back("    at " + to_string(work.location[0]));
+  }
+  if (report.left_apart.size() > max_listed)
+    lines.push_back(fmt::format("  and {} smaller groups", report.left_apart.size() - max_listed));
   return lines;
 }
 

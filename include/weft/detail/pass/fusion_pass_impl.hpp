@@ -1,6 +1,5 @@
 #pragma once
 
-#include "weft/detail/pass/fusion_plan.hpp"
 #include "weft/detail/rewrite/groups/fuse_groups.hpp"
 #include "weft/ops/fused.hpp"
 #include "weft/pass/fusion_pass.hpp"
@@ -78,33 +77,6 @@ inline std::optional<FusionRequest> request_for(Fusion fusion, const PassContext
   return request;
 }
 
-/// Reports the groups that `plan` declines, and fuses the groups that it chooses. The chosen groups are keyed and
-/// checked for independence again, because other passes may have changed the graph since the plan was made.
-inline Status apply_fusion_plan(Rewriter& rewriter, Fusion fusion, FusionPlan& plan) {
-  for (const auto& [members, reason] : plan.declined) {
-    std::vector<Node> nodes;
-    for (const NodeId member : members) nodes.push_back(rewriter.graph()[member]);
-    rewriter.policy().declined(nodes, reason);
-  }
-  if (plan.groups.empty()) return {};
-  SideTable<NodeId, std::uint32_t> group_of, position;
-  for (std::uint32_t g = 0; g < plan.groups.size(); ++g) {
-    for (std::uint32_t i = 0; i < plan.groups[g].size(); ++i) {
-      group_of[plan.groups[g][i]] = g + 1;
-      position[plan.groups[g][i]] = i;
-    }
-  }
-  fusion.key = [&group_of, own = fusion.key](Node node) {
-    std::optional<Key> key = group_of.get(node) > 0 ? own(node) : std::nullopt;
-    if (key) key->add(group_of.get(node));
-    return key;
-  };
-  plan.is_being_applied = true;
-  const Status status = fuse_groups(rewriter, {std::move(fusion)}, &position);
-  plan.is_being_applied = false;
-  return status;
-}
-
 }  // namespace detail
 
 WEFT_INLINE Pass fusion_pass(std::string name, Stage stage, std::string description, Fusion fusion) {
@@ -124,11 +96,8 @@ WEFT_INLINE Pass fusion_pass_of(std::string name, Stage stage, std::string descr
             .hides_private_writes = true};
   made.request = [make](const PassContext& pass) { return detail::request_for(make(pass), pass); };
   made.run = [make](PassContext& pass) -> Status {
-    const Fusion fusion = make(pass);
-    const std::optional<detail::FusionRequest> request = detail::request_for(fusion, pass);
-    if (request)
-      return pass.advice ? detail::apply_fusion_plan(pass.rewriter, fusion, *pass.advice)
-                         : detail::fuse_groups(pass.rewriter, *request);
+    const std::optional<detail::FusionRequest> request = detail::request_for(make(pass), pass);
+    if (request) return pass.advice ? Status() : detail::fuse_groups(pass.rewriter, *request);
     pass.rewriter.policy().declined({}, "require_fbgemm is set, and the target has no grouped GEMM");
     return {};
   };

@@ -1,67 +1,84 @@
-// Decides the groups of several fusion passes together, before the first of those passes runs.
+// Decides the groups of several fusion passes together.
 //
 // Fusions compete for nodes. For example, a linear can be grouped with the linears that read the same input, with the
 // linears of the same shape, or with any linears at all. So the planner works out several alternatives, in each of
-// which a different competing fusion is preferred and takes its nodes first. The groups of each alternative are priced
-// as chains. A region is a set of nodes that the chosen groups of any alternative connect, and each region takes the
-// groups of the alternative that gains the most there. The graph is left as it was.
+// which a different competing fusion is preferred and takes its nodes first. Where stacks would leave the cache, a
+// further alternative cuts the groups into parts. `RegionSearch` finds the regions that pay in each alternative. Where
+// regions overlap, the alternative that gains the most on those nodes wins. The graph is left as it was.
 #pragma once
 
-#include "weft/detail/pass/fusion_costs.hpp"
-#include "weft/detail/pass/fusion_plan.hpp"
+#include "weft/detail/pass/regions.hpp"
 #include "weft/detail/rewrite/groups/fuse_groups.hpp"
 
 namespace weft::inline v1::detail {
 
+/// What the cost model has decided for the fusions of one sweep.
+struct FusionPlan {
+  /// The groups to fuse, each with its members in the order in which they are to be stacked.
+  std::vector<RequestedGroup> groups{};
+  /// The groups of which no member is fused.
+  std::vector<DeclinedGroup> declined{};
+};
+
 class FusionPlanner {
  public:
-  /// `requests` has one entry for each fusion pass, in pipeline order. `joins_cancel` says that a later pass will
-  /// cancel stacks against unbinds, so that groups can be priced as chains.
-  FusionPlanner(Rewriter& rewriter, const Target& target, std::vector<FusionRequest> requests, bool joins_cancel)
+  /// `requests` has one entry for each fusion pass, in pipeline order. `cancel_join` may be null. `room` is the number
+  /// of bytes by which the weights may grow.
+  FusionPlanner(Rewriter& rewriter, const Pricer& pricer, std::vector<FusionRequest> requests,
+                std::function<void(Node, Rewrite&)> cancel_join, double room)
       : rewriter_(rewriter),
-        target_(target),
+        pricer_(pricer),
         requests_(std::move(requests)),
-        joins_cancel_(joins_cancel),
+        cancel_join_(std::move(cancel_join)),
+        room_(room),
         search_(rewriter) {}
 
-  /// Returns one plan for each request.
-  Result<std::vector<FusionPlan>> plan() {
-    for (const FusionRequest& request : requests_) claims_.push_back(search_.keyed_vertices(request.fusion));
-    std::vector<std::vector<PlannedGroup>> alternatives;
-    DisjointSets regions(rewriter_.graph().checkpoint().nodes);
-    for (const std::size_t preferred : competing_requests()) {
-      WEFT_ASSIGN(alternatives.emplace_back(), plan_alternative(preferred, regions));
-    }
-    rewriter_.reorder(search_.nodes());
+  GroupSearch& search() { return search_; }
 
-    std::vector<FusionPlan> plans(requests_.size());
-    SideTable<NodeId, bool> is_fused;
-    for (const PlannedGroup* group : best_groups(alternatives, regions)) {
-      plans[group->request].groups.push_back(group->members);
-      for (const NodeId member : group->members) is_fused[member] = true;
+  /// Stages the fusion of a `RequestedGroup`.
+  void fuse(std::size_t request, std::span<const Node> members, Rewrite& rw) const {
+    request < requests_.size() ? requests_[request].fusion.fuse(members, rw) : cancel_join_(members[0], rw);
+  }
+
+  Result<FusionPlan> plan() {
+    for (const FusionRequest& request : requests_) claims_.push_back(search_.keyed_vertices(request.fusion));
+    const std::vector<std::size_t> competitors = competing_requests();
+    if (competitors.empty()) return FusionPlan();
+    const auto stage = [&](std::size_t request, std::span<const Node> members, Rewrite& rw) {
+      fuse(request, members, rw);
+    };
+    RegionSearch regions(rewriter_, pricer_, search_.nodes(), stage,
+                         cancel_join_ ? std::optional(requests_.size()) : std::nullopt, room_);
+    std::vector<std::vector<Region>> alternatives;
+    std::vector<DeclinedGroup> declined, declined_parts;
+    for (const std::size_t preferred : competitors) {
+      WEFT_ASSIGN(const std::vector<RequestedGroup> groups, groups_preferring(preferred, declined));
+      if (groups.empty()) continue;
+      alternatives.push_back(regions.find(groups, order_of(groups), declined));
+      const std::vector<RequestedGroup> parts = parts_within_cache(groups, regions.first_regions());
+      if (!parts.empty()) alternatives.push_back(regions.find(parts, order_of(parts), declined_parts));
     }
-    for (std::vector<PlannedGroup>& planned : alternatives) {
-      for (PlannedGroup& group : planned) {
-        if (group.reason.empty() || std::ranges::any_of(group.members, [&](NodeId id) { return is_fused.get(id); }))
-          continue;
-        plans[group.request].declined.emplace_back(std::move(group.members), std::move(group.reason));
-      }
+    FusionPlan plan{best_groups(alternatives)};
+    std::vector<bool> is_settled(search_.nodes().size());
+    for (const RequestedGroup& group : plan.groups) {
+      for (const std::uint32_t member : group.members) is_settled[member] = true;
     }
-    return plans;
+    for (DeclinedGroup& each : declined) {
+      if (std::ranges::none_of(each.group.members, [&](std::uint32_t member) { return is_settled[member]; }))
+        plan.declined.push_back(std::move(each));
+    }
+    return plan;
+  }
+
+  /// Returns a topological order in which the members of each group are adjacent. The order lacks some vertices if the
+  /// groups form a cycle.
+  std::vector<std::uint32_t> order_of(const std::vector<RequestedGroup>& groups) {
+    std::vector<Group> members;
+    for (const RequestedGroup& group : groups) members.push_back(group.members);
+    return order_for_groups(search_.dag(), members);
   }
 
  private:
-  /// One group of one alternative.
-  struct PlannedGroup {
-    /// The index of the request whose fusion would replace the members.
-    std::size_t request;
-    std::vector<NodeId> members;
-    /// The group's equal share of what its chain gains, or 0 if the group is declined.
-    double gain = 0;
-    /// Why the group is declined, or empty if the group is chosen.
-    std::string reason{};
-  };
-
   /// Returns the requests that each get an alternative: the first request that claims any vertex, and each later
   /// request that claims a vertex which an earlier request also claims.
   std::vector<std::size_t> competing_requests() const {
@@ -96,88 +113,147 @@ class FusionPlanner {
     return candidates;
   }
 
-  /// Finds, prices and decides the groups of the alternative that prefers one request. Merges into one region the
-  /// nodes that a chosen group replaces, and the nodes of chosen groups that are linked.
-  Result<std::vector<PlannedGroup>> plan_alternative(std::size_t preferred, DisjointSets& regions) {
+  /// Returns the groups of the alternative that prefers one request, and appends to `declined` those that cannot be
+  /// fused whatever they cost.
+  Result<std::vector<RequestedGroup>> groups_preferring(std::size_t preferred, std::vector<DeclinedGroup>& declined) {
     std::vector<std::uint32_t> owners(search_.nodes().size());
     const auto request_of = [&](std::uint32_t vertex) -> const FusionRequest& { return requests_[owners[vertex]]; };
     WEFT_ASSIGN(std::vector<Group> groups, search_.find_groups(assign(preferred, owners), request_of));
-    if (groups.empty()) return std::vector<PlannedGroup>();
-    search_.arrange(groups);
-
-    FusionCosts costs(rewriter_, target_, joins_cancel_);
-    std::vector<PlannedGroup> planned, declined;
-    std::vector<std::vector<NodeId>> replaced;
-    for (const Group& vertices : groups) {
-      std::vector<Node> members = search_.nodes(vertices);
-      std::erase_if(members, [&](Node member) { return costs.is_absorbed(member); });
-      if (members.size() < 2) continue;
-      PlannedGroup group{owners[vertices[0]], {members.begin(), members.end()}};
-      const FusionRequest& request = requests_[group.request];
-      const Result<std::vector<Node>> priced = members.size() < request.limits.min_size
-                                                   ? unsupported("{}", too_few_members(request.limits))
-                                                   : costs.add(request.fusion, members);
-      if (!priced) {
-        group.reason = priced.error().message;
-        declined.push_back(std::move(group));
-      } else if (!priced->empty()) {
-        planned.push_back(std::move(group));
-        replaced.emplace_back(priced->begin(), priced->end());
-      }
+    search_.line_up(groups);
+    // Commit declines a fusion only for the sake of writes, barriers or gradients. Without those, no preview is needed.
+    const bool may_be_declined =
+        !groups.empty() && (rewriter_.contract().mode == Mode::training || rewriter_.storage().has_writers() ||
+                            rewriter_.storage().first_barrier(rewriter_.graph().first_node()));
+    if (may_be_declined) rewriter_.reorder(search_.nodes(order_for_groups(search_.dag(), groups)));
+    std::vector<RequestedGroup> legal;
+    for (Group& members : groups) {
+      const FusionRequest& request = request_of(members[0]);
+      const auto stage = [&](Rewrite& rw) { request.fusion.fuse(search_.nodes(members), rw); };
+      const Status status = members.size() < request.limits.min_size
+                                ? unsupported("{}", too_few_members(request.limits))
+                            : may_be_declined ? rewriter_.preview(
+                                                    stage, [](const Edit&, Rewrite&) {})
+                                              : Status();
+      RequestedGroup group{owners[members[0]], std::move(members)};
+      status ? legal.push_back(std::move(group)) : declined.push_back({std::move(group), status.error().message});
     }
-
-    const std::vector<ChainCost> chains = costs.choose();
-    for (std::size_t i = 0; i < planned.size(); ++i) {
-      if (!chains[i].chosen) {
-        planned[i].reason = reason_to_decline(chains[i]);
-        continue;
-      }
-      planned[i].gain = (chains[i].before - chains[i].after) / static_cast<double>(chains[i].groups);
-      for (const NodeId node : replaced[i]) regions.join(planned[i].members[0].index, node.index);
-    }
-    for (const auto& [from, to, saving] : costs.links()) {
-      if (chains[from].chosen && chains[to].chosen)
-        regions.join(planned[from].members[0].index, planned[to].members[0].index);
-    }
-    std::ranges::move(declined, std::back_inserter(planned));
-    return planned;
+    if (may_be_declined) rewriter_.reorder(search_.nodes());
+    return legal;
   }
 
-  static std::string reason_to_decline(const ChainCost& chain) {
-    std::string text = describe_estimates(chain.after, chain.before);
-    if (chain.groups > 1) text += fmt::format(", as one of a chain of {} groups", chain.groups);
-    return chain.after < chain.before ? text + ", which is too close to call" : text;
+  /// Returns `groups` with some of them cut into parts whose stacks stay in the cache, or no groups if that would
+  /// change nothing. All groups of a region are cut alike, so that each part goes through the region by itself.
+  std::vector<RequestedGroup> parts_within_cache(const std::vector<RequestedGroup>& groups,
+                                                 const std::vector<std::vector<Group>>& regions) const {
+    std::unordered_map<std::uint32_t, std::size_t> most_members;
+    for (const std::vector<Group>& region : regions) {
+      double member_bytes = 1;
+      for (const Group& group : region) {
+        for (const SymbolValues& sizes : pricer_.sizes())
+          member_bytes = std::max(member_bytes, estimated_bytes(search_.nodes()[group[0]].result(), sizes));
+      }
+      const double fitting = std::floor(pricer_.target().cache_bytes() / member_bytes);
+      for (const Group& group : region) {
+        if (fitting >= 2 && fitting < static_cast<double>(group.size()))
+          most_members[group[0]] = static_cast<std::size_t>(fitting);
+      }
+    }
+    std::vector<RequestedGroup> all;
+    const std::vector<Candidate> weightless(most_members.empty() ? 0 : search_.nodes().size());
+    for (const auto& [request, members] : most_members.empty() ? std::vector<RequestedGroup>() : groups) {
+      const auto found = most_members.find(members[0]);
+      std::vector<Group> parts;
+      cut_group(members, weightless,
+                {requests_[request].limits.min_size, found == most_members.end() ? members.size() : found->second},
+                parts);
+      for (Group& part : parts) all.push_back({request, std::move(part)});
+    }
+    return all;
   }
 
-  /// Returns, for each region, the chosen groups of the alternative that gains the most there. The earliest alternative
-  /// wins a tie.
-  static std::vector<const PlannedGroup*> best_groups(const std::vector<std::vector<PlannedGroup>>& alternatives,
-                                                      DisjointSets& regions) {
-    const auto region_of = [&](const PlannedGroup& group) { return NodeId(regions.find(group.members[0].index)); };
-    SideTable<NodeId, std::pair<double, std::size_t>> best;
-    for (std::size_t a = 0; a < alternatives.size(); ++a) {
-      SideTable<NodeId, double> gains;
-      for (const PlannedGroup& group : alternatives[a]) gains[region_of(group)] += group.gain;
-      for (const PlannedGroup& group : alternatives[a]) {
-        const NodeId region = region_of(group);
-        if (gains.get(region) > best.get(region).first) best[region] = {gains.get(region), a};
+  /// Returns, for each set of overlapping regions, the groups of the alternative and the round that gain the most
+  /// there. The earliest wins a tie.
+  std::vector<RequestedGroup> best_groups(std::vector<std::vector<Region>>& alternatives) const {
+    DisjointSets overlaps(search_.nodes().size());
+    for (const std::vector<Region>& regions : alternatives) {
+      for (const Region& region : regions) {
+        for (const RequestedGroup& group : region.groups) {
+          for (const std::uint32_t member : group.members) overlaps.join(region.groups[0].members[0], member);
+        }
       }
     }
-    std::vector<const PlannedGroup*> found;
+    const auto set_of = [&](const Region& region) { return overlaps.find(region.groups[0].members[0]); };
+    std::unordered_map<std::uint32_t, std::vector<double>> gains;
     for (std::size_t a = 0; a < alternatives.size(); ++a) {
-      for (const PlannedGroup& group : alternatives[a]) {
-        if (group.reason.empty() && best.get(region_of(group)).second == a) found.push_back(&group);
+      for (const Region& region : alternatives[a]) {
+        std::vector<double>& own =
+            gains.try_emplace(set_of(region), alternatives.size() * RegionSearch::max_rounds).first->second;
+        for (std::size_t round = region.first_round; round <= region.last_round; ++round)
+          own[a * RegionSearch::max_rounds + round] += region.gain;
       }
     }
-    return found;
+    std::vector<RequestedGroup> best;
+    for (std::size_t a = 0; a < alternatives.size(); ++a) {
+      for (Region& region : alternatives[a]) {
+        const std::vector<double>& own = gains.at(set_of(region));
+        const auto winner = static_cast<std::size_t>(std::ranges::max_element(own) - own.begin());
+        const std::size_t round = winner % RegionSearch::max_rounds;
+        if (winner / RegionSearch::max_rounds == a && round >= region.first_round && round <= region.last_round)
+          std::ranges::move(region.groups, std::back_inserter(best));
+      }
+    }
+    return best;
   }
 
   Rewriter& rewriter_;
-  const Target& target_;
+  const Pricer& pricer_;
   std::vector<FusionRequest> requests_;
-  bool joins_cancel_;
+  std::function<void(Node, Rewrite&)> cancel_join_;
+  double room_;
   GroupSearch search_;
   std::vector<std::vector<KeyedVertex>> claims_;
 };
+
+/// Commits the groups of `plan` in topological order, so that each finds the bundles of the earlier ones. `select` is
+/// called with the request of each group before the group is tried.
+inline Status carry_out(FusionPlan plan, FusionPlanner& planner, Rewriter& rewriter,
+                        FunctionRef<void(std::size_t)> select) {
+  if (plan.groups.empty()) return {};
+  GroupSearch& search = planner.search();
+  std::vector<std::uint32_t> order = planner.order_of(plan.groups);
+  std::vector<Candidate> candidates(search.nodes().size());
+  const auto number_groups = [&] {
+    candidates.assign(candidates.size(), {});
+    for (std::uint32_t g = 0; g < plan.groups.size(); ++g) {
+      for (const std::uint32_t member : plan.groups[g].members) candidates[member].key = g;
+    }
+  };
+  number_groups();
+  if (order.size() < candidates.size()) {
+    // Groups of different alternatives may form a cycle, which the sweep breaks by splitting some of them.
+    WEFT_ASSIGN(std::vector<Group> parts, plan_groups(search.dag(), candidates));
+    search.line_up(parts);
+    std::vector<RequestedGroup> split;
+    for (Group& part : parts) split.push_back({plan.groups[candidates[part[0]].key].request, std::move(part)});
+    plan.groups = std::move(split);
+    order = planner.order_of(plan.groups);
+    number_groups();
+  }
+  rewriter.reorder(search.nodes(order));
+  std::vector<Group> groups;
+  std::vector<std::size_t> requests;
+  for (const std::uint32_t vertex : order) {
+    if (candidates[vertex].key == Candidate::no_key) continue;
+    RequestedGroup& group = plan.groups[candidates[vertex].key];
+    if (group.members.empty()) continue;
+    requests.push_back(group.request);
+    groups.push_back(std::exchange(group.members, {}));
+  }
+  commit_groups(rewriter, search, groups, [&](std::size_t g, std::span<const Node> members) {
+    select(requests[g]);
+    return rewriter.attempt(members, [&](Rewrite& rw) { planner.fuse(requests[g], members, rw); });
+  });
+  return {};
+}
 
 }  // namespace weft::inline v1::detail

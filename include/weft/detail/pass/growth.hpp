@@ -11,10 +11,10 @@ namespace weft::inline v1::detail {
 /// Every graph may grow by this many bytes, so that a graph with few weights can still fold its masks and tables.
 inline constexpr double free_growth_bytes = 1 << 16;
 
-/// Returns whether the constants that an edit computes take little more memory than the weights that the edit releases,
-/// so that folding them surely fits the growth budget. This is false, for example, if the edit stacks weights that
+/// Returns the bytes by which folding the constants that an edit computes would increase the weights, or 0 if that is
+/// so little that it surely fits the growth budget. The weights grow, for example, if the edit stacks weights that
 /// another node still reads, because the folded stack would be a second copy of those weights.
-inline bool folds_in_place(const Edit& edit, const StorageAnalysis& storage, const Constness& constness) {
+inline double growth_of(const Edit& edit, const StorageAnalysis& storage, const Constness& constness) {
   std::unordered_set<std::uint32_t> made, still_read;
   double made_bytes = 0;
   const auto record_read = [&](Value value) {
@@ -29,7 +29,7 @@ inline bool folds_in_place(const Edit& edit, const StorageAnalysis& storage, con
   for (const Replacement& each : edit.replaced) record_read(each.to);
   // The budget has room for many constants this small. If such a constant is left unfolded after all, it is cheap to
   // compute in each run.
-  if (made_bytes <= free_growth_bytes / 16) return true;
+  if (made_bytes <= free_growth_bytes / 16) return 0;
 
   // Removed nodes on constants are skipped here, because `drop_read` reaches them through the reads of their results.
   ReleasedWeights released(storage);
@@ -42,7 +42,7 @@ inline bool folds_in_place(const Edit& edit, const StorageAnalysis& storage, con
     }
   }
   constexpr double slack = 1 + 1.0 / 32;  // Leaves room for the zeros that replace missing biases.
-  return made_bytes <= slack * released.bytes();
+  return made_bytes <= slack * released.bytes() ? 0 : made_bytes - released.bytes();
 }
 
 }  // namespace weft::inline v1::detail

@@ -2,7 +2,7 @@
 // each rewrite is supported and gains time, calls the observers, and records the remarks.
 #pragma once
 
-#include "weft/detail/pass/fusion_planner.hpp"
+#include "weft/detail/pass/parallel_work.hpp"
 #include "weft/detail/pass/private_writes.hpp"
 #include "weft/detail/pass/refresh.hpp"
 #include "weft/detail/rewrite/analyses.hpp"
@@ -52,16 +52,10 @@ struct ConfiguredPass {
   bool is_planned() const { return is_priced && pass->request; }
 };
 
-/// Identifies a subgraph by a node id and an argument index for each level of nesting. The outermost graph has the
-/// empty path. Each pass edits a copy of a subgraph, and a copy keeps the ids, so a path stays valid between passes.
-using SubgraphPath = std::vector<std::size_t>;
-
-/// The plan of each fusion pass, for each graph or subgraph.
-using PlansByGraph = std::map<SubgraphPath, std::map<const Pass*, FusionPlan>>;
-
 /// The state that a pipeline carries from one pass to the next.
 struct PipelineState {
-  PlansByGraph plans;
+  /// The values of the symbols at which rewrites are priced.
+  std::vector<SymbolValues> sizes;
   /// The analyses of the outermost graph, which are kept for as long as no pass changes that graph.
   std::unique_ptr<Analyses> analyses;
   /// The number of rewrites that all passes have made so far.
@@ -73,31 +67,36 @@ struct PipelineState {
 
 class PassRun final : public RewritePolicy {
  public:
-  /// Prepares to run `remaining[0]`, which is followed in `remaining` by the rest of the pipeline. If the pass is a
-  /// fusion that has no plan yet, the later fusions are planned together with it.
-  PassRun(std::span<const ConfiguredPass> remaining, const Options& options, PipelineState& state, Report& report)
-      : remaining_(remaining), pass_(*remaining[0].pass), options_(options), state_(state), report_(report) {}
+  /// Prepares to run `remaining[0]`, which is followed in `remaining` by the rest of the pipeline. If `starts_sweep` is
+  /// true, the pass is the first of one or more consecutive fusions, and makes the rewrites of them all.
+  PassRun(std::span<const ConfiguredPass> remaining, bool starts_sweep, const Options& options, PipelineState& state,
+          Report& report)
+      : remaining_(remaining),
+        starts_sweep_(starts_sweep),
+        pass_(remaining[0].pass),
+        options_(options),
+        state_(state),
+        report_(report) {}
 
   std::size_t rewrites() const { return rewrites_; }
 
   /// Runs the pass on the subgraphs of `graph`, and then on its own nodes. `must_be_exact` says that `graph` is a
   /// subgraph whose results feed a discontinuous op, such as a comparison, so that its arithmetic is not reassociated.
-  Status run(Graph& graph, const SubgraphPath& path = {}, bool must_be_exact = false) {
+  Status run(Graph& graph, bool is_subgraph = false, bool must_be_exact = false) {
     Contract contract = options_.contract;
     contract.may_reassociate &= !must_be_exact;
     const SideTable<NodeId, bool> is_exact = nodes_with_exact_subgraphs(graph);
     for (Node node = graph.first_node(); node && graph.has_rewritable_subgraphs(); node = node.next()) {
-      if (node.op().rewritable_subgraphs)
-        WEFT_TRY(run_on_subgraphs(graph, node, path, must_be_exact || is_exact.get(node)));
+      if (node.op().rewritable_subgraphs) WEFT_TRY(run_on_subgraphs(graph, node, must_be_exact || is_exact.get(node)));
     }
     declined_.clear();
     PrivateWrites writes;
-    if (pass_.hides_private_writes) writes.hide(graph);
-    Rewriter rewriter(graph, contract, *this, !path.empty());
-    const auto is_unchanged = [&] { return path.empty() && rewrites_ == 0 && !writes.hides_any(); };
+    if (pass_->hides_private_writes && (starts_sweep_ || !remaining_[0].is_planned())) writes.hide(graph);
+    Rewriter rewriter(graph, contract, *this, is_subgraph);
+    const auto is_unchanged = [&] { return !is_subgraph && rewrites_ == 0 && !writes.hides_any(); };
     if (!is_unchanged()) state_.analyses.reset();
     rewriter.kept_analyses() = std::move(state_.analyses);
-    Status status = run_on_own_nodes(rewriter, path);
+    Status status = run_on_own_nodes(rewriter);
     if (is_unchanged()) state_.analyses = std::move(rewriter.kept_analyses());
     writes.restore(graph, options_.contract.mode == Mode::training);
     if (rewrites_ > 0) refresh_views(graph);
@@ -118,29 +117,26 @@ class PassRun final : public RewritePolicy {
     return is_exact;
   }
 
-  Status run_on_subgraphs(Graph& graph, Node node, SubgraphPath path, bool must_be_exact) {
+  Status run_on_subgraphs(Graph& graph, Node node, bool must_be_exact) {
     const std::vector<Arg> args = node.args();
-    path.insert(path.end(), {node.id().index, 0});
+
     for (std::size_t i = 0; i < args.size(); ++i) {
       if (!args[i].get<Subgraph>()) continue;
       Graph body = **args[i].get<Subgraph>();
       const std::size_t before = rewrites_;
-      path.back() = i;
-      WEFT_TRY(run(body, path, must_be_exact));
+
+      WEFT_TRY(run(body, true, must_be_exact));
       if (rewrites_ > before) graph.set_attribute(node, i, std::make_shared<const Graph>(std::move(body)));
     }
     return {};
   }
 
-  Status run_on_own_nodes(Rewriter& rewriter, const SubgraphPath& path) {
+  Status run_on_own_nodes(Rewriter& rewriter) {
+    if (starts_sweep_) WEFT_TRY(sweep(rewriter));
     PassContext context = context_for(remaining_[0], rewriter);
-    if (remaining_[0].is_planned()) {
-      std::map<const Pass*, FusionPlan>& plans = state_.plans[path];
-      if (!plans.contains(&pass_)) WEFT_TRY(plan_fusions(rewriter, plans));
-      context.advice = &plans[&pass_];
-    }
-    plan_ = context.advice;
-    const Status status = pass_.run(context);
+    FusionPlan carried_out;
+    if (remaining_[0].is_planned()) context.advice = &carried_out;
+    const Status status = pass_->run(context);
     return status ? rewriter.status() : status;
   }
 
@@ -149,24 +145,46 @@ class PassRun final : public RewritePolicy {
             nullptr,  options_.permute_fusion, options_.target.get(), state_.weight_limit};
   }
 
-  /// Plans this fusion together with the later fusions, up to the next pass that cancels the joins between fusions, or
-  /// up to the end of the pipeline if there is no such pass.
-  Status plan_fusions(Rewriter& rewriter, std::map<const Pass*, FusionPlan>& plans) const {
-    const auto end =
-        std::ranges::find_if(remaining_.subspan(1), [](const auto& each) { return each.pass->cancels_joins; });
+  /// Plans and makes the rewrites of this fusion and of those that follow it directly. Each rewrite is reported under
+  /// the name of its own pass.
+  Status sweep(Rewriter& rewriter) {
     std::vector<FusionRequest> requests;
-    std::vector<FusionPlan*> slots;
-    for (const ConfiguredPass& each : std::span(remaining_.begin(), end)) {
-      if (!each.is_planned()) continue;
-      FusionPlan& slot = plans[each.pass];
-      std::optional<FusionRequest> request = each.pass->request(context_for(each, rewriter));
+    std::vector<const Pass*> passes;
+    for (auto each = remaining_.begin(); each != remaining_.end() && each->is_planned(); ++each) {
+      std::optional<FusionRequest> request = each->pass->request(context_for(*each, rewriter));
       if (!request) continue;
       requests.push_back(*std::move(request));
-      slots.push_back(&slot);
+      passes.push_back(each->pass);
     }
-    WEFT_ASSIGN(std::vector<FusionPlan> planned,
-                FusionPlanner(rewriter, *options_.target, std::move(requests), end != remaining_.end()).plan());
-    for (std::size_t i = 0; i < planned.size(); ++i) *slots[i] = std::move(planned[i]);
+    const auto canceller =
+        std::ranges::find_if(remaining_, [](const auto& each) { return static_cast<bool>(each.pass->cancel_join); });
+    if (canceller != remaining_.end()) passes.push_back(canceller->pass);
+    const Pricer pricer(*options_.target, state_.sizes, rewriter);
+    const double room = pricer.folds_constants() ? state_.weight_limit.bytes - stored_bytes(rewriter.graph()) : 0;
+    FusionPlanner planner(rewriter, pricer, std::move(requests),
+                          canceller == remaining_.end() ? nullptr : canceller->pass->cancel_join, room);
+    WEFT_ASSIGN(FusionPlan plan, planner.plan());
+    if (options_.lists_parallel_work && !rewriter.is_subgraph())
+      WEFT_TRY(list_parallel_work(plan, planner.search(), pricer));
+    for (const auto& [group, reason] : plan.declined) {
+      pass_ = passes[group.request];
+      declined(planner.search().nodes(group.members), reason);
+    }
+    const Status status =
+        carry_out(std::move(plan), planner, rewriter, [&](std::size_t request) { pass_ = passes[request]; });
+    pass_ = remaining_[0].pass;
+    return status;
+  }
+
+  /// Replaces the report's list, so that the list describes the graph of the pipeline's last round.
+  Status list_parallel_work(const FusionPlan& plan, GroupSearch& search, const Pricer& pricer) {
+    WEFT_ASSIGN(const std::vector<ParallelWork> work, parallel_work(plan, search, pricer));
+    report_.left_apart.clear();
+    for (const auto& [members, reason, ns] : work) {
+      report_.left_apart.push_back({"", false,
+                                    fmt::format("{}, about {:.0f} µs", describe_ops(members), std::ceil(ns / 1e3)),
+                                    reason, first_source(members)});
+    }
     return {};
   }
 
@@ -175,32 +193,41 @@ class PassRun final : public RewritePolicy {
   Status approve(const Edit& edit, const Rewriter& rewriter) override {
     if (state_.rewrites >= options_.max_rewrites) return unsupported("max_rewrites is reached");
     WEFT_TRY(check_cost(edit, rewriter));
-    for (Observer* observer : options_.observers) observer->before_edit(pass_, edit, rewriter);
+    for (Observer* observer : options_.observers) observer->before_edit(*pass_, edit, rewriter);
     return {};
   }
 
   Status check_cost(const Edit& edit, const Rewriter& rewriter) const {
-    if (!remaining_[0].is_priced || (plan_ && plan_->is_being_applied)) return {};
-    const double before = cost_of(edit.removed, *options_.target, rewriter);
-    const double after = cost_after(edit, *options_.target, rewriter);
-    const bool pays = after < before || (after == before && edit.added.size() < edit.removed.size());
-    return pays ? Status() : unsupported("{}", describe_estimates(after, before));
+    // The groups of a sweep have already been priced as regions.
+    if (!remaining_[0].is_priced || remaining_[0].is_planned()) return {};
+    const Pricer pricer(*options_.target, state_.sizes, rewriter);
+    const Price before = pricer.of(edit.removed), after = pricer.after(edit);
+    for (std::size_t s = 0; s < state_.sizes.size(); ++s) {
+      // At the typical size a rewrite must gain. At the others it may lose as little as the estimate may be wrong.
+      const double most = before.ns[s] * (s == 0 ? 1 : 1 + options_.target->uncertainty() / 2);
+      const bool pays = after.ns[s] < most || (after.ns[s] == most && edit.added.size() < edit.removed.size());
+      if (!pays) return unsupported("{}", pricer.describe(after.ns[s], before.ns[s], s));
+    }
+    return {};
   }
 
   void committed(const Edit& edit) override {
     ++rewrites_;
     ++state_.rewrites;
+    ++report_.counters[pass_->name];
     auto [subject, outcome] = subject_and_outcome(edit);
     Location location = first_source(edit.removed.empty() ? edit.added : edit.removed);
-    report_.remarks.push_back({pass_.name, true, std::move(subject), std::move(outcome), std::move(location)});
-    for (Observer* observer : options_.observers) observer->after_edit(pass_, edit);
+    report_.remarks.push_back({pass_->name, true, std::move(subject), std::move(outcome), std::move(location)});
+    for (Observer* observer : options_.observers) observer->after_edit(*pass_, edit);
   }
 
   void declined(std::span<const Node> subjects, std::string_view reason) override {
     if (state_.is_repeat) return;
     // The worklist may offer a node more than once, but each reason is reported only once for the node.
-    if (!subjects.empty() && !declined_.emplace(subjects[0].id().index, hash_text(reason)).second) return;
-    report_.remarks.push_back({pass_.name, false, subjects.empty() ? "the whole graph" : describe_ops(subjects),
+    if (!subjects.empty() &&
+        !declined_.emplace(subjects[0].id().index, mix(hash_text(pass_->name), hash_text(reason))).second)
+      return;
+    report_.remarks.push_back({pass_->name, false, subjects.empty() ? "the whole graph" : describe_ops(subjects),
                                std::string(reason), first_source(subjects)});
   }
 
@@ -209,11 +236,13 @@ class PassRun final : public RewritePolicy {
   }
 
   std::span<const ConfiguredPass> remaining_;
-  const Pass& pass_;
+  bool starts_sweep_;
+  /// The pass to which rewrites and remarks are credited, which changes during a sweep.
+  const Pass* pass_;
   const Options& options_;
   PipelineState& state_;
   Report& report_;
-  const FusionPlan* plan_ = nullptr;
+
   std::size_t rewrites_ = 0;
   std::set<std::pair<std::uint32_t, std::size_t>> declined_;
 };

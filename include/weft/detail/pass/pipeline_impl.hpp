@@ -3,6 +3,7 @@
 #include <chrono>
 
 #include "weft/detail/pass/pass_run.hpp"
+#include "weft/detail/pass/priced_sizes.hpp"
 #include "weft/pass/pipeline.hpp"
 
 namespace weft::inline v1 {
@@ -13,18 +14,17 @@ namespace detail {
 inline constexpr int max_rounds = 8;
 
 /// Runs `remaining[0]` between the calls to the observers, and records its time and its number of rewrites.
-inline Status run_first_pass(std::span<const ConfiguredPass> remaining, Graph& graph, const Options& options,
-                             PipelineState& state, Report& report, PassTime& time) {
+inline Status run_first_pass(std::span<const ConfiguredPass> remaining, bool starts_sweep, Graph& graph,
+                             const Options& options, PipelineState& state, Report& report, PassTime& time) {
   const Pass& pass = *remaining[0].pass;
   for (Observer* observer : options.observers) WEFT_TRY(observer->before_pass(pass, graph));
 
   const auto start = std::chrono::steady_clock::now();
-  PassRun current(remaining, options, state, report);
+  report.counters.try_emplace(pass.name);
+  PassRun current(remaining, starts_sweep, options, state, report);
   WEFT_TRY(current.run(graph));
-  // A pass that is not part of the fusion plans may have added or removed candidates, which makes the plans stale.
-  if (current.rewrites() > 0 && !remaining[0].is_planned()) state.plans.clear();
+
   time.seconds += std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
-  report.counters[pass.name] += current.rewrites();
 
   for (Observer* observer : options.observers) WEFT_TRY(observer->after_pass(pass, graph, current.rewrites()));
   return {};
@@ -36,7 +36,9 @@ inline Status run_round(std::span<const ConfiguredPass> configured, Graph& graph
   for (std::size_t i = 0; i < configured.size() && state.rewrites < options.max_rewrites; ++i) {
     const std::string& name = configured[i].pass->name;
     if (i == report.passes.size()) report.passes.push_back({name});
-    const Status status = run_first_pass(configured.subspan(i), graph, options, state, report, report.passes[i]);
+    const bool starts_sweep = configured[i].is_planned() && (i == 0 || !configured[i - 1].is_planned());
+    const Status status =
+        run_first_pass(configured.subspan(i), starts_sweep, graph, options, state, report, report.passes[i]);
     if (!status) return status.error().at(name);
   }
   return {};
@@ -87,13 +89,13 @@ WEFT_INLINE Result<Report> Pipeline::run(Graph& graph, Options options) const {
   // A later pass may enable more rewrites by an earlier pass.
   const int rounds = std::ranges::all_of(passes, &Pass::repeatable) ? detail::max_rounds : 1;
   detail::PipelineState state;
+  WEFT_ASSIGN(state.sizes, detail::priced_sizes(graph, options));
   state.weight_limit = {pass_helpers::stored_bytes(graph) * (1 + growth) + detail::free_growth_bytes,
                         !options.max_weight_growth};
   for (int round = 0; round < rounds; ++round) {
     const std::size_t rewrites_before = state.rewrites;
     WEFT_TRY(detail::run_round(configured, graph, options, state, report));
     if (state.rewrites == rewrites_before) break;
-    state.plans.clear();
     state.is_repeat = true;
   }
   return report;

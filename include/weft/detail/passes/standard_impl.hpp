@@ -42,7 +42,9 @@ WEFT_INLINE Status register_standard_passes(Context& context) {
                           batch_conv_lhs,
                           constant_fold,
                           prepack_weights,
-                          lower_to_aten}) {
+                          lower_to_aten,
+                          batch_ops,
+                          batch_linear_padded}) {
     WEFT_TRY(context.registry<PassRegistry>().add(make()));
   }
   return {};
@@ -72,11 +74,12 @@ WEFT_INLINE Pipeline standard_pipeline(Mode mode) {
   Pass sink = with_default(sink_cat_after_pointwise(), "only_into_epilogues", true);
   sink.may_not_pay = false;
   add(Stage::pre_grad, {std::move(sink)});
-  // The fusions up to the next `split_cat` are planned together, so their order only breaks ties.
+  // Consecutive fusions are planned together and run as one sweep, so their order only breaks ties.
   add(Stage::pre_grad, {batch_linear_lhs(), batch_linear(), batch_layernorm(), batch_tanh(), batch_sigmoid(),
                         batch_relu(), batch_pointwise()});
   add(Stage::post_grad, {batch_linear_post_grad(), group_linear(), batch_aten_add(), batch_aten_sub(), batch_aten_mul(),
-                         batch_aten_div()});
+                         batch_aten_div(), batch_ops()});
+  if (mode == Mode::frozen) add(Stage::post_grad, {batch_linear_padded()});
   add(Stage::post_grad, {remove_reshape(), split_cat(), remove_reshape()});
   // The permute fusions come after the other fusions, since a linear that has absorbed a transpose can no longer join a
   // group.

@@ -76,13 +76,26 @@ WEFT_INLINE bool Rewrite::is_constant(Node node) const { return analyses_.constn
 WEFT_INLINE const StorageAnalysis& Rewrite::storage() const { return analyses_.storage; }
 
 WEFT_INLINE Rewrite::Rewrite(Graph& target, const Contract& contract, detail::Analyses& analyses,
-                             pass_helpers::Pieces& pieces, const RewritePolicy& policy)
+                             pass_helpers::Pieces& pieces, const RewritePolicy& policy, bool in_subgraph)
     : Builder(target),
       start_(target.checkpoint()),
       contract_(contract),
       analyses_(analyses),
       pieces_(pieces),
-      policy_(policy) {}
+      policy_(policy),
+      in_subgraph_(in_subgraph) {}
+
+/// Drops the staged nodes that have no effects and that no replacement needs.
+WEFT_INLINE void Rewrite::drop_unused_nodes() {
+  std::unordered_set<std::uint32_t> needed;
+  for (const Replacement& replacement : replacements_) needed.insert(replacement.to.producer().id().index);
+  for (auto node = staged_.rbegin(); node != staged_.rend(); ++node) {
+    if (node->effects().any()) needed.insert(node->id().index);
+    if (!needed.contains(node->id().index)) continue;
+    for (const Value operand : node->operands()) needed.insert(operand.producer().id().index);
+  }
+  std::erase_if(staged_, [&](Node node) { return !needed.contains(node.id().index); });
+}
 
 WEFT_INLINE void Rewrite::place(Node made) {
   staged_.push_back(made);

@@ -29,7 +29,7 @@ WEFT_INLINE std::optional<Edit> Rewriter::attempt(std::span<const Node> subjects
   rule(rewrite);
   Status status = rewrite.status();
   if (status && !rewrite.replacements_.empty()) {
-    Result<detail::CommitPlan> plan = detail::Commit(rewrite, is_subgraph_).plan();
+    Result<detail::CommitPlan> plan = detail::Commit(rewrite).plan();
     status = plan ? policy_.approve(plan->edit, *this) : plan.error();
     if (status) return apply(*std::move(plan));
   }
@@ -46,7 +46,7 @@ WEFT_INLINE Status Rewriter::attempt_in_place(Node node, detail::LayoutAssumptio
                                               FunctionRef<void(Rewrite&)> rule) {
   Rewrite rewrite = begin_rewrite();
   rule(rewrite);
-  Result<detail::CommitPlan> plan = detail::Commit(rewrite, is_subgraph_).plan_in_place(node, assumptions);
+  Result<detail::CommitPlan> plan = detail::Commit(rewrite).plan_in_place(node, assumptions);
   Status status = plan ? policy_.approve(plan->edit, *this) : plan.error();
   if (status) {
     apply(*std::move(plan));
@@ -128,7 +128,7 @@ WEFT_INLINE Status Rewriter::preview(FunctionRef<void(Rewrite&)> rule,
   rule(rewrite);
   Status status = rewrite.status();
   if (status && !rewrite.replacements_.empty()) {
-    const Result<detail::CommitPlan> plan = detail::Commit(rewrite, is_subgraph_).plan();
+    const Result<detail::CommitPlan> plan = detail::Commit(rewrite).plan();
     if (plan) inspect(plan->edit, rewrite);
     if (!plan) status = plan.error();
   }
@@ -154,7 +154,9 @@ WEFT_INLINE detail::Analyses& Rewriter::analyses() const {
   return *analyses_;
 }
 
-WEFT_INLINE Rewrite Rewriter::begin_rewrite() { return {graph_, contract_, analyses(), pieces_, policy_}; }
+WEFT_INLINE Rewrite Rewriter::begin_rewrite() {
+  return {graph_, contract_, analyses(), pieces_, policy_, is_subgraph_};
+}
 
 /// Makes the changes that `plan` describes, updates the analyses, and tells the policy.
 WEFT_INLINE Edit Rewriter::apply(detail::CommitPlan plan) {

@@ -1,4 +1,4 @@
-// Stacks the operands of a fusion's members, and avoids the copy if they are already neighbouring pieces of one tensor.
+// Helps to take the parts of a join from the tensor that they were cut from.
 #pragma once
 
 #include <cstdint>
@@ -19,14 +19,6 @@ Value slice_of(Rewrite& rw, const Piece& block);
 
 /// Returns whether all of `values` are one and the same value. `values` must not be empty.
 bool all_same(const Values& values);
-
-/// Returns a value with the elements of `stack(parts)`, using as few copies and reshapes as possible. The result may be
-/// a view of an existing tensor, so new nodes may only read it. `parts` must not be empty, and must have one shape.
-Value stacked(Rewrite& rw, const Values& parts);
-
-/// Returns `stacked(rw, parts)`, with dimensions of size 1 inserted after the first until it has at least `rank`
-/// dimensions. Broadcasting aligns shapes from the right, so each part then broadcasts as it did before it was stacked.
-Value stacked_for_rank(Rewrite& rw, const Values& parts, std::int64_t rank);
 
 }  // namespace weft::inline v1::pass_helpers
 

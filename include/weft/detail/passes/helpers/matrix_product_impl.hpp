@@ -2,22 +2,7 @@
 
 #include "weft/passes/helpers/matrix_product.hpp"
 
-namespace weft::inline v1 {
-namespace detail {
-
-/// Returns the matrix that `batch` repeats along its first dimension, or null if `batch` is not an expanded matrix.
-/// Core ATen multiplies a batch by a matrix by expanding the matrix and calling `bmm`.
-inline Value expanded_matrix(Value batch) {
-  const Node node = before_reshapes(batch).producer();
-  const Value matrix = node.has_role(OpRole::expand) ? node.operand(0) : Value();
-  const bool repeats = matrix.rank() == 2 && matrix.size(0) == batch.size(1) && matrix.size(1) == batch.size(2) &&
-                       node.result().size(-2) == batch.size(1) && node.result().size(-1) == batch.size(2);
-  return repeats ? matrix : Value();
-}
-
-}  // namespace detail
-
-namespace pass_helpers {
+namespace weft::inline v1::pass_helpers {
 
 WEFT_INLINE Value transposed_source(Value matrix) {
   return swaps_last_axes(matrix.producer()) ? matrix.producer().operand(0) : Value();
@@ -42,13 +27,11 @@ WEFT_INLINE std::optional<MatrixProduct> matrix_product(Node node) {
   } else if (node.is("aten.mm") || node.is("aten.matmul")) {
     product = {node.operand(0), {}, node.operand(1)};
   } else if (node.is("aten.bmm")) {
-    product = {node.operand(0), {}, detail::expanded_matrix(node.operand(1))};
+    product = {node.operand(0), {}, expanded_matrix(node.operand(1))};
   }
   if (product.right.rank() != 2) return std::nullopt;
   product.weight = transposed_source(product.right);
   return product;
 }
 
-}  // namespace pass_helpers
-
-}  // namespace weft::inline v1
+}  // namespace weft::inline v1::pass_helpers

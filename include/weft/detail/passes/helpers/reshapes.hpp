@@ -14,24 +14,37 @@ inline Value ready_for_reshape(Rewrite& rw, Value x, const Sizes& sizes) {
   return is_decided ? x : rw.contiguous_copy(x);
 }
 
-/// Builds a reshape of `x` to `sizes`. Symbolic sizes are written as -1 where that suffices, and are otherwise read
-/// from `x` or from `other`, which may be null. Declines the rewrite if the sizes cannot be written in these ways.
-inline Value explicit_reshape(Rewrite& rw, Value x, const Sizes& sizes, Value other = {}) {
-  const bool needs_no_query = can_express_sizes(sizes, {});
-  Arg::List args;
-  for (const Size size : sizes) {
-    Arg& arg = args.emplace_back(size.is_constant() ? size.constant() : -1);
-    for (const Value tensor : {x, other}) {
-      const auto found = std::ranges::find(tensor.sizes(), size);
-      if (arg == -1 && !needs_no_query && found != tensor.sizes().end())
-        arg = rw.size(tensor, found - tensor.sizes().begin());
-    }
+/// Returns `size` as an argument that is read from the first of `sources` that has it, or none if there is no such
+/// source. A source is a tensor or an integer.
+inline Arg size_from(Rewrite& rw, Size size, const Values& sources) {
+  for (const Value source : sources) {
+    if (!source.is_tensor() && source.type().scalar()->value == size) return source;
+    const auto found = std::ranges::find(source.sizes(), size);
+    if (found != source.sizes().end()) return rw.size(source, found - source.sizes().begin());
   }
-  Sizes known = x.sizes();
-  known.insert(known.end(), other.sizes().begin(), other.sizes().end());
+  return {};
+}
+
+/// Builds a reshape of `x` to `sizes`. Symbolic sizes are written as -1 where that suffices, and are otherwise read
+/// from `x` or from `others`. Declines the rewrite if the sizes cannot be written in these ways.
+inline Value explicit_reshape(Rewrite& rw, Value x, const Sizes& sizes, Values others = {}) {
+  const bool needs_no_query = can_express_sizes(sizes, {});
+  others.insert(others.begin(), x);
+  Arg::List args;
+  Sizes known;
+  for (const Size size : sizes) {
+    const Arg read = size.is_constant() ? size.constant() : needs_no_query ? Arg() : size_from(rw, size, others);
+    args.push_back(read.is_none() ? -1 : read);
+    if (!read.is_none()) known.push_back(size);
+  }
   if (!can_express_sizes(sizes, known))
     rw.decline("no operand has the symbolic sizes needed to reshape to {}", to_string(sizes));
   return rw.reshape(ready_for_reshape(rw, x, sizes), std::move(args));
+}
+
+/// Like `reshape_to`, with several sources of symbolic sizes.
+inline Value reshape_with(Rewrite& rw, Value x, const Sizes& sizes, const Values& others) {
+  return !rw.ok() || x.sizes() == sizes ? x : explicit_reshape(rw, x, sizes, others);
 }
 
 }  // namespace weft::inline v1::passes::detail

@@ -19,7 +19,7 @@ WEFT_INLINE bool can_express_sizes(const Sizes& sizes, const Sizes& known) {
 }
 
 WEFT_INLINE Value reshape_to(Rewrite& rw, Value x, const Sizes& sizes, Value other) {
-  return !rw.ok() || x.sizes() == sizes ? x : passes::detail::explicit_reshape(rw, x, sizes, other);
+  return passes::detail::reshape_with(rw, x, sizes, {other});
 }
 
 WEFT_INLINE Value merge_dims(Rewrite& rw, Value x, std::int64_t first, std::int64_t last) {

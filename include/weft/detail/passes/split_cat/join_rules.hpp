@@ -1,8 +1,8 @@
 // The rules of `split_cat` that start from a join, which is a cat or a stack.
 #pragma once
 
+#include "weft/detail/passes/helpers/bundler.hpp"
 #include "weft/detail/passes/helpers/common.hpp"
-#include "weft/detail/passes/helpers/runs.hpp"
 
 namespace weft::inline v1::passes::detail {
 
@@ -25,35 +25,11 @@ inline bool is_matching_cat(Node node, Node cat) {
 /// inner cat and handle only the outermost, which keeps the time linear in a deep nest.
 inline bool is_inner_cat(Node node) { return is_matching_cat(sole_user(node.result()), node); }
 
-/// The `count` consecutive parts of a join from index `first` on, and a value that holds the join of just those parts.
-struct Segment {
-  std::size_t first, count;
-  Value joined;
-};
-
-/// Replaces `join` with a cat in which each of `segments` stands for the parts that it covers. The segments must be in
-/// order, and must not overlap. Does nothing if there are none.
+/// Replaces `join` with a join of `segments` and of the parts that they do not cover. Does nothing if there are no
+/// segments.
 inline void replace_segments(Node join, const std::vector<Segment>& segments, Rewrite& rw) {
-  if (segments.empty()) return;
-  const Values parts = join.operands();
-  const std::int64_t dim = dim_of(join);
-  Values fewer;
-  auto next = parts.begin();
-  const auto keep_until = [&](std::size_t end) {
-    const Values kept(next, parts.begin() + static_cast<std::ptrdiff_t>(end));
-    if (join.has_role(OpRole::cat) || kept.empty()) {
-      fewer.insert(fewer.end(), kept.begin(), kept.end());
-    } else {
-      fewer.push_back(kept.size() == 1 ? rw.unsqueeze(kept[0], dim) : rw.stack(kept, dim));
-    }
-  };
-  for (const auto& [first, count, joined] : segments) {
-    keep_until(first);
-    fewer.push_back(joined);
-    next = parts.begin() + static_cast<std::ptrdiff_t>(first + count);
-  }
-  keep_until(parts.size());
-  rw.replace(join, fewer.size() == 1 ? fewer[0] : rw.cat(fewer, dim));
+  if (!segments.empty())
+    rw.replace(join, join_segments(rw, join.operands(), segments, dim_of(join), join.has_role(OpRole::cat)));
 }
 
 /// cat([x]) = x, and stack([x]) = unsqueeze(x)
@@ -64,19 +40,31 @@ inline void drop_single_join(const Match& match, Rewrite& rw) {
 }
 
 /// cat([a, x[i:j], x[j:k], b]) = cat([a, x[i:k], b]), and likewise for a stack
-inline void join_runs(const Match& match, Rewrite& rw) {
-  const Node join = match.root();
+inline void join_runs(Node join, Rewrite& rw) {
   if (is_inner_cat(join) || !is_plain_join(join)) return;
   const Values parts = join.operands();
   const std::int64_t dim = dim_of(join);
   const bool is_cat = join.has_role(OpRole::cat);
-  std::vector<Segment> segments;
-  for (const Run& run : find_runs(rw, parts, is_cat ? std::optional(dim) : std::nullopt)) {
-    const Sizes& part = parts[run.first].sizes();
-    segments.push_back(
-        {run.first, run.count, is_cat ? cat_of_run(rw, run, part, dim) : stack_of_run(rw, run, part, dim)});
-  }
-  replace_segments(join, segments, rw);
+  const std::vector<Run> runs = find_runs(rw, parts, is_cat ? std::optional(dim) : std::nullopt);
+  replace_segments(join, segments_of(rw, parts, runs, dim, is_cat), rw);
+}
+
+/// stack([f(x[2]), f(x[0]), f(x[2])]) = f(index_select(x, [2, 0, 2])), for a view f, and likewise for a cat
+///
+/// A join whose parts do not all come from one tensor is left to `join_runs`.
+inline void join_bundle(Node join, Rewrite& rw) {
+  const Values parts = join.operands();
+  const std::int64_t dim = dim_of(join);
+  const bool is_cat = join.has_role(OpRole::cat);
+  const auto is_alike = [&](Value part) { return part.sizes() == parts[0].sizes(); };
+  Bundler bundler(rw, {&join, 1});
+  if (!is_plain_join(join) || !std::ranges::all_of(parts, is_alike) ||
+      bundler.holding(parts) != Batch::Holding::stacked)
+    return join_runs(join, rw);
+  const std::vector<Run> runs = find_runs(rw, parts, is_cat ? std::optional(dim) : std::nullopt);
+  if (runs.size() == 1 && runs[0].count == parts.size()) return join_runs(join, rw);
+  const Value stack = bundler.stacked(parts, dim);
+  rw.replace(join, is_cat ? merge_dims(rw, stack, dim, dim + 1) : stack);
 }
 
 /// cat([a, cat([b, c])]) = cat([a, b, c])
@@ -141,9 +129,13 @@ inline void write_into_join(const Match& match, Rewrite& rw) {
 }
 
 /// Returns the rules of this file, except `merge_nested_cats`, which runs in separate sweeps.
-inline Rules join_rules() {
+inline Rules join_rules(bool is_priced) {
   const Pattern join = pattern::with_role({OpRole::cat, OpRole::stack});
-  return {{join, drop_single_join}, {join, join_runs}, {join, write_into_join}};
+  // A gather is only sometimes faster than the join that it replaces, so it needs the cost model's consent.
+  const auto cancel = [is_priced](const Match& match, Rewrite& rw) {
+    (is_priced ? join_bundle : join_runs)(match.root(), rw);
+  };
+  return {{join, drop_single_join}, {join, cancel}, {join, write_into_join}};
 }
 
 }  // namespace weft::inline v1::passes::detail

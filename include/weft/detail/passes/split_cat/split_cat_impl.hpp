@@ -25,7 +25,7 @@ namespace detail {
 inline Status cancel_splits_and_joins(PassContext& pass) {
   Rewriter& rewriter = pass.rewriter;
   Rules rules = split_rules();
-  std::ranges::move(join_rules(), std::back_inserter(rules));
+  std::ranges::move(join_rules(pass.uses_cost_model), std::back_inserter(rules));
   const Rules merges{{pattern::with_role({OpRole::cat}), merge_nested_cats}};
   WEFT_TRY(apply_rules(rewriter, merges));
   WEFT_TRY(apply_rules(rewriter, rules));
@@ -43,7 +43,7 @@ WEFT_INLINE Pass split_cat() {
           .run = detail::cancel_splits_and_joins,
           .may_not_pay = true,
           .hides_private_writes = true,
-          .cancels_joins = true};
+          .cancel_join = detail::join_bundle};
 }
 
 }  // namespace weft::inline v1::passes

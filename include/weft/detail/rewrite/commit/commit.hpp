@@ -31,19 +31,19 @@ struct CommitPlan {
 /// Checks one staged rewrite.
 class Commit {
  public:
-  Commit(Rewrite& rewrite, bool in_subgraph)
+  explicit Commit(Rewrite& rewrite)
       : rw_(rewrite),
         replacements_(rewrite.replacements_),
         storage_(rewrite.storage()),
-        in_subgraph_(in_subgraph),
+        in_subgraph_(rewrite.in_subgraph_),
         contract_(rewrite.contract()) {
-    contract_.free_outputs &= !in_subgraph;
+    contract_.free_outputs &= !in_subgraph_;
   }
 
   /// Runs all checks, and returns the plan. An error is the reason to decline the rewrite.
   Result<CommitPlan> plan() && {
     WEFT_TRY(check_replacements());
-    drop_unused_nodes();
+    rw_.drop_unused_nodes();
     WEFT_TRY(check_new_nodes());
     WEFT_TRY(choose_point(find_leaves(false)));
     // The copies that are added below read only the replacements, so they add no leaves.
@@ -65,7 +65,7 @@ class Commit {
     WEFT_TRY(rw_.status());
     if (replacements_.size() != node.result_count()) return unsupported("not all results are replaced");
     WEFT_TRY(check_replacements());
-    drop_unused_nodes();
+    rw_.drop_unused_nodes();
     const LayoutChanges layouts(replacements_, assumptions);
     if (!layouts.conflicts().empty()) return unsupported("{}", layouts.conflicts()[0].reason);
     WEFT_TRY(check_target());
@@ -109,18 +109,6 @@ class Commit {
     const auto surely_equal = [](Size x, Size y) { return surely(equal(x, y)); };
     return a.tensor()->device == b.tensor()->device &&
            std::ranges::equal(a.tensor()->sizes, b.tensor()->sizes, surely_equal);
-  }
-
-  /// Drops the staged nodes that have no effects and that no replacement needs.
-  void drop_unused_nodes() {
-    std::unordered_set<std::uint32_t> needed;
-    for (const Replacement& replacement : replacements_) needed.insert(replacement.to.producer().id().index);
-    for (auto node = rw_.staged_.rbegin(); node != rw_.staged_.rend(); ++node) {
-      if (node->effects().any()) needed.insert(node->id().index);
-      if (!needed.contains(node->id().index)) continue;
-      for (const Value operand : node->operands()) needed.insert(operand.producer().id().index);
-    }
-    std::erase_if(rw_.staged_, [&](Node node) { return !needed.contains(node.id().index); });
   }
 
   /// Collects the new constants, and checks that the new nodes have no effect on the existing graph and that their

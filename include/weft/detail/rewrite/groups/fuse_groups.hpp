@@ -21,25 +21,27 @@ inline void restore_order(Rewriter& rewriter, const SideTable<NodeId, std::uint3
   rewriter.reorder(now.nodes(stable_topological_order(now.dag(), ranks)));
 }
 
-/// Fuses each group in a rewrite of its own. The members of each group must already be adjacent in the graph. If any
-/// group is not fused, the original order of the nodes is restored as far as possible.
+/// Fuses each group in a rewrite of its own, by calling `fuse` with the group's index and those of its members that are
+/// still in the graph. `groups` must be in topological order, and the members of each must already be adjacent in the
+/// graph. If any group is not fused, the original order of the nodes is restored as far as possible.
 inline void commit_groups(Rewriter& rewriter, const GroupSearch& search, const std::vector<Group>& groups,
-                          const Fusion& fusion) {
+                          FunctionRef<std::optional<Edit>(std::size_t, std::span<const Node>)> fuse) {
   SideTable<NodeId, std::uint32_t> rank;
   for (std::uint32_t v = 0; v < search.nodes().size(); ++v) rank[search.nodes()[v]] = v;
   bool all_fused = true;
-  for (const Group& group : groups) {
+  for (std::size_t g = 0; g < groups.size(); ++g) {
+    const Group& group = groups[g];
     std::vector<Node> members = search.nodes(group);
     std::erase_if(members, [](Node member) { return !member.is_placed(); });
     const std::optional<Edit> edit =
-        members.size() < 2 ? std::nullopt : rewriter.attempt(members, [&](Rewrite& rw) { fusion.fuse(members, rw); });
-    all_fused = all_fused && edit;
+        members.size() < std::min<std::size_t>(group.size(), 2) ? std::nullopt : fuse(g, members);
+    all_fused = all_fused && (edit || members.empty());
     const std::uint32_t last = std::ranges::max(group);
     for (std::size_t i = 0; edit && i < edit->added.size(); ++i) {
       const Node added = edit->added[i];
       rank[added] = last;
       const OpFamily family = added.op().family;
-      if (family != OpFamily::view && family != OpFamily::copy && family != OpFamily::scalar &&
+      if (members.size() > 1 && family != OpFamily::view && family != OpFamily::copy && family != OpFamily::scalar &&
           family != OpFamily::factory)
         rewriter.annotate(added, fused_mark, std::to_string(members.size()));
     }
@@ -47,10 +49,8 @@ inline void commit_groups(Rewriter& rewriter, const GroupSearch& search, const s
   if (!all_fused) restore_order(rewriter, rank);
 }
 
-/// Plans and fuses the groups of `request`. If `places` is given, the members of each group are sorted by their entries
-/// in it. Otherwise `GroupSearch::arrange` chooses their order.
-inline Status fuse_groups(Rewriter& rewriter, const FusionRequest& request,
-                          const SideTable<NodeId, std::uint32_t>* places = nullptr) {
+/// Plans and fuses the groups of `request`.
+inline Status fuse_groups(Rewriter& rewriter, const FusionRequest& request) {
   if (request.limits.max_size == 0) return invalid("a group's size limits must be positive");
   GroupSearch search(rewriter);
   const std::vector<KeyedVertex> claims = search.keyed_vertices(request.fusion);
@@ -66,13 +66,11 @@ inline Status fuse_groups(Rewriter& rewriter, const FusionRequest& request,
   }
   std::erase_if(groups, is_too_small);
   if (groups.empty()) return {};
-  if (places) {
-    for (Group& group : groups) std::ranges::sort(group, {}, [&](auto v) { return places->get(search.nodes()[v]); });
-    rewriter.reorder(search.nodes(order_for_groups(search.dag(), groups)));
-  } else {
-    search.arrange(groups);
-  }
-  commit_groups(rewriter, search, groups, request.fusion);
+  search.line_up(groups);
+  rewriter.reorder(search.nodes(order_for_groups(search.dag(), groups)));
+  commit_groups(rewriter, search, groups, [&](std::size_t, std::span<const Node> members) {
+    return rewriter.attempt(members, [&](Rewrite& rw) { request.fusion.fuse(members, rw); });
+  });
   return {};
 }
 

@@ -26,7 +26,10 @@ struct KeyedVertex {
   std::uint32_t vertex, key;
 };
 
-/// Finds the candidates of fusions in one graph, and arranges the planned groups. Vertex i stands for the node that was
+/// Whether the node hands on the elements of its first operand, or some of them.
+inline bool is_view_or_clone(Node node) { return node.op().family == OpFamily::view || node.has_role(OpRole::clone); }
+
+/// Finds the candidates of fusions in one graph, and lines up the planned groups. Vertex i stands for the node that was
 /// at position i when this object was made.
 class GroupSearch {
  public:
@@ -64,12 +67,12 @@ class GroupSearch {
     return found;
   }
 
-  /// Describes a vertex to the planner. Pointwise ops are `light`, so that grouping them never keeps products from
-  /// being grouped.
+  /// Describes a vertex to the planner. Pointwise ops and copies are `light`, so that grouping them never keeps
+  /// products from being grouped.
   Candidate candidate(std::uint32_t vertex, std::uint32_t key) const {
     const Node node = nodes_[vertex];
     return {key, static_cast<std::uint64_t>(std::min(estimated_bytes(node.result()), 0x1p62)),
-            node.op().family == OpFamily::pointwise};
+            node.op().family == OpFamily::pointwise || node.op().family == OpFamily::copy};
   }
 
   /// Plans the groups of `candidates`, and cuts each into parts that respect the limits of the request that
@@ -90,18 +93,17 @@ class GroupSearch {
     return parts;
   }
 
-  /// Sorts the members of each group, and then reorders the graph so that the members of each group are adjacent.
+  /// Sorts the members of each group. The groups must be in topological order.
   ///
   /// If the members' operands are pieces of one tensor, or results of one earlier group, the members are put into the
   /// order of those operands. Stacking the operands then gives back the tensor that they came from.
-  void arrange(std::vector<Group>& groups) {
+  void line_up(std::vector<Group>& groups) {
     SideTable<ValueId, Position> planned;
     for (Group& group : groups) {
       order_members(group, planned);
       for (std::size_t i = 0; i < group.size(); ++i)
         planned[nodes_[group[i]].result()] = {nodes_[group[0]].result(), static_cast<std::int64_t>(i)};
     }
-    rewriter_.reorder(nodes(order_for_groups(dag(), groups)));
   }
 
  private:
@@ -158,26 +160,33 @@ class GroupSearch {
 
   Position position_of(Node member, std::size_t operand, const SideTable<ValueId, Position>& planned) {
     if (operand >= member.operand_count()) return {};
-    const Value value = before_reshapes(member.operand(operand));
+    Value value = member.operand(operand);
+    for (std::size_t i = 0; i < max_view_steps && !planned.get(value).origin && is_view_or_clone(value.producer()); ++i)
+      value = value.producer().operand(0);
     if (planned.get(value).origin) return planned.get(value);
+    value = before_reshapes(member.operand(operand));
     const std::optional<Piece> piece = rewriter_.pieces().of(value);
     return piece && piece->start.is_constant() ? Position{piece->source, piece->start.constant()} : Position{};
   }
 
   /// Sorts the members by the positions of one of their operands: the first operand for which all members have distinct
-  /// positions in the same origin. If there is no such operand, the order stays as it is.
+  /// positions. Origins keep the order in which the members first name them. If there is no such operand, the order
+  /// stays as it is.
   void order_members(Group& group, const SideTable<ValueId, Position>& planned) {
     constexpr std::size_t operands_tried = 3;
     for (std::size_t operand = 0; operand < operands_tried; ++operand) {
-      const ValueId origin = position_of(nodes_[group[0]], operand, planned).origin;
-      std::vector<std::pair<std::int64_t, std::uint32_t>> places;
-      for (std::size_t i = 0; origin && i < group.size(); ++i) {
-        const Position position = position_of(nodes_[group[i]], operand, planned);
-        if (position.origin == origin) places.emplace_back(position.index, group[i]);
+      std::map<ValueId, std::size_t> origins;
+      std::vector<std::pair<std::pair<std::size_t, std::int64_t>, std::uint32_t>> places;
+      for (const std::uint32_t member : group) {
+        const auto [origin, index] = position_of(nodes_[member], operand, planned);
+        if (!origin) break;
+        places.push_back({{origins.try_emplace(origin, origins.size()).first->second, index}, member});
       }
       std::ranges::sort(places);
       const auto collide = [](const auto& a, const auto& b) { return a.first == b.first; };
-      if (places.size() < group.size() || std::ranges::adjacent_find(places, collide) != places.end()) continue;
+      if (places.size() < group.size() || 2 * origins.size() > group.size() ||
+          std::ranges::adjacent_find(places, collide) != places.end())
+        continue;
       for (std::size_t i = 0; i < group.size(); ++i) group[i] = places[i].second;
       return;
     }

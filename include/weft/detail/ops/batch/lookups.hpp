@@ -1,0 +1,138 @@
+// The batch rules of ops that read a table at given indices.
+//
+// Different tables are joined into one, and each member's indices are shifted to the start of its own table. An index
+// outside its own table might then fall into a neighbour, so it is replaced by one that is outside the joined table.
+#pragma once
+
+#include "weft/detail/ops/batch/channels.hpp"
+#include "weft/detail/ops/batch/dims.hpp"
+
+namespace weft::inline v1::detail {
+
+/// The members' tables as one tensor, and the members' indices into that tensor.
+struct JoinedLookup {
+  Value table, indices;
+};
+
+/// Joins `tables` along `dim`. `indices` must count the members along `axis`. Where `is_valid`, which may be null, is
+/// false, the lookup is made to fail.
+inline JoinedLookup join_tables(Batch& batch, const Values& tables, std::int64_t dim, Value indices, std::int64_t axis,
+                                Value is_valid = {}) {
+  Builder& b = batch.builder();
+  std::vector<std::int64_t> starts, lengths;
+  std::map<ValueId, std::int64_t> start_of;
+  Values distinct;
+  std::int64_t total = 0;
+  for (const Value table : tables) {
+    if (!table.size(dim).is_constant() || table.size(dim) == 0) {
+      batch.decline(unsupported("a table is empty, or its length is not known until run time"));
+      return {};
+    }
+    const auto [entry, is_new] = start_of.try_emplace(table, total);
+    starts.push_back(entry->second);
+    lengths.push_back(table.size(dim).constant());
+    if (is_new) distinct.push_back(table);
+    if (is_new) total += lengths.back();
+  }
+  if (!b.ok() || (distinct.size() == 1 && !is_valid)) return {tables[0], indices};
+  const std::int64_t ones = indices.rank() - 1 - axis;
+  const Value wrapped = b("aten.remainder.Tensor", {indices, batch.integers(lengths, indices, ones)});
+  Value is_inside = b("aten.eq.Tensor", {wrapped, indices});
+  if (is_valid) is_inside = b("aten.logical_and", {is_inside, is_valid});
+  const Value shifted = b.add(indices, batch.integers(starts, indices, ones));
+  return {distinct.size() == 1 ? tables[0] : b.cat(distinct, dim),
+          b("aten.where.ScalarOther", {is_inside, shifted, total})};
+}
+
+/// Returns the first member's arguments, without those that treat some rows of a table differently in the backward
+/// pass. Declines if such an argument is set and the gradients matter.
+inline std::vector<Arg> with_plain_gradients(Batch& batch, std::initializer_list<std::pair<const char*, Arg>> plain) {
+  std::vector<Arg> args = batch.first().args();
+  for (const auto& [name, value] : plain) {
+    const std::optional<std::size_t> index = batch.first().op().param_index(name);
+    if (!index || args[*index] == value) continue;
+    if (batch.keeps_gradients()) batch.decline(unsupported("{} would give one lookup another gradient", name));
+    args[*index] = value;
+  }
+  return args;
+}
+
+/// embedding(w_i, ids_i) = embedding(cat(w), stack(ids) + starts)[i]
+inline BatchRule embedding_rule() {
+  const auto build = [](Batch& batch) {
+    const Values tables = batch.operands(0), ids = batch.operands(1);
+    // Lookups are mostly joined after their first dimension, which then needs no copy.
+    const std::int64_t usual_axis = std::min<std::int64_t>(ids[0].rank(), 1);
+    const Bundle all = batch.bundle(ids, usual_axis);
+    const std::int64_t axis = all.axis.value_or(usual_axis);
+    const bool is_one_table = batch.is_shared(tables);
+    std::vector<Arg> args =
+        is_one_table
+            ? with_plain_gradients(batch, {{"scale_grad_by_freq", false}})
+            : with_plain_gradients(batch, {{"scale_grad_by_freq", false}, {"padding_idx", -1}, {"sparse", false}});
+    const auto [table, indices] =
+        is_one_table ? JoinedLookup{tables[0], all.value} : join_tables(batch, tables, 0, batch.along(all, axis), axis);
+    args[0] = table;
+    args[1] = indices;
+    batch.result({batch.call(args)[0], axis});
+  };
+  return {build, {}, "weight"};
+}
+
+/// embedding_bag(w_i, ids_i, offsets_i) = split(embedding_bag(cat(w), cat(ids + starts), cat(offsets + i *
+/// len(ids))))[i]
+inline void batch_embedding_bag(Batch& batch) {
+  Builder& b = batch.builder();
+  const Value ids = batch.stacked(batch.operands("indices")), offsets = batch.stacked(batch.operands("offsets"));
+  const Arg length = b.size(ids, 1);
+  // ATen checks the first and the last offset of a call, but those of the members now lie in between.
+  const Value starts_at_zero = b("aten.eq.Scalar", {b("aten.slice.Tensor", {offsets, 1, 0, 1}), 0});
+  const Value ends_inside = b("aten.le.Scalar", {b("aten.slice.Tensor", {offsets, 1, -1}), length});
+  const auto [table, indices] =
+      join_tables(batch, batch.operands(0), 0, ids, 0, b("aten.logical_and", {starts_at_zero, ends_inside}));
+  std::vector<std::int64_t> members(batch.count());
+  std::iota(members.begin(), members.end(), 0);
+  std::vector<Arg> args = with_plain_gradients(batch, {{"scale_grad_by_freq", false}, {"sparse", false}});
+  args[0] = table;
+  args[1] = batch.merge(indices, 0, 1);
+  args[2] = batch.merge(b.add(offsets, b.mul(batch.integers(members, offsets, 1), length)), 0, 1);
+  if (const Values weights = batch.operands("per_sample_weights"); weights[0])
+    args[*batch.first().op().param_index("per_sample_weights")] = merged_along(batch, weights, 0);
+  state_merged_result(batch, batch.call(args)[0], 0);
+}
+
+inline BatchRule embedding_bag_rule() {
+  const auto accepts = [](Node node) {
+    const auto is_filled_vector = [](Value list) { return list.rank() == 1 && surely(less(0, list.size(0))); };
+    // Where the padding index is optional, -1 names the last row. Elsewhere it means that there is none.
+    const std::optional<std::size_t> padding = node.op().param_index("padding_idx");
+    return is_filled_vector(node.operand(1)) && is_filled_vector(node.operand(2)) &&
+           node.arg("include_last_offset") != true &&
+           (!padding || node.arg("padding_idx") == (node.op().params[*padding].optional ? Arg() : Arg(-1)));
+  };
+  return {batch_embedding_bag, accepts, "weight"};
+}
+
+/// index_select(x_i, dim, ids_i) = split(index_select(cat(x, dim), dim, cat(ids + starts)), dim)[i]
+inline void batch_index_select(Batch& batch) {
+  const Values tables = batch.operands(0), ids = batch.operands(1);
+  if (batch.is_shared(ids)) return call_along_dims(batch, batch.bundle(tables), batch.first().args());
+  const std::int64_t dim = pass_helpers::dim_of(batch.first());
+  const auto [table, indices] = join_tables(batch, tables, dim, batch.stacked(ids), 0);
+  state_merged_result(batch, batch.call({table, dim, batch.merge(indices, 0, ids[0].rank())})[0], dim);
+}
+
+/// gather(x_i, dim, ids_i) = gather(stack(x), dim + 1, stack(ids))[i]
+inline BatchRule gather_rule() {
+  const auto build = [](Batch& batch) {
+    const Bundle x = batch.bundle(batch.operands(0));
+    const std::int64_t axis = x.axis.value_or(0);
+    std::vector<Arg> args = with_plain_gradients(batch, {{"sparse_grad", false}});
+    args[2] = batch.stacked(batch.operands(1), axis);
+    call_along_dims(batch, {batch.along(x, axis), axis}, std::move(args));
+  };
+  return {build,
+          [](Node node) { return node.operand(0).rank() > 0 && node.operand(0).rank() == node.operand(1).rank(); }};
+}
+
+}  // namespace weft::inline v1::detail
