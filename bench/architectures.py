@@ -5,55 +5,15 @@ and transformers.
 """
 
 import argparse
-import itertools
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
 import torch
+from parallel import BilinearInteractions, Towers, perceptron
 from torch import Tensor, nn
 
 Model = tuple[nn.Module, Tensor]
-
-
-def perceptron(*widths: int) -> nn.Sequential:
-    layers = nn.Sequential()
-    for before, after in itertools.pairwise(widths):
-        layers.extend([nn.Linear(before, after), nn.ReLU()])
-    return layers
-
-
-class Towers(nn.Module):
-    """A ranking model, with a small network for each feature."""
-
-    def __init__(self, count: int, width: int) -> None:
-        super().__init__()
-        self.width = width
-        self.towers = nn.ModuleList(
-            nn.Sequential(nn.Linear(width, width), nn.LayerNorm(width), nn.ReLU(), nn.Linear(width, width), nn.Tanh())
-            for _ in range(count)
-        )
-        self.head = nn.Linear(count * width, 1)
-
-    def forward(self, x: Tensor) -> Tensor:
-        features = x.split(self.width, dim=1)
-        results = [tower(feature) for tower, feature in zip(self.towers, features, strict=True)]
-        return torch.sigmoid(self.head(torch.cat(results, dim=1)))
-
-
-class BilinearInteractions(nn.Module):
-    """FiBiNET's interaction layer, with a linear for each pair of fields."""
-
-    def __init__(self, fields: int, width: int) -> None:
-        super().__init__()
-        self.pairs = list(itertools.combinations(range(fields), 2))
-        self.linears = nn.ModuleList(nn.Linear(width, width, bias=False) for _ in self.pairs)
-        self.top = perceptron(width * len(self.pairs), 32, 16)
-
-    def forward(self, x: Tensor) -> Tensor:
-        fields = x.split(1, dim=1)
-        products = [linear(fields[i]) * fields[j] for linear, (i, j) in zip(self.linears, self.pairs, strict=True)]
-        return self.top(torch.cat(products, dim=1).flatten(1))
 
 
 class GatedExperts(nn.Module):
@@ -99,7 +59,7 @@ def text_model(name: str, **options: int) -> Model:
 MODELS: dict[str, Callable[[], Model]] = {
     "small_towers": lambda: (Towers(32, 16), torch.randn(8, 32 * 16)),
     "towers": lambda: (Towers(64, 128), torch.randn(256, 64 * 128)),
-    "fibinet": lambda: (BilinearInteractions(26, 8), torch.randn(16, 26, 8)),
+    "fibinet": lambda: (BilinearInteractions(26, 8, top=(32, 16)), torch.randn(16, 26, 8)),
     "mmoe": lambda: (GatedExperts(8, 3, 48), torch.randn(8, 48)),
     "resnet18": partial(vision_model, "resnet18"),
     "googlenet": partial(vision_model, "googlenet", aux_logits=False, init_weights=True),

@@ -13,25 +13,11 @@ from collections.abc import Callable
 from pathlib import Path
 
 import torch
+from compiled import best_settings
+from parallel import Towers
 from safetensors.torch import load_file, save_file
 from timing import interleaved, median_ratio, replayed, run
-from torch import Tensor, nn
 from torch._inductor import config
-
-
-class Towers(nn.Module):
-    def __init__(self, count: int, width: int) -> None:
-        super().__init__()
-        self.towers = nn.ModuleList(
-            nn.Sequential(nn.Linear(width, width), nn.LayerNorm(width), nn.ReLU(), nn.Linear(width, width), nn.Tanh())
-            for _ in range(count)
-        )
-        self.head = nn.Linear(count * width, 1)
-        self.width = width
-
-    def forward(self, x: Tensor) -> Tensor:
-        parts = [tower(part) for tower, part in zip(self.towers, x.split(self.width, 1), strict=True)]
-        return self.head(torch.cat(parts, 1)).sigmoid()
 
 
 def compare(name: str, peer: Callable[[], object], microseconds_in_weft: Callable[[], float], turns: int) -> None:
@@ -59,11 +45,7 @@ def experts(turns: int) -> None:
 
 def towers(turns: int) -> None:
     model, x = Towers(64, 128).eval().bfloat16(), torch.randn(256, 64 * 128).bfloat16()
-    batches = ("linear", "layernorm", "relu", "tanh")
-    simplifications = ("normalization", "merge_splits", "split_cat", "unbind_stack", "merge_getitem_cat")
-    passes: dict[str, object] = {f"batch_{name}": {} for name in batches}
-    passes |= {f"{name}_pass": {} for name in simplifications}
-    with tempfile.TemporaryDirectory() as folder, config.patch(freezing=True, pre_grad_fusion_options=passes):
+    with tempfile.TemporaryDirectory() as folder, config.patch(best_settings()):
         archive, frozen, given, taken = (Path(folder) / name for name in ("m.pt2", "m.weft", "in", "out"))
         torch.export.save(torch.export.export(model, (x,)), archive)
         save_file({"x": x}, given)

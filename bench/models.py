@@ -2,18 +2,15 @@
 
 import argparse
 import statistics
-import tempfile
 from functools import partial
 from pathlib import Path
 
 import torch
-from timing import interleaved, median_ratio, run
+from timing import interleaved, median_ratio, optimised
 
 
 def compare(archive: Path, flags: list[str], seconds: float) -> str:
-    with tempfile.TemporaryDirectory() as folder:
-        run("weft", "opt", archive, "-o", optimised := Path(folder) / "optimised.pt2", *flags)
-        programs = [torch.export.load(path) for path in (archive, optimised)]
+    programs = [torch.export.load(archive), optimised(archive, *flags)]
     args, kwargs = programs[0].example_inputs
     wait = torch.cuda.synchronize if torch.cuda.is_available() else lambda: None
     before, after = interleaved([partial(program.module(), *args, **kwargs) for program in programs], seconds, wait)

@@ -1,21 +1,72 @@
 """What the Python benchmarks share."""
 
+import argparse
+import json
 import statistics
 import subprocess
+import tempfile
 import time
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 
 import torch
+from torch.export import ExportedProgram
+from torch.utils._pytree import tree_leaves
 
 BINARIES = Path(__file__).resolve().parents[1] / "build/bin"
 
+# The largest error that rounding explains, as a fraction of the largest element of a result.
+TOLERANCES = {torch.float32: 2e-4, torch.bfloat16: 4e-2}
 
-def run(program: str, *arguments: object) -> str:
-    """Runs one of weft's programs, and returns what it prints."""
+warnings.filterwarnings("ignore", "The given buffer is not writable")  # torch.export.load says so of every archive.
+
+
+def suite_parser(description: str | None, models: Collection[str]) -> argparse.ArgumentParser:
+    """Returns a parser with the options of every benchmark that runs a suite of models."""
+
+    def model(name: str) -> str:
+        if name not in models:
+            raise argparse.ArgumentTypeError(f"{name} is not one of {', '.join(models)}")
+        return name
+
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("models", nargs="*", type=model, default=list(models), help=", ".join(models))
+    parser.add_argument("--weft", type=lambda path: Path(path).resolve(), default=BINARIES / "weft", help="the binary")
+    parser.add_argument("--seconds", type=float, default=1, help="for each measurement")
+    parser.add_argument("--json", type=Path, metavar="FILE", help="also write the results there")
+    return parser
+
+
+def write_json(path: Path | None, **report: object) -> None:
+    if path:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(json.dumps({"pytorch": torch.__version__, **report}, indent=1) + "\n")
+
+
+def run(program: str | Path, *arguments: object) -> str:
+    """Runs one of weft's programs, given by name or by absolute path, and returns what it prints."""
     command = [str(BINARIES / program), *map(str, arguments)]
     return subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
+
+
+def optimised(program: ExportedProgram | Path, *flags: str, weft: str | Path = "weft") -> ExportedProgram:
+    """Returns what `weft opt` makes of a program or of its archive."""
+    with tempfile.TemporaryDirectory() as folder:
+        source = program if isinstance(program, Path) else Path(folder) / "in.pt2"
+        if source is not program:
+            torch.export.save(program, source)
+        run(weft, "opt", source, "-o", result := Path(folder) / "out.pt2", *flags)
+        return torch.export.load(result)
+
+
+def check_results(got: object, wanted: object, dtype: torch.dtype = torch.float32) -> None:
+    """Raises an AssertionError unless `got` has that dtype, and equals the f32 tensors of `wanted` up to rounding."""
+    for result, reference in zip(tree_leaves(got), tree_leaves(wanted), strict=True):
+        if result.dtype != dtype:
+            raise AssertionError(f"a result is {result.dtype}, not {dtype}")
+        allowed = TOLERANCES[dtype] * reference.abs().max().item()
+        torch.testing.assert_close(result.to(reference), reference, rtol=0, atol=allowed)
 
 
 def replayed(call: Callable[[], object]) -> Callable[[], object]:

@@ -1,18 +1,23 @@
-"""Draws the README's pictures into docs/pictures. It needs build/bin/weft, Graphviz and Matplotlib.
+"""Draws pictures into docs/pictures. It needs Matplotlib.
 
-The plot takes its figures from the tables of docs/performance.md.
+Without options it draws the README's, for which it also needs build/bin/weft and Graphviz, and takes the figures from
+the tables of docs/performance.md. Given the JSON files of benchmarks, it plots those in batching.svg instead.
 """
 
+import argparse
+import json
 import re
 import subprocess
 import tempfile
 from pathlib import Path
+from typing import Any, NamedTuple
 
-from matplotlib import pyplot
+from matplotlib import pyplot, ticker
 
 ROOT = Path(__file__).resolve().parent.parent
 PICTURES = ROOT / "docs" / "pictures"
-FUSED, UNFUSED = "#d98200", "#8795a3"
+FUSED, UNFUSED, LIVE = "#d98200", "#8795a3", "#3d8fd1"
+INK = "#768390"  # This grey can be read on a white page and on a dark one.
 
 
 def weft(*arguments: str | Path) -> str:
@@ -56,7 +61,6 @@ def plot_fusion() -> None:
         ),
         ("NVIDIA H100, bf16", "µs on a log scale: less is better", "bf16", "Unfused", "Fused", "log"),
     ]
-    pyplot.rcParams.update({"svg.hashsalt": "weft", "svg.fonttype": "none", "font.size": 9})
     figure, axes = pyplot.subplots(1, 2, figsize=(9, 3.6), layout="constrained")
     for plot, (title, unit, case, unfused, fused, scale) in zip(axes, panels, strict=True):
         rows = table_with(case, unfused, fused)
@@ -74,6 +78,96 @@ def plot_fusion() -> None:
     figure.savefig(PICTURES / "fusion.svg", metadata={"Date": None, "Creator": None})
 
 
+class Panel(NamedTuple):
+    title: str
+    baseline: str
+    speedups: list[tuple[str, str, float]]  # Each has a model, a key of MARKS, and a ratio to the baseline.
+
+
+MARKS = {
+    "Batched by hand": {"marker": "D", "markeredgecolor": UNFUSED, "markerfacecolor": "none", "markersize": 7},
+    "weft, live weights": {"marker": "s", "color": LIVE, "markersize": 4},
+    "weft, frozen": {"marker": "o", "color": FUSED, "markersize": 5},
+}
+BY_HAND, WEFT_LIVE, WEFT_FROZEN = MARKS
+
+
+def batching_panels(report: dict[str, Any]) -> list[Panel]:
+    panels: dict[str, Panel] = {}
+    for row in report["results"]:
+        panel = panels.setdefault(row["size"], Panel(f"One CPU thread, {row['size']}", "eager PyTorch", []))
+        panel.speedups.append((row["model"], WEFT_FROZEN, row["speedup"]))
+        panel.speedups.append((row["model"], BY_HAND, row["speedup"] * row["weft_over_hand"]))
+    return list(panels.values())
+
+
+def compiled_panel(report: dict[str, Any]) -> Panel:
+    times = {(row["model"], row["variant"]): row["us"] for row in report["results"] if "us" in row}
+    speedups = [
+        (model, {"weft": WEFT_FROZEN, "hand": BY_HAND}[variant], times[model, "alone"] / us)
+        for (model, variant), us in times.items()
+        if variant != "alone" and (model, "alone") in times
+    ]
+    return Panel(f"Inductor on {' '.join(report['device'].split()[:2])}, bf16", "Inductor's best alone", speedups)
+
+
+def published_panel(report: dict[str, Any]) -> Panel:
+    speedups = [
+        (row["model"], WEFT_FROZEN if row["mode"] == "frozen" else WEFT_LIVE, row["speedup"])
+        for row in report["results"]
+    ]
+    return Panel("Other people's models on one CPU thread, with a mark for each size", "eager PyTorch", speedups)
+
+
+def draw_panel(plot: Any, panel: Panel) -> None:
+    models = list(dict.fromkeys(model for model, _, _ in panel.speedups))
+    for label, style in MARKS.items():
+        # Live weights get a line of their own, just above the frozen ones.
+        shift = -0.25 if label == WEFT_LIVE else 0
+        if points := [(ratio, models.index(model) + shift) for model, mark, ratio in panel.speedups if mark == label]:
+            plot.plot(*zip(*points, strict=True), linestyle="none", label=label, **style)
+    plot.axvline(1, color=INK, linewidth=0.8)
+    plot.set_xscale("log", base=2)
+    ratios = [1, 2, *(ratio for _, _, ratio in panel.speedups)]
+    plot.set(title=panel.title, xlabel=f"Times as fast as {panel.baseline}")
+    plot.set(xlim=(min(ratios) / 1.15, max(ratios) * 1.15), ylim=(len(models) - 0.4, -0.7))
+    plot.xaxis.set_major_formatter(ticker.StrMethodFormatter("{x:g}"))
+    plot.set_yticks(range(len(models)), models)
+    plot.tick_params(length=0)
+    plot.grid(color=INK, alpha=0.2)
+    plot.spines[:].set_visible(False)
+
+
+def plot_speedups(rows: list[list[Panel]], path: Path) -> None:
+    heights = [0.8 + 0.22 * max(len({model for model, _, _ in panel.speedups}) for panel in row) for row in rows]
+    with pyplot.rc_context(dict.fromkeys(("text.color", "axes.labelcolor", "xtick.color", "ytick.color"), INK)):
+        figure = pyplot.figure(figsize=(9, sum(heights) + 0.3), layout="constrained")
+        strips = figure.subfigures(len(rows), 1, squeeze=False, height_ratios=heights, facecolor="none")[:, 0]
+        legend: dict[object, Any] = {}
+        for strip, row in zip(strips, rows, strict=True):
+            for plot, panel in zip(strip.subplots(1, len(row), squeeze=False)[0], row, strict=True):
+                draw_panel(plot, panel)
+                legend |= {line.get_label(): line for line in plot.get_legend_handles_labels()[0]}
+        figure.legend(handles=legend.values(), loc="outside lower center", ncols=len(legend), frameon=False)
+        figure.savefig(path, transparent=True, metadata={"Date": None, "Creator": None})
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    for name in ("batching", "compiled", "published"):
+        parser.add_argument(f"--{name}", type=Path, metavar="FILE", help=f"what bench/{name}.py wrote with --json")
+    options = parser.parse_args()
+    reports = {name: json.loads(path.read_text()) for name, path in vars(options).items() if path}
+    pyplot.rcParams.update({"svg.hashsalt": "weft", "svg.fonttype": "none", "font.size": 9})
+    if not reports:
+        draw_before_and_after()
+        plot_fusion()
+        return
+    architectures = batching_panels(reports["batching"]) if "batching" in reports else []
+    architectures += [compiled_panel(reports["compiled"])] if "compiled" in reports else []
+    published = [published_panel(reports["published"])] if "published" in reports else []
+    plot_speedups([row for row in (architectures, published) if row], PICTURES / "batching.svg")
+
+
 if __name__ == "__main__":
-    draw_before_and_after()
-    plot_fusion()
+    main()
