@@ -26,15 +26,19 @@ from torch import Tensor
 
 VARIANTS = ("alone", "weft", "hand")
 
+# In PyTorch 2.10 this pass of Inductor's changes the model's results, by 2% even in f32.
+WRONG_PASSES = {"ple": ["unbind_stack_to_slices_pass"]}
+
 Report = dict[str, Any]
 
 
-def best_settings() -> dict[str, object]:
-    """Turns on every batch fusion and split/cat pass of Inductor, and its combo kernels."""
+def best_settings(model: str) -> dict[str, object]:
+    """Turns on Inductor's combo kernels, and every batch fusion and split/cat pass that is right for the model."""
     from torch._inductor.fx_passes import group_batch_fusion, split_cat
 
     passes = group_batch_fusion.list_group_batch_fusions(pre_grad=True) + split_cat.pre_grad_pass_names
-    return {"freezing": True, "combo_kernels": True, "pre_grad_fusion_options": {name: {} for name in passes}}
+    options: dict[str, object] = {name: {} for name in passes if name not in WRONG_PASSES.get(model, [])}
+    return {"freezing": True, "combo_kernels": True, "pre_grad_fusion_options": options}
 
 
 def compile_variant(name: str, variant: str, options: Namespace) -> tuple[Callable[[], Tensor], Tensor]:
@@ -57,7 +61,7 @@ def compile_variant(name: str, variant: str, options: Namespace) -> tuple[Callab
         program = torch.export.export(model, inputs)
         model = optimised(program, "--freeze", "--target", options.target, weft=options.weft).module()
 
-    for key, value in (best_settings() if variant == "alone" else {"freezing": True}).items():
+    for key, value in (best_settings(name) if variant == "alone" else {"freezing": True}).items():
         setattr(config, key, value)
     call = partial(torch.compile(model, dynamic=False), *inputs)
     call()
@@ -80,9 +84,10 @@ def checked_launch(call: Callable[[], Tensor], wanted: Tensor, device: str) -> C
     return launch
 
 
-def kernels_of(call: Callable[[], object], device: str, repeats: int = 20) -> list[Report]:
+def kernels_of(call: Callable[[], object], device: str, repeats: int = 10) -> list[Report]:
     """Returns each kernel's launches and total time in one call, in the order of their first launch."""
-    with torch.profiler.profile(activities=[getattr(torch.profiler.ProfilerActivity, device.upper())]) as profile:
+    activity = getattr(torch.profiler.ProfilerActivity, device.upper())
+    with torch.profiler.profile(activities=[activity], acc_events=True) as profile:
         for _ in range(repeats):
             call()
         torch.get_device_module(device).synchronize()
@@ -101,8 +106,8 @@ def serve(name: str, variant: str, options: Namespace, parent: Connection) -> No
         call, wanted = compile_variant(name, variant, options)
         launch = checked_launch(call, wanted, options.device)
         parent.send({})
-        while True:
-            if parent.recv() == "time":
+        while (request := parent.recv()) != "exit":
+            if request == "time":
                 samples = interleaved([launch], options.seconds, torch.get_device_module(options.device).synchronize)
                 parent.send({"us": statistics.median(samples[0]) * 1e6})
             else:
@@ -131,19 +136,27 @@ class Worker:
             self.report["error"] = "the process died"
         if "error" in self.report:
             print(f"{self.label} failed: {self.report['error']}", flush=True)
-            self.stop()
+            self.process.kill()
         return "error" not in self.report
+
+    def send(self, request: str) -> None:
+        with contextlib.suppress(OSError):  # If the process has died, `receive` says so.
+            self.connection.send(request)
 
     def ask(self, request: str, seconds: float) -> bool:
         if "error" in self.report:
             return False
-        with contextlib.suppress(OSError):  # If the process has died, `receive` says so.
-            self.connection.send(request)
+        self.send(request)
         return self.receive(seconds)
 
-    def stop(self) -> None:
-        self.process.kill()
-        self.process.join()
+
+def stop(workers: list[Worker]) -> None:
+    for worker in workers:
+        worker.send("exit")
+    end = time.monotonic() + 5
+    for worker in workers:
+        worker.process.join(max(0, end - time.monotonic()))
+        worker.process.kill()
 
 
 def wait_until_ready(workers: list[Worker], seconds: float) -> None:
@@ -175,7 +188,7 @@ def main() -> int:
     parser = suite_parser(__doc__, ARCHITECTURES)
     parser.set_defaults(seconds=0.3)
     parser.add_argument("--variants", nargs="+", choices=VARIANTS, default=VARIANTS)
-    parser.add_argument("--device", choices=("cuda", "cpu"), default="cuda", help="a CPU makes plain calls")
+    parser.add_argument("--device", choices=("cuda", "cpu"), default="cuda", help="cpu only tries out this script")
     parser.add_argument("--target", help="for `weft opt` (default: inductor-DEVICE)")
     parser.add_argument("--kernels", action="store_true", help="also list each variant's kernels, with their times")
     parser.add_argument("--compile-threads", type=int, default=3, help="for each process")
@@ -197,13 +210,12 @@ def main() -> int:
                 print(f"{worker.label}{worker.report['us']:10,.1f} µs", flush=True)
         # The profiler slows the launches that follow it, so it starts only when all the times are taken.
         for worker in workers:
-            if options.kernels and worker.ask("profile", 30):
+            if options.kernels and worker.ask("profile", 60):
                 print(worker.label)
                 for kernel in worker.report["kernels"]:
                     print(f"{kernel['us']:10,.1f} µs {kernel['launches']:4g} × {kernel['name'][:90]}", flush=True)
     finally:
-        for worker in workers:
-            worker.stop()
+        stop(workers)
         write_json(
             options.json, device=device, target=options.target, geometric_means=summarise(reports), results=reports
         )

@@ -45,7 +45,7 @@ def experts(turns: int) -> None:
 
 def towers(turns: int) -> None:
     model, x = Towers(64, 128).eval().bfloat16(), torch.randn(256, 64 * 128).bfloat16()
-    with tempfile.TemporaryDirectory() as folder, config.patch(best_settings()):
+    with tempfile.TemporaryDirectory() as folder, config.patch(best_settings("towers")):
         archive, frozen, given, taken = (Path(folder) / name for name in ("m.pt2", "m.weft", "in", "out"))
         torch.export.save(torch.export.export(model, (x,)), archive)
         save_file({"x": x}, given)

@@ -6,6 +6,7 @@ Each model is exported once, and timed at several sizes. Its results are checked
 import statistics
 import sys
 import traceback
+import warnings
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -55,6 +56,7 @@ def main() -> int:
     parser.add_argument("--cache", type=Path, default=cache, help="the archives' folder; delete one to export it again")
     options = parser.parse_args()
     torch.set_num_threads(1)
+    warnings.filterwarnings("ignore", "A model attribute")  # PyTorch says this of each tensor in a static cache.
     results, failed = [], []
     for name in options.models:
         try:
