@@ -3,6 +3,7 @@
 Each model is exported once, and timed at several sizes. Its results are checked at each size first.
 """
 
+import importlib
 import statistics
 import sys
 import traceback
@@ -13,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from published_models import IN_TRAINING, MODELS
+from published_models import CUSTOM_OPS, IN_TRAINING, MODELS
 from timing import BINARIES, check_results, interleaved, median_ratio, optimised, suite_parser, write_json
 from torch.utils._pytree import tree_leaves
 
@@ -30,9 +31,8 @@ def exported(name: str, cache: Path) -> tuple[Path, list[tuple[Any, ...]]]:
         cache.mkdir(parents=True, exist_ok=True)
         torch.export.save(program, archive)
         torch.save(model.calls, calls)
-    if name.startswith("pt2e"):
-        # Importing this module registers the quantisation ops, without which the archive does not load.
-        __import__("torch.ao.quantization.fx._decomposed")
+    if name in CUSTOM_OPS:
+        importlib.import_module(CUSTOM_OPS[name])
     return archive, torch.load(calls)
 
 

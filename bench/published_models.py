@@ -1,6 +1,6 @@
 """Models from other people's packages, which requirements.txt lists. All but SmolLM2 have random weights.
 
-A package is imported only when one of its models is built, since published.py needs none once it has the archives.
+A package is imported only when one of its models is built, so that a run from cached archives starts quickly.
 """
 
 import importlib.util
@@ -319,3 +319,6 @@ MODELS: dict[str, Callable[[], Model]] = {
 
 # These are optimised with --training. The others are optimised twice, live and frozen.
 IN_TRAINING = {"rechub_ple_train"}
+
+# These archives load only after the module that registers their ops is imported.
+CUSTOM_OPS = {"pt2e_mmoe": "torch.ao.quantization.fx._decomposed", "mixtral_tiny": "transformers.integrations.moe"}

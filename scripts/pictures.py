@@ -108,7 +108,7 @@ def compiled_panel(report: dict[str, Any]) -> Panel:
         for (model, variant), us in times.items()
         if variant != "alone" and (model, "alone") in times
     ]
-    return Panel(f"Inductor on {' '.join(report['device'].split()[:2])}, bf16", "Inductor's best alone", speedups)
+    return Panel(f"{' '.join(report['device'].split()[:2])}, bf16", "Inductor alone", speedups)
 
 
 def published_panel(report: dict[str, Any]) -> Panel:
