@@ -25,6 +25,7 @@ add_executable(weft_tests
   ir/text_test.cpp
   manual_test.cpp
   pass/chains_test.cpp
+  pass/costs_test.cpp
   pass/explain_test.cpp
   pass/host_test.cpp
   pass/mistakes_test.cpp

@@ -6,7 +6,7 @@
 #pragma once
 
 #include "weft/detail/ir/walk.hpp"
-#include "weft/detail/pass/node_costs.hpp"
+#include "weft/detail/pass/node_work.hpp"
 #include "weft/ir/estimate.hpp"
 #include "weft/pass/cost_model.hpp"
 #include "weft/rewrite/contract.hpp"

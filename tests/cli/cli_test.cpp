@@ -84,6 +84,20 @@ TEST_F(CommandLine, EndsWithATableAndLeavesItsOwnOutputAlone) {
   EXPECT_TRUE(read_file(folder / "o.pt2") == read_file(folder / "again.pt2"));
 }
 
+TEST_F(CommandLine, AConfigChangesTheCostsOfTheChosenTarget) {
+  ASSERT_EQ(weft("opt m.pt2 --freeze --target inductor-cuda -o o.pt2"), 0) << err;
+  EXPECT_THAT(out, HasSubstr("batch_linear"));
+  write_file(folder / "c.json",
+             R"({"cost_model": {"kernel_ns": 0, "product_ns": 0, "bias_ns": 0, "uncertainty": 0.99}})");
+  for (const std::string flags : {"--target inductor-cuda --config c.json", "--config c.json --target inductor-cuda"}) {
+    ASSERT_EQ(weft("opt m.pt2 --freeze -o o.pt2 " + flags), 0) << err;
+    EXPECT_THAT(out, Not(HasSubstr("batch_linear")));
+  }
+  write_file(folder / "c.json", R"({"served_sizes": {"rows[0]": 8}})");
+  EXPECT_EQ(weft("opt m.pt2 --config c.json -o o.pt2"), 1);
+  EXPECT_THAT(err, HasSubstr("c.json: served_sizes: \"rows[0]\": there is no input or symbol"));
+}
+
 TEST_F(CommandLine, AVerifiedModelIsWritten) {
   write_file(folder / "c.json", R"({"verify": {"iterations": 2, "precision": 1e-5, "seed": 7}})");
   ASSERT_EQ(weft("opt --verify --config c.json --report r.json -o o.pt2 " +

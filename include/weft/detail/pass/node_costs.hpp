@@ -1,85 +1,29 @@
-// Estimates the time that a node takes, from the constants of a `CostModel`.
-//
-// A "row" here is a run of contiguous elements in a tensor's last dimensions. A contiguous tensor is a single row.
+// Turns the work of a node into a time, with the constants of a `CostModel`. docs/costs.md describes the model.
 #pragma once
 
-#include "weft/detail/ir/fused.hpp"
-#include "weft/ops/fused.hpp"
-#include "weft/pass/cost_model.hpp"
+#include <cmath>
+
+#include "weft/detail/pass/node_work.hpp"
 
 namespace weft::inline v1::detail {
 
-/// Returns the number of elements in each row of a tensor, counting only the dimensions from `first_dim` on.
-inline double row_length(const TensorMeta& meta, std::int64_t first_dim, const SymbolValues& values = {}) {
-  Size length = 1;
-  for (std::int64_t d = meta.rank() - 1; d >= first_dim; --d) {
-    if (meta.layout && meta.sizes[d] != 1 && meta.layout->strides[d] != length) break;
-    length = length * meta.sizes[d];
-  }
-  return std::max(estimated(length, values), 1.0);
-}
-
-/// Returns the overhead of `node` for each row of an operand after the first. A product reads any strides at no cost.
-inline double ns_per_row(const CostModel& model, Node node) {
-  const OpDef& op = node.op();
-  if (op.family == OpFamily::gemm || op.family == OpFamily::scalar) return 0;
+/// Returns the overhead of a node for each row of an operand after the first.
+inline double ns_per_row(const CostModel& model, const NodeWork& work) {
+  const OpDef& op = work.node().op();
+  if (work.is_product() || op.family == OpFamily::scalar) return 0;
   return op.family == OpFamily::pointwise && !op.is_cheap ? std::max(model.row_ns, model.slow_row_ns) : model.row_ns;
 }
 
-/// Returns the number of rows that `node` steps through, not counting the first row of each operand. A join reads its
-/// operands one after another, so their rows add up. For any other op, the operand with the most rows decides.
-inline double extra_rows(Node node, const SymbolValues& values = {}) {
-  const OpFamily family = node.op().family;
-  const bool joins = is_join(node);
-  if (family == OpFamily::gemm || family == OpFamily::window || node.op().is_fused() || !node.result().is_tensor())
-    return 0;
-  const std::int64_t dim = joins ? dim_of(node) : 0;
-  const TensorMeta& result = node.result().meta();
-  double rows = 0;
-  for (std::size_t i = 0; i < node.operand_count(); ++i) {
-    const TensorMeta* operand = node.operand(i).type().tensor();
-    if (!operand || operand->rank() == 0 ||
-        (!joins && operand->sizes == result.sizes && same_strides(*operand, result)))
-      continue;
-    const Size elements = family == OpFamily::pointwise ? result.numel() : operand->numel();
-    const double own = std::max(estimated(elements, values) / row_length(*operand, dim, values) - 1, 0.0);
-    rows = joins ? rows + own : std::max(rows, own);
-  }
-  return rows;
+inline double flops_per_ns(const CostModel& model, DType dtype) {
+  if (!is_floating(dtype)) return model.flops_per_ns * model.integer_speed;
+  const auto bits = bit_width(dtype);
+  return model.flops_per_ns * (bits > 32 ? model.f64_speed : bits < 32 ? model.half_speed : 1);
 }
 
-/// Returns the number of separate calls that a fused op or a batched product stands for, or 1 for any other node.
-inline double member_count(Node node, const SymbolValues& values = {}) {
-  if (node.op().is_fused()) return static_cast<double>(grouped_member_count(node));
-  return node.has_role(OpRole::batched_product) ? estimated(node.result().size(0), values) : 1;
-}
-
-/// Returns the number of floating-point operations in a product or a convolution. Returns 0 for other ops, whose speed
-/// is limited by memory bandwidth.
-inline double flops(Node node, const SymbolValues& values = {}) {
-  if (node.op().family == OpFamily::window) {
-    const Value weight = node.operand("weight");
-    return weight ? 2 * estimated(node.result().meta().numel(), values) * estimated(weight.meta().numel(), values) /
-                        std::max(estimated(weight.size(0), values), 1.0)
-                  : 0;
-  }
-  if (node.op().family != OpFamily::gemm) return 0;
-  double total = 0;
-  if (const std::size_t count = node.arg("weights").items().size(); count > 0 && node.op().is_fused()) {
-    for (std::size_t i = 0; i < count; ++i) {
-      const Value weight = node.operand(count + i);
-      total += 2 * estimated(node.operand(i).meta().numel(), values) *
-               (weight.rank() == 2 ? estimated(weight.size(0), values) : 1);
-    }
-    return total;
-  }
-  const std::size_t first_left = node.op().param_index("beta") ? 1 : 0;
-  for (std::size_t i = 0; i < node.result_count(); ++i) {
-    total += 2 * estimated(node.result(i).meta().numel() *
-                               node.operand(first_left + i).size(node.arg("transpose_self") == true ? -2 : -1),
-                           values);
-  }
-  return total;
+/// Returns the number of threads that share the work on `elements` elements. As in ATen, each thread gets a grain.
+inline double threads_for(const CostModel& model, double elements) {
+  constexpr double grain = 32768;
+  return std::clamp(std::ceil(elements / grain), 1.0, std::max(model.threads, 1.0));
 }
 
 /// Returns whether `node` is a join or an activation whose work is done by the producers of its operands, on a back end
@@ -96,45 +40,142 @@ inline bool is_done_by_producers(Node node) {
   });
 }
 
-/// Implements `Target::reading_cost` for a cost model.
+/// Returns whether a back end with `CostModel::fuses_pointwise` can compute the node in its operands' kernel.
+inline bool can_join_kernel(const NodeWork& work) {
+  // Inductor holds a reduction of up to this many elements in registers.
+  constexpr double small_reduction = 1024;
+  switch (work.kind()) {
+    case WorkKind::pointwise:
+    case WorkKind::join:
+    case WorkKind::lookup: return true;
+    case WorkKind::reduction:
+    case WorkKind::norm: return work.reduced_length() <= small_reduction;
+    default: return false;
+  }
+}
+
+/// Returns the value that `operand` is or views, if a back end with `CostModel::fuses_pointwise` generates the kernel
+/// that computes that value. Returns null otherwise.
+inline Value generated_source(Value operand) {
+  for (std::size_t i = 0;
+       i < max_view_steps && operand.aliasing() == Aliasing::view && !operand.producer().effects().writes; ++i)
+    operand = operand.base();
+  if (!operand.producer() || !operand.is_tensor()) return {};
+  const WorkKind kind = work_kind(operand.producer());
+  const bool is_generated =
+      kind == WorkKind::pointwise || kind == WorkKind::lookup || kind == WorkKind::reduction || kind == WorkKind::norm;
+  return is_generated ? operand : Value();
+}
+
+/// What a node reads from memory, once the back end has merged the node with its producers.
+struct Reads {
+  double bytes = 0;
+  /// The bytes that the producers were charged for writing, and that now stay in registers.
+  double unwritten_bytes = 0;
+  bool needs_launch = true;
+};
+
+inline Reads reads_of(const CostModel& model, const NodeWork& work, bool can_fuse) {
+  const Node node = work.node();
+  const std::size_t normalised = work.normalised_operands();
+  Reads reads;
+  std::size_t fused = 0;
+  for (std::size_t i = 0; i < node.operand_count(); ++i) {
+    const double bytes = work.bytes_read(i);
+    const Value source = can_fuse && node.access(i) != Access::metadata ? generated_source(node.operand(i)) : Value();
+    if (!source) {
+      reads.bytes += bytes * (i < normalised ? model.norm_passes : 1);
+      continue;
+    }
+    ++fused;
+    if (source.data_use_count() <= 1 && node.operand(i).data_use_count() <= 1) reads.unwritten_bytes += bytes;
+  }
+  // The producers of a join each write their own part, so any other part needs a kernel that copies it.
+  reads.needs_launch = fused == 0 || (work.kind() == WorkKind::join && fused < node.operand_count());
+  return reads;
+}
+
+/// Returns the time for the contiguous copy that the node makes first, if its input has the metadata `input`.
+inline double input_copy_ns(const CostModel& model, const NodeWork& work, const TensorMeta& input) {
+  if (!model.copies_strided_inputs || !input.layout) return 0;
+  // A convolution also has kernels for channels-last inputs, and a generated norm reads any strides.
+  const bool copies = work.kind() == WorkKind::convolution
+                          ? !is_contiguous(input) && !(is_dense(input) && surely(looks_channels_last(input)))
+                          : work.kind() == WorkKind::norm && !model.fuses_pointwise && !is_contiguous(input);
+  if (!copies) return 0;
+  return model.kernel_ns + 2 * work.bytes(input) / model.bytes_per_ns / threads_for(model, work.elements(input.sizes));
+}
+
+/// Returns the part of a node's time that does not depend on its sizes, for a node that needs a call of its own.
+inline double dispatch_ns(const CostModel& model, const NodeWork& work) {
+  const Node node = work.node();
+  const double heavy = model.kernel_ns + model.product_ns;
+  switch (work.kind()) {
+    case WorkKind::product: return heavy + (node.op().param_index("beta") || node.operand("bias") ? model.bias_ns : 0);
+    // ATen unsqueezes, permutes and reshapes each operand of a contraction.
+    case WorkKind::contraction: return heavy + 3 * model.view_ns * static_cast<double>(node.operand_count());
+    case WorkKind::convolution:
+      return heavy + model.convolution_ns + model.group_ns * std::max(work.separate_groups() - 1, 0.0);
+    case WorkKind::reduction:
+    case WorkKind::norm:
+    case WorkKind::attention:
+    case WorkKind::pooling: return heavy;
+    default: return model.kernel_ns;
+  }
+}
+
+/// Implements `Target::reading_cost_at` for a cost model.
 inline double modelled_reading_cost(const CostModel& model, Node reader, const TensorMeta& operand,
-                                    const SymbolValues& values = {}) {
+                                    const SymbolValues& values) {
   if (!operand.layout || (reader.op().family == OpFamily::pointwise && is_dense(operand))) return 0;
-  const double rows = ns_per_row(model, reader) *
-                      std::max(estimated(operand.numel(), values) / row_length(operand, 0, values) - 1, 0.0);
+  const NodeWork work(reader, values);
+  const double elements = work.elements(operand.sizes);
+  double total = ns_per_row(model, work) * std::max(elements / work.row_length(operand) - 1, 0.0);
   // A product cannot apply an activation that reads only a strided piece of its result, so such an activation needs a
   // kernel of its own.
   const bool needs_own_kernel =
       model.fuses_neighbours && !is_dense(operand) && !is_join(reader) && is_done_by_producers(reader);
-  return rows +
-         (needs_own_kernel ? model.kernel_ns + 2 * estimated_bytes(reader.result(), values) / model.bytes_per_ns : 0);
+  if (needs_own_kernel) total += 2 * work.bytes(reader.result()) / model.bytes_per_ns;
+  return total / threads_for(model, elements) + (needs_own_kernel ? model.kernel_ns : 0) +
+         input_copy_ns(model, work, operand);
 }
 
-/// Implements `Target::cost` for a cost model.
-inline double modelled_cost(const CostModel& model, Node node, const SymbolValues& values = {}) {
-  const OpFamily family = node.op().family;
-  double bytes_in = 0, bytes_out = 0;
-  bool is_view = !node.effects().writes;
-  for (std::size_t i = 0; i < node.result_count(); ++i) {
-    is_view = is_view && node.result(i).aliasing() == Aliasing::view;
-    bytes_out += estimated_bytes(node.result(i), values);
-  }
+/// Implements `Target::cost_at` for a cost model.
+inline double modelled_cost(const CostModel& model, Node node, const SymbolValues& values) {
+  const NodeWork work(node, values);
   const auto results = static_cast<double>(node.result_count());
-  double total = model.tensor_ns * (static_cast<double>(node.operand_count()) + results);
-  if (family == OpFamily::scalar || is_view)
-    return total + model.view_ns + (node.op().returns_list ? model.piece_ns * results : 0);
+  double fixed = model.tensor_ns * (static_cast<double>(node.operand_count()) + results);
+  if (work.moves_nothing())
+    return model.fuses_pointwise ? 0 : fixed + model.view_ns + (node.op().returns_list ? model.piece_ns * results : 0);
+  if (model.fuses_neighbours && is_done_by_producers(node)) return fixed;
 
-  if (model.fuses_neighbours && is_done_by_producers(node)) return total;
+  const bool can_fuse = model.fuses_pointwise && can_join_kernel(work);
+  const Reads reads = reads_of(model, work, can_fuse);
+  const auto [flop_count, members] = work.arithmetic();
+  double written = 0, elements = 0;
+  for (std::size_t i = 0; i < node.result_count(); ++i) {
+    written += work.bytes(node.result(i));
+    elements += work.elements(node.result(i));
+  }
+  if (work.kind() == WorkKind::reduction || work.kind() == WorkKind::pooling)
+    elements = std::max(elements, work.elements(node.operand(0)));
+  // A product does about this much arithmetic in the time that a pointwise op takes for one element.
+  constexpr double flops_per_element = 8;
+  const double threads = threads_for(model, std::max(elements, flop_count / flops_per_element));
 
-  for (std::size_t i = 0; i < node.operand_count(); ++i) bytes_in += estimated_bytes(node.operand(i), values);
-  const bool is_heavy = family == OpFamily::gemm || family == OpFamily::reduction || family == OpFamily::window;
-  const double dispatch = model.kernel_ns + (is_heavy ? model.product_ns : 0);
+  const double dispatch = can_fuse ? model.kernel_ns : dispatch_ns(model, work);
+  if (reads.needs_launch) fixed += dispatch + (threads > 1 ? model.parallel_ns : 0);
+  fixed += input_copy_ns(model, work, node.operand(0).meta());
+
   // A member never costs more than a call of its own.
-  const double per_member = std::min(model.member_ns, dispatch);
-  total += dispatch + per_member * std::max(member_count(node, values) - 1, 0.0);
-  total += (bytes_in + bytes_out) / model.bytes_per_ns + flops(node, values) / model.flops_per_ns;
-  if (bytes_out > model.cache_bytes) total += (bytes_out - model.cache_bytes) / model.spilled_bytes_per_ns;
-  return node.result_count() > 0 ? total + ns_per_row(model, node) * extra_rows(node, values) : total;
+  double shared = std::min(model.member_ns, dispatch) * std::max(members - 1, 0.0);
+  shared += (reads.bytes + std::max(written - reads.unwritten_bytes, 0.0)) / model.bytes_per_ns;
+  shared += flop_count / flops_per_ns(model, node.result().dtype());
+  if (const double kept = std::max(model.cache_bytes * threads, reads.unwritten_bytes); written > kept)
+    shared += (written - kept) / model.spilled_bytes_per_ns;
+  shared += model.norm_row_ns * work.normalised_rows();
+  if (reads.needs_launch) shared += ns_per_row(model, work) * work.extra_rows();
+  return fixed + shared / threads;
 }
 
 }  // namespace weft::inline v1::detail
