@@ -62,6 +62,8 @@ class Batch {
   virtual Holding holding(const Values& values) const = 0;
   /// Whether `holding` is `Holding::shared`.
   bool is_shared(const Values& values) const { return holding(values) == Holding::shared; }
+  /// Whether `value` is the same in every call, so that what is computed from it alone can be folded.
+  virtual bool is_constant(Value value) const = 0;
   /// Whether the gradients of the operands must be preserved.
   virtual bool keeps_gradients() const = 0;
   /// Whether the target computes a pointwise op within its neighbours, so that such an op costs next to nothing.

@@ -49,6 +49,9 @@ bool swaps_last_axes(Node node);
 /// Core ATen multiplies a batch by a matrix by expanding the matrix and calling `bmm`.
 Value expanded_matrix(Value batch);
 
+/// Whether a fusion made the node to do the work of several members.
+bool is_batched(Node node);
+
 /// Returns whether `node` is a convolution, transposed or not.
 bool is_convolution(Node node);
 

@@ -71,6 +71,10 @@ struct CostModel {
   /// Whether the back end compiles pointwise ops, small reductions, lookups and joins into shared kernels, as Inductor
   /// does. Views then cost nothing, and scatters are left to the back end.
   bool fuses_pointwise = false;
+  /// The size from which the allocator maps new pages for every tensor, instead of reusing freed memory.
+  double mapped_bytes = std::numeric_limits<double>::infinity();
+  /// The rate at which the pages of a result beyond `mapped_bytes` are faulted in.
+  double faulted_bytes_per_ns = 1;
 };
 
 /// Values for some fields of a `CostModel`, by the fields' names. A flag is 0 or 1.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "weft/detail/ir/fused.hpp"
 #include "weft/detail/ir/tokens.hpp"
 #include "weft/ir/queries.hpp"
 
@@ -55,6 +56,8 @@ WEFT_INLINE Value expanded_matrix(Value batch) {
                        node.result().size(-2) == batch.size(1) && node.result().size(-1) == batch.size(2);
   return repeats ? matrix : Value();
 }
+
+WEFT_INLINE bool is_batched(Node node) { return node.metadata().contains(detail::fused_mark); }
 
 WEFT_INLINE bool is_convolution(Node node) {
   return node.has_role(OpRole::convolution) || node.has_role(OpRole::transposed_convolution);

@@ -47,6 +47,8 @@ inline constexpr CostField cost_fields[] = {
     {"bias_ns", CostField::amount, &CostModel::bias_ns},
     {"copies_strided_inputs", CostField::flag, nullptr, &CostModel::copies_strided_inputs},
     {"fuses_pointwise", CostField::flag, nullptr, &CostModel::fuses_pointwise},
+    {"mapped_bytes", CostField::amount, &CostModel::mapped_bytes},
+    {"faulted_bytes_per_ns", CostField::rate, &CostModel::faulted_bytes_per_ns},
 };
 
 /// Sets the field `name` of `model`. Fails if there is no such field, or if the field cannot take `value`.

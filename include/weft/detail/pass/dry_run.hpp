@@ -68,8 +68,8 @@ class DryRun {
     if (pricer_.folds_constants()) {
       const Edit edit{std::move(needed), rw.replacements_, {members.begin(), members.end()}};
       const double growth = growth_of(edit, rewriter_.storage(), rewriter_.constness());
-      step.fits_budget = growth <= std::max(room_, 0.0);
-      room_ -= step.fits_budget ? growth : 0;
+      step.fits_budget = growth <= std::max(room_ - spent_, 0.0);
+      spent_ += step.fits_budget ? growth : 0;
     }
     for (const auto& [from, to] : rw.replacements_) {
       replacements_.push_back(from);
@@ -107,6 +107,7 @@ class DryRun {
   void finish(DisjointSets& regions) {
     mark_live_values();
     price_removed_nodes(regions);
+    share_released_weights();
     for (std::uint32_t s = 0; s < steps_.size(); ++s) {
       price_new_nodes(s, regions);
       price_exits(s);
@@ -154,6 +155,19 @@ class DryRun {
         if (node.access(i) != Access::metadata) read(node.operand(i));
       }
     }
+  }
+
+  /// Lets all steps fold their constants if they fit the budget together. That can be so although a step alone does not
+  /// fit, since a weight whose slices several steps read is released only by the last of them.
+  void share_released_weights() {
+    if (std::ranges::all_of(steps_, &Step::fits_budget)) return;
+    Edit all;
+    std::ranges::copy_if(staged_, std::back_inserter(all.added), [&](Node node) { return is_live_.get(node); });
+    for (Node node = rewriter_.graph().first_node(); node; node = node.next()) {
+      if (step_of_.get(node) && !is_live_.get(node)) all.removed.push_back(node);
+    }
+    if (growth_of(all, rewriter_.storage(), rewriter_.constness()) > std::max(room_, 0.0)) return;
+    for (Step& step : steps_) step.fits_budget = true;
   }
 
   /// Credits each node that would go to the step that replaces it, or else to a step that removes one of its users.
@@ -241,7 +255,7 @@ class DryRun {
   Rewriter& rewriter_;
   const Pricer& pricer_;
   Graph::Checkpoint start_;
-  double room_;
+  double room_, spent_ = 0;
   Pieces pieces_;
   std::vector<Step> steps_;
   std::vector<Link> links_;

@@ -173,6 +173,7 @@ inline double modelled_cost(const CostModel& model, Node node, const SymbolValue
   shared += flop_count / flops_per_ns(model, node.result().dtype());
   if (const double kept = std::max(model.cache_bytes * threads, reads.unwritten_bytes); written > kept)
     shared += (written - kept) / model.spilled_bytes_per_ns;
+  if (written >= model.mapped_bytes && !node.effects().writes) shared += written / model.faulted_bytes_per_ns;
   shared += model.norm_row_ns * work.normalised_rows();
   if (reads.needs_launch) shared += ns_per_row(model, work) * work.extra_rows();
   return fixed + shared / threads;

@@ -28,7 +28,9 @@ inline constexpr CostModel torch_cpu_model{.kernel_ns = 1300,
                                            .norm_row_ns = 25,
                                            .convolution_ns = 10000,
                                            .group_ns = 500,
-                                           .copies_strided_inputs = true};
+                                           .copies_strided_inputs = true,
+                                           .mapped_bytes = 3.3e+07,
+                                           .faulted_bytes_per_ns = 1.5};
 
 inline constexpr CostModel torch_cuda_model{.kernel_ns = 9200,
                                             .view_ns = 2100,

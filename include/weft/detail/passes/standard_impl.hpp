@@ -44,7 +44,8 @@ WEFT_INLINE Status register_standard_passes(Context& context) {
                           prepack_weights,
                           lower_to_aten,
                           batch_ops,
-                          batch_linear_padded}) {
+                          batch_linear_padded,
+                          merge_views}) {
     WEFT_TRY(context.registry<PassRegistry>().add(make()));
   }
   return {};
@@ -58,6 +59,8 @@ WEFT_INLINE Pipeline standard_pipeline(Mode mode) {
     for (Pass& pass : more) {
       pass.stage = stage;
       pass.repeatable = true;
+      // The cost model judges large groups, and a limit would only cut them into unequal parts.
+      if (pass.request) pass = with_default(std::move(pass), "max_fuse_set_size", 4096);
       pipeline.passes.push_back(std::move(pass));
     }
   };
@@ -80,7 +83,7 @@ WEFT_INLINE Pipeline standard_pipeline(Mode mode) {
   add(Stage::post_grad, {batch_linear_post_grad(), group_linear(), batch_aten_add(), batch_aten_sub(), batch_aten_mul(),
                          batch_aten_div(), batch_ops()});
   if (mode == Mode::frozen) add(Stage::post_grad, {batch_linear_padded()});
-  add(Stage::post_grad, {remove_reshape(), split_cat(), remove_reshape()});
+  add(Stage::post_grad, {remove_reshape(), split_cat(), remove_reshape(), merge_views()});
   // The permute fusions come after the other fusions, since a linear that has absorbed a transpose can no longer join a
   // group.
   for (const auto make : {linear_permute_fusion, permute_linear_fusion, permute_matmul_fusion})
@@ -88,7 +91,8 @@ WEFT_INLINE Pipeline standard_pipeline(Mode mode) {
   // `reinplace` runs late, because a write keeps other nodes from moving. It must still precede the full
   // `constant_fold`, which folds the masks by which `reinplace` recognises the scatters of core ATen.
   if (mode != Mode::training)
-    add(Stage::post_grad, {with_default(reinplace(), "skip_constants", mode == Mode::frozen)});
+    add(Stage::post_grad,
+        {with_default(with_default(reinplace(), "batched_pointwise", true), "skip_constants", mode == Mode::frozen)});
   if (mode == Mode::frozen)
     add(Stage::freezing,
         {batch_conv_lhs(), constant_fold(), with_default(prepack_weights(), "require_fused_ops", true)});

@@ -1,4 +1,4 @@
-// The pass that removes needless reshapes.
+// The passes that remove needless reshapes and permutations.
 #pragma once
 
 #include "weft/pass/pass.hpp"
@@ -17,6 +17,16 @@ namespace weft::inline v1::passes {
 ///
 /// The pass has no options.
 Pass remove_reshape();
+
+/// Shortens a chain of reshapes and permutations, none of which copies, to at most one of each.
+///
+///     permute(reshape(permute(reshape(x))))  =  permute(reshape(x))
+///
+/// Batching leaves such chains, and eager PyTorch pays for every view. The chain's strides must be known. A chain is
+/// left alone unless its replacement has fewer nodes than would go.
+///
+/// The pass has no options.
+Pass merge_views();
 
 }  // namespace weft::inline v1::passes
 

@@ -9,8 +9,8 @@ namespace weft::inline v1::passes {
 /// later node and no caller could tell. The pass also removes each write-back (a copy into an input or a buffer) whose
 /// source is then already in place. It does not preserve gradients.
 ///
-/// The options are `written_arguments`, `keep_dialect` and `skip_constants`, which docs/reinplace.md describes. The
-/// pass fails if `written_arguments` is malformed.
+/// The options are `written_arguments`, `keep_dialect`, `skip_constants` and `batched_pointwise`, which
+/// docs/reinplace.md describes. The pass fails if `written_arguments` is malformed.
 Pass reinplace();
 
 }  // namespace weft::inline v1::passes

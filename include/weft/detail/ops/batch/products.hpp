@@ -85,7 +85,11 @@ inline Bundle batch_rows_times_matrix(Batch& batch, Bundle x, const Values& matr
     sizes.insert(sizes.end() - 1, batch.count());
     return {batch.reshape({plain_product(batch, x.value, wide, is_weight, bias)}, sizes).value, x.rank() - 1};
   }
-  const Value right = is_weight ? b.transpose(batch.along(m, 0), 1, 2) : batch.along(m, 0);
+  Value right = is_weight ? b.transpose(batch.along(m, 0), 1, 2) : batch.along(m, 0);
+  // On a CPU, a product of few rows is faster if the matrix is stored as [k, n]. For frozen weights that costs nothing.
+  if (m.axis && right.meta().layout && right.meta().device == Device{} && !batch.fuses_pointwise() &&
+      batch.is_constant(right) && !is_contiguous(right.meta()))
+    right = b.contiguous_copy(right);
   const Value inputs = x.rank() == 1 ? b.unsqueeze(batch.along(x, 0), 1) : batch.along(x, 0);
   if (!b.ok()) return {};
   const Value left = batch.merge(inputs, 1, inputs.rank() - 2);

@@ -36,6 +36,7 @@ class Bundler final : public Batch {
     return Holding::loose;
   }
 
+  bool is_constant(Value value) const override { return rw_.is_constant(value); }
   bool keeps_gradients() const override { return rw_.contract().mode == Mode::training; }
   bool fuses_pointwise() const override { return fuses_pointwise_; }
   void decline(Error reason) override { rw_.decline(std::move(reason)); }
@@ -128,11 +129,13 @@ class Bundler final : public Batch {
       const std::vector<Arg> args = model.args();
       for (Value& source : sources) {
         const Node view = source.producer();
-        if (&view.op() != &model.op() ||
-            !(model.op().returns_list
-                  ? is_cut_alike(source, values[0])
-                  : std::ranges::equal(std::span<const Arg>(view.args()).subspan(1), std::span(args).subspan(1))))
-          return {};
+        const bool is_alike =
+            model.op().returns_list
+                ? view.op().returns_list && is_cut_alike(source, values[0])
+                : (swaps_last_axes(view) && swaps_last_axes(model)) ||
+                      (&view.op() == &model.op() &&
+                       std::ranges::equal(std::span<const Arg>(view.args()).subspan(1), std::span(args).subspan(1)));
+        if (!is_alike) return {};
         source = view.operand(0);
       }
     }

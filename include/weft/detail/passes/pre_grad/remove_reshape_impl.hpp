@@ -31,7 +31,75 @@ inline void collapse_reshapes(const Match& match, Rewrite& rw) {
   if (can_express_sizes(sizes, {})) rw.replace(last, explicit_reshape(rw, source, sizes));
 }
 
+/// Whether the node is a view that keeps all elements of its operand, each once.
+inline bool is_rearranging_view(Node node) {
+  const bool rearranges = is_reshape(node) || node.has_role(OpRole::permute) || node.has_role(OpRole::transpose);
+  return rearranges && node.result().aliasing() == Aliasing::view && node.result().meta().layout;
+}
+
+/// Returns the order of the dimensions of `source` that gives the sizes and strides of `wanted`, if there is one.
+inline std::optional<Dims> permutation_to(const TensorMeta& source, const TensorMeta& wanted) {
+  Dims order, left = all_dims(source);
+  for (std::int64_t d = 0; d < wanted.rank(); ++d) {
+    const auto found = std::ranges::find_if(left, [&](std::int64_t own) {
+      return source.sizes[own] == wanted.sizes[d] &&
+             (wanted.sizes[d] == 1 || source.layout->strides[own] == wanted.layout->strides[d]);
+    });
+    if (found == left.end()) return std::nullopt;
+    order.push_back(*found);
+    left.erase(found);
+  }
+  return left.empty() ? std::optional(order) : std::nullopt;
+}
+
+/// Returns the view that reshapes `source` to `sizes`, if there is one and its sizes can be written as an argument.
+inline std::optional<TensorMeta> reshaped_view(const TensorMeta& source, const Sizes& sizes) {
+  const std::optional<Layout> layout = can_express_sizes(sizes, {}) ? view_layout(source, sizes) : std::nullopt;
+  return layout ? std::optional(TensorMeta{source.dtype, sizes, layout}) : std::nullopt;
+}
+
+/// Returns the dimensions of a tensor from the largest stride to the smallest, as far as estimates can tell.
+inline Dims outermost_first(const TensorMeta& meta) {
+  Dims order = all_dims(meta);
+  std::ranges::stable_sort(order, std::greater(), [&](std::int64_t d) { return estimated(meta.layout->strides[d]); });
+  return order;
+}
+
+/// Replaces a chain of views by a shorter one. Two views of one tensor that have the same sizes and strides are equal,
+/// so the rule only compares layouts.
+inline void shorten_views(const Match& match, Rewrite& rw) {
+  const Node last = match.root();
+  if (!is_rearranging_view(last) || is_rearranging_view(sole_user(last.result())) || is_empty(last.result().meta()))
+    return;
+  Values chain{last.operand(0)};
+  while (chain.size() < max_view_steps && is_rearranging_view(chain.back().producer()) &&
+         chain.back().data_use_count() == 1)
+    chain.push_back(chain.back().producer().operand(0));
+  const TensorMeta& wanted = last.result().meta();
+  for (; chain.size() > 1; chain.pop_back()) {
+    const Value x = chain.back();
+    if (!x.meta().layout) continue;
+    const auto is_wanted = [&](const std::optional<TensorMeta>& meta) { return meta && same_strides(*meta, wanted); };
+    if (is_wanted(reshaped_view(x.meta(), wanted.sizes))) return rw.replace(last, reshape_to(rw, x, wanted.sizes));
+    if (const std::optional<Dims> order = permutation_to(x.meta(), wanted))
+      return rw.replace(last, rw.permute(x, *order));
+    if (chain.size() == 2) return;
+    Sizes sorted;
+    for (const std::int64_t d : outermost_first(wanted)) sorted.push_back(wanted.sizes[d]);
+    const std::optional<TensorMeta> reshaped = reshaped_view(x.meta(), sorted);
+    if (const std::optional<Dims> order = reshaped ? permutation_to(*reshaped, wanted) : std::nullopt)
+      return rw.replace(last, rw.permute(reshape_to(rw, x, sorted), *order));
+  }
+}
+
 }  // namespace detail
+
+WEFT_INLINE Pass merge_views() {
+  const Pattern view = pattern::op_if(
+      [](const OpDef& op) { return op.reshapes || op.role == OpRole::permute || op.role == OpRole::transpose; });
+  return rule_pass("merge_views", Stage::post_grad, "shortens chains of reshapes and permutations",
+                   {{view, detail::shorten_views}});
+}
 
 WEFT_INLINE Pass remove_reshape() {
   const Pattern reshape = pattern::op_if([](const OpDef& op) { return op.reshapes || op.role == OpRole::expand; });

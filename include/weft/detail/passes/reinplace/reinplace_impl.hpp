@@ -34,6 +34,16 @@
 namespace weft::inline v1::passes {
 namespace detail {
 
+/// Whether the node is a batched pointwise op whose result is large enough that allocating it would cost eager PyTorch
+/// much. The members' own results were small, so batching has brought that cost about.
+inline bool allocates_large_batch(Node node, const PassContext& pass) {
+  constexpr double large_bytes = 1 << 17;
+  if (node.op().family != OpFamily::pointwise || !is_batched(node) || node.op().in_place_twin.empty()) return false;
+  const bool is_eager = pass.option<bool>("batched_pointwise") && !pass.rewriter.can_emit(fused::grouped_pointwise) &&
+                        !is_from_functional_archive(pass.rewriter.graph()) && !pass.target->fuses_pointwise();
+  return is_eager && (!is_static(node.result().meta()) || estimated_bytes(node.result()) >= large_bytes);
+}
+
 /// One run of the pass on one graph.
 class Reinplacer {
  public:
@@ -102,9 +112,9 @@ class Reinplacer {
   }
 
   /// A pointwise op makes no copy, so it runs in place only if that may leave a later scatter or write-back with
-  /// nothing to do.
+  /// nothing to do, or if it would allocate a large batch.
   void visit_pointwise(Node node) {
-    if (!in_place_.feeds_write_back(node.result())) return;
+    if (!in_place_.feeds_write_back(node.result())) return reuse_operand(node);
     const std::optional<InPlaceForm> form = twin_form(node);
     const Node user = sole_user(node.result());
     // A chain of pointwise ops on a tensor with gaps costs more than one final copy into that tensor.
@@ -113,6 +123,22 @@ class Reinplacer {
     if (conditions && conditions->is_overwritten && conditions->overlapping.empty())
       return apply(node, *form, {true}, {});
     if (!conditions) pointwise_reasons_[node.result()] = conditions.error().message;
+  }
+
+  /// Lets a large batched op write the temporary that it reads. Unless the weights are frozen, that temporary must come
+  /// from a product, whose backward pass does not need it.
+  void reuse_operand(Node node) {
+    if (!allocates_large_batch(node, pass_) || !is_dense(node.operand(0).meta()) || in_place_.is_output(node.result()))
+      return;
+    Value source = node.operand(0);
+    for (std::size_t i = 0; i < max_view_steps && source.base(); ++i) source = source.base();
+    if (!source.producer() ||
+        (rewriter_.contract().mode != Mode::frozen && source.producer().op().family != OpFamily::gemm))
+      return;
+    const std::optional<InPlaceForm> form = twin_form(node);
+    if (!form) return;
+    const Result<InPlaceConditions> conditions = in_place_.check(node, form->updates[0]);
+    if (conditions && conditions->overlapping.empty()) apply(node, *form, {true}, {});
   }
 
   /// Replaces a scatter with a write through views of its base, or with the base alone if the source is already in
@@ -289,7 +315,9 @@ WEFT_INLINE Pass reinplace() {
         detail::parse_written_arguments(pass.option<std::string>("written_arguments"));
     if (!declared) return declared.error().at("written_arguments");
     if (pass.option<bool>("keep_dialect") && pass_helpers::is_from_functional_archive(pass.rewriter.graph())) return {};
-    if (detail::has_copies(pass.rewriter.graph())) detail::Reinplacer(pass, *std::move(declared)).run();
+    const auto is_large = [&](Node node) { return detail::allocates_large_batch(node, pass); };
+    if (detail::has_copies(pass.rewriter.graph()) || std::ranges::any_of(pass.rewriter.graph().nodes(), is_large))
+      detail::Reinplacer(pass, *std::move(declared)).run();
     return {};
   };
   return {
@@ -302,7 +330,9 @@ WEFT_INLINE Pass reinplace() {
             "the arguments that each op in an auto_functionalized call writes, as in \"lib.op(out), lib.swap(a, b)\""},
            {"keep_dialect", false, "add no in-place ops to a program from a functional archive"},
            {"skip_constants", false,
-            "skip nodes that depend only on constants, so that a later constant_fold can fold them"}},
+            "skip nodes that depend only on constants, so that a later constant_fold can fold them"},
+           {"batched_pointwise", false,
+            "for eager PyTorch, a large batched pointwise op writes the temporary that it reads"}},
       .autograd_safe = false};
 }
 

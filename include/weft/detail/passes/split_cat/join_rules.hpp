@@ -49,22 +49,47 @@ inline void join_runs(Node join, Rewrite& rw) {
   replace_segments(join, segments_of(rw, parts, runs, dim, is_cat), rw);
 }
 
+/// Whether `parts` are reshapes of tensors of one shape, and so many that one reshape of a stack saves time.
+inline bool are_many_reshapes(const Rewrite& rw, const Values& parts) {
+  constexpr std::size_t many = 6;
+  const Sizes& sizes = before_reshapes(parts[0]).sizes();
+  return parts.size() >= many && sizes != parts[0].sizes() && std::ranges::all_of(parts, [&](Value part) {
+           return is_reshape(part.producer()) && part.data_use_count() == 1 && before_reshapes(part).sizes() == sizes &&
+                  is_stable(rw, part);
+         });
+}
+
 /// stack([f(x[2]), f(x[0]), f(x[2])]) = f(index_select(x, [2, 0, 2])), for a view f, and likewise for a cat
 ///
-/// A join whose parts do not all come from one tensor is left to `join_runs`.
+/// The rule applies to each stretch of parts of one shape that has a bundle cheaper than its stack. Elsewhere it does
+/// what `join_runs` does.
 inline void join_bundle(Node join, Rewrite& rw) {
+  if (is_inner_cat(join) || !is_plain_join(join)) return;
   const Values parts = join.operands();
   const std::int64_t dim = dim_of(join);
   const bool is_cat = join.has_role(OpRole::cat);
-  const auto is_alike = [&](Value part) { return part.sizes() == parts[0].sizes(); };
-  Bundler bundler(rw, {&join, 1});
-  if (!is_plain_join(join) || !std::ranges::all_of(parts, is_alike) ||
-      bundler.holding(parts) != Batch::Holding::stacked)
-    return join_runs(join, rw);
   const std::vector<Run> runs = find_runs(rw, parts, is_cat ? std::optional(dim) : std::nullopt);
-  if (runs.size() == 1 && runs[0].count == parts.size()) return join_runs(join, rw);
-  const Value stack = bundler.stacked(parts, dim);
-  rw.replace(join, is_cat ? merge_dims(rw, stack, dim, dim + 1) : stack);
+  Bundler bundler(rw, {&join, 1});
+  std::vector<Segment> segments;
+  auto run = runs.begin();
+  for (std::size_t first = 0, end = 0; first < parts.size(); first = end) {
+    while (end < parts.size() && parts[end].sizes() == parts[first].sizes()) ++end;
+    const auto first_run = run;
+    while (run != runs.end() && run->first < end) ++run;
+    const std::size_t covered = run == first_run ? end : std::prev(run)->first + std::prev(run)->count;
+    const bool is_run = covered > end || (run != first_run && first_run->count == end - first);
+    const Values stretch(parts.begin() + static_cast<std::ptrdiff_t>(first),
+                         parts.begin() + static_cast<std::ptrdiff_t>(end));
+    if (!is_run && stretch.size() > 1 &&
+        (bundler.holding(stretch) == Batch::Holding::stacked || (run == first_run && are_many_reshapes(rw, stretch)))) {
+      const Value stack = bundler.stacked(stretch, dim);
+      segments.push_back({first, end - first, is_cat ? merge_dims(rw, stack, dim, dim + 1) : stack});
+    } else {
+      std::ranges::move(segments_of(rw, parts, {first_run, run}, dim, is_cat), std::back_inserter(segments));
+    }
+    end = std::max(end, covered);
+  }
+  replace_segments(join, segments, rw);
 }
 
 /// cat([a, cat([b, c])]) = cat([a, b, c])

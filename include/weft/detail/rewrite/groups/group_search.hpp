@@ -128,7 +128,8 @@ class GroupSearch {
                      2 * static_cast<int>(rewriter_.tracked(result)) +
                      (rewriter_.constness().is_constant(node) ? 1 : 0);
     key->add(result.dtype()).add(result.meta().device).add(kind);
-    if (rewriter_.contract().mode == Mode::training) key->add(gradient_class(result));
+    for (std::size_t i = 0; rewriter_.contract().mode == Mode::training && i < node.result_count(); ++i)
+      key->add(gradient_class(node.result(i)));
     return key;
   }
 
