@@ -89,7 +89,7 @@ TEST(EigenInterop, KeepsOrderStridesAndDtype) {
   const Tensor column = must(eigen::borrow(matrix.col(1)));
   EXPECT_THAT(must(column.values()), ElementsAre(2, 5));
   EXPECT_EQ(&must(eigen::map<std::int16_t>(column)).coeffRef(1, 0), &matrix(1, 1));
-  EXPECT_THAT(error_of(eigen::map<float>(column)), HasSubstr("is no matrix of f32"));
+  EXPECT_THAT(error_of(eigen::map<float>(column)), HasSubstr("is not a matrix of f32"));
 }
 
 }  // namespace

@@ -101,7 +101,7 @@ TEST(Verifier, FindsWhatRawEditsBreak) {
               HasSubstr("%a is used before"));
   EXPECT_THAT(after([&](Graph& g) { g.erase(g[b].producer()); }), HasSubstr("output: %b is used before"));
   EXPECT_THAT(after([&](Graph& g) { g.set_type(g[a], contiguous_tensor(DType::f64, {2, 3})); }),
-              HasSubstr("held as f64[2, 3]"));
+              HasSubstr("recorded as f64[2, 3]"));
   EXPECT_THAT(after([&](Graph& g) { g.set_type(g[b], contiguous_tensor(DType::f32, {3, 2})); }),
               HasSubstr("but is f32[3, 2]{1, 3}"));
 }

@@ -126,7 +126,7 @@ TEST(Inference, CarriedDTypesMoveButDoNotCompute) {
 
 TEST(Inference, RefusesWhatATenRefuses) {
   expect_outcomes({{"add.Tensor(%x, %m)", "do not broadcast"},
-                   {"add_.Tensor(%h, %x)", "does not fit self"},
+                   {"add_.Tensor(%h, %x)", "cannot be written to self"},
                    {"permute(%x, [0, 1, 1])", "named twice"},
                    {"select.int(%x, 3, 0)", "out of range for rank 3"},
                    {"select.int(%x, 0, 2)", "out of range for size 2"},

@@ -88,7 +88,8 @@ TEST(Text, ErrorsNameThePlaceAndTheCause) {
       {"input %y: f32[3] mutate %x = %y", "cannot be written back"},
       {"output " + std::string(100000, '['), "nested more than"},
       {"%a: f32[2], %m: f32[9], %s: f32[1] = aten.native_layer_norm(%x, [2], none, none, 0.1)", "declared as f32[9]"},
-      {"%y = higher_order.wrap_with_set_grad_enabled(true, { input %a: f32[2]{3} output %a }, [%x])", "other strides"},
+      {"%y = higher_order.wrap_with_set_grad_enabled(true, { input %a: f32[2]{3} output %a }, [%x])",
+       "does not have the strides"},
       {"}", "expected a statement"},
       {"output %x", "it may be truncated"},
       {"end output %x", "expected nothing after"}};

@@ -30,10 +30,11 @@ TEST(Explain, ThreeHundredLikeRemarksReadAsOne) {
   Graph graph = blocks_with_two_readers(300);
   const Report report = must(optimize(graph, {{Mode::frozen}}, {"fuse_conv_bn"}));
   ASSERT_EQ(report.remarks.size(), 300);
-  EXPECT_THAT(explain(report),
-              ElementsAre(::testing::MatchesRegex(
-                              "fuse_conv_bn: aten.conv1d stayed: %c0 .*other users.*[(]300 times, or much the same[)]"),
-                          "    at net.py:8, blocks.*.conv"));
+  EXPECT_THAT(
+      explain(report),
+      ElementsAre(::testing::MatchesRegex(
+                      "fuse_conv_bn: aten.conv1d stayed: %c0 .*other users.*[(]300 times, counting similar remarks[)]"),
+                  "    at net.py:8, blocks.*.conv"));
 }
 
 TEST(Explain, KeepsOtherReasonsApartAndListsAFewPlaces) {
@@ -48,9 +49,10 @@ TEST(Explain, KeepsOtherReasonsApartAndListsAFewPlaces) {
   }
   report.remarks.push_back({"p", false, "aten.conv2d", "it is f16", {}});
   report.remarks.push_back({"p", false, "aten.conv2d", "it is f32", {}});
-  EXPECT_THAT(explain(report), ElementsAre(HasSubstr("(5 times, or much the same)"), "    at m.py:1", "    at m.py:2",
-                                           "    at m.py:3, and 2 more", "p: aten.conv1d stayed: it is f16 (5 times)",
-                                           "p: aten.conv2d stayed: it is f16", "p: aten.conv2d stayed: it is f32"));
+  EXPECT_THAT(explain(report),
+              ElementsAre(HasSubstr("(5 times, counting similar remarks)"), "    at m.py:1", "    at m.py:2",
+                          "    at m.py:3, and 2 more", "p: aten.conv1d stayed: it is f16 (5 times)",
+                          "p: aten.conv2d stayed: it is f16", "p: aten.conv2d stayed: it is f32"));
 }
 
 TEST(Summary, CountsProductsCopiesAndEachStorageOnce) {

@@ -22,16 +22,16 @@ std::string error_of_inference(std::function<Status(Call&)> infer) {
 TEST(HostMistake, InferenceAsksForWhatTheCallLacks) {
   EXPECT_EQ(error_of_inference([](Call& call) { return call.result(call.tensor("x")); }), "(no error)");
   EXPECT_THAT(error_of_inference([](Call& call) { return call.result(call.tensor("typo")); }),
-              HasSubstr("\"typo\", which is no parameter"));
+              HasSubstr("\"typo\", which is not a parameter"));
   for (const char* name : {"y", "n"}) {
     EXPECT_THAT(error_of_inference([&](Call& call) { return call.result(call.tensor(name)); }),
-                HasSubstr("for a tensor, which it is not"));
+                HasSubstr("as a tensor, but it is not one"));
   }
   EXPECT_THAT(error_of_inference([](Call& call) {
                 call.set_written("z");
                 return call.result(call.self());
               }),
-              HasSubstr("\"z\", which is no parameter"));
+              HasSubstr("\"z\", which is not a parameter"));
 }
 
 TEST(HostMistake, ABuildersNullNodeCanBeUsedUntilTheErrorIsRead) {

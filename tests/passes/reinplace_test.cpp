@@ -41,7 +41,7 @@ TEST(Reinplace, TakesAPairOfTheHosts) {
   const std::unique_ptr<Context> host = context_with_host_ops();
   const std::string head = "input %w: f32[4] input %s: f32[4] %n = host.blend(%w, %s) ";
   EXPECT_EQ(reinplaced(*host, head + "mutate %s = %n"), "input %w: f32[4]\ninput %s: f32[4]\nhost.blend_(%w, %s)\n");
-  EXPECT_THAT(reinplaced(*host, head + "mutate %w = %n"), HasSubstr("%s outlives the call"));
+  EXPECT_THAT(reinplaced(*host, head + "mutate %w = %n"), HasSubstr("%s is a graph input"));
 }
 
 TEST(Reinplace, ShortensAKernelsListOfOperandsToClone) {
@@ -69,7 +69,7 @@ TEST(Reinplace, LeavesScattersToATargetThatPrefersThem) {
                  "%d = aten.diagonal_scatter(%s, %v) output %d",
                  {.target = std::make_shared<Fusing>()});
   EXPECT_THAT(text, HasSubstr("aten.select_scatter"));
-  EXPECT_THAT(text, HasSubstr("the target does better with a scatter"));
+  EXPECT_THAT(text, HasSubstr("a scatter is faster than a write on this target"));
   EXPECT_THAT(text, Not(HasSubstr("aten.diagonal_scatter")));
 }
 

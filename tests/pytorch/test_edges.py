@@ -22,7 +22,8 @@ DIVIDES = "_mode|floor_divide|remainder|fmod"
 TOLERANCE = {torch.float16: 4e-3, torch.bfloat16: 3e-2, torch.float32: 2e-5, torch.float64: 1e-10}
 # The messages with which weft may refuse a call. Refusing is safe, since the call is then carried and never computed.
 REFUSAL = (
-    "no kernel|is not defined for|two minds|not like self|not floats of one|the length is not known|differ in dtype"
+    "no kernel|is not defined for|no consistent dtype|differs from self|not floats of one"
+    "|the length is not known|differ in dtype"
 )
 
 

@@ -125,10 +125,10 @@ TEST(Commit, AViewThatIsWrittenOrReturnedStaysAView) {
   const Rule materialise{op("aten.alias", {"x"}),
                          [](const Match& m, Rewrite& rw) { rw.replace(m.root(), rw.mul(m["x"], 1)); }};
   EXPECT_THAT(rewrite("%v = aten.alias(%x) %w = aten.exp_(%v)", materialise).declined, HasSubstr("writes it"));
-  EXPECT_THAT(rewrite("%v = aten.alias(%x) output %v", materialise).declined, HasSubstr("the caller sees it"));
+  EXPECT_THAT(rewrite("%v = aten.alias(%x) output %v", materialise).declined, HasSubstr("the caller could notice"));
   const Rule drop{op("aten.alias", {"x"}), [](const Match& m, Rewrite& rw) { rw.replace(m.root(), m["x"]); }};
   EXPECT_EQ(rewrite("%v = aten.alias(%x) %w = aten.exp_(%v)", drop).declined, "");
-  EXPECT_THAT(rewrite("%v = aten.alias(%x) output %v", drop).declined, HasSubstr("must stay an object of its own"));
+  EXPECT_THAT(rewrite("%v = aten.alias(%x) output %v", drop).declined, HasSubstr("must stay a separate tensor object"));
 }
 
 TEST(Commit, AReturnedViewStaysApartFromAnInputAfterAnyNumberOfWrites) {
@@ -267,7 +267,7 @@ TEST(Rules, MistakesAreErrors) {
     return error_of(Pipeline{{rule_pass("test", Stage::pre_grad, "", {std::move(rule)})}}.run(graph));
   };
   EXPECT_THAT(error(on_sin([](Value x, Rewrite& rw) { return rw("aten.sin", {x}); })),
-              HasSubstr("test: the rules never settle"));
+              HasSubstr("test: the rules keep rewriting without end"));
   EXPECT_THAT(error({op("aten.sin", {op("aten.lineer")}), double_negation.rewrite}),
               HasSubstr("did you mean \"aten.linear\"?"));
 }

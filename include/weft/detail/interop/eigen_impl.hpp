@@ -49,7 +49,7 @@ template <class T>
 Result<Map<T>> map(const Tensor& tensor) {
   const TensorMeta& meta = tensor.meta();
   if (meta.dtype != dtype_of<T>() || meta.rank() > 2)
-    return invalid("{} is no matrix of {}", to_string(meta), to_string(dtype_of<T>()));
+    return invalid("{} is not a matrix of {}", to_string(meta), to_string(dtype_of<T>()));
   const auto at = [&](const Sizes& list, std::int64_t d) { return d < meta.rank() ? list[d].constant() : 1; };
   T* const first =
       reinterpret_cast<T*>(tensor.storage().data()) + (meta.numel() == 0 ? 0 : meta.layout->offset.constant());

@@ -27,7 +27,7 @@ WEFT_INLINE const Arg& Call::arg(std::string_view name) const {
 
 WEFT_INLINE const TensorMeta& Call::tensor(std::string_view name) const {
   if (const TensorMeta* found = meta(arg(name))) return *found;
-  if (index_of(name)) fail(invalid("inference takes {} for a tensor, which it is not", detail::quote(name)));
+  if (index_of(name)) fail(invalid("inference reads {} as a tensor, but it is not one", detail::quote(name)));
   // Inference carries on after the error, and the first tensor is the likeliest to have the dimensions that it reads.
   return self();
 }
@@ -127,7 +127,8 @@ WEFT_INLINE std::optional<std::size_t> Call::index_of(std::string_view name) con
   std::vector<std::string_view> names;
   names.reserve(op_.params.size());
   for (const Param& param : op_.params) names.emplace_back(param.name);
-  fail(invalid("inference asks for {}, which is no parameter{}", detail::quote(name), detail::suggestion(name, names)));
+  fail(invalid("inference asks for {}, which is not a parameter{}", detail::quote(name),
+               detail::suggestion(name, names)));
   return std::nullopt;
 }
 

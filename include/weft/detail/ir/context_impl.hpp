@@ -11,7 +11,7 @@ WEFT_INLINE Status Context::add_op(std::string_view schema, OpDef op) {
   WEFT_TRY(detail::check_role(op));
   op.ordered |= op.barrier;
   if (!op.clone_list.empty() && !op.param_index(op.clone_list))
-    return invalid("{}: its clone_list {} is no parameter", op.name, detail::quote(op.clone_list));
+    return invalid("{}: its clone_list {} is not a parameter", op.name, detail::quote(op.clone_list));
   const std::string name = op.name;
   return add_name(name, std::make_shared<const OpDef>(std::move(op)));
 }

@@ -77,7 +77,7 @@ inline Status check_role(const OpDef& op) {
   for (const auto& [role, names] : required) {
     for (Scanner in(role == op.role ? names : ""); !in.at_end();) {
       if (const std::string_view name = in.word(); !op.param_index(name))
-        return invalid("{}: an op of its role needs a parameter named {}", op.name, quote(name));
+        return invalid("{}: an op with this role needs a parameter named {}", op.name, quote(name));
     }
   }
   const bool is_reserved = (op.role == grouped && !op.name.starts_with("weft.grouped_")) ||

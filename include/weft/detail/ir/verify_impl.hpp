@@ -18,10 +18,11 @@ inline Status verify_results(Node node) {
     const Value result = node.result(i);
     if (types_conflict(type, result.type()) ||
         (node.layout_use() < LayoutUse::opaque && strides_conflict(type, result.type()))) {
-      return invalid("result {} is held as {}, but is {} by inference", i, to_string(result.type()), to_string(type));
+      return invalid("result {} is recorded as {}, but is {} by inference", i, to_string(result.type()),
+                     to_string(type));
     }
     if (aliasing == Aliasing::view && result.aliasing() == Aliasing::fresh) {
-      return invalid("result {} is held as a new tensor, but is a view by inference", i);
+      return invalid("result {} is recorded as a new tensor, but is a view by inference", i);
     }
   }
   return {};
@@ -45,7 +46,7 @@ inline Status verify_subgraphs(const Graph& graph, Node node) {
   for (const Arg& arg : node.args()) {
     if (!arg.get<Subgraph>()) continue;
     const Graph& body = **arg.get<Subgraph>();
-    if (body.symbols() != graph.symbols()) return invalid("its subgraph has symbols of its own");
+    if (body.symbols() != graph.symbols()) return invalid("its subgraph does not share the graph's symbol table");
     WEFT_TRY(verify(body));
   }
   return {};

@@ -92,12 +92,12 @@ inline Status infer_foreach(const Context& context, Call& call) {
     const TensorMeta& self = *call.meta(member.args[0]);
     if (call.op().params[0].written) {
       if (sizes_conflict(result.sizes, self.sizes))
-        return invalid("the result {} does not fit self", to_string(result.sizes));
+        return invalid("the result {} cannot be written to self", to_string(result.sizes));
       continue;
     }
     // PyTorch's tracing assumes that each result has the dtype, shape and strides of its member's first operand.
     if (result.dtype != self.dtype || result.sizes != self.sizes)
-      return unsupported("a result is not like self in dtype or shape");
+      return unsupported("a result differs from self in dtype or shape");
     if (!same_strides(result, self)) result.layout.reset();
     WEFT_TRY(call.exact_result(std::move(result)));
   }

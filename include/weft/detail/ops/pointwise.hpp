@@ -56,12 +56,13 @@ inline Status infer_pointwise(Call& call, ResultDType rule) {
     WEFT_ASSIGN(sizes, broadcast(std::move(sizes), operand->sizes));
   }
   if (call.op().params[0].written) {
-    if (sizes_conflict(sizes, call.self().sizes)) return invalid("the result {} does not fit self", to_string(sizes));
+    if (sizes_conflict(sizes, call.self().sizes))
+      return invalid("the result {} cannot be written to self", to_string(sizes));
     return call.view(call.self());
   }
   DType dtype = promoted_dtype(call, promoting_operands(call));
   if (dtype == DType::boolean && (call.has("exponent") || call.op().name == "aten.square"))
-    return unsupported("PyTorch is of two minds about the dtype of a power of booleans");
+    return unsupported("PyTorch has no consistent dtype for a power of booleans");
   if (rule == ResultDType::floating && !is_floating(dtype) && !call.has("rounding_mode")) dtype = call.default_dtype();
   std::optional<Layout> layout = pointwise_layout(call, sizes, dtype);
   if (rule == ResultDType::boolean) dtype = DType::boolean;

@@ -23,7 +23,8 @@ inline Status infer_pad(Call& call) {
   if (amounts.size() % 2 != 0 || amounts.size() > 2 * sizes.size()) return invalid("the padding has the wrong length");
   for (std::size_t i = 0; i < amounts.size(); ++i) {
     const Size size = call.self().sizes[sizes.size() - 1 - i / 2];
-    if (mode == "circular" && possibly(less(amounts[i], 0))) return unsupported("a circular padding may be negative");
+    if (mode == "circular" && possibly(less(amounts[i], 0)))
+      return unsupported("cannot prove that the circular padding is not negative");
     if (mode != "constant" && amounts[i] != 0 &&
         (size == 0 || (mode == "reflect" && surely(less_equal(size, amounts[i])))))
       return invalid("a size of {} is too small for a padding of {}", to_string(size), to_string(amounts[i]));

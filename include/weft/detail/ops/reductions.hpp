@@ -44,7 +44,7 @@ inline Status infer_diff(Call& call) {
   const TensorMeta& self = call.self();
   WEFT_ASSIGN(const std::int64_t dim, existing_dim(call));
   WEFT_ASSIGN(const Size order, call.size("n", 1));
-  if (possibly(less(order, 1))) return unsupported("n may be less than 1");
+  if (possibly(less(order, 1))) return unsupported("cannot prove that n is at least 1");
   Sizes sizes = self.sizes;
   sizes[dim] = 0;
   for (const TensorMeta* part : call.tensors()) {

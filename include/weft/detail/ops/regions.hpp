@@ -49,7 +49,7 @@ inline Result<std::vector<Type>> region_results(const Call& call, const Graph& b
                      to_string(inputs[i].type()));
     }
     if (strides_conflict(call.type(operand), inputs[i].type())) {
-      return unsupported("operand {} has other strides than the subgraph expects", i);
+      return unsupported("operand {} does not have the strides that the subgraph expects", i);
     }
   }
   std::vector<Type> types;

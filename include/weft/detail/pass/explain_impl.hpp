@@ -66,7 +66,7 @@ class RemarkGroup {
     constexpr std::size_t max_sources = 3;
     const auto& [pass, rewritten, subject, message, location] = *first_;
     std::vector<std::string> out{fmt::format("{}: {} {}{}", pass, subject, rewritten ? "" : "stayed: ", message)};
-    if (count_ > 1) out[0] += fmt::format(" ({} times{})", count_, is_uniform_ ? "" : ", or much the same");
+    if (count_ > 1) out[0] += fmt::format(" ({} times{})", count_, is_uniform_ ? "" : ", counting similar remarks");
     for (std::size_t i = 0; i < std::min(sources_.size(), max_sources); ++i)
       out.push_back("    at " + to_string(sources_[i]));
     if (sources_.size() > max_sources) out.back() += fmt::format(", and {} more", sources_.size() - max_sources);

@@ -146,7 +146,7 @@ class FusionPlanner {
   static std::string reason_to_decline(const ChainCost& chain) {
     std::string text = describe_estimates(chain.after, chain.before);
     if (chain.groups > 1) text += fmt::format(", as one of a chain of {} groups", chain.groups);
-    return chain.after < chain.before ? text + ", which is too close to call" : text;
+    return chain.after < chain.before ? text + ", and that gain is too small to rely on" : text;
   }
 
   /// Returns, for each region, the chosen groups of the alternative that gains the most there. The earliest alternative

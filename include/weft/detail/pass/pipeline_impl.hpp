@@ -78,7 +78,7 @@ WEFT_INLINE Result<Report> Pipeline::run(Graph& graph, Options options) const {
   for (const Pass& pass : passes) {
     if (!pass.run) return invalid("{}: the pass has no run function", pass.name);
     if (options.contract.mode == Mode::training && !pass.autograd_safe) {
-      report.remarks.push_back({pass.name, false, "the whole graph", "the pass does not keep gradients", {}});
+      report.remarks.push_back({pass.name, false, "the whole graph", "the pass does not preserve gradients", {}});
       continue;
     }
     WEFT_ASSIGN(OptionValues values, resolve_options(pass, options.pass_options[pass.name]));

@@ -40,7 +40,8 @@ class Analyses {
     Node discontinuity = is_discontinuous(node) ? node : Node();
     for (std::size_t i = 0; i < node.result_count() && !discontinuity; ++i)
       discontinuity = exact_values().discontinuous_user(node.result(i));
-    return discontinuity ? unsupported("ATen may round it in another way, which could tip {}", describe(discontinuity))
+    return discontinuity ? unsupported("ATen may round it differently, which could change the result of {}",
+                                       describe(discontinuity))
                          : Status();
   }
 

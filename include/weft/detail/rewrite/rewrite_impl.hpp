@@ -55,7 +55,8 @@ WEFT_INLINE void Rewrite::decline(Error reason) { fail(std::move(reason)); }
 WEFT_INLINE Status Rewrite::may_reassociate(Value result) const {
   if (!contract_.may_reassociate) return unsupported("it would reassociate arithmetic");
   const Node discontinuity = analyses_.exact_values().discontinuous_user(result);
-  return discontinuity ? unsupported("another rounding of {} could tip {}", describe(result), describe(discontinuity))
+  return discontinuity ? unsupported("rounding {} differently could change the result of {}", describe(result),
+                                     describe(discontinuity))
                        : Status();
 }
 

@@ -13,7 +13,7 @@ inline Status check_pattern(const Context& context, const Pattern& pattern) {
   std::size_t most_params = 0;
   for (const std::string& name : pattern.ops) {
     WEFT_ASSIGN(const OpDef* op, context.op(name));
-    if (op->name != name) return invalid("{} is only another spelling of {}", name, op->name);
+    if (op->name != name) return invalid("{} is only a synonym of {}", name, op->name);
     most_params = std::max(most_params, op->params.size());
   }
   if (pattern.operands.size() > most_params && !pattern.accepts_op) {
@@ -108,7 +108,7 @@ WEFT_INLINE Status apply_rules(Rewriter& rewriter, const Rules& rules) {
         rule->rewrite(*match, rw);
       });
       if (!edit) continue;
-      if (--fuel == 0) return invalid("the rules never settle; the last one rewrote {}", describe(node));
+      if (--fuel == 0) return invalid("the rules keep rewriting without end; the last one rewrote {}", describe(node));
       worklist.add_affected(*edit, depth);
       break;
     }

@@ -36,8 +36,8 @@ inline Status check_arithmetic(const Rewrite& rw, const Layer& layer, const Chan
   const Arg other = other_operand(step);
   if (step.node.arg("alpha").get<Value>()) return unsupported("alpha is not a literal");
   if (arithmetic_kind(step.node) == "div" && step.node.operand(0) != step.input)
-    return unsupported("it is the divisor");
-  if (step.node.result().sizes() != step.input.sizes()) return unsupported("the result would grow");
+    return unsupported("the layer's result is the divisor");
+  if (step.node.result().sizes() != step.input.sizes()) return unsupported("broadcasting would make the result larger");
   const Value constant = other.value_or(Value());
   for (std::int64_t d = -constant.rank(); constant && d < 0; ++d) {
     if (constant.size(d) != 1 && d != layer.channel_dim)
@@ -87,7 +87,7 @@ class ChannelSteps : public std::vector<ChannelStep> {
         has_pending_arithmetic = false;
       }
     }
-    if (has_pending_arithmetic && stop_reason_.empty()) stop_reason_ = "the result would be promoted";
+    if (has_pending_arithmetic && stop_reason_.empty()) stop_reason_ = "the result would be promoted to a wider dtype";
     resize(complete_length);
   }
 
@@ -121,7 +121,7 @@ class ChannelSteps : public std::vector<ChannelStep> {
   void note_shared_norm(Value value) {
     value.for_each_use(
         [&](const Use& use) { stops_at_norm_ |= use.user.has_role(OpRole::batch_norm) && use.index == 0; });
-    if (stops_at_norm_) stop_reason_ = describe(value) + " has other users than its batch norm";
+    if (stops_at_norm_) stop_reason_ = describe(value) + " has other users besides its batch norm";
   }
 
   /// Returns whether `step` can be folded. If the step is of a kind that the pass folds but fails a check, this records

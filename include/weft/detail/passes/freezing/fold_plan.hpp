@@ -117,7 +117,7 @@ class FoldPlanner {
     }
     for (const Value result : node.results()) {
       if (rewriter_.storage().is_output(result, OutputKind::kept))
-        return unsupported("{} is named outside the graph", describe(result));
+        return unsupported("{} must stay a node's result, because the model refers to it by name", describe(result));
       bytes_out += estimated_bytes(result);
     }
     const bool are_views = only_views(node);

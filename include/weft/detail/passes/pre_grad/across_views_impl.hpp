@@ -60,7 +60,7 @@ inline void sink_activation(const Match& match, Rewrite& rw, bool only_into_epil
   Values parts = cat.operands();
   if (!std::ranges::all_of(parts, accepts)) return;
   for (Value& part : parts) {
-    if (part.dtype() != cat.result().dtype()) return rw.decline("the cat promotes {}", describe(part));
+    if (part.dtype() != cat.result().dtype()) return rw.decline("the cat changes the dtype of {}", describe(part));
     part = rw(activation.op().name, {part});
   }
   rw.replace(activation, views.replay(rw, rw.cat(parts, dim_of(cat))));

@@ -43,7 +43,7 @@ inline void fuse_linear_permute(const Match& m, Rewrite& rw, bool only_if_profit
   if (!swaps_last_axes(m.root()) || m["w"].rank() != 2) return;
   if (m["y"].data_use_count() > 1) return rw.decline("{} has other users", describe(m["y"]));
   if (only_if_profitable && rereads_a_large_weight(m["x"], m["w"]))
-    return rw.decline("the weight would be read for every few rows");
+    return rw.decline("a large weight would be read again for each small matrix of the batch");
   Value bias = m["b"];
   if (bias.rank() > 0) bias = bias.rank() == 1 ? rw.unsqueeze(bias, 1) : rw.transpose(bias, -2, -1);
   rw.replace(m.root(), product_with_bias(rw, m["w"], rw.transpose(m["x"], -2, -1), bias));
@@ -54,7 +54,7 @@ inline void fuse_permute_linear(const Match& m, Rewrite& rw, bool only_if_profit
   const Value source = swapped_source(m["x"]);
   if (!source || m["w"].rank() != 2) return;
   if (only_if_profitable && rereads_a_large_weight(m["x"], m["w"]))
-    return rw.decline("the weight would be read for every few rows");
+    return rw.decline("a large weight would be read again for each small matrix of the batch");
   const Value x = rw.transpose(source, -2, -1);
   rw.replace(m.root(), product_with_bias(rw, x, rw.transpose(m["w"], 0, 1), m["b"]));
 }

@@ -101,7 +101,7 @@ class CustomCall {
     const Arg* base = take_argument(prefix + "_base_index");
     if (base && base->is_none()) return Written{};
     const auto index = static_cast<std::size_t>(base ? base->value_or<std::int64_t>(-1) : -1);
-    if (index >= updates_.size()) return invalid("{}_base_index names no base", prefix);
+    if (index >= updates_.size()) return invalid("{}_base_index is not an index into _all_bases", prefix);
     Written written{index};
     const auto read_step = [&](std::string_view op, const std::array<const char*, 3>& suffixes) {
       if (!positions_.contains(prefix + suffixes.back())) return;

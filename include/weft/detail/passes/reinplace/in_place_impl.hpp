@@ -59,7 +59,8 @@ class UpdateCheck {
   /// Returns the conditions under which the update is legal, or an error that names what forces a copy.
   Result<InPlaceConditions> run() {
     if (const auto& conflicts = layouts_.conflicts(); !conflicts.empty())
-      return unsupported("{} lies otherwise than the result, and {}", describe(target_), conflicts[0].reason);
+      return unsupported("{} has different strides or a different offset than the result, and {}", describe(target_),
+                         conflicts[0].reason);
     WEFT_TRY(check_storage());
     WEFT_TRY(find_overwrite());
     WEFT_TRY(check_accesses());
@@ -90,7 +91,9 @@ class UpdateCheck {
     const bool offset_is_true =
         !producer || !copies_the_storage(producer) || copies_the_storage(node_) || !node_.op().is_known();
     if (result_usage_.addressed && !(is_whole && offset_is_true))
-      return unsupported("the result's storage is addressed directly, and that of {} differs", describe(target_));
+      return unsupported(
+          "an op such as as_strided indexes the result's storage, and the storage of {} is laid out differently",
+          describe(target_));
     return check_outputs();
   }
 
@@ -114,7 +117,7 @@ class UpdateCheck {
     if (origin_.meta().numel() != target_.meta().numel())
       return unsupported("the result is returned, and would keep all of {} alive", describe(origin_));
     if (rewriter_.is_subgraph() && may_be_autograd_view(target_))
-      return unsupported("the subgraph might return a view, which autograd lets nothing write");
+      return unsupported("the subgraph might return a view, and autograd forbids writing such a view");
     return {};
   }
 
@@ -138,7 +141,7 @@ class UpdateCheck {
       return !accesses_.is_detached(destination) && encloses(destination.meta(), target_);
     });
     if (origin_.input() && !(found && result_usage_.feeds_write_back))
-      return unsupported("{} outlives the call, and the result is not written back to it", describe(origin_));
+      return unsupported("{} is a graph input, and the result is not written back to it", describe(origin_));
     if (!found) return {};
     overwrite_ = *found;
     conditions_.is_overwritten = true;

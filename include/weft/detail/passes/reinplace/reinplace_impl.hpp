@@ -124,7 +124,7 @@ class Reinplacer {
     const bool is_no_op = update.is_no_op = is_source_in_position(scatter, storage_);
     if (!stays_within_base(scatter)) update.decline_reason = "it may write outside " + describe(scatter.base);
     if (!is_no_op && !always_writes(scatter) && !pass_.target->in_place_pays(node))
-      update.decline_reason = "the target does better with a scatter";
+      update.decline_reason = "a scatter is faster than a write on this target";
     if (const Result<InPlaceConditions> conditions = in_place_.check(node, update); !conditions)
       return decline(node, conditions.error().message);
 
@@ -140,12 +140,12 @@ class Reinplacer {
     });
     if (is_committed && overlaps)
       remaining_copies_.push_back(
-          {node, "a copy of the source, since " + describe_overlap(scatter.source, scatter.base), true});
+          {node, "the source is copied, because " + describe_overlap(scatter.source, scatter.base), true});
   }
 
   static std::string describe_overlap(Value operand, Value target) {
-    if (operand == target) return describe_with_producer(target) + " is another operand too";
-    return fmt::format("{} may overlap what is written of {}", describe_with_producer(operand), describe(target));
+    if (operand == target) return describe_with_producer(target) + " is both written and passed as another operand";
+    return fmt::format("{} may overlap the written part of {}", describe_with_producer(operand), describe(target));
   }
 
   /// Checks that the operands that overlap the target may be cloned. The clones must together be smaller than the copy
@@ -182,7 +182,7 @@ class Reinplacer {
           return unsupported("{} shares its storage with another target, and a result is an output", describe(target));
         copied.insert(conditions.overlapping.begin(), conditions.overlapping.end());
         for (const std::size_t index : conditions.overlapping)
-          decline(node, "a copy of an operand, since " + describe_overlap(node.operand(index), target));
+          decline(node, "an operand is copied, because " + describe_overlap(node.operand(index), target));
         return {};
       };
       const Status status = is_empty(target.meta()) ? unsupported("") : check_update();
@@ -234,8 +234,8 @@ class Reinplacer {
     const auto explain = [&](Value source, Value destination, Node copy = {}) {
       if (storage_.coincide(destination, source)) return;
       const Value origin = rewriter_.graph()[storage_.origin_of(source)];
-      std::string reason = fmt::format("the write-back to {} copies, since {} lies elsewhere", describe(destination),
-                                       describe_with_producer(origin));
+      std::string reason = fmt::format("the write-back to {} needs a copy, because {} is in different memory",
+                                       describe(destination), describe_with_producer(origin));
       if (const auto found = pointwise_reasons_.find(origin); found != pointwise_reasons_.end())
         reason += ": " + found->second;
       const Node subject = copy ? copy : origin.producer();

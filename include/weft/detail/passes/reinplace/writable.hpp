@@ -44,7 +44,7 @@ inline Status check_writable(const Graph& graph, const StorageAnalysis& storage,
     return unsupported("the layout of the result is unspecified");
   if (result.producer().op().is_known() && result.producer().layout_use() == LayoutUse::opaque &&
       !same_strides(old, now))
-    return unsupported("the result has other strides than {}", describe(target));
+    return unsupported("the result has different strides than {}", describe(target));
   if (!is_free_of_overlap(target)) return unsupported("{} may overlap itself", describe_with_producer(target));
   if (!storage.is_located(target)) {
     const Value origin = graph[storage.origin_of(target)];
@@ -58,7 +58,7 @@ inline Status check_writable(const Graph& graph, const StorageAnalysis& storage,
   }
   if (const Node barrier = storage.first_barrier(graph.first_node()))
     return barrier.op().is_known()
-               ? unsupported("{} is a barrier, across which a write could be seen", describe(barrier))
+               ? unsupported("{} is a barrier, so it could observe an in-place write", describe(barrier))
                : unsupported("{} may change global state, such as grad mode", describe(barrier));
   return {};
 }

@@ -30,7 +30,7 @@ inline void take_joined_parts(const Match& match, Rewrite& rw) {
   }
   for (const Value part : parts) {
     if (rw.tracked(part) != rw.tracked(join.result()))
-      return rw.decline("{} requires grad only as a piece of the join", describe(part));
+      return rw.decline("{} might not require grad, although its piece of the joined tensor does", describe(part));
   }
   rw.replace(cut, parts);
 }
@@ -90,7 +90,7 @@ inline void move_pointwise_across(const Match& match, Rewrite& rw) {
       return;
   }
   if (rw.contract().mode == Mode::training && !op.has_finite_derivative())
-    return rw.decline("a piece that gets no gradient could get NaN from {}", op.name);
+    return rw.decline("an unused piece could get a NaN gradient from {}", op.name);
   rw.replace(users,
              rw.call(cut.op().name, args_with_input(cut, rw(op.name, {args.begin(), args.end()})), users.size()));
 }

@@ -259,7 +259,7 @@ class Commit {
       if (!would_be_one_object(from, to, !used_objects.insert(object_of(to).id().index).second)) continue;
       const Node old = from.producer();
       if (!from.is_tensor() || old.has_role(OpRole::alias) || (from.base() == to && old.result_count() == 1))
-        return unsupported("{} must stay an object of its own, since the caller sees it", describe(from));
+        return unsupported("{} must stay a separate tensor object, because the caller sees it", describe(from));
       to = rw_.alias(to);
     }
     return rw_.status();

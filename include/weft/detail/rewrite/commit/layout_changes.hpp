@@ -74,7 +74,7 @@ class LayoutChanges {
         if (!strides_stay || !offset_stays) reject(cause, describe(use.user) + " may depend on its layout");
       } else if (!offset_stays && !assumptions_.free_scatter_offsets && use.index == 0 &&
                  copies_the_storage(use.user)) {
-        reject(cause, describe(use.user) + " hands its offset on");
+        reject(cause, describe(use.user) + " would give its result a different storage offset");
       } else if (use.user.layout_use() == LayoutUse::inferred && (!only_offset || makes_views(use.user))) {
         pending_[use.user].push_back(cause);
       }

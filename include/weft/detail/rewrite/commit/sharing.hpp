@@ -64,16 +64,16 @@ class Sharing {
     const bool has_own_storage = !was_shared && is_private && is_new;
 
     if (old_facts.addressed && !(has_own_storage && same_strides(from.meta(), to.meta()))) {
-      return unsupported("its storage would change, and is addressed directly");
+      return unsupported("its storage would change, and an op such as as_strided indexes that storage");
     }
     if (storage_.may_be_lazy(target) || (was_shared && storage_.may_be_lazy(from)))
-      return unsupported("only one of them might have the conjugate or negative bit");
+      return unsupported("it and its replacement might differ in the conjugate or negative bit");
     if (has_own_storage && !may_be_saved) return {};
     if (in_subgraph_ && old_facts.returned && !was_shared && !rw_.is_staged(to) && may_be_autograd_view(to))
-      return unsupported("the subgraph might return a view, which autograd lets nothing write");
+      return unsupported("the subgraph might return a view, and autograd forbids writing such a view");
     if (writer) return unsupported("its storage would change, and {} writes it", describe(writer));
     if (was_shared && (is_visible || (old_facts.returned && old_facts.external)))
-      return unsupported("its storage would change, and the caller sees it");
+      return unsupported("its storage would change, and the caller could notice that");
 
     const StorageAnalysis::Facts& new_facts = storage_.facts(target);
     if (const Node other = storage_.first_writer(target, point_)) {
