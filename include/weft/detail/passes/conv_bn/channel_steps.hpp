@@ -14,6 +14,8 @@ struct StepKinds {
 struct ChannelStep {
   Node node;
   Value input;
+
+  bool is_norm() const { return node.has_role(OpRole::batch_norm); }
 };
 
 /// Returns "add", "sub", "rsub", "mul", "div" or "neg" if `node` is that ATen op, and otherwise an empty string. A
@@ -61,6 +63,9 @@ class ChannelSteps : public std::vector<ChannelStep> {
  public:
   /// Finds the longest chain that ends in the layer's own dtype. The chain may pass through wider dtypes. After a
   /// matrix product, it may also pass through reshapes that keep the last dimension.
+  ///
+  /// A pass that folds batch norms leaves plain arithmetic to `binary_folding`. Its chain is therefore empty unless it
+  /// contains a batch norm, and its `stop_reason` is only ever about a batch norm.
   ChannelSteps(const Rewrite& rw, const Layer& layer, StepKinds kinds) {
     const DType dtype = layer.node.result().dtype();
     // The first `complete_length` steps end in the layer's dtype. `has_pending_arithmetic` says whether any later step
@@ -69,7 +74,8 @@ class ChannelSteps : public std::vector<ChannelStep> {
     bool has_pending_arithmetic = false;
     for (Value value = layer.node.result();; value = back().node.result()) {
       const ChannelStep step{sole_user(value), value};
-      if (!step.node && kinds.batch_norms) note_shared_norm(value);
+      if (!step.node && kinds.batch_norms && std::ranges::any_of(value.uses(), is_input_of_norm))
+        stop_reason_ = describe(value) + " has other users besides its batch norm";
       if (!step.node || step.node.effects().any() || step.node.result_count() == 0 || !step.node.result().is_tensor())
         break;
       const Value result = step.node.result();
@@ -87,16 +93,15 @@ class ChannelSteps : public std::vector<ChannelStep> {
         has_pending_arithmetic = false;
       }
     }
-    if (has_pending_arithmetic && stop_reason_.empty()) stop_reason_ = "the result would be promoted to a wider dtype";
+    if (has_pending_arithmetic && stop_reason_.empty() && !kinds.batch_norms)
+      stop_reason_ = "the result would be promoted to a wider dtype";
     resize(complete_length);
+    if (kinds.batch_norms && std::ranges::none_of(*this, &ChannelStep::is_norm)) clear();
   }
 
   /// Returns why the chain stops before a node of a kind that the pass folds. The string is empty if no such node
   /// follows the chain.
   const std::string& stop_reason() const { return stop_reason_; }
-
-  /// Returns whether the node that `stop_reason` is about is a batch norm.
-  bool stops_at_norm() const { return stops_at_norm_; }
 
   /// Returns whether folding the chain may change the weight, and not only the bias.
   bool scales() const {
@@ -104,31 +109,26 @@ class ChannelSteps : public std::vector<ChannelStep> {
       const std::string kind = arithmetic_kind(step.node);
       if (kind == "add" || kind == "sub")
         return step.node.operand(0) != step.input && (kind == "sub" || step.node.arg("alpha").number() != 1.0);
-      return !kind.empty() || step.node.has_role(OpRole::batch_norm);
+      return !kind.empty() || step.is_norm();
     });
   }
 
   /// Appends every step of the chain to `map`.
   void apply(Rewrite& rw, ChannelMap& map) const {
     for (const ChannelStep& step : *this) {
-      if (step.node.has_role(OpRole::batch_norm)) map.normalise(step.node);
+      if (step.is_norm()) map.normalise(step.node);
       if (!arithmetic_kind(step.node).empty()) apply_arithmetic(rw, step, map);
     }
   }
 
  private:
-  /// Records a reason to stop if `value`, which has no sole user, is the input of a batch norm.
-  void note_shared_norm(Value value) {
-    value.for_each_use(
-        [&](const Use& use) { stops_at_norm_ |= use.user.has_role(OpRole::batch_norm) && use.index == 0; });
-    if (stops_at_norm_) stop_reason_ = describe(value) + " has other users besides its batch norm";
-  }
+  static bool is_input_of_norm(const Use& use) { return use.user.has_role(OpRole::batch_norm) && use.index == 0; }
 
   /// Returns whether `step` can be folded. If the step is of a kind that the pass folds but fails a check, this records
   /// the reason.
   bool accept_step(const Rewrite& rw, const Layer& layer, const ChannelStep& step, StepKinds kinds) {
     Status status;
-    if (kinds.batch_norms && step.node.has_role(OpRole::batch_norm)) {
+    if (kinds.batch_norms && step.is_norm()) {
       status = check_batch_norm(layer, step);
       for (std::size_t i = 1; status && i < step.node.operand_count(); ++i) {
         if (!rw.is_constant(step.node.operand(i)))
@@ -142,8 +142,7 @@ class ChannelSteps : public std::vector<ChannelStep> {
     } else {
       return false;
     }
-    if (!status) stop_reason_ = status.error().message;
-    stops_at_norm_ = !status && step.node.has_role(OpRole::batch_norm);
+    if (!status && (step.is_norm() || !kinds.batch_norms)) stop_reason_ = status.error().message;
     return static_cast<bool>(status);
   }
 
@@ -162,7 +161,6 @@ class ChannelSteps : public std::vector<ChannelStep> {
   }
 
   std::string stop_reason_;
-  bool stops_at_norm_ = false;
 };
 
 }  // namespace weft::inline v1::passes::detail

@@ -30,12 +30,6 @@ class LayerFolder {
     Value weight, bias;
   };
 
-  /// Returns whether this pass should fold the chain. `fuse_conv_bn` folds only chains that contain a batch norm.
-  bool has_steps_to_fold(const ChannelSteps& steps) const {
-    const auto is_norm = [](const ChannelStep& step) { return step.node.has_role(OpRole::batch_norm); };
-    return kinds_.batch_norms ? std::ranges::any_of(steps, is_norm) : !steps.empty();
-  }
-
   /// Charges every fold to the budget for weights, and records in `too_large_` the layers that do not fit.
   ///
   /// Layers that share a weight are charged together. The weight's memory is released only if all of them are folded,
@@ -69,7 +63,7 @@ class LayerFolder {
     double made = 0;
     for (const Layer& layer : layers) {
       const ChannelSteps steps(rw, layer, kinds_);
-      if (!has_steps_to_fold(steps) || !check_layer(rw, layer, steps)) continue;
+      if (steps.empty() || !check_layer(rw, layer, steps)) continue;
       const bool scales = steps.scales();
       const auto bias_bytes = static_cast<double>(item_size(layer.weight.dtype())) * estimated(layer.channels());
       if (chains.insert(key_of(layer, steps)).second)
@@ -93,13 +87,10 @@ class LayerFolder {
   /// chain that may be folded.
   std::optional<std::pair<Key, Parameters>> fold(Rewrite& rw, const Layer& layer) {
     const ChannelSteps steps(rw, layer, kinds_);
-    Status status = has_steps_to_fold(steps) ? check_layer(rw, layer, steps) : unsupported("{}", steps.stop_reason());
+    Status status = steps.empty() ? unsupported("{}", steps.stop_reason()) : check_layer(rw, layer, steps);
     if (const auto found = too_large_.find(layer.node); status && found != too_large_.end()) status = found->second;
     if (!status) {
-      // `fuse_conv_bn` reports only chains that involve a batch norm, and leaves the others to `binary_folding`.
-      const bool should_report =
-          has_steps_to_fold(steps) || (kinds_.batch_norms ? steps.stops_at_norm() : !steps.stop_reason().empty());
-      if (should_report) rw.decline("{}", status.error().message);
+      if (!status.error().message.empty()) rw.decline(status.error());
       return std::nullopt;
     }
     Key key = key_of(layer, steps);

@@ -7,20 +7,6 @@
 
 namespace weft::inline v1::passes::detail {
 
-/// Calls `visit` with each 64-bit word of `data`. The last word holds any remaining bytes, padded with zeros.
-template <class F>
-void for_each_word(const Bytes& data, const F& visit) {
-  std::uint64_t word = 0;
-  const std::size_t whole = data.size() - data.size() % sizeof word;
-  for (std::size_t at = 0; at < whole; at += sizeof word) {
-    std::memcpy(&word, data.data() + at, sizeof word);
-    visit(word);
-  }
-  word = 0;
-  std::memcpy(&word, data.data() + whole, data.size() - whole);
-  visit(word);
-}
-
 /// Returns a mask of the exponent bits of all the numbers of a floating `dtype` that fit in a 64-bit word.
 constexpr std::uint64_t exponent_bits(DType dtype) {
   if (dtype == DType::f16) return 0x7c00'7c00'7c00'7c00;
@@ -33,7 +19,14 @@ constexpr std::uint64_t exponent_bits(DType dtype) {
 inline bool all_finite(const Bytes& data, DType dtype) {
   const std::uint64_t exponents = exponent_bits(dtype), ones = exponents & ~(exponents << 1);
   std::uint64_t sums = 0;
-  for_each_word(data, [&](std::uint64_t word) { sums |= (word & exponents) + ones; });
+  const auto add_word = [&](std::size_t at, std::size_t bytes) {
+    std::uint64_t word = 0;
+    std::memcpy(&word, data.data() + at, bytes);
+    sums |= (word & exponents) + ones;
+  };
+  const std::size_t whole = data.size() - data.size() % sizeof sums;
+  for (std::size_t at = 0; at < whole; at += sizeof sums) add_word(at, sizeof sums);
+  add_word(whole, data.size() - whole);
   return (sums & ~exponents) == 0;
 }
 
