@@ -6,11 +6,11 @@
 
 namespace weft::inline v1::detail {
 
+class AccessTracker;
 class Analyses;
 class Commit;
 
 class GroupSearch;
-class InPlaceAnalysis;
 struct CommitPlan;
 struct FusionPlan;
 struct FusionRequest;

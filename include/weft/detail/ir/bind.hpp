@@ -70,4 +70,11 @@ inline Status normalise(const Param& param, Arg& arg) {
                      param.list ? "[]" : "");
 }
 
+/// Returns the arguments of a call of `op` in the form that a node stores.
+inline Result<std::vector<Arg>> bind_and_normalise(const OpDef& op, CallArgs given) {
+  WEFT_ASSIGN(std::vector<Arg> args, detail::bind(op, std::move(given)));
+  for (std::size_t i = 0; i < args.size(); ++i) WEFT_TRY(normalise(op.params[i], args[i]));
+  return args;
+}
+
 }  // namespace weft::inline v1::detail

@@ -115,8 +115,7 @@ WEFT_INLINE Result<Node> Graph::create(const OpDef& op, CallArgs given, const st
   const auto attempt = [&]() -> Result<Node> {
     if (!op.is_known()) return invalid("the op has no inference");
     WEFT_TRY(check_call(given, declared));
-    WEFT_ASSIGN(std::vector<Arg> args, detail::bind(op, std::move(given)));
-    for (std::size_t i = 0; i < args.size(); ++i) WEFT_TRY(detail::normalise(op.params[i], args[i]));
+    WEFT_ASSIGN(std::vector<Arg> args, detail::bind_and_normalise(op, std::move(given)));
     const auto type_of = [](Value value) -> const Type& { return value.type(); };
     const auto recorded = declared ? detail::Recorded::of(*declared) : detail::Recorded();
     WEFT_ASSIGN(Inferred inferred, detail::infer_call(op, args, type_of, recorded));

@@ -74,7 +74,7 @@ class InPlaceRewriter {
 
  private:
   Rewriter& rewriter_;
-  std::unique_ptr<detail::InPlaceAnalysis> analysis_;
+  std::unique_ptr<detail::AccessTracker> accesses_;
 };
 
 }  // namespace weft::inline v1::pass_helpers

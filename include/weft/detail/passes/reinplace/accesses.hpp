@@ -32,18 +32,31 @@ struct MemoryAccess {
   bool is_unbounded = false;
   /// The last use of the node's results that may alias the storage at an unknown offset, or 0 if there is no such use.
   ProgramPoint last_alias_use = 0;
+
+  /// Returns the tensor that the access reads or writes.
+  Value tensor(const Liveness& liveness) const {
+    if (const Node node = liveness.node_at(point)) return node.operand(index);
+    const Output output = liveness.graph().output(index);
+    return kind == Kind::overwrite ? output.target : *output.value.get<Value>();
+  }
+
+  /// Returns the tensor that an overwrite copies from.
+  Value source(const Liveness& liveness) const {
+    const Node node = liveness.node_at(point);
+    return node ? node.operand(1) : *liveness.graph().output(index).value.get<Value>();
+  }
 };
 
 /// A set of accesses that can be searched by program point and by region of memory.
 class PendingAccesses {
  public:
-  /// Returns the tensor that an access uses.
-  using OperandOf = FunctionRef<Value(const MemoryAccess&)>;
   using Visit = FunctionRef<Status(const MemoryAccess&)>;
 
-  void add(const MemoryAccess& access, OperandOf operand_of) {
+  explicit PendingAccesses(const Liveness& liveness) : liveness_(liveness) {}
+
+  void add(const MemoryAccess& access) {
     by_point_.emplace(access.point, access);
-    if (!by_range_.empty()) index(access, operand_of);
+    if (!by_range_.empty()) index(access);
   }
 
   /// Drops the accesses before `now`, which must never decrease. Returns the latest `last_alias_use` of the dropped
@@ -62,10 +75,10 @@ class PendingAccesses {
   /// Calls `visit` for every access up to and including `until` that may overlap `region`, and stops at the first
   /// error. A null `region` selects all accesses up to `until`. `visit` may also get accesses that do not overlap, and
   /// may get an access twice. Fails if there are too many accesses to check.
-  Status for_each(const TensorMeta* region, ProgramPoint until, OperandOf operand_of, Visit visit) {
+  Status for_each(const TensorMeta* region, ProgramPoint until, Visit visit) {
     WEFT_ASSIGN(bool is_done, scan_by_point(until, region ? few : many, visit));
     if (!is_done && region) {
-      WEFT_ASSIGN(is_done, scan_by_range(range_of(*region), until, operand_of, visit));
+      WEFT_ASSIGN(is_done, scan_by_range(range_of(*region), until, visit));
       if (!is_done) {
         WEFT_ASSIGN(is_done, scan_by_point(until, many, visit));
       }
@@ -94,9 +107,9 @@ class PendingAccesses {
 
   /// Visits the accesses whose ranges may overlap `wanted`, and drops stale entries on the way. Returns false if the
   /// scan gave up after `many` accesses.
-  Result<bool> scan_by_range(Range wanted, ProgramPoint until, OperandOf operand_of, Visit visit) {
+  Result<bool> scan_by_range(Range wanted, ProgramPoint until, Visit visit) {
     if (by_range_.empty()) {
-      for (const auto& [point, access] : by_point_) index(access, operand_of);
+      for (const auto& [point, access] : by_point_) index(access);
     }
     std::size_t limit = many;
     for (auto& [level, ranges] : by_range_) {
@@ -116,12 +129,13 @@ class PendingAccesses {
 
   /// Enters the access in `by_range_`. Ranges of similar length share a level, so a search knows how far before its own
   /// start an overlapping range can begin.
-  void index(const MemoryAccess& access, OperandOf operand_of) {
-    const Range range = access.is_unbounded ? Range{0, Range::no_max} : range_of(operand_of(access).meta());
+  void index(const MemoryAccess& access) {
+    const Range range = access.is_unbounded ? Range{0, Range::no_max} : range_of(access.tensor(liveness_).meta());
     const auto length = static_cast<std::uint64_t>(std::max<std::int64_t>(range.max - range.min, 0));
     by_range_[static_cast<int>(std::bit_width(length))].emplace(range.min, access);
   }
 
+  const Liveness& liveness_;
   ProgramPoint now_ = 0;
   std::multimap<ProgramPoint, MemoryAccess> by_point_;
   /// The accesses by the logarithm of their range's length, and then by its start. The index is built on first use.
@@ -131,7 +145,9 @@ class PendingAccesses {
 /// The pending accesses of one origin and of all its views.
 class OriginAccesses {
  public:
-  void add(const MemoryAccess& access, PendingAccesses::OperandOf operand_of) {
+  explicit OriginAccesses(const Liveness& liveness) : all_(liveness), writes_(liveness) {}
+
+  void add(const MemoryAccess& access) {
     if (access.point < now_) {
       last_alias_use_ = std::max(last_alias_use_, access.last_alias_use);
       return;
@@ -139,8 +155,8 @@ class OriginAccesses {
     if (access.through_piece) piece_uses_.insert(access.point);
     if (access.kind == MemoryAccess::Kind::view_of_piece) return;
     if (access.kind == MemoryAccess::Kind::overwrite) overwrites_.emplace(access.point, access);
-    if (access.kind != MemoryAccess::Kind::read) writes_.add(access, operand_of);
-    all_.add(access, operand_of);
+    if (access.kind != MemoryAccess::Kind::read) writes_.add(access);
+    all_.add(access);
   }
 
   /// Drops the accesses before `now`, which must never decrease. Overwrites and uses of pieces at `now` are dropped
@@ -184,31 +200,27 @@ class OriginAccesses {
 /// The pending accesses of all origins. An origin's accesses are collected when they are first asked for.
 class AccessTracker {
  public:
-  /// The three arguments must outlive this object.
-  AccessTracker(const Graph& graph, const StorageAnalysis& storage, const Liveness& liveness)
-      : graph_(graph), storage_(storage), liveness_(liveness) {
+  /// Both arguments must outlive this object.
+  AccessTracker(const Graph& graph, const StorageAnalysis& storage) : storage_(storage), liveness_(graph, storage) {
     for (const Value input : graph.inputs()) {
       if (storage.origin_of(input) != input.id()) tied_.emplace(storage.origin_of(input), input);
     }
   }
 
+  const Liveness& liveness() const { return liveness_; }
+
   /// Returns the accesses of the value's origin from `now` on.
   OriginAccesses& of_origin(Value value, ProgramPoint now) {
     const ValueId origin = storage_.origin_of(value);
-    const auto [entry, is_new] = by_origin_.try_emplace(origin.index);
+    const auto [entry, is_new] = by_origin_.try_emplace(origin.index, liveness_);
     entry->second.advance(now);
     if (!is_new) return entry->second;
-    add(entry->second, collect(graph_[origin]));
-    for (auto [tied, end] = tied_.equal_range(origin); tied != end; ++tied) add(entry->second, collect(tied->second));
+    for (const MemoryAccess& access : collect(liveness_.graph()[origin])) entry->second.add(access);
+    for (auto [tied, end] = tied_.equal_range(origin); tied != end; ++tied) {
+      for (const MemoryAccess& access : collect(tied->second)) entry->second.add(access);
+    }
     entry->second.advance(now);
     return entry->second;
-  }
-
-  /// Adds accesses to an origin. This is also needed after an in-place rewrite, which moves the users of a result to
-  /// the target's origin.
-  void add(OriginAccesses& pending, const std::vector<MemoryAccess>& accesses) const {
-    for (const MemoryAccess& access : accesses)
-      pending.add(access, [&](const MemoryAccess& each) { return operand_of(each); });
   }
 
   /// Returns the accesses of `root` and of every value that surely is a view of `root`.
@@ -227,19 +239,6 @@ class AccessTracker {
       });
     }
     return accesses;
-  }
-
-  /// Returns the tensor that the access reads or writes.
-  Value operand_of(const MemoryAccess& access) const {
-    if (const Node node = liveness_.node_at(access.point)) return node.operand(access.index);
-    const Output output = graph_.output(access.index);
-    return access.kind == MemoryAccess::Kind::overwrite ? output.target : *output.value.get<Value>();
-  }
-
-  /// Returns the tensor that an overwrite copies from.
-  Value source_of(const MemoryAccess& overwrite) const {
-    const Node node = liveness_.node_at(overwrite.point);
-    return node ? node.operand(1) : *graph_.output(overwrite.index).value.get<Value>();
   }
 
   /// Whether the chain of views from the value's origin to the value includes a piece of a split. `of_origin` must have
@@ -294,15 +293,14 @@ class AccessTracker {
     const auto index = static_cast<std::uint32_t>(use.index);
     if (liveness_.observed_outputs()[index])
       return MemoryAccess{liveness_.end(), index, MemoryAccess::Kind::read, is_from_piece(value)};
-    if (!graph_.output(index).target) return std::nullopt;
+    if (!liveness_.graph().output(index).target) return std::nullopt;
     const MemoryAccess::Kind kind =
         use.access == Access::write ? MemoryAccess::Kind::overwrite : MemoryAccess::Kind::read;
     return MemoryAccess{liveness_.write_back_point(), index, kind, is_from_piece(value)};
   }
 
-  const Graph& graph_;
   const StorageAnalysis& storage_;
-  const Liveness& liveness_;
+  const Liveness liveness_;
   /// For each origin, the other graph inputs that share its storage.
   std::multimap<ValueId, Value> tied_;
   std::unordered_map<std::uint32_t, OriginAccesses> by_origin_;

@@ -18,14 +18,12 @@ struct InPlaceCall {
 
   /// Returns the node's arguments with `operands` substituted.
   std::vector<Arg> args_of(Node node) const {
-    std::vector<Arg> args = node.args();
+    Arg args = node.args();
     auto next = operands.begin();
-    for (Arg& arg : args) {
-      arg.for_each_leaf([&](Arg& leaf) {
-        if (leaf.get<Value>()) leaf = *next++;
-      });
-    }
-    return args;
+    args.for_each_leaf([&](Arg& leaf) {
+      if (leaf.get<Value>()) leaf = *next++;
+    });
+    return args.items();
   }
 };
 

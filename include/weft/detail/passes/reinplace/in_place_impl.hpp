@@ -18,19 +18,6 @@
 namespace weft::inline v1 {
 namespace detail {
 
-/// What an `InPlaceRewriter` knows about its graph, throughout the sweep.
-class InPlaceAnalysis {
- public:
-  explicit InPlaceAnalysis(const Rewriter& rewriter)
-      : storage(rewriter.storage()),
-        liveness(rewriter.graph(), storage),
-        accesses(rewriter.graph(), storage, liveness) {}
-
-  const StorageAnalysis& storage;
-  const Liveness liveness;
-  AccessTracker accesses;
-};
-
 /// Returns what may be assumed when the results of `updates` take on the layouts of their targets.
 inline LayoutAssumptions in_place_assumptions(const Rewriter& rewriter, const Liveness& liveness,
                                               const std::vector<InPlaceUpdate>& updates) {
@@ -42,18 +29,18 @@ inline LayoutAssumptions in_place_assumptions(const Rewriter& rewriter, const Li
 /// Checks one update against the later uses of its result and of its target. The target must be writable.
 class UpdateCheck {
  public:
-  UpdateCheck(const Rewriter& rewriter, InPlaceAnalysis& analysis, Node node, const InPlaceUpdate& update)
+  UpdateCheck(const Rewriter& rewriter, AccessTracker& accesses, Node node, const InPlaceUpdate& update)
       : rewriter_(rewriter),
-        storage_(analysis.storage),
-        liveness_(analysis.liveness),
-        accesses_(analysis.accesses),
+        storage_(rewriter.storage()),
+        liveness_(accesses.liveness()),
+        accesses_(accesses),
         node_(node),
         update_(update),
         now_(liveness_.point_of(node)),
         target_(node.operand(update.operand)),
         origin_(rewriter.graph()[storage_.origin_of(target_)]),
         result_usage_(liveness_.usage(update.result)),
-        pending_(analysis.accesses.of_origin(target_, now_)),
+        pending_(accesses.of_origin(target_, now_)),
         layouts_({{update.result, target_}}, in_place_assumptions(rewriter, liveness_, {update})) {}
 
   /// Returns the conditions under which the update is legal, or an error that names what forces a copy.
@@ -135,7 +122,7 @@ class UpdateCheck {
   /// such an overwrite. The result must be dead before the overwrite, or else be exactly what the overwrite copies.
   Status find_overwrite() {
     const MemoryAccess* found = pending_.find_overwrite([&](const MemoryAccess& access) {
-      const Value destination = accesses_.operand_of(access);
+      const Value destination = access.tensor(liveness_);
       // A copy through `detach` does not count. Its destination may be a leaf that requires grad, which autograd would
       // not let the update write.
       return !accesses_.is_detached(destination) && encloses(destination.meta(), target_);
@@ -146,9 +133,9 @@ class UpdateCheck {
     overwrite_ = *found;
     conditions_.is_overwritten = true;
     if (result_usage_.last_use < found->point) return {};
-    const Value source = accesses_.source_of(*found);
+    const Value source = found->source(liveness_);
     const bool copies_the_result = storage_.origin_of(source) == update_.result.id() &&
-                                   same_elements(meta_after_update(source), accesses_.operand_of(*found).meta());
+                                   same_elements(meta_after_update(source), found->tensor(liveness_).meta());
     if (copies_the_result && result_usage_.last_write < found->point) return {};
     return unsupported("{} overwrites {} while {} still needs the result", liveness_.describe_point(found->point),
                        describe(origin_), liveness_.describe_point(result_usage_.last_use));
@@ -172,7 +159,7 @@ class UpdateCheck {
   bool is_replaced_unread(const MemoryAccess& access, const TensorMeta& region) {
     constexpr std::size_t max_scatters = 64;
     Node node = liveness_.node_at(access.point);
-    Value base = accesses_.operand_of(access);
+    Value base = access.tensor(liveness_);
     for (std::size_t i = 0; i < max_scatters; ++i) {
       const std::optional<Scatter> scatter = scatter_of(node, storage_);
       if (!scatter || scatter->base != base || (i == 0 && scatter->base_operand != access.index)) break;
@@ -189,7 +176,7 @@ class UpdateCheck {
   }
 
   bool may_overlap(const MemoryAccess& access, const TensorMeta& region) const {
-    return access.is_unbounded || !are_disjoint(accesses_.operand_of(access).meta(), region);
+    return access.is_unbounded || !are_disjoint(access.tensor(liveness_).meta(), region);
   }
 
   /// Records an operand of the node itself that would have to be copied. Fails if there are too many such operands.
@@ -213,7 +200,7 @@ class UpdateCheck {
       return {};
     if (is_own) return note_overlapping(write);
     return unsupported("{} writes {} while {} still needs the result", liveness_.describe_point(write.point),
-                       describe(accesses_.operand_of(write)), liveness_.describe_point(result_usage_.last_use));
+                       describe(write.tensor(liveness_)), liveness_.describe_point(result_usage_.last_use));
   }
 
   /// Checks that one pending access does not need the old contents of `region`.
@@ -222,7 +209,7 @@ class UpdateCheck {
     if (access.point == now_) return note_overlapping(access);
     if (is_replaced_unread(access, region)) return {};
     return unsupported("{} reads the old contents of {}", liveness_.describe_point(access.point),
-                       describe(accesses_.operand_of(access)));
+                       describe(access.tensor(liveness_)));
   }
 
   /// Returns the parts of the target that would change. If a later node writes the result, that node would write the
@@ -235,12 +222,11 @@ class UpdateCheck {
 
   /// Checks the pending writes, reads and uses of pieces of the target's origin.
   Status check_accesses() {
-    const auto operand_of = [&](const MemoryAccess& access) { return accesses_.operand_of(access); };
     WEFT_TRY(pending_.writes().for_each(result_usage_.has_pieces ? nullptr : &target_.meta(),
-                                        std::max(result_usage_.last_use, now_), operand_of,
+                                        std::max(result_usage_.last_use, now_),
                                         [&](const MemoryAccess& write) { return check_write(write); }));
     for (const TensorMeta& region : changed_regions()) {
-      WEFT_TRY(pending_.all().for_each(&region, overwrite_ ? overwrite_->point : liveness_.end(), operand_of,
+      WEFT_TRY(pending_.all().for_each(&region, overwrite_ ? overwrite_->point : liveness_.end(),
                                        [&](const MemoryAccess& access) { return check_read(access, region); }));
     }
     const ProgramPoint until = overwrite_ ? std::max(overwrite_->point, result_usage_.last_use) : liveness_.end();
@@ -271,28 +257,29 @@ class UpdateCheck {
 namespace pass_helpers {
 
 WEFT_INLINE InPlaceRewriter::InPlaceRewriter(Rewriter& rewriter)
-    : rewriter_(rewriter), analysis_(std::make_unique<detail::InPlaceAnalysis>(rewriter)) {}
+    : rewriter_(rewriter), accesses_(std::make_unique<detail::AccessTracker>(rewriter.graph(), rewriter.storage())) {}
 
 WEFT_INLINE InPlaceRewriter::~InPlaceRewriter() {}
 
 WEFT_INLINE Result<InPlaceConditions> InPlaceRewriter::check(Node node, const InPlaceUpdate& update) {
   if (!update.decline_reason.empty()) return unsupported("{}", update.decline_reason);
-  WEFT_TRY(detail::check_writable(rewriter_.graph(), analysis_->storage, node.operand(update.operand), update.result));
-  return detail::UpdateCheck(rewriter_, *analysis_, node, update).run();
+  WEFT_TRY(detail::check_writable(rewriter_.graph(), rewriter_.storage(), node.operand(update.operand), update.result));
+  return detail::UpdateCheck(rewriter_, *accesses_, node, update).run();
 }
 
 WEFT_INLINE Status InPlaceRewriter::attempt(Node node, const std::vector<InPlaceUpdate>& updates,
                                             FunctionRef<void(Rewrite&)> rule) {
-  detail::AccessTracker& accesses = analysis_->accesses;
+  const detail::Liveness& liveness = accesses_->liveness();
   std::vector<std::vector<detail::MemoryAccess>> result_accesses;
   result_accesses.reserve(updates.size());
-  for (const InPlaceUpdate& update : updates) result_accesses.push_back(accesses.collect(update.result));
-  const detail::ProgramPoint now = analysis_->liveness.point_of(node);
-  WEFT_TRY(
-      rewriter_.attempt_in_place(node, detail::in_place_assumptions(rewriter_, analysis_->liveness, updates), rule));
+  for (const InPlaceUpdate& update : updates) result_accesses.push_back(accesses_->collect(update.result));
+  const detail::ProgramPoint now = liveness.point_of(node);
+  WEFT_TRY(rewriter_.attempt_in_place(node, detail::in_place_assumptions(rewriter_, liveness, updates), rule));
   // The accesses of each result become accesses of its target.
-  for (std::size_t i = 0; i < updates.size(); ++i)
-    accesses.add(accesses.of_origin(updates[i].result, now + 1), result_accesses[i]);
+  for (std::size_t i = 0; i < updates.size(); ++i) {
+    detail::OriginAccesses& pending = accesses_->of_origin(updates[i].result, now + 1);
+    for (const detail::MemoryAccess& access : result_accesses[i]) pending.add(access);
+  }
   return {};
 }
 
@@ -303,7 +290,7 @@ WEFT_INLINE Status InPlaceRewriter::attempt_on_copies(Node node, FunctionRef<voi
 WEFT_INLINE Value InPlaceRewriter::writable_view(Rewrite& rw, Value target) const {
   Value value = target;
   Values chain;
-  for (; analysis_->accesses.is_from_piece(value); value = value.base()) {
+  for (; accesses_->is_from_piece(value); value = value.base()) {
     if (chain.size() == max_view_steps) rw.decline("too many views lie between a split and {}", describe(chain[0]));
     if (!rw.ok()) return {};
     chain.push_back(value);
@@ -325,14 +312,16 @@ WEFT_INLINE Value InPlaceRewriter::writable_view(Rewrite& rw, Value target) cons
 }
 
 WEFT_INLINE bool InPlaceRewriter::feeds_write_back(Value value) const {
-  return analysis_->liveness.usage(value).feeds_write_back;
+  return accesses_->liveness().usage(value).feeds_write_back;
 }
 
 WEFT_INLINE bool InPlaceRewriter::is_output(Value value) const {
-  return analysis_->liveness.usage(value).last_use >= analysis_->liveness.write_back_point();
+  return accesses_->liveness().usage(value).last_use >= accesses_->liveness().write_back_point();
 }
 
-WEFT_INLINE bool InPlaceRewriter::is_addressed(Value value) const { return analysis_->liveness.usage(value).addressed; }
+WEFT_INLINE bool InPlaceRewriter::is_addressed(Value value) const {
+  return accesses_->liveness().usage(value).addressed;
+}
 
 }  // namespace pass_helpers
 

@@ -50,6 +50,7 @@ class Liveness {
     for (ProgramPoint point = next; point > 0; --point) add_node(point, storage);
   }
 
+  const Graph& graph() const { return graph_; }
   ProgramPoint point_of(Node node) const { return points_.get(node); }
   /// The point at which the mutation outputs are copied into their inputs.
   ProgramPoint write_back_point() const { return static_cast<ProgramPoint>(steps_.size()); }

@@ -66,10 +66,8 @@ WEFT_INLINE CallArgs ViewStep::call_args(Value base) const {
 }
 
 WEFT_INLINE std::optional<TensorMeta> ViewStep::result_meta(Value base) const {
-  Result<std::vector<Arg>> bound = op ? detail::bind(*op, call_args(base)) : unsupported("there is no such view");
-  for (std::size_t i = 0; bound && i < bound->size(); ++i) {
-    if (!detail::normalise(op->params[i], (*bound)[i])) return std::nullopt;
-  }
+  if (!op) return std::nullopt;
+  Result<std::vector<Arg>> bound = detail::bind_and_normalise(*op, call_args(base));
   if (!bound) return std::nullopt;
   const Result<Inferred> inferred = infer(*op, *bound);
   const TensorMeta* meta = inferred && inferred->results.size() == 1 ? inferred->results[0].type.tensor() : nullptr;
