@@ -26,8 +26,6 @@ class Constness {
   void add_node(Node node);
 
  private:
-  bool is_fixed(Value input) const;
-
   const StorageAnalysis& storage_;
   bool frozen_;
   SideTable<NodeId, bool> constant_nodes_;

@@ -137,9 +137,7 @@ class StorageAnalysis {
     ValueId origin{};               ///< The next value on the way to the origin, or null for an origin.
   };
 
-  static bool is_complex(Value value);
-  static bool may_reshape(Node node);
-  static std::uint8_t bit_of(OutputKind kind);
+  static std::uint8_t bit_of(OutputKind kind) { return static_cast<std::uint8_t>(1 << static_cast<int>(kind)); }
   const detail::OrderedNodes& writers_of(Value value) const;
   Entry& class_of(ValueId value);
   void join(ValueId a, ValueId b, bool exact);

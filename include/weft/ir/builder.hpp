@@ -29,9 +29,9 @@ class Builder {
   /// Returns the graph that is being built.
   const Graph& graph() const { return graph_; }
   /// Whether there has been no error.
-  bool ok() const { return !error_; }
+  bool ok() const { return static_cast<bool>(status_); }
   /// Returns the first error, or success if there has been none.
-  Status status() const;
+  Status status() const { return status_; }
 
   // Calling any op
 
@@ -136,7 +136,7 @@ class Builder {
   }
 
   Graph& graph_;
-  std::optional<Error> error_;
+  Status status_;
 };
 
 }  // namespace weft::inline v1

@@ -154,20 +154,19 @@ class Call {
   // Collecting the outcome, which weft does after the inference function returns
 
   /// Returns an error for the first tensor or parameter that inference asked for and the call does not have.
-  Status status() const;
+  Status status() const { return status_; }
   /// Returns all that inference has stated.
   Inferred finish() && { return std::move(inferred_); }
 
  private:
   void fail(Error error) const;
   std::optional<std::size_t> index_of(std::string_view name) const;
-  static Result<std::int64_t> normalise_dim(Arg& arg, std::string_view name, std::int64_t rank);
 
   const OpDef& op_;
   std::vector<Arg>& args_;
   TypeOf type_of_;
   detail::Recorded recorded_;
-  mutable std::optional<Error> error_;
+  mutable Status status_;
   Arg ignored_;
   std::vector<const TensorMeta*> tensors_;
   bool all_have_layouts_ = true;

@@ -226,8 +226,6 @@ class Graph {
  private:
   friend struct detail::GraphData;
 
-  Id<Use> operand_use(Node node, std::size_t index) const;
-  void redirect(Id<Use> use, Value to);
   void refuse(std::string_view edit, const Error& error);
 
   template <class... Handles>
@@ -235,9 +233,6 @@ class Graph {
 
   bool accepts_operand(std::string_view edit, Value value);
   Status check_operand(Value value) const;
-  Status check_symbols(const Type& type) const;
-  static Type with_layout(Type type);
-  Status check_input(const Type& type, const Input& input) const;
   Status check_output(const Output& output) const;
   Status check_call(const CallArgs& given, const std::vector<Type>* declared) const;
   Node store(const OpDef& op, std::vector<Arg> args, Inferred inferred);

@@ -132,7 +132,6 @@ class Match {
 
   bool match_node(const Pattern& pattern, Node node);
   bool match_arg(const Pattern& pattern, const Arg& given);
-  void check_conditions(const Pattern& pattern, Value value);
 
   Node root_;
   const Constness* constness_;

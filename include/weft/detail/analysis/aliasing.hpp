@@ -21,6 +21,16 @@ inline bool copies_the_storage(Node node) {
   return !node.op().view_twin.empty() || (node.has_role(OpRole::copy) && !node.effects().writes);
 }
 
+/// Whether the value is complex, and so may have the conjugate bit.
+inline bool is_complex(Value value) { return value.dtype() >= DType::c32 && value.dtype() <= DType::c128; }
+
+/// Whether the node may change an operand's sizes, strides and storage. That is assumed of an unknown op that may write
+/// all of its operands.
+inline bool may_reshape(Node node) {
+  const auto takes_anything = [](const Param& param) { return param.written && param.kind == Param::Kind::any; };
+  return !node.op().is_known() && std::ranges::any_of(node.op().params, takes_anything);
+}
+
 /// Follows a view that a rewrite has staged back to the value whose storage the view may share. That value is either
 /// already in the graph, or a new tensor or constant.
 inline Value storage_root(Value value) {

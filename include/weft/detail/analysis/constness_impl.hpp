@@ -10,9 +10,11 @@ WEFT_INLINE Constness::Constness(const Graph& graph, const StorageAnalysis& stor
 }
 
 WEFT_INLINE bool Constness::is_constant(Value value) const {
-  if (!value) return false;
-  if (value.producer() ? !is_constant(value.producer()) : !is_fixed(value)) return false;
-  return !storage_.is_written(value);
+  if (!value.input()) return is_constant(value.producer()) && !storage_.is_written(value);
+  const InputKind kind = value.input()->kind;
+  const bool is_fixed = kind == InputKind::constant || (frozen_ && kind != InputKind::user);
+  // The caller can write any input that shares storage with an output.
+  return is_fixed && !storage_.facts(value).returned && !storage_.is_written(value);
 }
 
 WEFT_INLINE void Constness::add_node(Node node) {
@@ -22,13 +24,6 @@ WEFT_INLINE void Constness::add_node(Node node) {
     constant = node.access(i) == Access::metadata ? is_static(operand.meta()) : is_constant(operand);
   }
   constant_nodes_[node] = constant;
-}
-
-/// Whether a graph input is a constant or a frozen weight that the caller cannot write. The caller can write any input
-/// that shares storage with an output.
-WEFT_INLINE bool Constness::is_fixed(Value input) const {
-  const InputKind kind = input.input()->kind;
-  return (kind == InputKind::constant || (frozen_ && kind != InputKind::user)) && !storage_.facts(input).returned;
 }
 
 }  // namespace weft::inline v1

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "weft/analysis/storage.hpp"
-#include "weft/detail/support/text.hpp"
+#include "weft/detail/analysis/aliasing.hpp"
 
 namespace weft::inline v1 {
 
@@ -90,7 +90,7 @@ WEFT_INLINE bool StorageAnalysis::coincide(Value a, Value b) const {
 WEFT_INLINE void StorageAnalysis::add_input(Value input) {
   class_of(input).facts.external = true;
   class_of(input).read_inputs += input.data_use_count() > 0 ? 1 : 0;
-  class_of(input).is_lazy |= input.input() && !input.input()->data && is_complex(input);
+  class_of(input).is_lazy |= input.input() && !input.input()->data && detail::is_complex(input);
 }
 
 WEFT_INLINE void StorageAnalysis::add_node(Node node) {
@@ -117,21 +117,6 @@ WEFT_INLINE void StorageAnalysis::add_replacement(Value replaced, Value replacem
   } else {
     entries_[from].placement = Placement::mixed;
   }
-}
-
-WEFT_INLINE bool StorageAnalysis::is_complex(Value value) {
-  return value.dtype() >= DType::c32 && value.dtype() <= DType::c128;
-}
-
-/// Whether the node may change an operand's sizes, strides and storage. That is assumed of an unknown op that may write
-/// all of its operands.
-WEFT_INLINE bool StorageAnalysis::may_reshape(Node node) {
-  const auto takes_anything = [](const Param& param) { return param.written && param.kind == Param::Kind::any; };
-  return !node.op().is_known() && std::ranges::any_of(node.op().params, takes_anything);
-}
-
-WEFT_INLINE std::uint8_t StorageAnalysis::bit_of(OutputKind kind) {
-  return static_cast<std::uint8_t>(1 << static_cast<int>(kind));
 }
 
 WEFT_INLINE const detail::OrderedNodes& StorageAnalysis::writers_of(Value value) const {
@@ -231,14 +216,14 @@ WEFT_INLINE void StorageAnalysis::add_hidden_effects(Node node) {
   Values operands = node.operands();
   std::erase_if(operands, [](Value operand) { return !operand.type().has_storage(); });
   // An op such as `set_data` has no result, and still makes one operand share the memory of another.
-  for (std::size_t i = 1, count = may_reshape(node) ? operands.size() : 0; i < count; ++i)
+  for (std::size_t i = 1, count = detail::may_reshape(node) ? operands.size() : 0; i < count; ++i)
     tie(operands[0], operands[i], false);
-  const bool is_lazy = node.op().lazy_results || std::ranges::any_of(operands, is_complex);
-  for (const Value result : node.results()) class_of(result).is_lazy |= is_lazy || is_complex(result);
+  const bool is_lazy = node.op().lazy_results || std::ranges::any_of(operands, detail::is_complex);
+  for (const Value result : node.results()) class_of(result).is_lazy |= is_lazy || detail::is_complex(result);
 }
 
 WEFT_INLINE void StorageAnalysis::add_writes(Node node) {
-  const bool reshapes = may_reshape(node);
+  const bool reshapes = detail::may_reshape(node);
   for (std::size_t i = 0; node.effects().writes && i < node.operand_count(); ++i) {
     if (node.access(i) != Access::write) continue;
     class_of(node.operand(i)).facts.reshaped |= reshapes;

@@ -4,10 +4,9 @@
 #include "weft/ir/builder.hpp"
 
 namespace weft::inline v1 {
-WEFT_INLINE Status Builder::status() const { return error_ ? Status(*error_) : Status(); }
 
 WEFT_INLINE Node Builder::node(std::string_view op_name, CallArgs args) {
-  if (error_) return {};
+  if (!ok()) return {};
   const OpDef* op = value_or_fail(graph_.context().op(op_name));
   const Node made = op ? value_or_fail(graph_.create(*op, std::move(args))) : Node();
   if (made) place(made);
@@ -27,14 +26,14 @@ WEFT_INLINE Values Builder::call(std::string_view op_name, CallArgs args, std::s
 
 WEFT_INLINE Node Builder::unknown(const std::string& name, CallArgs args, const std::vector<Type>& results,
                                   const UnknownEffects& effects) {
-  if (error_) return {};
+  if (!ok()) return {};
   const Node made = value_or_fail(graph_.create_unknown(name, std::move(args), results, effects));
   if (made) place(made);
   return made;
 }
 
 WEFT_INLINE Value Builder::input(const std::string& name, Type type, Input input) {
-  if (error_) return {};
+  if (!ok()) return {};
   Result<Value> made = graph_.add_input(name, std::move(type), std::move(input));
   return value_or_fail(made ? made : made.error().at("input " + detail::quote(name)));
 }
@@ -48,7 +47,7 @@ WEFT_INLINE Value Builder::constant(const std::string& name, TensorMeta meta, By
 }
 
 WEFT_INLINE void Builder::output(Arg value) {
-  if (error_) return;
+  if (!ok()) return;
   if (const Status added = graph_.add_output({std::move(value)}); !added) fail(added.error());
 }
 
@@ -110,7 +109,7 @@ WEFT_INLINE Values Builder::split(Value x, const Arg::List& sizes, std::int64_t 
 WEFT_INLINE void Builder::place(Node made) { graph_.insert(made); }
 
 WEFT_INLINE void Builder::fail(Error error) {
-  if (!error_) error_ = std::move(error);
+  if (ok()) status_ = std::move(error);
 }
 
 }  // namespace weft::inline v1

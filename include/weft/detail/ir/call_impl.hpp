@@ -60,7 +60,7 @@ WEFT_INLINE Result<Sizes> Call::sizes(std::string_view name) const {
 }
 
 WEFT_INLINE Result<std::int64_t> Call::dim(std::string_view name, std::int64_t rank) {
-  return normalise_dim(edit(name), name, rank);
+  return detail::normalise_dim(edit(name), name, rank);
 }
 
 WEFT_INLINE Result<std::vector<std::int64_t>> Call::dims(std::string_view name, std::int64_t rank) {
@@ -68,7 +68,7 @@ WEFT_INLINE Result<std::vector<std::int64_t>> Call::dims(std::string_view name, 
   if (!has(name)) return found;
   Status status;
   edit(name).for_each_leaf([&](Arg& item) {
-    const Result<std::int64_t> d = normalise_dim(item, name, rank);
+    const Result<std::int64_t> d = detail::normalise_dim(item, name, rank);
     if (!d) status = d.error();
     if (d && std::ranges::find(found, *d) != found.end()) status = invalid("dimension {} is named twice", *d);
     if (status) found.push_back(*d);
@@ -115,10 +115,8 @@ WEFT_INLINE void Call::set_written(std::string_view name) {
   if (const std::optional<std::size_t> index = index_of(name)) inferred_.written.push_back(*index);
 }
 
-WEFT_INLINE Status Call::status() const { return error_ ? Status(*error_) : Status(); }
-
 WEFT_INLINE void Call::fail(Error error) const {
-  if (!error_) error_ = std::move(error);
+  if (status_) status_ = std::move(error);
 }
 
 WEFT_INLINE std::optional<std::size_t> Call::index_of(std::string_view name) const {
@@ -130,14 +128,6 @@ WEFT_INLINE std::optional<std::size_t> Call::index_of(std::string_view name) con
   fail(invalid("inference asks for {}, which is not a parameter{}", detail::quote(name),
                detail::suggestion(name, names)));
   return std::nullopt;
-}
-
-WEFT_INLINE Result<std::int64_t> Call::normalise_dim(Arg& arg, std::string_view name, std::int64_t rank) {
-  if (!arg.get<std::int64_t>()) return unsupported("{} is not a literal", detail::quote(name));
-  const std::int64_t given = *arg.get<std::int64_t>(), count = std::max<std::int64_t>(rank, 1);
-  if (given < -count || given >= count) return invalid("dimension {} is out of range for rank {}", given, rank);
-  arg = given < 0 ? given + count : given;
-  return *arg.get<std::int64_t>();
 }
 
 WEFT_INLINE Result<Inferred> infer(const OpDef& op, std::vector<Arg>& args, TypeOf type_of) {

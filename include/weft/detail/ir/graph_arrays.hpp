@@ -103,7 +103,7 @@ struct GraphData {
   Metadata metadata;
   std::map<std::string, Bytes> attachments;
   /// The first error from an edit that returns no status of its own. `Graph::status` reports this error.
-  std::optional<Error> misuse;
+  Status status;
 
   static GraphData& of(Graph& graph) { return *graph.data_; }
 
@@ -119,6 +119,8 @@ struct GraphData {
     names.push_back(std::move(name));
     return static_cast<std::uint32_t>(names.size() - 1);
   }
+
+  UseId operand_use(NodeId node, std::size_t index) const { return UseId((*this)[node].first_operand + index); }
 
   void link_use(UseId id) {
     UseData& use = (*this)[id];
@@ -140,6 +142,12 @@ struct GraphData {
     --value.use_count;
     if (use.access == Access::metadata) return;
     if (--value.data_use_count == 0 && value.producer) --(*this)[value.producer].read_result_count;
+  }
+
+  void redirect(UseId use, ValueId to) {
+    unlink_use(use);
+    (*this)[use].value = to;
+    link_use(use);
   }
 
   /// Places the node `id` before `next`, or last if `next` is null.

@@ -9,6 +9,37 @@
 #include "weft/ir/graph.hpp"
 
 namespace weft::inline v1 {
+namespace detail {
+
+inline Status check_symbols(const SymbolTable& symbols, const Type& type) {
+  const auto is_own = [&](Size size) {
+    return size.is_constant() || size.is_unknown() || size.polynomial()->table == &SizePool::of(symbols);
+  };
+  const TensorMeta* meta = type.tensor();
+  bool are_own = meta ? std::ranges::all_of(meta->sizes, is_own) : is_own(type.scalar()->value);
+  if (meta && meta->layout)
+    are_own &= std::ranges::all_of(meta->layout->strides, is_own) && is_own(meta->layout->offset);
+  return are_own ? Status() : invalid("{} has a symbol of another graph", to_string(type));
+}
+
+inline Type with_layout(Type type) {
+  const TensorMeta* meta = type.tensor();
+  return meta && !meta->layout ? contiguous_tensor(meta->dtype, meta->sizes, meta->device) : std::move(type);
+}
+
+inline Status check_input(const SymbolTable& symbols, const Type& type, const Input& input) {
+  WEFT_TRY(check_symbols(symbols, type));
+  const TensorMeta* meta = type.tensor();
+  if (meta) WEFT_TRY(check_meta(*meta));
+  if (input.kind == InputKind::user) return input.data ? invalid("a user input cannot have data") : Status();
+  if (!meta) return invalid("a weight or constant must be a tensor");
+  if (!input.data) return {};
+  if (!is_static(*meta)) return invalid("a tensor with data needs constant sizes and strides");
+  if (storage_bytes(*meta) <= input.data.size()) return {};
+  return invalid("{} needs {} bytes, but its data has {}", to_string(*meta), storage_bytes(*meta), input.data.size());
+}
+
+}  // namespace detail
 
 WEFT_INLINE Graph::Graph(const Context& context, std::shared_ptr<SymbolTable> symbols)
     : data_(std::make_unique<detail::GraphData>()) {
@@ -47,7 +78,7 @@ WEFT_INLINE bool Graph::owns(Node node) const {
   return node.graph_ == data_.get() && node.id().index < data_->nodes.size();
 }
 
-WEFT_INLINE Status Graph::status() const { return data_->misuse ? Status(*data_->misuse) : Status(); }
+WEFT_INLINE Status Graph::status() const { return data_->status; }
 WEFT_INLINE std::size_t Graph::node_count() const { return data_->placed_count; }
 WEFT_INLINE bool Graph::has_writers() const { return data_->writer_count > 0; }
 WEFT_INLINE bool Graph::has_rewritable_subgraphs() const { return data_->region_count > 0; }
@@ -86,8 +117,8 @@ WEFT_INLINE std::vector<Output> Graph::outputs() const {
 }
 
 WEFT_INLINE Result<Value> Graph::add_input(std::string name, Type type, Input input) {
-  if (input.data) type = with_layout(std::move(type));
-  WEFT_TRY(check_input(type, input));
+  if (input.data) type = detail::with_layout(std::move(type));
+  WEFT_TRY(detail::check_input(*symbols(), type, input));
   const ValueId id(data_->values.size());
   data_->values.push_back({.name = data_->add_name(std::move(name)),
                            .type = data_->types.intern(std::move(type)),
@@ -165,7 +196,7 @@ WEFT_INLINE void Graph::insert(Node node, Node next) {
   if (node.is_placed() || (next && !next.is_placed()))
     return refuse("insert", invalid("the node must be unplaced, and the node to follow it must be placed"));
   data_->link_node(node, next);
-  for (std::size_t i = 0; i < node.operand_count(); ++i) data_->link_use(operand_use(node, i));
+  for (std::size_t i = 0; i < node.operand_count(); ++i) data_->link_use(data_->operand_use(node, i));
 }
 
 WEFT_INLINE Graph::Checkpoint Graph::checkpoint() const {
@@ -215,34 +246,34 @@ WEFT_INLINE void Graph::set_location(std::span<const Node> nodes, Location locat
 WEFT_INLINE Status Graph::set_data(Value input, Bytes data) {
   if (!owns(input) || !input.input() || !input.is_defined())
     return invalid("only an input of this graph can be given data");
-  Type type = data ? with_layout(input.type()) : input.type();
-  WEFT_TRY(check_input(type, {.kind = input.input()->kind, .data = data}));
+  Type type = data ? detail::with_layout(input.type()) : input.type();
+  WEFT_TRY(detail::check_input(*symbols(), type, {.kind = input.input()->kind, .data = data}));
   set_type(input, std::move(type));
   data_->inputs[(*data_)[input.id()].index].input.data = std::move(data);
   return {};
 }
 
 WEFT_INLINE void Graph::set_type(Value value, Type type) {
-  if (const Status own = check_symbols(type); !own) return refuse("set_type", own.error());
+  if (const Status own = detail::check_symbols(*symbols(), type); !own) return refuse("set_type", own.error());
   if (accepts("set_type", value)) (*data_)[value.id()].type = data_->types.intern(std::move(type));
 }
 
 WEFT_INLINE void Graph::replace_uses(Value from, Value to) {
   if (!accepts("replace_uses", from) || !accepts_operand("replace_uses", to)) return;
-  while (from != to && from.use_count() > 0) redirect((*data_)[from.id()].first_use, to);
+  while (from != to && from.use_count() > 0) data_->redirect((*data_)[from.id()].first_use, to);
 }
 
 WEFT_INLINE void Graph::set_operand(Node node, std::size_t index, Value value) {
   if (!accepts("set_operand", node) || !accepts_operand("set_operand", value)) return;
   if (!node.is_placed() || index >= node.operand_count())
     return refuse("set_operand", invalid("the node is not placed, or has no operand {}", index));
-  redirect(operand_use(node, index), value);
+  data_->redirect(data_->operand_use(node, index), value);
 }
 
 WEFT_INLINE void Graph::set_output(std::size_t index, Value value) {
   if (index >= output_count() || !data_->outputs[index].use)
     return refuse("set_output", invalid("output {} does not exist, or is a literal", index));
-  if (accepts_operand("set_output", value)) redirect(data_->outputs[index].use, value);
+  if (accepts_operand("set_output", value)) data_->redirect(data_->outputs[index].use, value);
 }
 
 WEFT_INLINE void Graph::set_attribute(Node node, std::size_t param_index, Arg attribute) {
@@ -263,7 +294,7 @@ WEFT_INLINE void Graph::swap_twin(Node node, const OpDef& twin) {
   if (node.is_placed() && writes != node.effects().writes) writes ? ++data_->writer_count : --data_->writer_count;
   (*data_)[node.id()].op = &twin;
   (*data_)[node.id()].effects.writes = writes;
-  (*data_)[operand_use(node, 0)].access = writes ? Access::write : Access::read;
+  (*data_)[data_->operand_use(node, 0)].access = writes ? Access::write : Access::read;
   (*data_)[node.result().id()].aliasing = writes ? Aliasing::view : Aliasing::fresh;
   (*data_)[node.result().id()].index = 0;
 }
@@ -271,7 +302,7 @@ WEFT_INLINE void Graph::swap_twin(Node node, const OpDef& twin) {
 WEFT_INLINE void Graph::erase(Node node) {
   if (!accepts("erase", node)) return;
   if (!node.is_placed()) return refuse("erase", invalid("the node is not placed"));
-  for (std::size_t i = 0; i < node.operand_count(); ++i) data_->unlink_use(operand_use(node, i));
+  for (std::size_t i = 0; i < node.operand_count(); ++i) data_->unlink_use(data_->operand_use(node, i));
   data_->unlink_node(node);
 }
 
@@ -311,18 +342,8 @@ WEFT_INLINE void Graph::reorder(std::span<const Node> order) {
   for (const Node node : order) data_->link_node(node, {});
 }
 
-WEFT_INLINE detail::UseId Graph::operand_use(Node node, std::size_t index) const {
-  return detail::UseId((*data_)[node.id()].first_operand + index);
-}
-
-WEFT_INLINE void Graph::redirect(detail::UseId use, Value to) {
-  data_->unlink_use(use);
-  (*data_)[use].value = to;
-  data_->link_use(use);
-}
-
 WEFT_INLINE void Graph::refuse(std::string_view edit, const Error& error) {
-  if (!data_->misuse) data_->misuse = error.at(edit);
+  if (data_->status) data_->status = error.at(edit);
 }
 
 template <class... Handles>
@@ -342,35 +363,6 @@ WEFT_INLINE Status Graph::check_operand(Value value) const {
   if (!owns(value)) return invalid("an operand belongs to another graph");
   const bool is_erased = value.producer() ? value.producer().data().is_erased : !value.is_defined();
   return is_erased ? invalid("an operand has been erased") : Status();
-}
-
-WEFT_INLINE Status Graph::check_symbols(const Type& type) const {
-  const auto is_own = [&](Size size) {
-    return size.is_constant() || size.is_unknown() ||
-           size.polynomial()->table == &detail::SizePool::of(*data_->symbols);
-  };
-  const TensorMeta* meta = type.tensor();
-  bool are_own = meta ? std::ranges::all_of(meta->sizes, is_own) : is_own(type.scalar()->value);
-  if (meta && meta->layout)
-    are_own &= std::ranges::all_of(meta->layout->strides, is_own) && is_own(meta->layout->offset);
-  return are_own ? Status() : invalid("{} has a symbol of another graph", to_string(type));
-}
-
-WEFT_INLINE Type Graph::with_layout(Type type) {
-  const TensorMeta* meta = type.tensor();
-  return meta && !meta->layout ? contiguous_tensor(meta->dtype, meta->sizes, meta->device) : std::move(type);
-}
-
-WEFT_INLINE Status Graph::check_input(const Type& type, const Input& input) const {
-  WEFT_TRY(check_symbols(type));
-  const TensorMeta* meta = type.tensor();
-  if (meta) WEFT_TRY(detail::check_meta(*meta));
-  if (input.kind == InputKind::user) return input.data ? invalid("a user input cannot have data") : Status();
-  if (!meta) return invalid("a weight or constant must be a tensor");
-  if (!input.data) return {};
-  if (!is_static(*meta)) return invalid("a tensor with data needs constant sizes and strides");
-  if (storage_bytes(*meta) <= input.data.size()) return {};
-  return invalid("{} needs {} bytes, but its data has {}", to_string(*meta), storage_bytes(*meta), input.data.size());
 }
 
 WEFT_INLINE Status Graph::check_output(const Output& output) const {
@@ -397,7 +389,7 @@ WEFT_INLINE Status Graph::check_call(const CallArgs& given, const std::vector<Ty
   }
   WEFT_TRY(status);
   for (std::size_t i = 0; declared && i < declared->size(); ++i) {
-    WEFT_TRY(check_symbols((*declared)[i]));
+    WEFT_TRY(detail::check_symbols(*symbols(), (*declared)[i]));
     if (const TensorMeta* meta = (*declared)[i].tensor()) WEFT_TRY(detail::check_meta(*meta));
   }
   return {};

@@ -1,6 +1,7 @@
 // Runs an op's inference, and compares the inferred types with the types that a node or a file already has.
 #pragma once
 
+#include "weft/detail/support/text.hpp"
 #include "weft/ir/call.hpp"
 
 namespace weft::inline v1::detail {
@@ -31,6 +32,15 @@ inline Result<Inferred> infer_again(Node node, std::vector<Arg>& args, TypeOf ty
 inline Result<Inferred> infer_again(Node node) {
   std::vector<Arg> args = node.args();
   return infer_again(node, args, [](Value value) -> const Type& { return value.type(); });
+}
+
+/// Makes the dimension in `arg`, the argument for the parameter `name`, non-negative, and returns it.
+inline Result<std::int64_t> normalise_dim(Arg& arg, std::string_view name, std::int64_t rank) {
+  if (!arg.get<std::int64_t>()) return unsupported("{} is not a literal", quote(name));
+  const std::int64_t given = *arg.get<std::int64_t>(), count = std::max<std::int64_t>(rank, 1);
+  if (given < -count || given >= count) return invalid("dimension {} is out of range for rank {}", given, rank);
+  arg = given < 0 ? given + count : given;
+  return *arg.get<std::int64_t>();
 }
 
 /// Whether two shapes are certain to differ.

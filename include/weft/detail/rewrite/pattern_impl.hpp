@@ -80,24 +80,21 @@ WEFT_INLINE bool Match::match_node(const Pattern& pattern, Node node) {
 
 WEFT_INLINE bool Match::match_arg(const Pattern& pattern, const Arg& given) {
   if (given.is_none() && !pattern.allows_none && (pattern.needs_value || pattern.is_of_op())) return false;
-  const Value value = given.value_or(Value());
-  if (!given.is_none() && !match_node(pattern, value.producer())) return false;
+  if (!given.is_none() && !match_node(pattern, given.value_or(Value()).producer())) return false;
   given.for_each_leaf([&](const Arg& leaf) {
-    if (leaf.get<Value>() && objection_.empty()) check_conditions(pattern, *leaf.get<Value>());
+    const Value item = leaf.value_or(Value());
+    if (!item || !objection_.empty()) return;
+    if (pattern.needs_constant && !constness_->is_constant(item)) {
+      objection_ = describe(item) + " is not constant";
+    } else if (pattern.needs_single_use && item.data_use_count() > 1) {
+      objection_ = describe(item) + " has other users";
+    }
   });
   if (pattern.name.empty()) return true;
   const auto earlier = std::ranges::find(captures_, pattern.name, &Capture::first);
   if (earlier != captures_.end()) return earlier->second == given;
   captures_.emplace_back(pattern.name, given);
   return true;
-}
-
-WEFT_INLINE void Match::check_conditions(const Pattern& pattern, Value value) {
-  if (pattern.needs_constant && !constness_->is_constant(value)) {
-    objection_ = describe(value) + " is not constant";
-  } else if (pattern.needs_single_use && value.data_use_count() > 1) {
-    objection_ = describe(value) + " has other users";
-  }
 }
 
 }  // namespace weft::inline v1

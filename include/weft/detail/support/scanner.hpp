@@ -34,8 +34,8 @@ class Scanner {
     if (text_.starts_with("\xEF\xBB\xBF")) text_.remove_prefix(3);
   }
 
-  bool ok() const { return !error_; }
-  Status status() const { return error_ ? Status(*error_) : Status(); }
+  bool ok() const { return static_cast<bool>(status_); }
+  Status status() const { return status_; }
   bool at_end() { return position() == text_.size(); }
   char peek() { return at_end() ? '\0' : text_[at_]; }
 
@@ -68,7 +68,7 @@ class Scanner {
 
   void fail(const Error& error) { fail(error, position()); }
   void fail(const Error& error, std::size_t position) {
-    if (ok()) error_ = error.at(place(position));
+    if (ok()) status_ = error.at(place(position));
     at_ = text_.size();
   }
 
@@ -166,7 +166,7 @@ class Scanner {
   std::string_view text_;
   std::size_t at_ = 0;
   int depth_ = 0;
-  std::optional<Error> error_;
+  Status status_;
 };
 
 }  // namespace weft::inline v1::detail
