@@ -6,6 +6,7 @@
 #pragma once
 
 #include "weft/detail/analysis/gradient_tracking.hpp"
+#include "weft/detail/ir/inference.hpp"
 #include "weft/ir/queries.hpp"
 #include "weft/ir/verify.hpp"
 
@@ -56,9 +57,7 @@ inline Route route_through(Node node, std::size_t index, Route route) {
       (route.form == Route::Form::pieces || possibly(equal(operand.meta().numel(), result.meta().numel()))))
     return route.with(0, Route::Form::view);
 
-  const auto may_be_equal = [](Size a, Size b) { return possibly(equal(a, b)); };
-  return flow == GradientFlow::same && std::ranges::equal(operand.sizes(), result.sizes(), may_be_equal) ? route
-                                                                                                         : Route();
+  return flow == GradientFlow::same && !sizes_conflict(operand.sizes(), result.sizes()) ? route : Route();
 }
 
 /// The `Route` of every value of a graph.

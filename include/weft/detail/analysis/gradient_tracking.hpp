@@ -99,10 +99,9 @@ inline SideTable<ValueId, std::uint64_t> gradient_reach(const Graph& graph, cons
     reach[value] |= outputs;
     later[storage.storage_of(value)] |= outputs;
   };
-  const std::vector<Output> outputs = graph.outputs();
-  for (std::size_t i = 0; i < outputs.size(); ++i) {
-    if (const Value* value = outputs[i].value.get<Value>())
-      add(*value, std::uint64_t{1} << std::min<std::size_t>(i, 63));
+  for (std::size_t i = 0; i < graph.output_count(); ++i) {
+    if (const Value value = graph.output(i).value.value_or(Value()))
+      add(value, std::uint64_t{1} << std::min<std::size_t>(i, 63));
   }
   for (Node node = graph.last_node(); node; node = node.previous()) {
     std::uint64_t reached = 0;

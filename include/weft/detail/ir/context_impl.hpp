@@ -37,10 +37,9 @@ WEFT_INLINE const OpDef* Context::find_op(std::string_view name) const {
 WEFT_INLINE Result<const OpDef*> Context::op(std::string_view name) const {
   if (const OpDef* found = find_op(name)) return found;
   const std::vector<std::string_view> names = op_names();
-  std::vector<std::string_view> overloads;
-  std::ranges::copy_if(
-      names, std::back_inserter(overloads),
-      [prefix = std::string(name) + "."](std::string_view other) { return other.starts_with(prefix); });
+  std::vector<std::string_view> overloads = names;
+  const std::string prefix = std::string(name) + ".";
+  std::erase_if(overloads, [&](std::string_view other) { return !other.starts_with(prefix); });
   constexpr std::size_t max_overloads = 12;  // With more matches than this, `name` is a whole namespace.
   if (!overloads.empty() && overloads.size() <= max_overloads)
     return invalid("there is no op {}; name an overload: {}", detail::quote(name), detail::join(overloads));

@@ -71,9 +71,7 @@ class Parser {
     if (const auto kind = keyword(output_kind_names)) return output(scope, static_cast<OutputKind>(*kind));
     if (keyword(std::array{"symbol"})) return symbol();
     if (keyword(std::array{"meta"})) {
-      const std::string key = in_.string();
-      in_.expect("=");
-      scope.graph.metadata()[key] = in_.string();
+      metadata_entry(scope.graph.metadata());
       return {};
     }
     if (keyword(std::array{"attach"})) {
@@ -319,15 +317,17 @@ class Parser {
     return sources;
   }
 
+  void metadata_entry(Metadata& entries) {
+    const std::string key = in_.string();
+    in_.expect("=");
+    entries[key] = in_.string();
+  }
+
   Metadata metadata() {
     Metadata entries;
     if (!in_.eat("with")) return entries;
     in_.expect("(");
-    in_.list(")", [&] {
-      const std::string key = in_.string();
-      in_.expect("=");
-      entries[key] = in_.string();
-    });
+    in_.list(")", [&] { metadata_entry(entries); });
     return entries;
   }
 
