@@ -21,7 +21,7 @@ namespace weft::inline v1 {
 ///
 /// A node is a barrier if its op sets `OpDef::barrier`. By default, an unknown op that neither takes nor returns a
 /// tensor is a barrier, since it may change global state such as the grad mode or the level of `vmap`.
-bool is_barrier(Node node);
+inline bool is_barrier(Node node) { return node.op().barrier; }
 
 /// The alias classes of one graph, and the nodes that write each class.
 ///
@@ -49,17 +49,17 @@ class StorageAnalysis {
   bool may_alias(Value a, Value b) const { return storage_of(a) == storage_of(b); }
 
   /// Returns the facts about the value's alias class.
-  const Facts& facts(Value value) const;
+  const Facts& facts(Value value) const { return entries_.get(storage_of(value)).facts; }
 
   /// Returns whether some value of the alias class may have PyTorch's conjugate or negative bit, or be a zero tensor. A
   /// copy of such a value would lose that property.
-  bool may_be_lazy(Value value) const;
+  bool may_be_lazy(Value value) const { return entries_.get(storage_of(value)).is_lazy; }
 
   /// Returns whether the value itself, and not just an alias of it, is an output of the given kind.
-  bool is_output(Value value, OutputKind kind) const;
+  bool is_output(Value value, OutputKind kind) const { return (entries_.get(value).output_kinds & bit_of(kind)) != 0; }
 
   /// Returns how many graph inputs of the value's alias class had a reader when they were added to the analysis.
-  std::size_t read_input_count(Value value) const;
+  std::size_t read_input_count(Value value) const { return entries_.get(storage_of(value)).read_inputs; }
 
   /// Returns whether any node writes any value. The answer stays true after the last writer is removed.
   bool has_writers() const { return !writers_.empty(); }
@@ -68,21 +68,21 @@ class StorageAnalysis {
   ///
   /// The list is built on demand, so this function must not be called from several threads at once. An edit of the
   /// writers makes the next call rebuild the list, so between edits `first_writer` is far cheaper.
-  const std::vector<Node>& writers(Value value) const;
+  const std::vector<Node>& writers(Value value) const { return writers_of(value).list(); }
 
   /// Returns whether a node may write the value's storage, or a mutation output is copied into that storage.
-  bool is_written(Value value) const;
+  bool is_written(Value value) const { return facts(value).written_back || !writers_of(value).empty(); }
 
   /// Returns the first node in the range [`from`, `until`) that may write the value's storage, or null if there is
   /// none.
   ///
   /// A null `from` or `until` stands for the end of the graph. The search takes logarithmic time.
-  Node first_writer(Value value, Node from, Node until = {}) const;
+  Node first_writer(Value value, Node from, Node until = {}) const { return writers_of(value).first(from, until); }
 
   /// Returns the first barrier in the range [`from`, `until`), or null if there is none.
   ///
   /// A null `from` or `until` stands for the end of the graph.
-  Node first_barrier(Node from, Node until = {}) const;
+  Node first_barrier(Node from, Node until = {}) const { return barriers_.first(from, until); }
 
   /// Returns the value's origin: the value of which it is certainly a view, and from whose storage its offset counts. A
   /// value that is not certainly a view is its own origin.
@@ -90,7 +90,7 @@ class StorageAnalysis {
 
   /// Returns whether the value's origin is known to have memory of its own. That holds for a newly allocated tensor,
   /// and for a graph input that shares no memory with another origin.
-  bool is_located(Value value) const;
+  bool is_located(Value value) const { return entries_.get(origin_of(value)).placement == Placement::separate; }
 
   /// Returns whether two tensors have a byte in common, judged by the ranges of bytes that they span.
   Truth overlap(Value a, Value b) const;
@@ -139,7 +139,7 @@ class StorageAnalysis {
 
   static std::uint8_t bit_of(OutputKind kind) { return static_cast<std::uint8_t>(1 << static_cast<int>(kind)); }
   const detail::OrderedNodes& writers_of(Value value) const;
-  Entry& class_of(ValueId value);
+  Entry& class_of(ValueId value) { return entries_[storage_of(value)]; }
   void join(ValueId a, ValueId b, bool exact);
   void join_inputs(Values inputs);
   void tie(ValueId first, ValueId second, bool exact);

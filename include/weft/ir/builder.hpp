@@ -41,7 +41,7 @@ class Builder {
 
   /// Calls an op that has one result, and returns that result, or null after an error. Fails as `node` does, and also
   /// if the call has another number of results.
-  Value operator()(std::string_view op_name, CallArgs args);
+  Value operator()(std::string_view op_name, CallArgs args) { return call(op_name, std::move(args), 1)[0]; }
 
   /// Calls an op that has `count` results, and returns those results, or `count` null values after an error. Fails as
   /// `node` does, and also if the call has another number of results.
@@ -77,44 +77,44 @@ class Builder {
 
   ///@{
   /// Calls the `Tensor` overload of the ATen op of the same name. `y` is a tensor or a number.
-  Value add(Value x, Arg y);
-  Value sub(Value x, Arg y);
-  Value mul(Value x, Arg y);
-  Value div(Value x, Arg y);
+  Value add(Value x, Arg y) { return (*this)("aten.add.Tensor", {x, std::move(y)}); }
+  Value sub(Value x, Arg y) { return (*this)("aten.sub.Tensor", {x, std::move(y)}); }
+  Value mul(Value x, Arg y) { return (*this)("aten.mul.Tensor", {x, std::move(y)}); }
+  Value div(Value x, Arg y) { return (*this)("aten.div.Tensor", {x, std::move(y)}); }
   ///@}
 
   /// Calls `aten.relu`.
-  Value relu(Value x);
+  Value relu(Value x) { return (*this)("aten.relu", {x}); }
   /// Calls `aten.linear`. `bias` may be null.
-  Value linear(Value x, Value weight, Value bias = {});
+  Value linear(Value x, Value weight, Value bias = {}) { return (*this)("aten.linear", {x, weight, bias}); }
 
   /// Calls `aten.cat`, which joins `parts` along the existing dimension `dim`.
-  Value cat(const Values& parts, std::int64_t dim = 0);
+  Value cat(const Values& parts, std::int64_t dim = 0) { return (*this)("aten.cat", {parts, dim}); }
   /// Calls `aten.stack`, which joins `parts` along the new dimension `dim`.
-  Value stack(const Values& parts, std::int64_t dim = 0);
+  Value stack(const Values& parts, std::int64_t dim = 0) { return (*this)("aten.stack", {parts, dim}); }
 
   /// Calls `aten.transpose.int`, which swaps the dimensions `a` and `b`.
-  Value transpose(Value x, std::int64_t a, std::int64_t b);
+  Value transpose(Value x, std::int64_t a, std::int64_t b) { return (*this)("aten.transpose.int", {x, a, b}); }
   /// Calls `aten.permute`. Dimension `i` of the result is dimension `dims[i]` of `x`.
-  Value permute(Value x, const std::vector<std::int64_t>& dims);
+  Value permute(Value x, const std::vector<std::int64_t>& dims) { return (*this)("aten.permute", {x, dims}); }
   /// Calls `aten.unsqueeze`, which inserts a dimension of size 1 at `dim`.
-  Value unsqueeze(Value x, std::int64_t dim);
+  Value unsqueeze(Value x, std::int64_t dim) { return (*this)("aten.unsqueeze", {x, dim}); }
   /// Calls `aten.reshape`, which gives a view if the strides allow it, and otherwise a copy.
-  Value reshape(Value x, Arg::List sizes);
+  Value reshape(Value x, Arg::List sizes) { return (*this)("aten.reshape", {x, std::move(sizes)}); }
   /// Calls `aten.expand`, which broadcasts `x` to `sizes` without copying.
-  Value expand(Value x, Arg::List sizes);
+  Value expand(Value x, Arg::List sizes) { return (*this)("aten.expand", {x, std::move(sizes)}); }
   /// Calls `aten.flatten.using_ints`, which merges the dimensions from `first` to `last`, both included.
   Value flatten(Value x, std::int64_t first = 0, std::int64_t last = -1);
 
   /// Calls `aten.alias`, which gives a new tensor object on the elements of `x`.
-  Value alias(Value x);
+  Value alias(Value x) { return (*this)("aten.alias", {x}); }
   /// Calls `aten.clone`. The copy keeps the order of the strides of `x`.
-  Value clone(Value x);
+  Value clone(Value x) { return (*this)("aten.clone", {x}); }
   /// Calls `aten.clone` with `MemoryFormat::contiguous`. This makes a copy even if `x` is already contiguous.
-  Value contiguous_copy(Value x);
+  Value contiguous_copy(Value x) { return (*this)("aten.clone", {x, MemoryFormat::contiguous}); }
 
   /// Calls `aten.unbind.int`, and returns `count` values. `count` must be the size of the dimension `dim`.
-  Values unbind(Value x, std::size_t count, std::int64_t dim = 0);
+  Values unbind(Value x, std::size_t count, std::int64_t dim = 0) { return call("aten.unbind.int", {x, dim}, count); }
   /// Calls `aten.split_with_sizes`, and returns one value for each item of `sizes`.
   Values split(Value x, const Arg::List& sizes, std::int64_t dim = 0);
 

@@ -15,10 +15,10 @@ Node sole_user(Value value);
 std::size_t result_index(Value value);
 
 /// Returns the node's `dim` argument, or 0 if the node has no `dim` that is a literal integer.
-std::int64_t dim_of(Node node);
+inline std::int64_t dim_of(Node node) { return node.arg("dim").value_or<std::int64_t>(0); }
 
 /// Whether the node has the role `OpRole::cat` or `OpRole::stack`.
-bool is_join(Node node);
+inline bool is_join(Node node) { return node.has_role(OpRole::cat) || node.has_role(OpRole::stack); }
 
 /// Whether the node is of the view family and keeps its operand's elements in the same row-major order. That is so if
 /// the op has `OpDef::reshapes`, or if the node is an `expand` that changes no size.
@@ -33,14 +33,14 @@ inline constexpr std::size_t max_view_steps = 32;
 Value before_reshapes(Value value);
 
 /// Whether the node overwrites its first operand with its second, as `copy_` does.
-bool is_copy_in_place(Node node);
+inline bool is_copy_in_place(Node node) { return node.has_role(OpRole::copy) && node.effects().writes; }
 
 /// Whether the graph was read from a functional archive, in which no op writes its operands.
 bool is_from_functional_archive(const Graph& graph);
 
 /// Whether the node has the role `OpRole::cast` or `OpRole::cast_like`, and so converts its operand to a given dtype or
 /// device. The operand may already have that dtype and device.
-bool is_cast(Node node);
+inline bool is_cast(Node node) { return node.has_role(OpRole::cast) || node.has_role(OpRole::cast_like); }
 
 /// Whether the node is a view that swaps the last two dimensions of its operand, and no others.
 bool swaps_last_axes(Node node);

@@ -149,7 +149,7 @@ Size operator-(Size a, Size b);
 ///@{
 /// Compares the values of two sizes, for all values of their symbols. The answer is unknown if either size is unknown.
 Truth less(Size a, Size b);
-Truth less_equal(Size a, Size b);
+inline Truth less_equal(Size a, Size b) { return !less(b, a); }
 Truth equal(Size a, Size b);
 ///@}
 

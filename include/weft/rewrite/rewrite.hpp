@@ -42,7 +42,7 @@ class Rewrite final : public Builder {
   void replace(Node node, const Values& results);
 
   /// Replaces the only result of `node`. Declines unless the node has exactly one result.
-  void replace(Node node, Value result);
+  void replace(Node node, Value result) { replace(node, Values{result}); }
 
   /// Replaces the only result of `nodes[i]` with `results[i]`, for each i. Declines if the counts differ, or unless
   /// each node has exactly one result.
@@ -73,7 +73,7 @@ class Rewrite final : public Builder {
   ///
   /// An error of the kind `out_of_memory` also stops the pipeline, because the optimised graph would otherwise depend
   /// on how much memory the machine has.
-  void decline(Error reason);
+  void decline(Error reason) { fail(std::move(reason)); }
 
   /// Checks whether a rule may regroup the sums or products that compute `result`, which changes their rounding.
   ///

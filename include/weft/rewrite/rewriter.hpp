@@ -59,7 +59,7 @@ class Rewriter {
   pass_helpers::Pieces& pieces() { return pieces_; }
 
   /// For weft's own use: gives access to the cached analyses, so that a pipeline can carry them from pass to pass.
-  std::unique_ptr<detail::Analyses>& kept_analyses();
+  std::unique_ptr<detail::Analyses>& kept_analyses() { return analyses_; }
 
   /// Returns whether the graph is the body of another node.
   bool is_subgraph() const { return is_subgraph_; }
@@ -117,7 +117,7 @@ class Rewriter {
   ///
   /// `order` must hold every node once, and must respect the edges that `dependencies` returns. The writers of each
   /// storage then keep their order, so the analyses stay valid.
-  void reorder(std::span<const Node> order);
+  void reorder(std::span<const Node> order) { graph_.reorder(order); }
 
   /// Erases the dead nodes, and the constants and frozen weights that nothing uses. Returns whether it erased any.
   bool remove_unused();

@@ -7,8 +7,6 @@
 
 namespace weft::inline v1 {
 
-WEFT_INLINE bool is_barrier(Node node) { return node.op().barrier; }
-
 WEFT_INLINE StorageAnalysis::StorageAnalysis(const Graph& graph, bool inputs_may_overlap) {
   entries_[ValueId(graph.checkpoint().values)];  // Allocates the entries of all values at once.
   const Values inputs = graph.inputs();
@@ -38,39 +36,9 @@ WEFT_INLINE ValueId StorageAnalysis::storage_of(ValueId value) const {
   return value;
 }
 
-WEFT_INLINE const StorageAnalysis::Facts& StorageAnalysis::facts(Value value) const {
-  return entries_.get(storage_of(value)).facts;
-}
-
-WEFT_INLINE bool StorageAnalysis::may_be_lazy(Value value) const { return entries_.get(storage_of(value)).is_lazy; }
-
-WEFT_INLINE bool StorageAnalysis::is_output(Value value, OutputKind kind) const {
-  return (entries_.get(value).output_kinds & bit_of(kind)) != 0;
-}
-
-WEFT_INLINE std::size_t StorageAnalysis::read_input_count(Value value) const {
-  return entries_.get(storage_of(value)).read_inputs;
-}
-
-WEFT_INLINE const std::vector<Node>& StorageAnalysis::writers(Value value) const { return writers_of(value).list(); }
-
-WEFT_INLINE bool StorageAnalysis::is_written(Value value) const {
-  return facts(value).written_back || !writers_of(value).empty();
-}
-
-WEFT_INLINE Node StorageAnalysis::first_writer(Value value, Node from, Node until) const {
-  return writers_of(value).first(from, until);
-}
-
-WEFT_INLINE Node StorageAnalysis::first_barrier(Node from, Node until) const { return barriers_.first(from, until); }
-
 WEFT_INLINE ValueId StorageAnalysis::origin_of(ValueId value) const {
   while (const ValueId next = entries_.get(value).origin) value = next;
   return value;
-}
-
-WEFT_INLINE bool StorageAnalysis::is_located(Value value) const {
-  return entries_.get(origin_of(value)).placement == Placement::separate;
 }
 
 WEFT_INLINE Truth StorageAnalysis::overlap(Value a, Value b) const {
@@ -124,8 +92,6 @@ WEFT_INLINE const detail::OrderedNodes& StorageAnalysis::writers_of(Value value)
   const auto list = entries_.get(storage_of(value)).writers;
   return list ? writers_[list.index] : none;
 }
-
-WEFT_INLINE StorageAnalysis::Entry& StorageAnalysis::class_of(ValueId value) { return entries_[storage_of(value)]; }
 
 /// Merges the classes of two values. `exact` says that the offsets of both values count from the same address.
 WEFT_INLINE void StorageAnalysis::join(ValueId a, ValueId b, bool exact) {

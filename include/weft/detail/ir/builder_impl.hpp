@@ -13,10 +13,6 @@ WEFT_INLINE Node Builder::node(std::string_view op_name, CallArgs args) {
   return made;
 }
 
-WEFT_INLINE Value Builder::operator()(std::string_view op_name, CallArgs args) {
-  return call(op_name, std::move(args), 1)[0];
-}
-
 WEFT_INLINE Values Builder::call(std::string_view op_name, CallArgs args, std::size_t count) {
   const Node made = node(op_name, std::move(args));
   if (made && made.result_count() == count) return made.results();
@@ -62,44 +58,8 @@ WEFT_INLINE Arg::List Builder::sizes(Value x) {
   return all;
 }
 
-WEFT_INLINE Value Builder::add(Value x, Arg y) { return (*this)("aten.add.Tensor", {x, std::move(y)}); }
-WEFT_INLINE Value Builder::sub(Value x, Arg y) { return (*this)("aten.sub.Tensor", {x, std::move(y)}); }
-WEFT_INLINE Value Builder::mul(Value x, Arg y) { return (*this)("aten.mul.Tensor", {x, std::move(y)}); }
-WEFT_INLINE Value Builder::div(Value x, Arg y) { return (*this)("aten.div.Tensor", {x, std::move(y)}); }
-WEFT_INLINE Value Builder::relu(Value x) { return (*this)("aten.relu", {x}); }
-
-WEFT_INLINE Value Builder::linear(Value x, Value weight, Value bias) {
-  return (*this)("aten.linear", {x, weight, bias});
-}
-
-WEFT_INLINE Value Builder::cat(const Values& parts, std::int64_t dim) { return (*this)("aten.cat", {parts, dim}); }
-
-WEFT_INLINE Value Builder::stack(const Values& parts, std::int64_t dim) { return (*this)("aten.stack", {parts, dim}); }
-
-WEFT_INLINE Value Builder::transpose(Value x, std::int64_t a, std::int64_t b) {
-  return (*this)("aten.transpose.int", {x, a, b});
-}
-
-WEFT_INLINE Value Builder::permute(Value x, const std::vector<std::int64_t>& dims) {
-  return (*this)("aten.permute", {x, dims});
-}
-
-WEFT_INLINE Value Builder::unsqueeze(Value x, std::int64_t dim) { return (*this)("aten.unsqueeze", {x, dim}); }
-
-WEFT_INLINE Value Builder::reshape(Value x, Arg::List sizes) { return (*this)("aten.reshape", {x, std::move(sizes)}); }
-
-WEFT_INLINE Value Builder::expand(Value x, Arg::List sizes) { return (*this)("aten.expand", {x, std::move(sizes)}); }
-
 WEFT_INLINE Value Builder::flatten(Value x, std::int64_t first, std::int64_t last) {
   return (*this)("aten.flatten.using_ints", {x, first, last});
-}
-
-WEFT_INLINE Value Builder::alias(Value x) { return (*this)("aten.alias", {x}); }
-WEFT_INLINE Value Builder::clone(Value x) { return (*this)("aten.clone", {x}); }
-WEFT_INLINE Value Builder::contiguous_copy(Value x) { return (*this)("aten.clone", {x, MemoryFormat::contiguous}); }
-
-WEFT_INLINE Values Builder::unbind(Value x, std::size_t count, std::int64_t dim) {
-  return call("aten.unbind.int", {x, dim}, count);
 }
 
 WEFT_INLINE Values Builder::split(Value x, const Arg::List& sizes, std::int64_t dim) {

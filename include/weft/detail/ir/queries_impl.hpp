@@ -14,9 +14,6 @@ WEFT_INLINE Node sole_user(Value value) {
 
 WEFT_INLINE std::size_t result_index(Value value) { return value.id().index - value.producer().result().id().index; }
 
-WEFT_INLINE std::int64_t dim_of(Node node) { return node.arg("dim").value_or<std::int64_t>(0); }
-WEFT_INLINE bool is_join(Node node) { return node.has_role(OpRole::cat) || node.has_role(OpRole::stack); }
-
 WEFT_INLINE bool is_reshape(Node node) {
   if (node.op().family != OpFamily::view) return false;
   return node.op().reshapes || (node.has_role(OpRole::expand) && node.result().sizes() == node.operand(0).sizes());
@@ -27,13 +24,9 @@ WEFT_INLINE Value before_reshapes(Value value) {
   return value;
 }
 
-WEFT_INLINE bool is_copy_in_place(Node node) { return node.has_role(OpRole::copy) && node.effects().writes; }
-
 WEFT_INLINE bool is_from_functional_archive(const Graph& graph) {
   return graph.metadata().contains(detail::functional_mark);
 }
-
-WEFT_INLINE bool is_cast(Node node) { return node.has_role(OpRole::cast) || node.has_role(OpRole::cast_like); }
 
 WEFT_INLINE bool swaps_last_axes(Node node) {
   const bool is_transpose = node.has_role(OpRole::transpose);

@@ -100,8 +100,6 @@ WEFT_INLINE Truth less(Size a, Size b) {
   return gap.min > 0 ? Truth::yes : gap.max <= 0 ? Truth::no : Truth::unknown;
 }
 
-WEFT_INLINE Truth less_equal(Size a, Size b) { return !less(b, a); }
-
 WEFT_INLINE Truth equal(Size a, Size b) {
   if (a == b) return a.is_unknown() ? Truth::unknown : Truth::yes;
   const Truth below = less(a, b), above = less(b, a);

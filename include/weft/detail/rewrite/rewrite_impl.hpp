@@ -19,8 +19,6 @@ WEFT_INLINE void Rewrite::replace(Node node, const Values& results) {
   for (std::size_t i = 0; i < results.size(); ++i) replace(node.result(i), results[i]);
 }
 
-WEFT_INLINE void Rewrite::replace(Node node, Value result) { replace(node, Values{result}); }
-
 WEFT_INLINE void Rewrite::replace(std::span<const Node> nodes, const Values& results) {
   if (results.size() != nodes.size())
     return fail(invalid("{} replacement values were given for {} nodes", results.size(), nodes.size()));
@@ -49,8 +47,6 @@ WEFT_INLINE Value Rewrite::with_gradients_apart(Value made) {
   *std::find(args.rbegin(), args.rend(), Arg(last)) = mul(last, 1);
   return (*this)(node.op().name, {args.begin(), args.end()});
 }
-
-WEFT_INLINE void Rewrite::decline(Error reason) { fail(std::move(reason)); }
 
 WEFT_INLINE Status Rewrite::may_reassociate(Value result) const {
   if (!contract_.may_reassociate) return unsupported("it would reassociate arithmetic");

@@ -13,7 +13,6 @@ WEFT_INLINE Rewriter::Rewriter(Graph& graph, Contract contract, RewritePolicy& p
 WEFT_INLINE Rewriter::~Rewriter() {}
 WEFT_INLINE const StorageAnalysis& Rewriter::storage() const { return analyses().storage; }
 WEFT_INLINE const Constness& Rewriter::constness() const { return analyses().constness; }
-WEFT_INLINE std::unique_ptr<detail::Analyses>& Rewriter::kept_analyses() { return analyses_; }
 
 WEFT_INLINE bool Rewriter::can_emit(std::string_view op_name) const {
   const OpDef* op = graph_.context().find_op(op_name);
@@ -135,8 +134,6 @@ WEFT_INLINE Status Rewriter::preview(FunctionRef<void(Rewrite&)> rule,
   graph_.rollback(rewrite.start_);
   return status;
 }
-
-WEFT_INLINE void Rewriter::reorder(std::span<const Node> order) { graph_.reorder(order); }
 
 WEFT_INLINE bool Rewriter::remove_unused() {
   const Edit edit{{}, {}, remove_dead_code(graph_)};
