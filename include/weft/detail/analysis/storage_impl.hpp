@@ -3,11 +3,9 @@
 #pragma once
 
 #include "weft/analysis/storage.hpp"
-#include "weft/detail/support/text.hpp"
+#include "weft/detail/analysis/aliasing.hpp"
 
 namespace weft::inline v1 {
-
-WEFT_INLINE bool is_barrier(Node node) { return node.op().barrier; }
 
 WEFT_INLINE StorageAnalysis::StorageAnalysis(const Graph& graph, bool inputs_may_overlap) {
   entries_[ValueId(graph.checkpoint().values)];  // Allocates the entries of all values at once.
@@ -38,39 +36,9 @@ WEFT_INLINE ValueId StorageAnalysis::storage_of(ValueId value) const {
   return value;
 }
 
-WEFT_INLINE const StorageAnalysis::Facts& StorageAnalysis::facts(Value value) const {
-  return entries_.get(storage_of(value)).facts;
-}
-
-WEFT_INLINE bool StorageAnalysis::may_be_lazy(Value value) const { return entries_.get(storage_of(value)).is_lazy; }
-
-WEFT_INLINE bool StorageAnalysis::is_output(Value value, OutputKind kind) const {
-  return (entries_.get(value).output_kinds & bit_of(kind)) != 0;
-}
-
-WEFT_INLINE std::size_t StorageAnalysis::read_input_count(Value value) const {
-  return entries_.get(storage_of(value)).read_inputs;
-}
-
-WEFT_INLINE const std::vector<Node>& StorageAnalysis::writers(Value value) const { return writers_of(value).list(); }
-
-WEFT_INLINE bool StorageAnalysis::is_written(Value value) const {
-  return facts(value).written_back || !writers_of(value).empty();
-}
-
-WEFT_INLINE Node StorageAnalysis::first_writer(Value value, Node from, Node until) const {
-  return writers_of(value).first(from, until);
-}
-
-WEFT_INLINE Node StorageAnalysis::first_barrier(Node from, Node until) const { return barriers_.first(from, until); }
-
 WEFT_INLINE ValueId StorageAnalysis::origin_of(ValueId value) const {
   while (const ValueId next = entries_.get(value).origin) value = next;
   return value;
-}
-
-WEFT_INLINE bool StorageAnalysis::is_located(Value value) const {
-  return entries_.get(origin_of(value)).placement == Placement::separate;
 }
 
 WEFT_INLINE Truth StorageAnalysis::overlap(Value a, Value b) const {
@@ -90,7 +58,7 @@ WEFT_INLINE bool StorageAnalysis::coincide(Value a, Value b) const {
 WEFT_INLINE void StorageAnalysis::add_input(Value input) {
   class_of(input).facts.external = true;
   class_of(input).read_inputs += input.data_use_count() > 0 ? 1 : 0;
-  class_of(input).is_lazy |= input.input() && !input.input()->data && is_complex(input);
+  class_of(input).is_lazy |= input.input() && !input.input()->data && detail::is_complex(input);
 }
 
 WEFT_INLINE void StorageAnalysis::add_node(Node node) {
@@ -119,28 +87,11 @@ WEFT_INLINE void StorageAnalysis::add_replacement(Value replaced, Value replacem
   }
 }
 
-WEFT_INLINE bool StorageAnalysis::is_complex(Value value) {
-  return value.dtype() >= DType::c32 && value.dtype() <= DType::c128;
-}
-
-/// Whether the node may change an operand's sizes, strides and storage. That is assumed of an unknown op that may write
-/// all of its operands.
-WEFT_INLINE bool StorageAnalysis::may_reshape(Node node) {
-  const auto takes_anything = [](const Param& param) { return param.written && param.kind == Param::Kind::any; };
-  return !node.op().is_known() && std::ranges::any_of(node.op().params, takes_anything);
-}
-
-WEFT_INLINE std::uint8_t StorageAnalysis::bit_of(OutputKind kind) {
-  return static_cast<std::uint8_t>(1 << static_cast<int>(kind));
-}
-
 WEFT_INLINE const detail::OrderedNodes& StorageAnalysis::writers_of(Value value) const {
   static const detail::OrderedNodes none;
   const auto list = entries_.get(storage_of(value)).writers;
   return list ? writers_[list.index] : none;
 }
-
-WEFT_INLINE StorageAnalysis::Entry& StorageAnalysis::class_of(ValueId value) { return entries_[storage_of(value)]; }
 
 /// Merges the classes of two values. `exact` says that the offsets of both values count from the same address.
 WEFT_INLINE void StorageAnalysis::join(ValueId a, ValueId b, bool exact) {
@@ -231,14 +182,14 @@ WEFT_INLINE void StorageAnalysis::add_hidden_effects(Node node) {
   Values operands = node.operands();
   std::erase_if(operands, [](Value operand) { return !operand.type().has_storage(); });
   // An op such as `set_data` has no result, and still makes one operand share the memory of another.
-  for (std::size_t i = 1, count = may_reshape(node) ? operands.size() : 0; i < count; ++i)
+  for (std::size_t i = 1, count = detail::may_reshape(node) ? operands.size() : 0; i < count; ++i)
     tie(operands[0], operands[i], false);
-  const bool is_lazy = node.op().lazy_results || std::ranges::any_of(operands, is_complex);
-  for (const Value result : node.results()) class_of(result).is_lazy |= is_lazy || is_complex(result);
+  const bool is_lazy = node.op().lazy_results || std::ranges::any_of(operands, detail::is_complex);
+  for (const Value result : node.results()) class_of(result).is_lazy |= is_lazy || detail::is_complex(result);
 }
 
 WEFT_INLINE void StorageAnalysis::add_writes(Node node) {
-  const bool reshapes = may_reshape(node);
+  const bool reshapes = detail::may_reshape(node);
   for (std::size_t i = 0; node.effects().writes && i < node.operand_count(); ++i) {
     if (node.access(i) != Access::write) continue;
     class_of(node.operand(i)).facts.reshaped |= reshapes;

@@ -159,7 +159,7 @@ class RegionSearch {
   std::string reason_to_decline(const ChainCost& chain, std::size_t size) const {
     std::string text = pricer_.describe(chain.after, chain.before, size);
     if (chain.groups > 1) text += fmt::format(", as one of a chain of {} groups", chain.groups);
-    return chain.after < chain.before ? text + ", which is too close to call" : text;
+    return chain.after < chain.before ? text + ", and that gain is too small to rely on" : text;
   }
 
   /// Offers the regions that pay, and returns the groups of those regions that may pay more without some of their
