@@ -39,7 +39,8 @@ inline BatchRule elementwise_rule() {
   // A channels-last format applies to one rank only, and batching raises the rank.
   const auto accepts = [](Node node) {
     const MemoryFormat format = node.arg("memory_format").value_or(MemoryFormat::preserve);
-    return node.result_count() == 1 && (format == MemoryFormat::preserve || format == MemoryFormat::contiguous);
+    const auto is_tensor_list = [](const Param& param) { return param.list && param.kind != Param::Kind::integer; };
+ return node.result_count() == 1 && std::ranges::none_of(node.op().params, is_tensor_list) && (format == MemoryFormat::preserve || format == MemoryFormat::contiguous);
   };
   return {batch_elementwise, accepts};
 }
