@@ -29,6 +29,7 @@ add_executable(weft_tests
   pass/host_test.cpp
   pass/mistakes_test.cpp
   pass/pipeline_test.cpp
+  passes/batch_test.cpp
   passes/growth_test.cpp
   passes/reinplace_random_test.cpp
   passes/reinplace_test.cpp
@@ -37,6 +38,8 @@ add_executable(weft_tests
   rewrite/planner_test.cpp
   rewrite/random_programs_test.cpp
   support/contract.cpp
+  support/parallel_programs.cpp
+  support/parallel_steps.cpp
   support/support.cpp
   ../fuzz/random_graph.cpp
   ../fuzz/readers.cpp)
