@@ -125,7 +125,7 @@ TEST(BatchAlgebra, ASumOverMembersLosesItsAdds) {
 
 // Random programs
 
-/// The first pass is always run, and the others are drawn.
+/// Runs `batch_ops` and some of the other fusions, in any order and without the cost model.
 Report run_named(Graph& graph, Mode mode, fuzz::Dice& dice) {
   std::vector<std::string> names = {"batch_ops"};
   const int chance = dice.pick({30, 100});
@@ -239,8 +239,9 @@ void check_ids(const Lookups& lookups, Mode mode, bool has_fused_ops) {
   const Report report = run_standard(after, mode, forcing_target(has_fused_ops));
   SCOPED_TRACE(account_of(before, after, report));
   // Only the tables of an embedding are sure to be joined when their lengths differ.
-  if (!lookups.is_ragged || lookups.op.starts_with("aten.embedding"))
+  if (!lookups.is_ragged || lookups.op.starts_with("aten.embedding")) {
     ASSERT_LT(calls_of(after, lookups.op), Lookups::members / 2);
+  }
   Executor original = must(Executor::create(before)), batched = must(Executor::create(after));
   const std::vector<Tensor> valid = lookups.inputs(0, 1);
   ASSERT_EQ(difference(must(original.run(valid))[0], must(batched.run(valid))[0]), "");

@@ -34,10 +34,10 @@ class ParallelGenerator : public Builder {
       current_ = step.has_by_products ? results->front() : dice_.pick(*results);
       disturb();
     }
-    const auto is_unused = [](Value value) { return value.data_use_count() == 0; };
+    finish_current();
+    const auto is_unused = [](Value value) { return value.use_count() == 0; };
     for (const Values& stage : stages_) {
-      if (std::ranges::all_of(stage, is_unused) || dice_.percent(4))
-        finish(stage, dice_.pick({Ending::stack, Ending::cat, Ending::sum, Ending::separate}));
+      if (std::ranges::all_of(stage, is_unused) || dice_.percent(4)) finish(stage, some_ending());
     }
     if (graph().output_count() == 0) finish(bundle({Use::data, real_, {2}}, Source::stacked), Ending::stack);
     if (!graph().has_writers() && dice_.percent(50)) order_by_member();
@@ -92,9 +92,9 @@ class ParallelGenerator : public Builder {
   /// Returns a bundle for each result of the step's op. If inference rejects a call, its operands stay as dead code.
   Result<std::vector<Values>> add_stage(const ParallelStep& step) {
     WEFT_ASSIGN(const OpDef* op, context().op(step.op));
+    if (step.form.shape == Form::Shape::absent) finish_current();
     const Values xs = step.form.shape == Form::Shape::absent ? Values(members_) : main_operand(step.form);
-    // An embedding takes only its shape from the main operand.
-    if (step.op == "aten.embedding") bundles_drawn_ = 0;
+    const Size rows = rows_.value_or(dice_.pick({1, 3, 4}));
     const bool in_place = !single_ && !op->in_place_twin.empty() && dice_.percent(15) && are_writable(xs);
     const fuzz::Dice alike = dice_.fork();
     std::vector<Values> operands, results;
@@ -106,10 +106,10 @@ class ParallelGenerator : public Builder {
       };
       const auto own = [&](const OperandNeed& need) { return leaf(need); };
       member_ = i;
-      StageMember member{*this, *op, alike, static_cast<std::int64_t>(i), xs[i], real_, operand, own};
+      StageMember member{*this, *op, alike, static_cast<std::int64_t>(i), xs[i], real_, rows, operand, own};
       CallArgs args = step.arguments(member);
       must(status());
-      const bool writes_x = in_place && args[0].value == Arg(xs[i]);
+      const bool writes_x = in_place && args[0].value == Arg(xs[i]) && !aliases_first(args);
       const Result<Node> made = mutable_graph().create(writes_x ? *must(context().op(op->in_place_twin)) : *op, args);
       if (made) place(*made);
       member_ = 0;
@@ -131,12 +131,30 @@ class ParallelGenerator : public Builder {
     if (dice_.percent(10) && is_floating(earlier.dtype()) && are_writable({earlier})) (*this)("aten.cos_", {earlier});
   }
 
+  static Value root_of(Value value) {
+    while (value.base()) value = value.base();
+    return value;
+  }
+
   static bool are_writable(const Values& values) {
     return std::ranges::all_of(values, [](Value value) {
       if (!value || !is_dense(value.meta())) return false;
-      while (value.base()) value = value.base();
-      return value.producer() || value.input()->kind == InputKind::user;
+      return root_of(value).producer() || root_of(value).input()->kind == InputKind::user;
     });
+  }
+
+  /// An op may not write a tensor that overlaps another of its operands.
+  static bool aliases_first(const CallArgs& args) {
+    const Value root = root_of(args[0].value.value_or(Value()));
+    return std::any_of(args.begin() + 1, args.end(), [&](const CallArg& arg) {
+      return arg.value.get<Value>() && root_of(*arg.value.get<Value>()) == root;
+    });
+  }
+
+  Ending some_ending() { return dice_.pick({Ending::stack, Ending::cat, Ending::sum, Ending::separate}); }
+
+  void finish_current() {
+    if (!current_.empty()) finish(std::exchange(current_, {}), some_ending());
   }
 
   void finish(const Values& values, Ending ending) {
@@ -190,6 +208,7 @@ class ParallelGenerator : public Builder {
     for (member_ = 0; member_ < xs.size(); ++member_) xs[member_] = adapted(xs[member_], form);
     member_ = 0;
     if (xs.empty() || !has_shape(xs[0].sizes(), form)) {
+      finish_current();
       const DType dtype = some_dtype(form);
       return bundle({Use::data, dtype, some_shape(form)}, some_source());
     }

@@ -356,7 +356,7 @@ void add_reductions(Table& table) {
     return CallArgs{m.x, numbers(m, std::max<std::int64_t>(std::ssize(dims), 1), -2, 3), dims};
   });
   table.add("tril triu", {any, 2, 4, any_dtype}, [](Member& m) { return CallArgs{m.x, m.between(-1, 1)}; });
-  table.add("sort sort.stable", any_floats, [](Member& m) {
+  table.add("sort sort.stable argsort argsort.stable", any_floats, [](Member& m) {
     return accepted(m, {m.x, {"stable", true}, {"dim", some_dim(m)}, {"descending", m.flag()}});
   });
   table.add("topk", full_floats, [](Member& m) {
@@ -548,16 +548,16 @@ void add_products(Table& table) {
   table.add(
       "linear", features,
       [=](Member& m) {
-        const Size width = 24 + m.index;
+        const Size width = 64 + m.index;
         return CallArgs{m.x, own_weight(m, {width, m.x.size(-1)}), m.flag() ? own_weight(m, {width}) : Value()};
       },
       near);
   near.variant = "of near input widths";
   table.add(
-      "linear", features,
+      "linear", {absent},
       [=](Member& m) {
-        const Size inner = 24 + m.index;
-        const Value x = m.own({OperandNeed::Use::data, m.dtype(), followed_by(leading(m, 1), {inner})});
+        const Size inner = 64 + m.index;
+        const Value x = m.own({OperandNeed::Use::data, m.dtype(), {m.rows, inner}});
         return CallArgs{x, own_weight(m, {3, inner}), m.maybe_weight({3})};
       },
       near);
@@ -658,11 +658,13 @@ void add_windows(Table& table) {
   }
 
   table.begin_family("upsampling");
-  constexpr const char* smooth[] = {"", "upsample_linear1d.vec", "upsample_bilinear2d.vec upsample_bicubic2d.vec",
-                                    "upsample_trilinear3d.vec"};
+  constexpr const char* smooth[] = {
+      "", "upsample_linear1d.vec",
+      "upsample_bilinear2d.vec upsample_bicubic2d.vec _upsample_bilinear2d_aa.vec _upsample_bicubic2d_aa.vec",
+      "upsample_trilinear3d.vec"};
   for (std::int64_t n = 1; n <= 3; ++n) {
-    table.add(fmt::format("upsample_nearest{}d.vec {}", n, smooth[n]), {regular, n + 2, n + 2},
-              [=](Member& m) { return upsampling_arguments(m, n); });
+    table.add(fmt::format("upsample_nearest{0}d.vec _upsample_nearest_exact{0}d.vec {1}", n, smooth[n]),
+              {regular, n + 2, n + 2}, [=](Member& m) { return upsampling_arguments(m, n); });
   }
 }
 
@@ -682,7 +684,8 @@ LookupTable lookup_table(Member& m, bool is_ragged) {
 
 CallArgs embedding_arguments(Member& m, bool is_ragged) {
   const auto [weight, rows] = lookup_table(m, is_ragged);
-  return {weight, m.ids(m.x.sizes(), rows, m.dice.percent(20) ? DType::i32 : DType::i64), m.dice.percent(20) ? 1 : -1};
+  const Sizes sizes = m.dice.pick<Sizes>({Sizes{}, Sizes{m.rows}, Sizes{m.rows}, Sizes{m.rows, m.between(1, 3)}});
+  return {weight, m.ids(sizes, rows, m.dice.percent(20) ? DType::i32 : DType::i64), m.dice.percent(20) ? 1 : -1};
 }
 
 CallArgs bag_arguments(Member& m, bool is_ragged) {
@@ -710,11 +713,10 @@ void add_lookups(Table& table) {
   table.begin_family("lookups");
   for (const bool is_ragged : {false, true}) {
     ParallelStep extra = variant(is_ragged ? "in tables of different lengths" : "");
-    // The main operand lends its shape to the ids.
-    table.add("embedding", {any, 0, 2}, [=](Member& m) { return embedding_arguments(m, is_ragged); }, extra);
+    table.add("embedding", {absent}, [=](Member& m) { return embedding_arguments(m, is_ragged); }, extra);
     extra.has_by_products = true;
     table.add(
-        "embedding_bag embedding_bag.padding_idx _embedding_bag", {absent},
+        "embedding_bag embedding_bag.padding_idx _embedding_bag _embedding_bag_forward_only", {absent},
         [=](Member& m) { return bag_arguments(m, is_ragged); }, extra);
   }
   table.add("index_select", full_array, [](Member& m) {

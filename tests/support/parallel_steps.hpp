@@ -37,6 +37,8 @@ struct StageMember {
   Value x;
   /// The floating dtype of the program.
   DType real;
+  /// A batch size, which may be symbolic, for a step that has no main operand.
+  Size rows;
   /// Returns this member's value in the stage's next bundle of operands. All members must ask for the same.
   std::function<Value(const OperandNeed&)> operand;
   /// Returns a new input for this member alone, whose shape may therefore differ from member to member.
