@@ -1,6 +1,7 @@
 // Batching must happen wherever an op has a rule and the target rewards it, and must never change what a caller sees.
 // WEFT_PROGRAMS sets how many random programs are drawn, and WEFT_FIRST_SEED sets the first seed.
 #include <cstdlib>
+#include <set>
 
 #include "support/parallel_programs.hpp"
 #include "support/support.hpp"
@@ -105,6 +106,23 @@ INSTANTIATE_TEST_SUITE_P(Sources, BatchRules,
                          ::testing::Values(OperandSource::shared, OperandSource::loose, OperandSource::stacked,
                                            OperandSource::picked, OperandSource::mixed),
                          source_name);
+
+TEST(BatchSteps, EveryOpWithARuleIsDrawn) {
+  std::set<std::string, std::less<>> covered = {// A dropout is either random, or removed before anything is batched.
+                                                "aten.alpha_dropout",   "aten.dropout",
+                                                "aten.dropout_",        "aten.feature_alpha_dropout",
+                                                "aten.feature_dropout", "aten.feature_dropout_"};
+  // Random programs sometimes call the in-place twin of a step's op.
+  for (const ParallelStep& step : parallel_steps()) {
+    if (const OpDef* op = context().find_op(step.op)) covered.insert({op->name, op->in_place_twin});
+  }
+  std::set<std::string> missing;
+  for (const std::string_view name : context().op_names()) {
+    const OpDef& op = *context().find_op(name);
+    if (op.batch.build && !covered.contains(op.name)) missing.insert(op.name);
+  }
+  EXPECT_THAT(missing, IsEmpty()) << "add steps to tests/support/parallel_steps.cpp";
+}
 
 TEST(BatchAlgebra, ASumOverMembersLosesItsAdds) {
   StageChecker checker;
