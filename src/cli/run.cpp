@@ -1,6 +1,5 @@
 // The commands `run` and `bench`.
 #include <algorithm>
-#include <chrono>
 #include <ranges>
 
 #include "cli/commands.hpp"
@@ -47,38 +46,25 @@ Result<std::vector<Tensor>> read_inputs(const Graph& graph, const std::string& p
   return inputs;
 }
 
-class CpuRunner final : public Runner {
- public:
-  CpuRunner(std::unique_ptr<ThreadPool> pool, Executor executor, std::vector<Tensor> inputs)
-      : pool_(std::move(pool)), executor_(std::move(executor)), inputs_(std::move(inputs)) {}
+Result<Executor> cpu_executor(Graph graph, ThreadPool& pool, const RunArguments& arguments) {
+  return Executor::create(std::move(graph), {arguments.reference ? Kernels::reference : Kernels::tuned, &pool});
+}
 
-  Result<std::vector<Tensor>> run() override { return executor_.run(inputs_); }
+Result<std::vector<Tensor>> run_job(Job job, const RunArguments& arguments) {
+  if (arguments.device == "cuda") return run_on_gpu(std::move(job));
+  ThreadPool pool(arguments.threads);
+  WEFT_ASSIGN(Executor executor, cpu_executor(std::move(job.graph), pool, arguments));
+  return executor.run(job.inputs);
+}
 
-  Result<double> time() override {
-    if (!std::exchange(has_plan_, true)) WEFT_TRY(run());
-    return microseconds_of([&]() -> Status {
-      WEFT_TRY(run());
-      return {};
-    });
-  }
-
-  std::size_t allocated_bytes() const override { return executor_.allocated_bytes(); }
-  int threads() const override { return pool_->concurrency(); }
-  std::string device() const override { return "cpu"; }
-
- private:
-  std::unique_ptr<ThreadPool> pool_;
-  Executor executor_;
-  std::vector<Tensor> inputs_;
-  bool has_plan_ = false;
-};
-
-Result<std::unique_ptr<Runner>> cpu_runner(Graph graph, std::vector<Tensor> inputs, const RunArguments& arguments) {
-  auto pool = std::make_unique<ThreadPool>(arguments.threads);
-  WEFT_ASSIGN(
-      Executor executor,
-      Executor::create(std::move(graph), {arguments.reference ? Kernels::reference : Kernels::tuned, pool.get()}));
-  return std::make_unique<CpuRunner>(std::move(pool), std::move(executor), std::move(inputs));
+Result<Timings> time_job(Job job, const RunArguments& arguments) {
+  if (arguments.device == "cuda") return time_on_gpu(std::move(job), arguments.seconds);
+  ThreadPool pool(arguments.threads);
+  WEFT_ASSIGN(Executor executor, cpu_executor(std::move(job.graph), pool, arguments));
+  const auto run_once = [&] { return executor.run(job.inputs); };
+  WEFT_TRY(run_once());  // The first run prepares the plan.
+  WEFT_ASSIGN(std::vector<double> times, measure_for(arguments.seconds, [&] { return microseconds_of(run_once); }));
+  return Timings{std::move(times), executor.allocated_bytes(), pool.concurrency(), "cpu"};
 }
 
 template <class T>
@@ -86,17 +72,14 @@ Result<T> in_model(Result<T> result, const RunArguments& arguments) {
   return result ? std::move(result) : result.error().at(arguments.model);
 }
 
-Result<std::unique_ptr<Runner>> runner_for(const Context& context, const RunArguments& arguments) {
-  const bool on_gpu = arguments.device == "cuda";
-  if (on_gpu && arguments.reference) return invalid("the reference kernels run only on the CPU");
+Result<Job> job_for(const Context& context, const RunArguments& arguments) {
+  if (arguments.device == "cuda" && arguments.reference) return invalid("the reference kernels run only on the CPU");
   WEFT_ASSIGN(const Options options, configured(context, arguments.config));
   WEFT_ASSIGN(Graph graph, load(context, arguments.model));
   WEFT_ASSIGN(std::vector<Tensor> inputs, arguments.inputs.empty()
                                               ? in_model(random_inputs(graph, arguments.seed), arguments)
                                               : read_inputs(graph, arguments.inputs));
-  return in_model(on_gpu ? cuda_runner(std::move(graph), std::move(inputs), {options.allow_tf32, options.allow_cublas})
-                         : cpu_runner(std::move(graph), std::move(inputs), arguments),
-                  arguments);
+  return Job{std::move(graph), std::move(inputs), {options.allow_tf32, options.allow_cublas}};
 }
 
 std::string preview(const Tensor& tensor) {
@@ -115,8 +98,8 @@ std::string preview(const Tensor& tensor) {
 
 Status run(const Context& context, const RunArguments& arguments) {
   WEFT_TRY(check_distinct(arguments.output, {arguments.model, arguments.inputs, arguments.config}));
-  WEFT_ASSIGN(const std::unique_ptr<Runner> runner, runner_for(context, arguments));
-  WEFT_ASSIGN(const std::vector<Tensor> outputs, in_model(runner->run(), arguments));
+  WEFT_ASSIGN(Job job, job_for(context, arguments));
+  WEFT_ASSIGN(const std::vector<Tensor> outputs, in_model(run_job(std::move(job), arguments), arguments));
   StoredTensors stored;
   for (std::size_t i = 0; i < outputs.size(); ++i) {
     WEFT_ASSIGN(const Tensor flat, outputs[i].clone());
@@ -128,26 +111,32 @@ Status run(const Context& context, const RunArguments& arguments) {
   return arguments.output.empty() ? Status() : save_safetensors(stored, arguments.output);
 }
 
-Status bench(const Context& context, const RunArguments& arguments) {
+Result<std::vector<double>> measure_for(double seconds, FunctionRef<Result<double>()> measure) {
   using Clock = std::chrono::steady_clock;
   constexpr std::size_t min_runs = 5;
-  WEFT_ASSIGN(const std::unique_ptr<Runner> runner, runner_for(context, arguments));
   std::vector<double> times;
   for (Clock::time_point start;
-       times.size() < min_runs || Clock::now() - start < std::chrono::duration<double>(arguments.seconds);) {
-    WEFT_ASSIGN(times.emplace_back(), in_model(runner->time(), arguments));
+       times.size() < min_runs || Clock::now() - start < std::chrono::duration<double>(seconds);) {
+    WEFT_ASSIGN(times.emplace_back(), measure());
     if (times.size() == 1) start = Clock::now();
   }
+  return times;
+}
+
+Status bench(const Context& context, const RunArguments& arguments) {
+  WEFT_ASSIGN(Job job, job_for(context, arguments));
+  WEFT_ASSIGN(Timings timings, in_model(time_job(std::move(job), arguments), arguments));
+  auto& [times, allocated_bytes, threads, device] = timings;
   std::ranges::sort(times);
   const double median = times[times.size() / 2];
   if (arguments.json) {
     fmt::print(
         "{{\"median_us\": {:.3f}, \"min_us\": {:.3f}, \"runs\": {}, \"threads\": {}, \"allocated_bytes\": {}, "
         "\"device\": {}}}\n",
-        median, times[0], times.size(), runner->threads(), runner->allocated_bytes(), detail::quote(runner->device()));
+        median, times[0], times.size(), threads, allocated_bytes, detail::quote(device));
   } else {
     fmt::print("median {:.1f} µs, fastest {:.1f} µs, over {} runs; {}\n", median, times[0], times.size(),
-               arguments.device == "cpu" ? fmt::format("threads: {}", runner->threads()) : runner->device());
+               device == "cpu" ? fmt::format("threads: {}", threads) : device);
   }
   return {};
 }

@@ -1,34 +1,39 @@
-// A `Runner` holds a model and its inputs, and runs the model on the CPU or a GPU for `run` and `bench`.
+// What `run` and `bench` need in order to run a model on the CPU or on a GPU.
 #pragma once
 
 #include <chrono>
-#include <memory>
 
 #include "weft/exec/cuda/executor.hpp"
 
 namespace weft::cli {
 
-class Runner {
- public:
-  virtual ~Runner() = default;
-
-  virtual Result<std::vector<Tensor>> run() = 0;
-  /// Returns the time of one run in microseconds, not counting the preparation of the plan.
-  virtual Result<double> time() = 0;
-
-  /// Returns the bytes that the plan allocates. `time` must have been called first.
-  virtual std::size_t allocated_bytes() const = 0;
-  virtual int threads() const = 0;
-  virtual std::string device() const = 0;
+/// A model, with the inputs to run it on.
+struct Job {
+  Graph graph;
+  std::vector<Tensor> inputs;
+  cuda::ExecutorOptions gpu_options;
 };
 
-inline Result<double> microseconds_of(FunctionRef<Status()> work) {
+struct Timings {
+  /// The time of each run, not counting the preparation of the plan.
+  std::vector<double> microseconds;
+  std::size_t allocated_bytes;
+  int threads;
+  std::string device;
+};
+
+/// Returns how long `work` takes. `work` returns a `Result`, whose value is dropped.
+Result<double> microseconds_of(const auto& work) {
   const auto start = std::chrono::steady_clock::now();
   WEFT_TRY(work());
   return std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now() - start).count();
 }
 
-/// Returns a runner for the GPU. Fails if there is no usable GPU, or if weft was built without CUDA.
-Result<std::unique_ptr<Runner>> cuda_runner(Graph graph, std::vector<Tensor> inputs, cuda::ExecutorOptions options);
+/// Collects the results of `measure` for `seconds`, and at least a few of them.
+Result<std::vector<double>> measure_for(double seconds, FunctionRef<Result<double>()> measure);
+
+/// These two functions fail if there is no usable GPU, or if weft was built without CUDA.
+Result<std::vector<Tensor>> run_on_gpu(Job job);
+Result<Timings> time_on_gpu(Job job, double seconds);
 
 }  // namespace weft::cli
