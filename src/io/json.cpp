@@ -48,46 +48,6 @@ std::string_view likely_cause(std::string_view text, std::size_t end) {
   return "this looks like a Python dict, and JSON has double quotes, true, false and null; json.dumps converts it";
 }
 
-/// Collects the keys at one nesting level, and stops at the first key that any object repeats.
-class KeyLister final : public nlohmann::json_sax<Json> {
- public:
-  explicit KeyLister(std::size_t depth) : depth_(depth) {}
-
-  bool start_object(std::size_t /*size*/) override {
-    open_.emplace_back();
-    return true;
-  }
-  bool end_object() override {
-    open_.pop_back();
-    return true;
-  }
-  bool key(std::string& name) override {
-    if (open_.size() == depth_) keys.push_back(name);
-    if (!open_.back().insert(name).second) repeated = name;
-    return !repeated;
-  }
-
-  bool null() override { return true; }
-  bool boolean(bool /*value*/) override { return true; }
-  bool number_integer(number_integer_t /*value*/) override { return true; }
-  bool number_unsigned(number_unsigned_t /*value*/) override { return true; }
-  bool number_float(number_float_t /*value*/, const std::string& /*text*/) override { return true; }
-  bool string(std::string& /*value*/) override { return true; }
-  bool binary(binary_t& /*value*/) override { return true; }
-  bool start_array(std::size_t /*size*/) override { return true; }
-  bool end_array() override { return true; }
-  bool parse_error(std::size_t /*position*/, const std::string& /*token*/, const Json::exception& /*error*/) override {
-    return false;
-  }
-
-  std::vector<std::string> keys;
-  std::optional<std::string> repeated;
-
- private:
-  std::size_t depth_;
-  std::vector<std::set<std::string>> open_;
-};
-
 }  // namespace
 
 Result<Json> parse_json(std::string_view text) {
@@ -107,10 +67,22 @@ Result<Json> parse_json(std::string_view text) {
 
 Result<std::vector<std::string>> keys_in_order(std::string_view text, std::size_t depth) {
   WEFT_ASSIGN(const Bytes utf8, as_utf8({text.data(), text.size()}));
-  KeyLister lister(depth);
-  Json::sax_parse(utf8.text(), &lister);
-  if (lister.repeated) return invalid("the key {} stands twice in one object", quote(*lister.repeated));
-  return std::move(lister.keys);
+  using Event = Json::parse_event_t;
+  std::vector<std::string> keys;
+  std::vector<std::set<std::string>> open_objects;
+  Status status;
+  const auto note = [&](int /*level*/, Event event, const Json& key) {
+    if (event == Event::object_start) open_objects.emplace_back();
+    if (event == Event::object_end) open_objects.pop_back();
+    if (event == Event::key && open_objects.size() == depth) keys.push_back(string_of(key));
+    if (event == Event::key && !open_objects.back().insert(string_of(key)).second && status)
+      status = invalid("the key {} appears twice in one object", quote(string_of(key)));
+    // Every finished value is discarded. The parser would take quadratic time if it had a callback and kept the values.
+    return event == Event::object_start || event == Event::array_start || event == Event::key;
+  };
+  const Json discarded = Json::parse(utf8.text(), note, false);
+  WEFT_TRY(status);
+  return keys;
 }
 
 std::string dump_json(const Json& json, int indent) {
