@@ -31,7 +31,6 @@ class JsonText {
   static JsonText object() { return {'{', '}'}; }
 
   void add(const Json& item) { begin_item() += dump_json(item); }
-  void add(const JsonText& item) { begin_item().append(item.text_) += item.closing_; }
   void add(const std::string& key, const Json& item) { begin_item(key) += dump_json(item); }
   /// Consumes `item`, so that a large text is not held once more for each enclosing level.
   void add(const std::string& key, JsonText item) { text_ = std::move(begin_item(key)) + std::move(item).finish(); }

@@ -23,31 +23,19 @@ bool any_node(const Graph& graph, FunctionRef<bool(Node)> test) {
 /// Returns the program's JSON for a graph that did not come from an archive. The program takes positional inputs, and
 /// returns one output or a tuple.
 Json plain_program(std::size_t input_count, std::size_t output_count) {
-  const auto tree = [](const Json& type, const Json& context, const JsonText& children) {
-    JsonText node = JsonText::object();
-    node.add("children_spec", children);
-    node.add_members({{"context", context}, {"type", type}});
-    return node;
+  // PyTorch describes the nesting of inputs and outputs as trees, in strings that hold JSON themselves.
+  const auto tree = [](const Json& type, const Json& context, const std::vector<std::string>& children) {
+    return fmt::format(R"({{"children_spec":[{}],"context":{},"type":{}}})", join(children, std::identity(), ","),
+                       dump_json(context), dump_json(type));
   };
-  const JsonText leaf = tree(nullptr, nullptr, JsonText::array());
-  const auto tuple_of_leaves = [&](std::size_t count) {
-    JsonText children = JsonText::array();
-    for (std::size_t i = 0; i < count; ++i) children.add(leaf);
-    return tree("builtins.tuple", "null", children);
-  };
-  const auto versioned = [](const JsonText& root) {
-    JsonText spec = JsonText::array();
-    spec.add(1);
-    spec.add(root);
-    return std::move(spec).finish();
-  };
-  JsonText arguments = JsonText::array();
-  arguments.add(tuple_of_leaves(input_count));
-  arguments.add(tree("builtins.dict", "[]", JsonText::array()));
+  const auto tuple = [&](const std::vector<std::string>& items) { return tree("builtins.tuple", "null", items); };
+  const std::string leaf = tree(nullptr, nullptr, {});
+  const std::string inputs = tuple({tuple(std::vector(input_count, leaf)), tree("builtins.dict", "[]", {})});
+  const std::string outputs = output_count == 1 ? leaf : tuple(std::vector(output_count, leaf));
   const Json signature{{"inputs", Json::array()},
                        {"outputs", Json::array()},
-                       {"in_spec", versioned(tree("builtins.tuple", "null", arguments))},
-                       {"out_spec", versioned(output_count == 1 ? leaf : tuple_of_leaves(output_count))}};
+                       {"in_spec", "[1," + inputs + "]"},
+                       {"out_spec", "[1," + outputs + "]"}};
 
   Json program{{"schema_version", {{"major", schema_major}, {"minor", 15}}},
                {"opset_version", {{"aten", 10}}},
