@@ -20,15 +20,8 @@ Result<const Json::object_t::value_type*> tagged(const Json& argument) {
 
 /// Given the tag of a list, returns the tag of its items. Returns an empty string for any other tag.
 std::string item_tag(const std::string& tag) {
-  static const std::map<std::string, std::string> lists = {
-      {"as_tensors", "as_tensor"},         {"as_ints", "as_int"},
-      {"as_floats", "as_float"},           {"as_bools", "as_bool"},
-      {"as_strings", "as_string"},         {"as_sym_ints", "as_sym_int"},
-      {"as_sym_bools", "as_sym_bool"},     {"as_sym_floats", "as_sym_float"},
-      {"as_int_lists", "as_ints"},         {"as_float_lists", "as_floats"},
-      {"as_nested_tensors", "as_tensors"}, {"as_optional_tensors", "as_optional_tensor"}};
-  const auto found = lists.find(tag);
-  return found == lists.end() ? "" : found->second;
+  const auto* found = std::ranges::find(list_kinds, tag, &ListKind::tag);
+  return found == std::end(list_kinds) ? "" : std::string(found->item);
 }
 
 double real_of(const Json& json) {

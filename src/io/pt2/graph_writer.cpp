@@ -130,29 +130,16 @@ Result<Json> GraphWriter::write_list(const Arg::List& items) {
   }
   if (tags.empty()) return Json{{items.empty() ? "as_ints" : "as_int_lists", std::vector(items.size(), Json::array())}};
 
-  // Each row has a list's tag and the tags that its items may have. The first row that allows all the items is used.
-  // Items with the row's first item tag are written bare, and other items keep their tags.
-  static const std::pair<std::string, std::vector<std::string>> rows[] = {
-      {"as_ints", {"as_int"}},
-      {"as_floats", {"as_float"}},
-      {"as_bools", {"as_bool"}},
-      {"as_strings", {"as_string"}},
-      {"as_tensors", {"as_tensor"}},
-      {"as_optional_tensors", {"", "as_tensor", "as_none"}},
-      {"as_sym_ints", {"as_sym_int", "as_int"}},
-      {"as_sym_floats", {"as_sym_float", "as_float"}},
-      {"as_sym_bools", {"as_sym_bool", "as_bool"}},
-      {"as_int_lists", {"as_ints"}},
-      {"as_float_lists", {"as_floats"}},
-      {"as_nested_tensors", {"as_tensors"}}};
-  for (const auto& row : rows) {
-    if (!std::ranges::all_of(tags, [&](const std::string& tag) { return std::ranges::count(row.second, tag) > 0; }))
-      continue;
+  for (const ListKind& kind : list_kinds) {
+    const auto fits = [&](const std::string& tag) {
+      return tag == kind.item || std::ranges::count(kind.wrapped, tag) > 0;
+    };
+    if (!std::ranges::all_of(tags, fits)) continue;
     for (std::size_t i = 0; i < items.size(); ++i) {
       if (items[i] == Arg(Arg::List())) written[i] = Json::array();
-      if (written[i].contains(row.second[0])) written[i] = Json(written[i].at(row.second[0]));
+      if (written[i].contains(kind.item)) written[i] = Json(written[i].at(kind.item));
     }
-    return Json{{row.first, std::move(written)}};
+    return Json{{kind.tag, std::move(written)}};
   }
   return unsupported("an archive cannot hold a list of {}", join(tags));
 }

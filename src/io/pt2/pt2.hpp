@@ -2,6 +2,7 @@
 // metadata under "pt2." keys, and written back.
 #pragma once
 
+#include <array>
 #include <map>
 #include <string>
 #include <vector>
@@ -72,6 +73,26 @@ inline constexpr const char* kinds = "pt2.kinds";
 /// of a list.
 inline constexpr const char* outputs = "pt2.outputs";
 }  // namespace key
+
+/// A kind of list argument. Items whose tag would be `item` are written without a tag. The list may also hold items
+/// with one of the tags in `wrapped`, and these keep their tags.
+struct ListKind {
+  std::string_view tag, item;
+  std::array<std::string_view, 2> wrapped{};
+};
+/// The writer uses the first kind that allows all the items of a list.
+inline constexpr ListKind list_kinds[] = {{"as_ints", "as_int"},
+                                          {"as_floats", "as_float"},
+                                          {"as_bools", "as_bool"},
+                                          {"as_strings", "as_string"},
+                                          {"as_tensors", "as_tensor"},
+                                          {"as_optional_tensors", "as_optional_tensor", {"as_tensor", "as_none"}},
+                                          {"as_sym_ints", "as_sym_int", {"as_int"}},
+                                          {"as_sym_floats", "as_sym_float", {"as_float"}},
+                                          {"as_sym_bools", "as_sym_bool", {"as_bool"}},
+                                          {"as_int_lists", "as_ints"},
+                                          {"as_float_lists", "as_floats"},
+                                          {"as_nested_tensors", "as_tensors"}};
 
 /// The first item of a list that stands for a dictionary argument. The other items are [key, value] pairs.
 inline Foreign dictionary_marker() { return {"dict"}; }
