@@ -31,10 +31,9 @@ Step tuned_products(std::span<const KernelCall> calls) {
   Members<cpu::Gemm> group;
   for (const KernelCall& call : calls) add_product(group, call);
   calls[0].tuned->needs_workspace = true;
-  return [group = std::move(group), options = &calls[0].tuned->options]() mutable {
+  return infallible([group = std::move(group), options = &calls[0].tuned->options]() mutable {
     cpu::grouped_gemm(group.with_addresses(), *options);
-    return Status();
-  };
+  });
 }
 
 }  // namespace weft::inline v1::detail

@@ -22,10 +22,7 @@ template <class Member>
 Step step_of(Members<Member> group, void (*kernel)(std::span<const Member>, const cpu::RowOptions&),
              const KernelCall& call) {
   const cpu::RowOptions options{call.parallel, call.tuned->options.instruction_set};
-  return [=, group = std::move(group)]() mutable {
-    kernel(group.with_addresses(), options);
-    return Status();
-  };
+  return infallible([=, group = std::move(group)]() mutable { kernel(group.with_addresses(), options); });
 }
 
 /// Storage for a scalar argument, so that a kernel can read the scalar as a tensor.

@@ -142,10 +142,7 @@ Result<Step> GpuBackend::prepare_elementwise(LoopKind kind, std::vector<LoopDraf
 }
 
 Step GpuBackend::launch_step(LoopKind kind, std::vector<LoopDraft> drafts) {
-  return [this, kind, drafts = std::move(drafts)] {
-    add_loops(program_, kind, drafts);
-    return Status();
-  };
+  return infallible([this, kind, drafts = std::move(drafts)] { add_loops(program_, kind, drafts); });
 }
 
 }  // namespace weft::inline v1::detail::gpu

@@ -18,6 +18,19 @@ namespace weft::inline v1::detail {
 /// A prepared kernel, ready to run.
 using Step = std::function<Status()>;
 
+/// Makes a step of a function that returns nothing.
+Step infallible(auto body) {
+  return [body = std::move(body)]() mutable {
+    body();
+    return Status();
+  };
+}
+
+/// Makes a step that fails when it runs, for an error that must not be reported unless the step is reached.
+inline Step failing(Error error) {
+  return [error = std::move(error)] { return Status(error); };
+}
+
 struct TunedResources;
 
 /// A call of an op, as a kernel sees it while preparing a step.

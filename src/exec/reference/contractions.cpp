@@ -130,11 +130,10 @@ Step contraction(const KernelCall& call) {
     }
   }
 
-  return [=, result = Labelled{call.result(), labels.result}] {
+  return infallible([=, result = Labelled{call.result(), labels.result}] {
     PendingOperands pending(operands, result, extents);
     copy_elements(pending.contract_all().arranged(result.labels, extents), result.view);
-    return Status();
-  };
+  });
 }
 
 }  // namespace

@@ -91,7 +91,7 @@ Step convolution(const KernelCall& call) {
   if (!is_floating(conv.result.dtype)) return nullptr;
   const bool bias_fits = !conv.bias || conv.bias->numel() == conv.result.sizes[1];
   if (conv.groups < 1 || conv.weight.sizes[0] % conv.groups != 0 || !bias_fits)
-    return [] { return Status(invalid("the groups or the bias do not fit the weight")); };
+    return failing(invalid("the groups or the bias do not fit the weight"));
   return PlainConvolution{conv, call.parallel};
 }
 

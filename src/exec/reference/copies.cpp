@@ -42,16 +42,15 @@ Step round_step(const std::vector<Move>& moves, Parallel* parallel) {
   constexpr std::int64_t min_parallel_elements = 1 << 18;
   if (!parallel || steps.size() < 2 || elements < min_parallel_elements || converts)
     return in_sequence(std::move(steps));
-  return [steps = std::move(steps), parallel] {
+  return infallible([steps = std::move(steps), parallel] {
     // Moving bytes cannot fail.
     run_tasks(parallel, steps.size(), [&](std::size_t i) { static_cast<void>(steps[i]()); });
-    return Status();
-  };
+  });
 }
 
 Step moving_step(const KernelCall& call) {
   const Result<Rounds> rounds = (*find_by_op(movers(), call.op))(call);
-  if (!rounds) return [error = rounds.error()]() -> Status { return error; };
+  if (!rounds) return failing(rounds.error());
   std::vector<Step> steps;
   for (const std::vector<Move>& moves : *rounds) steps.push_back(round_step(moves, call.parallel));
   return in_sequence(std::move(steps));
@@ -93,17 +92,10 @@ void copy_elements(const View& from, const View& to) {
 Step copy_step(const View& from, const View& to, bool may_overlap) {
   const View source = from.broadcast_to(to.sizes);
   const bool bitwise = !is_computable(from.dtype) || !is_computable(to.dtype);
-  if (from.dtype == to.dtype && item_size(to.dtype) > 0 && (bitwise || !may_overlap)) {
-    return [loop = RowLoop<2>({source, to}), size = item_size(to.dtype)] {
-      move_bytes(loop, size);
-      return Status();
-    };
-  }
-  return [=]() -> Status {
-    if (bitwise) return unsupported("weft cannot copy {} to {}", to_string(source.dtype), to_string(to.dtype));
-    convert_elements(source, to);
-    return {};
-  };
+  if (from.dtype == to.dtype && item_size(to.dtype) > 0 && (bitwise || !may_overlap))
+    return infallible([loop = RowLoop<2>({source, to}), size = item_size(to.dtype)] { move_bytes(loop, size); });
+  if (bitwise) return failing(unsupported("weft cannot copy {} to {}", to_string(source.dtype), to_string(to.dtype)));
+  return infallible([=] { convert_elements(source, to); });
 }
 
 void add_reference_copies(KernelTable& table) {

@@ -91,10 +91,7 @@ auto with_wide_type(DType dtype, const F& body) {
 /// Returns a step that runs `with_wide_type`, for a body that cannot fail.
 template <class F>
 Step wide_step(DType dtype, F body) {
-  return [dtype, body = std::move(body)] {
-    with_wide_type(dtype, body);
-    return Status();
-  };
+  return infallible([dtype, body = std::move(body)] { with_wide_type(dtype, body); });
 }
 
 /// Like softmax, but gives zeros for a line in which every element is minus infinity.

@@ -74,10 +74,8 @@ Step attention(const KernelCall& call) {
 }
 
 Step combine(const View& x, const View& y, const View& result, double (*formula)(double, double)) {
-  return [=] {
-    store<double>(load<double>(x).binaryExpr(load<double>(y.broadcast_to(x.sizes)), formula), result);
-    return Status();
-  };
+  return infallible(
+      [=] { store<double>(load<double>(x).binaryExpr(load<double>(y.broadcast_to(x.sizes)), formula), result); });
 }
 
 Step prelu(const KernelCall& call) {

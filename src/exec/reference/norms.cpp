@@ -109,7 +109,7 @@ Step group_norm(const KernelCall& call) {
 Step weight_norm(const KernelCall& call) {
   const View v = call.tensor(0), g = call.tensor(1);
   const std::int64_t dim = *call.arg("dim").get<std::int64_t>();
-  return [=, sets = Partition{v.numel(dim + 1), g.numel()}, results = call.results] {
+  return infallible([=, sets = Partition{v.numel(dim + 1), g.numel()}, results = call.results] {
     Reals x = load<double>(v), norms(sets.count);
     sets.for_each(x.size(), [&](Eigen::Index i, std::int64_t set) { norms[set] += x[i] * x[i]; });
     norms = norms.sqrt();
@@ -117,8 +117,7 @@ Step weight_norm(const KernelCall& call) {
     sets.for_each(x.size(), [&](Eigen::Index i, std::int64_t set) { x[i] *= factors[set]; });
     store(x, results[0]);
     if (results.size() == 2) store(norms, results[1]);
-    return Status();
-  };
+  });
 }
 
 }  // namespace

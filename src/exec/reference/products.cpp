@@ -36,7 +36,7 @@ Elements<std::uint64_t> plain_product(const View& a, const View& b, std::int64_t
 Step reference_product(const KernelCall& call) {
   Product whole = product_of(call);
   fold_batch_into_rows(whole);
-  return [product = std::move(whole), parallel = call.parallel] {
+  return infallible([product = std::move(whole), parallel = call.parallel] {
     constexpr std::int64_t side = 512;
     const std::int64_t m = product.c.sizes.end()[-2], n = product.c.sizes.back();
     const std::int64_t down = (m + side - 1) / side, across = (n + side - 1) / side;
@@ -56,8 +56,7 @@ Step reference_product(const KernelCall& call) {
         store<T>(c.template cast<T>(), rows(columns(matrix(product.c))));
       });
     });
-    return Status();
-  };
+  });
 }
 
 }  // namespace

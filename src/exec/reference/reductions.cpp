@@ -137,10 +137,9 @@ Step variance_or_deviation(const KernelCall& call, bool takes_root) {
 
 Kernel along_lines(Reals (*change)(const Reals&)) {
   return [=](const KernelCall& call) -> Step {
-    return [=, lines = Lines(call.tensor(0), call.arg("dim"), call.result().dtype), result = call.result()] {
+    return infallible([=, lines = Lines(call.tensor(0), call.arg("dim"), call.result().dtype), result = call.result()] {
       lines.transform<double>(result, change);
-      return Status();
-    };
+    });
   };
 }
 

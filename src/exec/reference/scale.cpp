@@ -48,10 +48,9 @@ Step scale(const KernelCall& call) {
                     : x.dtype == DType::bf16 ? scale_rows<Eigen::bfloat16>
                     : x.dtype == DType::f32  ? scale_rows<float>
                                              : scale_rows<double>;
-  return [loops = std::move(loops), rows, parallel = call.parallel] {
+  return infallible([loops = std::move(loops), rows, parallel = call.parallel] {
     run_tasks(parallel, loops.size(), [&](std::size_t i) { rows(loops[i]); });
-    return Status();
-  };
+  });
 }
 
 }  // namespace
