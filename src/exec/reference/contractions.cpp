@@ -35,83 +35,70 @@ Dims joined_labels(std::initializer_list<Dims> parts) {
   return all;
 }
 
-/// Sums over the labels that are not `needed` later. Returns the elements, and leaves their labels in `labels`.
-Reals contract_pair(const Labelled& a, const Labelled& b, const ExtentByLabel& extents,
-                    FunctionRef<bool(std::int64_t)> needed, Dims& labels) {
-  Dims batch, rows, columns, summed;
+/// Two operands, and the part that each of their labels plays in their product.
+struct Pairing {
+  std::size_t first, second;
+  Dims batch{}, rows{}, columns{}, summed{};
+  /// The number of elements in the product.
+  double size = 1;
+};
+
+/// A label is summed over unless the result or a third operand has it.
+Pairing pairing_of(const std::vector<Labelled>& operands, std::size_t first, std::size_t second, const Labelled& result,
+                   const ExtentByLabel& extents) {
+  Pairing pair{first, second};
+  const Labelled &a = operands[first], &b = operands[second];
   for (const auto& [label, extent] : extents) {
-    if (a.has(label) || b.has(label))
-      (!needed(label) ? summed : !b.has(label) ? rows : !a.has(label) ? columns : batch).push_back(label);
+    if (!a.has(label) && !b.has(label)) continue;
+    bool is_needed = result.has(label);
+    for (std::size_t k = 0; k < operands.size() && !is_needed; ++k)
+      is_needed = k != first && k != second && operands[k].has(label);
+    (!is_needed ? pair.summed : !b.has(label) ? pair.rows : !a.has(label) ? pair.columns : pair.batch).push_back(label);
+    if (is_needed) pair.size *= static_cast<double>(extent);
   }
+  return pair;
+}
+
+/// Returns the pair with the smallest product. Going from left to right could make an intermediate product that is far
+/// larger than all the operands.
+Pairing next_pairing(const std::vector<Labelled>& operands, const Labelled& result, const ExtentByLabel& extents) {
+  constexpr std::size_t most_candidates = 16;  // Keeps the search short in a very long equation.
+  const std::size_t count = std::min(operands.size(), most_candidates);
+  std::vector<Pairing> candidates;
+  for (std::size_t i = 0; i < count; ++i) {
+    for (std::size_t j = i + 1; j < count; ++j) candidates.push_back(pairing_of(operands, i, j, result, extents));
+  }
+  return std::ranges::min(candidates, {}, &Pairing::size);
+}
+
+/// Returns the elements of the product, whose dimensions are the batch, the rows and the columns.
+Reals contract_pair(const Labelled& a, const Labelled& b, const Pairing& pair, const ExtentByLabel& extents) {
   const auto count = [&](const Dims& some) { return a.arranged(some, extents).numel(); };
-  const std::int64_t m = count(rows), k = count(summed), n = count(columns);
-  const Reals left = load<double>(a.arranged(joined_labels({batch, rows, summed}), extents));
-  const Reals right = load<double>(b.arranged(joined_labels({batch, summed, columns}), extents));
-  Reals result(count(batch) * m * n);
-  for (std::int64_t i = 0; i < count(batch); ++i)
+  const std::int64_t m = count(pair.rows), k = count(pair.summed), n = count(pair.columns);
+  const Reals left = load<double>(a.arranged(joined_labels({pair.batch, pair.rows, pair.summed}), extents));
+  const Reals right = load<double>(b.arranged(joined_labels({pair.batch, pair.summed, pair.columns}), extents));
+  Reals result(count(pair.batch) * m * n);
+  for (std::int64_t i = 0; i < count(pair.batch); ++i)
     result.segment(i * m * n, m * n) = real_product(left.data() + i * m * k, m, {right.data() + i * k * n, k, n});
-  labels = joined_labels({batch, rows, columns});
   return result;
 }
 
-/// The operands that remain to be contracted. Some of them are products of earlier operands.
-class PendingOperands {
- public:
-  PendingOperands(std::vector<Labelled> operands, const Labelled& result, const ExtentByLabel& extents)
-      : operands_(std::move(operands)), result_(result), extents_(extents) {}
-
-  /// Always contracts next the pair with the smallest product. Going from left to right could make an intermediate
-  /// product that is far larger than all the operands.
-  const Labelled& contract_all() {
-    while (operands_.size() > 1) {
-      std::tuple best{std::numeric_limits<double>::infinity(), std::size_t{0}, std::size_t{1}};
-      for (std::size_t j = 1; j < std::min(operands_.size(), most_candidates); ++j) {
-        for (std::size_t i = 0; i < j; ++i) best = std::min(best, {product_size(i, j), i, j});
-      }
-      contract(std::get<1>(best), std::get<2>(best));
-    }
-    return operands_[0];
-  }
-
- private:
-  /// Only this many operands are considered for the next pair, to keep the search short in a very long equation.
-  static constexpr std::size_t most_candidates = 16;
-
-  struct Product {
+void contract_all(std::vector<Labelled> operands, const Labelled& result, const ExtentByLabel& extents) {
+  struct Intermediate {
     Reals elements;
     std::byte* storage = reinterpret_cast<std::byte*>(elements.data());
   };
-
-  bool is_needed_after(std::int64_t label, std::size_t i, std::size_t j) const {
-    for (std::size_t k = 0; k < operands_.size(); ++k) {
-      if (k != i && k != j && operands_[k].has(label)) return true;
-    }
-    return result_.has(label);
+  std::list<Intermediate> products;
+  while (operands.size() > 1) {
+    const Pairing pair = next_pairing(operands, result, extents);
+    Labelled& first = operands[pair.first];
+    products.push_back({contract_pair(first, operands[pair.second], pair, extents)});
+    const Dims labels = joined_labels({pair.batch, pair.rows, pair.columns});
+    first = {View::row_major(&products.back().storage, DType::f64, first.arranged(labels, extents).sizes), labels};
+    operands.erase(operands.begin() + static_cast<std::ptrdiff_t>(pair.second));
   }
-
-  double product_size(std::size_t i, std::size_t j) const {
-    double size = 1;
-    for (const auto& [label, extent] : extents_) {
-      if ((operands_[i].has(label) || operands_[j].has(label)) && is_needed_after(label, i, j))
-        size *= static_cast<double>(extent);
-    }
-    return size;
-  }
-
-  void contract(std::size_t i, std::size_t j) {
-    Dims labels;
-    const auto needed = [&](std::int64_t label) { return is_needed_after(label, i, j); };
-    products_.push_back({contract_pair(operands_[i], operands_[j], extents_, needed, labels)});
-    operands_[i] = {
-        View::row_major(&products_.back().storage, DType::f64, operands_[i].arranged(labels, extents_).sizes), labels};
-    operands_.erase(operands_.begin() + static_cast<std::ptrdiff_t>(j));
-  }
-
-  std::vector<Labelled> operands_;
-  const Labelled& result_;
-  const ExtentByLabel& extents_;
-  std::list<Product> products_;
-};
+  copy_elements(operands[0].arranged(result.labels, extents), result.view);
+}
 
 Step contraction(const KernelCall& call) {
   std::vector<Labelled> operands;
@@ -130,10 +117,7 @@ Step contraction(const KernelCall& call) {
     }
   }
 
-  return infallible([=, result = Labelled{call.result(), labels.result}] {
-    PendingOperands pending(operands, result, extents);
-    copy_elements(pending.contract_all().arranged(result.labels, extents), result.view);
-  });
+  return infallible([=, result = Labelled{call.result(), labels.result}] { contract_all(operands, result, extents); });
 }
 
 }  // namespace
