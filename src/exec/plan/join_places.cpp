@@ -4,37 +4,15 @@
 #include "weft/detail/ops/views.hpp"
 
 namespace weft::inline v1::detail {
+namespace {
 
-JoinPlaces::JoinPlaces(const Graph& graph, const Bindings& bindings) : bindings_(bindings) {
-  for (Node node = graph.first_node(); node; node = node.next()) {
-    if (is_join(node)) add_join(node);
-  }
-}
-
-void JoinPlaces::add_join(Node join) {
-  const TensorMeta whole = meta_of(join.result());
-  const bool stacks = join.has_role(OpRole::stack);
-  const auto is_plain = [&](Value part) {
-    return part.dtype() == whole.dtype && part.rank() + (stacks ? 1 : 0) == whole.rank() && is_static(meta_of(part));
-  };
-  const Values parts = join.operands();
-  if (!is_static(whole) || !is_contiguous(whole) || is_empty(whole) || !std::ranges::all_of(parts, is_plain)) return;
-  const std::int64_t dim = dim_of(join);
-  Size start = 0;
-  for (const Value part : parts) {
-    const Size length = stacks ? 1 : bindings_.evaluate(part.size(dim));
-    add_part(part, {join.result(), stacks ? selected(whole, dim, start) : narrowed(whole, dim, start, length)});
-    start = start + length;
-  }
-}
-
-void JoinPlaces::add_part(Value part, Place place) {
-  std::vector<std::pair<Value, Place>> chain{{part, place}};
+void add_part_place(Value part, JoinPlace place, const Bindings& bindings, JoinPlaces& places) {
+  std::vector<std::pair<Value, JoinPlace>> chain{{part, place}};
   while (part.data_use_count() == 1 && part.aliasing() == Aliasing::view && is_reshape(part.producer())) {
     part = part.base();
-    const Sizes sizes = meta_of(part).sizes;
-    if (!is_static(meta_of(part))) return;
-    place.meta = {part.dtype(), sizes, view_layout(place.meta, sizes), place.meta.device};
+    const TensorMeta own = bindings.evaluate(part.meta());
+    if (!is_static(own)) return;
+    place.meta = {part.dtype(), own.sizes, view_layout(place.meta, own.sizes), place.meta.device};
     if (!place.meta.layout) return;
     chain.emplace_back(part, place);
   }
@@ -44,7 +22,34 @@ void JoinPlaces::add_part(Value part, Place place) {
   const bool has_rows = part.rank() == 0 || place.meta.layout->strides.back() == 1;
   const bool is_matrix_product = producer.op().family == OpFamily::gemm && part.rank() == 2;
   const bool takes_any_place = producer.op().role == OpRole::grouped || producer.op().family == OpFamily::pointwise;
-  if (has_rows && (takes_any_place || is_matrix_product)) places_.insert(chain.begin(), chain.end());
+  if (has_rows && (takes_any_place || is_matrix_product)) places.insert(chain.begin(), chain.end());
+}
+
+}  // namespace
+
+JoinPlaces join_places(const Graph& graph, const Bindings& bindings) {
+  JoinPlaces places;
+  for (Node join = graph.first_node(); join; join = join.next()) {
+    if (!is_join(join)) continue;
+    const TensorMeta whole = bindings.evaluate(join.result().meta());
+    const bool stacks = join.has_role(OpRole::stack);
+    const auto is_plain = [&](Value part) {
+      return part.dtype() == whole.dtype && part.rank() + (stacks ? 1 : 0) == whole.rank() &&
+             is_static(bindings.evaluate(part.meta()));
+    };
+    const Values parts = join.operands();
+    if (!is_static(whole) || !is_contiguous(whole) || is_empty(whole) || !std::ranges::all_of(parts, is_plain))
+      continue;
+    const std::int64_t dim = dim_of(join);
+    Size start = 0;
+    for (const Value part : parts) {
+      const Size length = stacks ? 1 : bindings.evaluate(part.size(dim));
+      const TensorMeta place = stacks ? selected(whole, dim, start) : narrowed(whole, dim, start, length);
+      add_part_place(part, {join.result(), place}, bindings, places);
+      start = start + length;
+    }
+  }
+  return places;
 }
 
 }  // namespace weft::inline v1::detail

@@ -10,31 +10,15 @@
 
 namespace weft::inline v1::detail {
 
-class JoinPlaces {
- public:
-  struct Place {
-    Value join;
-    /// The value's sizes and layout within the join's storage.
-    TensorMeta meta;
-  };
-
-  JoinPlaces(const Graph& graph, const Bindings& bindings);
-
-  /// Returns where the value lies in its join. Returns null unless the value is a qualifying result, or a reshape
-  /// between such a result and the join.
-  const Place* of(Value value) const {
-    const auto found = places_.find(value);
-    return found == places_.end() ? nullptr : &found->second;
-  }
-
-  TensorMeta meta_of(Value join) const { return bindings_.evaluate(join.meta()); }
-
- private:
-  void add_join(Node join);
-  void add_part(Value part, Place place);
-
-  const Bindings& bindings_;
-  std::map<ValueId, Place> places_;
+struct JoinPlace {
+  Value join;
+  /// The value's sizes and layout within the join's storage.
+  TensorMeta meta;
 };
+
+using JoinPlaces = std::map<ValueId, JoinPlace>;
+
+/// Returns the place of each qualifying result, and of each reshape between such a result and its join.
+JoinPlaces join_places(const Graph& graph, const Bindings& bindings);
 
 }  // namespace weft::inline v1::detail

@@ -120,7 +120,7 @@ class Planner {
   }
 
   Status plan_nodes(const Graph& graph, Scope& scope, Steps& steps) {
-    const JoinPlaces places(graph, bindings_);
+    const JoinPlaces places = join_places(graph, bindings_);
     for (Node node = graph.first_node(); node; node = node.next()) {
       ++point_;
       if (only_prints(node)) {
@@ -190,12 +190,14 @@ class Planner {
   /// computed directly into a join.
   Result<Bound> bind_result(Value result, const Inferred::Item& item, const JoinPlaces& places, Scope& scope) {
     if (scope.get(result).buffer && scope.get(result).type == item.type) return scope.get(result);
-    const JoinPlaces::Place* place = places.of(result);
-    if (!place || place->meta.sizes != item.type.tensor()->sizes) return bind_result(result, item, scope);
-    if (!item.base && !scope.get(place->join).buffer) scope[place->join] = allocate(places.meta_of(place->join));
-    Buffer* joined = scope.get(place->join).buffer;
+    const auto found = places.find(result);
+    if (found == places.end() || found->second.meta.sizes != item.type.tensor()->sizes)
+      return bind_result(result, item, scope);
+    const auto& [join, place] = found->second;
+    if (!item.base && !scope.get(join).buffer) scope[join] = allocate(bindings_.evaluate(join.meta()));
+    Buffer* joined = scope.get(join).buffer;
     if (item.base && scope.get(item.base).buffer != joined) return bind_result(result, item, scope);
-    return Bound{item.type, joined, place->meta};
+    return Bound{item.type, joined, place};
   }
 
   /// Binds the result of an op that copies its operand's storage. As in PyTorch, the result gets a copy of the whole
