@@ -1,4 +1,5 @@
 // Pointwise ops, layer norm and softmax each become one call of a row kernel, which reads the operands in place.
+#include <list>
 #include <numeric>
 
 #include "exec/cpu/tuned.hpp"
@@ -27,77 +28,58 @@ Step step_of(Members<Member> group, void (*kernel)(std::span<const Member>, cons
 
 /// Storage for a scalar argument, so that a kernel can read the scalar as a tensor.
 struct Literal {
-  float value;
+  float value = 0;
   std::byte* storage = reinterpret_cast<std::byte*>(&value);
 };
 
-class PointwiseGroup {
- public:
-  bool add(const KernelCall& call) {
-    using enum cpu::Pointwise::Op;
-    const std::string name = kernel_name(call.op);
-    const fused::ActivationDef* own = fused::activation_of(call.op, call.arg("approximate"));
-    const bool has_options = !call.arg("rounding_mode").is_none() || call.arg("alpha").number().value_or(1) != 1;
-    if (!is_f32(call) || has_options || (own && call.activation)) return false;
-    if (call.result().numel() == 0) return true;
+/// Adds the members that compute the call, and stores its scalar arguments in `literals`. Returns false if the kernel
+/// cannot compute the call.
+bool add_pointwise_members(Members<cpu::Pointwise>& group, std::list<Literal>& literals, const KernelCall& call) {
+  using enum cpu::Pointwise::Op;
+  const std::string name = kernel_name(call.op);
+  const fused::ActivationDef* own = fused::activation_of(call.op, call.arg("approximate"));
+  const bool has_options = !call.arg("rounding_mode").is_none() || call.arg("alpha").number().value_or(1) != 1;
+  if (!is_f32(call) || has_options || (own && call.activation)) return false;
+  if (call.result().numel() == 0) return true;
 
-    View y = call.result(), x = operand(call, call.args[0]), other = own ? x : operand(call, call.args[1]);
-    for (const View* read : {&x, &other}) {
-      if (read->storage == y.storage && (read->offset != y.offset || read->strides != y.strides)) return false;
-    }
-    for (std::int64_t d = 0; d < y.rank(); ++d) {
-      if (y.sizes[d] > 1 && y.strides[d] == 0) return false;
-    }
-    if (name == "rsub") std::swap(x, other);
-    if (!arrange({&y, &x, &other})) return false;
-    const auto op = own             ? none
-                    : name == "add" ? cpu::Pointwise::Op::add
-                    : name == "mul" ? mul
-                    : name == "div" ? div
-                                    : sub;
-    for (std::int64_t i = 0; i < y.matrix_count(); ++i) {
-      cpu::Pointwise& member = group_.add(
-          {.m = y.sizes.end()[-2], .n = y.sizes.back(), .op = op, .activation = kind_of(own ? own : call.activation)});
-      group_.place(member.x, x, i);
-      if (!own) group_.place(member.other, other, i);
-      group_.place(member.y, y, i);
-    }
-    return true;
-  }
-
-  Step step(const KernelCall& call) && {
-    return [literals = std::move(literals_), run = step_of(std::move(group_), cpu::grouped_pointwise, call)] {
-      return run();
-    };
-  }
-
- private:
-  View operand(const KernelCall& call, const Arg& arg) {
+  const auto operand = [&](const Arg& arg) {
     if (const std::optional<View> view = call.view(arg)) return view->broadcast_to(call.result().sizes);
-    const std::shared_ptr<Literal>& literal = literals_.emplace_back(std::make_shared<Literal>());
-    literal->value = static_cast<float>(arg.number().value_or(0));
-    return View{&literal->storage}.broadcast_to(call.result().sizes);
+    literals.emplace_back().value = static_cast<float>(arg.number().value_or(0));
+    return View{&literals.back().storage}.broadcast_to(call.result().sizes);
+  };
+  View y = call.result(), x = operand(call.args[0]), other = own ? x : operand(call.args[1]);
+  for (const View* read : {&x, &other}) {
+    if (read->storage == y.storage && (read->offset != y.offset || read->strides != y.strides)) return false;
   }
-
-  /// Reshapes the views into matrices whose rows run along the first view's smallest stride.
-  static bool arrange(const std::array<View*, 3>& views) {
-    sort_dimensions_by_stride(views);
-    const std::int64_t rank = merge_dimensions(views, 0, views[0]->rank());
-    return make_rows(views, rank - 1);
+  for (std::int64_t d = 0; d < y.rank(); ++d) {
+    if (y.sizes[d] > 1 && y.strides[d] == 0) return false;
   }
-
-  Members<cpu::Pointwise> group_;
-  std::vector<std::shared_ptr<Literal>> literals_;
-};
+  if (name == "rsub") std::swap(x, other);
+  // The rows run along the result's smallest stride.
+  const std::array views{&y, &x, &other};
+  sort_dimensions_by_stride(views);
+  const std::int64_t rank = merge_dimensions(views, 0, y.rank());
+  if (!make_rows(views, rank - 1)) return false;
+  const auto op = own ? none : name == "add" ? add : name == "mul" ? mul : name == "div" ? div : sub;
+  for (std::int64_t i = 0; i < y.matrix_count(); ++i) {
+    cpu::Pointwise& member = group.add(
+        {.m = y.sizes.end()[-2], .n = y.sizes.back(), .op = op, .activation = kind_of(own ? own : call.activation)});
+    group.place(member.x, x, i);
+    if (!own) group.place(member.other, other, i);
+    group.place(member.y, y, i);
+  }
+  return true;
+}
 
 }  // namespace
 
 Step tuned_pointwise(std::span<const KernelCall> calls) {
-  PointwiseGroup group;
+  Members<cpu::Pointwise> group;
+  const auto literals = std::make_shared<std::list<Literal>>();
   for (const KernelCall& call : calls) {
-    if (!group.add(call)) return nullptr;
+    if (!add_pointwise_members(group, *literals, call)) return nullptr;
   }
-  return std::move(group).step(calls[0]);
+  return [literals, run = step_of(std::move(group), cpu::grouped_pointwise, calls[0])] { return run(); };
 }
 
 Step tuned_layer_norm(std::span<const KernelCall> calls) {
