@@ -17,60 +17,38 @@ View matrix_for(View view, const View& whole, std::int64_t index) {
   return view;
 }
 
-struct Attention {
-  View query, key, value, result;
-  std::optional<View> mask;
-  bool is_causal;
-  double scale;
+Step attention(const KernelCall& call) {
+  const View query = call.tensor(0), key = call.tensor(1), value = call.tensor(2);
+  const std::int64_t queries = call.result().sizes.end()[-2], keys = key.sizes.end()[-2], depth = query.sizes.back();
+  Extents score_sizes = call.result().sizes;
+  score_sizes.back() = keys;
+  std::optional<View> mask = call.view(call.arg("attn_mask"));
+  if (mask) mask = mask->broadcast_to(score_sizes);
+  const bool is_causal = call.arg("is_causal") == true;
+  const double scale = call.arg("scale").number().value_or(1 / std::sqrt(std::max<std::int64_t>(depth, 1)));
 
-  Parallel* parallel;
-
-  Status operator()() const {
-    constexpr std::int64_t block = 128;
-    const std::int64_t queries = result.sizes.end()[-2], blocks = (queries + block - 1) / block;
-    run_tasks(parallel, result.matrix_count() * blocks, [&](std::size_t task) {
-      const auto index = static_cast<std::int64_t>(task);
-      const std::int64_t first = index % blocks * block, count = std::min(block, queries - first);
-      const auto own = [&](const View& view) { return matrix_for(view, result, index / blocks); };
-      const auto rows = [&](const View& view) { return own(view).narrowed(view.rank() - 2, first, count); };
-      const Reals probabilities = weights(load<double>(rows(query)), load<double>(own(key)),
-                                          mask ? load<double>(rows(*mask)) : Reals(), first, count);
-      const Reals values = load<double>(own(value));
-      store(real_product(probabilities.data(), count, {values.data(), key.sizes.end()[-2], value.sizes.back()}),
-            rows(result));
-    });
-    return {};
-  }
-
-  /// Returns the attention weights of the `count` queries from `first` on, with one row for each query.
-  Reals weights(const Reals& q, const Reals& k, const Reals& masked, std::int64_t first, std::int64_t count) const {
-    const std::int64_t keys = key.sizes.end()[-2];
-    Reals all = real_product(q.data(), count, {k.data(), query.sizes.back(), keys, true});
-    all *= scale;
-    if (mask && mask->dtype != DType::boolean) all += masked;
-    if (mask && mask->dtype == DType::boolean) all = (masked == 0).select(minus_infinity, all);
+  // Each task computes one block of queries of one matrix.
+  constexpr std::int64_t block = 128;
+  const std::int64_t blocks = (queries + block - 1) / block, tasks = call.result().matrix_count() * blocks;
+  const auto attend = [=, result = call.result()](std::size_t task) {
+    const auto index = static_cast<std::int64_t>(task);
+    const std::int64_t first = index % blocks * block, count = std::min(queries, first + block) - first;
+    const auto own = [&](const View& view) { return matrix_for(view, result, index / blocks); };
+    const auto rows = [&](const View& view) { return own(view).narrowed(view.rank() - 2, first, count); };
+    const Reals q = load<double>(rows(query)), k = load<double>(own(key)), v = load<double>(own(value));
+    Reals weights = real_product(q.data(), count, {k.data(), depth, keys, true});
+    weights *= scale;
+    if (mask && mask->dtype != DType::boolean) weights += load<double>(rows(*mask));
+    if (mask && mask->dtype == DType::boolean)
+      weights = (load<double>(rows(*mask)) == 0).select(minus_infinity, weights);
     for (std::int64_t i = 0; i < count; ++i) {
-      auto scores = all.segment(i * keys, keys);
+      auto scores = weights.segment(i * keys, keys);
       if (is_causal) scores.tail(std::max<std::int64_t>(keys - first - i - 1, 0)) = minus_infinity;
       scores = safe_softmax(scores);  // A query whose keys are all masked gives zeros.
     }
-    return all;
-  }
-};
-
-Step attention(const KernelCall& call) {
-  Extents scores = call.result().sizes;
-  scores.back() = call.tensor(1).sizes.end()[-2];
-  const std::optional<View> mask = call.view(call.arg("attn_mask"));
-  return Attention{
-      call.tensor(0),
-      call.tensor(1),
-      call.tensor(2),
-      call.result(),
-      mask ? std::optional(mask->broadcast_to(scores)) : std::nullopt,
-      call.arg("is_causal") == true,
-      call.arg("scale").number().value_or(1 / std::sqrt(std::max<std::int64_t>(call.tensor(0).sizes.back(), 1))),
-      call.parallel};
+    store(real_product(weights.data(), count, {v.data(), keys, value.sizes.back()}), rows(result));
+  };
+  return infallible([=, parallel = call.parallel] { run_tasks(parallel, tasks, attend); });
 }
 
 Step combine(const View& x, const View& y, const View& result, double (*formula)(double, double)) {
