@@ -98,21 +98,6 @@ DeviceKernel kernel_for(const Batch& batch, Arithmetic arithmetic) {
   return float_gemm_kernel(batch.kind, arithmetic == Arithmetic::tf32, all_in_quads);
 }
 
-std::vector<Batch> forced_batches(const std::vector<Tile>& members, TileKind kind, bool can_use_hopper) {
-  std::vector<Batch> batches{
-      {kind == TileKind::hopper ? TileKind::small : kind}, {TileKind::hopper}, {TileKind::hopper, true}};
-  for (const Tile& member : members) {
-    const bool tries_hopper = kind == TileKind::hopper && can_use_hopper;
-    batches[!tries_hopper                 ? 0
-            : suits_hopper(member, false) ? 1
-            : suits_hopper(member, true)  ? 2
-                                          : 0]
-        .members.push_back(member);
-  }
-  std::erase_if(batches, [](const Batch& batch) { return batch.members.empty(); });
-  return batches;
-}
-
 /// Appends a launch that applies each member's activation, if any, to its result in place.
 Status add_activations(Program& program, std::span<const Tile> members, DType dtype) {
   std::vector<std::byte*> addresses(members.size());
@@ -171,9 +156,8 @@ Status add_gemms(Program& program, std::span<const cuda::Gemm> group, const cuda
   if (options.allow_cublas && !forced) {
     WEFT_ASSIGN(members, add_cublas_calls(program, members, options.dtype, arithmetic, can_use_hopper));
   }
-  for (const Batch& batch : forced
-                                ? forced_batches(members, *forced, can_use_hopper)
-                                : choose_kernels(std::move(members), arithmetic, gpu.multiprocessors, can_use_hopper)) {
+  for (const Batch& batch :
+       choose_kernels(std::move(members), arithmetic, gpu.multiprocessors, can_use_hopper, forced)) {
     const DeviceKernel kernel = kernel_for(batch, arithmetic);
     WEFT_ASSIGN(const int blocks, program.resident_blocks(kernel));
     std::vector<Tile> tiles = schedule(batch.members, batch.kind, arithmetic, blocks);

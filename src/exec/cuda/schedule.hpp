@@ -7,6 +7,7 @@
 #include <cmath>
 #include <cstdint>
 #include <numeric>
+#include <optional>
 #include <queue>
 #include <span>
 #include <vector>
@@ -165,14 +166,15 @@ struct Batch {
 };
 
 /// Divides the members into launches. All members share one launch, unless moving the suitable members to Hopper's
-/// kernel saves more time than another launch costs.
+/// kernel saves more time than another launch costs. `forced`, if set, is used for every member that it supports.
 inline std::vector<Batch> choose_kernels(std::vector<Tile> members, Arithmetic arithmetic, int multiprocessors,
-                                         bool can_use_hopper) {
+                                         bool can_use_hopper, std::optional<TileKind> forced = std::nullopt) {
   constexpr double launch_time = 1500;
   const auto time_of = [&](std::span<const Tile> some, TileKind kind) {
     return some.empty() ? 0 : launch_time + estimated_time(some, kind, arithmetic, multiprocessors);
   };
   const auto best_for = [&](std::span<const Tile> some) {
+    if (forced) return forced == TileKind::hopper ? TileKind::small : *forced;
     return std::ranges::min(portable_kinds, {}, [&](TileKind kind) { return time_of(some, kind); });
   };
   std::vector<Batch> batches;
@@ -180,8 +182,8 @@ inline std::vector<Batch> choose_kernels(std::vector<Tile> members, Arithmetic a
     if (!can_use_hopper) break;
     std::vector<Tile> taken, rest;
     for (const Tile& member : members) (suits_hopper(member, w_is_transposed) ? taken : rest).push_back(member);
-    if (time_of(taken, TileKind::hopper) + time_of(rest, best_for(rest)) >= time_of(members, best_for(members)))
-      continue;
+    const double split_time = time_of(taken, TileKind::hopper) + time_of(rest, best_for(rest));
+    if (forced ? forced != TileKind::hopper : split_time >= time_of(members, best_for(members))) continue;
     if (!taken.empty()) batches.push_back({TileKind::hopper, w_is_transposed, std::move(taken)});
     members = std::move(rest);
   }
