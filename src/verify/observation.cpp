@@ -17,50 +17,39 @@ std::string strides_that_matter(const TensorMeta& meta) {
   return to_string(strides);
 }
 
-class Recorder {
- public:
-  Recorder(const Graph& original, const ComparisonScope& scope) : inputs_(tensor_inputs(original)), scope_(scope) {
-    inputs_.resize(scope.values_only ? 0 : std::min(inputs_.size(), scope.own_inputs));
+Status record_tensor(Observation& observation, std::string label, const Tensor& tensor) {
+  WEFT_ASSIGN(Tensor copy, tensor.clone());
+  observation.tensors.emplace_back(std::move(label), std::move(copy));
+  return {};
+}
+
+/// Records the `inputs` and `outputs` of the first or the second call. `named` holds the graph's `tensor_inputs`.
+Status record_call(Observation& observation, std::string_view call, const Values& named,
+                   const std::vector<Tensor>& inputs, const std::vector<Tensor>& outputs,
+                   const ComparisonScope& scope) {
+  std::map<const std::byte*, std::string> first_in_storage;
+  for (std::size_t i = 0; !scope.values_only && i < std::min(named.size(), scope.own_inputs); ++i) {
+    const std::string name = "input " + quote(named[i].name());
+    first_in_storage.emplace(inputs[i].storage().data(), name);
+    WEFT_TRY(record_tensor(observation, fmt::format("{} after the {} call", name, call), inputs[i]));
   }
-
-  Status record(std::string label, const Tensor& tensor) {
-    WEFT_ASSIGN(Tensor copy, tensor.clone());
-    observation_.tensors.emplace_back(std::move(label), std::move(copy));
-    return {};
+  const std::size_t own_outputs = outputs.size() - scope.added_outputs.size();
+  for (std::size_t i = 0; i < outputs.size(); ++i) {
+    const std::string name = i < own_outputs ? fmt::format("output {}", i) : scope.added_outputs[i - own_outputs];
+    const std::string label = fmt::format("{} in the {} call", name, call);
+    WEFT_TRY(record_tensor(observation, label, outputs[i]));
+    if (scope.values_only || i >= own_outputs) continue;
+    const bool is_empty = outputs[i].meta().numel() == 0;
+    const auto first = is_empty ? first_in_storage.end() : first_in_storage.find(outputs[i].storage().data());
+    observation.facts.emplace_back(
+        label, "shares memory with " + (first == first_in_storage.end() ? "nothing" : first->second));
+    if (scope.free_outputs) continue;
+    if (!is_empty) first_in_storage.emplace(outputs[i].storage().data(), name);
+    if (scope.has_layout[i])
+      observation.facts.emplace_back(label, "has the strides " + strides_that_matter(outputs[i].meta()));
   }
-
-  Status record_call(std::string_view call, const std::vector<Tensor>& inputs, const std::vector<Tensor>& outputs) {
-    std::map<const std::byte*, std::string> first_in_storage;
-    for (std::size_t i = 0; i < inputs_.size(); ++i) {
-      const std::string name = "input " + quote(inputs_[i].name());
-      first_in_storage.emplace(inputs[i].storage().data(), name);
-      WEFT_TRY(record(fmt::format("{} after the {} call", name, call), inputs[i]));
-    }
-    const std::size_t own_outputs = outputs.size() - scope_.added_outputs.size();
-    for (std::size_t i = 0; i < outputs.size(); ++i) {
-      const std::string name = i < own_outputs ? fmt::format("output {}", i) : scope_.added_outputs[i - own_outputs];
-      const std::string label = fmt::format("{} in the {} call", name, call);
-      WEFT_TRY(record(label, outputs[i]));
-      if (scope_.values_only || i >= own_outputs) continue;
-      const bool is_empty = outputs[i].meta().numel() == 0;
-      const auto first = is_empty ? first_in_storage.end() : first_in_storage.find(outputs[i].storage().data());
-      observation_.facts.emplace_back(
-          label, "shares memory with " + (first == first_in_storage.end() ? "nothing" : first->second));
-      if (scope_.free_outputs) continue;
-      if (!is_empty) first_in_storage.emplace(outputs[i].storage().data(), name);
-      if (scope_.has_layout[i])
-        observation_.facts.emplace_back(label, "has the strides " + strides_that_matter(outputs[i].meta()));
-    }
-    return {};
-  }
-
-  Observation finish() && { return std::move(observation_); }
-
- private:
-  Values inputs_;
-  const ComparisonScope& scope_;
-  Observation observation_;
-};
+  return {};
+}
 
 /// Returns the largest magnitude among the values, leaving out magnitudes that dwarf the others. Otherwise a mask of
 /// -1e9 would excuse any error in the elements beside it.
@@ -87,12 +76,12 @@ std::string index_text(std::size_t position, const Sizes& sizes) {
 
 Result<Observation> observe(const Graph& graph, const Graph& original, const Sampling& sampling,
                             const ComparisonScope& scope) {
-  Recorder recorder(original, scope);
+  Observation observation;
   WEFT_ASSIGN(Executor executor, Executor::create(graph, {Kernels::reference, scope.parallel}));
   for (const bool is_later : {false, true}) {
     WEFT_ASSIGN(const std::vector<Tensor> inputs, sample_inputs(original, sampling, is_later));
     WEFT_ASSIGN(const std::vector<Tensor> outputs, executor.run(inputs));
-    WEFT_TRY(recorder.record_call(is_later ? "second" : "first", inputs, outputs));
+    WEFT_TRY(record_call(observation, is_later ? "second" : "first", tensor_inputs(original), inputs, outputs, scope));
     if (scope.values_only) continue;
     // A caller may overwrite the outputs, which must not affect the next call.
     std::set<const std::byte*> overwritten;
@@ -108,9 +97,9 @@ Result<Observation> observe(const Graph& graph, const Graph& original, const Sam
     // Writes that change nothing may go, and then so may a frozen weight.
     if (!held) held = Tensor::copy_of(weight.meta(), weight.input()->data);
     WEFT_TRY(held);
-    WEFT_TRY(recorder.record(fmt::format("weight {} after both calls", quote(target)), *held));
+    WEFT_TRY(record_tensor(observation, fmt::format("weight {} after both calls", quote(target)), *held));
   }
-  return std::move(recorder).finish();
+  return observation;
 }
 
 Result<Deviation> deviation_of(const Tensor& got, const Tensor& wanted, double tolerance) {

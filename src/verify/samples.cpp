@@ -18,22 +18,16 @@ std::uint64_t seed_of(std::string_view name) {
   return seed;
 }
 
-/// Steele, Lea and Flood's generator. Unlike the Mersenne twister it costs nothing to seed, and a region needs many
-/// seeds.
-class SplitMix {
- public:
-  explicit SplitMix(std::uint64_t seed) : state_(seed) {}
-
-  std::uint64_t operator()() {
-    std::uint64_t bits = state_ += 0x9e3779b97f4a7c15U;
+/// Returns Steele, Lea and Flood's generator of random bits. Unlike the Mersenne twister it costs nothing to seed, and
+/// a region needs many seeds.
+auto split_mix(std::uint64_t seed) {
+  return [state = seed]() mutable {
+    std::uint64_t bits = state += 0x9e3779b97f4a7c15U;
     bits = (bits ^ bits >> 30) * 0xbf58476d1ce4e5b9U;
     bits = (bits ^ bits >> 27) * 0x94d049bb133111ebU;
     return bits ^ bits >> 31;
-  }
-
- private:
-  std::uint64_t state_;
-};
+  };
+}
 
 /// Returns a size near the symbol's hint. The distance depends on the symbol's name, so that two symbols with equal
 /// hints are unlikely to stay equal.
@@ -51,7 +45,7 @@ Size sampled_size(const Symbol& symbol, Sampling::Sizes which) {
 
 void add_jitter(std::span<double> values, const Sampling& sampling, std::uint64_t seed) {
   if (sampling.jitter == 0) return;
-  SplitMix bits(mix(sampling.jitter_seed, seed));
+  auto bits = split_mix(mix(sampling.jitter_seed, seed));
   for (double& value : values) value *= 1 + sampling.jitter * signed_uniform(bits);
 }
 
@@ -69,7 +63,7 @@ Result<Tensor> sample(TensorMeta meta, const Sampling& sampling, double magnitud
                     bit_width(meta.dtype) > 8 && computable ? INT16_MAX : INT8_MAX);
     low = meta.dtype == DType::u8 || !computable ? 0 : -high;
   }
-  SplitMix bits(seed);
+  auto bits = split_mix(seed);
   std::vector<double> values(count.constant());
   for (double& value : values) {
     value = is_floating(meta.dtype) ? magnitude * signed_uniform(bits)
@@ -134,7 +128,7 @@ Result<Bytes> WeightSampler::data_for(Value weight) {
     const std::int64_t start = static_cast<std::int64_t>(task) * at_once;
     const View part{&address, weight.dtype(), {std::min(at_once, count - start)}, {1}, start};
     Reals values = load<double>(part);
-    SplitMix bits(mix(seed, task));
+    auto bits = split_mix(mix(seed, task));
     // Each value keeps its sign and rough magnitude, so that a variance stays a valid variance. Zeros become small
     // positive values, because a bias of zeros would hide many errors.
     for (Eigen::Index i = 0; replaces && i < values.size(); ++i) {
