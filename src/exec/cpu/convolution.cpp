@@ -6,6 +6,7 @@
 // In this file, the image is the tensor that the patches are gathered from or scattered to, and the grid is the other
 // tensor. A line of the grid runs along its last dimension. Patches are made for a few lines at a time, so that they
 // stay in the cache.
+#include "exec/cpu/simd.hpp"
 #include "exec/cpu/tuned.hpp"
 #include "exec/reference/reference.hpp"
 
@@ -125,38 +126,20 @@ class Convolution {
   /// Returns the product that computes one group of channels, for the positions of the grid in `part`.
   cpu::Gemm product(std::int64_t group, const View& w, const View& part, cpu::Matrix<float> patches) const {
     const std::int64_t channels = grid_channels(), depth = w.sizes[1], positions = part.sizes[2];
-    const float* const weights = floats_of(w) + group * channels * w.strides[0];
-    float* const grid = floats_of(part) + group * channels * part.strides[1];
+    const cpu::Matrix<const float> weights =
+        from<const float>({floats_of(w), w.strides[0], w.strides[1]}, group * channels, 0);
+    const cpu::Matrix<float> grid =
+        from<float>({floats_of(part), part.strides[1], part.strides[2]}, group * channels, 0);
     patches.data += group * depth * patches.row_stride;
-    if (is_transposed_)
-      return {
-          depth, positions, channels, {weights, w.strides[1], w.strides[0]}, {grid, part.strides[1], part.strides[2]},
-          {},    patches};
-    const std::int64_t bias_step = bias_ ? bias_->strides[0] : 0;
-    const float* const bias = bias_ ? floats_of(*bias_) + group * channels * bias_step : nullptr;
-    if (!packed_.empty() && packed_[group]) {
-      return {positions,
-              channels,
-              depth,
-              {patches.data, patches.column_stride, patches.row_stride},
-              {},
-              {bias, 0, bias_step},
-              {grid, part.strides[2], part.strides[1]},
-              1,
-              1,
-              activation_,
-              packed_[group]};
-    }
-    return {channels,
-            positions,
-            depth,
-            {weights, w.strides[0], w.strides[1]},
-            {patches.data, patches.row_stride, patches.column_stride},
-            {bias, bias_step, 0},
-            {grid, part.strides[1], part.strides[2]},
-            1,
-            1,
-            activation_};
+    if (is_transposed_) return {depth, positions, channels, transposed(weights), read_only(grid), {}, patches};
+    cpu::Matrix<const float> bias{nullptr, 0, 0};
+    if (bias_) bias = from<const float>({floats_of(*bias_), bias_->strides[0], 0}, group * channels, 0);
+    cpu::Gemm gemm{channels, positions, depth, weights, read_only(patches), bias, grid, 1, 1, activation_};
+    if (packed_.empty() || !packed_[group]) return gemm;
+    gemm = transposed(gemm);
+    gemm.b = {};
+    gemm.packed_b = packed_[group];
+    return gemm;
   }
 
   /// For each run, calls `visit` with the run's start in the patches, its start in the image, and its length.

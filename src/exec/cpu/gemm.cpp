@@ -52,11 +52,6 @@ class Workspaces {
   std::span<GemmWorkspace> all_;
 };
 
-template <class T>
-cpu::Matrix<T> transposed(cpu::Matrix<T> matrix) {
-  return {matrix.data, matrix.column_stride, matrix.row_stride};
-}
-
 /// Whether computing cᵀ = bᵀ aᵀ is faster. The kernels vectorise along the rows of c, or along k if there are very few
 /// rows.
 bool faster_transposed(const Gemm& g) {
@@ -69,8 +64,7 @@ bool faster_transposed(const Gemm& g) {
 /// for the smallest members.
 void with_best_orientation(const Gemm& g, const auto& use) {
   if (!faster_transposed(g)) return use(g);
-  use(Gemm{g.n, g.m, g.k, transposed(g.b), transposed(g.a), transposed(g.bias), transposed(g.c), g.alpha, g.beta,
-           g.activation});
+  use(transposed(g));
 }
 
 bool is_empty(const Gemm& g) { return g.m <= 0 || g.n <= 0; }

@@ -67,6 +67,17 @@ constexpr cpu::Matrix<T> from(const cpu::Matrix<T>& matrix, Index i, Index j) {
   return {matrix.data ? matrix.data + offset : nullptr, matrix.row_stride, matrix.column_stride};
 }
 
+template <class T>
+constexpr cpu::Matrix<T> transposed(const cpu::Matrix<T>& matrix) {
+  return {matrix.data, matrix.column_stride, matrix.row_stride};
+}
+
+/// Returns the product cᵀ = bᵀ aᵀ, without any packed operand.
+constexpr cpu::Gemm transposed(const cpu::Gemm& g) {
+  return {g.n,     g.m,    g.k,         transposed(g.b), transposed(g.a), transposed(g.bias), transposed(g.c),
+          g.alpha, g.beta, g.activation};
+}
+
 constexpr cpu::Matrix<const float> read_only(const cpu::Matrix<float>& matrix) {
   return {matrix.data, matrix.row_stride, matrix.column_stride};
 }
