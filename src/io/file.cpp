@@ -10,7 +10,6 @@
 #include <sys/file.h>
 #include <atomic>
 #include <cerrno>
-#include <cstring>
 #include <system_error>
 #include <utility>
 #include <vector>

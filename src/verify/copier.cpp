@@ -6,7 +6,6 @@
 #include "weft/detail/ir/solve.hpp"
 #include "weft/detail/ir/typical_sizes.hpp"
 #include "weft/ir/estimate.hpp"
-#include "weft/ir/print.hpp"
 
 namespace weft::inline v1::detail {
 namespace {

@@ -1,7 +1,6 @@
 #include "verify/observation.hpp"
 
 #include <cmath>
-#include <cstring>
 #include <limits>
 
 #include "weft/detail/support/text.hpp"

@@ -6,7 +6,6 @@
 #include "exec/reference/elements.hpp"
 #include "weft/detail/ir/typical_sizes.hpp"
 #include "weft/detail/support/interner.hpp"
-#include "weft/ir/estimate.hpp"
 
 namespace weft::inline v1::detail {
 namespace {

@@ -11,7 +11,6 @@
 #include "weft/detail/ir/strides.hpp"
 #include "weft/detail/ir/walk.hpp"
 #include "weft/detail/support/text.hpp"
-#include "weft/ir/edit_log.hpp"
 #include "weft/ir/verify.hpp"
 
 namespace weft::inline v1::detail {

@@ -7,7 +7,6 @@
 #endif
 
 #include <array>
-#include <utility>
 
 #include "exec/cpu/gemm_tile.hpp"
 

@@ -7,7 +7,6 @@
 #include <bit>
 #include <cstddef>
 #include <new>
-#include <type_traits>
 #include <utility>
 #include <vector>
 

@@ -1,6 +1,5 @@
 #include "exec/plan/join_places.hpp"
 
-#include "weft/analysis/pieces.hpp"
 #include "weft/detail/ops/views.hpp"
 
 namespace weft::inline v1::detail {

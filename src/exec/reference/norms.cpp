@@ -2,7 +2,6 @@
 // share a weight.
 //
 //     y = (x - mean(set)) / sqrt(variance(set) + eps) * weight + bias
-#include <cmath>
 #include <limits>
 
 #include "exec/reference/elements.hpp"
