@@ -42,7 +42,8 @@ Status check_casts(const KernelCall& call) {
   Status status;
   const auto check = [&](double value) {
     if (status && !(std::trunc(value) >= least && value < end))
-      status = invalid("{} does not fit {}, and processors differ in what it becomes", value, to_string(dtype));
+      status = invalid("{} is out of range for {}, so the result of the cast depends on the processor", value,
+                       to_string(dtype));
   };
   for (std::size_t p = 0; p < call.args.size(); ++p) {
     call.args[p].for_each_leaf([&](const Arg& leaf) {
@@ -81,7 +82,7 @@ class ReferenceEvaluator final : public Evaluator {
       // Kernels assume that a result has the dense layout that inference gives it.
       if (result.meta().layout &&
           (!is_dense(result.meta()) || result.meta().layout->offset != 0 || node.layout_use() >= LayoutUse::opaque)) {
-        return unsupported("the layout of {} is not known to be that of a new tensor", describe(result));
+        return unsupported("{} may not have the dense layout that the kernels write", describe(result));
       }
       WEFT_ASSIGN(const Tensor tensor, Tensor::allocate(result.meta()));
       storage[result] = tensor.storage().data();

@@ -122,7 +122,8 @@ Status publish_with_weights(const fs::path& path, const PrintedGraph& printed, O
   Status status = weights.publish();
   if (status) status = text.publish();
   if (status || !text.replaces_a_file()) return status;
-  return invalid("{}; {} is the new model, with its weights in a pending file", status.error().message, path.string());
+  return invalid("{}; {} is the new model, but its weights are still in a pending file", status.error().message,
+                 path.string());
 }
 
 }  // namespace

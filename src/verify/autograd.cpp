@@ -10,7 +10,7 @@ namespace {
 /// Maps the description of each kind of fault to the description of the first node that has the fault.
 using AutogradFaults = std::map<std::string, std::string>;
 
-constexpr std::string_view overwrites_saved = "writes what a gradient may need";
+constexpr std::string_view overwrites_saved = "overwrites a tensor that the backward pass may need";
 constexpr std::string_view shares_gradients = "may give two inputs their gradients in the same memory";
 
 AutogradFaults autograd_faults(const Graph& graph, Mode mode) {
@@ -142,7 +142,7 @@ Comparison compare_gradients(const Graph& before, const Graph& after, const Veri
                          ? compare_runs(wanted->graph, got->graph, {Mode::training}, options, {.values_only = true})
                          : inconclusive((wanted ? got : wanted).error().message);
   if (found.verdict != Verdict::verified)
-    found.reason.insert(0, "with detached values held fixed, as for a gradient, ");
+    found.reason.insert(0, "in the check of gradients, which holds detached values fixed, ");
   return found;
 }
 

@@ -200,7 +200,8 @@ Comparison compare_with_growing_margin(const EditRegion& smallest, const Rewrite
 RegionCheck check_region(const Edit& edit, const Rewriter& rewriter, const VerifyOptions& options, WorkBudget& budget) {
   const EditRegion smallest(edit, 0, budget.available(edit));
   if (smallest.is_too_large())
-    return {inconclusive("the regions of the rewrites are together far larger than the model"), false};
+    return {inconclusive("checking every rewrite on its region would take far more work than running the model"),
+            false};
   budget.spend(edit, smallest.work());
   const bool is_pure = smallest.is_pure(rewriter.storage());
   return {compare_with_growing_margin(smallest, rewriter, options, is_pure),

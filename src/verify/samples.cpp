@@ -50,7 +50,8 @@ void add_jitter(std::span<double> values, const Sampling& sampling, std::uint64_
 
 Result<Tensor> sample(TensorMeta meta, const Sampling& sampling, double magnitude, std::uint64_t seed) {
   if (!meta.layout) meta.layout = contiguous_layout(meta.sizes);
-  if (!is_static(meta)) return unsupported("the sizes {} cannot be drawn", to_string(meta.sizes));
+  if (!is_static(meta))
+    return unsupported("random values cannot be generated, because the sizes {} are not known", to_string(meta.sizes));
   WEFT_TRY(check_meta(meta));
   // The whole storage is drawn, because a view may read the gaps between the elements. For a dtype that weft cannot
   // compute with, any bytes will do.

@@ -103,7 +103,7 @@ Comparison compare_objects(const Graph& before, const Graph& after, const Compar
   const std::vector<std::string> wanted = objects_of(before, scope), got = objects_of(after, scope);
   const auto [old, now] = std::ranges::mismatch(wanted, got);
   if (old == wanted.end() || now == got.end()) return {};
-  return failure("output {} is {}, but in the original {}", old - wanted.begin(), *now, *old);
+  return failure("output {} is {}, but in the original it is {}", old - wanted.begin(), *now, *old);
 }
 
 /// Whether a run failed because the graph rejects its inputs, rather than because weft or the machine cannot run the
@@ -185,7 +185,8 @@ class Trial {
         holds_only(wanted, coarsest_dtype_) && holds_only(got, coarsest_dtype_))
       return Comparison{};
     if (precision_ == 0 && same_type && may_be_rounding(deviation, index, wanted))
-      return suspected_failure(fmt::format("{}: {}, but rounding alone may do that", label, deviation.description));
+      return suspected_failure(
+          fmt::format("{}: {}, but rounding alone could explain the difference", label, deviation.description));
     return failure("{}: {}", label, deviation.description);
   }
 

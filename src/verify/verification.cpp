@@ -123,7 +123,7 @@ class Verifier {
     if (whole.verdict == Verdict::verified) {
       return {Verdict::verified,
               fmt::format("the whole model agrees{}, and so does each rewrite on its region{}",
-                          std::ranges::all_of(graph.nodes(), can_run) ? "" : " around its ops without a kernel",
+                          std::ranges::all_of(graph.nodes(), can_run) ? "" : " apart from the ops that weft cannot run",
                           regions.unchecked == 0
                               ? ""
                               : fmt::format(", except for {} checked only in the whole model", regions.unchecked))};

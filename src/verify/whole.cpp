@@ -96,8 +96,8 @@ Comparison check_new_writes(const Graph& before, const Graph& after) {
     for (std::size_t i = 0; !placed_in(before, node) && i < node.operand_count(); ++i) {
       const Value view = longest_lived.get(storage.storage_of(node.operand(i)));
       if (node.access(i) == Access::write && view && !last_use.get(view).is_before(node))
-        return suspected_failure(
-            fmt::format("{} writes what {} may be a view of", describe(node), describe(view.producer())));
+        return suspected_failure(fmt::format("{} writes a tensor that may share memory with a result of {}",
+                                             describe(node), describe(view.producer())));
     }
     for (const Value result : node.results()) {
       if (result.aliasing() != Aliasing::anything || !last_use.get(result) || can_run(node)) continue;

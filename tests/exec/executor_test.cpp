@@ -26,7 +26,8 @@ TEST(Executor, ChecksInputsAgainstSymbols) {
   };
   EXPECT_EQ(must(with(3, 6))[0].meta().numel(), 9);
   EXPECT_EQ(must(with(5, 10))[0].meta().numel(), 15);
-  EXPECT_EQ(error_of(with(3, 8)), "input \"y\": expected f32[2*n], got f32[8]: 2*n is 6 elsewhere");
+  EXPECT_EQ(error_of(with(3, 8)),
+            "input \"y\": expected f32[2*n], got f32[8]: an earlier dimension requires 2*n to be 6");
   EXPECT_THAT(error_of(with(6, 12)), HasSubstr("n would be 6, which is outside its range [3, 5]"));
   EXPECT_THAT(error_of(with(3, 6, DType::i8)), HasSubstr("got i8[3]"));
   EXPECT_THAT(error_of(executor.run({})), HasSubstr("takes 2 tensors, not 0"));

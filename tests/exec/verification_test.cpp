@@ -100,7 +100,7 @@ TEST(Compare, SeesWhatAutogradWould) {
   EXPECT_THAT(compared(plain, plain + " %v = aten.mul_.Tensor(%w, 1)"), fails_with("a leaf that may require grad"));
   EXPECT_THAT(compared("%e = aten.exp(%x) %y = aten.neg(%e) output %y",
                        "%e = aten.exp(%x) %y = aten.neg_(%e) output %y", {Mode::training}),
-              doubts("what a gradient may need"));
+              doubts("a tensor that the backward pass may need"));
 }
 
 TEST(Compare, AWriteThatTheOriginalMakesIsKnownUnderEitherOfTwoTiedNames) {
@@ -157,7 +157,7 @@ TEST(Compare, RoundingThatAModelAmplifiesIsNoFailure) {
   const std::string wild = " %b = aten.mul.Tensor(%a, 1e6) %y = aten.sin(%b) output %y";
   const std::string third = "%a = aten.div.Tensor(%x, 3.0)" + wild,
                     about_a_third = "%a = aten.mul.Tensor(%x, 0.3333334)" + wild;
-  EXPECT_THAT(compared(third, about_a_third), doubts("rounding alone may do that"));
+  EXPECT_THAT(compared(third, about_a_third), doubts("rounding alone could explain"));
   EXPECT_THAT(compared(third, about_a_third, {}, {.precision = 1e-4}), fails_with("output 0"));
 }
 
@@ -314,7 +314,7 @@ TEST(VerifiedRun, OpsWithoutKernelsDoNotKeepOthersFromBeingVerified) {
       %y: i64[] = unknown<ordered> aten.multinomial(%next) output %y)");
   const Verification outcome = must(optimize_verified(graph));
   EXPECT_EQ(outcome.verdict, Verdict::verified) << outcome.reason;
-  EXPECT_THAT(outcome.reason, HasSubstr("around its ops without a kernel"));
+  EXPECT_THAT(outcome.reason, HasSubstr("apart from the ops that weft cannot run"));
   EXPECT_THAT(text_of(graph), HasSubstr("aten.copy_("));
 }
 
@@ -323,7 +323,7 @@ TEST(VerifiedRun, AWriteToWhatAnOpaqueOpMayViewIsInconclusive) {
       "input %x: f32[4] %v: f32[4] = unknown<aliases> host.view(%x) %r = aten.relu(%v) %y = aten.sin(%r) output %y");
   const Verification outcome = must(run_verified({{wrong_passes::unsafe_write()}}, graph));
   EXPECT_EQ(outcome.verdict, Verdict::inconclusive);
-  EXPECT_THAT(outcome.reason, HasSubstr("host.view may be a view of"));
+  EXPECT_THAT(outcome.reason, HasSubstr("may share memory with a result of %v = host.view"));
 }
 
 TEST(VerifiedRun, IfTheModelDoesNotRunOnlySelfContainedRewritesAreVerified) {

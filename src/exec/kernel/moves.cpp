@@ -38,7 +38,7 @@ Result<Rounds> move_into_view(const KernelCall& call) {
       infer(*call.context.find_op(call.op.view_twin), args, [&](Value) -> const Type& { return whole; });
   const TensorMeta* part = viewed ? viewed->results[0].type.tensor() : nullptr;
   if (!part || storage_bytes(*part) > storage_bytes(*whole.tensor()))
-    return unsupported("it would write beyond the end of self");
+    return unsupported("the scatter would write beyond the end of its first operand");
   return Rounds{{{call.tensor(0), result}}, {{call.tensor(1), View::of(*part, result.storage)}}};
 }
 

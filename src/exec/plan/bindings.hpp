@@ -32,7 +32,9 @@ class Bindings {
       if (wanted != given.size(d)) {
         return expected.size(d).is_constant() || wanted.is_unknown()
                    ? mismatch
-                   : invalid("{} is {} elsewhere", to_string(expected.size(d)), to_string(wanted)).at(mismatch.message);
+                   : invalid("an earlier dimension requires {} to be {}", to_string(expected.size(d)),
+                             to_string(wanted))
+                         .at(mismatch.message);
       }
     }
     return {};

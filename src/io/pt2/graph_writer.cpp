@@ -211,7 +211,8 @@ Result<Json> GraphWriter::write_outputs(Node node) {
   auto next = results.begin();
   for (const Json& item : array_of(structure)) {
     const std::int64_t count = item.is_null() ? 0 : item.is_boolean() ? 1 : integer_of(item);
-    if (count < 0 || count > results.end() - next) return invalid("{} does not fit the results", key::outputs);
+    if (count < 0 || count > results.end() - next)
+      return invalid("the metadata {} does not match the node's results", key::outputs);
     const Values part(next, next + count);
     next += count;
     WEFT_ASSIGN(Json output, write_arg(item.is_null() ? Arg() : item.is_boolean() ? Arg(part[0]) : Arg(part)));

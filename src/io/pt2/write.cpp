@@ -256,7 +256,7 @@ class ProgramWriter {
   Status add_weight(Value value) {
     const Input& input = inputs_.get(value);
     if (!input.data && value.meta().device.name != "meta" && !input.metadata.contains(key::fake))
-      return invalid("it has no data, which PyTorch would load as zeros");
+      return invalid("it has no data, and PyTorch would load it as zeros");
     const Folder& folder = is_state(input) ? weights_folder : constants_folder;
     // Weights share a payload only if they have the same dtype. Empty weights never share, because their addresses do
     // not tell them apart.
@@ -283,8 +283,10 @@ class ProgramWriter {
       if (start(b) >= end(a)) continue;
       if (!storage) storage.emplace(graph_);
       if (storage->is_written(a))
-        return unsupported("{} and {} share memory that is written, and an archive cannot tie them; write a .weft",
-                           describe(a), describe(b));
+        return unsupported(
+            "{} and {} share memory that is written, and an archive cannot tie them; save the model as a .weft file "
+            "instead",
+            describe(a), describe(b));
     }
     return {};
   }
