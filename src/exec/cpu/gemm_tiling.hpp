@@ -7,6 +7,7 @@
 #endif
 
 #include <array>
+#include <utility>
 
 #include "exec/cpu/gemm_tile.hpp"
 
