@@ -1,6 +1,7 @@
 #include "exec/plan/join_places.hpp"
 
 #include "weft/detail/ops/views.hpp"
+#include "weft/ir/queries.hpp"
 
 namespace weft::inline v1::detail {
 namespace {
