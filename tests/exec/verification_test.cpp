@@ -89,7 +89,7 @@ TEST(Compare, SeesWhatAutogradWould) {
   const std::string held = "%d = aten.detach(%x) %y = aten.mul.Tensor(%x, %d) output %y";
   const std::string squared = "%y = aten.mul.Tensor(%x, %x) output %y";
   EXPECT_EQ(compared(held, squared), "verified");
-  EXPECT_THAT(compared(held, squared, {Mode::training}), fails_with("as for a gradient"));
+  EXPECT_THAT(compared(held, squared, {Mode::training}), fails_with("in the check of gradients"));
   EXPECT_EQ(compared(held, "%d = aten.detach(%x) %y = aten.mul.Tensor(%d, %x) output %y", {Mode::training}),
             "verified");
 
@@ -119,7 +119,8 @@ TEST(Compare, AValueThatIsHeldForGradientsMayBeWrittenAfterwards) {
   }
   const std::string sine = "%s = aten.sin(%x) ", written = "%y = aten.tanh_(%d) output %y ";
   const std::string detached = sine + "%d = aten.detach(%s) ", attached = sine + "%d = aten.alias(%s) ";
-  EXPECT_THAT(compared(detached + written, attached + written, {Mode::training}), fails_with("as for a gradient"));
+  EXPECT_THAT(compared(detached + written, attached + written, {Mode::training}),
+              fails_with("in the check of gradients"));
   const std::string shared = written + "%z = aten.neg(%s) output %z";
   EXPECT_THAT(compared(detached + shared, attached + shared, {Mode::training}), doubts("gradients are unchecked"));
 }
