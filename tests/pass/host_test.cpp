@@ -1,6 +1,7 @@
 // A host's ops and passes can do all that the shipped ones can, through the public API alone.
 #include "support/support.hpp"
 #include "weft/ir/parse.hpp"
+#include "weft/ops/standard.hpp"
 #include "weft/passes/helpers.hpp"
 #include "weft/passes/reinplace/in_place.hpp"
 #include "weft/passes/standard.hpp"
@@ -212,6 +213,37 @@ TEST(HostPass, WritesInPlaceOnlyWhatNothingElseReads) {
   EXPECT_THAT(text_of(graph),
               testing::AllOf(HasSubstr("aten.relu(%a)"), HasSubstr("aten.relu_(%c)"), HasSubstr("aten.relu(%x)")));
   EXPECT_EQ(contract_violation(before, graph), "");
+}
+
+TEST(HostPass, KeepsItsNameAndItsOptionsWhenWeftAddsAPassOfThatName) {
+  for (const bool is_added_first : {true, false}) {
+    std::int64_t seen = 0;
+    Pass own{"merge_sums", Stage::pre_grad, "the host's", [&](PassContext& pass) {
+               seen = pass.option<std::int64_t>("level");
+               return Status();
+             }};
+    own.options = {{"level", 1}};
+    Context host;
+    PassRegistry& registry = host.registry<PassRegistry>();
+    must(register_standard_ops(host));
+    if (is_added_first) must(registry.add(own));
+    must(register_standard_passes(host));
+    if (!is_added_first) must(registry.add(own));
+    EXPECT_FALSE(registry.add(own));
+    EXPECT_EQ(std::ranges::count(registry.passes(), own.name, &Pass::name), 1);
+
+    Graph graph = must(parse(host, "weft 1 input %x: f32[2] output %x end"));
+    const Options options{.pass_options = {{"merge_sums", {{"level", 7}}}}};
+    must(must(Pipeline::of(host, {"merge_sums"})).run(graph, options));
+    EXPECT_EQ(std::exchange(seen, 0), 7);
+    Pipeline standard = standard_pipeline(Mode::inference);
+    must(standard.run(graph, options));
+    EXPECT_EQ(seen, 0);
+    standard.add_last_in_stage(own);
+    must(standard.run(graph, options));
+    EXPECT_EQ(seen, 7);
+    EXPECT_FALSE(standard.run(graph, {.pass_options = {{"merge_sums", {{"levle", 7}}}}}));
+  }
 }
 
 TEST(HostPass, TheStandardPipelineIsTheRegisteredPassesWithOtherDefaults) {

@@ -104,6 +104,10 @@ struct Pass {
   /// `split_cat` does. The cost model then prices the fusions before this pass as chains, without the nodes that
   /// cancel.
   bool cancels_joins = false;
+  /// Whether a host's pass may have the same name, as it may for a pass that was added with
+  /// `PassRegistry::add_fallback`. This pass then skips the options that it does not declare, since they are the
+  /// host's.
+  bool may_share_name = false;
 };
 
 /// The passes that can be selected by name. Each `Context` has a registry, at `context.registry<PassRegistry>()`.
@@ -112,8 +116,13 @@ class PassRegistry {
   /// The key under which a `Context` stores this registry.
   static constexpr std::string_view registry_name = "weft.passes";
 
-  /// Registers a pass. Fails if the pass has no `run` function, or if its name is taken.
+  /// Registers a pass. Fails if the pass has no `run` function, or if its name is taken by anything but a fallback.
   Status add(Pass pass);
+
+  /// Registers a pass as `add` does, but as a fallback: any other pass of the same name takes precedence, whether that
+  /// pass is added earlier or later. Passes that are new in a release of weft are added as fallbacks, so that a host
+  /// which already uses their names goes on working. The standard pipelines still run weft's own passes.
+  Status add_fallback(Pass pass);
 
   /// Returns a copy of the pass with this name. If there is none, the error suggests a similar name.
   Result<Pass> find(std::string_view name) const;
@@ -123,10 +132,12 @@ class PassRegistry {
 
  private:
   std::vector<Pass> passes_;
+  std::vector<std::string> fallbacks_;
 };
 
 /// Returns a value for each option of `pass`: the value in `given`, or else the default. Fails if `given` has an option
 /// that the pass does not declare, a value of the wrong kind, or a number below the option's minimum.
+/// `Pass::may_share_name` lifts the first of these conditions.
 Result<OptionValues> resolve_options(const Pass& pass, const OptionValues& given);
 
 }  // namespace weft::inline v1

@@ -6,7 +6,8 @@
 namespace weft::inline v1::passes {
 
 /// Drops the nodes that have no effects and whose results nothing needs, and then the constants and frozen weights that
-/// nothing uses. The pass never declines, and has no options.
+/// nothing uses. Also drops the checks that cannot fail: `_assert_scalar` of a literal, and metadata assertions, except
+/// before a cast to the dtype that the value already has. The pass never declines, and has no options.
 Pass remove_unused();
 
 /// Lowers each of weft's fused ops to ATen ops, one member at a time. For example:

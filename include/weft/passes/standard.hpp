@@ -5,6 +5,9 @@
 #pragma once
 
 #include "weft/pass/pipeline.hpp"
+#include "weft/passes/algebra/flatten_matmul.hpp"
+#include "weft/passes/algebra/merge_sums.hpp"
+#include "weft/passes/algebra/remove_duplicates.hpp"
 #include "weft/passes/cleanup.hpp"
 #include "weft/passes/conv_bn.hpp"
 #include "weft/passes/freezing/concat_linear.hpp"
@@ -27,7 +30,7 @@
 namespace weft::inline v1 {
 
 /// Adds all of weft's passes to the context's `PassRegistry`. Fails if a pass with one of their names is already
-/// registered.
+/// registered, unless weft's pass is newer than release 0.1 and so is only a fallback.
 Status register_standard_passes(Context& context);
 
 /// Returns the standard pipeline for `mode`, in which the cost model decides each fusion. Run it under a `Contract`

@@ -120,7 +120,10 @@ class Rewriter {
   void reorder(std::span<const Node> order);
 
   /// Erases the dead nodes, and the constants and frozen weights that nothing uses. Returns whether it erased any.
-  bool remove_unused();
+  ///
+  /// The nodes in `proved_checks` are erased first. They must be assertions of the graph that cannot fail. A node that
+  /// has results, writes, or is a barrier is no assertion, and stays.
+  bool remove_unused(std::span<const Node> proved_checks = {});
 
  private:
   detail::Analyses& analyses() const;

@@ -108,7 +108,7 @@ class ModuleState {
 
   /// Whether a `dtype` argument fixes the dtype of the node's result. A cast to the dtype that its operand already has
   /// does not count: an export asserts the operand's dtype before each cast, so if that operand followed the module,
-  /// the original graph could not be converted either.
+  /// the original graph could not be converted either. `remove_unused` keeps the assertion for as long as the cast.
   static bool names_its_dtype(Node node) {
     const Arg dtype = node.op().family == OpFamily::pointwise ? Arg() : node.arg("dtype");
     return dtype.get<DType>() && (node.op().family != OpFamily::copy || *dtype.get<DType>() != node.operand(0).dtype());

@@ -17,10 +17,18 @@ inline std::string_view option_kind(const Arg& value) {
 
 WEFT_INLINE Status PassRegistry::add(Pass pass) {
   if (!pass.run) return invalid("the pass {} has no run function", detail::quote(pass.name));
+  if (std::erase(fallbacks_, pass.name) > 0) passes_.erase(std::ranges::find(passes_, pass.name, &Pass::name));
   if (std::ranges::count(passes_, pass.name, &Pass::name) > 0) {
     return invalid("the pass {} is already registered", detail::quote(pass.name));
   }
   passes_.push_back(std::move(pass));
+  return {};
+}
+
+WEFT_INLINE Status PassRegistry::add_fallback(Pass pass) {
+  if (std::ranges::count(passes_, pass.name, &Pass::name) > 0) return {};
+  WEFT_TRY(add(std::move(pass)));
+  fallbacks_.push_back(passes_.back().name);
   return {};
 }
 
@@ -48,7 +56,7 @@ WEFT_INLINE Result<OptionValues> resolve_options(const Pass& pass, const OptionV
     names.emplace_back(option.name);
   }
   for (const auto& [name, value] : given) {
-    if (values.contains(name)) continue;
+    if (values.contains(name) || pass.may_share_name) continue;
     return invalid("{} has no option {}{}", pass.name, detail::quote(name), detail::suggestion(name, names));
   }
   return values;

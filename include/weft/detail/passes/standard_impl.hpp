@@ -45,6 +45,9 @@ WEFT_INLINE Status register_standard_passes(Context& context) {
                           lower_to_aten}) {
     WEFT_TRY(context.registry<PassRegistry>().add(make()));
   }
+  // A host that was written for an earlier release may have passes of its own under these names.
+  for (const auto make : {remove_duplicates, merge_sums, flatten_matmul})
+    WEFT_TRY(context.registry<PassRegistry>().add_fallback(make()));
   return {};
 }
 
@@ -59,10 +62,18 @@ WEFT_INLINE Pipeline standard_pipeline(Mode mode) {
       pipeline.passes.push_back(std::move(pass));
     }
   };
-  add(Stage::pre_grad, {remove_unused(), remove_identity(), unnecessary_dtype_convert(), remove_reshape(),
-                        quant_lift_up(), split_cat(), fuse_split_linear_add()});
+  const auto fallback = [](Pass pass) {
+    pass.may_share_name = true;
+    return pass;
+  };
+  // `remove_unused` runs again to drop the checks that stood before needless casts.
+  add(Stage::pre_grad,
+      {remove_unused(), remove_identity(), unnecessary_dtype_convert(), remove_unused(), remove_reshape(),
+       fallback(remove_duplicates()), quant_lift_up(), split_cat(), fuse_split_linear_add()});
   // Computed weights, such as those under weight norm, are folded first, so that the next passes see plain constants.
   if (mode == Mode::frozen) add(Stage::pre_grad, {with_default(constant_fold(), "only_weights", true)});
+  // Adapters merge into their base weight before `binary_folding` would round their factors into them.
+  add(Stage::pre_grad, {fallback(merge_sums())});
   // Folding into layers comes before the fusions, which would separate each layer from the ops that follow it.
   // `fuse_conv_bn` also folds the arithmetic around a batch norm, so that each weight is rounded only once.
   if (mode == Mode::frozen)
@@ -78,6 +89,8 @@ WEFT_INLINE Pipeline standard_pipeline(Mode mode) {
   add(Stage::post_grad, {batch_linear_post_grad(), group_linear(), batch_aten_add(), batch_aten_sub(), batch_aten_mul(),
                          batch_aten_div()});
   add(Stage::post_grad, {remove_reshape(), split_cat(), remove_reshape()});
+  // The fusions may have stacked the same operands twice, and leave sums of the pieces of their results.
+  add(Stage::post_grad, {fallback(remove_duplicates()), fallback(merge_sums())});
   // The permute fusions come after the other fusions, since a linear that has absorbed a transpose can no longer join a
   // group.
   for (const auto make : {linear_permute_fusion, permute_linear_fusion, permute_matmul_fusion})
@@ -87,8 +100,8 @@ WEFT_INLINE Pipeline standard_pipeline(Mode mode) {
   if (mode != Mode::training)
     add(Stage::post_grad, {with_default(reinplace(), "skip_constants", mode == Mode::frozen)});
   if (mode == Mode::frozen)
-    add(Stage::freezing,
-        {batch_conv_lhs(), constant_fold(), with_default(prepack_weights(), "require_fused_ops", true)});
+    add(Stage::freezing, {batch_conv_lhs(), constant_fold(), fallback(flatten_matmul()),
+                          with_default(prepack_weights(), "require_fused_ops", true)});
   return pipeline;
 }
 

@@ -138,8 +138,14 @@ WEFT_INLINE Status Rewriter::preview(FunctionRef<void(Rewrite&)> rule,
 
 WEFT_INLINE void Rewriter::reorder(std::span<const Node> order) { graph_.reorder(order); }
 
-WEFT_INLINE bool Rewriter::remove_unused() {
-  const Edit edit{{}, {}, remove_dead_code(graph_)};
+WEFT_INLINE bool Rewriter::remove_unused(std::span<const Node> proved_checks) {
+  Edit edit;
+  for (const Node check : proved_checks) {
+    if (!check.is_placed() || check.result_count() > 0 || check.effects().writes || is_barrier(check)) continue;
+    graph_.erase(check);
+    edit.removed.push_back(check);
+  }
+  std::ranges::copy(remove_dead_code(graph_), std::back_inserter(edit.removed));
   bool any = !edit.removed.empty();
   for (const Value input : graph_.inputs()) any |= release_if_unused(input);
   if (any) policy_.committed(edit);

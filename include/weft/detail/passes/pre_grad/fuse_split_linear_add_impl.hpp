@@ -1,41 +1,11 @@
 #pragma once
 
+#include "weft/detail/passes/algebra/sum_terms.hpp"
 #include "weft/detail/passes/fusion/products.hpp"
 #include "weft/passes/pre_grad/fuse_split_linear_add.hpp"
 
 namespace weft::inline v1::passes {
 namespace detail {
-
-/// Returns whether `node` is an `add` with an alpha of 1, whose result has the shape and dtype of `sum`.
-inline bool is_part_of_sum(Node node, Value sum) {
-  return node.is("aten.add.Tensor") && node.arg("alpha").number() == 1.0 && node.result().sizes() == sum.sizes() &&
-         node.result().dtype() == sum.dtype();
-}
-
-/// Returns the terms of the sum that `root` computes, as a tree of adds or as a sum along a stack. Returns no terms if
-/// `root` is neither, or is an inner add of a larger tree.
-inline std::vector<Arg> terms_of(Node root) {
-  const Value sum = root.result();
-  if (const Node stack = root.operand(0).producer(); root.is("aten.sum.dim_IntList")) {
-    const bool sums_parts = stack.has_role(OpRole::stack) && stack.result().data_use_count() == 1 &&
-                            root.arg("keepdim") == false && root.arg("dim") == Arg::list({dim_of(stack)}) &&
-                            stack.result().dtype() == sum.dtype();
-    return sums_parts ? stack.arg("tensors").items() : Arg::List();
-  }
-  if (!is_part_of_sum(root, sum) || is_part_of_sum(sole_user(sum), sum)) return {};
-  std::vector<Arg> terms, pending{sum};
-  while (!pending.empty()) {
-    const Arg term = std::move(pending.back());
-    pending.pop_back();
-    const Value value = term.value_or(Value());
-    if (value == sum || (value.data_use_count() == 1 && is_part_of_sum(value.producer(), sum))) {
-      pending.insert(pending.end(), {value.producer().arg("other"), value.producer().arg("self")});
-    } else {
-      terms.push_back(term);
-    }
-  }
-  return terms;
-}
 
 /// A term of a sum that is a matrix product of a piece of some tensor. `term` is its index among the terms.
 struct PieceProduct {

@@ -29,6 +29,16 @@ inline std::optional<OperandRange> selected_part(Node node) {
   return part < stack.operand_count() ? std::optional(OperandRange{stack, part, part + 1}) : std::nullopt;
 }
 
+/// Returns whether `replacements` only replace results of one node with the same results of an earlier, equal call.
+inline bool reuses_equal_call(const std::vector<Replacement>& replacements) {
+  const Node node = replacements[0].from.producer(), first = replacements[0].to.producer();
+  const auto corresponds = [&](const Replacement& each) {
+    return each.from.producer() == node && each.to == first.result(result_index(each.from));
+  };
+  return first && first.is_placed() && &first.op() == &node.op() && first.is_before(node) && !node.effects().any() &&
+         std::ranges::all_of(replacements, corresponds) && first.args() == node.args();
+}
+
 /// Returns an error if the new nodes might read different data than the old computation did. The new nodes go before
 /// `point`, or at the end of the graph if `point` is null.
 inline Status check_moved_reads(const Graph& graph, const StorageAnalysis& storage, const Values& leaves,
@@ -41,6 +51,16 @@ inline Status check_moved_reads(const Graph& graph, const StorageAnalysis& stora
   const auto after_definition = [&](Value value) {
     return value.producer() ? value.producer().next() : graph.first_node();
   };
+
+  // Two equal calls agree however their operands were computed, so only what lies between the calls matters.
+  if (reuses_equal_call(replacements)) {
+    const Node node = replacements[0].from.producer(), first = replacements[0].to.producer();
+    if (const Node barrier = storage.first_barrier(first, node))
+      return unsupported("{} would move across {}", describe(node), describe(barrier));
+    for (const Value operand : node.operands()) WEFT_TRY(unwritten(operand, first, node));
+    for (const Value leaf : leaves) WEFT_TRY(unwritten(leaf, first, point));
+    return {};
+  }
 
   std::unordered_set<std::uint32_t> is_leaf, read_before, visited;
   for (const Value leaf : leaves) is_leaf.insert(leaf.id().index);
