@@ -39,6 +39,7 @@ add_library(weft
   exec/plan/plan.cpp
   exec/plan/planner.cpp
   exec/plan/python_numbers.cpp
+  exec/reference/bags.cpp
   exec/reference/contractions.cpp
   exec/reference/convolution.cpp
   exec/reference/copies.cpp
@@ -53,7 +54,9 @@ add_library(weft
   exec/reference/rearrangements.cpp
   exec/reference/reductions.cpp
   exec/reference/reference.cpp
+  exec/reference/resampling.cpp
   exec/reference/scale.cpp
+  exec/reference/sorting.cpp
   exec/tensor.cpp
   io/config.cpp
   io/file.cpp
@@ -63,6 +66,7 @@ add_library(weft
   io/pt2/encoding.cpp
   io/pt2/graph_reader.cpp
   io/pt2/graph_writer.cpp
+  io/pt2/locations.cpp
   io/pt2/module_stacks.cpp
   io/pt2/read.cpp
   io/pt2/stale_views.cpp

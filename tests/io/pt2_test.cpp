@@ -79,6 +79,28 @@ TEST(Pt2, ReadsWeightsSymbolsAndLocations) {
   EXPECT_TRUE(source.file == "make_archives.py" && source.line > 0 && source.module == "first") << to_string(source);
 }
 
+TEST(Pt2, ALocationIsTheInnermostFrameThatIsNoWrapper) {
+  // Each frame's line number is its depth.
+  const auto line_of = [](std::initializer_list<std::string_view> files) {
+    std::string trace;
+    int line = 0;
+    for (const std::string_view file : files)
+      trace += fmt::format("  File \"{}\", line {}, in forward\n    return f(x)\n", file, ++line);
+    const Graph graph = must(read(edited("/graph_module/graph/nodes/0/metadata/stack_trace", trace)));
+    return graph.first_node().location().at(0).line;
+  };
+  for (const std::string_view wrapper :
+       {"/env/site-packages/torch/nn/modules/container.py", "/src/pytorch/torch/nn/functional.py",
+        "torch/utils/_contextlib.py", "/usr/lib/python3.12/contextlib.py", "<eval_with_key>.3",
+        "/env/site-packages/transformers/utils/generic.py", "/env/site-packages/transformers/activations.py",
+        "/env/site-packages/einops/layers/torch.py", R"(C:\env\Lib\site-packages\torch\nn\modules\linear.py)"}) {
+    EXPECT_EQ(line_of({"main.py", wrapper, "block.py", wrapper, wrapper}), 3) << wrapper;
+    EXPECT_EQ(line_of({wrapper, wrapper}), 2) << wrapper;
+  }
+  for (const std::string_view own : {"/home/ada/torch/model.py", "/env/transformers/models/llama/modeling_llama.py"})
+    EXPECT_EQ(line_of({"main.py", own, "torch/nn/modules/linear.py"}), 2) << own;
+}
+
 TEST(Pt2, UnknownOpsAreWrittenAsTheyWereRead) {
   const Graph graph = must(load_model(context(), data_path("unknown.pt2")));
   const Json::json_pointer nodes("/graph_module/graph/nodes");
@@ -90,7 +112,7 @@ TEST(Pt2, UnknownOpsAreWrittenAsTheyWereRead) {
     EXPECT_FALSE(graph.nodes()[i].effects().writes);
     for (const char* part : {"target", "inputs", "outputs", "metadata"}) EXPECT_EQ(after[i][part], before[i][part]);
   }
-  EXPECT_EQ(unknown, 3);
+  EXPECT_EQ(unknown, 2);
 }
 
 TEST(Pt2, UnknownFieldsSurvive) {

@@ -112,6 +112,31 @@ def by_parameter(name, d):
     t, n = d.tensor, int((re.findall(r"(\d)d", name) or [2])[0])
     space, channel, maybe = [5, 4, 3][:n], lambda: d.centred(4), lambda x: d.pick([x, None])
     recipes = {
+        r"embedding_bag": lambda: bags(name, d),
+        # The order of equal elements is fixed only in a stable sort.
+        r"sort|topk": lambda: dict(
+            self=t(40, 3) if "stable" in name else torch.rand(20, 3).argsort(0).mul(3).add(torch.arange(3)).to(d.dtype),
+            stable=True,
+            dim=d.pick([0, -1]),
+            descending=d.flag(),
+            k=d.pick([1, 3]),
+            largest=d.flag(),
+        ),
+        r"upsample": lambda: dict(
+            input=t(2, 2, *space, share=None if "nearest" in name else 0),
+            align_corners=d.flag(),
+            **d.pick(
+                [
+                    dict(output_size=[d.pick([1, 3, 7, 10]) for _ in space], scale_factors=None),
+                    dict(output_size=None, scale_factors=[d.pick([0.7, 1.1, 1.5, 2.0, 2.1, 3.0]) for _ in space]),
+                ]
+            ),
+        ),
+        r"shuffle|interleave": lambda: dict(
+            self=t(2, 8, 6, 4).mT,
+            **dict.fromkeys(["upscale_factor", "downscale_factor", "groups", "repeats"], d.pick([1, 2])),
+            dim=d.pick([None, 0, -1]),
+        ),
         r"max_pool|avg_pool": lambda: dict(
             self=(d.mild if "avg" in name else t)(2, 2, *space),
             kernel_size=[d.pick([2, 3])] * n,
@@ -277,7 +302,29 @@ def by_parameter(name, d):
     return next(recipe for pattern, recipe in recipes.items() if re.search(pattern, name))()
 
 
+def bags(name, dice):
+    mode, includes_last, dtype = dice.pick([0, 1, 2]), dice.flag(), dice.pick([torch.int32, torch.int64])
+    return dict(
+        weight=dice.mild(5, 4),
+        indices=dice.index(5, 9).to(dtype),
+        offsets=torch.tensor([0, 3, 3, 4, 9], dtype=dtype),
+        scale_grad_by_freq=False,
+        mode=mode,
+        sparse=False,
+        per_sample_weights=dice.tensor(9, share=0) if mode == 0 and dice.flag() else None,
+        include_last_offset=includes_last,
+        padding_idx=dice.pick([-1, 2, None] if name.endswith("padding_idx") else [-1, 2]),
+    )
+
+
 def quantised(name, dice):
+    if "channel" in name:
+        scales = torch.tensor([0.1, 0.05, 1 / 3], dtype=dice.pick([torch.float32, torch.float64]))
+        ties = (torch.arange(-300, 300).view(2, 1, -1) * scales[:, None] / 2).to(dice.dtype)
+        zeros = dice.pick([torch.tensor([0, 3, -2]), None])
+        return dict(
+            input=ties, scales=scales, zero_points=zeros, axis=1, quant_min=-128, quant_max=127, dtype=torch.int8
+        )
     scale, zero_point, least, greatest = dice.pick([0.1, 0.05, 1 / 3]), dice.pick([0, 3]), -128, 127
     if "tensor." in name:
         scale, zero_point = torch.tensor(scale), torch.tensor(zero_point)

@@ -47,7 +47,7 @@ def eager(op, args):
     try:
         with warnings.catch_warnings(action="ignore"):
             results = function(**args)
-    except (RuntimeError, AssertionError, IndexError, ValueError, TypeError):
+    except (RuntimeError, AssertionError, IndexError, ValueError, TypeError, AttributeError):
         return None
     return tree_leaves(args["self"] if results is None else results)
 
@@ -162,6 +162,8 @@ def fault(call, got, is_folded):
     wide = tree_map(lambda x: x.double() if isinstance(x, torch.Tensor) and x.is_floating_point() else x, call.args)
     precise = eager(call.op, wide) or call.results
     for j, (mine, wanted, better) in enumerate(zip(got, call.results, precise, strict=True)):
+        if j > 0 and "embedding_bag" in call.op["name"]:  # weft does not compute what only the backward pass reads.
+            break
         if j > 0 and "norm" in call.op["name"]:  # The dtypes and shapes of saved statistics vary with the device.
             if mine.numel() != wanted.numel():
                 continue

@@ -4,7 +4,9 @@ import re
 
 import pytest
 import torch
+import torch.ao.quantization.fx._decomposed
 import torch.nn.functional as F
+from conftest import OP_TABLE, in_form
 from safetensors.torch import load_file, save_file
 
 aten = torch.ops.aten
@@ -69,6 +71,11 @@ x.sum(1, dtype=torch.bool); 2 ** x.clamp(0, 5).contiguous(); x.clamp(x[0], x.mT)
 (x > 0).int().pow((x < 1).int() - 2); torch.rsub(x, x.mT); torch.rsub(x.mT, x[0], alpha=2)
 x[0, 0, 0].double().expand_as(x) * x.mT; (x[0, 0, 0] > 0).expand_as(x) + x.mT; (x[0, 0, 0] > 0).expand_as(x) < x.mT
 torch.where((x[0, 0, 0] > 0).expand_as(x), (x[0, 0, 0] > 1).expand_as(x), x.mT)
+x.sort(1)[0]; x.sort(descending=True, stable=True)[1]; x.argsort(dim=0, stable=True); x.topk(2, 1, False)[0]
+x.topk(3)[0]; x[0, 0, 0, 0].sort()[1]; (torch.arange(12) * 5 % 12).view(3, 4).topk(2, 0)[1]; x.topk(0)[1]
+x.movedim(1, -1); x.movedim((0, -1), (2, 0)); x.moveaxis(3, 0); x[0, 0, 0, 0].movedim(0, 0); F.pixel_unshuffle(x, 2)
+F.pixel_shuffle(x.transpose(1, 2), 2); F.channel_shuffle(x.reshape(2, 6, 8), 2); x.repeat_interleave(3, -2)
+x.repeat_interleave(2); x[0, 0, 0, 0].repeat_interleave(2); x.repeat_interleave(0, 1)
 """
 # PyTorch's own kernels disagree on gelu of infinity.
 FLOATING = """
@@ -106,8 +113,34 @@ F.pad(x, (1, 4, 2, 0), "circular"); aten.reflection_pad1d(x[0], [1, 2])
 aten.replication_pad3d(x[None], [1, 0, 0, 1, 2, 0]); attend(x[:1], x[:1].mT, x[:1])
 attend(x[0], x[0, :1], x[0, :1, :, :2], x[0, 0] > 1); attend(x[:1, :, :2], x[:1], x[:1], is_causal=True)
 attend(x[0].transpose(0, 1), x[0, :2], x[0, :2], x[0, 0, :1], scale=0.2, enable_gqa=True)
+F.embedding_bag((x[0, 0] > 0).long(), x[0, 1]); F.embedding_bag((x[0, 0] > 0).int(), x[0, 1], mode="max")
+F.embedding_bag(torch.arange(4), x[0, 1], torch.arange(3) * 2, mode="sum", include_last_offset=True, padding_idx=-1)
+F.embedding_bag(torch.arange(4), x[0, 1], torch.arange(3) // 2, mode="sum", per_sample_weights=x[0, 0, 0])
+F.interpolate(x, scale_factor=2); F.interpolate(x, (3, 7)); F.interpolate(x[0], scale_factor=1.7)
+F.interpolate(x[None], (2, 5, 3)); F.interpolate(x[:1], scale_factor=(1.6, 0.6), mode="bilinear")
+F.interpolate(x[:1], (1, 7), mode="bilinear", align_corners=True); F.interpolate(x[0], 9, mode="linear")
+F.interpolate(x[None, :1], scale_factor=2, mode="trilinear")
 """
-WITHOUT_KERNEL = "F.dropout(x, 0.5)"
+WITHOUT_KERNEL = """
+F.dropout(x, 0.5); aten.native_dropout(x, 0.5, True)[0]; aten.native_dropout(x, 0.5, False)[1]; torch.rand(2, 3)
+torch.randn(3, dtype=x.dtype); torch.randperm(4); torch.rand_like(x); torch.randn_like(x, dtype=torch.float64)
+torch.empty_strided((2, 3), (1, 2)); x.masked_scatter(x[0] > 0, x); x.clone().masked_scatter_(x > 0, x)
+x.scatter_reduce(1, (x > 0).long(), x, "amax"); x.clone().scatter_reduce_(0, (x > 0).long(), x, "sum")
+F.interpolate(x, scale_factor=1.5, mode="bicubic"); F.interpolate(x, (2, 3), mode="nearest-exact")
+F.interpolate(x.float(), 3, mode="bilinear", antialias=True); F.grid_sample(x, x[..., :2], align_corners=False)
+aten.grid_sampler_2d(x, x[:, :2, :, :2], 1, 0, True); F.grid_sample(x[None], x[None, ..., :3], align_corners=True)
+F.fold(x.flatten(1, 2), (3, 3), 2); F.fold(x[0, 0], (3, 3), 2); torch.cdist(x.float(), x[0, :, :2].float())
+aten._cdist_forward(x.float(), x[0].float(), 1, None); F.pdist(x[0, 0].float())
+aten._pdist_forward(x[0, 0].float().contiguous()); torch.fft.rfft(x.float(), 7, 1)
+aten._fft_r2c(x.float(), [1, 3], 0, True); aten._fft_r2c(x.float(), [2], 0, False)
+aten._adaptive_avg_pool2d_backward(x[..., :2, :2], x)
+aten.avg_pool2d_backward(x[..., :2, :2], x, [2, 2], [2, 2], [0, 0], False, True, None)
+aten.max_pool2d_with_indices_backward(x, x, [1, 1], [1, 1], [0, 0], [1, 1], False, (x > 0).long())
+aten.embedding_dense_backward(x, (x[..., 0] > 0).long(), 5, -1, False); convolution_gradients(x)[0]
+convolution_gradients(x)[1]; convolution_gradients(x)[2]; layer_norm_gradients(x)[0]; layer_norm_gradients(x)[2]
+group_norm_gradients(x.contiguous())[0]; group_norm_gradients(x.contiguous())[1]
+aten._native_batch_norm_legit(x, None, None, x.new_zeros(3), x.new_ones(3), True, 0.1, 0.1)[0]
+"""
 LAYOUTS = {
     "contiguous": "a[..., :4].clone(memory_format=torch.contiguous_format)",
     "channels_last": "a[..., :4].clone(memory_format=torch.channels_last)",
@@ -116,7 +149,7 @@ LAYOUTS = {
     "expanded": "a[:, :1, :, :4].expand(2, 3, 4, 4)",
 }
 NAMES = {"bool": "bool", "int16": "i16", "int32": "i32", "int64": "i64", "bfloat16": "bf16", "float16": "f16"}
-NAMES |= {"uint8": "u8", "float32": "f32", "float64": "f64"}
+NAMES |= {"uint8": "u8", "float32": "f32", "float64": "f64", "complex64": "c64"}
 CASES = [(layout, torch.float32) for layout in LAYOUTS]
 CASES += [("contiguous", dtype) for dtype in (torch.float64, torch.float16, torch.bfloat16, torch.int32)]
 
@@ -125,9 +158,25 @@ def expressions(text):
     return [each.strip() for each in re.split("[;\n]", text) if each.strip()]
 
 
+def convolution_gradients(x):
+    ones, weight = [1, 1], x[..., :1, :1]
+    return aten.convolution_backward(x[:, :2], x, weight, [2], ones, [0, 0], ones, False, [0, 0], 1, [True] * 3)
+
+
+def layer_norm_gradients(x):
+    statistic, affine = x.new_ones(2, 3, 4, 1), x.new_ones(4)
+    return aten.native_layer_norm_backward(x, x, [4], statistic, statistic, affine, affine, [True] * 3)
+
+
+def group_norm_gradients(x):
+    statistic = x.new_ones(2, 1)
+    return aten.native_group_norm_backward(x, x, statistic, statistic, x.new_ones(3), 2, 3, 16, 1, [True] * 3)
+
+
 def evaluate(layout, sources, a):
     names = {"a": a, "torch": torch, "F": F, "aten": aten, "attend": F.scaled_dot_product_attention}
     names["track"] = aten._native_batch_norm_legit_functional
+    names |= {each.__name__: each for each in (convolution_gradients, layer_norm_gradients, group_norm_gradients)}
     names["x"] = eval(LAYOUTS[layout], names)
     return [names["x"]] + [eval(source, names) for source in sources]
 
@@ -206,3 +255,79 @@ def test_pads_run_in_core_aten(weft, module, tmp_path, mode):
     save_file({"inputs_0": x}, tmp_path / "in.safetensors")
     weft("run", tmp_path / "m.pt2", "--inputs", tmp_path / "in.safetensors", "-o", tmp_path / "out.safetensors")
     assert torch.equal(load_file(tmp_path / "out.safetensors")["output_0"], F.pad(x, (1, 2, 3, 0), mode))
+
+
+def overload(name):
+    space, base, *rest = name.split(".")
+    return getattr(getattr(getattr(torch.ops, space), base), rest[0] if rest else "default")
+
+
+def test_every_core_op_has_a_definition():
+    names = [name.replace("::", ".") for name in torch._C._dispatch_get_all_op_names() if name.startswith("aten::")]
+    # The `out=` overloads carry the tag too, but no export contains them.
+    core = {
+        name
+        for name in names
+        if torch.Tag.core in overload(name).tags and not any(each.is_out for each in overload(name)._schema.arguments)
+    }
+    assert len(core) > 150
+    assert not core - {op["name"] for op in OP_TABLE}
+
+
+def test_parameters_have_the_names_that_pytorch_gives_them():
+    for op in OP_TABLE:
+        if op["name"].startswith(("aten.", "quantized_decomposed.")) and not op["is_synonym"]:
+            wanted = [each.name for each in overload(op["name"])._schema.arguments]
+            assert [param["name"] for param in op["params"]] == wanted, op["name"]
+
+
+def dynamic_sizes(m, x):
+    image = x[None, None]
+    pooled = F.embedding_bag((x > 0).long(), m.table, mode="sum")
+    return pooled, x.sort(0)[0], x.topk(2)[1], F.interpolate(image, scale_factor=2), x.repeat_interleave(2, 0)
+
+
+@pytest.mark.parametrize("form", ["default", "functional", "core"])
+def test_bags_sorts_and_upsampling_run_at_other_sizes(weft, module, optimized, tmp_path, form):
+    net = module(dynamic_sizes, table=torch.nn.Parameter(torch.randn(2, 3)))
+    program = torch.export.export(net, (torch.randn(5, 4),), dynamic_shapes=(({0: torch.export.Dim.DYNAMIC},),))
+    x = torch.randn(7, 4)
+    torch.testing.assert_close(optimized(in_form(program, form), "--freeze", "--verify").module()(x), net(x))
+    save_file({"inputs_0": x}, tmp_path / "in.safetensors")
+    weft("run", tmp_path / "out.pt2", "--inputs", tmp_path / "in.safetensors", "-o", tmp_path / "out.safetensors")
+    torch.testing.assert_close(tuple(load_file(tmp_path / "out.safetensors").values()), net(x))
+
+
+@pytest.mark.parametrize(
+    "indices, offsets, message",
+    [
+        ([0, 3], [0, 2], "the index 3 is out of range"),
+        ([-1, 0], [0, 2], "the index -1 is out of range"),
+        ([0, 1], [1, 2], "the offsets must rise"),
+        ([0, 1], [0, 3], "the offsets must rise"),
+        ([0, 1], [0, 2, 1, 2], "the offsets must rise"),
+        ([0, 1], [0, 1], "the last offset is 1"),
+    ],
+)
+def test_a_bad_index_or_offset_of_a_bag_fails(refusal, module, tmp_path, indices, offsets, message):
+    net = module(lambda m, *x: m.bag(*x), bag=torch.nn.EmbeddingBag(3, 2, include_last_offset=True))
+    inputs = {"inputs_0": torch.tensor(indices), "inputs_1": torch.tensor(offsets)}
+    torch.export.save(torch.export.export(net, tuple(inputs.values())), tmp_path / "m.pt2")
+    save_file(inputs, tmp_path / "in.safetensors")
+    assert message in refusal("run", tmp_path / "m.pt2", "--inputs", tmp_path / "in.safetensors")
+
+
+def carried_and_random(_, x):
+    noise = [torch.rand(4), torch.randperm(4), torch.randn(4), aten.native_dropout(x, 0.5, True)[0]]
+    stride = aten.sym_stride(x.t().clone(), 1)
+    return noise[3], noise[2], x.nonzero(), x.clone().resize_(2, 2), x * stride
+
+
+def test_random_numbers_and_sizes_from_data_are_kept(module, optimized):
+    net, x = module(carried_and_random), torch.randn(3, 4).relu()
+    program = optimized(torch.export.export(net, (x,)), "--freeze").module()
+    results = []
+    for each in (net, program):
+        torch.manual_seed(1)
+        results.append(each(x))
+    torch.testing.assert_close(*results)

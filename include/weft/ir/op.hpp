@@ -132,6 +132,8 @@ enum class OpRole : std::uint8_t {
   layer_norm,  ///< `layer_norm`, with `input`, `normalized_shape`, `weight`, `bias` and `eps`, in that order.
   grouped,     ///< One of weft's grouped ops. A host's op cannot have this role.
   foreach,     ///< One of ATen's `_foreach_` ops. A host's op cannot have this role.
+  quantize,    ///< `quantize_per_tensor` or a like op: rounds floats to the integers that stand for them.
+  dequantize,  ///< `dequantize_per_tensor` or a like op: the floats that quantised integers stand for.
 };
 
 /// What the backward pass of an op hands to one operand, given the gradient of the result.

@@ -55,6 +55,15 @@ std::int64_t output_channel_axis(Node convolution);
 /// Returns whether `node` is a batch norm that uses running statistics, and whose results after the first are unused.
 bool is_eval_batch_norm(Node node);
 
+/// Whether the node is part of a pattern that a back end turns into one integer kernel:
+///
+///     quantize(epilogue(layer(dequantize(x), dequantize(w))))
+///
+/// That is so if the node quantises or dequantises, if it reads a dequantised value, or if it belongs to the epilogue.
+/// The epilogue is a short chain of pointwise ops, such as an `add` and an activation, in which each result has one
+/// user. Views and casts may lie between any two parts. A pass must not merge such a node with another node.
+bool is_quantized(Node node);
+
 }  // namespace weft::inline v1::pass_helpers
 
 #ifndef WEFT_COMPILED

@@ -167,6 +167,9 @@ class Planner {
   /// Gives a result its buffer: the base's buffer for a view, and a new buffer for any other tensor.
   Result<Bound> bind_result(Value result, const Inferred::Item& item, const Scope& scope) {
     if (item.type.scalar()) return Bound{item.type};
+    // A kernel does not compute a by-product that inference leaves empty, whatever shape the graph records for it.
+    if (item.varies && is_empty(*item.type.tensor()) && result.use_count() == 0)
+      return allocate(contiguous_tensor(result.dtype(), {0}));
     TensorMeta meta = item.varies ? bindings_.evaluate(result.meta()) : *item.type.tensor();
     if (item.base) {
       const Bound& base = scope.get(item.base);

@@ -5,10 +5,11 @@ namespace weft::inline v1::detail {
 const Kernel* reference_kernel(const OpDef& op) {
   static const KernelTable all = [] {
     KernelTable table;
-    for (const auto add : {add_reference_contractions, add_reference_convolution, add_reference_copies,
-                           add_reference_indexing, add_reference_layers, add_reference_norms, add_reference_pointwise,
-                           add_reference_pooling, add_reference_products, add_reference_quantized,
-                           add_reference_rearrangements, add_reference_reductions, add_reference_scale})
+    for (const auto add :
+         {add_reference_bags, add_reference_contractions, add_reference_convolution, add_reference_copies,
+          add_reference_indexing, add_reference_layers, add_reference_norms, add_reference_pointwise,
+          add_reference_pooling, add_reference_products, add_reference_quantized, add_reference_rearrangements,
+          add_reference_reductions, add_reference_resampling, add_reference_scale, add_reference_sorting})
       add(table);
     return table;
   }();

@@ -16,6 +16,7 @@ void copy_elements(const View& from, const View& to);
 /// Prepares a step that does what `copy_elements` does. The views may overlap only if `may_overlap` is set.
 Step copy_step(const View& from, const View& to, bool may_overlap = false);
 
+void add_reference_bags(KernelTable& table);
 void add_reference_contractions(KernelTable& table);
 void add_reference_convolution(KernelTable& table);
 void add_reference_copies(KernelTable& table);
@@ -28,6 +29,8 @@ void add_reference_products(KernelTable& table);
 void add_reference_quantized(KernelTable& table);
 void add_reference_rearrangements(KernelTable& table);
 void add_reference_reductions(KernelTable& table);
+void add_reference_resampling(KernelTable& table);
 void add_reference_scale(KernelTable& table);
+void add_reference_sorting(KernelTable& table);
 
 }  // namespace weft::inline v1::detail

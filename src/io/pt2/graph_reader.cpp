@@ -2,11 +2,11 @@
 
 #include <limits>
 
+#include "io/pt2/locations.hpp"
 #include "weft/detail/ir/inference.hpp"
 #include "weft/detail/ir/tokens.hpp"
 #include "weft/detail/ir/walk.hpp"
 #include "weft/detail/ops/scalars.hpp"
-#include "weft/detail/support/scanner.hpp"
 #include "weft/ir/verify.hpp"
 
 namespace weft::inline v1::detail::pt2 {
@@ -35,33 +35,6 @@ double real_of(const Json& json) {
   if (json == "Infinity") return std::numeric_limits<double>::infinity();
   if (json == "-Infinity") return -std::numeric_limits<double>::infinity();
   return json == "NaN" ? std::numeric_limits<double>::quiet_NaN() : json.get<double>();
-}
-
-/// Returns a node's source location, made of the innermost module and the innermost frame of the stack trace that is in
-/// the user's code. If no frame is in the user's code, the innermost frame is used.
-Location location_of(const Metadata& metadata) {
-  Source source;
-  bool found_user_frame = false;
-  constexpr std::string_view opening = "File \"", closing = "\", line ";
-  const std::string_view trace = kept_text(metadata, "stack_trace");
-  for (std::size_t at = 0; (at = trace.find(opening, at)) != std::string_view::npos;) {
-    at += opening.size();
-    const std::size_t end = trace.find(closing, at);
-    if (end == std::string_view::npos) break;
-    const std::string_view file = trace.substr(at, end - at);
-    const bool is_user_frame =
-        !file.starts_with('<') && !file.starts_with("torch/") && file.find("/torch/") == std::string_view::npos;
-    if (is_user_frame || !found_user_frame)
-      source = {std::string(file), Scanner(trace.substr(end + closing.size(), 20)).number()};
-    found_user_frame |= is_user_frame;
-    at = end;
-  }
-  // A module stack has the form "key,path,type;key,path,type".
-  std::string_view module = kept_text(metadata, ModuleStacks::key);
-  module.remove_prefix(module.rfind(';') + 1);
-  module.remove_prefix(module.find(',') + 1);
-  if (!module.starts_with(ModuleStacks::placeholder)) source.module = module.substr(0, module.find(','));
-  return source == Source{} ? Location() : Location{source};
 }
 
 /// Whether the node squeezes a dynamic size that may be 1 at run time, which would change the result's rank. PyTorch

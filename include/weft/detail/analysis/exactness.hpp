@@ -25,6 +25,8 @@ inline bool is_exact(Node node) {
   // shows that.
   if (is_integral && op.family == OpFamily::pointwise)
     return std::ranges::none_of(node.args(), [](const Arg& arg) { return arg.get<double>() != nullptr; });
+  // Even among integers, a sort may be free to choose the order of equal elements.
+  if (op.family == OpFamily::reduction && op.is_exact) return op.is_exact(node);
   return is_integral || (op.is_exact ? op.is_exact(node) : op.family == OpFamily::view || op.family == OpFamily::copy);
 }
 

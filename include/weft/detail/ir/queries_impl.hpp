@@ -3,6 +3,49 @@
 #include "weft/detail/ir/tokens.hpp"
 #include "weft/ir/queries.hpp"
 
+namespace weft::inline v1::detail {
+
+/// The most nodes that lie between two parts of a quantisation pattern.
+inline constexpr int max_pattern_steps = 6;
+
+inline bool is_view_or_cast(Node node) { return node.op().family == OpFamily::view || pass_helpers::is_cast(node); }
+
+inline bool may_be_in_epilogue(Node node) {
+  return node.result_count() == 1 && (node.op().family == OpFamily::pointwise || is_view_or_cast(node));
+}
+
+/// Whether one of the node's first operands is a dequantised value, or a view or a cast of one. No layer of a pattern
+/// has more operands than are tried, and trying all operands of a wide `cat` for each of its users would be quadratic.
+inline bool reads_dequantized(Node node) {
+  for (std::size_t i = 0; i < std::min<std::size_t>(node.operand_count(), 3); ++i) {
+    Node source = node.access(i) == Access::metadata ? Node() : node.operand(i).producer();
+    for (int step = 0; step < max_pattern_steps && is_view_or_cast(source); ++step)
+      source = source.operand(0).producer();
+    if (source.has_role(OpRole::dequantize)) return true;
+  }
+  return false;
+}
+
+/// Whether the node reads a dequantised value, or follows a node that does by at most `steps` nodes of an epilogue.
+inline bool follows_dequantized(Node node, int steps) {
+  if (reads_dequantized(node)) return true;
+  for (std::size_t i = 0; steps > 0 && may_be_in_epilogue(node) && i < node.operand_count(); ++i) {
+    const Value operand = node.operand(i);
+    if (operand.producer() && operand.data_use_count() == 1 && follows_dequantized(operand.producer(), steps - 1))
+      return true;
+  }
+  return false;
+}
+
+/// Whether the node and the next few sole users could be an epilogue, and end in a node that quantises.
+inline bool leads_to_quantize(Node node) {
+  for (int step = 0; step < max_pattern_steps && may_be_in_epilogue(node); ++step)
+    node = pass_helpers::sole_user(node.result());
+  return node.has_role(OpRole::quantize);
+}
+
+}  // namespace weft::inline v1::detail
+
 namespace weft::inline v1::pass_helpers {
 
 WEFT_INLINE Node sole_user(Value value) {
@@ -62,6 +105,11 @@ WEFT_INLINE bool is_eval_batch_norm(Node node) {
   const Values results = node.results();
   return node.operand("running_mean") && node.operand("running_var") &&
          std::all_of(results.begin() + 1, results.end(), [](Value result) { return result.use_count() == 0; });
+}
+
+WEFT_INLINE bool is_quantized(Node node) {
+  if (node.has_role(OpRole::quantize) || node.has_role(OpRole::dequantize)) return true;
+  return detail::follows_dequantized(node, detail::leads_to_quantize(node) ? detail::max_pattern_steps : 0);
 }
 
 }  // namespace weft::inline v1::pass_helpers

@@ -84,6 +84,13 @@ inline void add_indexing_ops(OpTable& table, OpTable& fallbacks) {
   fallbacks.add_twins("aten.scatter_add", at + ", Tensor src", write);
   fallbacks.add_twins("aten.masked_fill.Scalar", ", Tensor mask, Scalar value", exact_op(infer_masked_fill));
   fallbacks.add_twins("aten.masked_fill.Tensor", ", Tensor mask, Tensor value", exact_op(infer_masked_fill));
+  fallbacks.add_twins("aten.masked_scatter", ", Tensor mask, Tensor source", exact_op(infer_masked_fill));
+  fallbacks.add_twins("aten.scatter_reduce.two", at + ", Tensor src, str reduce, bool include_self=True",
+                      {.infer = infer_index_write, .finite_derivative = false});
+  // No type can be inferred for these ops, so a call is carried as an unknown op, with the type that its file records.
+  const OpDef from_data{.infer = [](Call&) -> Status { return unsupported("the result's type depends on the data"); }};
+  fallbacks.add("aten.nonzero(Tensor self)", from_data);
+  fallbacks.add("aten._local_scalar_dense(Tensor self)", from_data);
 }
 
 }  // namespace weft::inline v1::detail

@@ -118,6 +118,10 @@ inline void add_norm_ops(OpTable& table, OpTable& fallbacks) {
   add(fallbacks,
       "_native_batch_norm_legit_functional" + head + "Tensor running_mean, Tensor running_var, bool training, " + tail,
       infer_batch_norm, true);
+  // The schema declares a write even outside training, so no pass can remove a call, and the op has no role.
+  fallbacks.add("aten._native_batch_norm_legit" + head + "Tensor! running_mean, Tensor! running_var, bool training, " +
+                    tail + ")",
+                {.infer = [](Call& call) { return infer_batch_norm(call, true); }, .family = OpFamily::reduction});
 
   add(fallbacks, "instance_norm" + running + "bool use_input_stats, " + tail + ", bool cudnn_enabled", infer_group_norm,
       false);

@@ -32,6 +32,7 @@ inline void fold_norm_into_live_weight(const Match& match, Rewrite& rw) {
   const std::optional<Layer> layer = layer_of(y.producer());
   if (!layer) return;
   if (const Status fits = check_batch_norm(*layer, {norm, y}); !fits) return rw.decline(fits.error());
+  if (is_quantized(layer->node)) return rw.decline("{} is quantised", describe(layer->node));
   if (y.data_use_count() > 1) return rw.decline("{} has other users", describe(y));
   if (const Status may = rw.may_reassociate(norm.result()); !may) return rw.decline(may.error());
   if (y.dtype() == DType::f16) return rw.decline("a scaled weight might not fit f16");

@@ -112,9 +112,10 @@ class LayerFolder {
     return std::pair(std::move(key), parameters);
   }
 
-  /// Checks that the layer's parameters are constant, and that the rounding of the chain's result may change. `steps`
-  /// must not be empty.
+  /// Checks that the layer's parameters are constant floats, and that the rounding of the chain's result may change.
+  /// `steps` must not be empty.
   static Status check_layer(const Rewrite& rw, const Layer& layer, const ChannelSteps& steps) {
+    if (is_quantized(layer.node)) return unsupported("{} is quantised", describe(layer.node));
     for (const Value parameter : {layer.weight, layer.bias}) {
       if (parameter && !rw.is_constant(parameter)) return unsupported("{} is not constant", describe(parameter));
     }

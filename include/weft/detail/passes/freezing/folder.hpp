@@ -20,9 +20,10 @@ Status check_foldable(Node node, const auto& rewriter) {
   const auto is_narrow_matrix = [](Value value) {
     return (value.dtype() == DType::i8 || value.dtype() == DType::u8) && value.rank() > 1;
   };
+  const bool dequantizes = node.has_role(OpRole::dequantize);
   for (std::size_t i = 0; is_floating(node.result().dtype()) && i < node.operand_count(); ++i) {
     // A back end looks for the widening of an 8-bit matrix, so that it can run the next layer in integers.
-    if (node.access(i) != Access::metadata && is_narrow_matrix(node.operand(i)))
+    if (node.access(i) != Access::metadata && (dequantizes || is_narrow_matrix(node.operand(i))))
       return unsupported("{} is quantised, and folding would store it as floats", describe(node.operand(i)));
   }
   return rewriter.may_fold(node);

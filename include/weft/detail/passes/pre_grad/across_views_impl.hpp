@@ -57,6 +57,7 @@ inline void sink_activation(const Match& match, Rewrite& rw, bool only_into_epil
   // parts, the time would be quadratic.
   if (!accepts(cat.operand(0))) return;
   if (cat.result().data_use_count() > 1) return rw.decline("{} has other users", describe(cat.result()));
+  if (is_quantized(cat)) return rw.decline("{} is quantised", describe(cat));
   Values parts = cat.operands();
   if (!std::ranges::all_of(parts, accepts)) return;
   for (Value& part : parts) {
@@ -71,6 +72,8 @@ inline void lift_quantize(const Match& match, Rewrite& rw) {
   const Node quantize = match.root();
   const ViewChain views(match["x"]);
   if (views.empty()) return;
+  // In core ATen a linear is a product between two reshapes, and a back end looks for all three nodes.
+  if (const Node source = views.source().producer(); is_core_product(source) && is_quantized(source)) return;
   if (!surely(less_equal(views.source().meta().numel(), match["x"].meta().numel())))
     return rw.decline("the views leave out elements, which would then be quantised too");
   rw.replace(quantize, views.replay(rw, rw(quantize.op().name, args_with_input(quantize, views.source()))));

@@ -55,6 +55,7 @@ inline std::optional<PieceProduct> piece_product(const Rewrite& rw, const std::v
       value.data_use_count() == 1 ? matrix_product(value.producer()) : std::nullopt;
   if (!product || product->is_scaled() || (product->bias && product->bias.sizes() != Sizes{product->width()}))
     return std::nullopt;
+  if (is_quantized(value.producer())) return std::nullopt;
   const std::optional<Piece> piece = rw.pieces().of(before_reshapes(product->input));
   const bool is_columns = piece && piece->dim == piece->source.rank() - 1 && piece->length == product->depth() &&
                           piece->start.is_constant() && piece->length.is_constant();

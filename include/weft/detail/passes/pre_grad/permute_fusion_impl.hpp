@@ -87,7 +87,8 @@ inline Pass permute_pass(std::string name, std::string description, Pattern patt
     for (const Node node : rewriter.graph().nodes()) {
       if (!node.is_placed() || !pattern.matches_op(node.op())) continue;
       const std::optional<Match> match = Match::of(pattern, node, rewriter.constness());
-      if (!match) continue;
+      // The product is the root of the match, or else the root is a transpose of the product.
+      if (!match || is_quantized(node.op().family == OpFamily::gemm ? node : node.operand(0).producer())) continue;
       const std::optional<Edit> edit =
           rewriter.attempt({&node, 1}, [&](Rewrite& rw) { fuse(*match, rw, only_if_profitable); });
       for (std::size_t i = 0; edit && i < edit->added.size(); ++i) {

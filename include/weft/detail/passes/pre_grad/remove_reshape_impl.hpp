@@ -12,6 +12,10 @@ inline void collapse_reshapes(const Match& match, Rewrite& rw) {
   const Node last = match.root();
   // Only the last reshape of a chain collapses the chain, so that no node is built only to be replaced again.
   if (!is_reshape(last) || is_reshape(sole_user(last.result()))) return;
+  // In core ATen a linear is a product between two reshapes, and a back end looks for all three nodes.
+  if (const Node origin = before_reshapes(last.result()).producer();
+      (origin.op().family == OpFamily::gemm && is_quantized(origin)) || origin.has_role(OpRole::dequantize))
+    return;
   const auto continues = [](Value value) { return is_reshape(value.producer()) && value.data_use_count() == 1; };
   const Sizes& sizes = last.result().sizes();
   Value source = last.operand(0);

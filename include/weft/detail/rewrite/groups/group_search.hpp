@@ -118,7 +118,7 @@ class GroupSearch {
     if (!node.op().is_known() || node.effects().any() || node.result_count() == 0 || !node.result().is_tensor())
       return std::nullopt;
     std::optional<Key> key = fusion.key(node);
-    if (!key) return key;
+    if (!key || pass_helpers::is_quantized(node)) return std::nullopt;
     const Value result = node.result();
     if (!fusion.mixes_ops) key->add(reinterpret_cast<std::intptr_t>(&node.op()));
     // Constant nodes are kept apart from the others, because a constant member of a mixed group could not be folded.
