@@ -115,7 +115,7 @@ def by_parameter(name, d):
         r"embedding_bag": lambda: bags(name, d),
         # The order of equal elements is fixed only in a stable sort.
         r"sort|topk": lambda: dict(
-            self=t(40, 3) if "stable" in name else torch.rand(20, 3).argsort(0).mul(3).add(torch.arange(3)).to(d.dtype),
+            self=t(40, 3) if "stable" in name else torch.rand(12, 3).argsort(0).mul(3).add(torch.arange(3)).to(d.dtype),
             stable=True,
             dim=d.pick([0, -1]),
             descending=d.flag(),

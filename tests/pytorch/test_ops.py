@@ -319,8 +319,7 @@ def test_a_bad_index_or_offset_of_a_bag_fails(refusal, module, tmp_path, indices
 
 def carried_and_random(_, x):
     noise = [torch.rand(4), torch.randperm(4), torch.randn(4), aten.native_dropout(x, 0.5, True)[0]]
-    stride = aten.sym_stride(x.t().clone(), 1)
-    return noise[3], noise[2], x.nonzero(), x.clone().resize_(2, 2), x * stride
+    return noise[3], noise[2], x.nonzero(), x.clone().resize_(2, 2)
 
 
 def test_random_numbers_and_sizes_from_data_are_kept(module, optimized):
@@ -331,3 +330,24 @@ def test_random_numbers_and_sizes_from_data_are_kept(module, optimized):
         torch.manual_seed(1)
         results.append(each(x))
     torch.testing.assert_close(*results)
+
+
+def test_layout_queries_see_the_layouts_that_they_saw_before(weft, tmp_path):
+    # Export replaces these queries with their values, so the graph is written as text.
+    lines = """weft 1
+        input %x: f32[3, 4]
+        %rows = aten.slice.Tensor(%x, 0, 1)
+        %own = aten.clone(%rows)
+        %offset = aten.sym_storage_offset(%own)
+        %stride = aten.sym_stride.int(%own, 0)
+        %is_contiguous = aten.sym_is_contiguous(%own)
+        %zeros = aten.zeros([%stride])
+        output %offset
+        output %is_contiguous
+        output %zeros
+        end
+    """
+    (tmp_path / "m.weft").write_text(lines)
+    weft("opt", tmp_path / "m.weft", "--passes", "remove_identity", "-o", tmp_path / "out.weft")
+    text = weft("show", tmp_path / "out.weft")
+    assert "aten.sym_storage_offset(%own)" in text and "%zeros: f32[4]" in text
