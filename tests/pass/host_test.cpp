@@ -1,5 +1,6 @@
 // A host's ops and passes can do all that the shipped ones can, through the public API alone.
 #include "support/support.hpp"
+#include "weft/ir/batch.hpp"
 #include "weft/ir/parse.hpp"
 #include "weft/ops/standard.hpp"
 #include "weft/passes/helpers.hpp"
@@ -244,6 +245,27 @@ TEST(HostPass, KeepsItsNameAndItsOptionsWhenWeftAddsAPassOfThatName) {
     EXPECT_EQ(seen, 7);
     EXPECT_FALSE(standard.run(graph, {.pass_options = {{"merge_sums", {{"levle", 7}}}}}));
   }
+}
+
+/// row_norm(x_i) = row_norm(stack(x))[i], for an op that works on the last dimension of a tensor of any rank
+inline BatchRule row_norm_rule() {
+  return {
+      [](Batch& batch) { batch.result({batch.builder()("npu.row_norm", {batch.stacked(batch.operands("x"))}), 0}); }};
+}
+
+TEST_F(HostOps, AnOpBringsItsBatchRule) {
+  const auto infer = [](Call& call) { return call.result(call.self().dtype, call.self().sizes); };
+  const auto lower = [](Builder& b, Node node) { return Values{b("aten.softmax.int", {node.operand(0), -1})}; };
+  must(host_->add_op("npu.row_norm(Tensor x)", {.infer = infer, .lower = lower, .batch = row_norm_rule()}));
+  std::string text = "input %x: f32[2, 3, 4] %p0, %p1, %p2 = aten.unbind.int(%x, 1)";
+  for (int i = 0; i < 3; ++i) text += fmt::format(" %n{0} = npu.row_norm(%p{0}) %y{0} = aten.tanh(%n{0})", i);
+  const Graph before = graph(text + " %out = aten.stack([%y0, %y1, %y2]) output %out");
+  Graph batched = before;
+  const auto target = std::make_shared<const RestrictedTarget>(
+      must(standard_target("torch-cpu")), [](const OpDef& op) { return !op.name.starts_with("weft."); });
+  EXPECT_EQ(must(optimize(batched, {.target = target})).counters.at("batch_ops"), 1U);
+  EXPECT_EQ(batched.node_count(), 3U) << text_of(batched);
+  EXPECT_EQ(contract_violation(before, batched), "");
 }
 
 TEST(HostPass, TheStandardPipelineIsTheRegisteredPassesWithOtherDefaults) {

@@ -5,6 +5,7 @@
 
 #include "support/parallel_programs.hpp"
 #include "support/support.hpp"
+#include "weft/ops/batch_rule.hpp"
 #include "weft/passes/standard.hpp"
 
 namespace weft::test {
@@ -119,7 +120,7 @@ TEST(BatchSteps, EveryOpWithARuleIsDrawn) {
   std::set<std::string> missing;
   for (const std::string_view name : context().op_names()) {
     const OpDef& op = *context().find_op(name);
-    if (op.batch.build && !covered.contains(op.name)) missing.insert(op.name);
+    if (batch_rule(op) && !covered.contains(op.name)) missing.insert(op.name);
   }
   EXPECT_THAT(missing, IsEmpty()) << "add steps to tests/support/parallel_steps.cpp";
 }
@@ -161,7 +162,8 @@ Report run_named(Graph& graph, Mode mode, fuzz::Dice& dice) {
 /// Whether the program, and not the rewrite, is the reason that a comparison has no verdict.
 bool is_ill_conditioned(const Comparison& found) {
   return found.verdict == Verdict::inconclusive &&
-         (found.reason.ends_with("is NaN throughout") || found.reason.ends_with("rounding alone may do that"));
+         (found.reason.ends_with("is NaN throughout") ||
+          found.reason.ends_with("rounding alone could explain the difference"));
 }
 
 /// Each seed goes through one kind of pipeline, in one mode.

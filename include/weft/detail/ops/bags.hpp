@@ -2,6 +2,7 @@
 #pragma once
 
 #include "weft/detail/ir/inference.hpp"
+#include "weft/detail/ops/batch/lookups.hpp"
 #include "weft/detail/ops/common.hpp"
 
 namespace weft::inline v1::detail {
@@ -38,7 +39,8 @@ inline void add_bag_ops(OpTable& table) {
   const OpDef bag{.infer = infer_embedding_bag,
                   .family = OpFamily::reduction,
                   .layout_use = LayoutUse::none,
-                  .is_exact = [](Node call) { return bag_mode(call.arg("mode")) == BagMode::max; }};
+                  .is_exact = [](Node call) { return bag_mode(call.arg("mode")) == BagMode::max; },
+                  .batch = embedding_bag_rule()};
   const std::string operands = "(Tensor weight, Tensor indices, Tensor offsets, ";
   const std::string usual = operands +
                             "bool scale_grad_by_freq=False, int mode=0, bool sparse=False, "

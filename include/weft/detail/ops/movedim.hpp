@@ -2,6 +2,7 @@
 #pragma once
 
 #include "weft/detail/ops/views.hpp"
+#include "weft/ir/batch.hpp"
 
 namespace weft::inline v1::detail {
 
@@ -20,8 +21,20 @@ inline Result<TensorMeta> movedim_meta(Call& call) {
   return with_dims(self, order);
 }
 
+/// movedim(x_i, source, destination) = movedim(stack(x), source + 1, destination + 1)[i]
+inline void batch_movedim(Batch& batch) {
+  Arg args = batch.first().args();
+  args.for_each_leaf([&](Arg& leaf) {
+    if (const auto* dim = leaf.get<std::int64_t>(); dim && *dim >= 0) leaf = *dim + 1;
+    if (leaf.get<Value>()) leaf = batch.stacked(batch.operands(0));
+  });
+  batch.result({batch.call(args.items())[0], 0});
+}
+
 inline void add_movedim_ops(OpTable& table) {
-  const OpDef view = view_op(movedim_meta, {.gradient_flow = flows_to(0, GradientFlow::view)});
+  const OpDef view =
+      view_op(movedim_meta, {.gradient_flow = flows_to(0, GradientFlow::view),
+                             .batch = {batch_movedim, [](Node call) { return call.result().rank() > 0; }}});
   for (const std::string name : {"aten.movedim", "aten.moveaxis"}) {
     table.add(name + ".int(Tensor self, int source, int destination)", view);
     table.add(name + ".intlist(Tensor self, int[] source, int[] destination)", view);

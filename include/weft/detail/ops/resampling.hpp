@@ -1,6 +1,7 @@
 // Ops that change the resolution of an image, or move its elements between channels and positions.
 #pragma once
 
+#include "weft/detail/ops/batch/channels.hpp"
 #include "weft/detail/ops/windows.hpp"
 
 namespace weft::inline v1::detail {
@@ -100,7 +101,7 @@ inline void add_resampling_ops(OpTable& table) {
   for (const auto& [name, count] : upsamplers) {
     const char* corners = name.find("nearest") == std::string_view::npos ? "bool align_corners, " : "";
     table.add(fmt::format("aten.{}.vec(Tensor input, int[]? output_size, {}float[]? scale_factors)", name, corners),
-              {.infer = [n = count](Call& call) { return infer_upsample(call, n); }});
+              {.infer = [n = count](Call& call) { return infer_upsample(call, n); }, .batch = planes_rule(count)});
   }
   for (const std::string suffix : {"", "_2d", "_3d"}) {
     table.add("aten.grid_sampler" + suffix +

@@ -1,6 +1,7 @@
 // Ops that order the elements along one dimension.
 #pragma once
 
+#include "weft/detail/ops/batch/dims.hpp"
 #include "weft/detail/ops/common.hpp"
 
 namespace weft::inline v1::detail {
@@ -34,7 +35,8 @@ inline void add_sorting_ops(OpTable& table) {
         {.infer = [with_values = !schema.starts_with("arg")](Call& call) { return infer_sort(call, with_values); },
          .family = OpFamily::reduction,
          .is_discontinuous = is_unsorted,
-         .is_exact = is_exact_sort});
+         .is_exact = is_exact_sort,
+         .batch = dims_rule()});
   };
   add("sort(Tensor self, int dim=-1, bool descending=False)");
   add("sort.stable(Tensor self, bool? stable, int dim=-1, bool descending=False)");

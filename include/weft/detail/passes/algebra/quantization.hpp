@@ -7,7 +7,7 @@ namespace weft::inline v1::passes::detail {
 
 /// Returns whether `node` quantises or dequantises. PT2E gives each layer its own such nodes, and a back end matches
 /// them together with the layer.
-inline bool is_quantization(Node node) { return node.op().name.starts_with("quantized_decomposed."); }
+inline bool is_quantization(Node node) { return node.has_role(OpRole::quantize) || node.has_role(OpRole::dequantize); }
 
 /// Returns the value of which `value` is a view, looking through at most `max_view_steps` views.
 inline Value before_views(Value value) {

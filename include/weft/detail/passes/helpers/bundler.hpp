@@ -124,7 +124,8 @@ class Bundler final : public Batch {
     for (const Value value : values) sources.push_back(before_copies(rw_, value));
     if (sources == values) {
       const Node model = values[0].producer();
-      if (model.op().family != OpFamily::view || !(model.op().returns_list ? is_cut(values[0]) : has_rule(model)))
+      if (model.op().family != OpFamily::view || is_quantized(model) ||
+          !(model.op().returns_list ? is_cut(values[0]) : has_rule(model)))
         return {};
       const std::vector<Arg> args = model.args();
       for (Value& source : sources) {

@@ -73,7 +73,8 @@ inline Dims outermost_first(const TensorMeta& meta) {
 /// so the rule only compares layouts.
 inline void shorten_views(const Match& match, Rewrite& rw) {
   const Node last = match.root();
-  if (!is_rearranging_view(last) || is_rearranging_view(sole_user(last.result())) || is_empty(last.result().meta()))
+  if (!is_rearranging_view(last) || is_rearranging_view(sole_user(last.result())) || is_empty(last.result().meta()) ||
+      is_quantized(last))
     return;
   Values chain{last.operand(0)};
   while (chain.size() < max_view_steps && is_rearranging_view(chain.back().producer()) &&
