@@ -295,7 +295,8 @@ def test_bags_sorts_and_upsampling_run_at_other_sizes(weft, module, optimized, t
     torch.testing.assert_close(optimized(in_form(program, form), "--freeze", "--verify").module()(x), net(x))
     save_file({"inputs_0": x}, tmp_path / "in.safetensors")
     weft("run", tmp_path / "out.pt2", "--inputs", tmp_path / "in.safetensors", "-o", tmp_path / "out.safetensors")
-    torch.testing.assert_close(tuple(load_file(tmp_path / "out.safetensors").values()), net(x))
+    got = load_file(tmp_path / "out.safetensors")
+    torch.testing.assert_close(got, {f"output_{i}": wanted for i, wanted in enumerate(net(x))})
 
 
 @pytest.mark.parametrize(
