@@ -152,6 +152,11 @@ TEST(RandomPrograms, EachPassKeepsTheContract) {
   check_programs(must(Pipeline::of(context(), passes)), passes);
 }
 
+TEST(RandomPrograms, TheAlgebraKeepsTheContract) {
+  check_programs(must(Pipeline::of(context(), {"remove_duplicates", "merge_sums", "flatten_matmul"})),
+                 {"remove_duplicates", "merge_sums"});
+}
+
 TEST(RandomPrograms, TheStandardPipelineKeepsTheContract) {
   check_programs(std::nullopt, {"batch_linear", "group_linear", "split_cat"});
 }

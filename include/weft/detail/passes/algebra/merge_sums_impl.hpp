@@ -137,6 +137,14 @@ class SumMerger {
   /// Returns whether nodes on constants will be folded, and so cost nothing.
   bool folds() const { return rw_.contract().mode == Mode::frozen && !pass_.rewriter.is_subgraph(); }
 
+  /// Returns whether a join of `matrix` would be folded and take its place, because nothing else reads it.
+  bool is_folded_for_free(Value matrix) const {
+    if (!folds() || !rw_.is_constant(matrix)) return false;
+    ReleasedWeights released(rw_.storage());
+    released.drop_read(matrix);
+    return released.bytes() >= estimated_bytes(matrix);
+  }
+
   /// Returns whether copying the operands of `product` into the joined ones costs less than it saves. The saving is the
   /// `add` of its result, and about as much again for calling the product and writing that result. The nodes that are
   /// built here only serve to ask the target, and commit drops them.
@@ -150,7 +158,7 @@ class SumMerger {
       return cost(rw_.cat({part, part}, -1)) - once;
     };
     double copies = cost_of_copying(product.input);
-    if (!folds() || !rw_.is_constant(product.matrix()))
+    if (!is_folded_for_free(product.matrix()))
       copies += cost_of_copying(product.weight ? product.weight : product.right);
     return copies < 2 * cost(rw_.add(result, result));
   }
