@@ -83,7 +83,8 @@ inline Reads reads_of(const CostModel& model, const NodeWork& work, bool can_fus
   for (std::size_t i = 0; i < node.operand_count(); ++i) {
     const double bytes = work.bytes_read(i);
     const Value source = can_fuse && node.access(i) != Access::metadata ? generated_source(node.operand(i)) : Value();
-    if (!source) {
+    // A node that reads only a piece of what a kernel computes cannot join that kernel.
+    if (!source || work.elements(source) > work.elements(node.operand(i))) {
       reads.bytes += bytes * (i < normalised ? model.norm_passes : 1);
       continue;
     }
@@ -93,6 +94,15 @@ inline Reads reads_of(const CostModel& model, const NodeWork& work, bool can_fus
   // The producers of a join each write their own part, so any other part needs a kernel that copies it.
   reads.needs_launch = fused == 0 || (work.kind() == WorkKind::join && fused < node.operand_count());
   return reads;
+}
+
+/// Returns the fraction of a launch that a generated kernel costs. Inductor computes the parts of a small join in one
+/// kernel, so a node whose result ends up as such a part shares its launch.
+inline double launch_share(Node node) {
+  constexpr std::size_t small_join = 8, max_steps = 8;
+  for (std::size_t i = 0; i < max_steps && node.result_count() == 1 && work_kind(node) == WorkKind::pointwise; ++i)
+    node = sole_user(node.result());
+  return is_join(node) && node.operand_count() <= small_join ? 1 / static_cast<double>(node.operand_count()) : 1;
 }
 
 /// Returns the time for the contiguous copy that the node makes first, if its input has the metadata `input`.
@@ -163,7 +173,8 @@ inline double modelled_cost(const CostModel& model, Node node, const SymbolValue
   constexpr double flops_per_element = 8;
   const double threads = threads_for(model, std::max(elements, flop_count / flops_per_element));
 
-  const double dispatch = can_fuse ? model.kernel_ns : dispatch_ns(model, work);
+  const double dispatch =
+      can_fuse ? model.kernel_ns * (work.kind() == WorkKind::join ? 1 : launch_share(node)) : dispatch_ns(model, work);
   if (reads.needs_launch) fixed += dispatch + (threads > 1 ? model.parallel_ns : 0);
   fixed += input_copy_ns(model, work, node.operand(0).meta());
 

@@ -52,7 +52,9 @@ inline WorkKind work_kind(Node node) {
     default: break;
   }
   if (is_lookup(node)) return WorkKind::lookup;
-  if (op.family != OpFamily::reduction) return is_join(node) ? WorkKind::join : WorkKind::other;
+  // Among the ops of no family, those that can be batched, such as `glu` and `pad`, work element by element.
+  if (op.family != OpFamily::reduction)
+    return is_join(node) ? WorkKind::join : op.batch.build ? WorkKind::pointwise : WorkKind::other;
   if (op.param_index("equation") || op.param_index("dims_self")) return WorkKind::contraction;
   if (op.param_index("query") && op.param_index("key")) return WorkKind::attention;
   if (op.param_index("normalized_shape")) return WorkKind::norm;
@@ -182,7 +184,10 @@ class NodeWork {
     }
     const double flops = kind_ == WorkKind::product ? product_flops() : 0;
     if (node_.op().is_fused()) return {flops, static_cast<double>(grouped_member_count(node_))};
-    return {flops, node_.has_role(OpRole::batched_product) ? at(result.size(0)) : 1};
+    // A `matmul` of two batches is a `bmm` too.
+    const bool is_batch = kind_ == WorkKind::product && node_.operand(node_.operand_count() - 1).rank() > 2 &&
+                          node_.operand(node_.operand_count() - 2).rank() > 2;
+    return {flops, is_batch ? leading_elements(result, result.rank() - 2) : 1};
   }
 
   /// Returns the number of operands, from the first on, that a norm normalises.

@@ -62,6 +62,8 @@ struct PipelineState {
   std::size_t rewrites = 0;
   /// True after the first round of the pipeline. Declined rewrites are reported only in the first round.
   bool is_repeat = false;
+  /// The most passes in one sweep so far. Only such a sweep knows enough to list the parallel work.
+  std::size_t widest_sweep = 0;
   PassContext::WeightLimit weight_limit;
 };
 
@@ -164,8 +166,10 @@ class PassRun final : public RewritePolicy {
     FusionPlanner planner(rewriter, pricer, std::move(requests),
                           canceller == remaining_.end() ? nullptr : canceller->pass->cancel_join, room);
     WEFT_ASSIGN(FusionPlan plan, planner.plan());
-    if (options_.lists_parallel_work && !rewriter.is_subgraph())
+    if (options_.lists_parallel_work && !rewriter.is_subgraph() && passes.size() >= state_.widest_sweep) {
+      state_.widest_sweep = passes.size();
       WEFT_TRY(list_parallel_work(plan, planner.search(), pricer));
+    }
     for (const auto& [group, reason] : plan.declined) {
       pass_ = passes[group.request];
       declined(planner.search().nodes(group.members), reason);

@@ -95,6 +95,7 @@ inline constexpr CostModel cuda_model{.kernel_ns = 960,
                                       .norm_row_ns = 0.2};
 
 inline constexpr CostModel inductor_cpu_model{.kernel_ns = 600,
+                                              .tensor_ns = 30,
                                               .bytes_per_ns = 130,
                                               .flops_per_ns = 85,
                                               .product_ns = 1900,
@@ -116,10 +117,11 @@ inline constexpr CostModel inductor_cpu_model{.kernel_ns = 600,
                                               .fuses_pointwise = true};
 
 inline constexpr CostModel inductor_cuda_model{.kernel_ns = 1500,
+                                               .tensor_ns = 30,
                                                .bytes_per_ns = 4000,
                                                .flops_per_ns = 50000,
                                                .product_ns = 1000,
-                                               .member_ns = 9.3,
+                                               .member_ns = 2,
                                                .row_ns = 0.004,
                                                .cache_bytes = 5.2e+07,
                                                .spilled_bytes_per_ns = 4500,
