@@ -64,6 +64,9 @@ class Batch {
   bool is_shared(const Values& values) const { return holding(values) == Holding::shared; }
   /// Whether `value` is the same in every call, so that what is computed from it alone can be folded.
   virtual bool is_constant(Value value) const = 0;
+  /// Whether a rule may round an intermediate result that the members' op keeps in higher precision. That is not so for
+  /// 16-bit results which decide something discrete, such as an `argmax`.
+  virtual bool may_round_twice() const = 0;
   /// Whether the gradients of the operands must be preserved.
   virtual bool keeps_gradients() const = 0;
   /// Whether the target computes a pointwise op within its neighbours, so that such an op costs next to nothing.
@@ -79,8 +82,8 @@ class Batch {
   Value along(Bundle x, std::int64_t axis) const;
   /// Returns a tensor with the elements of `stack(values, axis)`.
   Value stacked(const Values& values, std::int64_t axis = 0) { return along(bundle(values, axis), axis); }
-  /// Returns a view of `x` that broadcasts to a bundle of values of rank `rank` along `axis`, just as each member's
-  /// value broadcasts to that rank.
+  /// Returns `x` as an operand of a pointwise call, whose result has the members along `axis` and has rank `rank` for
+  /// each member. For example, with a rank of 2 and an axis of 0, n biases of shape [c] become [n, 1, c].
   Value broadcast(Bundle x, std::int64_t rank, std::int64_t axis) const;
   /// Reshapes each member's value to `sizes`. The members' axis moves only if the reshape merges across it.
   virtual Bundle reshape(Bundle x, const Sizes& sizes) = 0;

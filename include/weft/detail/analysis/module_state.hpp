@@ -88,7 +88,9 @@ class ModuleState {
     }
     const OpFamily family = node.op().family;
     const bool needs_one_dtype = family == OpFamily::gemm || family == OpFamily::window;
-    if ((needs_one_dtype || family == OpFamily::reduction) && node.is_placed() && least == DTypeConversion::stays &&
+    // A layer norm or an RMS norm accepts weights of a wider dtype than its input.
+    const bool is_strict_reduction = family == OpFamily::reduction && !node.op().param_index("normalized_shape");
+    if ((needs_one_dtype || is_strict_reduction) && node.is_placed() && least == DTypeConversion::stays &&
         most == DTypeConversion::follows)
       can_change_dtype_ = false;
 

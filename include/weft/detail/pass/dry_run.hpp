@@ -20,10 +20,11 @@ class DryRun {
   struct Step {
     /// The price of the nodes that would go, and of those that would come.
     Price before{}, after{};
-    /// The price of the new nodes that only later steps read in the graph, and that those steps make unnecessary.
+    /// The price of the unbinds that no node reads once the later steps use the step's bundles directly.
     Price unbinding{};
-    /// The price of stacking one of the step's results again.
+    /// The price, for each value, of stacking the values that the step replaces.
     Price restacking{};
+    /// The number of values that the step replaces.
     std::uint32_t members = 0;
     /// The range of the step's entries in `staged_` and in `replacements_`.
     std::uint32_t first_node = 0, first_replacement = 0;
@@ -98,7 +99,7 @@ class DryRun {
     if (!rw.ok() || rw.replacements_.empty() || pricer_.of(needed).ns[0] >= pricer_.of({&join, 1}).ns[0])
       return rewriter_.graph_.rollback(rw.start_);
     replaced_by_[join.result()] = rw.replacements_[0].to;
-    staged_.erase(std::find(staged_.begin() + steps_.back().first_node, staged_.end(), join));
+
     for (const Node node : needed) step_of_[staged_.emplace_back(node)] = Id<Step>(steps_.size() - 1);
   }
 

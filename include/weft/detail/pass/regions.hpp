@@ -10,8 +10,8 @@
 
 namespace weft::inline v1::detail {
 
-/// A group, and the index of the request whose fusion replaces it. The request after the last stands for the rule that
-/// cancels a join, whose group is that join alone.
+/// A group, and the index of the request whose fusion replaces it. The index `requests.size()` means the rule that
+/// cancels a join, and the group is then that join alone.
 struct RequestedGroup {
   std::size_t request = 0;
   Group members{};
@@ -21,7 +21,8 @@ struct RequestedGroup {
 struct Region {
   std::vector<RequestedGroup> groups{};
   double gain = 0;
-  /// The rounds of the search in which the region is on offer. The regions of one round do not overlap.
+  /// The planner chooses all regions of one round, which do not overlap. A region that no later round changes therefore
+  /// belongs to all rounds from its own to the last.
   std::size_t first_round = 0, last_round = 0;
 };
 
@@ -128,7 +129,8 @@ class RegionSearch {
   }
 
   /// Returns how much slower nodes of the price `before` may get at one size, if they gain at others. All regions
-  /// together may lose half of the target's uncertainty, and each has a share by its part of the graph's time.
+  /// together may lose half of the target's uncertainty, as a fraction of the graph's time. A region that takes a tenth
+  /// of that time gets a tenth of the allowance.
   double tolerance(const Price& before, std::size_t size) const {
     return pricer_.target().uncertainty() / 2 * whole_.ns[size] * before.weighted(weights_) /
            std::max(whole_.ns[0], 1.0);
@@ -162,8 +164,33 @@ class RegionSearch {
     return chain.after < chain.before ? text + ", and that gain is too small to rely on" : text;
   }
 
-  /// Offers the regions that pay, and returns the groups of those regions that may pay more without some of their
-  /// groups.
+  /// The totals of one region.
+  struct Totals {
+    Price before{}, after{};
+    /// The size at which the region most exceeds its tolerance, if there is such a size.
+    std::optional<std::size_t> losing_size{};
+    /// The number of steps that are groups, and not joins.
+    std::size_t groups = 0;
+  };
+
+  Totals add_up(const Priced& priced, std::span<const std::uint32_t> steps) const {
+    Totals totals;
+    for (const std::uint32_t s : steps) {
+      totals.before += priced.steps[s].before;
+      totals.after += priced.steps[s].after;
+      totals.groups += priced.groups[s].request != join_request_ ? 1 : 0;
+    }
+    double worst = 0;
+    for (std::size_t s = 0; pricer_.sizes().size() > 1 && s < pricer_.sizes().size(); ++s) {
+      const double loss = (totals.after.ns[s] - totals.before.ns[s] - tolerance(totals.before, s)) * weights_.ns[s];
+      if (loss > worst) totals.losing_size = s;
+      worst = std::max(worst, loss);
+    }
+    return totals;
+  }
+
+  /// Appends the regions that pay to `found`, and returns the groups for the next round. Those are the groups that
+  /// `propose` keeps, in each region where it keeps some but not all.
   std::vector<RequestedGroup> judge(Priced priced, std::size_t round, std::vector<Region>& found,
                                     std::vector<DeclinedGroup>& declined) {
     std::map<std::uint32_t, std::vector<std::uint32_t>> regions;
@@ -171,56 +198,43 @@ class RegionSearch {
     const std::vector<ChainCost> overall = propose(priced, std::nullopt);
     std::array<std::vector<ChainCost>, 4> at_size;
     std::vector<RequestedGroup> again;
-    std::vector<bool> is_tried_again(priced.steps.size());
+    std::vector<bool> is_settled(priced.steps.size());
     for (const auto& [root, steps] : regions) {
-      Price before, after;
-      Region region{.first_round = round, .last_round = round};
-      for (const std::uint32_t s : steps) {
-        before += priced.steps[s].before;
-        after += priced.steps[s].after;
-        region.groups.push_back(priced.groups[s]);
-      }
-      if (round == 0) record_first_region(region);
-      std::optional<std::size_t> worst;
-      const auto loss = [&](std::size_t s) {
-        return (after.ns[s] - before.ns[s] - tolerance(before, s)) * weights_.ns[s];
-      };
-      for (std::size_t s = 0; pricer_.sizes().size() > 1 && s < pricer_.sizes().size(); ++s) {
-        if (loss(s) > (worst ? loss(*worst) : 0)) worst = s;
-      }
-      if (worst && at_size[*worst].empty()) at_size[*worst] = propose(priced, worst);
-      const auto is_kept = [&](std::uint32_t s) { return overall[s].chosen && (!worst || at_size[*worst][s].chosen); };
-      const bool pays =
-          !worst && after.weighted(weights_) * (1 + pricer_.target().uncertainty()) < before.weighted(weights_);
+      const Totals totals = add_up(priced, steps);
+      const bool loses = totals.losing_size.has_value();
+      const std::size_t size = totals.losing_size.value_or(0);
+      if (loses && at_size[size].empty()) at_size[size] = propose(priced, size);
+      const auto is_kept = [&](std::uint32_t s) { return overall[s].chosen && (!loses || at_size[size][s].chosen); };
       const bool is_final =
           round + 1 == max_rounds || std::ranges::all_of(steps, is_kept) || std::ranges::none_of(steps, is_kept);
-      region.gain = before.weighted(weights_) - after.weighted(weights_);
-      if (is_final) region.last_round = max_rounds - 1;
-      if (pays) found.push_back(std::move(region));
-      is_tried_again[root] = !is_final || !pays;
+      const double before = loses ? totals.before.ns[size] : totals.before.weighted(weights_);
+      const double after = loses ? totals.after.ns[size] : totals.after.weighted(weights_);
+      const bool pays = !loses && after * (1 + pricer_.target().uncertainty()) < before;
 
-      const auto groups = static_cast<std::size_t>(
-          std::ranges::count_if(steps, [&](std::uint32_t s) { return priced.groups[s].request != join_request_; }));
-      const ChainCost total = worst ? ChainCost{false, groups, before.ns[*worst], after.ns[*worst]}
-                                    : ChainCost{false, groups, before.weighted(weights_), after.weighted(weights_)};
-      for (const std::uint32_t s : is_final&& pays ? std::vector<std::uint32_t>() : steps) {
+      Region region{{}, before - after, round, is_final ? max_rounds - 1 : round};
+      for (const std::uint32_t s : steps) region.groups.push_back(priced.groups[s]);
+      if (round == 0) record_first_region(region);
+      if (pays) found.push_back(std::move(region));
+      is_settled[root] = is_final && pays;
+      if (is_settled[root]) continue;
+
+      for (const std::uint32_t s : steps) {
         RequestedGroup& group = priced.groups[s];
-        const bool goes_on = !is_final && is_kept(s);
         if (group.request == join_request_) {
-          stays_[group.members[0]] = !goes_on;
-        } else if (goes_on) {
+          stays_[group.members[0]] = is_final || !is_kept(s);
+        } else if (is_final) {
+          declined.push_back({std::move(group), reason_to_decline({false, totals.groups, before, after}, size)});
+        } else if (is_kept(s)) {
           again.push_back(std::move(group));
         } else {
-          const std::size_t size = is_final || overall[s].chosen ? worst.value_or(0) : 0;
-          declined.push_back({std::move(group), reason_to_decline(is_final            ? total
-                                                                  : overall[s].chosen ? at_size[size][s]
-                                                                                      : overall[s],
-                                                                  size)});
+          declined.push_back({std::move(group), overall[s].chosen ? reason_to_decline(at_size[size][s], size)
+                                                                  : reason_to_decline(overall[s], 0)});
         }
       }
     }
+    // An absorbed group may be fused by itself if the step that absorbs it is dropped.
     for (auto& [step, group] : priced.absorbed) {
-      if (is_tried_again[priced.regions.find(step)]) again.push_back(std::move(group));
+      if (!is_settled[priced.regions.find(step)]) again.push_back(std::move(group));
     }
     return again;
   }

@@ -11,8 +11,8 @@ namespace weft::inline v1::pass_helpers {
 CallArgs args_with_input(Node node, Value x);
 
 /// Returns whether `sizes` can be written as the argument of a reshape, given tensors from which the sizes in `known`
-/// can be read. Each size must be a constant or be in `known`. One size may be neither, and is then written as -1,
-/// provided that all the others are certainly positive.
+/// can be read. Each size must be a product of a constant and sizes in `known`. One size may be no such product, and is
+/// then written as -1, provided that all the others are positive constants.
 bool can_express_sizes(const Sizes& sizes, const Sizes& known);
 
 /// Returns `x` reshaped to `sizes`, or `x` itself if it already has those sizes.

@@ -120,7 +120,7 @@ inline void batch_attention(Batch& batch) {
 }
 
 inline BatchRule attention_rule() {
-  // At rank 3 the first dimension counts the heads, so it cannot be merged if the heads are grouped.
+  // The members are merged into the first dimension, so the key and the value must not be broadcast or grouped there.
   const auto accepts = [](Node node) {
     const Value query = node.operand(0);
     const auto fits = [&](Value other) {

@@ -38,7 +38,7 @@ inline BatchRule dims_rule() {
   const auto build = [](Batch& batch) {
     call_along_dims(batch, batch.bundle(batch.operands(0)), batch.first().args());
   };
-  // Without any dimension, only a reduction that takes a list works along all of them.
+  // A call that names no dimension is rejected, unless it is a reduction whose empty list means all dimensions.
   const auto accepts = [](Node node) {
     return node.operand(0).rank() > 0 && std::ranges::none_of(node.op().params, [&](const Param& param) {
              if (!names_dims(param)) return false;
@@ -53,6 +53,8 @@ inline BatchRule dims_rule() {
 inline BatchRule whole_reduction_rule(std::string along_dims) {
   const auto build = [along_dims = std::move(along_dims)](Batch& batch) {
     const Node first = batch.first();
+    if (batch.keeps_gradients() && !along_dims.starts_with(first.op().name))
+      return batch.decline(unsupported("{} would give another gradient where the input is NaN", along_dims));
     const Bundle x = batch.bundle(batch.operands(0));
     pass_helpers::Dims dims = pass_helpers::all_dims(x.value.meta());
     std::erase(dims, x.axis.value_or(0));

@@ -40,7 +40,8 @@ inline BatchRule elementwise_rule() {
   const auto accepts = [](Node node) {
     const MemoryFormat format = node.arg("memory_format").value_or(MemoryFormat::preserve);
     const auto is_tensor_list = [](const Param& param) { return param.list && param.kind != Param::Kind::integer; };
- return node.result_count() == 1 && std::ranges::none_of(node.op().params, is_tensor_list) && (format == MemoryFormat::preserve || format == MemoryFormat::contiguous);
+    return node.result_count() == 1 && std::ranges::none_of(node.op().params, is_tensor_list) &&
+           (format == MemoryFormat::preserve || format == MemoryFormat::contiguous);
   };
   return {batch_elementwise, accepts};
 }
@@ -66,6 +67,8 @@ inline void batch_layer_norm(Batch& batch) {
   args[0] = x.value;
   if (batch.is_shared(weights) && batch.is_shared(biases)) return batch.result({batch.call(args)[0], x.axis});
 
+  if (!batch.may_round_twice())
+    return batch.decline(unsupported("rounding before the scale could change a discrete result"));
   for (const std::string_view name : {"weight", "bias"}) {
     if (const std::optional<std::size_t> index = op.param_index(name)) args[*index] = {};
   }

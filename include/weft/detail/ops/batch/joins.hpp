@@ -31,7 +31,8 @@ inline void batch_stack(Batch& batch) {
   const auto parts = static_cast<std::int64_t>(batch.first().operand_count());
   Values all;
   for (const Node member : batch.members()) std::ranges::copy(member.operands(), std::back_inserter(all));
-  // Unless all parts lie in one tensor, the members' first parts are the most likely to lie together, and so on.
+  // If the parts lie in several tensors, they are listed by position instead of by member, since the parts at one
+  // position are the most likely to lie in one tensor.
   const bool is_by_member = batch.holding(all) == Batch::Holding::stacked;
   for (std::int64_t i = 0; !is_by_member && i < parts; ++i)
     std::ranges::copy(batch.operands(i), all.begin() + i * batch.count());

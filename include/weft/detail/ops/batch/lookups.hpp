@@ -85,11 +85,12 @@ inline void batch_embedding_bag(Batch& batch) {
   Builder& b = batch.builder();
   const Value ids = batch.stacked(batch.operands("indices")), offsets = batch.stacked(batch.operands("offsets"));
   const Arg length = b.size(ids, 1);
-  // ATen checks the first and the last offset of a call, but those of the members now lie in between.
-  const Value starts_at_zero = b("aten.eq.Scalar", {b("aten.slice.Tensor", {offsets, 1, 0, 1}), 0});
-  const Value ends_inside = b("aten.le.Scalar", {b("aten.slice.Tensor", {offsets, 1, -1}), length});
+  // An offset outside a member's own indices would reach those of a neighbour, so it makes the lookup fail.
+  const auto in_each_member = [&](Value holds) { return b("aten.all.dim", {holds, 1, true}); };
+  const Value starts_at_zero = in_each_member(b("aten.eq.Scalar", {b("aten.slice.Tensor", {offsets, 1, 0, 1}), 0}));
+  const Value stays_inside = in_each_member(b("aten.eq.Tensor", {b("aten.clamp", {offsets, 0, length}), offsets}));
   const auto [table, indices] =
-      join_tables(batch, batch.operands(0), 0, ids, 0, b("aten.logical_and", {starts_at_zero, ends_inside}));
+      join_tables(batch, batch.operands(0), 0, ids, 0, b("aten.logical_and", {starts_at_zero, stays_inside}));
   std::vector<std::int64_t> members(batch.count());
   std::iota(members.begin(), members.end(), 0);
   std::vector<Arg> args = with_plain_gradients(batch, {{"scale_grad_by_freq", false}, {"sparse", false}});

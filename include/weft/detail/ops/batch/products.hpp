@@ -42,7 +42,8 @@ inline Value stacked_product(Batch& batch, Value left, Value right, Value bias) 
   const Arg beta = factor_of(batch.first(), "beta"), alpha = factor_of(batch.first(), "alpha");
   if (!bias) return b("aten.bmm", {left, right});
   // `baddbmm` first copies the bias into its result, which takes a kernel that a fused addition does not need.
-  if (batch.fuses_pointwise() && beta == 1 && alpha == 1) return b.add(b("aten.bmm", {left, right}), bias);
+  if (batch.fuses_pointwise() && batch.may_round_twice() && beta == 1 && alpha == 1)
+    return b.add(b("aten.bmm", {left, right}), bias);
   return b("aten.baddbmm", {bias, left, right, beta, alpha});
 }
 

@@ -41,8 +41,8 @@ inline std::optional<Key> batch_key(Node node) {
   return key;
 }
 
-/// Whether nothing uses the results of `node` after the first. Those of a norm are statistics whose dtype varies with
-/// the device, so no rule computes them.
+/// Whether nothing uses the results of `node` after the first. A norm's further results are statistics whose dtype
+/// varies with the device, so no rule computes them.
 inline bool has_one_used_result(Node node) {
   const Values results = node.results();
   return std::all_of(results.begin() + 1, results.end(), [](Value result) { return result.use_count() == 0; });

@@ -37,6 +37,11 @@ class Bundler final : public Batch {
   }
 
   bool is_constant(Value value) const override { return rw_.is_constant(value); }
+  bool may_round_twice() const override {
+    return bit_width(first().result().dtype()) > 16 || std::ranges::all_of(members(), [&](Node member) {
+             return static_cast<bool>(rw_.may_reassociate(member.result()));
+           });
+  }
   bool keeps_gradients() const override { return rw_.contract().mode == Mode::training; }
   bool fuses_pointwise() const override { return fuses_pointwise_; }
   void decline(Error reason) override { rw_.decline(std::move(reason)); }
@@ -46,6 +51,8 @@ class Bundler final : public Batch {
     const Holding held = holding(values);
     if (held == Holding::shared) return {size_sources_.emplace_back(values[0])};
     const Bundle made = pack(values, axis, held);
+    // After an error the rule runs on, so it gets a value that has the sizes which it expects.
+    if (!rw_.ok()) return {values[0]};
     size_sources_.push_back(made.value);
     return {promoting_like_members(made.value, values[0]), made.axis};
   }

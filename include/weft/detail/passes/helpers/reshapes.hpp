@@ -14,15 +14,38 @@ inline Value ready_for_reshape(Rewrite& rw, Value x, const Sizes& sizes) {
   return is_decided ? x : rw.contiguous_copy(x);
 }
 
-/// Returns `size` as an argument that is read from the first of `sources` that has it, or none if there is no such
-/// source. A source is a tensor or an integer.
-inline Arg size_from(Rewrite& rw, Size size, const Values& sources) {
-  for (const Value source : sources) {
-    if (!source.is_tensor() && source.type().scalar()->value == size) return source;
-    const auto found = std::ranges::find(source.sizes(), size);
-    if (found != source.sizes().end()) return rw.size(source, found - source.sizes().begin());
+/// Writes `size` as a product of sizes in `known` and, last, a constant. Returns none if that is not possible.
+inline std::optional<Sizes> factors_of(Size size, const Sizes& known) {
+  if (!size.is_constant() && std::ranges::count(known, size) > 0) return Sizes{size, 1};
+  Sizes factors;
+  for (const Size each : known) {
+    const std::optional<Size> rest = size.is_constant() || each.is_constant() ? std::nullopt : exact_div(size, each);
+    if (!rest) continue;
+    factors.push_back(each);
+    size = *rest;
   }
-  return {};
+  factors.push_back(size);
+  return size.is_constant() ? std::optional(factors) : std::nullopt;
+}
+
+/// Returns the sizes that can be read from `source`, which is a tensor or an integer.
+inline Sizes sizes_in(Value source) {
+  return source.is_tensor() ? source.sizes() : Sizes{source.type().scalar()->value};
+}
+
+/// Builds the product of `factors` as an argument. Each symbolic factor is read from the first of `sources` that has
+/// it.
+inline Arg product_of(Rewrite& rw, const Sizes& factors, const Values& sources) {
+  Arg total = factors.back().constant();
+  for (const Size factor : std::span(factors).first(factors.size() - 1)) {
+    const Value source =
+        *std::ranges::find_if(sources, [&](Value each) { return std::ranges::count(sizes_in(each), factor) > 0; });
+    const Arg read = source.is_tensor()
+                         ? rw.size(source, std::ranges::find(source.sizes(), factor) - source.sizes().begin())
+                         : source;
+    total = total == 1 ? read : rw("python._operator.mul", {read, total});
+  }
+  return total;
 }
 
 /// Builds a reshape of `x` to `sizes`. Symbolic sizes are written as -1 where that suffices, and are otherwise read
@@ -30,15 +53,16 @@ inline Arg size_from(Rewrite& rw, Size size, const Values& sources) {
 inline Value explicit_reshape(Rewrite& rw, Value x, const Sizes& sizes, Values others = {}) {
   const bool needs_no_query = can_express_sizes(sizes, {});
   others.insert(others.begin(), x);
-  Arg::List args;
   Sizes known;
-  for (const Size size : sizes) {
-    const Arg read = size.is_constant() ? size.constant() : needs_no_query ? Arg() : size_from(rw, size, others);
-    args.push_back(read.is_none() ? -1 : read);
-    if (!read.is_none()) known.push_back(size);
-  }
+  for (const Value source : needs_no_query ? Values() : others)
+    std::ranges::copy(sizes_in(source), std::back_inserter(known));
   if (!can_express_sizes(sizes, known))
     rw.decline("no operand has the symbolic sizes needed to reshape to {}", to_string(sizes));
+  Arg::List args;
+  for (const Size size : sizes) {
+    const std::optional<Sizes> factors = factors_of(size, known);
+    args.push_back(factors ? product_of(rw, *factors, others) : -1);
+  }
   return rw.reshape(ready_for_reshape(rw, x, sizes), std::move(args));
 }
 

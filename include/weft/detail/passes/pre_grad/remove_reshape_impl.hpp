@@ -69,8 +69,20 @@ inline Dims outermost_first(const TensorMeta& meta) {
   return order;
 }
 
-/// Replaces a chain of views by a shorter one. Two views of one tensor that have the same sizes and strides are equal,
-/// so the rule only compares layouts.
+/// Whether two indices of the tensor might name one address.
+inline bool may_overlap_itself(const TensorMeta& meta) {
+  const Dims order = outermost_first(meta);
+  Size extent = 1;
+  for (auto d = order.rbegin(); d != order.rend(); ++d) {
+    if (meta.sizes[*d] == 1) continue;
+    if (!surely(less_equal(extent, meta.layout->strides[*d]))) return true;
+    extent = meta.layout->strides[*d] * meta.sizes[*d];
+  }
+  return false;
+}
+
+/// Replaces a chain of views by a shorter one. If a tensor does not overlap itself, two views of it that have the same
+/// sizes and strides are equal, so the rule only compares layouts.
 inline void shorten_views(const Match& match, Rewrite& rw) {
   const Node last = match.root();
   if (!is_rearranging_view(last) || is_rearranging_view(sole_user(last.result())) || is_empty(last.result().meta()) ||
@@ -83,7 +95,7 @@ inline void shorten_views(const Match& match, Rewrite& rw) {
   const TensorMeta& wanted = last.result().meta();
   for (; chain.size() > 1; chain.pop_back()) {
     const Value x = chain.back();
-    if (!x.meta().layout) continue;
+    if (!x.meta().layout || may_overlap_itself(x.meta())) continue;
     const auto is_wanted = [&](const std::optional<TensorMeta>& meta) { return meta && same_strides(*meta, wanted); };
     if (is_wanted(reshaped_view(x.meta(), wanted.sizes))) return rw.replace(last, reshape_to(rw, x, wanted.sizes));
     if (const std::optional<Dims> order = permutation_to(x.meta(), wanted))
