@@ -37,6 +37,30 @@ TEST(Explain, ThreeHundredLikeRemarksReadAsOne) {
                   "    at net.py:8, blocks.*.conv"));
 }
 
+TEST(Explain, ListsTheParallelWorkThatIsLeftApartLargestFirst) {
+  const Graph before = graph_of(R"(
+      input %a: f32[2, 3] input %b: f32[2, 5] input %c: f32[8, 32, 32] input %d: f32[8, 32, 32]
+      input %e: f32[512, 512] input %f: f32[512, 512]
+      %sa = aten.softmax.int(%a, 1) %sb = aten.softmax.int(%b, 1)
+      %pc = aten.pixel_shuffle(%c, 2) %pd = aten.pixel_shuffle(%d, 2)
+      %te = aten.tanh(%e) %tf = aten.tanh(%f)
+      output %sa output %sb output %pc output %pd output %te output %tf)");
+  Graph graph = before;
+  Options options{.target = must(standard_target("torch-cpu"))};
+  EXPECT_THAT(must(optimize(graph, options)).left_apart, IsEmpty());
+  options.lists_parallel_work = true;
+  const Report report = must(optimize(graph, options));
+  EXPECT_EQ(text_of(graph), text_of(before));
+  const auto work = [](const char* subject, const char* reason) {
+    return ::testing::AllOf(::testing::Field(&Remark::subject, ::testing::StartsWith(subject)),
+                            ::testing::Field(&Remark::message, HasSubstr(reason)));
+  };
+  EXPECT_THAT(report.left_apart, ElementsAre(work("2 × aten.tanh, about", "it would take about"),
+                                             work("2 × aten.pixel_shuffle, about", "the op has no batch rule"),
+                                             work("2 × aten.softmax.int, about", "differ, as [2, 3] and [2, 5] do")));
+  EXPECT_THAT(explain(report), ::testing::Contains("Parallel work that was left apart, largest first:"));
+}
+
 TEST(Explain, KeepsOtherReasonsApartAndListsAFewPlaces) {
   Report report;
   for (int line = 1; line <= 5; ++line) {

@@ -259,24 +259,24 @@ TEST_F(HostOps, AnOpBringsItsBatchRule) {
   must(host_->add_op("npu.row_norm(Tensor x)", {.infer = infer, .lower = lower, .batch = row_norm_rule()}));
   std::string text = "input %x: f32[2, 3, 4] %p0, %p1, %p2 = aten.unbind.int(%x, 1)";
   for (int i = 0; i < 3; ++i) text += fmt::format(" %n{0} = npu.row_norm(%p{0}) %y{0} = aten.tanh(%n{0})", i);
-  const Graph before = graph(text + " %out = aten.stack([%y0, %y1, %y2]) output %out");
+  Graph before = graph(text + " %out = aten.stack([%y0, %y1, %y2]) output %out");
   Graph batched = before;
   const auto target = std::make_shared<const RestrictedTarget>(
       must(standard_target("torch-cpu")), [](const OpDef& op) { return !op.name.starts_with("weft."); });
   EXPECT_EQ(must(optimize(batched, {.target = target})).counters.at("batch_ops"), 1U);
   EXPECT_EQ(batched.node_count(), 3U) << text_of(batched);
+  // The executor has no kernel for the op, so both graphs are compared in the form of its lowering.
+  for (Graph* each : {&before, &batched}) must(optimize(*each, {}, {"lower_to_aten"}));
   EXPECT_EQ(contract_violation(before, batched), "");
 }
 
 TEST(HostPass, TheStandardPipelineIsTheRegisteredPassesWithOtherDefaults) {
   Graph before(context());
   Builder b(before);
+  // Stacking the inputs costs as much as the stack at the end, so the group pays only if that stack is cancelled.
   Values towers;
-  for (const Value piece : b.unbind(b.input("x", contiguous_tensor(DType::f32, {3, 2, 4})), 3)) {
-    const Value weight = b.parameter(fmt::format("w{}", towers.size()), contiguous_tensor(DType::f32, {4, 4}));
-    towers.push_back(b.mul(b.linear(piece, weight),
-                           b.input(fmt::format("y{}", towers.size()), contiguous_tensor(DType::f32, {2, 4}))));
-  }
+  for (const char* name : {"x", "y", "z"})
+    towers.push_back(b("aten.sin", {b.input(name, contiguous_tensor(DType::f32, {2, 4}))}));
   b.output(b.stack(towers));
   const auto result_of = [&](Pipeline pipeline) {
     pipeline.passes[0].repeatable = false;  // A second round would find a chain one group at a time.
@@ -292,7 +292,7 @@ TEST(HostPass, TheStandardPipelineIsTheRegisteredPassesWithOtherDefaults) {
     pass.run = must(context().registry<PassRegistry>().find(pass.name)).run;
     pass.name = "host_" + std::to_string(&pass - rebuilt.passes.data());
   }
-  EXPECT_THAT(result_of(standard), HasSubstr("aten.bmm"));
+  EXPECT_THAT(result_of(standard), HasSubstr("f32[3, 2, 4] = aten.sin"));
   EXPECT_EQ(result_of(rebuilt), result_of(standard));
   for (Pass& pass : rebuilt.passes) pass.cancel_join = nullptr;
   EXPECT_NE(result_of(rebuilt), result_of(standard));

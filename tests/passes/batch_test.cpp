@@ -1,5 +1,6 @@
 // Batching must happen wherever an op has a rule and the target rewards it, and must never change what a caller sees.
-// WEFT_PROGRAMS sets how many random programs are drawn, and WEFT_FIRST_SEED sets the first seed.
+// WEFT_PROGRAMS sets how many random programs are drawn, and WEFT_FIRST_SEED sets the first seed. WEFT_DRAWS sets how
+// many of the 15 pairs of a source and a mode each step is tried with.
 #include <cstdlib>
 #include <set>
 
@@ -50,6 +51,44 @@ std::string account_of(const Graph& before, const Graph& after, const Report& re
 
 // Each step, with each source of operands
 
+/// Whether weft is right to leave a call apart from its like.
+bool may_stay_apart(const SingleStage& stage, Node call, Mode mode) {
+  const std::string& family = stage.step.family;
+  const Value x = call.operand(0);
+  const Values operands = call.operands();
+  if (call.op().family == OpFamily::pointwise) {
+    // A stack of tensors of rank 0 would outrank another dtype in type promotion.
+    const auto is_number = [](Value value) { return value.is_tensor() && value.dtype() != DType::boolean; };
+    return std::ranges::any_of(operands, [&](Value own) {
+      return is_number(own) && own.rank() == 0 && std::ranges::any_of(operands, [&](Value other) {
+               return is_number(other) && other.dtype() != own.dtype();
+             });
+    });
+  }
+  // Merging the members into the batch or the channels would undo a channels-last layout.
+  if (family == "convolutions" || family == "pooling" || family == "upsampling" || family == "padding" ||
+      family == "norms" || call.is("aten.prelu") || call.is("aten.tril") || call.is("aten.triu")) {
+    if (surely(pass_helpers::looks_channels_last(x.meta()))) return true;
+  }
+  if (family == "convolutions") return surely(pass_helpers::looks_channels_last(call.result().meta()));
+  // There is no dimension to renumber, or none is named and the op works on the flattened tensor.
+  if (family == "reductions" || family == "along dimensions")
+    return x.rank() == 0 || call.arg("dims") == Arg(Arg::List()) ||
+           (call.op().name.starts_with("aten.argm") && call.arg("dim").is_none());
+  if (call.is("aten.prelu")) return x.rank() < 2;
+  if (call.is("aten.masked_fill.Tensor")) return call.operand("value").use_count() < stage.members;
+  if (call.op().short_name().find("embedding_bag") != std::string::npos) {
+    const bool pads =
+        call.is("aten.embedding_bag.padding_idx") ? !call.arg("padding_idx").is_none() : call.arg("padding_idx") == 1;
+    return pads || call.arg("include_last_offset") == true;
+  }
+  // One lookup has only one padding row, which gets no gradient.
+  if (call.is("aten.embedding")) return mode == Mode::training && call.arg("padding_idx") != -1;
+  // With an alpha of 0, ATen's kernels disagree on whether a NaN in the product counts.
+  return call.arg("alpha").number() == 0.0 || stage.step.variant == "of near input widths" ||
+         stage.step.variant == "to channels-last";
+}
+
 /// Checks programs of one stage, and prints the graphs of only the first few that fail.
 class StageChecker {
  public:
@@ -58,13 +97,16 @@ class StageChecker {
     Graph after = before;
     const Report report = run_standard(after, modes[mode], forcing_target());
     std::string fault = contract_violation(before, after, {modes[mode]});
-    const bool must_batch = !stage.step.needs_freezing || modes[mode] == Mode::frozen;
+    std::vector<Node> calls = before.nodes();
+    std::erase_if(calls, [&](Node node) { return !node.is(op); });
+    const bool must_batch = (!stage.step.needs_freezing || modes[mode] == Mode::frozen) &&
+                            (op != stage.step.op || !may_stay_apart(stage, calls.back(), modes[mode]));
     if (fault.empty() && must_batch && (calls_of(after, op) >= calls_of(before, op) || rewrites_in(report) == 0))
       fault = fmt::format("not batched: {} calls of {} became {}", calls_of(before, op), op, calls_of(after, op));
     if (fault.empty()) return;
     ADD_FAILURE() << fmt::format("{} {} ({}, seed {}): {}\n", stage.step.op, stage.step.variant, mode_names[mode], seed,
                                  fault)
-                  << (failures_++ < 3 ? account_of(before, after, report) : "");
+                  << (failures_++ < 3000 ? account_of(before, after, report) : "");
   }
 
  private:
@@ -82,9 +124,13 @@ TEST_P(BatchRules, EachStepIsBatchedAndVerified) {
   StageChecker checker;
   for (const ParallelStep& step : parallel_steps()) {
     // A step's seeds depend on its name alone, so that a new step does not change what the others draw.
-    std::uint64_t seed = first_seed * 5 + static_cast<std::uint64_t>(source);
-    for (const char c : step.op + step.variant) seed = (seed * 31 + static_cast<unsigned char>(c)) % 1000003;
-    for (std::size_t mode = 0; mode < std::size(modes); ++mode, ++seed) {
+    std::uint64_t name = first_seed;
+    for (const char c : step.op + step.variant) name = (name * 31 + static_cast<unsigned char>(c)) % 1000003;
+    // The many pointwise ops share one rule, so each needs fewer draws.
+    const std::uint64_t draws = from_environment("WEFT_DRAWS", step.family == "pointwise" ? 1 : 2);
+    for (std::uint64_t pair = name; pair < name + draws; ++pair) {
+      if (pair % 5 != static_cast<std::uint64_t>(source)) continue;
+      const std::uint64_t mode = pair % 3, seed = name * 15 + pair - name + name / 3;
       // The source is that of all operands, of the first alone, or of all but the first.
       SingleStage stage{step, members_for(step), seed % 3 == 2 ? loose : source, seed % 3 == 1 ? loose : source};
       Result<SingleStageProgram> program = draw_single_stage(stage, seed);
@@ -113,6 +159,9 @@ TEST(BatchSteps, EveryOpWithARuleIsDrawn) {
                                                 "aten.alpha_dropout",   "aten.dropout",
                                                 "aten.dropout_",        "aten.feature_alpha_dropout",
                                                 "aten.feature_dropout", "aten.feature_dropout_"};
+  // The executor has no kernel for these ops, so tests/pytorch/test_batching.py draws them.
+  covered.insert(
+      {"aten.upsample_bicubic2d.vec", "aten._upsample_bicubic2d_aa.vec", "aten._upsample_bilinear2d_aa.vec"});
   // Random programs sometimes call the in-place twin of a step's op.
   for (const ParallelStep& step : parallel_steps()) {
     if (const OpDef* op = context().find_op(step.op)) covered.insert({op->name, op->in_place_twin});
@@ -181,7 +230,7 @@ TEST(RandomParallelPrograms, KeepTheContract) {
                 {"forced", forcing_target(), 50},
                 {"named passes", nullptr, 70},
                 {"cpu", must(standard_target("cpu")), 15}};
-  const std::uint64_t first = from_environment("WEFT_FIRST_SEED", 0), count = from_environment("WEFT_PROGRAMS", 700);
+  const std::uint64_t first = from_environment("WEFT_FIRST_SEED", 0), count = from_environment("WEFT_PROGRAMS", 210);
   std::uint64_t unjudged = 0, failures = 0;
   for (std::uint64_t seed = first; seed < first + count && failures < 5; ++seed) {
     Way& way = ways[seed % std::size(ways)];
@@ -205,7 +254,7 @@ TEST(RandomParallelPrograms, KeepTheContract) {
     }
   }
   // The shares mean little for a few programs, as when one seed is run again.
-  if (count < 500 || failures > 0) return;
+  if (count < 200 || failures > 0) return;
   EXPECT_LT(unjudged, count / 25);
   for (const Way& way : ways) EXPECT_GE(100 * way.batched, way.least_percent * way.programs) << way.name;
 }

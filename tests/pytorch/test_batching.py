@@ -59,6 +59,7 @@ FAMILIES = {
         lambda x, m: torch.where(m.data(BATCH, SIDE, SIDE) > 0, x, m.weight(SIDE)),
         lambda x, m: x.lerp(m.data(SIDE, SIDE), m.weight(SIDE)).addcmul(x, m.weight(1), value=0.5),
         lambda x, m: F.logsigmoid(x).masked_fill(m.ids(SIDE) > 2, 0.5),
+        lambda x, m: x.masked_fill(m.ids(SIDE) > 2, m.shared()) + torch.where(m.ids() > 1, x, m.weight()),
         lambda x, m: F.prelu(x, m.weight(SIDE)),
         lambda x, m: F.glu(torch.cat([x, m.data(BATCH, SIDE, SIDE)], 1), 1),
         lambda x, m: (x * m.weight(SIDE)).relu_().clamp(max=1.5) + x,
@@ -68,6 +69,7 @@ FAMILIES = {
         lambda x, m: x.sin().permute(2, 0, 1).cos().transpose(0, 1),
         lambda x, m: x.sin().mT.contiguous().view(-1, SIDE).t().cos().t(),
         lambda x, m: x[:, 1].unsqueeze(1).expand(-1, SIDE, -1).sin() + x.narrow(2, 1, 1).squeeze(2)[:, None],
+        lambda x, m: x[:, :1].sin().expand_as(x).cos().movedim(1, 2) + x.diagonal(0, 1, 2).sin().unsqueeze(1),
         lambda x, m: x.sin().detach() * x.clone(),
         lambda x, m: torch.cat([x[..., ::2].sin(), x[..., 1::2].cos()], 2),
         lambda x, m: torch.cat(x.sin().split([1, 3], 1)[::-1], 1),
@@ -77,7 +79,7 @@ FAMILIES = {
     "reductions": [
         lambda x, m: x - x.mean((1, 2), keepdim=True) + x.sum(0) / 4 + x.mean(),
         lambda x, m: x * x.amax(1, keepdim=True) + x.amin(2).unsqueeze(1) + x.max() + x.min(2, keepdim=True).values,
-        lambda x, m: x + x.var(2, keepdim=True) + x.std() + x.tanh().prod(1, keepdim=True),
+        lambda x, m: x + x.var(2, keepdim=True) + x.std() + x.tanh().prod(1, keepdim=True) + x.cos().prod(),
         lambda x, m: F.normalize(x, dim=1) + x.logsumexp(2, keepdim=True) + torch.linalg.vector_norm(x) / 4,
         lambda x, m: x * m.data(BATCH, SIDE, 3).argmax(2, keepdim=True) + (m.ids(SIDE, 2) > 2).any(1),
         lambda x, m: x.softmax(1) + x.log_softmax(-1) + x.softmax(0),
@@ -120,6 +122,8 @@ FAMILIES = {
         lambda x, m: F.conv1d(x, m.weight(SIDE, SIDE, 3), m.weight(SIDE), padding="same"),
         lambda x, m: F.conv2d(image(x), m.weight(SIDE, 2, 3, 1), padding=(1, 0), groups=2),
         lambda x, m: F.conv2d(image(x).contiguous(memory_format=torch.channels_last), m.weight(SIDE, SIDE, 1, 1)),
+        lambda x, m: x + F.conv1d(x[0], m.weight(SIDE, 2, 3), m.weight(SIDE), padding=1, groups=2),
+        lambda x, m: x + F.conv_transpose2d(m.data(2, 2, 2), m.weight(2, 1, 2, 2), stride=2),
         lambda x, m: F.conv3d(volume(x), m.weight(16, 2, 2, 2, 2), m.weight(16)),
         lambda x, m: F.conv_transpose1d(x, m.weight(SIDE, 1, 2), m.weight(2), stride=2, groups=2),
         lambda x, m: F.conv_transpose2d(image(x), m.weight(SIDE, 1, 2, 2), stride=2),
@@ -130,6 +134,10 @@ FAMILIES = {
         lambda x, m: volume(x) + F.avg_pool3d(volume(x), 2) + F.adaptive_max_pool3d(volume(x), (1, 2, 1)),
         lambda x, m: F.interpolate(F.avg_pool2d(image(x), 2), scale_factor=2) + image(x),
         lambda x, m: F.interpolate(image(x), (1, SIDE), mode="bilinear", align_corners=True),
+        lambda x, m: F.interpolate(image(x), (1, SIDE), mode="nearest-exact"),
+        lambda x, m: F.interpolate(image(x), (SIDE, 1), mode="bicubic"),
+        lambda x, m: F.interpolate(image(x), (1, SIDE), mode="bicubic", antialias=True),
+        lambda x, m: F.interpolate(image(x), (SIDE, 1), mode="bilinear", antialias=True),
     ],
     "lookups": [
         lambda x, m: x * F.embedding(m.ids(BATCH, SIDE), m.weight(5, SIDE)),
@@ -165,10 +173,10 @@ class Member:
     def __init__(self, model, bundles, index):
         self.model, self.bundles, self.index, self.count = model, bundles, index, itertools.count()
 
-    def operand(self, kind, sizes):
+    def operand(self, kind, sizes, sources=SOURCES):
         position = next(self.count)
         if position == len(self.bundles):
-            self.bundles.append(self.model.bundle(kind, sizes))
+            self.bundles.append(self.model.bundle(kind, sizes, sources))
         return self.bundles[position][self.index]
 
     def data(self, *sizes):
@@ -180,6 +188,9 @@ class Member:
 
     def weight(self, *sizes):
         return self.operand("weight", sizes)
+
+    def shared(self, *sizes):
+        return self.operand("weight", sizes, ["shared"])
 
     def statistic(self, *sizes):
         return self.operand("statistic", sizes)

@@ -101,7 +101,7 @@ class ParallelGenerator : public Builder {
     for (std::size_t i = 0; i < members_; ++i) {
       std::size_t next = 0;
       const auto operand = [&](const OperandNeed& need) {
-        if (next == operands.size()) operands.push_back(bundle(need, some_source()));
+        if (next == operands.size()) operands.push_back(bundle(need, need.is_shared ? Source::shared : some_source()));
         return operands[next++][i];
       };
       const auto own = [&](const OperandNeed& need) { return leaf(need); };

@@ -22,12 +22,13 @@ class Table {
  public:
   void begin_family(std::string name) { family_ = std::move(name); }
 
-  /// Adds a step for each ATen op in `names`, which are separated by spaces.
+  /// Adds a step for each op in `names`, which are separated by spaces and leave out "aten.".
   void add(std::string_view names, Form form, const Arguments& arguments, const ParallelStep& extra = {}) {
     for (std::size_t start = 0, end = 0; start < names.size(); start = end + 1) {
       end = std::min(names.find(' ', start), names.size());
-      steps_.push_back({fmt::format("aten.{}", names.substr(start, end - start)), extra.variant, form, arguments,
-                        family_, extra.has_by_products, extra.needs_freezing});
+      const std::string_view name = names.substr(start, end - start);
+      steps_.push_back({fmt::format("{}{}", name.starts_with("prims.") ? "" : "aten.", name), extra.variant, form,
+                        arguments, family_, extra.has_by_products, extra.needs_freezing});
     }
   }
 
@@ -182,8 +183,10 @@ void add_pointwise(Table& table) {
   table.add("log_sigmoid", any_floats, only_x);
   table.add("masked_fill.Scalar", any_tensor,
             [](Member& m) { return CallArgs{m.x, m.mask(narrower(m, m.x.sizes())), 1}; });
-  table.add("masked_fill.Tensor", any_floats,
-            [](Member& m) { return CallArgs{m.x, m.mask(narrower(m, m.x.sizes())), m.data({})}; });
+  table.add("masked_fill.Tensor", any_floats, [](Member& m) {
+    return CallArgs{m.x, m.mask(narrower(m, m.x.sizes())),
+                    m.operand({.dtype = m.dtype(), .is_shared = m.dice.percent(80)})};
+  });
   table.add("glu", features, [](Member& m) {
     const std::int64_t dim = constant_dim(m);
     return CallArgs{extent(m, dim) % 2 == 0 ? m.x : m.b.cat({m.x, m.data(m.x.sizes())}, dim), dim};
@@ -198,7 +201,7 @@ void add_pointwise(Table& table) {
     if (!is_floating(m.dtype()) && m.dtype() != DType::i32 && m.flag()) return DType::i32;
     return m.dtype() == DType::f64 ? DType::f32 : DType::f64;
   };
-  table.add("to.dtype to.dtype_layout to.device _to_copy", any_tensor, [=](Member& m) {
+  table.add("to.dtype to.dtype_layout to.device _to_copy prims.convert_element_type", any_tensor, [=](Member& m) {
     CallArgs args{m.x, {"dtype", other_dtype(m)}};
     if (m.op.name == "aten.to.device") args.emplace_back("device", Device{});
     return args;
@@ -226,7 +229,10 @@ Ints reshaped(Member& m) {
 void add_views(Table& table) {
   constexpr Form full_tensor{regular, 0, 4, any_dtype}, fixed_tensor{fixed, 0, 4, any_dtype};
   table.begin_family("reshapes");
-  table.add("reshape view _unsafe_view", full_tensor, [](Member& m) { return CallArgs{m.x, reshaped(m)}; });
+  table.add("reshape view _unsafe_view", full_tensor, [](Member& m) {
+    // Inference has to accept a view of a tensor whose strides are unknown, but the view may fail when it runs.
+    return CallArgs{m.x.meta().layout ? m.x : m.b.contiguous_copy(m.x), reshaped(m)};
+  });
   table.add(
       "reshape view", {any, 1, 3, any_dtype},
       [](Member& m) {
@@ -255,6 +261,16 @@ void add_views(Table& table) {
   table.begin_family("other views");
   table.add("permute", any_tensor, [](Member& m) { return CallArgs{m.x, shuffled_dims(m)}; });
   table.add("transpose.int", any_tensor, [](Member& m) { return CallArgs{m.x, some_dim(m), some_dim(m)}; });
+  table.add("movedim.int moveaxis.int", any_array, [](Member& m) { return CallArgs{m.x, some_dim(m), some_dim(m)}; });
+  table.add("movedim.intlist moveaxis.intlist", any_array, [](Member& m) {
+    Ints sources = some_dims(m), destinations = shuffled_dims(m);
+    destinations.resize(sources.size());
+    return CallArgs{m.x, sources, destinations};
+  });
+  table.add("diagonal", {regular, 2, 4, any_dtype}, [](Member& m) {
+    const Ints dims = shuffled_dims(m);
+    return CallArgs{m.x, m.between(-1, 1), dims[0], dims[1] - (m.flag() ? m.x.rank() : 0)};
+  });
   table.add("t numpy_T", {any, 0, 2, any_dtype}, only_x);
   table.add("mT", {any, 2, 4, any_dtype}, only_x);
   table.add("expand", {any, 0, 3, any_dtype}, [](Member& m) {
@@ -413,7 +429,7 @@ void add_norms(Table& table) {
       [=](Member& m) { return CallArgs{m.x, affine(m), affine(m), running(m), running(m), false, 0.1, 1e-3, false}; },
       variant("with running statistics"));
   table.add(
-      "batch_norm _native_batch_norm_legit_no_training", channels,
+      "batch_norm _native_batch_norm_legit_no_training _native_batch_norm_legit_functional", channels,
       [=](Member& m) {
         return accepted(m, {m.x,
                             affine(m),
@@ -552,7 +568,9 @@ void add_products(Table& table) {
         return CallArgs{m.x, own_weight(m, {width, m.x.size(-1)}), m.flag() ? own_weight(m, {width}) : Value()};
       },
       near);
+  // Inputs would have to be padded in each call, so only a target with grouped products joins these.
   near.variant = "of near input widths";
+  near.needs_freezing = false;
   table.add(
       "linear", {absent},
       [=](Member& m) {
@@ -658,10 +676,7 @@ void add_windows(Table& table) {
   }
 
   table.begin_family("upsampling");
-  constexpr const char* smooth[] = {
-      "", "upsample_linear1d.vec",
-      "upsample_bilinear2d.vec upsample_bicubic2d.vec _upsample_bilinear2d_aa.vec _upsample_bicubic2d_aa.vec",
-      "upsample_trilinear3d.vec"};
+  constexpr const char* smooth[] = {"", "upsample_linear1d.vec", "upsample_bilinear2d.vec", "upsample_trilinear3d.vec"};
   for (std::int64_t n = 1; n <= 3; ++n) {
     table.add(fmt::format("upsample_nearest{0}d.vec _upsample_nearest_exact{0}d.vec {1}", n, smooth[n]),
               {regular, n + 2, n + 2}, [=](Member& m) { return upsampling_arguments(m, n); });
@@ -691,7 +706,7 @@ CallArgs embedding_arguments(Member& m, bool is_ragged) {
 CallArgs bag_arguments(Member& m, bool is_ragged) {
   const auto [weight, rows] = lookup_table(m, is_ragged);
   const std::int64_t bags = m.between(1, 3), length = m.between(1, 3), mode = m.between(0, 2);
-  const bool includes_last = m.flag(), is_even = m.flag();
+  const bool includes_last = m.dice.percent(15), is_even = m.flag();
   const Value ids = m.ids({bags * length}, rows);
   Value offsets = m.b("aten.arange.start_step", {0, (bags + (includes_last ? 1 : 0)) * length, length});
   if (!is_even) {
@@ -704,9 +719,11 @@ CallArgs bag_arguments(Member& m, bool is_ragged) {
                            must(Tensor::from_values(meta, starts)).bytes());
   }
   const Value factors = mode == 0 && m.flag() ? m.data({bags * length}) : Value();
-  return accepted(
-      m,
-      {weight, ids, offsets, false, mode, false, factors, includes_last, {"padding_idx", m.dice.percent(20) ? 1 : -1}});
+  // Exports write no padding as none. To the overload that they call, -1 is the last row.
+  const Arg padding = m.dice.percent(15)                   ? m.dice.pick<Arg>({1, -1})
+                      : m.op.name.ends_with("padding_idx") ? Arg()
+                                                           : Arg(-1);
+  return accepted(m, {weight, ids, offsets, false, mode, false, factors, includes_last, {"padding_idx", padding}});
 }
 
 void add_lookups(Table& table) {

@@ -24,6 +24,8 @@ struct OperandNeed {
   DType dtype = DType::f32;
   Sizes sizes{};
   std::int64_t limit = 2;
+  /// Whether all members must get the same value.
+  bool is_shared = false;
 };
 
 /// One member of a stage, as a step sees it.

@@ -14,8 +14,15 @@ struct Tap {
   double share;
 };
 
+/// Returns the element under the centre of `position`, as a kernel that computes in `Real` finds it.
+template <class Real>
+float centre_of(std::int64_t position, Real ratio) {
+  const Real half = 0.5, source = ratio * (static_cast<Real>(position) + half) - half;
+  return std::floor(static_cast<float>(std::max<Real>(source, 0) + half));
+}
+
 /// Returns the taps of dimension `d`. Returns none if ATen's kernels disagree on which elements they read.
-std::optional<std::vector<Tap>> taps_along(const KernelCall& call, std::int64_t d) {
+std::optional<std::vector<Tap>> taps_along(const KernelCall& call, std::int64_t d, bool reads_centres) {
   const std::int64_t from = call.tensor(0).sizes[d], to = call.result().sizes[d];
   const Arg factors = call.arg("scale_factors"), corners = call.arg("align_corners");
   const double ratio = corners == true
@@ -28,7 +35,13 @@ std::optional<std::vector<Tap>> taps_along(const KernelCall& call, std::int64_t 
   for (std::int64_t i = 0; i < to; ++i) {
     const auto position = static_cast<double>(i);
     const auto within = [&](double source) { return std::min(static_cast<std::int64_t>(source), from - 1); };
-    if (corners.is_none()) {
+    if (reads_centres) {
+      const auto narrow = static_cast<float>(ratio);
+      const std::int64_t nearest = within(static_cast<float>((position + 0.5) * narrow));
+      if (nearest != within(call.result().dtype == DType::f64 ? centre_of(i, ratio) : centre_of(i, narrow)))
+        return std::nullopt;
+      taps.push_back({nearest, nearest, 0});
+    } else if (corners.is_none()) {
       // The position is computed in f32, except that some kernels for f64 round only the product.
       const std::int64_t nearest = within(static_cast<float>(position) * static_cast<float>(ratio));
       if (call.result().dtype == DType::f64 && nearest != within(static_cast<float>(position * ratio)))
@@ -44,14 +57,14 @@ std::optional<std::vector<Tap>> taps_along(const KernelCall& call, std::int64_t 
   return taps;
 }
 
-Step upsample(const KernelCall& call) {
+Step upsample(const KernelCall& call, bool reads_centres) {
   const View input = call.tensor(0);
   const bool is_linear = !call.arg("align_corners").is_none();
   // ATen interpolates bytes in fixed point, and takes no wider integers.
   if (!is_floating(input.dtype) && (is_linear || input.dtype != DType::u8)) return nullptr;
   std::vector<std::vector<Tap>> taps;
   for (std::int64_t d = 2; d < input.rank(); ++d) {
-    std::optional<std::vector<Tap>> along = taps_along(call, d);
+    std::optional<std::vector<Tap>> along = taps_along(call, d, reads_centres);
     if (!along) return nullptr;
     taps.push_back(*std::move(along));
   }
@@ -124,7 +137,11 @@ Step repeat_interleave(const KernelCall& call) {
 
 void add_reference_resampling(KernelTable& table) {
   for (const char* kind : {"nearest1d", "nearest2d", "nearest3d", "linear1d", "bilinear2d", "trilinear3d"})
-    table[fmt::format("aten.upsample_{}.vec", kind)] = upsample;
+    table[fmt::format("aten.upsample_{}.vec", kind)] = [](const KernelCall& call) { return upsample(call, false); };
+  for (const int n : {1, 2, 3})
+    table[fmt::format("aten._upsample_nearest_exact{}d.vec", n)] = [](const KernelCall& call) {
+      return upsample(call, true);
+    };
   table["pixel_shuffle"] = [](const KernelCall& call) { return shuffle_pixels(call, true); };
   table["pixel_unshuffle"] = [](const KernelCall& call) { return shuffle_pixels(call, false); };
   table["channel_shuffle"] = shuffle_channels;

@@ -87,7 +87,8 @@ inline void add_indexing_ops(OpTable& table, OpTable& fallbacks) {
   fallbacks.add_twins("aten.scatter_add", at + ", Tensor src", write);
   fallbacks.add_twins("aten.masked_fill.Scalar", ", Tensor mask, Scalar value",
                       exact_op(infer_masked_fill, elementwise_rule()));
-  fallbacks.add_twins("aten.masked_fill.Tensor", ", Tensor mask, Tensor value", exact_op(infer_masked_fill));
+  fallbacks.add_twins("aten.masked_fill.Tensor", ", Tensor mask, Tensor value",
+                      exact_op(infer_masked_fill, {batch_masked_fill}));
   fallbacks.add_twins("aten.masked_scatter", ", Tensor mask, Tensor source", exact_op(infer_masked_fill));
   fallbacks.add_twins("aten.scatter_reduce.two", at + ", Tensor src, str reduce, bool include_self=True",
                       {.infer = infer_index_write, .finite_derivative = false});

@@ -28,6 +28,30 @@ inline std::vector<const Arg*> promoting_operands(const Call& call) {
   return operands;
 }
 
+/// Whether ATen makes a tensor of rank 0 from one of the call's numbers.
+inline bool wraps_a_number(const Call& call) {
+  const auto is_number = [&](std::string_view name) {
+    const Value value = call.arg(name).value_or(Value());
+    return call.has(name) && !(value && value.is_tensor());
+  };
+  return is_number("self") || is_number("other");
+}
+
+/// Returns the layout that ATen takes over from operands of the result's shape that are all dense in the same way, and
+/// not contiguous. It differs from `elementwise_layout` only in the strides of dimensions of size 1, but those strides
+/// decide whether a later op takes the result for channels-last.
+inline std::optional<Layout> copied_layout(const Sizes& sizes, const std::vector<const TensorMeta*>& operands) {
+  const TensorMeta& first = *operands[0];
+  const auto is_alike = [&](const TensorMeta* t) { return t->sizes == sizes && same_strides(*t, first); };
+  if (is_contiguous(first) || !is_dense(first) || !std::ranges::all_of(operands, is_alike)) return std::nullopt;
+  if (first.rank() == 4) {
+    const Layout channels_last = dense_layout(sizes, channels_last_order(4));
+    if (has_strides(first, channels_last.strides)) return channels_last;
+  }
+  const auto is_equal = [&](const TensorMeta* t) { return t->layout->strides == first.layout->strides; };
+  return std::ranges::all_of(operands, is_equal) ? std::optional(Layout{first.layout->strides}) : std::nullopt;
+}
+
 /// Returns the layout of the result, or nothing if it cannot be determined. `common` is the dtype in which the op
 /// computes.
 inline std::optional<Layout> pointwise_layout(const Call& call, const Sizes& sizes, DType common) {
@@ -47,7 +71,8 @@ inline std::optional<Layout> pointwise_layout(const Call& call, const Sizes& siz
     copies.push_back({common, operand->sizes, elementwise_layout(operand->sizes, {operand})});
     operands[i] = &copies.back();
   }
-  return elementwise_layout(sizes, operands);
+  const std::optional<Layout> copied = wraps_a_number(call) ? std::nullopt : copied_layout(sizes, operands);
+  return copied ? copied : elementwise_layout(sizes, operands);
 }
 
 inline Status infer_pointwise(Call& call, ResultDType rule) {

@@ -74,7 +74,9 @@ inline OpDef reduction_op(std::string_view schema, std::function<Status(Call&)> 
   const std::string name = "aten." + std::string(schema.substr(0, schema.find_first_of(".(")));
   if (schema.find(" dim") != std::string_view::npos || name == "aten.linalg_vector_norm") {
     if (name != "aten.diff") op.batch = dims_rule();
-  } else if (name != "aten.prod") {
+  } else if (name == "aten.prod") {
+    op.batch = whole_product_rule();
+  } else {
     op.batch = whole_reduction_rule(is_one_of({"max", "min"})   ? "aten.a" + name.substr(5)
                                     : is_one_of({"any", "all"}) ? name + ".dims"
                                     : is_one_of({"sum"})        ? name + ".dim_IntList"

@@ -281,7 +281,8 @@ inline void add_view_ops(OpTable& table) {
   table.add("aten.unsqueeze(Tensor self, int dim)", view_op(unsqueeze_meta, {.reshapes = true}));
   table.add("aten.expand(Tensor self, int[] size, bool implicit=False)",
             view_op(expand_meta, {.role = OpRole::expand}));
-  table.add("aten.expand_as(Tensor self, Like other)", view_op(expand_meta, {.gradient_flow = flows_to(0)}));
+  table.add("aten.expand_as(Tensor self, Like other)",
+            view_op(expand_meta, {.gradient_flow = flows_to(0), .batch = {batch_expand}}));
   table.add("aten.narrow(Tensor self, int dim, int start, int length)", view_op(narrow_meta, {.role = OpRole::slice}));
 
   add_view_and_scatter(table, "aten.select.int", "aten.select_scatter", "int dim, int index", select_meta,

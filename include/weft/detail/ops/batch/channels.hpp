@@ -40,8 +40,9 @@ inline BatchRule planes_rule(std::int64_t plane_rank) {
   return planes_rule([=](Node) { return plane_rank; });
 }
 
-/// f(x_i, p_i, groups) = split(f(cat(x, 1), cat(p), n * groups), 1)[i], where each p has an entry for each channel
-inline void batch_channels(Batch& batch) {
+/// f(x_i, p_i, groups) = split(f(cat(x, dim), cat(p), n * groups), dim)[i], where `dim` counts the channels, and each p
+/// has an entry for each channel
+inline void batch_channels(Batch& batch, std::int64_t dim) {
   const std::vector<Param>& params = batch.first().op().params;
   std::vector<Arg> args = batch.first().args();
   for (std::size_t p = 0; p < params.size(); ++p) {
@@ -51,20 +52,22 @@ inline void batch_channels(Batch& batch) {
       if (!number) return batch.decline(unsupported("{} is not known until run time", name));
       args[p] = *number * batch.count();
     } else if (params[p].kind == Param::Kind::tensor && !args[p].is_none()) {
-      args[p] = batch.contiguous(merged_along(batch, batch.operands(name), p == 0 ? 1 : 0));
+      args[p] = batch.contiguous(merged_along(batch, batch.operands(name), p == 0 ? dim : 0));
     }
   }
-  state_merged_result(batch, batch.call(args)[0], 1);
+  state_merged_result(batch, batch.call(args)[0], dim);
 }
 
-/// Whether the call has a batch and a channel dimension, is not channels-last, and has no other operand of rank 0.
+/// Whether the call's input has at least two dimensions, is not channels-last, and has no other operand of rank 0.
 inline bool has_plain_channels(Node node) {
   const auto has_dims = [](Value operand) { return !operand.is_tensor() || operand.rank() > 0; };
   return node.operand(0).rank() >= 2 && std::ranges::all_of(node.operands(), has_dims) &&
          !surely(pass_helpers::looks_channels_last(node.result().meta()));
 }
 
-inline BatchRule channels_rule() { return {batch_channels, has_plain_channels}; }
+inline BatchRule channels_rule() {
+  return {[](Batch& batch) { batch_channels(batch, 1); }, has_plain_channels};
+}
 
 /// prelu(x_i, w_i), whose weight has one entry for each channel, or a single entry that is repeated
 inline BatchRule prelu_rule() {
@@ -83,18 +86,17 @@ inline BatchRule prelu_rule() {
 inline void batch_convolution(Batch& batch) {
   const Node first = batch.first();
   const Values weights = batch.operands("weight"), biases = batch.operands("bias");
-  if (batch.is_shared(weights) && batch.is_shared(biases)) return batch_planes(batch, first.result().rank() - 1);
-  if (!batch.is_shared(batch.operands(0)) || first.arg("groups") != 1) return batch_channels(batch);
+  // The input may lack the batch dimension, so that its channels come first.
+  const std::int64_t image_rank = weights[0].rank() - 1, channels = first.result().rank() - image_rank;
+  if (batch.is_shared(weights) && batch.is_shared(biases)) return batch_planes(batch, image_rank);
+  if (!batch.is_shared(batch.operands(0)) || first.arg("groups") != 1) return batch_channels(batch, channels);
   std::vector<Arg> args = first.args();
   args[1] = batch.contiguous(merged_along(batch, weights, pass_helpers::output_channel_axis(first)));
   args[2] = biases[0] ? batch.contiguous(merged_along(batch, biases, 0)) : Value();
-  state_merged_result(batch, batch.call(args)[0], 1);
+  state_merged_result(batch, batch.call(args)[0], channels);
 }
 
-inline BatchRule convolution_rule() {
-  return {batch_convolution,
-          [](Node node) { return node.operand(0).rank() == node.operand(1).rank() && has_plain_channels(node); }};
-}
+inline BatchRule convolution_rule() { return {batch_convolution, has_plain_channels}; }
 
 /// attention(q_i, k_i, v_i, mask_i) = split(attention(cat(q), cat(k), cat(v), cat(mask)))[i]
 inline void batch_attention(Batch& batch) {

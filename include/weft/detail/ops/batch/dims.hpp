@@ -65,6 +65,15 @@ inline BatchRule whole_reduction_rule(std::string along_dims) {
   return {build, [](Node node) { return node.operand(0).rank() > 0; }};
 }
 
+/// prod(x_i) = prod(flatten(stack(x), 1), dim = 1)[i], since no overload of `prod` takes several dimensions
+inline BatchRule whole_product_rule() {
+  const auto build = [](Batch& batch) {
+    const Value rows = batch.merge(batch.stacked(batch.operands(0)), 1, batch.first().operand(0).rank());
+    batch.result({batch.builder()("aten.prod.dim_int", {rows, 1, false, batch.first().arg("dtype")}), 0});
+  };
+  return {build, [](Node node) { return node.operand(0).rank() > 0; }};
+}
+
 /// permute(x_i, dims) = permute(stack(x), [0, *(dims + 1)])[i], and likewise for a transpose
 ///
 /// The permute also moves the members' axis to the front, where products need it.

@@ -40,16 +40,24 @@ inline BatchRule elementwise_rule() {
   const auto accepts = [](Node node) {
     const MemoryFormat format = node.arg("memory_format").value_or(MemoryFormat::preserve);
     const auto is_tensor_list = [](const Param& param) { return param.list && param.kind != Param::Kind::integer; };
- return node.result_count() == 1 && std::ranges::none_of(node.op().params, is_tensor_list) && (format == MemoryFormat::preserve || format == MemoryFormat::contiguous);
+    return node.result_count() == 1 && std::ranges::none_of(node.op().params, is_tensor_list) &&
+           (format == MemoryFormat::preserve || format == MemoryFormat::contiguous);
   };
   return {batch_elementwise, accepts};
 }
 
-/// expand(x_i, size) = expand(stack(x), [n, *size])[i]
+/// The rule of `masked_fill` with a tensor as its value. That tensor must have rank 0, so it cannot be stacked.
+inline void batch_masked_fill(Batch& batch) {
+  if (batch.is_shared(batch.operands("value"))) return batch_elementwise(batch);
+  batch.decline(unsupported("the calls fill in different tensors"));
+}
+
+/// expand(x_i, size) = expand(stack(x), [n, *size])[i], and likewise for `expand_as`
 inline void batch_expand(Batch& batch) {
   const Bundle x = batch.bundle(batch.operands(0));
   const std::int64_t rank = batch.first().result().rank(), axis = x.axis.value_or(0) + rank - x.rank();
-  Arg::List sizes = batch.first().arg("size").items();
+  const Value like = batch.first().operand("other");
+  Arg::List sizes = like ? batch.builder().sizes(like) : batch.first().arg("size").items();
   sizes.insert(sizes.begin() + axis, batch.count());
   batch.result({batch.builder().expand(batch.broadcast(x, rank, axis), std::move(sizes)), axis});
 }

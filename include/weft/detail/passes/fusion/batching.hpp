@@ -16,10 +16,14 @@ inline std::optional<Key> batch_key(Node node) {
   const BatchRule* rule = batch_rule(node.op());
   if (!rule || (rule->accepts && !rule->accepts(node))) return std::nullopt;
   const Values operands = node.operands();
+  // A mask gives way to any other dtype, whatever the ranks are.
+  const auto may_promote = [](Value a, Value b) {
+    return a.dtype() != b.dtype() && a.dtype() != DType::boolean && b.dtype() != DType::boolean;
+  };
   const auto must_be_shared = [&](Value own) {
     return own.rank() == 0 && node.op().family == OpFamily::pointwise &&
            std::ranges::any_of(operands, [&](Value other) {
-             return other.is_tensor() && (other.dtype() != own.dtype() || other.meta().device != own.meta().device);
+             return other.is_tensor() && (may_promote(own, other) || other.meta().device != own.meta().device);
            });
   };
   if (node.result().rank() == 0 &&

@@ -127,15 +127,11 @@ class Bundler final : public Batch {
       if (model.op().family != OpFamily::view || is_quantized(model) ||
           !(model.op().returns_list ? is_cut(values[0]) : has_rule(model)))
         return {};
-      const std::vector<Arg> args = model.args();
       for (Value& source : sources) {
         const Node view = source.producer();
-        const bool is_alike =
-            model.op().returns_list
-                ? view.op().returns_list && is_cut_alike(source, values[0])
-                : (swaps_last_axes(view) && swaps_last_axes(model)) ||
-                      (&view.op() == &model.op() &&
-                       std::ranges::equal(std::span<const Arg>(view.args()).subspan(1), std::span(args).subspan(1)));
+        const bool is_alike = model.op().returns_list
+                                  ? view.op().returns_list && is_cut_alike(source, values[0])
+                                  : (swaps_last_axes(view) && swaps_last_axes(model)) || is_same_view(view, model);
         if (!is_alike) return {};
         source = view.operand(0);
       }
@@ -148,6 +144,17 @@ class Bundler final : public Batch {
   static bool has_rule(Node view) {
     const BatchRule* rule = batch_rule(view.op());
     return rule && view.result_count() == 1 && (!rule->accepts || rule->accepts(view));
+  }
+
+  /// Whether two views whose results have one shape make the same call. An operand that only lends its shape may
+  /// differ.
+  static bool is_same_view(Node view, Node model) {
+    if (&view.op() != &model.op()) return false;
+    const std::vector<Arg> own = view.args(), wanted = model.args();
+    for (std::size_t p = 1; p < own.size(); ++p) {
+      if (model.op().params[p].kind != Param::Kind::like && own[p] != wanted[p]) return false;
+    }
+    return true;
   }
 
   /// Whether `value` is a piece with constant bounds.

@@ -1,7 +1,9 @@
 // The part of commit that checks the effects of a replacement whose strides or offset differ from the old value's.
 //
 // A changed layout propagates through views, whose types are then updated. Any other user must give its results the
-// same strides as before. So a change never spreads along a chain of computations, which keeps a commit local.
+// same strides as before. So a change does not spread along a chain of computations, which keeps a commit local. The
+// exception is the stride of a dimension of size 1. No caller is promised that stride, but ATen reads it to tell
+// whether a tensor is channels-last, so a change of it is followed through any user.
 #pragma once
 
 #include "weft/detail/analysis/aliasing.hpp"
@@ -39,7 +41,7 @@ class LayoutChanges {
   /// times.
   const std::vector<Conflict>& conflicts() const { return conflicts_; }
 
-  /// The downstream views whose layouts change, each with its new type.
+  /// The downstream values whose layouts change, each with its new type.
   const std::vector<std::pair<Value, Type>>& retyped() const { return retyped_; }
 
   /// The type that `value` will have once the replacements are made.
@@ -86,13 +88,13 @@ class LayoutChanges {
   }
 
   void check_user(Node user, const std::vector<std::size_t>& causes) {
-    if (spend(user.operand_count() + user.result_count()) && keeps_results(user)) return;
+    if (spend(user.operand_count() + user.result_count()) && keeps_results(user, causes[0])) return;
     for (const std::size_t cause : causes) reject(cause, describe(user) + " depends on its layout");
   }
 
   /// Infers `user` again with the new operand types, and returns whether the results are still acceptable. A result
   /// that views a changed operand may change its layout, and that change is propagated in turn.
-  bool keeps_results(Node user) {
+  bool keeps_results(Node user, std::size_t cause) {
     std::vector<Arg> args = user.args();
     const Result<Inferred> inferred =
         infer_again(user, args, [&](Value value) -> const Type& { return type_of(value); });
@@ -107,7 +109,7 @@ class LayoutChanges {
       meta.layout = now.type.tensor()->layout;
       const auto base = now.base ? changes_.find(now.base.id().index) : changes_.end();
       if (base == changes_.end() ? !same_strides(result.meta(), meta) : !meta.layout) return false;
-      if (base != changes_.end()) change(result, meta, base->second.cause);
+      change(result, meta, base == changes_.end() ? cause : base->second.cause);
     }
     return true;
   }
