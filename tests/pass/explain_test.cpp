@@ -39,8 +39,8 @@ TEST(Explain, ThreeHundredLikeRemarksReadAsOne) {
 
 TEST(Explain, ListsTheParallelWorkThatIsLeftApartLargestFirst) {
   const Graph before = graph_of(R"(
-      input %a: f32[2, 3] input %b: f32[2, 5] input %c: f32[8, 32, 32] input %d: f32[8, 32, 32]
-      input %e: f32[512, 512] input %f: f32[512, 512]
+      input %a: f32[2, 3] input %b: f32[2, 5] input %c: f32[8, 128, 128] input %d: f32[8, 128, 128]
+      input %e: f32[2048, 2048] input %f: f32[2048, 2048]
       %sa = aten.softmax.int(%a, 1) %sb = aten.softmax.int(%b, 1)
       %pc = aten.pixel_shuffle(%c, 2) %pd = aten.pixel_shuffle(%d, 2)
       %te = aten.tanh(%e) %tf = aten.tanh(%f)

@@ -65,6 +65,15 @@ bool may_stay_apart(const SingleStage& stage, Node call, Mode mode) {
              });
     });
   }
+  // A view is no kernel, so batching it must save one elsewhere. A stack of views of separate tensors is already one
+  // kernel, and stacking those tensors to take a part of each would copy too much.
+  if (call.op().family == OpFamily::view && stage.first != OperandSource::stacked &&
+      stage.step.variant != "to channels-last") {
+    const Node reader = pass_helpers::sole_user(call.result());
+    return family == "pieces" || call.is("aten.diagonal") || (reader && reader.is("aten.stack"));
+  }
+  // Each member reads its batch size from its own input here, whereas an export reads a size only once.
+  if (call.is("aten.native_group_norm") && !x.size(0).is_constant()) return true;
   // Merging the members into the batch or the channels would undo a channels-last layout.
   if (family == "convolutions" || family == "pooling" || family == "upsampling" || family == "padding" ||
       family == "norms" || call.is("aten.prelu") || call.is("aten.tril") || call.is("aten.triu")) {

@@ -226,13 +226,14 @@ Ints reshaped(Member& m) {
   return sizes;
 }
 
+/// Inference has to accept a view of a tensor whose strides are unknown, but such a view may fail when it runs.
+Value with_known_strides(Member& m) { return m.x.meta().layout ? m.x : m.b.contiguous_copy(m.x); }
+
 void add_views(Table& table) {
   constexpr Form full_tensor{regular, 0, 4, any_dtype}, fixed_tensor{fixed, 0, 4, any_dtype};
   table.begin_family("reshapes");
-  table.add("reshape view _unsafe_view", full_tensor, [](Member& m) {
-    // Inference has to accept a view of a tensor whose strides are unknown, but the view may fail when it runs.
-    return CallArgs{m.x.meta().layout ? m.x : m.b.contiguous_copy(m.x), reshaped(m)};
-  });
+  table.add("reshape view _unsafe_view", full_tensor,
+            [](Member& m) { return CallArgs{with_known_strides(m), reshaped(m)}; });
   table.add(
       "reshape view", {any, 1, 3, any_dtype},
       [](Member& m) {
@@ -242,7 +243,7 @@ void add_views(Table& table) {
       },
       variant("to computed sizes"));
   table.add("reshape_as view_as", fixed_tensor,
-            [](Member& m) { return CallArgs{m.x, m.data({1, m.x.meta().numel()})}; });
+            [](Member& m) { return CallArgs{with_known_strides(m), m.data({1, m.x.meta().numel()})}; });
   table.add("flatten.using_ints", any_tensor, [](Member& m) {
     const std::int64_t first = m.dice.below(m.x.rank());
     return CallArgs{m.x, first, some_dim(m, first)};
