@@ -67,7 +67,7 @@ bool may_stay_apart(const SingleStage& stage, Node call, Mode mode) {
   }
   // A view is no kernel, so batching it must save one elsewhere. A stack of views of separate tensors is already one
   // kernel, and stacking those tensors to take a part of each would copy too much.
-  if (call.op().family == OpFamily::view && stage.first != OperandSource::stacked &&
+  if ((call.op().family == OpFamily::view || call.is("aten.contiguous")) && stage.first != OperandSource::stacked &&
       stage.step.variant != "to channels-last") {
     const Node reader = pass_helpers::sole_user(call.result());
     return family == "pieces" || call.is("aten.diagonal") || (reader && reader.is("aten.stack"));
@@ -80,6 +80,8 @@ bool may_stay_apart(const SingleStage& stage, Node call, Mode mode) {
     if (surely(pass_helpers::looks_channels_last(x.meta()))) return true;
   }
   if (family == "convolutions") return surely(pass_helpers::looks_channels_last(call.result().meta()));
+  // These become `amax` and `amin`, whose gradient differs where the input is NaN.
+  if (mode == Mode::training && (call.is("aten.max") || call.is("aten.min"))) return true;
   // There is no dimension to renumber, or none is named and the op works on the flattened tensor.
   if (family == "reductions" || family == "along dimensions")
     return x.rank() == 0 || call.arg("dims") == Arg(Arg::List()) ||
@@ -115,7 +117,7 @@ class StageChecker {
     if (fault.empty()) return;
     ADD_FAILURE() << fmt::format("{} {} ({}, seed {}): {}\n", stage.step.op, stage.step.variant, mode_names[mode], seed,
                                  fault)
-                  << (failures_++ < 3000 ? account_of(before, after, report) : "");
+                  << (failures_++ < 3 ? account_of(before, after, report) : "");
   }
 
  private:
@@ -123,7 +125,10 @@ class StageChecker {
 };
 
 /// Stacking an operand is a kernel too, so an op with many operands needs many members before batching saves any.
-std::size_t members_for(const ParallelStep& step) { return step.family == "pointwise" ? 8 : 16; }
+std::size_t members_for(const ParallelStep& step) {
+  // The checks of a bag's indices and offsets take a dozen kernels.
+  return step.family == "pointwise" ? 8 : step.op.find("embedding_bag") != std::string::npos ? 24 : 16;
+}
 
 class BatchRules : public ::testing::TestWithParam<OperandSource> {};
 
@@ -276,7 +281,7 @@ struct Lookups {
   /// Whether the ids are the columns of one input, and not an input for each member.
   bool has_columns;
 
-  static constexpr std::int64_t members = 16, ids_each = 4;
+  static constexpr std::int64_t members = 24, ids_each = 4;
 
   std::int64_t rows(std::int64_t member) const { return is_ragged ? 3 + member * 5 % 16 : 5; }
 

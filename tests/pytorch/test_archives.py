@@ -32,7 +32,8 @@ def regions(m, x):
     with torch.no_grad():
         quiet = towers(m, x)
     with torch.autocast("cpu", torch.bfloat16):
-        low = towers(m, x)
+        # The towers are not summed, because `merge_sums` would round a sum of bf16 values less often than PyTorch does.
+        low = torch.stack([layer(x * i) for i, layer in enumerate(m.layers)])
     return quiet, low, torch.cond(x.sum() > 0, lambda y: towers(m, y), lambda y: y.cos(), (x,))
 
 

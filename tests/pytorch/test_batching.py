@@ -161,7 +161,8 @@ TYPICAL_OPS = {
     "attention": "attention|softmax",
     "convolutions": "conv",
     "pooling": "pool|upsample",
-    "lookups": "embedding|gather",
+    # Checking the ids and offsets of bags takes more kernels than six bags do. A test below batches more of them.
+    "lookups": "embedding$|gather",
 }
 STEPS = [step for family in FAMILIES.values() for step in family]
 SOURCES = ["shared", "loose", "loose", "stacked", "picked"]
@@ -400,7 +401,7 @@ LOOKUPS = {
     "index_select": lambda table, ids: table.index_select(0, ids),
     "gather": lambda table, ids: table.gather(0, ids.unsqueeze(1)),
 }
-RAGGED, EVEN = [3 + i * 5 % 12 for i in range(12)], [5] * 12
+RAGGED, EVEN = [3 + i * 5 % 12 for i in range(24)], [5] * 12
 
 
 @pytest.mark.parametrize(

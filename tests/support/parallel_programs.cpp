@@ -49,7 +49,8 @@ class ParallelGenerator : public Builder {
     if (single_->step.has_by_products) results.resize(1);
     for (const Values& result : results) {
       if (pass_helpers::is_empty(result[0].meta())) return invalid("the results are empty");
-      const bool is_view = result[0].producer().op().family == OpFamily::view;
+      // Only the first result of a split goes on, since one op on all its results would make them members of one group.
+      const bool is_view = result[0].producer().op().family == OpFamily::view && &result == results.data();
       finish(is_view && dice_.percent(50) ? through_some_op(result, Use::data) : result, single_->ending);
     }
     if (dice_.percent(50)) order_by_member();

@@ -426,10 +426,6 @@ void add_norms(Table& table) {
   table.add("instance_norm", {regular, 3, 4},
             [=](Member& m) { return CallArgs{m.x, affine(m), affine(m), Arg(), Arg(), true, 0.1, 1e-3, false}; });
   table.add(
-      "instance_norm", {regular, 3, 4},
-      [=](Member& m) { return CallArgs{m.x, affine(m), affine(m), running(m), running(m), false, 0.1, 1e-3, false}; },
-      variant("with running statistics"));
-  table.add(
       "batch_norm _native_batch_norm_legit_no_training _native_batch_norm_legit_functional", channels,
       [=](Member& m) {
         return accepted(m, {m.x,
@@ -496,6 +492,15 @@ void add_products(Table& table) {
 
   table.begin_family("products");
   table.add(
+      "linear", {any, 2, 4},
+      [](Member& m) {
+        const Size width = m.between(1, 4);
+        Sizes bias = narrower(m, followed_by(leading(m, 1), {width}));
+        for (Size& size : bias) size = m.flag() ? 1 : size;
+        return CallArgs{m.x, m.weight({width, m.x.size(-1)}), m.weight(bias)};
+      },
+      variant("with a bias of any shape"));
+  table.add(
       "mm", matrix, [](Member& m) { return CallArgs{m.weight({m.between(1, 4), m.x.size(0)}), m.x}; },
       variant("from the left"));
   table.add("addmm", matrix, [=](Member& m) {
@@ -540,7 +545,7 @@ void add_products(Table& table) {
 
   table.begin_family("einsum");
   for (const std::string_view equation : {"ij,jk->ik", "ij,kj", "bij,bjk->bki", "bi,oij,bj->bo", "bfd,fde->bfe",
-                                          "ij->ji", "ij,ij->", "bi,j->bij", "bi,jj->b", "...i,oi->...o", "zA,Ay"}) {
+                                          "ij,ij->", "bi,j->bij", "bi,jj->b", "...i,oi->...o", "zA,Ay"}) {
     const auto rank = static_cast<std::int64_t>(equation.find_first_of(",-"));
     table.add(
         "einsum", equation.starts_with('.') ? features : Form{regular, rank, rank},

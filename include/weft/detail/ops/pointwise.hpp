@@ -58,6 +58,9 @@ inline std::optional<Layout> pointwise_layout(const Call& call, const Sizes& siz
   const std::string& name = call.op().name;
   if (name == "aten.pow.Scalar") return contiguous_layout(sizes);  // The exponent's strides do not matter.
   std::vector<const TensorMeta*> operands = call.tensors();
+  // ATen makes the result of these ops with `empty_like`.
+  if ((name == "aten.hardtanh" || name == "aten.relu6") && is_dense(*operands[0]))
+    return Layout{operands[0]->layout->strides};
   if (name == "aten.rsub.Tensor") std::ranges::reverse(operands);  // ATen calls `sub` with swapped operands.
 
   // The CPU's kernels first convert any operand of another dtype, and `where` does so on every device. The converted
@@ -71,7 +74,13 @@ inline std::optional<Layout> pointwise_layout(const Call& call, const Sizes& siz
     copies.push_back({common, operand->sizes, elementwise_layout(operand->sizes, {operand})});
     operands[i] = &copies.back();
   }
-  const std::optional<Layout> copied = wraps_a_number(call) ? std::nullopt : copied_layout(sizes, operands);
+  const bool wraps = wraps_a_number(call);
+  // Beside such a number, even the strides of a contiguous operand's dimensions of size 1 order the result.
+  const TensorMeta number = contiguous_tensor(common, {});
+  const TensorMeta& first = *operands[0];
+  if (wraps && first.layout && is_static(first) && first.layout->strides != contiguous_layout(first.sizes).strides)
+    operands.push_back(&number);
+  const std::optional<Layout> copied = wraps ? std::nullopt : copied_layout(sizes, operands);
   return copied ? copied : elementwise_layout(sizes, operands);
 }
 

@@ -18,6 +18,7 @@ inline std::string reason_to_stay_apart(std::span<const Node> members) {
   const Node first = members[0];
   const BatchRule* rule = batch_rule(first.op());
   if (!rule) return "the op has no batch rule";
+  if (rule->accepts && !std::ranges::all_of(members, rule->accepts)) return "the batch rule does not cover these calls";
   for (const Node member : members) {
     if (member.operand_count() != first.operand_count()) return "the numbers of operands differ";
     for (std::size_t i = 0; i < first.operand_count(); ++i) {
@@ -25,7 +26,6 @@ inline std::string reason_to_stay_apart(std::span<const Node> members) {
       if (a != b) return fmt::format("the shapes differ, as {} and {} do", to_string(a), to_string(b));
     }
   }
-  if (rule->accepts && !std::ranges::all_of(members, rule->accepts)) return "the batch rule does not cover these calls";
   return "the calls differ in their other arguments, their dtypes or their need for gradients, or no pass selects them";
 }
 

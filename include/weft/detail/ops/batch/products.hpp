@@ -56,7 +56,8 @@ inline Value stacked_biases(Batch& batch, Values biases, Value inputs, Value rig
     for (Value& bias : biases) bias = b.expand(bias, {full.begin() + 1, full.end()});
   }
   const bool is_one_row = biases[0].rank() == 0 || biases[0].meta().numel() == biases[0].size(-1);
-  Value all = batch.broadcast({batch.stacked(biases), 0}, is_one_row ? 2 : inputs.rank() - 1, 0);
+  const std::int64_t rank = is_one_row ? std::max<std::int64_t>(biases[0].rank(), 2) : inputs.rank() - 1;
+  Value all = batch.broadcast({batch.stacked(biases), 0}, rank, 0);
   if (!is_one_row && all.rank() > 3) all = b.expand(all, full);
   return batch.merge(all, 1, all.rank() - 2);
 }
