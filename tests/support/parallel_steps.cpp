@@ -226,8 +226,12 @@ Ints reshaped(Member& m) {
   return sizes;
 }
 
-/// Inference has to accept a view of a tensor whose strides are unknown, but such a view may fail when it runs.
-Value with_known_strides(Member& m) { return m.x.meta().layout ? m.x : m.b.contiguous_copy(m.x); }
+/// Inference has to accept a view of a tensor whose strides are unknown or symbolic, but such a view may fail when it
+/// runs.
+Value with_known_strides(Member& m) {
+  const TensorMeta& meta = m.x.meta();
+  return is_contiguous(meta) || (meta.layout && is_static(meta)) ? m.x : m.b.contiguous_copy(m.x);
+}
 
 void add_views(Table& table) {
   constexpr Form full_tensor{regular, 0, 4, any_dtype}, fixed_tensor{fixed, 0, 4, any_dtype};
