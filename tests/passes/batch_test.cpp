@@ -57,6 +57,8 @@ bool may_stay_apart(const SingleStage& stage, Node call, Mode mode) {
   const Value x = call.operand(0);
   const Values operands = call.operands();
   if (call.op().family == OpFamily::pointwise) {
+    // The members' results may have to be copied to keep the layout of a channels-last stack.
+    if (surely(pass_helpers::looks_channels_last(call.result().meta()))) return true;
     // A stack of tensors of rank 0 would outrank another dtype in type promotion.
     const auto is_number = [](Value value) { return value.is_tensor() && value.dtype() != DType::boolean; };
     return std::ranges::any_of(operands, [&](Value own) {
@@ -65,12 +67,17 @@ bool may_stay_apart(const SingleStage& stage, Node call, Mode mode) {
              });
     });
   }
+  // A split goes only if all its results are bundled, and a stack of one of those results is already one kernel.
+  const auto is_stacked = [](Value value) {
+    const Node reader = pass_helpers::sole_user(value);
+    return reader && reader.is("aten.stack");
+  };
+  if (family == "pieces" && call.result_count() > 1 && std::ranges::any_of(call.results(), is_stacked)) return true;
   // A view is no kernel, so batching it must save one elsewhere. A stack of views of separate tensors is already one
   // kernel, and stacking those tensors to take a part of each would copy too much.
   if ((call.op().family == OpFamily::view || call.is("aten.contiguous")) && stage.first != OperandSource::stacked &&
       stage.step.variant != "to channels-last") {
-    const Node reader = pass_helpers::sole_user(call.result());
-    return family == "pieces" || call.is("aten.diagonal") || (reader && reader.is("aten.stack"));
+    return family == "pieces" || call.is("aten.diagonal") || is_stacked(call.result());
   }
   // Each member reads its batch size from its own input here, whereas an export reads a size only once.
   if (call.is("aten.native_group_norm") && !x.size(0).is_constant()) return true;
