@@ -115,7 +115,8 @@ FAMILIES = {
         lambda x, m: attend(heads(x), heads(m.data(BATCH, SIDE, SIDE)), heads(x.sin())),
         lambda x, m: attend(x, x, m.data(BATCH, SIDE, SIDE), is_causal=True, scale=0.3),
         lambda x, m: attend(heads(x), heads(x), heads(x), attn_mask=m.weight(SIDE, SIDE)),
-        lambda x, m: attend(heads(x), heads(x), heads(x), attn_mask=m.ids(BATCH, 1, 1, SIDE) > 0),
+        # The first key is never masked, since core ATen gives a row without any key a gradient of NaN.
+        lambda x, m: attend(heads(x), heads(x), heads(x), attn_mask=m.ids(BATCH, 1, 1, SIDE) >= torch.arange(SIDE)),
         lambda x, m: attend(heads(x), m.data(BATCH, 1, 3, 2), m.data(BATCH, 1, 3, 2), enable_gqa=True),
     ],
     "convolutions": [
