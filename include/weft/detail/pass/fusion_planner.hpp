@@ -147,15 +147,23 @@ class FusionPlanner {
                                                  const std::vector<std::vector<Group>>& regions) const {
     std::unordered_map<std::uint32_t, std::size_t> most_members;
     for (const std::vector<Group>& region : regions) {
-      double member_bytes = 1;
+      // Where not even two members fit in the cache, parts still keep a stack from growing with the number of members.
+      constexpr double outer_cache = 16;
+      const auto fitting = [&](double bytes) {
+        double most = std::numeric_limits<double>::infinity();
+        for (const Group& group : region) {
+          for (const SymbolValues& sizes : pricer_.sizes()) {
+            const double own = bytes / std::max(estimated_bytes(search_.nodes()[group[0]].result(), sizes), 1.0);
+            if (own < static_cast<double>(group.size())) most = std::min(most, std::floor(own));
+          }
+        }
+        return most;
+      };
+      const double cache = pricer_.target().cache_bytes();
+      const double most = fitting(cache) >= 2 ? fitting(cache) : fitting(outer_cache * cache);
       for (const Group& group : region) {
-        for (const SymbolValues& sizes : pricer_.sizes())
-          member_bytes = std::max(member_bytes, estimated_bytes(search_.nodes()[group[0]].result(), sizes));
-      }
-      const double fitting = std::floor(pricer_.target().cache_bytes() / member_bytes);
-      for (const Group& group : region) {
-        if (fitting >= 2 && fitting < static_cast<double>(group.size()))
-          most_members[group[0]] = static_cast<std::size_t>(fitting);
+        if (most >= 2 && most < static_cast<double>(group.size()))
+          most_members[group[0]] = static_cast<std::size_t>(most);
       }
     }
     std::vector<RequestedGroup> all;

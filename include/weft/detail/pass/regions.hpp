@@ -35,7 +35,7 @@ struct DeclinedGroup {
 class RegionSearch {
  public:
   /// The most dry runs for one set of groups, which keeps the time linear.
-  static constexpr std::size_t max_rounds = 3;
+  static constexpr std::size_t max_rounds = 4;
   using Fuse = FunctionRef<void(std::size_t, std::span<const Node>, Rewrite&)>;
 
   /// `fuse` stages the fusion of a request. `join_request` is the index that stands for cancelling a join, if a later
