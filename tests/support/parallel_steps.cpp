@@ -722,6 +722,7 @@ CallArgs bag_arguments(Member& m, bool is_ragged) {
   if (!is_even) {
     // Each member has bags of its own lengths, some of them empty.
     std::vector<double> starts;
+    starts.reserve(bags + 1);
     for (std::int64_t i = 0; i < bags; ++i) starts.push_back(static_cast<double>(i * (m.index % (length + 1))));
     if (includes_last) starts.push_back(static_cast<double>(bags * length));
     const TensorMeta meta = contiguous_tensor(DType::i64, {std::ssize(starts)});

@@ -45,7 +45,7 @@ inline std::optional<Layout> copied_layout(const Sizes& sizes, const std::vector
   const auto is_alike = [&](const TensorMeta* t) { return t->sizes == sizes && same_strides(*t, first); };
   if (is_contiguous(first) || !is_dense(first) || !std::ranges::all_of(operands, is_alike)) return std::nullopt;
   if (first.rank() == 4) {
-    const Layout channels_last = dense_layout(sizes, channels_last_order(4));
+    Layout channels_last = dense_layout(sizes, channels_last_order(4));
     if (has_strides(first, channels_last.strides)) return channels_last;
   }
   const auto is_equal = [&](const TensorMeta* t) { return t->layout->strides == first.layout->strides; };

@@ -2,9 +2,9 @@
 //
 // Fusions compete for nodes. For example, a linear can be grouped with the linears that read the same input, with the
 // linears of the same shape, or with any linears at all. So the planner works out several alternatives, in each of
-// which a different competing fusion is preferred and takes its nodes first. Where stacks would leave the cache, a
-// further alternative cuts the groups into parts. `RegionSearch` finds the regions that pay in each alternative. Where
-// regions overlap, the alternative that gains the most on those nodes wins. The graph is left as it was.
+// which a different competing fusion is preferred and takes its nodes first. Where stacks would leave the cache,
+// two further alternatives cut the groups into parts. `RegionSearch` finds the regions that pay in each alternative.
+// Where regions overlap, the alternative that gains the most on those nodes wins. The graph is left as it was.
 #pragma once
 
 #include "weft/detail/pass/regions.hpp"
@@ -49,14 +49,18 @@ class FusionPlanner {
     };
     RegionSearch regions(rewriter_, pricer_, search_.nodes(), stage,
                          cancel_join_ ? std::optional(requests_.size()) : std::nullopt, room_);
-    std::vector<std::vector<Region>> alternatives;
+    std::vector<std::vector<PayingRegion>> alternatives;
     std::vector<DeclinedGroup> declined, declined_parts;
     for (const std::size_t preferred : competitors) {
       WEFT_ASSIGN(const std::vector<RequestedGroup> groups, groups_preferring(preferred, declined));
       if (groups.empty()) continue;
       alternatives.push_back(regions.find(groups, order_of(groups), declined));
       const std::vector<RequestedGroup> parts = parts_within_cache(groups, regions.first_regions());
-      if (!parts.empty()) alternatives.push_back(regions.find(parts, order_of(parts), declined_parts));
+      if (parts.empty()) continue;
+      alternatives.push_back(regions.find(parts, order_of(parts), declined_parts));
+      const std::vector<RequestedGroup> strands = parts_by_readers(groups);
+      if (strands.size() != groups.size())
+        alternatives.push_back(regions.find(strands, order_of(strands), declined_parts));
     }
     FusionPlan plan{best_groups(alternatives)};
     std::vector<bool> is_settled(search_.nodes().size());
@@ -74,6 +78,7 @@ class FusionPlanner {
   /// groups form a cycle.
   std::vector<std::uint32_t> order_of(const std::vector<RequestedGroup>& groups) {
     std::vector<Group> members;
+    members.reserve(groups.size());
     for (const RequestedGroup& group : groups) members.push_back(group.members);
     return order_for_groups(search_.dag(), members);
   }
@@ -179,21 +184,43 @@ class FusionPlanner {
     return all;
   }
 
+  /// Returns `groups`, which must be in topological order, with each group cut as the groups that read it are. A wide
+  /// stage between narrower ones is then no wider than they are, and each strand runs by itself without a copy.
+  std::vector<RequestedGroup> parts_by_readers(const std::vector<RequestedGroup>& groups) {
+    std::vector<Id<Group>> part_of(search_.nodes().size());
+    std::vector<RequestedGroup> all;
+    for (auto group = groups.rbegin(); group != groups.rend(); ++group) {
+      std::map<Id<Group>, Group> parts;
+      for (const std::uint32_t member : group->members) {
+        std::span<const std::uint32_t> next = search_.dag().successors(member);
+        for (std::size_t i = 0; i < max_view_steps && !next.empty() && is_view_or_clone(search_.nodes()[next[0]]); ++i)
+          next = search_.dag().successors(next[0]);
+        parts[next.empty() ? Id<Group>() : part_of[next[0]]].push_back(member);
+      }
+      for (auto& [reader, members] : parts) {
+        if (members.size() < requests_[group->request].limits.min_size) continue;
+        for (const std::uint32_t member : members) part_of[member] = Id<Group>(all.size());
+        all.push_back({group->request, std::move(members)});
+      }
+    }
+    return all;
+  }
+
   /// Returns, for each set of overlapping regions, the groups of the alternative and the round that gain the most
   /// there. The earliest wins a tie.
-  std::vector<RequestedGroup> best_groups(std::vector<std::vector<Region>>& alternatives) const {
+  std::vector<RequestedGroup> best_groups(std::vector<std::vector<PayingRegion>>& alternatives) const {
     DisjointSets overlaps(search_.nodes().size());
-    for (const std::vector<Region>& regions : alternatives) {
-      for (const Region& region : regions) {
+    for (const std::vector<PayingRegion>& regions : alternatives) {
+      for (const PayingRegion& region : regions) {
         for (const RequestedGroup& group : region.groups) {
           for (const std::uint32_t member : group.members) overlaps.join(region.groups[0].members[0], member);
         }
       }
     }
-    const auto set_of = [&](const Region& region) { return overlaps.find(region.groups[0].members[0]); };
+    const auto set_of = [&](const PayingRegion& region) { return overlaps.find(region.groups[0].members[0]); };
     std::unordered_map<std::uint32_t, std::vector<double>> gains;
     for (std::size_t a = 0; a < alternatives.size(); ++a) {
-      for (const Region& region : alternatives[a]) {
+      for (const PayingRegion& region : alternatives[a]) {
         std::vector<double>& own =
             gains.try_emplace(set_of(region), alternatives.size() * RegionSearch::max_rounds).first->second;
         for (std::size_t round = region.first_round; round <= region.last_round; ++round)
@@ -202,7 +229,7 @@ class FusionPlanner {
     }
     std::vector<RequestedGroup> best;
     for (std::size_t a = 0; a < alternatives.size(); ++a) {
-      for (Region& region : alternatives[a]) {
+      for (PayingRegion& region : alternatives[a]) {
         const std::vector<double>& own = gains.at(set_of(region));
         const auto winner = static_cast<std::size_t>(std::ranges::max_element(own) - own.begin());
         const std::size_t round = winner % RegionSearch::max_rounds;
@@ -242,6 +269,7 @@ inline Status carry_out(FusionPlan plan, FusionPlanner& planner, Rewriter& rewri
     WEFT_ASSIGN(std::vector<Group> parts, plan_groups(search.dag(), candidates));
     search.line_up(parts);
     std::vector<RequestedGroup> split;
+    split.reserve(parts.size());
     for (Group& part : parts) split.push_back({plan.groups[candidates[part[0]].key].request, std::move(part)});
     plan.groups = std::move(split);
     order = planner.order_of(plan.groups);

@@ -181,9 +181,12 @@ inline double modelled_cost(const CostModel& model, Node node, const SymbolValue
   // A member never costs more than a call of its own.
   double shared = std::min(model.member_ns, dispatch) * std::max(members - 1, 0.0);
   shared += (reads.bytes + std::max(written - reads.unwritten_bytes, 0.0)) / model.bytes_per_ns;
-  shared += flop_count / flops_per_ns(model, node.result().dtype());
-  if (const double kept = std::max(model.cache_bytes * threads, reads.unwritten_bytes); written > kept)
-    shared += (written - kept) / model.spilled_bytes_per_ns;
+  // The processor goes on computing while a result is written beyond the cache. Only a copy waits for all of that time.
+  const bool only_copies = node.op().family == OpFamily::copy || node.op().family == OpFamily::view;
+  const double waiting = only_copies ? 1 : 1.0 / 3;
+  const double spilled = std::max(written - std::max(model.cache_bytes * threads, reads.unwritten_bytes), 0.0);
+  shared +=
+      std::max(flop_count / flops_per_ns(model, node.result().dtype()), waiting * spilled / model.spilled_bytes_per_ns);
   if (written >= model.mapped_bytes && !node.effects().writes) shared += written / model.faulted_bytes_per_ns;
   shared += model.norm_row_ns * work.normalised_rows();
   if (reads.needs_launch) shared += ns_per_row(model, work) * work.extra_rows();

@@ -23,7 +23,9 @@ inline std::string reason_to_stay_apart(std::span<const Node> members) {
     if (member.operand_count() != first.operand_count()) return "the numbers of operands differ";
     for (std::size_t i = 0; i < first.operand_count(); ++i) {
       const Sizes &a = first.operand(i).sizes(), &b = member.operand(i).sizes();
-      if (a != b) return fmt::format("the shapes differ, as {} and {} do", to_string(a), to_string(b));
+      const bool is_table = i == 0 && !rule->ragged.empty() && !a.empty() && !b.empty();
+      if (!std::equal(a.begin() + (is_table ? 1 : 0), a.end(), b.begin() + (is_table ? 1 : 0), b.end()))
+        return fmt::format("the shapes differ, as {} and {} do", to_string(a), to_string(b));
     }
   }
   return "the calls differ in their other arguments, their dtypes or their need for gradients, or no pass selects them";

@@ -18,7 +18,7 @@ struct RequestedGroup {
 };
 
 /// A region that pays.
-struct Region {
+struct PayingRegion {
   std::vector<RequestedGroup> groups{};
   double gain = 0;
   /// The planner chooses all regions of one round, which do not overlap. A region that no later round changes therefore
@@ -53,9 +53,9 @@ class RegionSearch {
 
   /// Returns the regions that pay among `groups`. In `order`, which is a topological order of all vertices, the members
   /// of each group must be adjacent. The groups that are left out are appended to `declined`.
-  std::vector<Region> find(std::vector<RequestedGroup> groups, std::span<const std::uint32_t> order,
-                           std::vector<DeclinedGroup>& declined) {
-    std::vector<Region> found;
+  std::vector<PayingRegion> find(std::vector<RequestedGroup> groups, std::span<const std::uint32_t> order,
+                                 std::vector<DeclinedGroup>& declined) {
+    std::vector<PayingRegion> found;
     stays_.assign(nodes_.size(), false);
     first_regions_.clear();
     for (std::size_t round = 0; round < max_rounds && !groups.empty(); ++round)
@@ -120,7 +120,8 @@ class RegionSearch {
     if (absorber && members.size() < 2)
       return static_cast<void>(priced.absorbed.emplace_back(absorber.index, std::move(group)));
     const Result<bool> staged = run.stage(members, [&](Rewrite& rw) { fuse_(group.request, members, rw); });
-    if (!staged && group.request != join_request_) declined.push_back({std::move(group), staged.error().message});
+    if (!staged && group.request != join_request_)
+      return declined.push_back({std::move(group), staged.error().message});
     if (!staged || !*staged) return;
     for (const Node join :
          join_request_&& group.request != join_request_ ? run.joins_of_last_step() : std::vector<Node>())
@@ -140,6 +141,7 @@ class RegionSearch {
   std::vector<ChainCost> propose(const Priced& priced, std::optional<std::size_t> size) const {
     const auto time = [&](const Price& price) { return size ? price.ns[*size] : price.weighted(weights_); };
     std::vector<GroupCost> costs;
+    costs.reserve(priced.steps.size());
     for (const DryRun::Step& step : priced.steps) {
       costs.push_back({time(step.before) + (size ? tolerance(step.before, *size) : 0),
                        time(step.after + step.unbinding), time(step.unbinding)});
@@ -191,7 +193,7 @@ class RegionSearch {
 
   /// Appends the regions that pay to `found`, and returns the groups for the next round. Those are the groups that
   /// `propose` keeps, in each region where it keeps some but not all.
-  std::vector<RequestedGroup> judge(Priced priced, std::size_t round, std::vector<Region>& found,
+  std::vector<RequestedGroup> judge(Priced priced, std::size_t round, std::vector<PayingRegion>& found,
                                     std::vector<DeclinedGroup>& declined) {
     std::map<std::uint32_t, std::vector<std::uint32_t>> regions;
     for (std::uint32_t s = 0; s < priced.steps.size(); ++s) regions[priced.regions.find(s)].push_back(s);
@@ -211,7 +213,7 @@ class RegionSearch {
       const double after = loses ? totals.after.ns[size] : totals.after.weighted(weights_);
       const bool pays = !loses && after * (1 + pricer_.target().uncertainty()) < before;
 
-      Region region{{}, before - after, round, is_final ? max_rounds - 1 : round};
+      PayingRegion region{{}, before - after, round, is_final ? max_rounds - 1 : round};
       for (const std::uint32_t s : steps) region.groups.push_back(priced.groups[s]);
       if (round == 0) record_first_region(region);
       if (pays) found.push_back(std::move(region));
@@ -239,7 +241,7 @@ class RegionSearch {
     return again;
   }
 
-  void record_first_region(const Region& region) {
+  void record_first_region(const PayingRegion& region) {
     std::vector<Group>& groups = first_regions_.emplace_back();
     for (const RequestedGroup& group : region.groups) {
       if (group.request != join_request_) groups.push_back(group.members);
