@@ -88,7 +88,7 @@ TEST_F(CommandLine, AConfigChangesTheCostsOfTheChosenTarget) {
   ASSERT_EQ(weft("opt m.pt2 --freeze --target inductor-cuda -o o.pt2"), 0) << err;
   EXPECT_THAT(out, HasSubstr("batch_linear"));
   write_file(folder / "c.json",
-             R"({"cost_model": {"kernel_ns": 0, "product_ns": 0, "bias_ns": 0, "uncertainty": 0.99}})");
+             R"({"cost_model": {"kernel_ns": 0, "product_ns": 0, "bias_ns": 0, "tensor_ns": 0, "uncertainty": 0.99}})");
   for (const std::string flags : {"--target inductor-cuda --config c.json", "--config c.json --target inductor-cuda"}) {
     ASSERT_EQ(weft("opt m.pt2 --freeze -o o.pt2 " + flags), 0) << err;
     EXPECT_THAT(out, Not(HasSubstr("batch_linear")));

@@ -113,7 +113,7 @@ TEST(Costs, OnlyLargeNodesUseThreads) {
   EXPECT_EQ(relu(32768), 8 * 32768);
   EXPECT_EQ(relu(65536), 8 * 65536 / 2 + 7);
   EXPECT_EQ(relu(1 << 20), (8 << 20) / 4 + 7);
-  EXPECT_EQ(relu(2 << 20), ((16 << 20) + (4 << 20)) / 4 + 7);
+  EXPECT_DOUBLE_EQ(relu(2 << 20), ((16 << 20) + (4 << 20) / 3.0) / 4 + 7);
 }
 
 TEST(Costs, CountTheArithmeticOfEachKindOfProduct) {

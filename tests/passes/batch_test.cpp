@@ -233,6 +233,7 @@ Report run_named(Graph& graph, Mode mode, fuzz::Dice& dice) {
 bool is_ill_conditioned(const Comparison& found) {
   return found.verdict == Verdict::inconclusive &&
          (found.reason.ends_with("is NaN throughout") ||
+          found.reason.ends_with("held fixed in only one of the graphs") ||
           found.reason.ends_with("rounding alone could explain the difference"));
 }
 

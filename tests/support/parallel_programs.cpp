@@ -160,7 +160,7 @@ class ParallelGenerator : public Builder {
 
   void finish(const Values& values, Ending ending) {
     const Value first = values[0];
-    if (ending == Ending::separate) {
+    if (ending == Ending::separate || (first.rank() == 0 && !are_alike(values))) {
       for (const Value value : values) output(value);
     } else if (!are_alike(values)) {
       output(cat(values, -1));

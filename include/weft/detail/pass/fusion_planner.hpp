@@ -152,7 +152,7 @@ class FusionPlanner {
                                                  const std::vector<std::vector<Group>>& regions) const {
     std::unordered_map<std::uint32_t, std::size_t> most_members;
     for (const std::vector<Group>& region : regions) {
-      // Where not even two members fit in the cache, parts still keep a stack from growing with the number of members.
+      // Parts of only a few members gain too little. Where no more fit in the cache, the next level of cache decides.
       constexpr double outer_cache = 16;
       const auto fitting = [&](double bytes) {
         double most = std::numeric_limits<double>::infinity();
@@ -165,7 +165,7 @@ class FusionPlanner {
         return most;
       };
       const double cache = pricer_.target().cache_bytes();
-      const double most = fitting(cache) >= 2 ? fitting(cache) : fitting(outer_cache * cache);
+      const double most = fitting(cache) >= 4 ? fitting(cache) : fitting(outer_cache * cache);
       for (const Group& group : region) {
         if (most >= 2 && most < static_cast<double>(group.size()))
           most_members[group[0]] = static_cast<std::size_t>(most);
