@@ -130,11 +130,10 @@ class RegionSearch {
   }
 
   /// Returns how much slower nodes of the price `before` may get at one size, if they gain at others. All regions
-  /// together may lose half of the target's uncertainty, as a fraction of the graph's time. A region that takes a tenth
-  /// of that time gets a tenth of the allowance.
+  /// together may seem to lose as much as the target's uncertainty, as a fraction of the graph's time. A region that
+  /// takes a tenth of that time gets a tenth of the allowance.
   double tolerance(const Price& before, std::size_t size) const {
-    return pricer_.target().uncertainty() / 2 * whole_.ns[size] * before.weighted(weights_) /
-           std::max(whole_.ns[0], 1.0);
+    return pricer_.target().uncertainty() * whole_.ns[size] * before.weighted(weights_) / std::max(whole_.ns[0], 1.0);
   }
 
   /// Proposes the steps to keep, judged at one size, or else at all sizes together.
