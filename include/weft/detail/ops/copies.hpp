@@ -28,7 +28,10 @@ inline Status infer_conversion(Call& call) {
   }
   if (surely(has_format) && same_device) return call.view(self);
   if (!possibly(has_format)) return call.exact_result(std::move(meta));
-  if (call.op().name != "aten.contiguous") meta.layout.reset();
+  // If `contiguous` returns its operand, a dimension of size 1 keeps its stride, by which ATen judges the format.
+  const auto may_be_one = [](Size size) { return possibly(equal(size, 1)); };
+  const bool may_look_otherwise = format != MemoryFormat::contiguous && std::ranges::any_of(meta.sizes, may_be_one);
+  if (call.op().name != "aten.contiguous" || may_look_otherwise) meta.layout.reset();
   return call.view(std::move(meta), Aliasing::maybe_view);
 }
 
