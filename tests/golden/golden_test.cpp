@@ -87,7 +87,7 @@ TEST_P(Golden, Holds) {
       {"training", Mode::training}, {"inference", Mode::inference}, {"frozen", Mode::frozen}};
   Options options{{modes.at(take("mode", "inference"))}};
   options = must(parse_config(context(), take("config", "{}"), options));
- options.target = must(standard_target(take("target", "torch-cpu"), options.cost_model));
+  options.target = must(standard_target(take("target", "torch-cpu"), options.cost_model));
   const std::string listed = take("passes", "standard");
   std::istringstream names(listed == "standard" ? "" : listed);
   const std::vector<std::string> passes{std::istream_iterator<std::string>(names), {}};

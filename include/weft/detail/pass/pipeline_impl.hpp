@@ -69,7 +69,9 @@ WEFT_INLINE Result<Report> Pipeline::run(Graph& graph, Options options) const {
   if (const Status sound = verify(graph); !sound) return sound.error().at("the graph is malformed");
   const double growth = options.max_weight_growth.value_or(1.0 / 16);
   if (!(growth >= 0)) return invalid("max_weight_growth must not be negative");
-  if (!options.target) { WEFT_ASSIGN(options.target, standard_target("torch-cpu", options.cost_model)); }
+  if (!options.target) {
+    WEFT_ASSIGN(options.target, standard_target("torch-cpu", options.cost_model));
+  }
   for (const auto& [name, given] : options.pass_options) {
     const auto own = std::ranges::find(passes, name, &Pass::name);
     WEFT_ASSIGN(const Pass pass, own != passes.end() ? *own : graph.context().registry<PassRegistry>().find(name));

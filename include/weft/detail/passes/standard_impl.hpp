@@ -89,7 +89,7 @@ WEFT_INLINE Pipeline standard_pipeline(Mode mode) {
   add(Stage::pre_grad, {batch_linear_lhs(), batch_linear(), batch_layernorm(), batch_tanh(), batch_sigmoid(),
                         batch_relu(), batch_pointwise()});
   add(Stage::post_grad, {batch_linear_post_grad(), group_linear(), batch_aten_add(), batch_aten_sub(), batch_aten_mul(),
-batch_aten_div(), fallback(batch_ops())});
+                         batch_aten_div(), fallback(batch_ops())});
   if (mode == Mode::frozen) add(Stage::post_grad, {fallback(batch_linear_padded())});
   add(Stage::post_grad, {remove_reshape(), split_cat(), remove_reshape()});
   // The fusions may have stacked the same operands twice, and leave sums of the pieces of their results.
