@@ -207,6 +207,8 @@ class Commit {
     if (!state.can_change_dtype()) return {};
     for (const Node node : rw_.staged_) state.add_node(node);
     for (const auto& [from, to] : replacements_) {
+      // The analysis knows a fused op's conversion only roughly, and the calls that the op stands for are the truth.
+      if (from.producer().op().is_fused()) continue;
       const ModuleConversion before = state.conversion(from), after = state.conversion(to);
       // If the old value keeps its dtype, `Rewriter` will mark the new constants to keep theirs too.
       if (before.dtype == DTypeConversion::stays && !plan_.constants.empty()) continue;
