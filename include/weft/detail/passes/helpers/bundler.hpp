@@ -14,6 +14,7 @@
 
 #include "weft/detail/passes/helpers/runs.hpp"
 #include "weft/ops/batch_rule.hpp"
+#include "weft/ops/fused.hpp"
 
 namespace weft::inline v1::passes::detail {
 

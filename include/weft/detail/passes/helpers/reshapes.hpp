@@ -1,7 +1,8 @@
 // The building blocks of `reshape_to`, for a pass that needs a reshape node even if the sizes do not change.
 #pragma once
 
-#include "weft/passes/helpers/reshaping.hpp"
+#include "weft/ir/layout.hpp"
+#include "weft/rewrite/rewrite.hpp"
 
 namespace weft::inline v1::passes::detail {
 
@@ -28,6 +29,17 @@ inline std::optional<Sizes> factors_of(Size size, const Sizes& known) {
   return size.is_constant() ? std::optional(factors) : std::nullopt;
 }
 
+/// Implements `can_express_sizes`.
+inline bool is_expressible(const Sizes& sizes, const Sizes& known) {
+  const auto is_unknown = [&](Size size) { return !factors_of(size, known); };
+  const auto unknowns = std::ranges::count_if(sizes, is_unknown);
+  // PyTorch lets a symbolic size be 0 even if its range starts at 2, and a -1 beside a 0 is an error.
+  const auto is_unknown_or_positive = [&](Size size) {
+    return is_unknown(size) || (size.is_constant() && size.constant() > 0);
+  };
+  return unknowns == 0 || (unknowns == 1 && std::ranges::all_of(sizes, is_unknown_or_positive));
+}
+
 /// Returns the sizes that can be read from `source`, which is a tensor or an integer.
 inline Sizes sizes_in(Value source) {
   return source.is_tensor() ? source.sizes() : Sizes{source.type().scalar()->value};
@@ -51,12 +63,12 @@ inline Arg product_of(Rewrite& rw, const Sizes& factors, const Values& sources) 
 /// Builds a reshape of `x` to `sizes`. Symbolic sizes are written as -1 where that suffices, and are otherwise read
 /// from `x` or from `others`. Declines the rewrite if the sizes cannot be written in these ways.
 inline Value explicit_reshape(Rewrite& rw, Value x, const Sizes& sizes, Values others = {}) {
-  const bool needs_no_query = can_express_sizes(sizes, {});
+  const bool needs_no_query = is_expressible(sizes, {});
   others.insert(others.begin(), x);
   Sizes known;
   for (const Value source : needs_no_query ? Values() : others)
     std::ranges::copy(sizes_in(source), std::back_inserter(known));
-  if (!can_express_sizes(sizes, known))
+  if (!is_expressible(sizes, known))
     rw.decline("no operand has the symbolic sizes needed to reshape to {}", to_string(sizes));
   Arg::List args;
   for (const Size size : sizes) {

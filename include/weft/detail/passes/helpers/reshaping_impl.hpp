@@ -12,13 +12,7 @@ WEFT_INLINE CallArgs args_with_input(Node node, Value x) {
 }
 
 WEFT_INLINE bool can_express_sizes(const Sizes& sizes, const Sizes& known) {
-  const auto is_unknown = [&](Size size) { return !passes::detail::factors_of(size, known); };
-  const auto unknowns = std::ranges::count_if(sizes, is_unknown);
-  // PyTorch lets a symbolic size be 0 even if its range starts at 2, and a -1 beside a 0 is an error.
-  const auto is_unknown_or_positive = [&](Size size) {
-    return is_unknown(size) || (size.is_constant() && size.constant() > 0);
-  };
-  return unknowns == 0 || (unknowns == 1 && std::ranges::all_of(sizes, is_unknown_or_positive));
+  return passes::detail::is_expressible(sizes, known);
 }
 
 WEFT_INLINE Value reshape_to(Rewrite& rw, Value x, const Sizes& sizes, Value other) {

@@ -8,6 +8,7 @@
 #include "weft/detail/passes/helpers/reshapes.hpp"
 #include "weft/ir/batch.hpp"
 #include "weft/passes/helpers/joins.hpp"
+#include "weft/passes/helpers/reshaping.hpp"
 
 namespace weft::inline v1::passes::detail {
 
