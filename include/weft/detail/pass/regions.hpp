@@ -142,7 +142,7 @@ class RegionSearch {
     std::vector<GroupCost> costs;
     costs.reserve(priced.steps.size());
     for (const DryRun::Step& step : priced.steps) {
-      costs.push_back({time(step.before) + (size ? tolerance(step.before, *size) : 0),
+      costs.push_back({time(step.before) + (size ? tolerance(step.before, *size) / 2 : 0),
                        time(step.after + step.unbinding), time(step.unbinding)});
     }
     std::vector<GroupLink> links;
@@ -181,9 +181,12 @@ class RegionSearch {
       totals.after += priced.steps[s].after;
       totals.groups += priced.groups[s].request != join_request_ ? 1 : 0;
     }
+    // A region gets only as much of its tolerance as it gains at the typical size, so that a small gain risks little.
+    const double share = std::max(1 - totals.after.ns[0] / std::max(totals.before.ns[0], 1.0), 0.0);
     double worst = 0;
     for (std::size_t s = 0; pricer_.sizes().size() > 1 && s < pricer_.sizes().size(); ++s) {
-      const double loss = (totals.after.ns[s] - totals.before.ns[s] - tolerance(totals.before, s)) * weights_.ns[s];
+      const double loss =
+          (totals.after.ns[s] - totals.before.ns[s] - share * tolerance(totals.before, s)) * weights_.ns[s];
       if (loss > worst) totals.losing_size = s;
       worst = std::max(worst, loss);
     }
