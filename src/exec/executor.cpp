@@ -89,7 +89,8 @@ struct Executor::State {
       if (kind == InputKind::user) continue;
       if (!data) return invalid("the weight {} has no data", quote(target));
       const auto copy = copies.find({data.data(), data.size()});
-      const bool needs_copy = storage.is_written(input) || storage.facts(input).returned;
+      const bool is_hosts = options.writes_weights_in_place && kind != InputKind::constant;
+      const bool needs_copy = !is_hosts && (storage.is_written(input) || storage.facts(input).returned);
       writes_weights |= storage.is_written(input);
       WEFT_ASSIGN(const Tensor tensor,
                   !needs_copy            ? borrow_read_only(input.meta(), data)

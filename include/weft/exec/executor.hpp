@@ -27,6 +27,9 @@ struct ExecutorOptions {
   Parallel* parallel = nullptr;
   /// A name from `cpu::instruction_sets()`. Any other text selects the best instruction set.
   std::string_view instruction_set{};
+  /// Whether the graph's writes to a weight go to the weight's own `Input::data`, which must then be writable, and not
+  /// to a copy. An output that views a weight then views that data too.
+  bool writes_weights_in_place = false;
 };
 
 /// Runs a graph on the CPU, without applying any passes.
@@ -38,9 +41,9 @@ struct ExecutorOptions {
 /// allows concurrent calls. If the graph writes a weight, the runs happen one at a time.
 class Executor {
  public:
-  /// Makes an executor for `graph`. Weights that the graph writes are copied, and the copies keep their state from run
-  /// to run. Fails if the graph is malformed, if a weight has no data, or if any ops have no kernel, in which case the
-  /// error names all such ops.
+  /// Makes an executor for `graph`. By default, weights that the graph writes are copied, and the copies keep their
+  /// state from run to run. Fails if the graph is malformed, if a weight has no data, or if any ops have no kernel, in
+  /// which case the error names all such ops.
   static Result<Executor> create(Graph graph, ExecutorOptions options = {});
 
   ///@{

@@ -35,6 +35,12 @@ Json real_json(double real) {
   return std::isinf(real) ? Json(real > 0 ? "Infinity" : "-Infinity") : Json(real);
 }
 
+/// An archive's list of strings cannot hold `None`, so a member without an activation gets the name "none".
+Arg with_named_identities(Arg::List activations) {
+  std::ranges::replace(activations, Arg(), Arg(std::string("none")));
+  return activations;
+}
+
 /// Returns `{table: entry}` for a type that weft only carries, as it was read from an archive. A boolean that did not
 /// come from an archive gets a dummy entry, and any other such type is an error.
 Result<Json> carried_type(const ScalarMeta& scalar) {
@@ -190,6 +196,7 @@ Result<Json> GraphWriter::write_inputs(Node node) {
   for (std::size_t i = 0; i < args.size(); ++i) {
     const Param& param = op.params[std::min(i, op.params.size() - 1)];
     if (!positional && param.fallback == args[i]) continue;
+    if (op.is_fused() && param.name == "activations") args[i] = with_named_identities(args[i].items());
     Json input{{"name", positional && op.family == OpFamily::region ? "" : param.name}};
     WEFT_ASSIGN(input["arg"], write_arg(args[i]));
     // Without a kind the loader binds by name, so that defaults can be left out anywhere.

@@ -142,6 +142,7 @@ Result<Json> kept_json(const Metadata& metadata, const std::string& name);
 
 Result<Files> open_archive(const Bytes& file);
 Result<Graph> read_files(const Context& context, const Files& files, std::vector<std::string>* warnings = nullptr);
-Result<Files> write_files(const Graph& graph);
+/// Fused ops are lowered to ATen ops, unless `keeps_fused_ops` says that PyTorch will have them as custom ops.
+Result<Files> write_files(const Graph& graph, bool keeps_fused_ops = false);
 
 }  // namespace weft::inline v1::detail::pt2

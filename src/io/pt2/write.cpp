@@ -325,7 +325,7 @@ Result<Files> write_aten_graph(const Graph& graph) {
 
 }  // namespace
 
-Result<Files> write_files(const Graph& graph) {
+Result<Files> write_files(const Graph& graph, bool keeps_fused_ops) {
   for (const auto& [name, data] : graph.attachments()) {
     if (is_compiled_file(name))
       return unsupported(
@@ -333,7 +333,7 @@ Result<Files> write_files(const Graph& graph) {
           "weights; {}",
           quote(name), compile_afterwards);
   }
-  const auto is_fused = [](Node node) { return node.op().is_fused(); };
+  const auto is_fused = [&](Node node) { return !keeps_fused_ops && node.op().is_fused(); };
   const bool has_fused_ops = any_node(graph, is_fused);
   if (!has_fused_ops && !any_node(graph, &is_declared_writer) && std::ranges::none_of(graph.inputs(), has_fixed_dtype))
     return write_aten_graph(graph);

@@ -64,7 +64,7 @@ inline Result<std::vector<MemberCall>> member_calls(const Context& context, cons
   const Arg::List& names = args[*index].items();
   if (names.size() != members.size()) return invalid("there must be one activation for each member, or none at all");
   for (std::size_t i = 0; i < names.size(); ++i) {
-    if (names[i].is_none()) continue;
+    if (names[i].is_none() || names[i] == Arg(std::string("none"))) continue;
     const std::string& name = *names[i].get<std::string>();
     const auto* found = std::ranges::find(fused::activations, name, &fused::ActivationDef::name);
     if (found == fused::activations.end()) return invalid("there is no activation {}", quote(name));
