@@ -9,6 +9,7 @@
 #include "weft/exec/cuda/device.hpp"
 #include "weft/exec/tensor.hpp"
 #include "weft/ir/graph.hpp"
+#include "weft/support/function_ref.hpp"
 
 namespace weft::inline v1::cuda {
 
@@ -23,6 +24,9 @@ struct DeviceTensor {
   TensorMeta meta;               ///< The dtype, sizes and layout.
   std::span<std::byte> storage;  ///< The whole storage, to which the layout's offset and strides apply.
 };
+
+/// Returns `size` bytes of GPU memory, aligned to 256 bytes, that work queued on the stream may use.
+using Allocator = FunctionRef<Result<std::byte*>(std::size_t size)>;
 
 /// A graph that has been prepared for fixed input sizes and strides, as one CUDA graph. The plan owns the memory of its
 /// inputs, intermediate tensors and outputs, so only one launch may run at a time.
@@ -62,9 +66,10 @@ class Plan {
 /// happen one at a time.
 class Executor {
  public:
-  /// Makes an executor for `graph`, and copies the weights to the current GPU. Fails if there is no usable GPU, if the
-  /// graph is malformed, if a weight has no data, or if any ops have no GPU kernel, in which case the error names all
-  /// such ops.
+  /// Makes an executor for `graph`. A weight whose data lies in the current GPU's memory is used in place, so later
+  /// changes to it are seen and the graph's writes reach it. The other weights are copied to the current GPU. Fails if
+  /// there is no usable GPU, if the graph is malformed, if a weight has no data, or if any ops have no GPU kernel, in
+  /// which case the error names all such ops.
   static Result<Executor> create(Graph graph, ExecutorOptions options = {});
 
   ///@{
@@ -81,6 +86,12 @@ class Executor {
   /// Runs the graph as `weft::Executor::run` does, with inputs and outputs in host memory. The executor keeps its plans
   /// for the last few input sizes.
   Result<std::vector<Tensor>> run(std::span<const Tensor> inputs);
+
+  /// Queues one run of the graph on `stream`, and returns without waiting. The inputs are read and written where they
+  /// lie. The storage of each output is exactly an input's storage, a weight's, or one result of `allocate`. Any other
+  /// memory from `allocate` is scratch, which may be reused by work that is queued on `stream` after the call. The call
+  /// can be captured in a CUDA graph, whose replays use the same memory.
+  Result<std::vector<DeviceTensor>> launch(std::span<const DeviceTensor> inputs, Stream stream, Allocator allocate);
 
   /// Waits for the GPU to finish its work, and returns a host copy of the weight whose qualified name is `target`.
   /// Fails if there is no such weight.
