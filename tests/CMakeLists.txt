@@ -76,7 +76,7 @@ add_test(NAME Release.Includes
 if(TARGET weft::cuda)
   target_sources(weft_release_tests PRIVATE release/0.1/cuda_test.cpp)
   target_link_libraries(weft_release_tests PRIVATE weft::cuda weft_cuda_runtime)
-  target_sources(weft_tests PRIVATE cuda/gpu_executor_test.cpp cuda/gpu_gemm_test.cpp)
+  target_sources(weft_tests PRIVATE cuda/gpu_executor_test.cpp cuda/gpu_gemm_test.cpp cuda/gpu_launch_test.cpp)
   target_link_libraries(weft_tests PRIVATE weft::cuda weft_cuda_runtime)
 endif()
 if(WEFT_BUILD_TOOLS)

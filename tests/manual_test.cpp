@@ -6,7 +6,7 @@
 
 namespace weft::test {
 
-// The next two functions are only compiled. The tests in cuda/ make the same calls on a GPU.
+// The next three functions are only compiled. The tests in cuda/ make the same calls on a GPU.
 
 inline Status run_on_gpu(const Graph& graph, std::span<const Tensor> inputs, std::span<const TensorMeta> input_metas,
                          cuda::Stream stream) {
@@ -16,6 +16,13 @@ inline Status run_on_gpu(const Graph& graph, std::span<const Tensor> inputs, std
   // For tensors that stay on the GPU. A launch reads plan.inputs(), and does not wait.
   WEFT_ASSIGN(weft::cuda::Plan plan, executor.prepare(input_metas));
   return plan.launch(stream);
+}
+
+inline Status launch_on_gpu(cuda::Executor& executor, std::span<const cuda::DeviceTensor> device_inputs,
+                            cuda::Stream stream, cuda::Allocator allocate) {
+  // `allocate` takes a size, and returns GPU memory that work on `stream` may use.
+  WEFT_ASSIGN(std::vector<weft::cuda::DeviceTensor> results, executor.launch(device_inputs, stream, allocate));
+  return {};
 }
 
 inline Status multiply_on_gpu(std::int64_t m, std::int64_t n, std::int64_t k, const void* x, const void* w,

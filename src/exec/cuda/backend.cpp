@@ -129,9 +129,9 @@ Result<Step> GpuBackend::prepare_elementwise(LoopKind kind, std::vector<LoopDraf
   for (LoopDraft& draft : drafts) {
     for (std::optional<View>& operand : draft.operands) {
       if (!operand || !races(*operand, draft.result)) continue;
-      WEFT_ASSIGN(const auto memory, allocate(operand->numel() * item_size(operand->dtype)));
-      const View saved = View::row_major(&operand_copies_.emplace_back(OperandCopy{memory, memory.get()}).data,
-                                         operand->dtype, operand->sizes);
+      const OperandCopy& copy = operand_copies_.emplace_back(OperandCopy{operand_copies_size_});
+      operand_copies_size_ += aligned_size(operand->numel() * item_size(operand->dtype));
+      const View saved = View::row_major(&copy.data, operand->dtype, operand->sizes);
       operand_copies.push_back({*std::exchange(operand, saved), saved});
     }
     WEFT_TRY(arrange(draft, kind));

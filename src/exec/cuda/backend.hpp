@@ -1,5 +1,5 @@
-// The backend through which a plan runs on a GPU. The plan's steps do not launch kernels themselves. They run once,
-// when all addresses are known, and append launches to a `Program`.
+// The backend through which a plan runs on a GPU. The plan's steps do not launch kernels themselves. They run
+// whenever the addresses have changed, and append launches to a `Program`.
 #pragma once
 
 #include <deque>
@@ -15,13 +15,19 @@ class GpuBackend final : public Backend {
  public:
   GpuBackend(Program& program, const cuda::ExecutorOptions& options) : program_(program), options_(options) {}
 
-  Result<std::shared_ptr<std::byte>> allocate(std::size_t size) override { return cuda::allocate(size); }
   Result<Step> prepare(KernelCall call) override;
   Result<Step> prepare_copy(const View& from, const View& to) override { return prepare_moves({{from, to}}); }
   bool applies_activation(Node node) const override;
   bool can_branch() const override { return false; }
 
   static bool has_kernel(const OpDef& op);
+
+  /// The number of bytes that the steps need for copies of operands, which is a multiple of `memory_alignment`.
+  std::size_t operand_copies_size() const { return operand_copies_size_; }
+  /// Tells the steps where those bytes are. Must be called before the steps run.
+  void move_operand_copies_to(std::byte* memory) {
+    for (OperandCopy& copy : operand_copies_) copy.data = memory + copy.offset;
+  }
 
  private:
   using Calls = std::span<const KernelCall>;
@@ -35,13 +41,14 @@ class GpuBackend final : public Backend {
   Step launch_step(LoopKind kind, std::vector<LoopDraft> drafts);
 
   struct OperandCopy {
-    std::shared_ptr<std::byte> owner;
-    std::byte* data;
+    std::size_t offset = 0;
+    std::byte* data = nullptr;
   };
 
   Program& program_;
   cuda::ExecutorOptions options_;
   std::deque<OperandCopy> operand_copies_;
+  std::size_t operand_copies_size_ = 0;
 };
 
 }  // namespace weft::inline v1::detail::gpu

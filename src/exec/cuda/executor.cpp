@@ -5,8 +5,7 @@
 #include <list>
 #include <mutex>
 
-#include "exec/cuda/backend.hpp"
-#include "exec/plan/plan.hpp"
+#include "exec/cuda/launcher.hpp"
 #include "exec/reference/reference.hpp"
 #include "support/memory.hpp"
 #include "weft/analysis/storage.hpp"
@@ -15,6 +14,7 @@ namespace weft::inline v1::cuda {
 namespace {
 
 using detail::gpu::check;
+using detail::gpu::RelocatablePlan;
 using detail::gpu::transfer;
 
 /// Returns a tensor with a new storage of `size` bytes on the GPU.
@@ -29,32 +29,18 @@ Result<Tensor> download(const TensorMeta& meta, std::span<const std::byte> stora
   return Tensor::borrow(meta, {memory.get(), storage.size()}, memory);
 }
 
-Result<std::shared_ptr<CUgraphExec_st>> capture(const detail::gpu::Program& program, Stream stream) {
-  WEFT_TRY(check(cudaStreamBeginCapture(stream, cudaStreamCaptureModeThreadLocal), "begin a graph"));
-  const Status launched = program.run(stream);
-  cudaGraph_t graph = nullptr;
-  const Status ended = check(cudaStreamEndCapture(stream, &graph), "end a graph");
-  const std::unique_ptr<CUgraph_st, decltype(&cudaGraphDestroy)> owner(graph, cudaGraphDestroy);
-  WEFT_TRY(launched);
-  WEFT_TRY(ended);
-  cudaGraphExec_t ready = nullptr;
-  WEFT_TRY(check(cudaGraphInstantiate(&ready, graph, 0), "instantiate a graph"));
-  return std::shared_ptr<CUgraphExec_st>(ready, cudaGraphExecDestroy);
-}
-
 }  // namespace
 
 struct Plan::State {
   explicit State(const detail::gpu::Gpu& gpu) : program(gpu) {}
 
   detail::gpu::Program program;
-  /// `plan`, `tensors` and `tables` own the device memory.
-  std::unique_ptr<detail::Plan> plan;
-  std::vector<Tensor> tensors;
-  std::shared_ptr<std::byte> tables;
+  /// Keeps alive all the memory that the program uses, including the weights.
+  std::vector<std::shared_ptr<void>> owners;
+  std::size_t allocated_bytes = 0;
 
   std::vector<DeviceTensor> inputs, outputs;
-  std::shared_ptr<CUgraphExec_st> graph;
+  detail::gpu::OwnedGraph graph;
 };
 
 Plan::Plan(std::unique_ptr<State> state) : state_(std::move(state)) {}
@@ -64,13 +50,12 @@ Plan::~Plan() = default;
 
 std::span<const DeviceTensor> Plan::inputs() const { return state_->inputs; }
 std::span<const DeviceTensor> Plan::outputs() const { return state_->outputs; }
-std::size_t Plan::allocated_bytes() const { return state_->plan->allocated_bytes(); }
+std::size_t Plan::allocated_bytes() const { return state_->allocated_bytes; }
 
 Status Plan::launch(Stream stream) const {
   WEFT_TRY(detail::gpu::check_is_current(state_->program.gpu()));
-  cudaStreamCaptureStatus status{};
-  WEFT_TRY(check(cudaStreamIsCapturing(stream, &status), "query the stream"));
-  if (status != cudaStreamCaptureStatusNone) return state_->program.run(stream);
+  WEFT_ASSIGN(const bool is_captured, detail::gpu::is_capturing(stream));
+  if (is_captured) return state_->program.run(stream);
   return check(cudaGraphLaunch(state_->graph.get(), stream), "launch a graph");
 }
 
@@ -89,6 +74,8 @@ Status Plan::upload(std::span<const Tensor> inputs, Stream stream) const {
 struct Executor::State {
   /// How many plans are kept, for a model that alternates between a few input sizes.
   static constexpr std::size_t most_plans = 4;
+  /// Relocatable plans hold no GPU memory, so more of them are kept.
+  static constexpr std::size_t most_relocatable_plans = 32;
 
   Graph graph;
   ExecutorOptions options;
@@ -101,6 +88,35 @@ struct Executor::State {
   std::recursive_mutex mutex{};
   /// The cached plans, most recently used first.
   std::list<Plan> plans{};
+  std::list<std::shared_ptr<RelocatablePlan>> relocatable_plans{};
+  detail::gpu::Launcher launcher{mutex, stream.get()};
+
+  Status check_input_count(std::size_t count) const {
+    return count == inputs.size() ? Status() : invalid("the model takes {} tensors, not {}", inputs.size(), count);
+  }
+
+  Result<std::shared_ptr<RelocatablePlan>> relocatable_plan_for(std::span<const DeviceTensor> given) {
+    const std::scoped_lock lock(mutex);
+    const auto found = std::ranges::find_if(relocatable_plans, [&](const auto& plan) { return plan->matches(given); });
+    if (found != relocatable_plans.end()) {
+      relocatable_plans.splice(relocatable_plans.begin(), relocatable_plans, found);
+    } else {
+      WEFT_ASSIGN(auto plan, RelocatablePlan::prepare(graph, weights, given, gpu, options));
+      relocatable_plans.push_front(std::move(plan));
+      if (relocatable_plans.size() > most_relocatable_plans) relocatable_plans.pop_back();
+    }
+    return relocatable_plans.front();
+  }
+
+  /// Returns a weight's storage on the GPU, which is `data` itself if that is on the GPU already.
+  Result<Tensor> on_gpu(const TensorMeta& meta, const Bytes& data) const {
+    WEFT_ASSIGN(const bool is_there, detail::gpu::lies_on(gpu, {data.data(), data.size()}));
+    if (is_there)
+      return Tensor::borrow(meta, {const_cast<std::byte*>(data.data()), data.size()}, std::make_shared<Bytes>(data));
+    WEFT_ASSIGN(Tensor copy, allocate_tensor(meta, data.size()));
+    WEFT_TRY(transfer({data.data(), data.size()}, copy.storage().data(), stream.get()));
+    return copy;
+  }
 
   Status load_weights() {
     std::map<std::pair<const std::byte*, std::size_t>, Tensor> loaded;  // Tied weights stay tied.
@@ -110,9 +126,8 @@ struct Executor::State {
       if (!data) return invalid("the weight {} has no data", detail::quote(input.input()->target));
       auto found = loaded.find({data.data(), data.size()});
       if (found == loaded.end()) {
-        WEFT_ASSIGN(const Tensor copy, allocate_tensor(input.meta(), data.size()));
-        WEFT_TRY(transfer({data.data(), data.size()}, copy.storage().data(), stream.get()));
-        found = loaded.emplace(std::pair(data.data(), data.size()), copy).first;
+        WEFT_ASSIGN(const Tensor first, on_gpu(input.meta(), data));
+        found = loaded.emplace(std::pair(data.data(), data.size()), first).first;
       }
       WEFT_ASSIGN(const Tensor tensor, Tensor::borrow(input.meta(), found->second.storage(), found->second.owner()));
       weights.emplace(input, tensor);
@@ -165,34 +180,36 @@ Result<Executor> Executor::create(Graph graph, ExecutorOptions options) {
 
 Result<Plan> Executor::prepare(std::span<const TensorMeta> inputs) const {
   State& state = *state_;
-  if (inputs.size() != state.inputs.size())
-    return invalid("the model takes {} tensors, not {}", state.inputs.size(), inputs.size());
+  WEFT_TRY(state.check_input_count(inputs.size()));
   return detail::guarded([&]() -> Result<Plan> {
     const std::scoped_lock lock(state.mutex);
     WEFT_TRY(detail::gpu::check_is_current(state.gpu));
     auto made = std::make_unique<Plan::State>(state.gpu);
+    for (const auto& [value, weight] : state.weights) made->owners.push_back(weight.owner());
+    const auto allocate_owned = [&](std::size_t size) -> Result<std::byte*> {
+      WEFT_ASSIGN(const auto memory, allocate(size));
+      made->owners.push_back(memory);
+      return memory.get();
+    };
     for (TensorMeta meta : inputs) {
       if (!meta.layout) meta.layout = contiguous_layout(meta.sizes);
       if (!is_static(meta)) return invalid("an input needs constant sizes, not {}", to_string(meta));
       WEFT_TRY(detail::check_meta(meta));
-      WEFT_ASSIGN(const Tensor tensor, allocate_tensor(meta, storage_bytes(meta)));
-      made->tensors.push_back(tensor);
-      made->inputs.push_back({meta, tensor.storage()});
+      WEFT_ASSIGN(std::byte* const memory, allocate_owned(storage_bytes(meta)));
+      made->inputs.push_back({meta, {memory, storage_bytes(meta)}});
     }
-    WEFT_ASSIGN(made->plan,
-                detail::Plan::prepare(state.graph, state.weights, made->tensors,
-                                      std::make_unique<detail::gpu::GpuBackend>(made->program, state.options)));
-    WEFT_ASSIGN(const std::vector<Tensor> outputs, made->plan->run(made->tensors));
-    for (const Tensor& output : outputs) {
-      made->tensors.push_back(output);
-      made->outputs.push_back({output.meta(), output.storage()});
-    }
+    WEFT_ASSIGN(const auto plan,
+                RelocatablePlan::prepare(state.graph, state.weights, made->inputs, state.gpu, state.options));
+    WEFT_ASSIGN(const detail::gpu::Placement placement, plan->place(made->inputs, allocate_owned));
+    WEFT_ASSIGN(made->program, plan->program_at(placement));
+    made->outputs = plan->outputs_at(placement);
+    made->allocated_bytes = plan->allocated_bytes();
 
     const Stream stream = state.stream.get();
-    WEFT_ASSIGN(made->tables, allocate(made->program.workspace_size()));
-    WEFT_TRY(made->program.load({made->tables.get(), made->program.workspace_size()}, stream));
+    WEFT_ASSIGN(std::byte* const workspace, allocate_owned(made->program.workspace_size()));
+    WEFT_TRY(made->program.load({workspace, made->program.workspace_size()}, stream));
     WEFT_TRY(detail::gpu::wait_for(stream));
-    WEFT_ASSIGN(made->graph, capture(made->program, stream));
+    WEFT_ASSIGN(made->graph, detail::gpu::capture(stream, [&] { return made->program.run(stream); }));
     return Plan(std::move(made));
   });
 }
@@ -217,6 +234,21 @@ Result<std::vector<Tensor>> Executor::run(std::span<const Tensor> inputs) {
     WEFT_TRY(plan.upload(inputs, state.stream.get()));
     WEFT_TRY(plan.launch(state.stream.get()));
     return state.collect(plan, inputs);
+  });
+}
+
+Result<std::vector<DeviceTensor>> Executor::launch(std::span<const DeviceTensor> inputs, Stream stream,
+                                                   Allocator allocate) {
+  State& state = *state_;
+  WEFT_TRY(state.check_input_count(inputs.size()));
+  return detail::guarded([&]() -> Result<std::vector<DeviceTensor>> {
+    WEFT_TRY(detail::gpu::check_is_current(state.gpu));
+    WEFT_ASSIGN(const auto plan, state.relocatable_plan_for(inputs));
+    // No lock is held here, because the allocator may take a lock of its own, such as Python's.
+    WEFT_ASSIGN(const detail::gpu::Placement placement, plan->place(inputs, allocate));
+    std::vector<DeviceTensor> outputs = plan->outputs_at(placement);
+    WEFT_TRY(state.launcher.launch(*plan, placement, stream, allocate));
+    return outputs;
   });
 }
 

@@ -5,8 +5,6 @@
 namespace weft::inline v1::detail::gpu {
 namespace {
 
-constexpr std::size_t table_alignment = 256;
-
 /// If `overlaps` is set, the kernel may start before the previous kernel has ended, and must itself wait for that end.
 Status launch(const DeviceKernel& kernel, std::size_t blocks, void** arguments, cudaStream_t stream, bool overlaps) {
   cudaLaunchAttribute attribute{};
@@ -20,6 +18,14 @@ Status launch(const DeviceKernel& kernel, std::size_t blocks, void** arguments, 
   config.attrs = &attribute;
   config.numAttrs = overlaps ? 1 : 0;
   return check(cudaLaunchKernelExC(&config, kernel.function, arguments), "launch a kernel");
+}
+
+Status upload_chunk(std::span<const std::byte> bytes, std::byte* to, cudaStream_t stream) {
+  const auto chunk = std::make_unique<UploadChunk>();
+  std::ranges::copy(bytes, chunk->bytes);
+  auto count = static_cast<unsigned>(bytes.size());
+  void* arguments[] = {chunk.get(), static_cast<void*>(&to), &count};
+  return launch(upload_kernel(), 1, arguments, stream, false);
 }
 
 }  // namespace
@@ -37,7 +43,7 @@ Result<int> Program::resident_blocks(const DeviceKernel& kernel) const {
 std::size_t Program::append(std::span<const std::byte> table) {
   const std::size_t offset = tables_.size();
   tables_.insert(tables_.end(), table.begin(), table.end());
-  tables_.resize((tables_.size() + table_alignment - 1) / table_alignment * table_alignment);
+  tables_.resize(aligned_size(tables_.size()));
   return offset;
 }
 
@@ -46,20 +52,12 @@ Status Program::load(std::span<std::byte> workspace, cudaStream_t stream) {
   WEFT_TRY(check_is_current(gpu_));
   if (workspace.size() < workspace_size())
     return invalid("the workspace has {} bytes, but needs {}", workspace.size(), workspace_size());
-  if (!workspace.data() || reinterpret_cast<std::uintptr_t>(workspace.data()) % table_alignment != 0)
-    return invalid("the workspace is null, or not aligned to {} bytes", table_alignment);
+  if (!workspace.data() || reinterpret_cast<std::uintptr_t>(workspace.data()) % memory_alignment != 0)
+    return invalid("the workspace is null, or not aligned to {} bytes", memory_alignment);
   loaded_ = nullptr;
-  const auto chunk = std::make_unique<UploadChunk>();
-  // The last chunk is empty. A kernel reads its tables while the previous kernel may still be running, so the previous
-  // kernel must not be one that writes the tables.
-  for (std::size_t start = 0, size = 1; size > 0; start += size) {
-    size = std::min(sizeof(UploadChunk), tables_.size() - start);
-    std::copy_n(tables_.data() + start, size, chunk->bytes);
-    std::byte* to = workspace.data() + start;
-    auto count = static_cast<unsigned>(size);
-    void* arguments[] = {chunk.get(), static_cast<void*>(&to), &count};
-    WEFT_TRY(launch(upload_kernel(), 1, arguments, stream, false));
-  }
+  WEFT_TRY(upload(workspace.data(), stream));
+  // The first kernel of `run` starts early, so an empty chunk separates it from the kernels that write the tables.
+  WEFT_TRY(upload_chunk({}, workspace.data(), stream));
   loaded_ = workspace.data();
   return {};
 }
@@ -68,11 +66,27 @@ Status Program::run(cudaStream_t stream) const {
   if (launches_.empty()) return {};
   if (!loaded_ && workspace_size() > 0) return invalid("`load` must come before `run`");
   WEFT_TRY(check_is_current(gpu_));
+  return run_at(loaded_, loaded_ + tables_.size(), stream, true);
+}
+
+Status Program::upload(std::byte* tables, cudaStream_t stream) const {
+  for (std::size_t start = 0; start < tables_.size(); start += sizeof(UploadChunk)) {
+    const std::size_t size = std::min(sizeof(UploadChunk), tables_.size() - start);
+    WEFT_TRY(upload_chunk(std::span(tables_).subspan(start, size), tables + start, stream));
+  }
+  return {};
+}
+
+Status Program::run_at(std::byte* tables, std::byte* scratch, cudaStream_t stream, bool starts_early) const {
   for (const auto& [kernel, blocks, offsets, call] : launches_) {
-    std::byte* tables[] = {loaded_ + offsets[0], loaded_ + offsets[1]};
-    void* arguments[] = {static_cast<void*>(&tables[0]), static_cast<void*>(&tables[1])};
-    WEFT_TRY(call.queue ? call.queue(loaded_ + tables_.size(), stream)
-                        : launch(kernel, blocks, arguments, stream, gpu_.is_hopper));
+    if (call.queue) {
+      WEFT_TRY(call.queue(scratch, stream));
+      continue;
+    }
+    std::byte* own_tables[] = {tables + offsets[0], tables + offsets[1]};
+    void* arguments[] = {static_cast<void*>(&own_tables[0]), static_cast<void*>(&own_tables[1])};
+    WEFT_TRY(launch(kernel, blocks, arguments, stream, gpu_.is_hopper && starts_early));
+    starts_early = true;
   }
   return {};
 }

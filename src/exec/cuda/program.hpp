@@ -41,7 +41,15 @@ class Program {
   }
 
   std::size_t call_count() const { return std::ranges::count(launches_, std::size_t{0}, &Launch::blocks); }
+  std::size_t tables_size() const { return tables_.size(); }
+  std::size_t scratch_size() const { return scratch_size_; }
   std::size_t workspace_size() const { return tables_.size() + scratch_size_; }
+
+  /// Queues a copy of the tables to `tables`. A CUDA graph that captures the copy does not depend on this object.
+  Status upload(std::byte* tables, cudaStream_t stream) const;
+  /// Queues the launches, for tables that `upload` has written. If `starts_early` is set, the first kernel reads its
+  /// tables while the stream's previous kernel may still be running, so that kernel must not be part of the upload.
+  Status run_at(std::byte* tables, std::byte* scratch, cudaStream_t stream, bool starts_early = false) const;
 
   // `load` and `run` have the same contracts as in `cuda::GroupedGemm`.
   Status load(std::span<std::byte> workspace, cudaStream_t stream);

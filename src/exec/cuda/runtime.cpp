@@ -1,6 +1,7 @@
 #include "exec/cuda/runtime.hpp"
 
 #include "exec/cuda/kernels/kernels.hpp"
+#include "support/memory.hpp"
 
 namespace weft::inline v1 {
 namespace detail::gpu {
@@ -38,6 +39,13 @@ Status check_is_current(const Gpu& gpu) {
   return {};
 }
 
+Result<bool> lies_on(const Gpu& gpu, std::span<const std::byte> bytes) {
+  if (bytes.empty()) return false;
+  cudaPointerAttributes attributes{};
+  WEFT_TRY(check(cudaPointerGetAttributes(&attributes, bytes.data()), "tell where memory lies"));
+  return attributes.type == cudaMemoryTypeDevice && attributes.device == gpu.index;
+}
+
 Status wait_for(cudaStream_t stream) { return check(cudaStreamSynchronize(stream), "finish its work"); }
 
 Status transfer(std::span<const std::byte> from, std::byte* to, cudaStream_t stream) {
@@ -49,6 +57,25 @@ Result<OwnedStream> make_stream() {
   cudaStream_t stream = nullptr;
   WEFT_TRY(check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "make a stream"));
   return OwnedStream(stream, cudaStreamDestroy);
+}
+
+Result<bool> is_capturing(cudaStream_t stream) {
+  cudaStreamCaptureStatus status{};
+  WEFT_TRY(check(cudaStreamIsCapturing(stream, &status), "query the stream"));
+  return status != cudaStreamCaptureStatusNone;
+}
+
+Result<OwnedGraph> capture(cudaStream_t stream, FunctionRef<Status()> queue) {
+  WEFT_TRY(check(cudaStreamBeginCapture(stream, cudaStreamCaptureModeThreadLocal), "begin a graph"));
+  const Status launched = guarded(queue);
+  cudaGraph_t graph = nullptr;
+  const Status ended = check(cudaStreamEndCapture(stream, &graph), "end a graph");
+  const std::unique_ptr<CUgraph_st, decltype(&cudaGraphDestroy)> owner(graph, cudaGraphDestroy);
+  WEFT_TRY(launched);
+  WEFT_TRY(ended);
+  cudaGraphExec_t ready = nullptr;
+  WEFT_TRY(check(cudaGraphInstantiate(&ready, graph, 0), "instantiate a graph"));
+  return OwnedGraph(ready, cudaGraphExecDestroy);
 }
 
 }  // namespace detail::gpu

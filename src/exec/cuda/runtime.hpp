@@ -7,8 +7,16 @@
 #include <string_view>
 
 #include "weft/exec/cuda/device.hpp"
+#include "weft/support/function_ref.hpp"
 
 namespace weft::inline v1::detail::gpu {
+
+/// The alignment of every allocation and of every table.
+inline constexpr std::size_t memory_alignment = 256;
+
+constexpr std::size_t aligned_size(std::size_t size) {
+  return (size + memory_alignment - 1) / memory_alignment * memory_alignment;
+}
 
 /// Turns a CUDA error into a `Status`. `doing` completes the message "CUDA cannot …".
 Status check(cudaError_t status, std::string_view doing);
@@ -25,6 +33,9 @@ Result<Gpu> current_gpu();
 /// Fails unless `gpu` is the calling thread's current GPU.
 Status check_is_current(const Gpu& gpu);
 
+/// Whether the bytes are in the memory of `gpu`.
+Result<bool> lies_on(const Gpu& gpu, std::span<const std::byte> bytes);
+
 Status wait_for(cudaStream_t stream);
 
 /// Copies bytes to, from or within the GPU, and waits for the stream to finish.
@@ -34,5 +45,12 @@ using OwnedStream = std::shared_ptr<CUstream_st>;
 
 /// Creates a stream that does not synchronise with the default stream.
 Result<OwnedStream> make_stream();
+
+Result<bool> is_capturing(cudaStream_t stream);
+
+using OwnedGraph = std::shared_ptr<CUgraphExec_st>;
+
+/// Returns a CUDA graph of the work that `queue` puts on `stream`. The work is not run.
+Result<OwnedGraph> capture(cudaStream_t stream, FunctionRef<Status()> queue);
 
 }  // namespace weft::inline v1::detail::gpu

@@ -14,8 +14,6 @@ class CpuBackend final : public Backend {
   CpuBackend(const ExecutorOptions& options, PackedWeights& packed)
       : is_tuned_(options.kernels == Kernels::tuned), tuned_{{options.parallel, options.instruction_set}, packed} {}
 
-  Result<std::shared_ptr<std::byte>> allocate(std::size_t size) override { return allocate_bytes(size); }
-
   Result<Step> prepare(KernelCall call) override {
     call.parallel = tuned_.options.parallel;
     call.tuned = is_tuned_ ? &tuned_ : nullptr;

@@ -1,8 +1,6 @@
 // The interface between a plan and the device that it runs on. Each plan has its own backend.
 #pragma once
 
-#include <memory>
-
 #include "exec/kernel/kernel.hpp"
 
 namespace weft::inline v1::detail {
@@ -10,8 +8,6 @@ namespace weft::inline v1::detail {
 class Backend {
  public:
   virtual ~Backend() = default;
-
-  virtual Result<std::shared_ptr<std::byte>> allocate(std::size_t size) = 0;
 
   virtual Result<Step> prepare(KernelCall call) = 0;
   /// Prepares a copy that broadcasts and converts `from` into `to`. The views must not overlap.

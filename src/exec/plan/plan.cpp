@@ -26,7 +26,6 @@ Status Plan::place_temporaries() {
   };
   std::priority_queue<Block, std::vector<Block>, std::greater<>> in_use;
   Arena arena;
-  std::vector<std::pair<Buffer*, std::size_t>> offsets;
   for (Buffer& buffer : buffers_) {  // The buffers are in the order in which their live ranges start.
     if (buffer.kind != Buffer::Kind::temporary) continue;
     for (; !in_use.empty() && in_use.top().live_end < buffer.live_start; in_use.pop())
@@ -35,12 +34,16 @@ Status Plan::place_temporaries() {
     const std::optional<std::size_t> offset = arena.allocate(size);
     if (!offset) return out_of_memory();
     in_use.push({buffer.live_end, size, *offset});
-    offsets.emplace_back(&buffer, *offset);
+    buffer.offset = *offset;
   }
-  WEFT_ASSIGN(arena_, backend_->allocate(arena.size()));
   arena_size_ = arena.size();
-  for (const auto& [buffer, offset] : offsets) buffer->data = arena_.get() + offset;
   return {};
+}
+
+void Plan::move_temporaries_to(std::byte* arena) {
+  for (Buffer& buffer : buffers_) {
+    if (buffer.kind == Buffer::Kind::temporary) buffer.data = arena + buffer.offset;
+  }
 }
 
 std::size_t Plan::allocated_bytes() const {
@@ -63,12 +66,16 @@ Result<std::vector<Tensor>> Plan::run(std::span<const Tensor> inputs) {
   };
   const std::unique_ptr<Plan, decltype(release)> guard(this, release);
 
+  if (!arena_) {
+    WEFT_ASSIGN(arena_, allocate_bytes(arena_size_));
+    move_temporaries_to(arena_.get());
+  }
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     inputs_[i].buffer->data = inputs[i].storage().data();
     inputs_[i].buffer->owner = inputs[i].owner();
   }
   for (Buffer* buffer : returned_) {
-    WEFT_ASSIGN(const auto memory, backend_->allocate(buffer->size));
+    WEFT_ASSIGN(const auto memory, allocate_bytes(buffer->size));
     buffer->data = memory.get();
     buffer->owner = memory;
   }
@@ -79,6 +86,37 @@ Result<std::vector<Tensor>> Plan::run(std::span<const Tensor> inputs) {
   for (const auto& [meta, buffer] : outputs_) {
     WEFT_ASSIGN(Tensor output, Tensor::borrow(meta, {buffer->data, buffer->size}, buffer->owner));
     outputs.push_back(std::move(output));
+  }
+  return outputs;
+}
+
+std::vector<std::size_t> Plan::storage_sizes() const {
+  std::vector<std::size_t> sizes;
+  sizes.reserve(inputs_.size() + returned_.size() + 1);
+  for (const PlannedTensor& input : inputs_) sizes.push_back(input.buffer->size);
+  for (const Buffer* buffer : returned_) sizes.push_back(buffer->size);
+  sizes.push_back(arena_size_);
+  return sizes;
+}
+
+Status Plan::run_at(std::span<std::byte* const> storages) {
+  auto next = storages.begin();
+  for (const PlannedTensor& input : inputs_) input.buffer->data = *next++;
+  for (Buffer* buffer : returned_) buffer->data = *next++;
+  move_temporaries_to(*next);
+  const ScratchPool::Scope scope(scratch_pool_);
+  return run_steps(steps_);
+}
+
+std::vector<Plan::PlacedOutput> Plan::placed_outputs() const {
+  std::map<const Buffer*, std::size_t> positions;
+  for (const PlannedTensor& input : inputs_) positions.emplace(input.buffer, positions.size());
+  for (const Buffer* buffer : returned_) positions.emplace(buffer, positions.size());
+  std::vector<PlacedOutput> outputs;
+  for (const auto& [meta, buffer] : outputs_) {
+    const auto found = positions.find(buffer);
+    outputs.push_back(found != positions.end() ? PlacedOutput{meta, found->second}
+                                               : PlacedOutput{meta, std::nullopt, {buffer->data, buffer->size}});
   }
   return outputs;
 }

@@ -6,6 +6,7 @@
 #include <deque>
 #include <map>
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "exec/kernel/backend.hpp"
@@ -28,7 +29,23 @@ class Plan {
 
   /// Whether the plan was prepared for user inputs with these types and storage sizes.
   bool matches(std::span<const Tensor> inputs) const;
+  /// Runs the plan in host memory. The first run allocates the arena, which holds the temporaries.
   Result<std::vector<Tensor>> run(std::span<const Tensor> inputs);
+
+  /// Returns the sizes of the storages that a run uses: one for each input, one for each new storage of the outputs,
+  /// and last the arena.
+  std::vector<std::size_t> storage_sizes() const;
+  /// Runs the plan in the caller's memory, which has an address for each of the `storage_sizes`. A plan is run either
+  /// always by this function, or always by `run`.
+  Status run_at(std::span<std::byte* const> storages);
+
+  struct PlacedOutput {
+    TensorMeta meta;
+    /// The position of the output's storage in `storage_sizes`, unless the output is a view of `weight`.
+    std::optional<std::size_t> storage{};
+    std::span<std::byte> weight{};
+  };
+  std::vector<PlacedOutput> placed_outputs() const;
 
   std::size_t allocated_bytes() const;
 
@@ -44,6 +61,8 @@ class Plan {
     std::shared_ptr<void> owner{};
     /// The live range of a temporary: the first and the last program point at which the buffer is needed.
     std::size_t live_start = 0, live_end = 0;
+    /// The position of a temporary in the arena.
+    std::size_t offset = 0;
   };
 
   struct PlannedTensor {
@@ -52,6 +71,7 @@ class Plan {
   };
 
   Status place_temporaries();
+  void move_temporaries_to(std::byte* arena);
 
   std::unique_ptr<Backend> backend_;
   std::deque<Buffer> buffers_;

@@ -62,8 +62,8 @@ class Plan {
   std::unique_ptr<State> state_;
 };
 
-/// Runs a graph entirely on the current GPU, without applying any passes. Calls from several threads are safe, and
-/// happen one at a time.
+/// Runs a graph entirely on the current GPU, without applying any passes. Calls from several threads are safe. Runs
+/// that `launch` queues on different streams may overlap, and all other calls happen one at a time.
 class Executor {
  public:
   /// Makes an executor for `graph`. A weight whose data lies in the current GPU's memory is used in place, so later
@@ -84,13 +84,18 @@ class Executor {
   Result<Plan> prepare(std::span<const TensorMeta> inputs) const;
 
   /// Runs the graph as `weft::Executor::run` does, with inputs and outputs in host memory. The executor keeps its plans
-  /// for the last few input sizes.
+  /// for the last few input sizes. The run does not wait for work on the caller's streams.
   Result<std::vector<Tensor>> run(std::span<const Tensor> inputs);
 
   /// Queues one run of the graph on `stream`, and returns without waiting. The inputs are read and written where they
-  /// lie. The storage of each output is exactly an input's storage, a weight's, or one result of `allocate`. Any other
-  /// memory from `allocate` is scratch, which may be reused by work that is queued on `stream` after the call. The call
-  /// can be captured in a CUDA graph, whose replays use the same memory.
+  /// lie. They must be aligned to their elements, and a written input must not overlap another input or a weight.
+  ///
+  /// The storage of each output is exactly an input's storage, a weight's, or one result of `allocate`, which is never
+  /// asked for 0 bytes. Any other memory from `allocate` is scratch, which work that is queued on `stream` after the
+  /// call may reuse. The executor holds no lock while it calls `allocate`.
+  ///
+  /// The call can be captured in a CUDA graph, whose replays use the same memory, and need only the weights to stay
+  /// alive.
   Result<std::vector<DeviceTensor>> launch(std::span<const DeviceTensor> inputs, Stream stream, Allocator allocate);
 
   /// Waits for the GPU to finish its work, and returns a host copy of the weight whose qualified name is `target`.
