@@ -87,6 +87,7 @@ inline Load load_of(std::span<const Tile> members, TileKind kind, Arithmetic ari
     for (const auto& [m, high] : {std::pair{rows, member.m / rows}, {member.m % rows, member.m % rows > 0}}) {
       for (const auto& [n, wide] :
            {std::pair{columns, member.n / columns}, {member.n % columns, member.n % columns > 0}}) {
+        if (high == 0 || wide == 0) continue;
         load.count += static_cast<double>(high) * wide;
         load.busy += static_cast<double>(high) * wide * busy_time(kind, arithmetic, m, n, member.k);
       }
