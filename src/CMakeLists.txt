@@ -63,6 +63,7 @@ add_library(weft
   io/json.cpp
   io/model.cpp
   io/pt2/archive.cpp
+  io/pt2/custom_metadata.cpp
   io/pt2/encoding.cpp
   io/pt2/graph_reader.cpp
   io/pt2/graph_writer.cpp
@@ -78,6 +79,10 @@ add_library(weft
   io/views.cpp
   io/zip.cpp
   optimize.cpp
+  refreeze/checkpoint.cpp
+  refreeze/packing.cpp
+  refreeze/recipe.cpp
+  refreeze/run.cpp
   verify/autograd.cpp
   verify/copier.cpp
   verify/observation.cpp

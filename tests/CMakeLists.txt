@@ -34,6 +34,7 @@ add_executable(weft_tests
   passes/growth_test.cpp
   passes/reinplace_random_test.cpp
   passes/reinplace_test.cpp
+  refreeze_test.cpp
   rewrite/analysis_test.cpp
   rewrite/commit_test.cpp
   rewrite/planner_test.cpp

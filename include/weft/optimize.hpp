@@ -8,6 +8,7 @@
 
 #include "weft/exec/verification.hpp"
 #include "weft/io/model.hpp"
+#include "weft/io/safetensors.hpp"
 
 namespace weft::inline v1 {
 
@@ -18,10 +19,26 @@ std::unique_ptr<Context> standard_context();
 /// empty, only the named passes run, and they make every legal rewrite without asking the cost model. If `options` has
 /// no evaluator, constants are folded with the reference kernels. The failures are those of `Pipeline::of` and
 /// `Pipeline::run`.
+///
+/// A frozen graph keeps its recipe for `refreeze` among its attachments, unless `options.keeps_recipe` is false.
 Result<Report> optimize(Graph& graph, Options options = {}, const std::vector<std::string>& passes = {});
 
 /// Rewrites `graph` as `optimize` does, and checks the rewrites as `run_verified` does.
 Result<Verification> optimize_verified(Graph& graph, Options options = {}, const std::vector<std::string>& passes = {});
+
+/// Gives a frozen graph the weights of `checkpoint`, by rebuilding the graph that was frozen and optimising it again as
+/// before. Any other edit that was made to the frozen graph is lost. Handles on `graph` become invalid.
+///
+/// `checkpoint` holds each parameter and persistent buffer under its name, with the model's dtype and sizes, in host
+/// memory whatever the model's device. One name suffices for tied weights. A weight that is not folded shares the
+/// checkpoint's memory, unless the model stores that weight in another layout than the row-major one.
+///
+/// The passes and their options come from the recipe. Only `evaluator`, `observers`, `lists_parallel_work` and `target`
+/// are read from `options`. A target replaces the recorded one, and is required if the graph was frozen for a host's.
+///
+/// Fails if `graph` has no recipe, or if a tensor is missing, unexpected or of the wrong type. `graph` is unchanged
+/// after any failure.
+Result<Report> refreeze(Graph& graph, const StoredTensors& checkpoint, const Options& options = {});
 
 /// Returns `standard_pipeline(mode)` from the compiled library, for a host that wants to add passes. Include
 /// "weft/pass/pipeline.hpp" to use the result. Like any `Pipeline`, the result folds constants only if its options have

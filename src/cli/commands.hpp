@@ -17,7 +17,7 @@ inline constexpr int bad_model = 1, bad_usage = 2, inconclusive = 3;
 
 struct OptArguments {
   std::string model, output, target, config, report;
-  std::vector<std::string> passes;
+  std::vector<std::string> passes, weights;
   int threads = 0;
   bool training = false, freeze = false, explain = false, verify = false;
 };

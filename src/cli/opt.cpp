@@ -4,6 +4,8 @@
 #include "cli/commands.hpp"
 #include "cli/progress.hpp"
 #include "io/file.hpp"
+#include "refreeze/checkpoint.hpp"
+#include "refreeze/recipe.hpp"
 #include "weft/analysis/summary.hpp"
 #include "weft/analysis/weights.hpp"
 #include "weft/detail/pass/priced_sizes.hpp"
@@ -35,19 +37,79 @@ Result<std::shared_ptr<const Target>> target_for(const Tool& tool, const std::st
 
 bool lacks_data(Value input) { return input.input()->kind != InputKind::user && !input.input()->data; }
 
-Result<Pipeline> pipeline_for(const Context& context, const Tool& tool, const OptArguments& arguments, Mode mode) {
-  if (!arguments.passes.empty()) return Pipeline::of(context, arguments.passes);
-  Pipeline pipeline = compiled_pipeline(mode);
+Result<Pipeline> pipeline_for(const Context& context, const Tool& tool, const detail::Run& run) {
+  if (!run.passes.empty()) return Pipeline::of(context, run.passes);
+  Pipeline pipeline = compiled_pipeline(run.options.contract.mode);
   if (tool.adjust_pipeline) tool.adjust_pipeline(pipeline);
   return pipeline;
 }
 
-/// Runs the pipeline. Unless `verifies` is set, only the `report` of the result is filled in.
-Result<Verification> rewrite(const Pipeline& pipeline, Graph& graph, const Options& options, bool verifies) {
-  if (verifies) return run_verified(pipeline, graph, options);
-  WEFT_ASSIGN(Report report, pipeline.run(graph, options));
-  if (const Status sound = verify(graph); !sound) return sound.error().at("a pass left the graph malformed");
-  return Verification{.report = std::move(report)};
+Result<StoredTensors> read_weights(const Context& context, const std::string& path) {
+  if (!path.ends_with(".pt2") && !path.ends_with(".weft")) {
+    Result<StoredTensors> tensors = load_safetensors(path);
+    const Result<Bytes> file = tensors ? Bytes() : detail::map_file(path);
+    if (!file || !file->text().starts_with("PK")) return tensors;
+    return unsupported(
+        "{}: this looks like a pickle from torch.save, which weft never loads; save the checkpoint with "
+        "safetensors.torch.save_model",
+        path);
+  }
+  WEFT_ASSIGN(const Graph model, load_model(context, path));
+  if (detail::is_marked_frozen(model))
+    return invalid("{}: the model is frozen, and so no longer has its weights", path);
+  Result<StoredTensors> weights = detail::checkpoint_of(model);
+  return weights ? weights : weights.error().at(path);
+}
+
+/// Reads a checkpoint that may be split over several files.
+Result<StoredTensors> read_checkpoint(const Context& context, const std::vector<std::string>& paths) {
+  StoredTensors checkpoint;
+  for (const std::string& path : paths) {
+    WEFT_ASSIGN(StoredTensors shard, read_weights(context, path));
+    checkpoint.merge(shard);
+    if (!shard.empty()) return invalid("{}: an earlier file has {} too", path, detail::quote(shard.begin()->first));
+  }
+  return checkpoint;
+}
+
+/// Gives `graph` new weights. If the graph is frozen, it becomes what it was before, and the result lists the runs that
+/// will freeze it again.
+Result<std::vector<detail::Run>> load_weights(Graph& graph, const StoredTensors& checkpoint) {
+  if (!detail::is_marked_frozen(graph)) {
+    WEFT_TRY(detail::replace_weights(graph, checkpoint));
+    return std::vector<detail::Run>();
+  }
+  WEFT_ASSIGN(detail::Thawed thawed, detail::thaw(graph, checkpoint));
+  graph = std::move(thawed.graph);
+  return std::move(thawed.runs);
+}
+
+/// Lets the command line override what a recipe has recorded.
+Status amend_runs(const Context& context, const OptArguments& arguments, std::vector<detail::Run>& runs) {
+  if (arguments.training) return invalid("{}: the model is frozen, and so cannot be trained", arguments.model);
+  if (!arguments.passes.empty()) runs = {{arguments.passes, runs[0].target, runs[0].options}};
+  for (detail::Run& run : runs) {
+    if (!arguments.target.empty() && arguments.target != run.target) {
+      run.target = arguments.target;
+      run.options.cost_model.clear();
+    }
+    if (run.target.empty())
+      return invalid("{}: the model was optimised for a host's own target, so --target is required", arguments.model);
+    if (arguments.config.empty()) continue;
+    // The config's warnings have been printed already.
+    WEFT_ASSIGN(const Bytes text, detail::map_file(arguments.config));
+    WEFT_ASSIGN(run.options, parse_config(context, text.text(), run.options));
+  }
+  return {};
+}
+
+/// Fails if the command would write over a file that it only reads.
+Status check_inputs_survive(const OptArguments& arguments) {
+  WEFT_TRY(check_distinct(arguments.report, {arguments.model, arguments.output, arguments.config}));
+  WEFT_TRY(check_distinct(arguments.report, arguments.weights));
+  WEFT_TRY(check_distinct(arguments.output, arguments.weights));
+  if (!arguments.output.ends_with(".weft")) return {};
+  return check_distinct(weights_path(arguments.output).string(), arguments.weights);
 }
 
 /// Tries to write the reproducer of a failed verification, and returns an error that describes the failure and says
@@ -69,6 +131,20 @@ Error describe_failure(const Verification& outcome, const OptArguments& argument
       remark.subject, remark.message, outcome.reason,
       saved ? fmt::format("{} fails too, with the same options and --target {}", path, target)
             : "No reproducer was written either: " + saved.error().message);
+}
+
+/// Makes one run, whose options still lack their target. A failed verification is an error.
+Result<Verification> rewrite(const Tool& tool, const OptArguments& arguments, detail::Run run, Graph& graph) {
+  WEFT_ASSIGN(const Pipeline pipeline, pipeline_for(graph.context(), tool, run));
+  WEFT_ASSIGN(run.options.target, target_for(tool, run.target, run.options.cost_model));
+  if (const auto served = detail::served_values(graph, run.options); !served)
+    return served.error().at(arguments.config);
+  Result<Verification> outcome = detail::run_with_recipe(pipeline, graph, run, arguments.verify);
+  if (!outcome) return outcome.error().at(arguments.model);
+  if (outcome->culprit) return describe_failure(*outcome, arguments, run.target);
+  if (const Status sound = arguments.verify ? Status() : verify(graph); !sound)
+    return sound.error().at("a pass left the graph malformed").at(arguments.model);
+  return outcome;
 }
 
 void print_summary(const Report& report, const Summary& before, const Summary& after) {
@@ -99,7 +175,7 @@ Result<Options> configured(const Context& context, const std::string& path, Opti
 }
 
 Result<int> opt(const Context& context, const Tool& tool, const OptArguments& arguments) {
-  WEFT_TRY(check_distinct(arguments.report, {arguments.model, arguments.output, arguments.config}));
+  WEFT_TRY(check_inputs_survive(arguments));
   Options options;
   options.contract.mode = arguments.training ? Mode::training : arguments.freeze ? Mode::frozen : Mode::inference;
   WEFT_ASSIGN(options, configured(context, arguments.config, options));
@@ -107,7 +183,16 @@ Result<int> opt(const Context& context, const Tool& tool, const OptArguments& ar
   std::optional<Progress> progress(std::in_place);
   progress->begin("reading the model");
   WEFT_ASSIGN(Graph graph, load(context, arguments.model, [&] { progress.emplace(); }));
-  if (options.contract.mode == Mode::frozen && arguments.output.ends_with(".pt2") &&
+  std::vector<detail::Run> runs;
+  if (!arguments.weights.empty()) {
+    progress->begin("reading the weights");
+    WEFT_ASSIGN(const StoredTensors checkpoint, read_checkpoint(context, arguments.weights));
+    Result<std::vector<detail::Run>> recorded = load_weights(graph, checkpoint);
+    if (!recorded) return recorded.error().at(arguments.model);
+    runs = *std::move(recorded);
+    if (!runs.empty()) WEFT_TRY(amend_runs(context, arguments, runs));
+  }
+  if (runs.empty() && options.contract.mode == Mode::frozen && arguments.output.ends_with(".pt2") &&
       std::ranges::any_of(graph.inputs(), lacks_data)) {
     // Fusions of a frozen graph assume that their stacked weights get folded. Weights without data cannot be folded, so
     // PyTorch would stack them again in every call.
@@ -115,28 +200,32 @@ Result<int> opt(const Context& context, const Tool& tool, const OptArguments& ar
     warn(arguments.model, {"weights without data cannot be frozen, so the model is optimised without freezing"});
     options.contract.mode = Mode::inference;
   }
-  WEFT_ASSIGN(const Pipeline pipeline, pipeline_for(context, tool, arguments, options.contract.mode));
-  ThreadPool threads(arguments.threads);
-  options.verify.parallel = &threads;
-  const std::unique_ptr<Evaluator> evaluator = threaded_evaluator(threads);
-  options.evaluator = evaluator.get();
-  options.observers.push_back(&*progress);
-  options.lists_parallel_work = arguments.explain;
-  const std::string target = target_name(graph, arguments);
-  WEFT_ASSIGN(options.target, target_for(tool, target, options.cost_model));
-  if (const auto served = detail::served_values(graph, options); !served) return served.error().at(arguments.config);
+  if (runs.empty()) runs.push_back({arguments.passes, target_name(graph, arguments), options});
 
+  ThreadPool threads(arguments.threads);
+  const std::unique_ptr<Evaluator> evaluator = threaded_evaluator(threads);
   const Summary before = summarize(graph);
-  const Result<Verification> outcome = rewrite(pipeline, graph, options, arguments.verify);
-  if (!outcome) return outcome.error().at(arguments.model);
-  if (outcome->culprit) return describe_failure(*outcome, arguments, target);
+  Verification outcome{Verdict::verified};
+  for (detail::Run& run : runs) {
+    run.options.verify.parallel = &threads;
+    run.options.evaluator = evaluator.get();
+    run.options.observers.push_back(&*progress);
+    run.options.lists_parallel_work = arguments.explain;
+    WEFT_ASSIGN(Verification own, rewrite(tool, arguments, std::move(run), graph));
+    detail::append_report(outcome.report, std::move(own.report));
+    // The first run gives the reason, unless a later run has a worse verdict.
+    if (outcome.reason.empty() || (outcome.verdict == Verdict::verified && own.verdict != Verdict::verified)) {
+      outcome.verdict = own.verdict;
+      outcome.reason = std::move(own.reason);
+    }
+  }
 
   // The report is written before the model but published after it, so that a failure to write either file leaves
   // neither.
   std::optional<detail::OutputFile> report_file;
   if (!arguments.report.empty()) {
     report_file.emplace(arguments.report)
-        .write(arguments.verify ? verification_json(*outcome) : to_json(outcome->report));
+        .write(arguments.verify ? verification_json(outcome) : to_json(outcome.report));
     WEFT_TRY(report_file->finish());
   }
   progress->begin("writing the model");
@@ -145,12 +234,12 @@ Result<int> opt(const Context& context, const Tool& tool, const OptArguments& ar
   if (report_file) WEFT_TRY(report_file->publish());
 
   if (arguments.explain) {
-    for (const std::string& line : explain(outcome->report)) fmt::print("{}\n", printable(line));
+    for (const std::string& line : explain(outcome.report)) fmt::print("{}\n", printable(line));
   }
-  print_summary(outcome->report, before, summarize(graph));
+  print_summary(outcome.report, before, summarize(graph));
   if (!arguments.verify) return 0;
-  fmt::print("\n{}: {}\n", to_string(outcome->verdict), printable(outcome->reason));
-  return outcome->verdict == Verdict::verified ? 0 : inconclusive;
+  fmt::print("\n{}: {}\n", to_string(outcome.verdict), printable(outcome.reason));
+  return outcome.verdict == Verdict::verified ? 0 : inconclusive;
 }
 
 }  // namespace weft::cli

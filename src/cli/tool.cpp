@@ -16,10 +16,11 @@ namespace {
 
 constexpr const char* model_help = "A torch.export archive (.pt2), or weft's text form (.weft)";
 
-/// Adds an option that takes a file name. An empty name, which an unset shell variable gives, is rejected so that it is
-/// not mistaken for an absent option.
+/// Rejects an empty file name, which an unset shell variable gives, so that it is not mistaken for an absent option.
+const char* is_named(const std::string& name) { return name.empty() ? "the file's name is empty" : ""; }
+
+/// Adds an option that takes a file name.
 CLI::Option* add_file(CLI::App* command, const std::string& flag, std::string& path, const std::string& help) {
-  const auto is_named = [](const std::string& name) { return name.empty() ? "the file's name is empty" : ""; };
   return command->add_option(flag, path, help)->type_name("FILE")->check(is_named);
 }
 
@@ -50,6 +51,11 @@ CLI::App* add_opt(CLI::App& app, const Context& context, const Tool& tool, OptAr
   command
       ->add_flag("--freeze", arguments.freeze, "Treat the weights as constants, which may then be folded and renamed")
       ->excludes(training);
+  command
+      ->add_option("--weights", arguments.weights,
+                   "New weights, as .safetensors files or in a model; a frozen MODEL is frozen again as it was before")
+      ->type_name("FILE")
+      ->check(is_named);
   command
       ->add_option("--passes", arguments.passes,
                    "Run only these passes, in this order, wherever they are legal (see `weft passes`)")

@@ -199,6 +199,7 @@ Result<Options> parse_config(const Context& context, std::string_view json, Opti
                          {"allow_cublas", bool_reader(options.allow_cublas)},
                          {"max_rewrites", integer_reader(options.max_rewrites, 0)},
                          {"max_weight_growth", non_negative_reader(options.max_weight_growth)},
+                         {"keep_recipe", bool_reader(options.keeps_recipe)},
                          {"served_sizes", [&](const Json& value) { return read_served_sizes(value, options); }},
                          {"cost_model", [&](const Json& value) { return read_cost_model(value, options.cost_model); }},
                          {"verify", [&](const Json& value) { return read_verify_options(value, options.verify); }}}));

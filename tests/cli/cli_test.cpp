@@ -84,6 +84,48 @@ TEST_F(CommandLine, EndsWithATableAndLeavesItsOwnOutputAlone) {
   EXPECT_TRUE(read_file(folder / "o.pt2") == read_file(folder / "again.pt2"));
 }
 
+TEST_F(CommandLine, NewWeightsGoIntoLiveAndFrozenModels) {
+  StoredTensors shards[2];
+  const Graph model = must(load_model(context(), folder / "m.pt2"));
+  std::uint64_t seed = 0;
+  for (const Value weight : model.inputs()) {
+    if (!weight.input()->data) continue;
+    StoredTensor& tensor = shards[seed % 2][weight.input()->target];
+    tensor = {weight.dtype(), {}, must(Tensor::random(weight.meta(), seed + 1)).bytes()};
+    for (const Size size : weight.sizes()) tensor.sizes.push_back(size.constant());
+    ++seed;
+  }
+  must(save_safetensors(shards[0], folder / "a.safetensors"));
+  must(save_safetensors(shards[1], folder / "b.safetensors"));
+  ASSERT_EQ(weft("opt m.pt2 --weights a.safetensors b.safetensors --passes remove_unused -o new.pt2"), 0) << err;
+  ASSERT_EQ(weft("opt new.pt2 --freeze --target inductor-cuda -o wanted.pt2"), 0) << err;
+  ASSERT_EQ(weft("opt m.pt2 --freeze --target inductor-cuda -o frozen.pt2"), 0) << err;
+  EXPECT_FALSE(read_file(folder / "frozen.pt2") == read_file(folder / "wanted.pt2"));
+  ASSERT_EQ(weft("run wanted.pt2 -o wanted.safetensors"), 0) << err;
+  for (const std::string weights : {"a.safetensors b.safetensors --verify", "new.pt2"}) {
+    ASSERT_EQ(weft("opt frozen.pt2 -o o.pt2 --weights " + weights), 0) << err;
+    EXPECT_EQ(out.find("verified: ") != std::string::npos, weights.ends_with("--verify"));
+    ASSERT_EQ(weft("run o.pt2 -o o.safetensors"), 0) << err;
+    EXPECT_EQ(difference(first_output("wanted.safetensors"), first_output("o.safetensors")), "");
+    EXPECT_EQ(text_of(must(load_model(context(), folder / "o.pt2"))),
+              text_of(must(load_model(context(), folder / "wanted.pt2"))));
+  }
+  ASSERT_EQ(weft("opt frozen.pt2 --weights new.pt2 --target cpu -o o.weft"), 0) << err;
+  EXPECT_THAT(read_file(folder / "o.weft"), HasSubstr("weft.grouped_linear"));
+
+  const std::pair<const char*, const char*> mistakes[] = {
+      {"--weights a.safetensors -o bad.pt2", "frozen.pt2: the checkpoint lacks "},
+      {"--weights a.safetensors a.safetensors -o bad.pt2", "a.safetensors: an earlier file has "},
+      {"--weights wanted.pt2 -o bad.pt2", "wanted.pt2: the model is frozen"},
+      {"--weights new.pt2 --training -o bad.pt2", "cannot be trained"},
+      {"--weights new.pt2 -o new.pt2", "writing it would destroy new.pt2"}};
+  for (const auto& [arguments, message] : mistakes) {
+    EXPECT_EQ(weft(std::string("opt frozen.pt2 ") + arguments), 1);
+    EXPECT_THAT(err, HasSubstr(message));
+  }
+  EXPECT_FALSE(std::filesystem::exists(folder / "bad.pt2"));
+}
+
 TEST_F(CommandLine, AConfigChangesTheCostsOfTheChosenTarget) {
   ASSERT_EQ(weft("opt m.pt2 --freeze --target inductor-cuda -o o.pt2"), 0) << err;
   EXPECT_THAT(out, HasSubstr("batch_linear"));

@@ -67,6 +67,8 @@ struct Options {
   CostConstants cost_model{};
   /// Whether to fill in `Report::left_apart`, which takes one more search of the graph.
   bool lists_parallel_work = false;
+  /// Whether `optimize` leaves in a frozen graph the recipe that `refreeze` needs. No pass reads this field.
+  bool keeps_recipe = true;
 };
 
 }  // namespace weft::inline v1

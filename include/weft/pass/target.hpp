@@ -4,11 +4,18 @@
 #include <functional>
 #include <limits>
 #include <memory>
+#include <string>
 #include <string_view>
 
 #include "weft/pass/cost_model.hpp"
 
 namespace weft::inline v1 {
+
+/// The arguments of a call of `standard_target`.
+struct StandardTargetArguments {
+  std::string name;         ///< The name of the target.
+  CostConstants constants;  ///< The constants that replace those of the target's cost model.
+};
 
 /// The interface through which passes ask about a back end. A host may implement it, or use a class below.
 class Target {
@@ -46,6 +53,10 @@ class Target {
 
   /// Returns whether the back end compiles neighbouring pointwise ops and joins into one kernel, as Inductor does.
   virtual bool fuses_pointwise() const { return false; }
+
+  /// Returns the arguments from which `standard_target` made this target, so that a file can name the target. Returns
+  /// null for a host's target.
+  virtual const StandardTargetArguments* standard_arguments() const { return nullptr; }
 };
 
 /// A target that estimates costs from a `CostModel`. The standard targets are all of this class, and differ only in

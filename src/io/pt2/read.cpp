@@ -2,6 +2,7 @@
 #include <set>
 
 #include "io/file.hpp"
+#include "io/pt2/custom_metadata.hpp"
 #include "io/pt2/graph_reader.hpp"
 #include "io/text.hpp"
 #include "io/views.hpp"
@@ -202,6 +203,7 @@ Status read_program(Graph& graph, const Files& files, Json& program, std::vector
 
   Json& module = program.at("graph_module");
   module.erase("graph");
+  take_recipe(module, graph);
   module.at("signature") = other_fields(module.at("signature"), {"input_specs", "output_specs"});
   graph.metadata()[key::program] = dump_json(program);
   return {};

@@ -1,6 +1,7 @@
 // Lays a graph out as the files of an archive: the program with its signature, and the weights.
 #include <set>
 
+#include "io/pt2/custom_metadata.hpp"
 #include "io/pt2/fixed_dtypes.hpp"
 #include "io/pt2/graph_writer.hpp"
 #include "io/pt2/stale_views.hpp"
@@ -67,9 +68,11 @@ class ProgramWriter {
 
   Result<Files> write() && {
     modules_.arrange(graph_);
+    Files attachments = graph_.attachments();
+    store_recipe(attachments, program_.at("graph_module"));
     WEFT_ASSIGN(std::string program, write_program());
     WEFT_TRY(check_ties());
-    files_.insert(graph_.attachments().begin(), graph_.attachments().end());
+    files_.merge(attachments);
     files_.try_emplace(sample_inputs_file(model_), Bytes::own(""));
     files_["archive_format"] = Bytes::own("pt2");
     files_["archive_version"] = Bytes::own("0");

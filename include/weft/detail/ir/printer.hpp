@@ -58,16 +58,30 @@ inline std::string literal_text(const Arg& arg) {
 
 class Printer {
  public:
+  using Sink = FunctionRef<void(std::string_view)>;
+
   explicit Printer(PrintOptions options) : options_(options) {}
 
   PrintedGraph print(const Graph& graph) && {
-    std::string text = fmt::format("weft {}\n", text_format_version);
-    for (const Symbol* symbol : graph.symbols()->symbols()) text += symbol_line(*symbol);
-    text += body(graph, "") + "end\n";
+    std::string text;
+    write(graph, [&](std::string_view piece) { text += piece; });
     return {std::move(text), std::move(payloads_)};
   }
 
+  /// Gives `sink` the text piece by piece, without the attachments and without the keys of the weights' data.
+  void print_without_data(const Graph& graph, Sink sink) && {
+    names_data_ = false;
+    write(graph, sink);
+  }
+
  private:
+  void write(const Graph& graph, Sink sink) {
+    sink(fmt::format("weft {}\n", text_format_version));
+    for (const Symbol* symbol : graph.symbols()->symbols()) sink(symbol_line(*symbol));
+    write_body(graph, "", sink);
+    sink("end\n");
+  }
+
   /// The value names and the indentation of one graph or subgraph.
   struct Scope {
     SideTable<ValueId, std::string> names;
@@ -84,23 +98,26 @@ class Printer {
     return line + (symbol.origin.empty() ? "\n" : " from " + quote(symbol.origin) + "\n");
   }
 
-  std::string body(const Graph& graph, const std::string& indent) {
+  void write_body(const Graph& graph, const std::string& indent, Sink sink) {
     UniqueNames taken;
     const Scope scope{distinct_names(graph, &natural_name, taken), indent};
-    std::string out;
-    const auto line = [&](const std::string& text) { out.append(indent).append(text) += '\n'; };
+    const auto line = [&](const std::string& text) {
+      sink(indent);
+      sink(text);
+      sink("\n");
+    };
     for (const Value input : graph.inputs()) line(input_text(input, scope));
     for (Node node = graph.first_node(); node; node = node.next()) line(node_text(node, scope));
     for (const auto& [value, kind, target, metadata] : graph.outputs()) {
       line(fmt::format("{} {}{}{}", output_kind_names[static_cast<std::size_t>(kind)],
                        target ? scope(target) + " = " : "", arg_text(value, scope), metadata_text(metadata)));
     }
-    if (!options_.annotations) return out;
+    if (!options_.annotations) return;
     for (const auto& [key, text] : graph.metadata()) line(fmt::format("meta {} = {}", quote(key), quote(text)));
+    if (!names_data_) return;
     for (const auto& [name, data] : graph.attachments()) {
       line(fmt::format("attach {} in {}", quote(name), quote(add_payload("attachment/" + name, data, std::nullopt))));
     }
-    return out;
   }
 
   std::string add_payload(const std::string& preferred_name, const Bytes& data, std::optional<TensorMeta> meta) {
@@ -117,8 +134,9 @@ class Printer {
     const Input& input = *value.input();
     std::string out =
         fmt::format("{} {}", input_kind_names[static_cast<std::size_t>(input.kind)], definition(value, scope));
-    if (input.kind != InputKind::user) {
-      if (input.target != scope.names.get(value)) out += " as " + quote(input.target);
+    const bool is_user = input.kind == InputKind::user;
+    if (!is_user && input.target != scope.names.get(value)) out += " as " + quote(input.target);
+    if (!is_user && names_data_) {
       std::string& key = key_of_data_[{input.data.data(), input.data.size()}];
       if (input.data && (key.empty() || input.data.size() == 0)) {
         key = add_payload(input.target.empty() ? "unnamed" : input.target, input.data, value.meta());
@@ -166,7 +184,11 @@ class Printer {
 
   std::string arg_text(const Arg& arg, const Scope& scope) {
     if (const auto* value = arg.get<Value>()) return scope(*value);
-    if (const auto* graph = arg.get<Subgraph>()) return "{\n" + body(**graph, scope.indent + "  ") + scope.indent + "}";
+    if (const auto* graph = arg.get<Subgraph>()) {
+      std::string out = "{\n";
+      write_body(**graph, scope.indent + "  ", [&](std::string_view piece) { out += piece; });
+      return out + scope.indent + "}";
+    }
     if (!arg.get<Arg::List>()) return literal_text(arg);
     return "[" + join(arg.items(), [&](const Arg& item) { return arg_text(item, scope); }) + "]";
   }
@@ -181,6 +203,7 @@ class Printer {
   }
 
   PrintOptions options_;
+  bool names_data_ = true;
   std::vector<Payload> payloads_;
   UniqueNames keys_;
   std::map<std::pair<const std::byte*, std::size_t>, std::string> key_of_data_;

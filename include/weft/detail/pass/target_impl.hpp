@@ -17,7 +17,8 @@ inline double rescaled(double cost, double at_hints, double at_values) {
 /// A target whose `cost` is known to be the model's, so that one estimate answers a question instead of three.
 class PlainModelledTarget final : public ModelledTarget {
  public:
-  using ModelledTarget::ModelledTarget;
+  PlainModelledTarget(CostModel model, bool has_fused_ops, StandardTargetArguments arguments)
+      : ModelledTarget(model, has_fused_ops), arguments_(std::move(arguments)) {}
 
   double cost_at(Node node, const SymbolValues& values) const override {
     return modelled_cost(cost_model(), node, values);
@@ -25,6 +26,10 @@ class PlainModelledTarget final : public ModelledTarget {
   double reading_cost_at(Node reader, const TensorMeta& operand, const SymbolValues& values) const override {
     return modelled_reading_cost(cost_model(), reader, operand, values);
   }
+  const StandardTargetArguments* standard_arguments() const override { return &arguments_; }
+
+ private:
+  StandardTargetArguments arguments_;
 };
 
 }  // namespace detail
@@ -66,7 +71,8 @@ WEFT_INLINE Result<std::shared_ptr<const Target>> standard_target(std::string_vi
       if (const Status set = detail::set_constant(model, constant, value); !set)
         return set.error().at(detail::quote(constant));
     }
-    return std::make_shared<const detail::PlainModelledTarget>(model, has_fused_ops);
+    return std::make_shared<const detail::PlainModelledTarget>(model, has_fused_ops,
+                                                               StandardTargetArguments{std::string(name), constants});
   }
   std::vector<std::string_view> names;
   for (const detail::StandardTarget& target : detail::standard_targets) names.push_back(target.name);
