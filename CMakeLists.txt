@@ -30,6 +30,7 @@ if(PROJECT_IS_TOP_LEVEL)
   endif()
 endif()
 list(PREPEND CMAKE_MODULE_PATH "${PROJECT_SOURCE_DIR}/cmake")
+include(cmake/require.cmake)
 
 # The warnings that all of weft's own code is built with. Hosts do not inherit them.
 function(weft_own_target target)
@@ -48,7 +49,7 @@ if(WEFT_INSTALL)
 endif()
 
 if(NOT TARGET fmt::fmt)
-  find_package(fmt REQUIRED)
+  weft_require(fmt libfmt-dev)
 endif()
 add_library(weft_core INTERFACE)
 add_library(weft::core ALIAS weft_core)

@@ -5,40 +5,35 @@ the form batched by hand. Results are checked against f32 first. Compiling takes
 and variant has its own process. They all compile at once, and are then timed one at a time.
 """
 
-import contextlib
-import multiprocessing
 import os
 import statistics
 import sys
-import time
 import traceback
 from argparse import Namespace
 from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
-from multiprocessing.connection import Connection, wait
-from typing import Any
+from multiprocessing.connection import Connection
 
 import torch
 from parallel import ARCHITECTURES
 from timing import check_results, interleaved, optimised, replayed, suite_parser, write_json
 from torch import Tensor
+from workers import Report, Worker, stop, wait_until_ready
 
 VARIANTS = ("alone", "weft", "hand")
 
 # In PyTorch 2.10 this pass of Inductor's changes the model's results, by 2% even in f32.
 WRONG_PASSES = {"ple": ["unbind_stack_to_slices_pass"]}
 
-Report = dict[str, Any]
 
-
-def best_settings(model: str) -> dict[str, object]:
-    """Turns on Inductor's combo kernels, and every batch fusion and split/cat pass that is right for the model."""
+def batch_fusions(model: str) -> dict[str, object]:
+    """Turns on every batch fusion and split/cat pass of Inductor's that is right for the model."""
     from torch._inductor.fx_passes import group_batch_fusion, split_cat
 
     passes = group_batch_fusion.list_group_batch_fusions(pre_grad=True) + split_cat.pre_grad_pass_names
     options: dict[str, object] = {name: {} for name in passes if name not in WRONG_PASSES.get(model, [])}
-    return {"freezing": True, "combo_kernels": True, "pre_grad_fusion_options": options}
+    return {"pre_grad_fusion_options": options}
 
 
 def compile_variant(name: str, variant: str, options: Namespace) -> tuple[Callable[[], Tensor], Tensor]:
@@ -61,7 +56,8 @@ def compile_variant(name: str, variant: str, options: Namespace) -> tuple[Callab
         program = torch.export.export(model, inputs)
         model = optimised(program, "--freeze", "--target", options.target, weft=options.weft).module()
 
-    for key, value in (best_settings(name) if variant == "alone" else {"freezing": True}).items():
+    settings = {"combo_kernels": True, **batch_fusions(name)} if variant == "alone" else {}
+    for key, value in {"freezing": True, **settings}.items():
         setattr(config, key, value)
     call = partial(torch.compile(model, dynamic=False), *inputs)
     call()
@@ -116,59 +112,6 @@ def serve(name: str, variant: str, options: Namespace, parent: Connection) -> No
         parent.send({"error": traceback.format_exc(limit=-4)[-1500:]})
 
 
-class Worker:
-    """A process that holds one variant of one model. Its answers, or its failure, collect in `report`."""
-
-    def __init__(self, name: str, variant: str, options: Namespace) -> None:
-        self.label = f"{name:14}{variant:6}"
-        self.report: Report = {"model": name, "variant": variant}
-        context = multiprocessing.get_context("spawn")  # CUDA does not survive a fork.
-        self.connection, other_end = context.Pipe()
-        self.process = context.Process(target=serve, args=(name, variant, options, other_end))
-        self.process.start()
-        other_end.close()
-
-    def receive(self, seconds: float) -> bool:
-        """Waits for an answer, and returns whether the worker is still well."""
-        try:
-            self.report |= self.connection.recv() if self.connection.poll(seconds) else {"error": "out of time"}
-        except (EOFError, OSError):
-            self.report["error"] = "the process died"
-        if "error" in self.report:
-            print(f"{self.label} failed: {self.report['error']}", flush=True)
-            self.process.kill()
-        return "error" not in self.report
-
-    def send(self, request: str) -> None:
-        with contextlib.suppress(OSError):  # If the process has died, `receive` says so.
-            self.connection.send(request)
-
-    def ask(self, request: str, seconds: float) -> bool:
-        if "error" in self.report:
-            return False
-        self.send(request)
-        return self.receive(seconds)
-
-
-def stop(workers: list[Worker]) -> None:
-    for worker in workers:
-        worker.send("exit")
-    end = time.monotonic() + 5
-    for worker in workers:
-        worker.process.join(max(0, end - time.monotonic()))
-        worker.process.kill()
-
-
-def wait_until_ready(workers: list[Worker], seconds: float) -> None:
-    start = time.monotonic()
-    compiling: dict[Any, Worker] = {worker.connection: worker for worker in workers}
-    while compiling:
-        ready = wait(list(compiling), start + seconds - time.monotonic())
-        for worker in map(compiling.pop, ready or list(compiling)):
-            if worker.receive(0):
-                print(f"{worker.label} is ready after {time.monotonic() - start:.0f} s", flush=True)
-
-
 def summarise(reports: list[Report]) -> dict[str, float]:
     """Prints and returns the geometric mean of each ratio, over the models that have both of its variants."""
     times: dict[str, dict[str, float]] = {variant: {} for variant in VARIANTS}
@@ -201,7 +144,7 @@ def main() -> int:
     print(f"{device}, PyTorch {torch.__version__}", flush=True)
 
     os.environ["TORCHINDUCTOR_COMPILE_THREADS"] = str(options.compile_threads)
-    workers = [Worker(name, variant, options) for name in options.models for variant in options.variants]
+    workers = [Worker(serve, name, variant, options) for name in options.models for variant in options.variants]
     reports = [worker.report for worker in workers]
     try:
         wait_until_ready(workers, options.compile_seconds)

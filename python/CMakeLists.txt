@@ -1,7 +1,8 @@
 # The extension module of the Python package. pyproject.toml has pip configure this folder, and adds python/weft.
-find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module ${SKBUILD_SABI_COMPONENT})
+weft_require(dlpack libdlpack-dev)
+weft_require(nlohmann_json nlohmann-json3-dev 3.11)
+weft_require(Python python3-dev 3.10 COMPONENTS Interpreter Development.Module ${SKBUILD_SABI_COMPONENT})
 find_package(nanobind CONFIG REQUIRED)
-find_package(nlohmann_json 3.11 REQUIRED)
 
 nanobind_add_module(weft_python STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS
   bindings/context.cpp
@@ -13,7 +14,7 @@ nanobind_add_module(weft_python STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS
 weft_own_target(weft_python)
 set_target_properties(weft_python PROPERTIES OUTPUT_NAME _native UNITY_BUILD ON INSTALL_RPATH "$ORIGIN/lib")
 target_include_directories(weft_python PRIVATE ../src)
-target_link_libraries(weft_python PRIVATE weft::tool nlohmann_json::nlohmann_json)
+target_link_libraries(weft_python PRIVATE weft::tool dlpack::dlpack nlohmann_json::nlohmann_json)
 # PyTorch brings its own fmt and CUDA runtime into the process, so the module's copies stay private.
 target_link_options(weft_python PRIVATE LINKER:--exclude-libs,ALL)
 if(TARGET weft::cuda)

@@ -1,8 +1,8 @@
-find_package(Eigen3 REQUIRED NO_MODULE)
-find_package(hwy REQUIRED)
-find_package(Libdeflate REQUIRED)
-find_package(Libzip REQUIRED)
-find_package(nlohmann_json 3.11 REQUIRED)
+weft_require(Eigen3 libeigen3-dev NO_MODULE)
+weft_require(hwy libhwy-dev)
+weft_require(Libdeflate libdeflate-dev)
+weft_require(Libzip libzip-dev)
+weft_require(nlohmann_json nlohmann-json3-dev 3.11)
 find_package(Threads REQUIRED)
 
 # Most of a source's compile time goes to weft's headers, so sources are joined unless a host says otherwise.
@@ -117,7 +117,7 @@ if(weft_has_toolkit)
 endif()
 
 if(WEFT_BUILD_TOOLS)
-  find_package(CLI11 REQUIRED)
+  weft_require(CLI11 libcli11-dev)
   add_library(weft_tool STATIC cli/cuda_runner.cpp cli/fatal_handlers.cpp cli/inspect.cpp cli/opt.cpp cli/progress.cpp
     cli/run.cpp cli/tool.cpp)
   add_library(weft::tool ALIAS weft_tool)

@@ -1,15 +1,16 @@
 // Runs a pipeline for Python, which may cancel the run from another thread.
 #include <nanobind/stl/map.h>
-#include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/string_view.h>
+#include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
 #include <atomic>
 
 #include "bindings.hpp"
 #include "errors.hpp"
+#include "io/pt2/pt2.hpp"
 #include "targets.hpp"
 #include "weft/exec/executor.hpp"
 #include "weft/io/config.hpp"
@@ -89,13 +90,24 @@ struct Outcome {
   Verification verification;
 };
 
+/// The threads, the evaluator and the observer of one run.
+class RunResources {
+ public:
+  RunResources(Options& options, int threads, Cancellation& cancellation)
+      : pool_(threads, cancellation), evaluator_(threaded_evaluator(pool_)) {
+    options.evaluator = evaluator_.get();
+    options.verify.parallel = &pool_;
+    options.observers.push_back(&cancellation);
+  }
+
+ private:
+  CancellablePool pool_;
+  std::unique_ptr<Evaluator> evaluator_;
+};
+
 Outcome run_pipeline(Graph graph, Options options, const std::vector<std::string>& passes, bool verifies, int threads,
                      Cancellation& cancellation) {
-  CancellablePool pool(threads, cancellation);
-  const std::unique_ptr<Evaluator> evaluator = threaded_evaluator(pool);
-  options.evaluator = evaluator.get();
-  options.verify.parallel = &pool;
-  options.observers.push_back(&cancellation);
+  const RunResources resources(options, threads, cancellation);
   Verification verification = verifies ? must(optimize_verified(graph, options, passes))
                                        : Verification{.report = must(optimize(graph, options, passes))};
   if (verification.culprit) {
@@ -105,6 +117,21 @@ Outcome run_pipeline(Graph graph, Options options, const std::vector<std::string
                  verification.reason));
   }
   return {std::move(graph), std::move(verification)};
+}
+
+/// A tensor of a checkpoint: the code that an archive has for its dtype, its sizes, and its elements.
+using GivenTensor = std::tuple<std::int64_t, std::vector<std::int64_t>, Bytes>;
+
+Outcome run_refreeze(Graph graph, const std::map<std::string, GivenTensor>& given, Options options, int threads,
+                     Cancellation& cancellation) {
+  const RunResources resources(options, threads, cancellation);
+  StoredTensors checkpoint;
+  for (const auto& [name, tensor] : given) {
+    const auto& [code, sizes, data] = tensor;
+    checkpoint[name] = {detail::pt2::dtype_of(code), sizes, data};
+  }
+  Report report = must(refreeze(graph, checkpoint, options));
+  return {std::move(graph), {.report = std::move(report)}};
 }
 
 }  // namespace
@@ -131,6 +158,7 @@ void bind_optimizer(nb::module_& module) {
       .def("explain", [](const Outcome& self) { return explain(self.verification.report); });
 
   module.def("optimize", run_pipeline, nb::call_guard<nb::gil_scoped_release>());
+  module.def("refreeze", run_refreeze, nb::call_guard<nb::gil_scoped_release>());
 }
 
 }  // namespace weft::python

@@ -23,8 +23,12 @@ class CustomOpTarget final : public RestrictedTarget {
  public:
   CustomOpTarget(const std::shared_ptr<const Target>& torch, std::shared_ptr<const Target> kernels, bool is_gpu)
       : RestrictedTarget(torch, [torch](const OpDef& op) { return is_custom(op) || torch->can_lower(op); }),
+        torch_(torch),
         kernels_(std::move(kernels)),
         is_gpu_(is_gpu) {}
+
+  /// The command line has no custom ops, and refreezes such a model for plain PyTorch.
+  const StandardTargetArguments* standard_arguments() const override { return torch_->standard_arguments(); }
 
   double cost(Node node) const override { return cost_at(node, {}); }
 
@@ -49,7 +53,7 @@ class CustomOpTarget final : public RestrictedTarget {
     return dtype == DType::f32 || (is_gpu_ && (dtype == DType::bf16 || dtype == DType::f16));
   }
 
-  std::shared_ptr<const Target> kernels_;
+  std::shared_ptr<const Target> torch_, kernels_;
   bool is_gpu_;
 };
 

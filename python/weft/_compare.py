@@ -46,7 +46,9 @@ class Comparison:
         return self.matches
 
     def __repr__(self) -> str:
-        results = f"the results match, to {self.error:.1e}" if self.matches else f"THE RESULTS DIFFER: {self.difference}"
+        results = (
+            f"the results match, to {self.error:.1e}" if self.matches else f"THE RESULTS DIFFER: {self.difference}"
+        )
         times = f"{self.before_seconds * 1e6:,.1f} µs before, {self.after_seconds * 1e6:,.1f} µs after"
         return f"{results}\n{times}: {self.speedup:.2f} times as fast"
 
@@ -149,7 +151,9 @@ def _describe(value: object) -> str:
     return f"{value.dtype} {list(value.shape)}" if isinstance(value, Tensor) else repr(value)
 
 
-def compare(before: Model, after: Model, inputs: object, *, seconds: float = 1, tolerance: float | None = None) -> Comparison:
+def compare(
+    before: Model, after: Model, inputs: object, *, seconds: float = 1, tolerance: float | None = None
+) -> Comparison:
     """Runs two models on the same inputs, checks that they give the same results, and times them.
 
     A model is an `ExportedProgram`, or anything callable. `inputs` is a tuple of arguments, a dictionary of keyword
@@ -162,7 +166,9 @@ def compare(before: Model, after: Model, inputs: object, *, seconds: float = 1, 
     old, new = _observe(before, calls[0], given), _observe(after, calls[1], given)
     # A result in f32 is no more exact than the half-precision values that it was computed from.
     weights = before.parameters() if isinstance(before, ExportedProgram | torch.nn.Module) else []
-    coarsest = max((_HALF_TOLERANCES.get(x.dtype, 0) for x in (*old.values(), *weights) if isinstance(x, Tensor)), default=0)
+    coarsest = max(
+        (_HALF_TOLERANCES.get(x.dtype, 0) for x in (*old.values(), *weights) if isinstance(x, Tensor)), default=0
+    )
 
     differences = [] if old.keys() == new.keys() else ["the models return different numbers of values"]
     worst = 0.0
@@ -175,7 +181,9 @@ def compare(before: Model, after: Model, inputs: object, *, seconds: float = 1, 
             allowed = 0 if not (x.is_floating_point() or x.is_complex()) else usual if tolerance is None else tolerance
             worst = max(worst, error := _error_of(x, y))
             if error > allowed:
-                differences.append(f"{name} is off by {error:.1e} of its largest magnitude, and {allowed:.1e} is allowed")
+                differences.append(
+                    f"{name} is off by {error:.1e} of its largest magnitude, and {allowed:.1e} is allowed"
+                )
     with undisturbed([before, after]):
         times = time_in_turns([step_of(call, given) for call in calls], seconds)
     return Comparison("; ".join(differences) or None, worst, *times)

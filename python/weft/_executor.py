@@ -72,7 +72,9 @@ class Executor:
         self._outputs = [spec.arg for spec in signature.output_specs if spec.kind == OutputKind.USER_OUTPUT]
         for arg in (*self._inputs, *self._outputs):
             if not isinstance(arg, TensorArgument | ConstantArgument):
-                raise _native.Error(f"the executor takes and returns only tensors and constants, and {arg.name} is neither")
+                raise _native.Error(
+                    f"the executor takes and returns only tensors and constants, and {arg.name} is neither"
+                )
         self._out_spec = program.call_spec.out_spec
         # Flattening takes longer than a small model does, so the usual call with plain tensors skips it.
         positional = program.call_spec.in_spec.child(0)
@@ -92,7 +94,9 @@ class Executor:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         is_flat = self._is_flat and not kwargs and len(args) == len(self._inputs)
         capsules = []
-        for declared, value in zip(self._inputs, args if is_flat else flat_inputs(self.program, args, kwargs), strict=True):
+        for declared, value in zip(
+            self._inputs, args if is_flat else flat_inputs(self.program, args, kwargs), strict=True
+        ):
             if isinstance(declared, ConstantArgument):
                 if value != declared.value:
                     raise _native.Error(f"{declared.name} must be {declared.value!r} as in the export, not {value!r}")

@@ -8,7 +8,6 @@ import torch
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind
 
-
 from weft import _native
 from weft._bridge.exported import Inputs, as_exported, assemble, flat_inputs, parts_of, split_inputs
 from weft._bridge.program import Bridge
@@ -141,7 +140,9 @@ def refreeze(program: ExportedProgram, state_dict: Mapping[str, torch.Tensor]) -
     options.lists_parallel_work = True
     if custom_ops := any(getattr(node.target, "namespace", None) == "weft" for node in program.graph.nodes):
         options.set_target(f"torch-{device_kind(program.graph)}", True, False, threads)
-    outcome = interruptibly(lambda cancellation: _native.refreeze(bridge.graph, checkpoint, options, threads, cancellation))
+    outcome = interruptibly(
+        lambda cancellation: _native.refreeze(bridge.graph, checkpoint, options, threads, cancellation)
+    )
     bridge.forget_origin()
     result = assemble(bridge.restore(outcome.graph, keeps_fused_ops=custom_ops), program)
     remember(result, report_of(bridge.graph, outcome))

@@ -37,7 +37,9 @@ class Picture:
         """Returns the drawing as SVG, which takes Graphviz's `dot` on the PATH."""
         if not shutil.which("dot"):
             raise _native.Error("drawing needs the program `dot`, which comes with Graphviz")
-        return subprocess.run(["dot", "-Tsvg"], input=self.dot, capture_output=True, check=True, encoding="utf-8").stdout
+        return subprocess.run(
+            ["dot", "-Tsvg"], input=self.dot, capture_output=True, check=True, encoding="utf-8"
+        ).stdout
 
     def __repr__(self) -> str:
         return repr(Text(self.dot))
@@ -72,7 +74,9 @@ class Report:
     def _notes(self) -> list[str]:
         notes = ["rewrites: " + (", ".join(f"{name} {count}" for name, count in self.counters.items()) or "none")]
         if self.seconds:
-            notes.append("measured: " + ", ".join(f"{plan} {time * 1e6:,.0f} µs" for plan, time in self.seconds.items()))
+            notes.append(
+                "measured: " + ", ".join(f"{plan} {time * 1e6:,.0f} µs" for plan, time in self.seconds.items())
+            )
         return [*notes, f"{self.verdict}: {self.reason}"] if self.verdict else notes
 
     def __repr__(self) -> str:

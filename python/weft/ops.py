@@ -48,7 +48,9 @@ def _epilogue(results: list[Tensor], activations: Sequence[str] = (), cat_dim: i
 
 
 def _linears(inputs: _Tensors, weights: _Tensors, biases: _OptionalTensors, *epilogue: Any) -> list[Tensor]:
-    return _epilogue([F.linear(*member).contiguous() for member in zip(inputs, weights, biases, strict=True)], *epilogue)
+    return _epilogue(
+        [F.linear(*member).contiguous() for member in zip(inputs, weights, biases, strict=True)], *epilogue
+    )
 
 
 def _layer_norms(
@@ -105,10 +107,14 @@ def _recomputing_backward(forward: Callable[..., list[Tensor]]) -> Callable[...,
         with torch.enable_grad():
             # A view of its own gives each use of a tensor its own gradient.
             lists = [[None if x is None else x.view_as(x) for x in tensors] for tensors in _saved_operands(ctx)]
-            pairs = [pair for pair in zip(forward(*lists, *ctx.others), gradients, strict=True) if pair[0].requires_grad]
+            pairs = [
+                pair for pair in zip(forward(*lists, *ctx.others), gradients, strict=True) if pair[0].requires_grad
+            ]
         leaves = [x for tensors in lists for x in tensors if x is not None and x.requires_grad]
         results, given = zip(*pairs, strict=True)
-        found = dict(zip(leaves, torch.autograd.grad(results, leaves, given, create_graph=torch.is_grad_enabled()), strict=True))
+        found = dict(
+            zip(leaves, torch.autograd.grad(results, leaves, given, create_graph=torch.is_grad_enabled()), strict=True)
+        )
         return *([found.get(x) for x in tensors] for tensors in lists), *[None] * (len(ctx.needs_input_grad) - 3)
 
     return backward

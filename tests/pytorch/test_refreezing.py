@@ -5,11 +5,10 @@ import math
 
 import pytest
 import torch
+from conftest import Function, calls, in_form
 from safetensors.torch import save_file, save_model
 from torch import nn
 from torch.testing import assert_close
-
-from conftest import Function, calls, in_form
 
 
 def conv_bn():
@@ -23,7 +22,9 @@ def channels_last():
 
 
 def equal_towers():
-    towers = nn.ModuleList(nn.Sequential(nn.Linear(8, 8), nn.LayerNorm(8), nn.ReLU(), nn.Linear(8, 4)) for _ in range(8))
+    towers = nn.ModuleList(
+        nn.Sequential(nn.Linear(8, 8), nn.LayerNorm(8), nn.ReLU(), nn.Linear(8, 4)) for _ in range(8)
+    )
     for tower in towers:
         tower.load_state_dict(towers[0].state_dict())
     return Function(lambda m, x: torch.cat([t(x) for t in m.towers], -1), {"towers": towers}), torch.randn(2, 8)

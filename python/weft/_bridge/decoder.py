@@ -53,11 +53,15 @@ class TypeDecoder:
             return float(content) if tag == "as_float" else content
         text, hint = content["expr_str"], content.get("hint")
         if text not in self._origin.numbers:
-            expr = sympy.sympify(text, locals={name: getattr(sympy_functions, name) for name in sympy_functions.__all__})
+            expr = sympy.sympify(
+                text, locals={name: getattr(sympy_functions, name) for name in sympy_functions.__all__}
+            )
             shapes = self._fake_mode.shape_env
             create = shapes.create_symintnode if kind == "as_sym_int" else shapes.create_symfloatnode
             self._origin.numbers[text] = (
-                shapes.create_symboolnode(expr) if kind == "as_sym_bool" else create(expr, hint=hint and tag_of(hint)[1])
+                shapes.create_symboolnode(expr)
+                if kind == "as_sym_bool"
+                else create(expr, hint=hint and tag_of(hint)[1])
             )
         return self._origin.numbers[text]
 
@@ -194,7 +198,9 @@ class GraphDecoder:
 
         held: dict[Any, fx.Node | None] = dict.fromkeys(range(len(items)))
         if json["target"] == triton.OP:
-            node, held = triton.build(self.graph, {each["name"]: self._argument(each["arg"]) for each in json["inputs"]})
+            node, held = triton.build(
+                self.graph, {each["name"]: self._argument(each["arg"]) for each in json["inputs"]}
+            )
         elif json["target"].startswith(CARRIED):
             origin, operands = (self._argument(each["arg"]) for each in json["inputs"])
             node = self._copy(origin, operands)

@@ -27,9 +27,21 @@ DTYPE_CODES = {
 }
 DTYPES = {code: dtype for dtype, code in DTYPE_CODES.items()}
 
-MEMORY_FORMATS = {1: torch.contiguous_format, 2: torch.channels_last, 3: torch.channels_last_3d, 4: torch.preserve_format}
+MEMORY_FORMATS = {
+    1: torch.contiguous_format,
+    2: torch.channels_last,
+    3: torch.channels_last_3d,
+    4: torch.preserve_format,
+}
 MEMORY_FORMAT_CODES = {value: code for code, value in MEMORY_FORMATS.items()}
-LAYOUTS = {1: torch.sparse_coo, 2: torch.sparse_csr, 3: torch.sparse_csc, 4: torch.sparse_bsr, 5: torch.sparse_bsc, 7: torch.strided}
+LAYOUTS = {
+    1: torch.sparse_coo,
+    2: torch.sparse_csr,
+    3: torch.sparse_csc,
+    4: torch.sparse_bsr,
+    5: torch.sparse_bsc,
+    7: torch.strided,
+}
 LAYOUT_CODES = {value: code for code, value in LAYOUTS.items()}
 POSITIONAL, KEYWORD = 1, 2
 

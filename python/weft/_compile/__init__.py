@@ -31,7 +31,9 @@ def backend(
         raise _native.Error(f'the option "compiler" must be "inductor" or "eager", not {compiler!r}')
     known = torch._inductor.list_options() if others and compiler == "inductor" else []
     if unknown := [name for name in others if name not in known]:
-        raise _native.Error(f"{unknown[0]!r} is no option of {compiler}'s, and weft has compiler, mode, {', '.join(_SETTINGS)}")
+        raise _native.Error(
+            f"{unknown[0]!r} is no option of {compiler}'s, and weft has compiler, mode, {', '.join(_SETTINGS)}"
+        )
     if mode and compiler == "eager":
         raise _native.Error(f"the mode {mode!r} needs Inductor as the compiler")
     if settings.custom_ops:
@@ -52,7 +54,9 @@ class InductorPass(CustomGraphPass):
     `pre_grad_custom_pass` it sees the graph before autograd, as the back end does, and so batches more.
     """
 
-    def __init__(self, *, target: str | None = None, passes: Sequence[str] | None = None, config: Config | None = None) -> None:
+    def __init__(
+        self, *, target: str | None = None, passes: Sequence[str] | None = None, config: Config | None = None
+    ) -> None:
         if options_of(freeze=False, config=config).mode == _native.Mode.frozen:
             raise _native.Error('a pass sees no weights, and cannot freeze; use backend="weft" for that')
         self._settings = Settings(target=target, passes=pass_names(passes), config=config)

@@ -91,7 +91,9 @@ class Recorder(TorchDispatchMode):
             self.graph.erase_node(node)
             erased.add(node)
         if erased:
-            self._sizes = {size: x for size, x in self._sizes.items() if (x[0] if type(x) is tuple else x) not in erased}
+            self._sizes = {
+                size: x for size, x in self._sizes.items() if (x[0] if type(x) is tuple else x) not in erased
+            }
 
     def nodes_for(self, value: Any) -> Any:
         if isinstance(value, list | tuple):

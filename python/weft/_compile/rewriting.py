@@ -166,7 +166,9 @@ def _decomposed(graph: fx.Graph, old: list[fx.Node], inputs: list[InputSpec], fa
             with fake_mode:
                 nodes[node] = recorder.record(node.target, args, kwargs, node.meta)
         else:
-            value = values.get(next(specs).target, node.meta["val"]) if node.op == "placeholder" else node.meta.get("val")
+            value = (
+                values.get(next(specs).target, node.meta["val"]) if node.op == "placeholder" else node.meta.get("val")
+            )
             nodes[node] = recorder.define(recorder.graph.node_copy(node, nodes.__getitem__), value)
     return recorder.graph
 

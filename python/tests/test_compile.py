@@ -1,0 +1,260 @@
+import copy
+import subprocess
+import sys
+
+import pytest
+import torch
+import torch.utils.checkpoint
+import weft
+from models import Function, Lookups, Towers, assert_close, count, gradients, products, randomise
+from torch import nn
+from weft._compile import backend
+
+
+class Compiled:
+    """The model under weft and eager PyTorch, which unlike Inductor takes no time to compile. It keeps the graphs."""
+
+    def __init__(self, model, dynamic=None, **options):
+        self.graphs = []
+        self.call = torch.compile(
+            model, backend=self.compile, dynamic=dynamic, options={"compiler": "eager", **options}
+        )
+
+    def compile(self, module, inputs, options):
+        self.graphs.append(module.graph)
+        return backend(module, inputs, options=options)
+
+    def __call__(self, *inputs):
+        return self.call(*inputs)
+
+    def products(self):
+        return [products(graph) for graph in self.graphs]
+
+
+@pytest.fixture(autouse=True)
+def nothing_goes_on_unchanged(request, caplog):
+    yield
+    if "unchanged" not in request.node.name:
+        assert [x.getMessage() for x in caplog.get_records("call") if x.name == "weft" and x.levelname != "INFO"] == []
+
+
+def test_the_back_end_is_found_without_an_import():
+    script = """
+import sys, torch
+assert "weft" not in sys.modules
+print(torch.compile(lambda x: x + 1, backend="weft", options={"compiler": "eager"})(torch.ones(1)).item(), "weft" in sys.modules)
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == ["2.0", "True"]
+
+
+def test_inductor_trains_on_dynamic_sizes(device, log):
+    model = Function(lambda m, x, ids: m.towers(x) + m.lookups(ids).sum(), towers=Towers(), lookups=Lookups()).to(
+        device
+    )
+    compiled = torch.compile(model, backend="weft", dynamic=True)
+    for rows in (6, 9):
+        inputs = model.towers.example(rows), torch.randint(10, (rows, 16), device=device)
+        assert_close(gradients(compiled, model, *inputs), gradients(model, model, *inputs), 1e-3)
+    (report,) = log("INFO")
+    assert f"inductor-{device}" in report
+    assert "batch_linear" in report
+
+
+def test_inductor_runs_a_frozen_graph(device, log):
+    model, ids = Lookups().to(device), torch.randint(10, (5, 16), device=device)
+    mode = "reduce-overhead" if device == "cuda" else "default"
+    compiled = torch.compile(model, backend="weft", options={"freeze": True, "mode": mode})
+    with torch.no_grad():
+        for _ in range(4):
+            assert_close(compiled(ids), model(ids))
+    assert "constant_fold" in log("INFO")[0]
+
+
+def test_parameters_stay_live(device):
+    model = Towers().to(device)
+    compiled, x = Compiled(model), model.example()
+    with torch.no_grad():
+        assert_close(compiled(x), model(x))
+        randomise(model)
+        assert_close(compiled(x), model(x))
+    assert_close(gradients(compiled, model, x), gradients(model, model, x))
+    assert compiled.products() == [2, 2]
+
+
+def test_freezing_does_not_mix_up_two_models():
+    first, second = Towers(), Towers()
+    compiled, x = Compiled(lambda model, x: model(x), freeze=True), first.example()
+    with torch.no_grad():
+        for model in (first, second, first):
+            assert_close(compiled(model, x), model(x))
+    assert [count(graph, "stack") for graph in compiled.graphs] == [0, 0]
+
+
+def test_a_second_size_makes_the_graph_dynamic():
+    def forward(m, x):
+        rows = x.shape[0]
+        return m.towers(x).view(rows * 4, -1)[: rows // 2 + 1].T * rows
+
+    model = Function(forward, towers=Towers())
+    compiled = Compiled(model)
+    for rows in (6, 7, 20):
+        x = model.towers.example(rows)
+        assert_close(gradients(compiled, model, x), gradients(model, model, x), 1e-3)
+    assert compiled.products() == [2, 2]
+
+
+def test_graph_breaks():
+    def forward(m, x):
+        y = m.first(x)
+        return m.second(torch.cat([y, y], 1) if y.sum().item() > -1e9 else x)
+
+    model = Function(forward, first=Towers(), second=Towers())
+    compiled, x = Compiled(model), model.first.example()
+    assert_close(gradients(compiled, model, x), gradients(model, model, x))
+    assert compiled.products() == [2, 2]
+
+
+@pytest.mark.parametrize("where", ["outside", "inside"])
+def test_autocast(device, where):
+    def forward(m, x):
+        with torch.autocast(device, torch.bfloat16, enabled=where == "inside" or torch.is_autocast_enabled(device)):
+            y = m.first(x)
+            with torch.autocast(device, enabled=False):
+                exact = m.second(x)
+            return y, exact, torch.utils.checkpoint.checkpoint(m.head, x, use_reentrant=False)
+
+    model = Function(forward, first=Towers(), second=Towers(), head=nn.Linear(96, 2)).to(device)
+    compiled, x = Compiled(model), model.first.example()
+    with torch.autocast(device, torch.bfloat16, enabled=where == "outside"):
+        got, wanted = compiled(x), model(x)
+    assert [y.dtype for y in got] == [torch.bfloat16, torch.float32, torch.bfloat16]
+    assert_close(got[1], wanted[1])
+    assert_close(got, wanted, 5e-2)
+    assert compiled.products() == [4]
+
+
+def test_autocast_under_inductor(device):
+    model = Towers().to(device)
+    x = model.example()
+    with torch.autocast(device, torch.bfloat16):
+        got, wanted = torch.compile(model, backend="weft")(x), model(x)
+    assert_close(got, wanted, 5e-2)
+    found, expected = (torch.autograd.grad(y.float().sum(), model.towers[5][3].weight) for y in (got, wanted))
+    assert_close(found, expected, 1e-1)
+
+
+class Reversed(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        return x * 1
+
+    @staticmethod
+    def backward(ctx, gradient):
+        return -gradient
+
+
+def test_custom_gradients_and_regions_without_any_survive():
+    def forward(m, x):
+        y = Reversed.apply(m.first(x))
+        with torch.no_grad():
+            target = (m.first(x) * 1).clone()
+        return m.second(torch.cat([y, y * target.mean() + y.detach()], 1))
+
+    model = Function(forward, first=Towers(), second=Towers())
+    compiled, x = Compiled(model), model.first.example()
+    assert_close(gradients(compiled, model, x), gradients(model, model, x), 1e-3)
+    assert compiled.products() == [2 + 24 + 2]
+
+
+def test_buffers_inputs_and_literals():
+    def forward(m, x):
+        x[:, [0, 2]] = 0.5
+        return m.norm(m.towers(x)) + torch.tensor([1.0] * 48)
+
+    model = Function(forward, towers=Towers(), norm=nn.BatchNorm1d(48))
+    twin, x = copy.deepcopy(model), model.towers.example()
+    compiled, given = Compiled(model), x.clone()
+    assert_close(compiled(given), twin(x), 1e-3)
+    assert_close((given, model.state_dict()), (x, twin.state_dict()))
+    assert compiled.products() == [2]
+
+
+def test_inputs_that_overlap():
+    def function(a, b):
+        before = b.sin()
+        a.add_(1)
+        return before + b.sin()
+
+    base, twin = torch.zeros(4), torch.zeros(4)
+    assert_close(Compiled(function)(base[:3], base[1:]), function(twin[:3], twin[1:]))
+
+
+def test_sizes_that_depend_on_data():
+    def forward(m, x):
+        y = m.towers(x)
+        return y[y[:, 0] > 0].sum(0) * x.max().item()
+
+    model = Function(forward, towers=Towers())
+    compiled, x = Compiled(model), model.towers.example()
+    with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True, capture_scalar_outputs=True):
+        assert_close(compiled(x), model(x))
+    assert compiled.products() == [2]
+
+
+def test_an_unreadable_graph_goes_on_unchanged(log):
+    model = Function(lambda m, x: torch.vmap(torch.dot)(m.towers(x), m.towers(x)), towers=Towers())
+    compiled, x = Compiled(model), model.towers.example()
+    assert_close(compiled(x), model(x))
+    (reason,) = log("WARNING")
+    assert "unchanged" in reason
+    assert "vmap" in reason
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [({"frezee": True}, "'frezee' is no option"), ({"compiler": "tvm"}, "tvm"), ({"target": "gpu"}, "no target")],
+)
+def test_wrong_options_are_errors(options, message):
+    with pytest.raises(Exception, match=message):
+        torch.compile(lambda x: x + 1, backend="weft", options=options)(torch.ones(1))
+
+
+@pytest.mark.parametrize("hook", ["pre_grad_custom_pass", "post_grad_custom_post_pass"])
+def test_as_a_pass_of_inductors(device, hook, log):
+    model = Towers().to(device)
+    x = model.example()
+    with torch.compiler.config.patch(force_disable_caches=True):
+        compiled = torch.compile(model, options={hook: weft.InductorPass()})
+        assert_close(gradients(compiled, model, x), gradients(model, model, x), 1e-3)
+    assert "batch_linear" in log("INFO")[0]
+
+
+def test_the_cache_key_follows_the_settings():
+    keys = [
+        weft.InductorPass(**each).uuid()
+        for each in ({}, {}, {"passes": ["reinplace"]}, {"config": {"max_rewrites": 1}})
+    ]
+    assert keys[0] == keys[1]
+    assert len(set(keys)) == 3
+
+
+def train_rank(rank, folder):
+    torch.distributed.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=2)
+    torch.manual_seed(0)
+    model = Function(lambda m, x: m.second(m.first(x).repeat(1, 2)), first=Towers(), second=Towers())
+    twin, inputs = copy.deepcopy(model), [model.first.example() for _ in range(2)]
+    # With small buckets, PyTorch cuts the graph into pieces, and hands them to the back end one by one.
+    compiled = Compiled(nn.parallel.DistributedDataParallel(model, bucket_cap_mb=0.012))
+    for _ in range(3):
+        model.zero_grad()
+        compiled(inputs[rank]).square().mean().backward()
+    twin(torch.cat(inputs)).square().mean().backward()
+    assert_close([w.grad for w in model.parameters()], [w.grad for w in twin.parameters()])
+    assert len(compiled.graphs) > 1
+    assert sum(compiled.products()) <= 12
+    torch.distributed.destroy_process_group()
+
+
+def test_two_ranks_get_the_mean_of_their_gradients(tmp_path, monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    torch.multiprocessing.spawn(train_rank, (tmp_path,), nprocs=2)
