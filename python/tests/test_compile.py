@@ -1,4 +1,5 @@
 import copy
+import logging.handlers
 import subprocess
 import sys
 
@@ -42,15 +43,20 @@ def test_the_back_end_is_found_without_an_import():
     script = """
 import sys, torch
 assert "weft" not in sys.modules
-print(torch.compile(lambda x: x + 1, backend="weft", options={"compiler": "eager"})(torch.ones(1)).item(), "weft" in sys.modules)
+compiled = torch.compile(lambda x: x + 1, backend="weft", options={"compiler": "eager"})
+print(compiled(torch.ones(1)).item(), "weft" in sys.modules)
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == ["2.0", "True"]
 
 
-def test_inductor_trains_on_dynamic_sizes(device, log):
-    model = Function(lambda m, x, ids: m.towers(x) + m.lookups(ids).sum(), towers=Towers(), lookups=Lookups()).to(
+def towers_and_lookups(device):
+    return Function(lambda m, x, ids: m.towers(x) + m.lookups(ids).mean(), towers=Towers(), lookups=Lookups()).to(
         device
     )
+
+
+def test_inductor_trains_on_dynamic_sizes(device, log):
+    model = towers_and_lookups(device)
     compiled = torch.compile(model, backend="weft", dynamic=True)
     for rows in (6, 9):
         inputs = model.towers.example(rows), torch.randint(10, (rows, 16), device=device)
@@ -221,11 +227,11 @@ def test_wrong_options_are_errors(options, message):
 
 @pytest.mark.parametrize("hook", ["pre_grad_custom_pass", "post_grad_custom_post_pass"])
 def test_as_a_pass_of_inductors(device, hook, log):
-    model = Towers().to(device)
-    x = model.example()
+    model = towers_and_lookups(device)
+    inputs = model.towers.example(), torch.randint(10, (6, 16), device=device)
     with torch.compiler.config.patch(force_disable_caches=True):
         compiled = torch.compile(model, options={hook: weft.InductorPass()})
-        assert_close(gradients(compiled, model, x), gradients(model, model, x), 1e-3)
+        assert_close(gradients(compiled, model, *inputs), gradients(model, model, *inputs), 1e-3)
     assert "batch_linear" in log("INFO")[0]
 
 
@@ -240,18 +246,21 @@ def test_the_cache_key_follows_the_settings():
 
 def train_rank(rank, folder):
     torch.distributed.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=2)
+    logging.getLogger("weft").setLevel(logging.INFO)
+    logging.getLogger("weft").addHandler(log := logging.handlers.BufferingHandler(100))
     torch.manual_seed(0)
-    model = Function(lambda m, x: m.second(m.first(x).repeat(1, 2)), first=Towers(), second=Towers())
-    twin, inputs = copy.deepcopy(model), [model.first.example() for _ in range(2)]
-    # With small buckets, PyTorch cuts the graph into pieces, and hands them to the back end one by one.
-    compiled = Compiled(nn.parallel.DistributedDataParallel(model, bucket_cap_mb=0.012))
+    # The wide layers fill a bucket, so PyTorch cuts the graph there, and hands each piece to the back end.
+    middle = nn.Sequential(nn.Flatten(), nn.Linear(64, 3000), nn.Linear(3000, 96))
+    model = nn.Sequential(Lookups(), middle, Towers())
+    twin, inputs = copy.deepcopy(model), torch.randint(10, (2, 5, 16))
+    compiled = torch.compile(nn.parallel.DistributedDataParallel(model, bucket_cap_mb=1), backend="weft")
     for _ in range(3):
         model.zero_grad()
         compiled(inputs[rank]).square().mean().backward()
-    twin(torch.cat(inputs)).square().mean().backward()
+    twin(inputs.flatten(0, 1)).square().mean().backward()
     assert_close([w.grad for w in model.parameters()], [w.grad for w in twin.parameters()])
-    assert len(compiled.graphs) > 1
-    assert sum(compiled.products()) <= 12
+    assert [record.levelname for record in log.buffer] == ["INFO", "INFO"]
+    assert "batch_linear" in log.buffer[1].getMessage()
     torch.distributed.destroy_process_group()
 
 

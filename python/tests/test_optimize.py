@@ -97,7 +97,7 @@ def test_keywords_constants_and_nested_results():
     args, kwargs = (model.towers.example(), 2), {"extra": {"a": torch.ones(2)}}
     fast = weft.optimize(export(model, args, kwargs), freeze=True)
     assert products(fast) == 2
-    assert_close(reloaded(fast).module()(input=args[0], scale=2, **kwargs), model(*args, **kwargs))
+    assert_close(reloaded(fast).module()(*args, **kwargs), model(*args, **kwargs))
 
 
 def test_control_flow_and_sizes_that_depend_on_data():
@@ -232,5 +232,5 @@ def test_other_threads_run_meanwhile_and_ctrl_c_stops_the_work():
 
 
 def test_the_command_needs_no_pytorch():
-    script = "import sys; from weft.__main__ import main; sys.argv = ['weft', '--version']; main(); print('torch' in sys.modules)"
-    assert "False" in subprocess.check_output([sys.executable, "-c", script], text=True)
+    script = "import sys, weft.__main__ as command; command.main(); print('torch' in sys.modules)"
+    assert "False" in subprocess.check_output([sys.executable, "-c", script, "--version"], text=True)

@@ -61,13 +61,21 @@ def test_a_clone_goes_only_if_nothing_sees_the_write(arguments, clones, log):
     module, x = call_graph(*arguments), torch.randn(5)
     wanted, given = Interpreter(module).run(x), x.clone()
 
-    weft.InductorPass()(module.graph)
+    with torch._inductor.config.patch(post_grad_custom_post_pass=weft.InductorPass()):
+        torch._inductor.config.post_grad_custom_post_pass(module.graph)
     module.graph.eliminate_dead_code()
 
     assert log("WARNING") == []
     assert count(module, "clone") + 2 * count(module, "triton_kernel_wrapper_functional") == clones
     assert_close(Interpreter(module).run(given), wanted)
     assert_close(given, x, 0)
+
+
+def test_an_earlier_pass_keeps_the_graph_functional():
+    module = call_graph("x", "sin", "cos")
+    with torch._inductor.config.patch(post_grad_custom_pre_pass=weft.InductorPass()):
+        torch._inductor.config.post_grad_custom_pre_pass(module.graph)
+    assert count(module, "triton_kernel_wrapper_functional") == 1
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")

@@ -1,7 +1,9 @@
 """weft rewrites PyTorch's graphs: it batches parallel operators, folds constants and removes copies.
 
-fast = weft.optimize(torch.export.export(model, inputs), freeze=True)
-compiled = torch.compile(model, backend="weft")
+Two lines cover most uses:
+
+    fast = weft.optimize(torch.export.export(model, inputs), freeze=True)
+    compiled = torch.compile(model, backend="weft")
 """
 
 import importlib

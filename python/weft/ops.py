@@ -3,10 +3,10 @@
 Each op stands for several independent calls, whose shapes may differ, and returns a list of their results.
 
     grouped_linear(inputs, weights, biases)
-    grouped_linear.fused(inputs, weights, biases, activations=[], cat_dim=None)
-    grouped_layer_norm(inputs, weights, biases, normalized_shape, eps, activations=[], cat_dim=None)
+    grouped_linear.fused(inputs, weights, biases, activations=None, cat_dim=None)
+    grouped_layer_norm(inputs, weights, biases, normalized_shape, eps, activations=None, cat_dim=None)
 
-`activations` is empty, or names one for each call. With `cat_dim`, the list holds only the concatenated results.
+`activations` names one for each call. With `cat_dim`, the list holds only the concatenated results.
 """
 
 import functools
@@ -41,7 +41,9 @@ _TUNED_DTYPES = {"cpu": (torch.float32,), "cuda": (torch.float32, torch.bfloat16
 _library = torch.library.Library("weft", "DEF")
 
 
-def _epilogue(results: list[Tensor], activations: Sequence[str] = (), cat_dim: int | None = None) -> list[Tensor]:
+def _epilogue(
+    results: list[Tensor], activations: Sequence[str] | None = None, cat_dim: int | None = None
+) -> list[Tensor]:
     if activations:
         results = [_ACTIVATIONS[name](x) for name, x in zip(activations, results, strict=True)]
     return results if cat_dim is None else [torch.cat(results, cat_dim).contiguous()]
@@ -71,69 +73,75 @@ def _kernel(name: str, one_by_one: Callable[..., list[Tensor]]) -> Callable[...,
     return run
 
 
-def _save_operands(ctx: Any, inputs: tuple[Any, ...], output: object) -> None:
-    ctx.save_for_backward(*inputs[0], *inputs[1], *inputs[2])
-    ctx.others = inputs[3:]
+def _below_autograd(op: Callable[..., list[Tensor]], *arguments: object) -> list[Tensor]:
+    with torch._C._AutoDispatchBelowAutograd():
+        return op(*arguments)
 
 
-def _saved_operands(ctx: Any) -> list[list[Any]]:
-    saved = ctx.saved_tensors
-    count = len(saved) // 3
-    return [list(saved[start * count : (start + 1) * count]) for start in range(3)]
+def _thirds(items: Sequence[Any]) -> list[list[Any]]:
+    count = len(items) // 3
+    return [list(items[start * count : (start + 1) * count]) for start in range(3)]
 
 
-def _linear_backward(ctx: Any, gradients: list[Tensor]) -> tuple[object, ...]:
-    """The gradients of a group of products are two more groups."""
-    inputs, weights, biases = _saved_operands(ctx)
-    nones = [None] * len(inputs)
+class _GroupedLinear(torch.autograd.Function):
+    """Takes the three lists as one, since `register_autograd` gives no gradients to a list that holds a None."""
 
-    def rows(x: Tensor) -> Tensor:
-        return x.unsqueeze(0).flatten(0, -2)
+    @staticmethod
+    def forward(ctx: Any, *operands: Tensor | None) -> tuple[Tensor, ...]:
+        ctx.save_for_backward(*operands)
+        return tuple(_below_autograd(torch.ops.weft.grouped_linear.default, *_thirds(operands)))
 
-    def products(is_needed: list[bool], left: list[Tensor], right: list[Tensor]) -> list[Any]:
-        return torch.ops.weft.grouped_linear.default(left, [x.T for x in right], nones) if any(is_needed) else nones
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
+        """The gradients of a group of products are two more groups."""
+        (inputs, weights, biases), needed = _thirds(ctx.saved_tensors), _thirds(ctx.needs_input_grad)
+        nones = [None] * len(inputs)
 
-    return (
-        products(ctx.needs_input_grad[0], gradients, weights),
-        products(ctx.needs_input_grad[1], [rows(x).T for x in gradients], [rows(x) for x in inputs]),
-        [None if bias is None else x.sum_to_size(bias.shape) for x, bias in zip(gradients, biases, strict=True)],
-    )
+        def rows(x: Tensor) -> Tensor:
+            return x.unsqueeze(0).flatten(0, -2)
 
+        def products(is_needed: list[bool], left: _Tensors, right: _Tensors) -> list[Any]:
+            if not any(is_needed):
+                return nones
+            return torch.ops.weft.grouped_linear.default(left, [x.T for x in right], nones)
 
-def _recomputing_backward(forward: Callable[..., list[Tensor]]) -> Callable[..., tuple[object, ...]]:
-    """Returns a backward pass that differentiates `forward`, since the kernels keep no intermediate results."""
-
-    def backward(ctx: Any, gradients: list[Tensor]) -> tuple[object, ...]:
-        with torch.enable_grad():
-            # A view of its own gives each use of a tensor its own gradient.
-            lists = [[None if x is None else x.view_as(x) for x in tensors] for tensors in _saved_operands(ctx)]
-            pairs = [
-                pair for pair in zip(forward(*lists, *ctx.others), gradients, strict=True) if pair[0].requires_grad
-            ]
-        leaves = [x for tensors in lists for x in tensors if x is not None and x.requires_grad]
-        results, given = zip(*pairs, strict=True)
-        found = dict(
-            zip(leaves, torch.autograd.grad(results, leaves, given, create_graph=torch.is_grad_enabled()), strict=True)
+        return (
+            *products(needed[0], gradients, weights),
+            *products(needed[1], [rows(x).T for x in gradients], [rows(x) for x in inputs]),
+            *(None if bias is None else x.sum_to_size(bias.shape) for x, bias in zip(gradients, biases, strict=True)),
         )
-        return *([found.get(x) for x in tensors] for tensors in lists), *[None] * (len(ctx.needs_input_grad) - 3)
-
-    return backward
 
 
-def _fused_linears(inputs: _Tensors, weights: _Tensors, biases: _OptionalTensors, *epilogue: Any) -> list[Tensor]:
-    return _epilogue(torch.ops.weft.grouped_linear.default(inputs, weights, biases), *epilogue)
+def _differentiable_linears(
+    inputs: _Tensors, weights: _Tensors, biases: _OptionalTensors, *epilogue: Any
+) -> list[Tensor]:
+    if not len(inputs) == len(weights) == len(biases):
+        raise _native.Error("the lists differ in length")
+    return _epilogue(list(_GroupedLinear.apply(*inputs, *weights, *biases)), *epilogue)
 
 
-def _register(schema: str, one_by_one: Callable[..., list[Tensor]], backward: Callable[..., object]) -> None:
-    name = _library.define(f"{schema} -> Tensor[]", tags=torch.Tag.pt2_compliant_tag)
+def _register(
+    schema: str, one_by_one: Callable[..., list[Tensor]], differentiable: Callable[..., list[Tensor]]
+) -> None:
+    """The kernels keep no intermediate results for a backward pass, so autograd records `differentiable` instead."""
+    name = schema.partition("(")[0]
+    _library.define(f"{schema} -> Tensor[]", tags=torch.Tag.pt2_compliant_tag)
+    packet, _, overload = name.partition(".")
+    op = getattr(getattr(torch.ops.weft, packet), overload or "default")
+
+    def autograd(*arguments: Any) -> list[Tensor]:
+        if torch.is_grad_enabled() and any(x is not None and x.requires_grad for each in arguments[:3] for x in each):
+            return differentiable(*arguments)
+        return _below_autograd(op, *arguments)
+
     _library.impl(name, _kernel(f"weft.{name}", one_by_one), "CompositeExplicitAutograd")
-    torch.library.register_fake(f"weft::{name}", one_by_one, lib=_library)
-    torch.library.register_autograd(f"weft::{name}", backward, setup_context=_save_operands, lib=_library)
+    _library.impl(name, autograd, "Autograd")
+    torch.library.register_fake(op, one_by_one, lib=_library)
 
 
 _LINEAR = "Tensor[] inputs, Tensor[] weights, Tensor?[] biases"
 _NORM = "Tensor[] inputs, Tensor?[] weights, Tensor?[] biases, SymInt[] normalized_shape, float eps"
-_EPILOGUE = "str[] activations=[], int? cat_dim=None"
-_register(f"grouped_linear({_LINEAR})", _linears, _linear_backward)
-_register(f"grouped_linear.fused({_LINEAR}, {_EPILOGUE})", _linears, _recomputing_backward(_fused_linears))
-_register(f"grouped_layer_norm({_NORM}, {_EPILOGUE})", _layer_norms, _recomputing_backward(_layer_norms))
+_EPILOGUE = "str[]? activations=None, int? cat_dim=None"
+_register(f"grouped_linear({_LINEAR})", _linears, _differentiable_linears)
+_register(f"grouped_linear.fused({_LINEAR}, {_EPILOGUE})", _linears, _differentiable_linears)
+_register(f"grouped_layer_norm({_NORM}, {_EPILOGUE})", _layer_norms, _layer_norms)

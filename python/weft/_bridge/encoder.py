@@ -4,7 +4,7 @@ import json
 import math
 import operator
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import sympy
@@ -15,7 +15,6 @@ from torch._ops import HigherOrderOperator, OpOverload
 from weft._bridge import triton
 from weft._bridge.schema import (
     CARRIED,
-    CARRIED_MARK,
     DTYPE_CODES,
     KEYWORD,
     LAYOUT_CODES,
@@ -124,12 +123,12 @@ class TypeEncoder:
 
 
 class GraphEncoder:
-    """Writes one graph, whose nodes have their fake values in `meta["val"]`."""
+    """Writes one graph, whose nodes have their fake values in `meta["val"]`. `carries` picks nodes to carry."""
 
-    def __init__(self, origin: Origin, types: TypeEncoder, *, enters_subgraphs: bool) -> None:
+    def __init__(self, origin: Origin, types: TypeEncoder, carries: Callable[[fx.Node], bool]) -> None:
         self._origin = origin
         self._types = types
-        self._enters_subgraphs = enters_subgraphs
+        self._carries = carries
         self._tables: dict[str, dict[str, Json]] = defaultdict(dict)
         # The argument that refers to each node.
         self.references: dict[fx.Node, Json] = {}
@@ -192,16 +191,16 @@ class GraphEncoder:
 
     def _subgraph(self, node: fx.Node) -> Json:
         module = attribute(node.graph.owning_module, node.target) if node.op == "get_attr" else None
-        if not (self._enters_subgraphs and isinstance(module, fx.GraphModule)):
+        if not isinstance(module, fx.GraphModule):
             raise NoNotation
-        graph = GraphEncoder(self._origin, self._types, enters_subgraphs=True).encode(module.graph)
+        graph = GraphEncoder(self._origin, self._types, self._carries).encode(module.graph)
         return {"as_graph": {"name": node.target, "graph": graph}}
 
     def _call(self, node: fx.Node) -> tuple[str, list[tuple[str, int, Json]]]:
         """Returns the node's target and its arguments, each with its name and kind."""
         target = node.target
         values = [operand.meta.get("val") for operand in operands_of(node)]
-        if node.op != "call_function" or CARRIED_MARK in node.meta:
+        if node.op != "call_function" or self._carries(node):
             raise NoNotation
         if not all(is_plain(value) or is_number(value) for value in values):
             raise NoNotation

@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import json
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -15,6 +16,7 @@ from torch.export.graph_signature import ConstantArgument, InputKind, InputSpec,
 from torch.utils._pytree import tree_leaves, treespec_dumps
 
 from weft import _native
+from weft._bridge import triton
 from weft._bridge.decoder import GraphDecoder, TypeDecoder
 from weft._bridge.encoder import GraphEncoder, TypeEncoder, literal_json
 from weft._bridge.schema import PROGRAM_FILE, Json, Origin, is_plain, name_in, tag_of
@@ -56,15 +58,20 @@ class Program:
 
 
 class Bridge:
-    """Gives weft a program as `self.graph`, and turns a rewritten graph back into a program."""
+    """Gives weft a program as `self.graph`, and turns a rewritten graph back into a program.
 
-    def __init__(self, program: Program, *, reads_weights: bool, enters_subgraphs: bool = True) -> None:
+    `carries` picks the nodes that must stay as they are, although weft could read them.
+    """
+
+    def __init__(
+        self, program: Program, *, reads_weights: bool, carries: Callable[[fx.Node], bool] = triton.is_call
+    ) -> None:
         self.weights = Weights(are_read=reads_weights)
         self._program = program
         self._origin = Origin()
         self._lent = {name: x for name, x in (program.state | program.constants).items() if is_plain(x)}
         self._kept = self._lent
-        self.graph, self.warnings = _native.Graph.read(self._files(enters_subgraphs))
+        self.graph, self.warnings = _native.Graph.read(self._files(carries))
 
     @property
     def is_self_contained(self) -> bool:
@@ -79,9 +86,9 @@ class Bridge:
     def _is_weight(self, spec: InputSpec) -> bool:
         return spec.kind in _TAGS and spec.target in self._lent
 
-    def _files(self, enters_subgraphs: bool) -> dict[str, _native.Memory]:
+    def _files(self, carries: Callable[[fx.Node], bool]) -> dict[str, _native.Memory]:
         program, types = self._program, TypeEncoder(self._origin)
-        encoder = GraphEncoder(self._origin, types, enters_subgraphs=enters_subgraphs)
+        encoder = GraphEncoder(self._origin, types, carries)
         graph = encoder.encode(program.graph)
         files = {}
         for folder, tensors in ((STATE, program.state), (CONSTANTS, program.constants)):

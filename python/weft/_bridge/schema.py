@@ -64,8 +64,7 @@ _MODULES = {"torch": torch, "_operator": operator, "math": math, "builtins": bui
 
 # A carried node crosses under this prefix, and weft assumes the worst of its effects.
 CARRIED = "carried."
-# A node that has this key in its `meta` is carried even if weft could read it.
-CARRIED_MARK = "weft_carried"
+
 # The metadata key under which a node has its index in `Origin.nodes`. A new node inherits it from a node it replaces.
 ORIGIN_KEY = "fx_origin"
 
@@ -94,7 +93,7 @@ def name_in(argument: Json) -> str | None:
 
 
 def is_plain(value: object) -> bool:
-    """Whether the value is a tensor that its dtype, sizes and strides describe, unlike a sparse tensor or a subclass."""
+    """Whether the value is a tensor that a dtype, sizes and strides describe, unlike a sparse tensor or a subclass."""
     return (
         isinstance(value, torch.Tensor)
         and type(value) in (torch.Tensor, torch.nn.Parameter, torch._subclasses.FakeTensor)

@@ -15,8 +15,18 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true
 OP = "torch.ops.weft.triton_kernel.default"
 _MOST_OUTPUTS = 8
 
-# The call has no result, and FX would otherwise remove it as dead code.
-fx.node.has_side_effect(triton_kernel_wrapper_mutation)
+
+def is_call(node: fx.Node) -> bool:
+    return node.target is triton_kernel_wrapper_functional
+
+
+def keep_alive(graph: fx.Graph) -> None:
+    """Keeps FX from removing the calls that write in place, which it takes for dead code since they have no result.
+
+    A copy of the graph loses this protection, so only a pass at the end of Inductor's pipeline may make such calls.
+    """
+    for node in graph.find_nodes(op="call_function", target=triton_kernel_wrapper_mutation):
+        node.is_impure = lambda *_, **__: True
 
 
 def _written(node: fx.Node) -> list[fx.Node]:
@@ -25,7 +35,7 @@ def _written(node: fx.Node) -> list[fx.Node]:
 
 def is_readable(node: fx.Node) -> bool:
     """Whether the node calls a kernel, and `aten.clone` would keep the layout of each tensor that the kernel writes."""
-    if node.target is not triton_kernel_wrapper_functional or not 0 < len(_written(node)) <= _MOST_OUTPUTS:
+    if not is_call(node) or not 0 < len(_written(node)) <= _MOST_OUTPUTS:
         return False
     values = [operand.meta["val"] for operand in _written(node)]
     return all(is_non_overlapping_and_dense(x) and statically_known_true(x.storage_offset() == 0) for x in values)

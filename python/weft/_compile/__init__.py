@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import Any
 
 import torch
-import torch._inductor
+import torch._inductor.config
 from torch import fx
 from torch._inductor.custom_graph_pass import CustomGraphPass, get_hash_for_files
+from torch.utils._pytree import tree_leaves
 
 from weft import _native
 from weft._compile.rewriting import Settings, rewrite
@@ -39,7 +40,7 @@ def backend(
     if settings.custom_ops:
         importlib.import_module("weft.ops")
 
-    rewrite(module.graph, settings, _COMPILERS[compiler], inputs)
+    rewrite(module.graph, settings, _COMPILERS[compiler], inputs=inputs)
     if compiler == "eager":
         return module.forward
     return torch._inductor.compile(module, list(inputs), torch._inductor.list_mode_options(mode or "default") | others)
@@ -62,7 +63,8 @@ class InductorPass(CustomGraphPass):
         self._settings = Settings(target=target, passes=pass_names(passes), config=config)
 
     def __call__(self, graph: fx.Graph) -> None:
-        rewrite(graph, self._settings, "inductor")
+        is_last = any(each is self for each in tree_leaves(torch._inductor.config.post_grad_custom_post_pass))
+        rewrite(graph, self._settings, "inductor", is_last_pass=is_last)
 
     def uuid(self) -> bytes:
         """Returns the key under which Inductor caches what it compiles after this pass."""

@@ -41,14 +41,14 @@ def value_of(argument: Any) -> Any:
 class Recorder(TorchDispatchMode):
     """Adds nodes to a graph. Every node gets its fake value in `meta["val"]`.
 
-    Autograd is switched off while a call runs, so that ops such as `linear` arrive whole, and autocast's casts arrive as
+    Autograd is switched off while a call runs, so that ops such as `linear` arrive whole. Autocast's casts arrive as
     ops of their own. With `decompositions`, ops are instead broken down as Inductor expects them.
     """
 
     def __init__(self, graph: fx.Graph, decompositions: Mapping[OpOverload, Callable[..., Any]] | None = None) -> None:
         super().__init__()
         self.graph = graph
-        # The real tensors that calls have made from literals, by the names of their `get_attr` nodes.
+        # The real tensors that calls have made from literals, by the names of their placeholders.
         self.literals: dict[str, Tensor] = {}
         self._decompositions = decompositions
         # How to get each size: from a node, or as a dimension of a node.
@@ -146,9 +146,9 @@ class Recorder(TorchDispatchMode):
                 return result
         if op is aten.lift_fresh.default and not isinstance(args[0], FakeTensor):
             op = aten.lift_fresh_copy.default
-            name = f"weft_literal_{len(self.literals)}"
-            self.literals[name] = args[0]
-            self.define(self.graph.create_node("get_attr", name), args[0])
+            with self.graph.inserting_before(None):
+                literal = self.define(self.graph.placeholder("literal"), args[0])
+            self.literals[literal.name] = args[0]
 
         operands, keywords = self.nodes_for(tuple(args)), {key: self.nodes_for(x) for key, x in kwargs.items()}
         # A composite op chooses its kernels, and with them its strides, by the device that the fake tensors stand for.

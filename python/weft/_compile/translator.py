@@ -19,7 +19,6 @@ from torch.amp.autocast_mode import _enter_autocast, _exit_autocast
 from torch.utils._pytree import tree_leaves
 
 from weft._bridge.encoder import is_number
-from weft._bridge.schema import CARRIED_MARK
 from weft._compile.recorder import Recorder, Unrecordable, value_of
 from weft._native import Error
 
@@ -90,6 +89,7 @@ class Translator:
     def __init__(self, source: fx.Graph, fake_mode: FakeTensorMode) -> None:
         self.graph = fx.Graph(source.owning_module)
         self.recorder = Recorder(self.graph)
+        self.carried: set[fx.Node] = set()
         self._source = source
         self._fake_mode = fake_mode
         self._is_training = needs_gradients(source)
@@ -126,7 +126,7 @@ class Translator:
             self._add_carried(self.graph.call_function(_exit_autocast, (region,)), None)
 
     def _add_carried(self, node: fx.Node, value: object) -> fx.Node:
-        node.meta[CARRIED_MARK] = True
+        self.carried.add(node)
         return self.recorder.define(node, value)
 
     def _translate(self, node: fx.Node) -> Any:
