@@ -36,6 +36,10 @@ def batch_fusions(model: str) -> dict[str, object]:
     return {"pre_grad_fusion_options": options}
 
 
+def best_settings(model: str) -> dict[str, object]:
+    return {"freezing": True, "combo_kernels": True, **batch_fusions(model)}
+
+
 def compile_variant(name: str, variant: str, options: Namespace) -> tuple[Callable[[], Tensor], Tensor]:
     """Returns a call of the compiled model, and the result that the original gives in f32."""
     from torch._inductor import async_compile, config
@@ -56,8 +60,7 @@ def compile_variant(name: str, variant: str, options: Namespace) -> tuple[Callab
         program = torch.export.export(model, inputs)
         model = optimised(program, "--freeze", "--target", options.target, weft=options.weft).module()
 
-    settings = {"combo_kernels": True, **batch_fusions(name)} if variant == "alone" else {}
-    for key, value in {"freezing": True, **settings}.items():
+    for key, value in (best_settings(name) if variant == "alone" else {"freezing": True}).items():
         setattr(config, key, value)
     call = partial(torch.compile(model, dynamic=False), *inputs)
     call()

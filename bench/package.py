@@ -11,9 +11,10 @@ from collections.abc import Callable
 from typing import TypeVar
 
 import torch
-import weft
 from parallel import ARCHITECTURES
 from timing import check_results, interleaved, median_ratio, suite_parser, write_json
+
+import weft
 
 T = TypeVar("T")
 

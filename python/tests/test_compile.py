@@ -6,9 +6,10 @@ import sys
 import pytest
 import torch
 import torch.utils.checkpoint
-import weft
 from models import Function, Lookups, Towers, assert_close, count, gradients, products, randomise
 from torch import nn
+
+import weft
 from weft._compile import backend
 
 
@@ -58,10 +59,11 @@ def towers_and_lookups(device):
 def test_inductor_trains_on_dynamic_sizes(device, log):
     model = towers_and_lookups(device)
     compiled = torch.compile(model, backend="weft", dynamic=True)
-    for rows in (6, 9):
+    for rows, stance in ((6, "default"), (9, "fail_on_recompile")):
         inputs = model.towers.example(rows), torch.randint(10, (rows, 16), device=device)
-        assert_close(gradients(compiled, model, *inputs), gradients(model, model, *inputs), 1e-3)
-    (report,) = log("INFO")
+        with torch.compiler.set_stance(stance):
+            assert_close(gradients(compiled, model, *inputs), gradients(model, model, *inputs), 1e-3)
+    report = log("INFO")[-1]
     assert f"inductor-{device}" in report
     assert "batch_linear" in report
 

@@ -4,9 +4,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
-import weft
 from models import Function, Towers, assert_close, randomise
 from torch.export import Dim, export
+
+import weft
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
 

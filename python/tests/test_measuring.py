@@ -2,10 +2,11 @@ import time
 
 import pytest
 import torch
-import weft
 from models import Function, Towers, assert_close, products
 from torch import nn
 from torch.export import Dim, export
+
+import weft
 
 
 def test_compare_accepts_programs_modules_and_executors(device):

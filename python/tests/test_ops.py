@@ -3,10 +3,11 @@ import io
 import pytest
 import torch
 import torch.nn.functional as F
-import weft
-import weft.ops
 from models import Function, assert_close, count, gradients, products
 from torch import nn
+
+import weft
+import weft.ops
 
 SHAPES = [((5,), 8, 3), ((2, 3), 4, 7), ((), 6, 2)]
 

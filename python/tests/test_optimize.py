@@ -10,10 +10,11 @@ import time
 
 import pytest
 import torch
-import weft
 from models import Function, Lookups, Towers, assert_close, count, gradients, products
 from torch import nn
 from torch.export import Dim, export
+
+import weft
 
 
 def reloaded(program):

@@ -4,11 +4,12 @@ import sys
 
 import pytest
 import torch
-import weft
 from models import Function, Towers, assert_close, products, randomise
 from safetensors.torch import save_file
 from torch import nn
 from torch.export import Dim, export
+
+import weft
 
 
 def model_with_a_constant():

@@ -2,11 +2,13 @@ import operator
 
 import pytest
 import torch
-import weft
+import torch._inductor.config
 from models import assert_close, count
 from torch import fx
 from torch._higher_order_ops.triton_kernel_wrap import triton_kernel_wrapper_functional, triton_kernel_wrapper_mutation
 from torch._subclasses import FakeTensorMode
+
+import weft
 
 aten = torch.ops.aten
 

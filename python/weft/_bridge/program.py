@@ -90,7 +90,7 @@ class Bridge:
         program, types = self._program, TypeEncoder(self._origin)
         encoder = GraphEncoder(self._origin, types, carries)
         graph = encoder.encode(program.graph)
-        files = {}
+        files: dict[str, _native.Memory] = {}
         for folder, tensors in ((STATE, program.state), (CONSTANTS, program.constants)):
             files |= self.weights.files(folder, {name: x for name, x in tensors.items() if name in self._lent}, types)
 

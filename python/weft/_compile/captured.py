@@ -29,7 +29,7 @@ class Captured:
         self._values = {node: node.meta.get(key) for node in graph.find_nodes(op="placeholder", sort=True)}
         self._kinds = {node: _kind_of(node, value) for node, value in self._values.items()}
         values = tree_leaves([node.meta.get(key) for node in graph.nodes])
-        self.fake_mode = next((x.fake_mode for x in values if hasattr(x, "fake_mode")), None)
+        self.fake_mode: Any = next((x.fake_mode for x in values if hasattr(x, "fake_mode")), None)
 
     def weights(self) -> list[fx.Node]:
         return [node for node, kind in self._kinds.items() if kind != InputKind.USER_INPUT]

@@ -53,7 +53,7 @@ def rewrite(
 ) -> None:
     """Optimises the graph for `compiler`, which is the first word of a target's name.
 
-    Only the back end has the real `inputs`. `is_last_pass` says that no later pass of Inductor's matches or moves nodes.
+    Only the back end has the real `inputs`. `is_last_pass` says that Inductor will match and move no more nodes.
     """
     is_dynamos = not any("val" in node.meta for node in graph.nodes)
     captured = (
