@@ -1,3 +1,4 @@
+#include "weft/detail/support/text.hpp"
 #include "support/support.hpp"
 #include "weft/ir/parse.hpp"
 
@@ -106,6 +107,21 @@ TEST(Text, AnyTruncationIsAnError) {
   for (std::size_t length = 0; length < text.size(); ++length) {
     ASSERT_THAT(error_of(parse(context(), text.substr(0, length))), ::testing::ContainsRegex("^[0-9]+:[0-9]+: "));
   }
+}
+
+TEST(Text, RepeatedNamesGetSuffixesThatNoOtherValueHas) {
+  Graph graph(context());
+  for (const char* name : {"a", "a", "a_2", "a", "a_2", "a_01", "a_2_1"})
+    must(graph.add_input(name, contiguous_tensor(DType::f32, {1})));
+  std::vector<std::string> names;
+  for (const Graph parsed = graph_of(text_of(graph)); const Value input : parsed.inputs())
+    names.emplace_back(input.name());
+  EXPECT_THAT(names, ElementsAre("a", "a_1", "a_2", "a_3", "a_2_2", "a_01", "a_2_1"));
+
+  detail::UniqueNames taken;
+  EXPECT_THAT((std::array{taken.make("b"), taken.make("b"), taken.make("b_1")}), ElementsAre("b", "b_1", "b_1_1"));
+  EXPECT_FALSE(taken.reserve("b_1_1"));
+  for (const char* name : {"b_0", "b_01", "b_2", "b_"}) EXPECT_TRUE(taken.reserve(name));
 }
 
 }  // namespace

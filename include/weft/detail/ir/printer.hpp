@@ -126,8 +126,11 @@ class Printer {
     return payloads_.back().key;
   }
 
-  std::string definition(Value value, const Scope& scope) const {
-    return scope(value) + ": " + to_string(value.type()) + tag_text(value.tag());
+  std::string definition(Value value, const Scope& scope) {
+    auto& [type, text] = recent_types_[value.type().hash() % recent_types_.size()];
+    if (type != &value.type()) text = to_string(value.type());
+    type = &value.type();
+    return scope(value) + ": " + text + tag_text(value.tag());
   }
 
   std::string input_text(Value value, const Scope& scope) {
@@ -204,6 +207,8 @@ class Printer {
 
   PrintOptions options_;
   bool names_data_ = true;
+  /// A graph interns its types, and repeats a few of them many times, so their texts are cached by address.
+  std::array<std::pair<const Type*, std::string>, 61> recent_types_{};
   std::vector<Payload> payloads_;
   UniqueNames keys_;
   std::map<std::pair<const std::byte*, std::size_t>, std::string> key_of_data_;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <charconv>
 #include <numeric>
 #include <string>
 #include <string_view>
@@ -82,16 +83,34 @@ std::string suggestion(std::string_view given, const Range& names) {
 class UniqueNames {
  public:
   /// Takes `name` if it is still free, and returns whether it was.
-  bool reserve(const std::string& name) { return next_suffix_.try_emplace(name, 1).second; }
+  bool reserve(const std::string& name) { return !has_used_suffix(name) && next_suffix_.try_emplace(name, 1).second; }
 
   /// Takes and returns `preferred`, with a numeric suffix if that name is already taken.
   std::string make(const std::string& preferred) {
-    std::string name = preferred;
-    while (!reserve(name)) name = fmt::format("{}_{}", preferred, next_suffix_[preferred]++);
+    if (reserve(preferred)) return preferred;
+    std::size_t& next = next_suffix_.try_emplace(preferred, 1).first->second;
+    std::string name;
+    do {
+      name = preferred + '_' + std::to_string(next++);
+    } while (next_suffix_.contains(name));
     return name;
   }
 
  private:
+  /// Whether `name` is an earlier name followed by a suffix that `make` has already passed.
+  bool has_used_suffix(const std::string& name) const {
+    const std::size_t separator = name.rfind('_');
+    if (separator == std::string::npos || name[separator + 1] == '0') return false;
+    std::size_t suffix = 0;
+    const char* const end = name.data() + name.size();
+    const auto parsed = std::from_chars(name.data() + separator + 1, end, suffix);
+    if (parsed.ec != std::errc() || parsed.ptr != end) return false;
+    const auto base = next_suffix_.find(name.substr(0, separator));
+    return base != next_suffix_.end() && suffix < base->second;
+  }
+
+  /// The names that `make` builds with a suffix are not stored, so that a million values named after a few ops take a
+  /// few entries.
   std::unordered_map<std::string, std::size_t> next_suffix_;
 };
 
