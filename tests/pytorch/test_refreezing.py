@@ -194,7 +194,7 @@ def test_custom_metadata_is_kept(custom, optimized, weft, tmp_path):
         torch.export.save(frozen, tmp_path / "out.pt2", extra_files={"note": "kept"})
     retrain(net)
     weft("opt", tmp_path / "out.pt2", "--weights", save_checkpoint(net, tmp_path / "w"), "-o", tmp_path / "new.pt2")
-    extra = {}
+    extra = {"note": ""}
     refrozen = torch.export.load(tmp_path / "new.pt2", extra_files=extra)
     assert_same_calls(refrozen, net, x)
     kept = refrozen.graph_module.meta["custom"]
