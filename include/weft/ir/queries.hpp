@@ -20,6 +20,10 @@ inline std::int64_t dim_of(Node node) { return node.arg("dim").value_or<std::int
 /// Whether the node has the role `OpRole::cat` or `OpRole::stack`.
 inline bool is_join(Node node) { return node.has_role(OpRole::cat) || node.has_role(OpRole::stack); }
 
+/// Returns whether all parts of `join` have the result's dtype and the expected rank. That excludes joins that promote
+/// a part, and cats with an empty vector among parts of a higher rank, which ATen allows.
+bool is_plain_join(Node join);
+
 /// Whether the node is of the view family and keeps its operand's elements in the same row-major order. That is so if
 /// the op has `OpDef::reshapes`, or if the node is an `expand` that changes no size.
 bool is_reshape(Node node);
@@ -27,6 +31,15 @@ bool is_reshape(Node node);
 /// The most steps for which a walk follows a chain of views. Without a limit, walking from each of the many users of a
 /// long chain would take quadratic time.
 inline constexpr std::size_t max_view_steps = 32;
+
+/// Walks back from `value` for as long as `passes` is true of the current value, and returns the value that the walk
+/// reaches. Each of at most `max_view_steps` steps leads to the value's base, or else to its producer's first operand.
+template <class Predicate>
+Value walk_back(Value value, const Predicate& passes) {
+  for (std::size_t i = 0; i < max_view_steps && passes(value); ++i)
+    value = value.base() ? value.base() : value.producer().operand(0);
+  return value;
+}
 
 /// Walks back from `value` through at most `max_view_steps` reshapes, and returns the value that the walk reaches.
 /// Returns `value` itself if its producer is not a reshape.

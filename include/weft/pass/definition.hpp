@@ -38,6 +38,8 @@ struct OptionDef {
   double min = 0;
 };
 
+struct Pass;
+
 /// Everything that a pass is given when it runs on one graph or subgraph.
 struct PassContext {
   /// The most bytes that all weights and constants together may take after folding.
@@ -54,8 +56,8 @@ struct PassContext {
   const Evaluator* evaluator;
   /// Whether the target's cost estimates decide which of the pass's rewrites are made.
   bool uses_cost_model;
-  /// For weft's own use: not null if the pipeline's sweep fuses the groups of this fusion pass.
-  detail::FusionPlan* advice = nullptr;
+  /// For weft's own use: the running pass if the pipeline's sweep has already fused its groups, and otherwise null.
+  const Pass* swept = nullptr;
   /// The value of `Options::permute_fusion`.
   bool permute_fusion = false;
   /// The back end that will run the graph. It is never null when a pipeline runs the pass.

@@ -125,6 +125,7 @@ class Rewrite final : public Builder {
   friend class Rewriter;
   friend class detail::Commit;
   friend class detail::DryRun;
+  friend class detail::Sharing;
 
   // These are private because a rewrite must not change the signature of the graph.
   using Builder::input;
@@ -135,6 +136,9 @@ class Rewrite final : public Builder {
           const RewritePolicy& policy, bool in_subgraph);
   void place(Node made) override;
   void drop_unused_nodes();
+  Status check_target() const;
+  /// A subgraph's results must stay as they are, whatever the contract allows outside.
+  bool has_free_outputs() const { return contract_.free_outputs && !in_subgraph_; }
 
   Graph::Checkpoint start_;
   const Contract& contract_;

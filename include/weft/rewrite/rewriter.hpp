@@ -73,6 +73,9 @@ class Rewriter {
   /// Returns whether autograd tracks `value` when grad mode is on.
   Tracked tracked(Value value);
 
+  /// Returns what `Rewrite::follows_module_dtype` would return.
+  bool follows_module_dtype(Value value) const;
+
   /// Checks whether a node with constant operands may be replaced by its precomputed results.
   ///
   /// Returns the reason as an error if ATen could round the results differently and they decide something discrete,
@@ -127,7 +130,7 @@ class Rewriter {
 
  private:
   detail::Analyses& analyses() const;
-  Rewrite begin_rewrite();
+  Rewrite begin_rewrite(pass_helpers::Pieces& pieces);
   Edit apply(detail::CommitPlan plan);
   bool release_if_unused(Value value);
   void mark_module_conversion(const Values& constants, const Edit& edit);

@@ -52,8 +52,7 @@ inline bool may_save_results(Node node) {
 /// Whether autograd may treat the value as a view. Even a newly allocated result may be a view to autograd, because
 /// many ops, such as `linear`, end by taking a view of the tensor that they computed.
 inline bool may_be_autograd_view(Value value) {
-  for (std::size_t i = 0; i < max_view_steps && value.base() && value.producer().effects().writes; ++i)
-    value = value.base();
+  value = pass_helpers::walk_back(value, [](Value each) { return each.base() && each.producer().effects().writes; });
   const Node maker = value.producer();
   if (!maker || value.aliasing() != Aliasing::fresh) return true;
   return maker.op().family != OpFamily::pointwise && maker.op().family != OpFamily::factory &&
@@ -79,10 +78,7 @@ inline bool may_be_its_base(Value value) {
 }
 
 /// The earliest value that may be the same tensor object as `value`, looking back at most `max_view_steps` steps.
-inline Value object_of(Value value) {
-  for (std::size_t i = 0; i < max_view_steps && may_be_its_base(value); ++i) value = value.base();
-  return value;
-}
+inline Value object_of(Value value) { return pass_helpers::walk_back(value, may_be_its_base); }
 
 /// Whether the graph may return `value`, or a later value that is the same tensor object. The search gives up and
 /// returns true if it would have to visit more than `budget` uses.

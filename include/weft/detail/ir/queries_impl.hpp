@@ -58,14 +58,20 @@ WEFT_INLINE Node sole_user(Value value) {
 
 WEFT_INLINE std::size_t result_index(Value value) { return value.id().index - value.producer().result().id().index; }
 
+WEFT_INLINE bool is_plain_join(Node join) {
+  const Value result = join.result();
+  const std::int64_t rank = result.rank() - (join.has_role(OpRole::stack) ? 1 : 0);
+  return std::ranges::all_of(join.operands(),
+                             [&](Value part) { return part.dtype() == result.dtype() && part.rank() == rank; });
+}
+
 WEFT_INLINE bool is_reshape(Node node) {
   if (node.op().family != OpFamily::view) return false;
   return node.op().reshapes || (node.has_role(OpRole::expand) && node.result().sizes() == node.operand(0).sizes());
 }
 
 WEFT_INLINE Value before_reshapes(Value value) {
-  for (std::size_t i = 0; i < max_view_steps && is_reshape(value.producer()); ++i) value = value.producer().operand(0);
-  return value;
+  return walk_back(value, [](Value each) { return is_reshape(each.producer()); });
 }
 
 WEFT_INLINE bool is_from_functional_archive(const Graph& graph) {

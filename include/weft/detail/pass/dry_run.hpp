@@ -9,6 +9,7 @@
 #include "weft/detail/pass/prices.hpp"
 #include "weft/detail/rewrite/analyses.hpp"
 #include "weft/detail/rewrite/commit/layout_changes.hpp"
+#include "weft/detail/rewrite/commit/sharing.hpp"
 #include "weft/detail/rewrite/groups/group_search.hpp"
 #include "weft/detail/support/disjoint_sets.hpp"
 
@@ -50,13 +51,10 @@ class DryRun {
   /// Stages the next step, which `fuse` builds for `members`, and returns whether it replaces anything. An error is the
   /// reason why the step is declined.
   Result<bool> stage(std::span<const Node> members, FunctionRef<void(Rewrite&)> fuse) {
-    Rewrite rw = begin();
+    Rewrite rw = rewriter_.begin_rewrite(pieces_);
     fuse(rw);
-    std::vector<Node> needed = needed_nodes(rw);
-    Status status = rw.status();
-    for (const Node node : needed) {
-      if (status && !rw.policy_.can_emit(node.op())) status = unsupported("the target has no {}", node.op().name);
-    }
+    rw.drop_unused_nodes();
+    const Status status = rw.ok() ? rw.check_target() : rw.status();
     if (!status || rw.replacements_.empty()) {
       rewriter_.graph_.rollback(rw.start_);
       return status ? Result<bool>(false) : status.error();
@@ -65,9 +63,9 @@ class DryRun {
     Step& step = steps_.emplace_back(Step{.members = static_cast<std::uint32_t>(rw.replacements_.size()),
                                           .first_node = static_cast<std::uint32_t>(staged_.size()),
                                           .first_replacement = static_cast<std::uint32_t>(replacements_.size())});
-    for (const Node node : needed) step_of_[staged_.emplace_back(node)] = id;
+    for (const Node node : rw.staged_) step_of_[staged_.emplace_back(node)] = id;
     if (pricer_.folds_constants()) {
-      const Edit edit{std::move(needed), rw.replacements_, {members.begin(), members.end()}};
+      const Edit edit{std::move(rw.staged_), rw.replacements_, {members.begin(), members.end()}};
       const double growth = growth_of(edit, rewriter_.storage(), rewriter_.constness());
       step.fits_budget = growth <= std::max(room_ - spent_, 0.0);
       spent_ += step.fits_budget ? growth : 0;
@@ -93,14 +91,13 @@ class DryRun {
 
   /// Makes the last step use what `cancel` builds in place of its own `join`, if that is cheaper.
   void cancel_in_last_step(Node join, FunctionRef<void(Rewrite&)> cancel) {
-    Rewrite rw = begin();
+    Rewrite rw = rewriter_.begin_rewrite(pieces_);
     cancel(rw);
-    const std::vector<Node> needed = needed_nodes(rw);
-    if (!rw.ok() || rw.replacements_.empty() || pricer_.of(needed).ns[0] >= pricer_.of({&join, 1}).ns[0])
+    rw.drop_unused_nodes();
+    if (!rw.ok() || rw.replacements_.empty() || pricer_.of(rw.staged_).ns[0] >= pricer_.of({&join, 1}).ns[0])
       return rewriter_.graph_.rollback(rw.start_);
     replaced_by_[join.result()] = rw.replacements_[0].to;
-
-    for (const Node node : needed) step_of_[staged_.emplace_back(node)] = Id<Step>(steps_.size() - 1);
+    for (const Node node : rw.staged_) step_of_[staged_.emplace_back(node)] = Id<Step>(steps_.size() - 1);
   }
 
   /// Prices the steps, and finds the links between them. Call this once, after the last `stage`. Afterwards `regions`
@@ -120,17 +117,6 @@ class DryRun {
   const std::vector<Link>& links() const { return links_; }
 
  private:
-  Rewrite begin() {
-    return {rewriter_.graph_, rewriter_.contract_, rewriter_.analyses(),
-            pieces_,          rewriter_.policy_,   rewriter_.is_subgraph_};
-  }
-
-  /// Returns the staged nodes of `rw` that its replacements need.
-  static std::vector<Node> needed_nodes(Rewrite& rw) {
-    rw.drop_unused_nodes();
-    return rw.staged_;
-  }
-
   Value replacement_of(Value value) const { return rewriter_.graph()[replaced_by_.get(value)]; }
 
   /// Marks the nodes that would run, and the values that they would read. A replaced value is marked too, if anything
@@ -224,17 +210,17 @@ class DryRun {
       const Value from = rewriter_.graph()[id];
       if (is_read_.get(from) && from.is_tensor()) exits.push_back({from, replacement_of(from)});
     }
-    const bool free_outputs = rewriter_.contract().free_outputs && !rewriter_.is_subgraph();
+    if (exits.empty()) return;
+    // The nodes of all steps count as staged, since a step's result may be a view of an earlier step's.
+    Rewrite all = rewriter_.begin_rewrite(pieces_);
+    all.start_ = start_;
+    const Sharing sharing(all, exits, {}, exits[0].from.producer().next());
+    const LayoutChanges layouts(exits, {all.has_free_outputs()});
     std::vector<bool> has_conflict(exits.size());
-    const LayoutChanges layouts(exits, {free_outputs});
     for (const LayoutChanges::Conflict& conflict : layouts.conflicts()) has_conflict[conflict.replacement] = true;
     for (std::size_t i = 0; i < exits.size(); ++i) {
       const auto& [from, to] = exits[i];
-      const bool needs_own_storage =
-          (rewriter_.storage().facts(from).returned && !free_outputs) || rewriter_.storage().is_written(from);
-      const bool has_own_storage =
-          !storage_root(to).is_defined() && storage_root(to).meta().numel() == to.meta().numel();
-      if (has_conflict[i] || (needs_own_storage && !has_own_storage)) {
+      if (has_conflict[i] || !sharing.check(exits[i])) {
         steps_[s].after += price_of_building([&, each = exits[i]](Rewrite& rw) { copy_like(rw, each.from, each.to); });
       } else if (!same_strides(from.meta(), to.meta())) {
         from.for_each_use([&](const Use& use) {
@@ -246,7 +232,7 @@ class DryRun {
   }
 
   Price price_of_building(FunctionRef<void(Rewrite&)> build) {
-    Rewrite rw = begin();
+    Rewrite rw = rewriter_.begin_rewrite(pieces_);
     build(rw);
     const Price price = pricer_.of(rw.staged_);
     rewriter_.graph_.rollback(rw.start_);

@@ -97,7 +97,7 @@ WEFT_INLINE Pass fusion_pass_of(std::string name, Stage stage, std::string descr
   made.request = [make](const PassContext& pass) { return detail::request_for(make(pass), pass); };
   made.run = [make](PassContext& pass) -> Status {
     const std::optional<detail::FusionRequest> request = detail::request_for(make(pass), pass);
-    if (request) return pass.advice ? Status() : detail::fuse_groups(pass.rewriter, *request);
+    if (request) return pass.swept ? Status() : detail::fuse_groups(pass.rewriter, *request);
     pass.rewriter.policy().declined({}, "require_fbgemm is set, and the target has no grouped GEMM");
     return {};
   };

@@ -136,8 +136,7 @@ class PassRun final : public RewritePolicy {
   Status run_on_own_nodes(Rewriter& rewriter) {
     if (starts_sweep_) WEFT_TRY(sweep(rewriter));
     PassContext context = context_for(remaining_[0], rewriter);
-    FusionPlan carried_out;
-    if (remaining_[0].is_planned()) context.advice = &carried_out;
+    if (remaining_[0].is_planned()) context.swept = pass_;
     const Status status = pass_->run(context);
     return status ? rewriter.status() : status;
   }

@@ -34,6 +34,8 @@ class Analyses {
     return tracking_->table().get(value);
   }
 
+  bool follows_module_dtype(Value value) { return module_state().dtype_conversion(value) == DTypeConversion::follows; }
+
   /// See `Rewriter::may_fold`.
   Status may_fold(Node node) {
     if (is_exact(node)) return {};

@@ -58,10 +58,7 @@ WEFT_INLINE Status Rewrite::may_reassociate(Value result) const {
 
 WEFT_INLINE Status Rewrite::may_fold(Node node) const { return analyses_.may_fold(node); }
 WEFT_INLINE Tracked Rewrite::tracked(Value value) const { return analyses_.tracked(value); }
-
-WEFT_INLINE bool Rewrite::follows_module_dtype(Value value) const {
-  return analyses_.module_state().dtype_conversion(value) == detail::DTypeConversion::follows;
-}
+WEFT_INLINE bool Rewrite::follows_module_dtype(Value value) const { return analyses_.follows_module_dtype(value); }
 
 WEFT_INLINE bool Rewrite::can_emit(std::string_view op_name) const {
   const OpDef* op = graph().context().find_op(op_name);
@@ -92,6 +89,14 @@ WEFT_INLINE void Rewrite::drop_unused_nodes() {
     for (const Value operand : node->operands()) needed.insert(operand.producer().id().index);
   }
   std::erase_if(staged_, [&](Node node) { return !needed.contains(node.id().index); });
+}
+
+/// Checks that the target can run all staged nodes.
+WEFT_INLINE Status Rewrite::check_target() const {
+  for (const Node node : staged_) {
+    if (!policy_.can_emit(node.op())) return unsupported("the target has no {}", node.op().name);
+  }
+  return {};
 }
 
 WEFT_INLINE void Rewrite::place(Node made) {

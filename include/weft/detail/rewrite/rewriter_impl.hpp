@@ -21,10 +21,11 @@ WEFT_INLINE bool Rewriter::can_emit(std::string_view op_name) const {
 
 WEFT_INLINE Tracked Rewriter::tracked(Value value) { return analyses().tracked(value); }
 WEFT_INLINE Status Rewriter::may_fold(Node node) const { return analyses().may_fold(node); }
+WEFT_INLINE bool Rewriter::follows_module_dtype(Value value) const { return analyses().follows_module_dtype(value); }
 
 WEFT_INLINE std::optional<Edit> Rewriter::attempt(std::span<const Node> subjects, FunctionRef<void(Rewrite&)> rule) {
   if (!status_) return std::nullopt;
-  Rewrite rewrite = begin_rewrite();
+  Rewrite rewrite = begin_rewrite(pieces_);
   rule(rewrite);
   Status status = rewrite.status();
   if (status && !rewrite.replacements_.empty()) {
@@ -43,7 +44,7 @@ WEFT_INLINE std::optional<Edit> Rewriter::attempt(std::span<const Node> subjects
 
 WEFT_INLINE Status Rewriter::attempt_in_place(Node node, detail::LayoutAssumptions assumptions,
                                               FunctionRef<void(Rewrite&)> rule) {
-  Rewrite rewrite = begin_rewrite();
+  Rewrite rewrite = begin_rewrite(pieces_);
   rule(rewrite);
   Result<detail::CommitPlan> plan = detail::Commit(rewrite).plan_in_place(node, assumptions);
   Status status = plan ? policy_.approve(plan->edit, *this) : plan.error();
@@ -123,7 +124,7 @@ WEFT_INLINE void Rewriter::annotate(Node node, std::string_view key, std::string
 
 WEFT_INLINE Status Rewriter::preview(FunctionRef<void(Rewrite&)> rule,
                                      FunctionRef<void(const Edit&, Rewrite&)> inspect) {
-  Rewrite rewrite = begin_rewrite();
+  Rewrite rewrite = begin_rewrite(pieces_);
   rule(rewrite);
   Status status = rewrite.status();
   if (status && !rewrite.replacements_.empty()) {
@@ -157,8 +158,8 @@ WEFT_INLINE detail::Analyses& Rewriter::analyses() const {
   return *analyses_;
 }
 
-WEFT_INLINE Rewrite Rewriter::begin_rewrite() {
-  return {graph_, contract_, analyses(), pieces_, policy_, is_subgraph_};
+WEFT_INLINE Rewrite Rewriter::begin_rewrite(pass_helpers::Pieces& pieces) {
+  return {graph_, contract_, analyses(), pieces, policy_, is_subgraph_};
 }
 
 /// Makes the changes that `plan` describes, updates the analyses, and tells the policy.

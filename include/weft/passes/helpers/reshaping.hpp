@@ -22,6 +22,9 @@ bool can_express_sizes(const Sizes& sizes, const Sizes& known);
 /// open whether the reshape would be a view.
 Value reshape_to(Rewrite& rw, Value x, const Sizes& sizes, Value other = {});
 
+/// Like `reshape_to`, but reads symbolic sizes from any of `others`, which may be tensors or integers.
+Value reshape_with(Rewrite& rw, Value x, const Sizes& sizes, const Values& others);
+
 /// Returns `x` with the dimensions from `first` to `last`, inclusive, merged into one. Neither index may be negative.
 /// Returns `x` itself if the two are equal.
 Value merge_dims(Rewrite& rw, Value x, std::int64_t first, std::int64_t last);

@@ -5,13 +5,6 @@
 
 namespace weft::inline v1::detail {
 
-/// Whether the parts of a join have one dtype and one rank, so that the join promotes none and skips none.
-inline bool has_alike_parts(Node join) {
-  const Value first = join.operand(0);
-  return std::ranges::all_of(join.operands(),
-                             [&](Value part) { return part.dtype() == first.dtype() && part.rank() == first.rank(); });
-}
-
 /// cat([x_i, y_i], dim) = cat([stack(x), stack(y)], dim + 1)[i]
 inline void batch_cat(Batch& batch) {
   std::optional<std::int64_t> axis;

@@ -11,9 +11,7 @@ inline bool is_quantization(Node node) { return node.has_role(OpRole::quantize) 
 
 /// Returns the value of which `value` is a view, looking through at most `max_view_steps` views.
 inline Value before_views(Value value) {
-  for (std::size_t i = 0; i < max_view_steps && value.producer().op().family == OpFamily::view; ++i)
-    value = value.producer().operand(0);
-  return value;
+  return walk_back(value, [](Value each) { return each.producer().op().family == OpFamily::view; });
 }
 
 /// Returns whether `value` is the result of a dequantise node, or a view of such a result.

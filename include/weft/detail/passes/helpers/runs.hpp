@@ -5,7 +5,6 @@
 // axis of size n and reshapes.
 #pragma once
 
-#include "weft/detail/passes/helpers/reshapes.hpp"
 #include "weft/ir/batch.hpp"
 #include "weft/passes/helpers/joins.hpp"
 #include "weft/passes/helpers/reshaping.hpp"
@@ -20,13 +19,11 @@ inline bool is_stable(const Rewrite& rw, Value value) { return !value.is_defined
 /// Walks back from `value` through reshapes, and through copies of values that never change, and returns the value that
 /// the walk reaches. That value has the same elements in the same order.
 inline Value before_copies(const Rewrite& rw, Value value) {
-  for (std::size_t i = 0; i < max_view_steps; ++i) {
-    const Node node = value.producer();
+  return walk_back(value, [&](Value each) {
+    const Node node = each.producer();
     const bool copies = node.has_role(OpRole::clone) || node.has_role(OpRole::alias) || node.is("aten.contiguous");
-    if (!is_reshape(node) && !(copies && is_stable(rw, value) && is_stable(rw, node.operand(0)))) break;
-    value = node.operand(0);
-  }
-  return value;
+    return is_reshape(node) || (copies && is_stable(rw, each) && is_stable(rw, node.operand(0)));
+  });
 }
 
 /// Consecutive operands of a join that are consecutive pieces of one tensor, or reshapes of such pieces.

@@ -32,7 +32,10 @@ inline void collapse_reshapes(const Match& match, Rewrite& rw) {
     if (last.op().reshapes && !last.arg(given).is_none())
       return rw.replace(last, rw.reshape(ready_for_reshape(rw, source, sizes), last.arg(given).items()));
   }
-  if (can_express_sizes(sizes, {})) rw.replace(last, explicit_reshape(rw, source, sizes));
+  if (!can_express_sizes(sizes, {})) return;
+  Arg::List written;
+  for (const Size size : sizes) written.push_back(size.is_constant() ? size.constant() : -1);
+  rw.replace(last, rw.reshape(ready_for_reshape(rw, source, sizes), std::move(written)));
 }
 
 /// Whether the node is a view that keeps all elements of its operand, each once.

@@ -130,18 +130,14 @@ class Reinplacer {
   void reuse_operand(Node node) {
     if (!allocates_large_batch(node, pass_) || !is_dense(node.operand(0).meta()) || in_place_.is_output(node.result()))
       return;
-    Value source = node.operand(0);
-    for (std::size_t i = 0; i < max_view_steps && source.base(); ++i) source = source.base();
+    const Value source = walk_back(node.operand(0), [](Value value) { return static_cast<bool>(value.base()); });
     if (!source.producer() ||
         (rewriter_.contract().mode != Mode::frozen && source.producer().op().family != OpFamily::gemm))
       return;
     // An op in place keeps the dtype of its target, even if `.to()` leaves another operand with a wider one.
-    bool follows_alike = false;
-    const auto compare = [&](Rewrite& rw) {
-      follows_alike = rw.follows_module_dtype(node.operand(0)) && rw.follows_module_dtype(node.result());
-    };
+    if (!rewriter_.follows_module_dtype(node.operand(0)) || !rewriter_.follows_module_dtype(node.result())) return;
     const std::optional<InPlaceForm> form = twin_form(node);
-    if (!form || !rewriter_.preview(compare, [](const Edit&, Rewrite&) {}) || !follows_alike) return;
+    if (!form) return;
     const Result<InPlaceConditions> conditions = in_place_.check(node, form->updates[0]);
     if (conditions && conditions->overlapping.empty()) apply(node, *form, {true}, {});
   }

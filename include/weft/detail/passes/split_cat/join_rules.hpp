@@ -6,15 +6,6 @@
 
 namespace weft::inline v1::passes::detail {
 
-/// Returns whether all parts of `join` have the result's dtype and the expected rank. That excludes joins that promote
-/// a part, and cats with an empty vector among parts of a higher rank, which ATen allows.
-inline bool is_plain_join(Node join) {
-  const Value result = join.result();
-  const std::int64_t rank = result.rank() - (join.has_role(OpRole::stack) ? 1 : 0);
-  return std::ranges::all_of(join.operands(),
-                             [&](Value part) { return part.dtype() == result.dtype() && part.rank() == rank; });
-}
-
 /// Returns whether `node` and `cat` are both cats, along the same dimension and with results of one dtype and rank.
 inline bool is_matching_cat(Node node, Node cat) {
   return node.has_role(OpRole::cat) && cat.has_role(OpRole::cat) && dim_of(node) == dim_of(cat) &&

@@ -31,14 +31,7 @@ struct CommitPlan {
 /// Checks one staged rewrite.
 class Commit {
  public:
-  explicit Commit(Rewrite& rewrite)
-      : rw_(rewrite),
-        replacements_(rewrite.replacements_),
-        storage_(rewrite.storage()),
-        in_subgraph_(rewrite.in_subgraph_),
-        contract_(rewrite.contract()) {
-    contract_.free_outputs &= !in_subgraph_;
-  }
+  explicit Commit(Rewrite& rewrite) : rw_(rewrite), replacements_(rewrite.replacements_), storage_(rewrite.storage()) {}
 
   /// Runs all checks, and returns the plan. An error is the reason to decline the rewrite.
   Result<CommitPlan> plan() && {
@@ -49,12 +42,12 @@ class Commit {
     // The copies that are added below read only the replacements, so they add no leaves.
     const Values data_leaves = find_leaves(true);
     WEFT_TRY(check_moved_reads(rw_.graph(), storage_, data_leaves, replacements_, plan_.point));
-    if (contract_.mode == Mode::training) WEFT_TRY(check_saved_operands());
+    if (rw_.contract().mode == Mode::training) WEFT_TRY(check_saved_operands());
     WEFT_TRY(check_module_conversion());
     WEFT_TRY(add_copies());
     WEFT_TRY(keep_objects_apart());
     if (rw_.analyses_.routes) WEFT_TRY(check_gradients_stay_apart(*rw_.analyses_.routes));
-    WEFT_TRY(check_target());
+    WEFT_TRY(rw_.check_target());
     plan_.edit = {rw_.staged_, replacements_, nodes_left_unused(replacements_, data_leaves)};
     return std::move(plan_);
   }
@@ -68,7 +61,7 @@ class Commit {
     rw_.drop_unused_nodes();
     const LayoutChanges layouts(replacements_, assumptions);
     if (!layouts.conflicts().empty()) return unsupported("{}", layouts.conflicts()[0].reason);
-    WEFT_TRY(check_target());
+    WEFT_TRY(rw_.check_target());
     plan_.point = plan_.superseded = node;
     plan_.retyped = layouts.retyped();
     plan_.edit = {rw_.staged_, replacements_, nodes_left_unused(replacements_, find_leaves(true), node)};
@@ -76,13 +69,6 @@ class Commit {
   }
 
  private:
-  Status check_target() const {
-    for (const Node node : rw_.staged_) {
-      if (!rw_.policy_.can_emit(node.op())) return unsupported("the target has no {}", node.op().name);
-    }
-    return {};
-  }
-
   /// Checks that the rule called `Rewrite::replace` correctly.
   Status check_replacements() const {
     std::unordered_set<std::uint32_t> seen;
@@ -117,7 +103,7 @@ class Commit {
     for (std::size_t id = rw_.start_.values; id < rw_.graph().checkpoint().values; ++id) {
       if (const Value value = rw_.graph()[ValueId(id)]; value.input()) plan_.constants.push_back(value);
     }
-    if (in_subgraph_ && !plan_.constants.empty()) return unsupported("a subgraph cannot hold constants");
+    if (rw_.in_subgraph_ && !plan_.constants.empty()) return unsupported("a subgraph cannot hold constants");
     for (const Node node : rw_.staged_) {
       if (node.effects().ordered) return unsupported("a new {} would have effects", node.op().name);
       for (std::size_t i = 0; i < node.operand_count(); ++i) {
@@ -207,7 +193,7 @@ class Commit {
     if (!state.can_change_dtype()) return {};
     for (const Node node : rw_.staged_) state.add_node(node);
     for (const auto& [from, to] : replacements_) {
-      // The analysis knows a fused op's conversion only roughly, and the calls that the op stands for are the truth.
+      // A fused op, which may be a host's, converts as the calls that it lowers to do. The analysis cannot see those.
       if (from.producer().op().is_fused()) continue;
       const ModuleConversion before = state.conversion(from), after = state.conversion(to);
       // If the old value keeps its dtype, `Rewriter` will mark the new constants to keep theirs too.
@@ -236,7 +222,7 @@ class Commit {
     if (!may_be_returned_itself(from, budget + from.use_count())) return false;
     const bool is_unknown = object.aliasing() == Aliasing::anything || may_be_its_base(object);
     if (object.input() || is_unknown) return true;
-    return !contract_.free_outputs && (is_reused || may_be_returned_itself(object, budget));
+    return !rw_.has_free_outputs() && (is_reused || may_be_returned_itself(object, budget));
   }
 
   /// Wraps a replacement in an `alias` where that is needed for a returned value to remain a distinct tensor object, or
@@ -260,8 +246,8 @@ class Commit {
   Status add_copies() {
     std::vector<bool> copied(replacements_.size());
     while (true) {
-      const Sharing sharing(rw_, replacements_, rw_.staged_, contract_, plan_.point, in_subgraph_);
-      const LayoutChanges layouts(replacements_, {contract_.free_outputs});
+      const Sharing sharing(rw_, replacements_, rw_.staged_, plan_.point);
+      const LayoutChanges layouts(replacements_, {rw_.has_free_outputs()});
       std::vector<LayoutChanges::Conflict> conflicts = layouts.conflicts();
       for (std::size_t i = 0; i < replacements_.size(); ++i) {
         if (const Status kept = sharing.check(replacements_[i]); !kept) conflicts.push_back({i, kept.error().message});
@@ -296,9 +282,6 @@ class Commit {
   Rewrite& rw_;
   std::vector<Replacement>& replacements_;
   const StorageAnalysis& storage_;
-  bool in_subgraph_;
-  /// A subgraph's results must stay as they are, whatever the contract allows outside.
-  Contract contract_;
   CommitPlan plan_;
 };
 

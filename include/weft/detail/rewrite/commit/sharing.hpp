@@ -13,13 +13,12 @@ namespace weft::inline v1::detail {
 class Sharing {
  public:
   /// `added` are the rewrite's new nodes, which go before `point`, or at the end of the graph if `point` is null.
-  Sharing(const Rewrite& rw, const std::vector<Replacement>& replacements, const std::vector<Node>& added,
-          const Contract& contract, Node point, bool in_subgraph)
+  Sharing(const Rewrite& rw, const std::vector<Replacement>& replacements, const std::vector<Node>& added, Node point)
       : rw_(rw),
         storage_(rw.storage()),
-        free_outputs_(contract.free_outputs),
-        training_(contract.mode == Mode::training),
-        in_subgraph_(in_subgraph),
+        free_outputs_(rw.has_free_outputs()),
+        training_(rw.contract().mode == Mode::training),
+        in_subgraph_(rw.in_subgraph_),
         point_(point) {
     for (const Replacement& replacement : replacements) ++sharer_counts_[storage_key(replacement.to)];
     for (const Node node : added) {

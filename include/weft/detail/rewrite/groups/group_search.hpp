@@ -161,9 +161,8 @@ class GroupSearch {
 
   Position position_of(Node member, std::size_t operand, const SideTable<ValueId, Position>& planned) {
     if (operand >= member.operand_count()) return {};
-    Value value = member.operand(operand);
-    for (std::size_t i = 0; i < max_view_steps && !planned.get(value).origin && is_view_or_clone(value.producer()); ++i)
-      value = value.producer().operand(0);
+    const auto passes = [&](Value each) { return !planned.get(each).origin && is_view_or_clone(each.producer()); };
+    Value value = walk_back(member.operand(operand), passes);
     if (planned.get(value).origin) return planned.get(value);
     value = before_reshapes(member.operand(operand));
     const std::optional<Piece> piece = rewriter_.pieces().of(value);
