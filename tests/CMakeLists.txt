@@ -41,6 +41,13 @@ add_executable(weft_tests
   support/contract.cpp
   support/parallel_programs.cpp
   support/parallel_steps.cpp
+  support/steps/lookups.cpp
+  support/steps/norms.cpp
+  support/steps/pointwise.cpp
+  support/steps/products.cpp
+  support/steps/reductions.cpp
+  support/steps/views.cpp
+  support/steps/windows.cpp
   support/support.cpp
   ../fuzz/random_graph.cpp
   ../fuzz/readers.cpp)
