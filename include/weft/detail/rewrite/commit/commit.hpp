@@ -42,7 +42,10 @@ class Commit {
     // The copies that are added below read only the replacements, so they add no leaves.
     const Values data_leaves = find_leaves(true);
     WEFT_TRY(check_moved_reads(rw_.graph(), storage_, data_leaves, replacements_, plan_.point));
-    if (rw_.contract().mode == Mode::training) WEFT_TRY(check_saved_operands());
+    if (rw_.contract().mode == Mode::training) {
+      WEFT_TRY(check_saved_operands());
+      WEFT_TRY(check_detached_views());
+    }
     WEFT_TRY(check_module_conversion());
     WEFT_TRY(add_copies());
     WEFT_TRY(keep_objects_apart());
@@ -170,6 +173,17 @@ class Commit {
                              describe(read));
         }
       }
+    }
+    return {};
+  }
+
+  /// Checks that no detached view of written storage is replaced. Each detached view has its own history in autograd,
+  /// so `a.mul_(w)` changes the elements of every alias of `a`, but leads the gradient to `w` from `a` alone.
+  Status check_detached_views() const {
+    for (const auto& [from, to] : replacements_) {
+      const OpDef& op = from.producer().op();
+      if (op.family == OpFamily::view && !op.differentiable && storage_.is_written(from))
+        return unsupported("{} is detached and its storage is written, so it has gradients of its own", describe(from));
     }
     return {};
   }
