@@ -48,7 +48,8 @@ struct Norm {
     const Reals inverse_deviation = 1 / (variance + eps).sqrt();
 
     const Reals scale = weight ? load<double>(*weight) : Reals::Ones(weights.count);
-    const Reals shift = bias ? load<double>(*bias) : Reals::Zero(weights.count);
+    // An RMS norm has no shift. Adding -0 changes no number, whereas adding +0 would change -0.
+    const Reals shift = bias ? load<double>(*bias) : Reals::Constant(weights.count, centres ? 0.0 : -0.0);
     sets.for_each(x.size(), [&](Eigen::Index i, std::int64_t set) { x[i] *= inverse_deviation[set]; });
     weights.for_each(x.size(), [&](Eigen::Index i, std::int64_t part) { x[i] = x[i] * scale[part] + shift[part]; });
     store(x, results[0]);

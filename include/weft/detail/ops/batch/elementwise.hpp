@@ -82,7 +82,10 @@ inline void batch_layer_norm(Batch& batch) {
   const std::int64_t axis = x.axis.value_or(0);
   const Value normed = batch.call(args)[0];
   const Value scale = weights[0] ? broadcast_operand(batch, weights, rank, axis) : Value();
-  const Value shift = biases[0] ? broadcast_operand(batch, biases, rank, axis) : Value();
+  // A layer norm adds a missing bias as 0, which turns a result of -0 into +0. An RMS norm adds nothing.
+  const Value shift = biases[0]                ? broadcast_operand(batch, biases, rank, axis)
+                      : op.param_index("bias") ? b("aten.new_zeros", {scale, Arg::List()})
+                                               : Value();
   const Value y = !scale   ? b.add(normed, shift)
                   : !shift ? b.mul(normed, scale)
                            : b("aten.addcmul", {shift, normed, scale});
