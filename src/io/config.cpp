@@ -1,6 +1,7 @@
 // Reads the JSON config, which also accepts Inductor's names, and writes reports as JSON.
 #include "weft/io/config.hpp"
 
+#include <cmath>
 #include <ranges>
 #include <utility>
 
@@ -108,7 +109,11 @@ KeyReader bool_reader(bool& option) {
 
 template <class Int>
 KeyReader integer_reader(Int& option, std::int64_t least) {
-  return [&option, least](const Json& value) -> Status {
+  return [&option, least](const Json& given) -> Status {
+    // A script that computes in floats writes 32 as 32.0.
+    const double number = given.is_number_float() ? given.get<double>() : 0.5;
+    const bool is_whole_float = number == std::trunc(number) && std::abs(number) <= 0x1p53;
+    const Json value = is_whole_float ? Json(static_cast<std::int64_t>(number)) : given;
     if (!value.is_number_integer() || integer_of(value) < least || !std::in_range<Int>(integer_of(value)))
       return invalid("expected a whole number of at least {}", least);
     option = value.get<Int>();

@@ -318,6 +318,13 @@ TEST(Config, InductorsOtherPassesAreAcceptedWithANote) {
   EXPECT_THAT(notes, ElementsAre("decompose_mm_pass has no effect: weft has no such pass"));
 }
 
+TEST(Config, AWholeNumberMayBeWrittenWithAPoint) {
+  const Options options = must(parse_config(context(), R"({"served_sizes": {"n": [32.0, 1e3]}})"));
+  EXPECT_THAT(options.served_sizes.at("n"), ::testing::ElementsAre(32, 1000));
+  for (const char* wrong : {R"({"served_sizes": {"n": 32.5}})", R"({"served_sizes": {"n": 1e30}})"})
+    EXPECT_THAT(error_of(parse_config(context(), wrong)), HasSubstr("expected a whole number"));
+}
+
 TEST(Config, ErrorsNameTheKey) {
   const std::string of_pass = R"({"pre_grad_fusion_options": {"batch_linear": )";
   const std::pair<std::string, std::string> cases[] = {
