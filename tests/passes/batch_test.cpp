@@ -81,12 +81,11 @@ bool may_stay_apart(const SingleStage& stage, Node call, Mode mode) {
   }
   // Each member reads its batch size from its own input here, whereas an export reads a size only once.
   if (call.is("aten.native_group_norm") && !x.size(0).is_constant()) return true;
-  // Merging the members into the batch or the channels would undo a channels-last layout.
-  if (family == "convolutions" || family == "pooling" || family == "upsampling" || family == "padding" ||
-      family == "norms" || call.is("aten.prelu") || call.is("aten.tril") || call.is("aten.triu")) {
+  // The rule for planes would undo a channels-last layout, and a norm of the last dimensions does so itself.
+  if (family == "pooling" || family == "upsampling" || family == "padding" || call.is("aten.tril") ||
+      call.is("aten.triu") || call.op().param_index("normalized_shape")) {
     if (surely(pass_helpers::looks_channels_last(x.meta()))) return true;
   }
-  if (family == "convolutions") return surely(pass_helpers::looks_channels_last(call.result().meta()));
   // These become `amax` and `amin`, whose gradient differs where the input is NaN.
   if (mode == Mode::training && (call.is("aten.max") || call.is("aten.min"))) return true;
   // There is no dimension to renumber, or none is named and the op works on the flattened tensor.
@@ -95,11 +94,6 @@ bool may_stay_apart(const SingleStage& stage, Node call, Mode mode) {
            (call.op().name.starts_with("aten.argm") && call.arg("dim").is_none());
   if (call.is("aten.prelu")) return x.rank() < 2;
   if (call.is("aten.masked_fill.Tensor")) return call.operand("value").use_count() < stage.members;
-  if (call.op().short_name().find("embedding_bag") != std::string::npos) {
-    const bool pads =
-        call.is("aten.embedding_bag.padding_idx") ? !call.arg("padding_idx").is_none() : call.arg("padding_idx") == 1;
-    return pads || call.arg("include_last_offset") == true;
-  }
   // One lookup has only one padding row, which gets no gradient.
   if (call.is("aten.embedding")) return mode == Mode::training && call.arg("padding_idx") != -1;
   // With an alpha of 0, ATen's kernels disagree on whether a NaN in the product counts.
@@ -183,6 +177,10 @@ TEST(BatchSteps, EveryOpWithARuleIsDrawn) {
   // The executor has no kernel for these ops, so tests/pytorch/test_batching.py draws them.
   covered.insert(
       {"aten.upsample_bicubic2d.vec", "aten._upsample_bicubic2d_aa.vec", "aten._upsample_bilinear2d_aa.vec"});
+  for (const std::string_view name : context().op_names()) {
+    if (name.find("upsample") != std::string_view::npos && !name.ends_with(".vec"))
+      covered.emplace(context().find_op(name)->name);
+  }
   // Random programs sometimes call the in-place twin of a step's op.
   for (const ParallelStep& step : parallel_steps()) {
     if (const OpDef* op = context().find_op(step.op)) covered.insert({op->name, op->in_place_twin});
@@ -192,7 +190,7 @@ TEST(BatchSteps, EveryOpWithARuleIsDrawn) {
     const OpDef& op = *context().find_op(name);
     if (batch_rule(op) && !covered.contains(op.name)) missing.insert(op.name);
   }
-  EXPECT_THAT(missing, IsEmpty()) << "add steps to tests/support/parallel_steps.cpp";
+  EXPECT_THAT(missing, IsEmpty()) << "add steps to tests/support/steps/";
 }
 
 TEST(BatchAlgebra, ASumOverMembersLosesItsAdds) {
@@ -209,6 +207,23 @@ TEST(BatchAlgebra, ASumOverMembersLosesItsAdds) {
         checker.check(stage, program.graph, "aten.add.Tensor", mode, seed);
       }
     }
+  }
+}
+
+TEST(BatchNorms, KeepTheSignOfAZero) {
+  for (const std::string op : {"aten.layer_norm", "aten.rms_norm"}) {
+    std::string inputs, body, results;
+    for (int i = 0; i < 8; ++i) {
+      inputs += fmt::format("input %x{0}: f32[2, 3] parameter %w{0}: f32[3]\n", i);
+      body += fmt::format("%z{0} = aten.mul.Tensor(%x{0}, 0) %n{0} = {1}(%z{0}, [3], %w{0})\n", i, op);
+      results += fmt::format("{}%n{}", i > 0 ? ", " : "", i);
+    }
+    const Graph before =
+        graph_of(inputs + body + "%all = aten.stack([" + results + "]) %y = aten.reciprocal(%all) output %y");
+    Graph after = before;
+    const Report report = run_standard(after, Mode::inference, forcing_target());
+    EXPECT_EQ(calls_of(after, op), 1);
+    EXPECT_EQ(contract_violation(before, after, {}), "") << account_of(before, after, report);
   }
 }
 
@@ -229,12 +244,23 @@ Report run_named(Graph& graph, Mode mode, fuzz::Dice& dice) {
   return must(must(Pipeline::of(context(), names)).run(graph, options));
 }
 
-/// Whether the program, and not the rewrite, is the reason that a comparison has no verdict.
-bool is_ill_conditioned(const Comparison& found) {
-  return found.verdict == Verdict::inconclusive &&
-         (found.reason.ends_with("is NaN throughout") ||
-          found.reason.ends_with("held fixed in only one of the graphs") ||
-          found.reason.ends_with("rounding alone could explain the difference"));
+/// Whether storage that a detached view shares is written, but only by ops with no second tensor, so that no write
+/// leads a gradient anywhere.
+bool writes_detached_views_harmlessly(const Graph& graph) {
+  const StorageAnalysis storage(graph);
+  std::vector<Node> writers;
+  for (const Node node : graph.nodes()) {
+    if (node.is("aten.detach")) std::ranges::copy(storage.writers(node.result()), std::back_inserter(writers));
+  }
+  return !writers.empty() && std::ranges::all_of(writers, [](Node writer) { return writer.operand_count() == 1; });
+}
+
+/// Whether `program`, and not the rewrite, is the reason that a comparison has no verdict.
+bool is_ill_conditioned(const Comparison& found, const Graph& program) {
+  if (found.verdict != Verdict::inconclusive) return false;
+  if (found.reason.ends_with("held fixed in only one of the graphs")) return writes_detached_views_harmlessly(program);
+  return found.reason.ends_with("is NaN throughout") ||
+         found.reason.ends_with("rounding alone could explain the difference");
 }
 
 /// Each seed goes through one kind of pipeline, in one mode.
@@ -268,7 +294,7 @@ TEST(RandomParallelPrograms, KeepTheContract) {
     ++way.programs;
     way.batched += rewrites_in(report, "batch_") + rewrites_in(report, "group_") > 0 ? 1 : 0;
     const Comparison found = compare(*before, after, {mode});
-    if (is_ill_conditioned(found)) {
+    if (is_ill_conditioned(found, *before)) {
       ++unjudged;
     } else if (found.verdict != Verdict::verified) {
       ++failures;

@@ -51,6 +51,32 @@ def flat_bags(m):
     return F.embedding_bag(ids, m.weight(5, SIDE), starts, mode="sum", per_sample_weights=m.data(6))
 
 
+def ended_bags(m, mode, end, **options):
+    """The last offset is `end`, and there are six ids."""
+    ids, offsets = m.ids(6), torch.tensor([0, m.index % 3, 2, 4, end])
+    return F.embedding_bag(
+        ids, m.own(SIDE + m.index % 2, SIDE), offsets, mode=mode, include_last_offset=True, **options
+    )
+
+
+def channels_last(x):
+    return x.contiguous(memory_format=torch.channels_last)
+
+
+def channels_last_block(x, m):
+    y = F.conv2d(channels_last(image(x)), channels_last(m.weight(SIDE, SIDE, 3, 3)), m.weight(SIDE), padding=1)
+    y = F.batch_norm(y, m.statistic(SIDE), m.statistic(SIDE), m.weight(SIDE), m.weight(SIDE))
+    return F.conv_transpose2d(F.prelu(y, m.weight(SIDE)), m.weight(SIDE, 2, 1, 1), groups=2)
+
+
+def upsample(x, name, *corners):
+    """Calls the overload that takes sizes, as a traced program does."""
+    rank = int(re.search(r"\d", name)[0])
+    return getattr(torch.ops.aten, name).default(
+        x.reshape(-1, 2, 8, *[1] * (rank - 1)), [1] * (rank - 1) + [8], *corners
+    )
+
+
 # A step takes a tensor of [batch, SIDE, SIDE] and a `Member`, and returns as many elements in any shape.
 FAMILIES = {
     "pointwise": [
@@ -122,7 +148,8 @@ FAMILIES = {
     "convolutions": [
         lambda x, m: F.conv1d(x, m.weight(SIDE, SIDE, 3), m.weight(SIDE), padding="same"),
         lambda x, m: F.conv2d(image(x), m.weight(SIDE, 2, 3, 1), padding=(1, 0), groups=2),
-        lambda x, m: F.conv2d(image(x).contiguous(memory_format=torch.channels_last), m.weight(SIDE, SIDE, 1, 1)),
+        lambda x, m: F.conv2d(channels_last(image(x)), m.weight(SIDE, SIDE, 1, 1)),
+        channels_last_block,
         lambda x, m: x + F.conv1d(x[0], m.weight(SIDE, 2, 3), m.weight(SIDE), padding=1, groups=2),
         lambda x, m: x + F.conv_transpose2d(m.data(2, 2, 2), m.weight(2, 1, 2, 2), stride=2),
         lambda x, m: F.conv3d(volume(x), m.weight(16, 2, 2, 2, 2), m.weight(16)),
@@ -139,6 +166,9 @@ FAMILIES = {
         lambda x, m: F.interpolate(image(x), (SIDE, 1), mode="bicubic"),
         lambda x, m: F.interpolate(image(x), (1, SIDE), mode="bicubic", antialias=True),
         lambda x, m: F.interpolate(image(x), (SIDE, 1), mode="bilinear", antialias=True),
+        lambda x, m: upsample(x, "upsample_nearest1d") + upsample(x, "upsample_linear1d", False),
+        lambda x, m: upsample(x, "_upsample_nearest_exact2d") + upsample(x, "upsample_bicubic2d", True),
+        lambda x, m: upsample(x, "upsample_nearest3d") + upsample(x, "upsample_trilinear3d", False),
     ],
     "lookups": [
         lambda x, m: x * F.embedding(m.ids(BATCH, SIDE), m.weight(5, SIDE)),
@@ -147,6 +177,7 @@ FAMILIES = {
         lambda x, m: x + bags(m, "mean", 5 + m.index, padding_idx=0).view_as(x),
         lambda x, m: x + bags(m, "max", 5).view_as(x),
         lambda x, m: x + flat_bags(m),
+        lambda x, m: x + ended_bags(m, "sum", 5) + ended_bags(m, "mean", 6, padding_idx=-1),
         lambda x, m: x.index_select(2, m.ids(SIDE)),
         lambda x, m: x.gather(1, m.ids(BATCH, SIDE, SIDE)),
     ],
@@ -373,9 +404,6 @@ def test_each_family_is_batched(forced, family):
     model = Parallel(seed, FAMILIES[family], 10 if family == "lookups" else 6, is_disturbed=False)
     before, after = map(census, check(forced, model, ["default", "core"][seed % 2], False, ["training"]))
     typical = [op for op in before if re.search(TYPICAL_OPS[family], op)]
-    if seed % 2:
-        # Core ATen writes antialiased upsampling with an overload that weft does not know.
-        typical = [op for op in typical if not op.endswith("_aa")]
     assert typical
     assert not [op for op in typical if after[op] >= before[op]]
 
@@ -387,6 +415,29 @@ def test_random_modules(forced, seed):
     check(
         forced, model, rng.choice(["default", "core"]), rng.random() < 0.4, ["training", rng.choice(["live", "frozen"])]
     )
+
+
+@pytest.mark.parametrize(
+    ("mode", "end", "padding", "is_batched"),
+    [
+        ("sum", 6, None, True),
+        ("sum", 5, None, False),
+        ("sum", 5, -1, True),
+        ("mean", 5, 1, True),
+        ("max", 5, None, True),
+    ],
+)
+def test_bags_with_a_last_offset_are_batched_where_the_kernels_agree(forced, mode, end, padding, is_batched):
+    model = Parallel(0, [lambda x, m: x + ended_bags(m, mode, end, padding_idx=padding)], 24, is_disturbed=False)
+    _, frozen = check(forced, model, "default", False, ["training", "frozen"])
+    assert calls(frozen, "embedding_bag") == (1 if is_batched else 24)
+
+
+@pytest.mark.parametrize("is_dynamic", [False, True])
+def test_channels_last_layers_are_batched(forced, is_dynamic):
+    model = Parallel(0, [channels_last_block], 8, is_disturbed=False)
+    _, frozen = check(forced, model, "default", is_dynamic, ["training", "frozen"])
+    assert (calls(frozen, "conv2d"), calls(frozen, "conv_transpose2d")) == (1, 1)
 
 
 class Lookups(nn.Module):
@@ -403,6 +454,7 @@ class Lookups(nn.Module):
 LOOKUPS = {
     "embedding": lambda table, ids: F.embedding(ids, table),
     "embedding_bag": lambda table, ids: F.embedding_bag(ids.unsqueeze(0), table),
+    "embedding_bag.padding_idx": lambda table, ids: F.embedding_bag(ids.unsqueeze(0), table, padding_idx=-1),
     "index_select": lambda table, ids: table.index_select(0, ids),
     "gather": lambda table, ids: table.gather(0, ids.unsqueeze(1)),
 }
@@ -411,7 +463,8 @@ RAGGED, EVEN = [3 + i * 5 % 12 for i in range(24)], [5] * 12
 
 @pytest.mark.parametrize(
     ("op", "lengths"),
-    [("embedding", RAGGED), ("embedding", EVEN), ("embedding_bag", RAGGED), ("index_select", EVEN), ("gather", EVEN)],
+    [(op, RAGGED) for op in LOOKUPS if op.startswith("embedding")]
+    + [(op, EVEN) for op in ("embedding", "index_select", "gather")],
 )
 def test_batched_lookups_check_their_ids_and_can_be_moved(forced, op, lengths):
     model, ids = Lookups(op, lengths), torch.tensor([[0] * len(lengths), [n - 1 for n in lengths], [1] * len(lengths)])
@@ -429,5 +482,5 @@ def test_batched_lookups_check_their_ids_and_can_be_moved(forced, op, lengths):
         # A conversion changes every float tensor of a module, so offsets and limits must not be among those.
         assert_alike(model.double(), rewritten.double(), [ids], mode == "training")
         assert_alike(model.to("cpu", torch.float32), rewritten.to("cpu", torch.float32), [ids])
-        if op != "embedding_bag":  # PyTorch's own op checks its offsets' values, which a meta tensor lacks.
+        if "bag" not in op:  # PyTorch's own op checks its offsets' values, which a meta tensor lacks.
             assert rewritten.to("meta")(ids.to("meta"))[0].shape == model(ids)[0].shape

@@ -18,12 +18,8 @@ Status check_bag_offsets(const Elements<std::int64_t>& offsets, std::int64_t cou
 
 /// Returns the index that adds nothing to its bag, or none.
 std::optional<std::int64_t> padding_index(const KernelCall& call) {
-  const Arg given = call.arg("padding_idx");
-  if (given.is_none()) return std::nullopt;
-  const std::int64_t index = *given.get<std::int64_t>();
-  if (index >= 0) return index;
-  if (call.op.name != "aten.embedding_bag.padding_idx") return std::nullopt;
-  return index + call.tensor(0).sizes[0];
+  const std::optional<Size> row = padding_row(call.op, call.arg("padding_idx"), call.tensor(0).sizes[0]);
+  return row ? std::optional(row->constant()) : std::nullopt;
 }
 
 Step embedding_bag(const KernelCall& call) {

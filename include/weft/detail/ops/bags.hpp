@@ -7,11 +7,6 @@
 
 namespace weft::inline v1::detail {
 
-/// ATen's codes for the parameter `mode`.
-enum class BagMode : std::int64_t { sum, mean, max };
-
-inline BagMode bag_mode(const Arg& mode) { return static_cast<BagMode>(mode.value_or<std::int64_t>(-1)); }
-
 inline Status infer_embedding_bag(Call& call) {
   const TensorMeta &weight = call.self(), &indices = call.tensor("indices"), &offsets = call.tensor("offsets");
   WEFT_TRY(check_rank(weight, 2, 2));

@@ -100,8 +100,13 @@ inline void add_resampling_ops(OpTable& table) {
       {"upsample_bicubic2d", 2},        {"_upsample_bilinear2d_aa", 2},   {"_upsample_bicubic2d_aa", 2}};
   for (const auto& [name, count] : upsamplers) {
     const char* corners = name.find("nearest") == std::string_view::npos ? "bool align_corners, " : "";
+    const OpDef op{.infer = [n = count](Call& call) { return infer_upsample(call, n); }, .batch = planes_rule(count)};
     table.add(fmt::format("aten.{}.vec(Tensor input, int[]? output_size, {}float[]? scale_factors)", name, corners),
-              {.infer = [n = count](Call& call) { return infer_upsample(call, n); }, .batch = planes_rule(count)});
+              op);
+    constexpr std::string_view scales[] = {"float? scales=None", "float? scales_h=None, float? scales_w=None",
+                                           "float? scales_d=None, float? scales_h=None, float? scales_w=None"};
+    table.add(fmt::format("aten.{}(Tensor self, int[{}] output_size, {}{})", name, count, corners, scales[count - 1]),
+              op);
   }
   for (const std::string suffix : {"", "_2d", "_3d"}) {
     table.add("aten.grid_sampler" + suffix +

@@ -19,6 +19,34 @@ inline void state_merged_result(Batch& batch, Value merged, std::int64_t dim, st
   batch.result({batch.reshape({merged}, sizes).value, dim});
 }
 
+/// Whether the call's result is channels-last. If its strides are unspecified, ATen follows those of the input.
+inline bool runs_channels_last(Node node) {
+  const TensorMeta& result = node.result().meta();
+  return surely(pass_helpers::looks_channels_last(result.layout ? result : node.operand(0).meta()));
+}
+
+/// Returns `x` with its channels innermost. Unlike a `contiguous` to that format, this gives known strides even to
+/// dimensions whose size may be 1.
+inline Value channels_last(Batch& batch, Value x) {
+  const std::int64_t last = x.rank() - 1;
+  return batch.along({batch.contiguous(batch.along({x, 1}, last)), last}, 1);
+}
+
+/// Returns `cat(values, dim)` in the format that the members compute in, so that a chain of calls never changes format.
+inline Value merged_operand(Batch& batch, const Values& values, std::int64_t dim) {
+  if (!runs_channels_last(batch.first()) || !surely(pass_helpers::looks_channels_last(values[0].meta())))
+    return batch.contiguous(merged_along(batch, values, dim));
+  // A cat keeps the format of its parts, whereas a stack does not.
+  const bool is_loose = batch.holding(values) == Batch::Holding::loose;
+  return channels_last(batch, is_loose ? batch.builder().cat(values, dim) : merged_along(batch, values, dim));
+}
+
+/// Calls the members' op with `args`, and states the members' results, which that call gives side by side along `dim`.
+inline void call_merged(Batch& batch, const std::vector<Arg>& args, std::int64_t dim) {
+  const Value y = batch.call(args)[0];
+  state_merged_result(batch, runs_channels_last(batch.first()) ? channels_last(batch, y) : y, dim);
+}
+
 /// f(x_i) = split(f(cat(x)))[i], for an op that treats each plane of the last `plane_rank` dimensions by itself
 inline void batch_planes(Batch& batch, std::int64_t plane_rank) {
   const Bundle x = batch.bundle(batch.operands(0));
@@ -52,21 +80,20 @@ inline void batch_channels(Batch& batch, std::int64_t dim) {
       if (!number) return batch.decline(unsupported("{} is not known until run time", name));
       args[p] = *number * batch.count();
     } else if (params[p].kind == Param::Kind::tensor && !args[p].is_none()) {
-      args[p] = batch.contiguous(merged_along(batch, batch.operands(name), p == 0 ? dim : 0));
+      args[p] = merged_operand(batch, batch.operands(name), p == 0 ? dim : 0);
     }
   }
-  state_merged_result(batch, batch.call(args)[0], dim);
+  call_merged(batch, args, dim);
 }
 
-/// Whether the call's input has at least two dimensions, is not channels-last, and has no other operand of rank 0.
-inline bool has_plain_channels(Node node) {
+/// Whether the call's input has at least two dimensions, and no other operand has rank 0.
+inline bool has_channels(Node node) {
   const auto has_dims = [](Value operand) { return !operand.is_tensor() || operand.rank() > 0; };
-  return node.operand(0).rank() >= 2 && std::ranges::all_of(node.operands(), has_dims) &&
-         !surely(pass_helpers::looks_channels_last(node.result().meta()));
+  return node.operand(0).rank() >= 2 && std::ranges::all_of(node.operands(), has_dims);
 }
 
 inline BatchRule channels_rule() {
-  return {[](Batch& batch) { batch_channels(batch, 1); }, has_plain_channels};
+  return {[](Batch& batch) { batch_channels(batch, 1); }, has_channels};
 }
 
 /// prelu(x_i, w_i), whose weight has one entry for each channel, or a single entry that is repeated
@@ -75,10 +102,10 @@ inline BatchRule prelu_rule() {
     const Value channels = batch.first().operand(0);
     const Value slopes =
         batch.builder().expand(batch.stacked(batch.operands(1)), {-1, batch.builder().size(channels, 1)});
-    const Value x = batch.contiguous(merged_along(batch, batch.operands(0), 1));
-    state_merged_result(batch, batch.call({x, batch.contiguous(batch.merge(slopes, 0, 1))})[0], 1);
+    const Value x = merged_operand(batch, batch.operands(0), 1);
+    call_merged(batch, {x, batch.contiguous(batch.merge(slopes, 0, 1))}, 1);
   };
-  return {build, has_plain_channels};
+  return {build, has_channels};
 }
 
 /// Convolutions with one weight become one on a larger batch, and convolutions of one input become one with more output
@@ -88,15 +115,19 @@ inline void batch_convolution(Batch& batch) {
   const Values weights = batch.operands("weight"), biases = batch.operands("bias");
   // The input may lack the batch dimension, so that its channels come first.
   const std::int64_t image_rank = weights[0].rank() - 1, channels = first.result().rank() - image_rank;
-  if (batch.is_shared(weights) && batch.is_shared(biases)) return batch_planes(batch, image_rank);
-  if (!batch.is_shared(batch.operands(0)) || first.arg("groups") != 1) return batch_channels(batch, channels);
   std::vector<Arg> args = first.args();
-  args[1] = batch.contiguous(merged_along(batch, weights, pass_helpers::output_channel_axis(first)));
-  args[2] = biases[0] ? batch.contiguous(merged_along(batch, biases, 0)) : Value();
-  state_merged_result(batch, batch.call(args)[0], channels);
+  if (batch.is_shared(weights) && batch.is_shared(biases)) {
+    if (channels == 0) return batch_planes(batch, image_rank);
+    args[0] = merged_operand(batch, batch.operands(0), 0);
+    return call_merged(batch, args, 0);
+  }
+  if (!batch.is_shared(batch.operands(0)) || first.arg("groups") != 1) return batch_channels(batch, channels);
+  args[1] = merged_operand(batch, weights, pass_helpers::output_channel_axis(first));
+  args[2] = biases[0] ? merged_operand(batch, biases, 0) : Value();
+  call_merged(batch, args, channels);
 }
 
-inline BatchRule convolution_rule() { return {batch_convolution, has_plain_channels}; }
+inline BatchRule convolution_rule() { return {batch_convolution, has_channels}; }
 
 /// attention(q_i, k_i, v_i, mask_i) = split(attention(cat(q), cat(k), cat(v), cat(mask)))[i]
 inline void batch_attention(Batch& batch) {

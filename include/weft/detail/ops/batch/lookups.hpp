@@ -4,6 +4,8 @@
 // outside its own table might then fall into a neighbour, so it is replaced by one that is outside the joined table.
 #pragma once
 
+#include <cstring>
+
 #include "weft/detail/ops/batch/channels.hpp"
 #include "weft/detail/ops/batch/dims.hpp"
 
@@ -15,9 +17,10 @@ struct JoinedLookup {
 };
 
 /// Joins `tables` along `dim`. `indices` must count the members along `axis`. Where `is_valid`, which may be null, is
-/// false, the lookup is made to fail.
+/// false, the lookup is made to fail. `paddings` is empty or has one index for each member, and all of those become the
+/// first.
 inline JoinedLookup join_tables(Batch& batch, const Values& tables, std::int64_t dim, Value indices, std::int64_t axis,
-                                Value is_valid = {}) {
+                                Value is_valid = {}, const std::vector<std::int64_t>& paddings = {}) {
   Builder& b = batch.builder();
   std::vector<std::int64_t> starts, lengths;
   std::map<ValueId, std::int64_t> start_of;
@@ -39,7 +42,11 @@ inline JoinedLookup join_tables(Batch& batch, const Values& tables, std::int64_t
   const Value wrapped = b("aten.remainder.Tensor", {indices, batch.integers(lengths, indices, ones)});
   Value is_inside = b("aten.eq.Tensor", {wrapped, indices});
   if (is_valid) is_inside = b("aten.logical_and", {is_inside, is_valid});
-  const Value shifted = b.add(indices, batch.integers(starts, indices, ones));
+  Value shifted = b.add(indices, batch.integers(starts, indices, ones));
+  if (!paddings.empty()) {
+    const Value is_padding = b("aten.eq.Tensor", {indices, batch.integers(paddings, indices, ones)});
+    shifted = b("aten.masked_fill.Scalar", {shifted, is_padding, paddings[0]});
+  }
   return {distinct.size() == 1 ? tables[0] : b.cat(distinct, dim),
           b("aten.where.ScalarOther", {is_inside, shifted, total})};
 }
@@ -79,10 +86,65 @@ inline BatchRule embedding_rule() {
   return {build, {}, "weight"};
 }
 
+/// ATen's codes for the parameter `mode` of `embedding_bag`.
+enum class BagMode : std::int64_t { sum, mean, max };
+
+inline BagMode bag_mode(const Arg& mode) { return static_cast<BagMode>(mode.value_or<std::int64_t>(-1)); }
+
+/// Returns the index that adds nothing to a bag, for a call of `op` with the `padding_idx` `given`, or none. Where that
+/// parameter is optional, a negative number counts from the end of the table. Elsewhere it means that there is none.
+inline std::optional<Size> padding_row(const OpDef& op, const Arg& given, Size rows) {
+  const auto* index = given.get<std::int64_t>();
+  if (!index || (*index < 0 && !op.params[*op.param_index("padding_idx")].optional)) return std::nullopt;
+  return *index < 0 ? rows + *index : Size(*index);
+}
+
+inline std::optional<Size> padding_row(Node bag) {
+  return padding_row(bag.op(), bag.arg("padding_idx"), bag.operand(0).size(0));
+}
+
+/// Returns the last element of a vector of integers, if an `arange` or a constant makes it known.
+inline std::optional<std::int64_t> last_element(const Batch& batch, Value vector) {
+  if (!vector.size(0).is_constant()) return std::nullopt;
+  const std::int64_t last = vector.size(0).constant() - 1;
+  if (const Node range = vector.producer();
+      range.is("aten.arange") || range.is("aten.arange.start") || range.is("aten.arange.start_step")) {
+    const Arg start = range.arg("start"), step = range.arg("step");
+    if (!(start.is_none() || start.get<std::int64_t>()) || !(step.is_none() || step.get<std::int64_t>()))
+      return std::nullopt;
+    return start.value_or<std::int64_t>(0) + last * step.value_or<std::int64_t>(1);
+  }
+  if (!vector.input() || !vector.input()->data || !batch.is_constant(vector) || !is_contiguous(vector.meta()) ||
+      vector.meta().layout->offset != 0)
+    return std::nullopt;
+  const auto read = [&](auto element) -> std::int64_t {
+    std::memcpy(&element, vector.input()->data.data() + last * sizeof(element), sizeof(element));
+    return element;
+  };
+  return vector.dtype() == DType::i32 ? read(std::int32_t{}) : read(std::int64_t{});
+}
+
+/// Whether the last bag of a call with `include_last_offset` is sure to run to the end of the indices, as it does
+/// without that offset. ATen's kernels for a sum or a mean without padding disagree on the indices after a smaller last
+/// offset. Its other kernels ignore the last offset.
+inline bool reads_to_the_end(const Batch& batch, Node bag) {
+  if (bag_mode(bag.arg("mode")) == BagMode::max || padding_row(bag)) return true;
+  const std::optional<std::int64_t> end = last_element(batch, bag.operand(2));
+  return end && bag.operand(1).size(0) == *end;
+}
+
 /// embedding_bag(w_i, ids_i, offsets_i) = split(embedding_bag(cat(w), cat(ids + starts), cat(offsets + i *
 /// len(ids))))[i]
 inline void batch_embedding_bag(Batch& batch) {
   Builder& b = batch.builder();
+  const OpDef& op = batch.first().op();
+  const bool includes_last = batch.first().arg("include_last_offset") == true;
+  std::vector<std::int64_t> paddings;
+  for (const Node member : batch.members()) {
+    if (includes_last && !reads_to_the_end(batch, member))
+      return batch.decline(unsupported("the last offset may lie before the end of the indices"));
+    if (const std::optional<Size> row = padding_row(member)) paddings.push_back(row->constant());
+  }
   const Value ids = batch.stacked(batch.operands("indices")), offsets = batch.stacked(batch.operands("offsets"));
   const Arg length = b.size(ids, 1);
   // An offset outside a member's own indices would reach those of a neighbour, so it makes the lookup fail.
@@ -90,26 +152,28 @@ inline void batch_embedding_bag(Batch& batch) {
   const Value starts_at_zero = in_each_member(b("aten.eq.Scalar", {b("aten.slice.Tensor", {offsets, 1, 0, 1}), 0}));
   const Value stays_inside = in_each_member(b("aten.eq.Tensor", {b("aten.clamp", {offsets, 0, length}), offsets}));
   const auto [table, indices] =
-      join_tables(batch, batch.operands(0), 0, ids, 0, b("aten.logical_and", {starts_at_zero, stays_inside}));
+      join_tables(batch, batch.operands(0), 0, ids, 0, b("aten.logical_and", {starts_at_zero, stays_inside}), paddings);
   std::vector<std::int64_t> members(batch.count());
   std::iota(members.begin(), members.end(), 0);
   std::vector<Arg> args = with_plain_gradients(batch, {{"scale_grad_by_freq", false}, {"sparse", false}});
   args[0] = table;
   args[1] = batch.merge(indices, 0, 1);
-  args[2] = batch.merge(b.add(offsets, b.mul(batch.integers(members, offsets, 1), length)), 0, 1);
+  const Value starts = includes_last ? b("aten.slice.Tensor", {offsets, 1, 0, -1}) : offsets;
+  args[2] = batch.merge(b.add(starts, b.mul(batch.integers(members, offsets, 1), length)), 0, 1);
+  args[*op.param_index("include_last_offset")] = false;
+  if (!paddings.empty()) args[*op.param_index("padding_idx")] = paddings[0];
   if (const Values weights = batch.operands("per_sample_weights"); weights[0])
-    args[*batch.first().op().param_index("per_sample_weights")] = merged_along(batch, weights, 0);
+    args[*op.param_index("per_sample_weights")] = merged_along(batch, weights, 0);
   state_merged_result(batch, batch.call(args)[0], 0);
 }
 
 inline BatchRule embedding_bag_rule() {
   const auto accepts = [](Node node) {
-    const auto is_filled_vector = [](Value list) { return list.rank() == 1 && surely(less(0, list.size(0))); };
-    // Where the padding index is optional, -1 names the last row. Elsewhere it means that there is none.
-    const std::optional<std::size_t> padding = node.op().param_index("padding_idx");
-    return is_filled_vector(node.operand(1)) && is_filled_vector(node.operand(2)) &&
-           node.arg("include_last_offset") != true &&
-           (!padding || node.arg("padding_idx") == (node.op().params[*padding].optional ? Arg() : Arg(-1)));
+    const std::optional<Size> row = padding_row(node);
+    const bool has_valid_padding =
+        row ? row->is_constant() && row->constant() >= 0 && surely(less(*row, node.operand(0).size(0)))
+            : !node.arg("padding_idx").get<Value>();
+    return surely(less(0, node.operand(1).size(0))) && surely(less(0, node.result().size(0))) && has_valid_padding;
   };
   return {batch_embedding_bag, accepts, "weight"};
 }
