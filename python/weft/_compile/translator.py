@@ -82,7 +82,7 @@ def _agrees(value: object, example: object) -> bool:
         return isinstance(value, list | tuple) and len(value) == len(example) and all(map(_agrees, value, example))
     if isinstance(example, Tensor):
         return isinstance(value, Tensor) and (value.dtype, value.dim()) == (example.dtype, example.dim())
-    return example is None or is_number(value)
+    return is_number(value) or (value is None and example is None)
 
 
 class Translator:
@@ -101,7 +101,9 @@ class Translator:
 
     def translate(self) -> None:
         for node in self._source.find_nodes(op="placeholder", sort=True):
-            self._translated[node] = self.recorder.define(self.graph.placeholder(node.name), node.meta["example_value"])
+            self._translated[node] = self.recorder.define(
+                self.graph.placeholder(node.name), node.meta.get("example_value")
+            )
         try:
             with self._autocast_nodes(enabled=False):
                 for node in self._source.nodes:
@@ -139,7 +141,7 @@ class Translator:
             if isinstance(node.args[1], int | slice):
                 return items[node.args[1]]
         if node.op != "get_attr" and self._can_record(node):
-            with contextlib.suppress(Unrecordable):
+            with contextlib.suppress(Exception):  # A node that is carried is never wrong.
                 return self._record(node)
 
         operands = [x.meta.get("example_value") for x in node.all_input_nodes]
@@ -150,6 +152,9 @@ class Translator:
             return self._add_carried(self.graph.node_copy(node, self._translated.__getitem__), example)
 
     def _can_record(self, node: fx.Node) -> bool:
+        # A call that involves no tensor and gives no number can only exist to change global state.
+        if not _examples([node, *node.all_input_nodes]) and not is_number(node.meta.get("example_value")):
+            return False
         # Running the call again would make other symbols for the sizes that depend on data.
         if not _only_calls_aten(node) or node.meta.get("unbacked_bindings"):
             return False
