@@ -65,7 +65,8 @@ def channels_last(x):
 
 def channels_last_block(x, m):
     y = F.conv2d(channels_last(image(x)), channels_last(m.weight(SIDE, SIDE, 3, 3)), m.weight(SIDE), padding=1)
-    y = F.batch_norm(y, m.statistic(SIDE), m.statistic(SIDE), m.weight(SIDE), m.weight(SIDE))
+    # PyTorch computes a wrong gradient for a channels-last batch norm whose weight has gaps.
+    y = F.batch_norm(y, m.statistic(SIDE), m.statistic(SIDE), m.weight(SIDE).contiguous(), m.weight(SIDE))
     return F.conv_transpose2d(F.prelu(y, m.weight(SIDE)), m.weight(SIDE, 2, 1, 1), groups=2)
 
 
