@@ -51,7 +51,7 @@ def prepare(name: str, variant: str, options: Namespace) -> tuple[dict[str, Call
     compiled = torch.compile(
         model, backend="weft" if variant == "weft" else "inductor", options=settings, dynamic=False
     )
-    optimiser = torch.optim.SGD(model.parameters(), lr=0.02)
+    optimiser = torch.optim.Adam(model.parameters(), lr=1e-3)
 
     @torch.no_grad()
     def infer() -> Tensor:
@@ -69,7 +69,7 @@ def prepare(name: str, variant: str, options: Namespace) -> tuple[dict[str, Call
     report["losses"] = []
     for _ in range(STEPS):
         report["losses"].append(train().item())
-        torch.nn.utils.clip_grad_norm_(model.parameters(), 1)
+
         optimiser.step()
     torch._inductor.async_compile.shutdown_compile_workers()
     return {"inference": infer, "training": train}, report

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import fx
 from torch._higher_order_ops.triton_kernel_wrap import triton_kernel_wrapper_functional, triton_kernel_wrapper_mutation
-from torch._prims_common import is_non_overlapping_and_dense
+
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 OP = "torch.ops.weft.triton_kernel.default"
@@ -37,8 +37,12 @@ def is_readable(node: fx.Node) -> bool:
     """Whether the node calls a kernel, and `aten.clone` would keep the layout of each tensor that the kernel writes."""
     if not is_call(node) or not 0 < len(_written(node)) <= _MOST_OUTPUTS:
         return False
-    values = [operand.meta["val"] for operand in _written(node)]
-    return all(is_non_overlapping_and_dense(x) and statically_known_true(x.storage_offset() == 0) for x in values)
+    return all(_is_laid_out_as_its_clone(operand.meta["val"]) for operand in _written(node))
+
+
+def _is_laid_out_as_its_clone(tensor: torch.Tensor) -> bool:
+    pairs = zip((0, *tensor.clone().stride()), (tensor.storage_offset(), *tensor.stride()), strict=True)
+    return all(statically_known_true(clones == own) for clones, own in pairs)
 
 
 def _without_outputs(node: fx.Node) -> dict[str, Any]:
