@@ -23,7 +23,8 @@ TensorMeta row_major_meta(const TensorMeta& meta) { return contiguous_tensor(met
 TensorMeta stored_meta(Value weight) { return weight.meta().layout ? weight.meta() : row_major_meta(weight.meta()); }
 
 /// Copies the elements of a tensor from one storage to another, of which only the second is written.
-Status copy_elements(const TensorMeta& from_meta, const std::byte* from, const TensorMeta& to_meta, std::byte* to) {
+Status copy_between_storages(const TensorMeta& from_meta, const std::byte* from, const TensorMeta& to_meta,
+                             std::byte* to) {
   if (item_size(from_meta.dtype) == 0)
     return unsupported("the elements of {} are not whole bytes", to_string(from_meta.dtype));
   auto* const source = const_cast<std::byte*>(from);
@@ -36,7 +37,7 @@ Result<Bytes> row_major_elements(const TensorMeta& meta, const Bytes& storage) {
   if (size == 0) return storage.slice(0, 0);
   if (is_contiguous(meta)) return storage.slice(storage_bytes(meta) - size, size);
   WEFT_ASSIGN(const auto memory, allocate_bytes(size));
-  WEFT_TRY(copy_elements(meta, storage.data(), row_major_meta(meta), memory.get()));
+  WEFT_TRY(copy_between_storages(meta, storage.data(), row_major_meta(meta), memory.get()));
   return Bytes(memory.get(), size, memory);
 }
 
@@ -186,7 +187,7 @@ class CheckpointLoader {
     std::memset(memory.get(), 0, size);
     for (const Value weight : sources) {
       const Bytes data = aligned(given(weight)->data, std::max<std::size_t>(item_size(weight.dtype()), 1));
-      WEFT_TRY(copy_elements(row_major_meta(weight.meta()), data.data(), stored_meta(weight), memory.get()));
+      WEFT_TRY(copy_between_storages(row_major_meta(weight.meta()), data.data(), stored_meta(weight), memory.get()));
     }
     return Bytes(memory.get(), size, memory);
   }
