@@ -5,9 +5,17 @@
 
 #include <memory>
 
-#include "weft/ir/graph.hpp"
+#include "weft/pass/pipeline_options.hpp"
 
 namespace weft::python {
+
+/// What Python knows as `Options`.
+struct Request {
+  Options options;
+  /// If set, a second run for this target takes what the first has left apart. In a single run the passes would prefer
+  /// a grouped op wherever one is legal, although `bmm` serves members of one shape with far fewer calls into Python.
+  std::shared_ptr<const Target> with_custom_ops{};
+};
 
 /// Returns the context that all graphs of the package share: the standard one, with the op for Triton's kernels.
 const Context& package_context();

@@ -105,7 +105,10 @@ nb::list run_op(std::string op, const nb::list& args, int threads, bool allow_tf
 
 void bind_executors(nb::module_& module) {
   nb::class_<Runner>(module, "Runner")
-      .def(nb::init<Graph, bool, int, const Options&>())
+      .def("__init__",
+           [](Runner* self, Graph graph, bool is_gpu, int threads, const Request& request) {
+             new (self) Runner(std::move(graph), is_gpu, threads, request.options);
+           })
       .def("run", run_graph, nb::arg("inputs"), nb::arg("gpu").none());
   module.def("run_op", run_op, nb::arg("op"), nb::arg("args"), nb::arg("threads"), nb::arg("allow_tf32"),
              nb::arg("gpu").none());

@@ -11,6 +11,7 @@
 #include "bindings.hpp"
 #include "errors.hpp"
 #include "io/pt2/pt2.hpp"
+#include "refreeze/recipe.hpp"
 #include "targets.hpp"
 #include "weft/exec/executor.hpp"
 #include "weft/io/config.hpp"
@@ -66,20 +67,21 @@ class CancellablePool final : public Parallel {
 };
 
 /// Returns the options that the configs set, each overriding those before it, and notes on what was ignored.
-std::pair<Options, std::vector<std::string>> parse_options(Mode mode, const std::vector<std::string>& configs) {
+std::pair<Request, std::vector<std::string>> parse_request(Mode mode, const std::vector<std::string>& configs) {
   Options options{.contract = {.mode = mode}};
   std::vector<std::string> notes;
   for (const std::string& config : configs) options = must(parse_config(package_context(), config, options, &notes));
-  return {std::move(options), std::move(notes)};
+  return {Request{std::move(options)}, std::move(notes)};
 }
 
-void set_target(Options& options, std::string_view name, bool has_custom_ops, bool is_functional, int threads) {
+void set_target(Request& request, std::string_view name, bool has_custom_ops, bool is_functional, int threads) {
+  Options& options = request.options;
   if (name.ends_with("cpu")) options.cost_model.try_emplace("threads", threads);
   options.target = must(standard_target(name, options.cost_model));
   if (has_custom_ops) {
     const bool is_gpu = name.ends_with("cuda");
     const auto kernels = must(standard_target(is_gpu ? "cuda" : "cpu", options.cost_model));
-    options.target = std::make_shared<CustomOpTarget>(options.target, kernels, is_gpu);
+    request.with_custom_ops = std::make_shared<CustomOpTarget>(options.target, kernels, is_gpu);
   }
   if (is_functional) options.target = without_writes(options.target);
 }
@@ -105,33 +107,50 @@ class RunResources {
   std::unique_ptr<Evaluator> evaluator_;
 };
 
-Outcome run_pipeline(Graph graph, Options options, const std::vector<std::string>& passes, bool verifies, int threads,
-                     Cancellation& cancellation) {
-  const RunResources resources(options, threads, cancellation);
-  Verification verification = verifies ? must(optimize_verified(graph, options, passes))
-                                       : Verification{.report = must(optimize(graph, options, passes))};
-  if (verification.culprit) {
-    const auto& [number, remark, reproducer] = *verification.culprit;
+/// Rewrites the outcome's graph, and adds what happened to the outcome.
+void run_once(Outcome& outcome, const Options& options, const std::vector<std::string>& passes, bool verifies) {
+  Verification run = verifies ? must(optimize_verified(outcome.graph, options, passes))
+                              : Verification{.report = must(optimize(outcome.graph, options, passes))};
+  if (run.culprit) {
+    const auto& [number, remark, reproducer] = *run.culprit;
     fail(invalid("verification failed at rewrite {}, in the pass {}{}: {} {}, and then {}", number, remark.pass,
                  remark.location.empty() ? "" : " at " + to_string(remark.location[0]), remark.subject, remark.message,
-                 verification.reason));
+                 run.reason));
   }
-  return {std::move(graph), std::move(verification)};
+  Verification& whole = outcome.verification;
+  if (whole.verdict == Verdict::verified) std::tie(whole.verdict, whole.reason) = std::tie(run.verdict, run.reason);
+  detail::append_report(whole.report, std::move(run.report));
+}
+
+Outcome run_pipeline(Graph graph, Request request, const std::vector<std::string>& passes, bool verifies, int threads,
+                     Cancellation& cancellation) {
+  auto& [options, with_custom_ops] = request;
+  const RunResources resources(options, threads, cancellation);
+  Outcome outcome{std::move(graph), {.verdict = Verdict::verified}};
+  if (!with_custom_ops || passes.empty()) run_once(outcome, options, passes, verifies);
+  options.target = with_custom_ops;
+  if (with_custom_ops) run_once(outcome, options, passes, verifies);
+  return outcome;
 }
 
 /// A tensor of a checkpoint: the code that an archive has for its dtype, its sizes, and its elements.
 using GivenTensor = std::tuple<std::int64_t, std::vector<std::int64_t>, Bytes>;
 
-Outcome run_refreeze(Graph graph, const std::map<std::string, GivenTensor>& given, Options options, int threads,
+Outcome run_refreeze(Graph graph, const std::map<std::string, GivenTensor>& given, Request request, int threads,
                      Cancellation& cancellation) {
+  auto& [options, with_custom_ops] = request;
   const RunResources resources(options, threads, cancellation);
   StoredTensors checkpoint;
   for (const auto& [name, tensor] : given) {
     const auto& [code, sizes, data] = tensor;
     checkpoint[name] = {detail::pt2::dtype_of(code), sizes, data};
   }
+  options.target = nullptr;
   Report report = must(refreeze(graph, checkpoint, options));
-  return {std::move(graph), {.report = std::move(report)}};
+  Outcome outcome{std::move(graph), {.report = std::move(report)}};
+  options.target = with_custom_ops;
+  if (with_custom_ops) run_once(outcome, options, {}, false);
+  return outcome;
 }
 
 }  // namespace
@@ -142,11 +161,11 @@ void bind_optimizer(nb::module_& module) {
       .value("inference", Mode::inference)
       .value("frozen", Mode::frozen);
 
-  nb::class_<Options>(module, "Options")
-      .def_static("parse", parse_options)
+  nb::class_<Request>(module, "Options")
+      .def_static("parse", parse_request)
       .def("set_target", set_target)
-      .def_prop_ro("mode", [](const Options& self) { return self.contract.mode; })
-      .def_rw("lists_parallel_work", &Options::lists_parallel_work);
+      .def_prop_ro("mode", [](const Request& self) { return self.options.contract.mode; })
+      .def("list_parallel_work", [](Request& self) { self.options.lists_parallel_work = true; });
 
   nb::class_<Cancellation>(module, "Cancellation").def(nb::init<>()).def("cancel", &Cancellation::cancel);
 

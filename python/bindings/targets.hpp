@@ -27,7 +27,7 @@ class CustomOpTarget final : public RestrictedTarget {
         kernels_(std::move(kernels)),
         is_gpu_(is_gpu) {}
 
-  /// The command line has no custom ops, and refreezes such a model for plain PyTorch.
+  /// A recipe names plain PyTorch as the target, so that the command line can refreeze the model too.
   const StandardTargetArguments* standard_arguments() const override { return torch_->standard_arguments(); }
 
   double cost(Node node) const override { return cost_at(node, {}); }
@@ -41,8 +41,10 @@ class CustomOpTarget final : public RestrictedTarget {
   }
 
  private:
-  static constexpr double cpu_call_ns = 15000, gpu_call_ns = 40000, operand_ns = 800, cpu_result_ns = 1500,
-                          gpu_result_ns = 5000, never_pays_ns = 1e15;
+  /// Measured with PyTorch 2.10 and 2.11, and scaled to the machines that the standard targets were measured on.
+  static constexpr double cpu_call_ns = 14000, gpu_call_ns = 35000, operand_ns = 750, cpu_result_ns = 700,
+                          gpu_result_ns = 5500;
+  static constexpr double never_pays_ns = 1e15;
 
   static bool is_custom(const OpDef& op) {
     return op.name == fused::grouped_linear || op.name == fused::grouped_linear_with_epilogue ||

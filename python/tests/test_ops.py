@@ -3,7 +3,7 @@ import io
 import pytest
 import torch
 import torch.nn.functional as F
-from models import Function, assert_close, count, gradients, products
+from models import Function, Towers, assert_close, count, gradients, products
 from torch import nn
 
 import weft
@@ -84,6 +84,12 @@ def test_custom_ops_are_opt_in_and_serve_mixed_shapes(device):
     refrozen = weft.refreeze(torch.export.load(file), model.state_dict())
     assert count(refrozen, "grouped_linear") == 1
     assert_close(refrozen.module()(x), model(x))
+
+
+def test_members_of_one_shape_still_become_one_bmm(device):
+    model = Towers().to(device)
+    fast = weft.optimize(model, model.example(), freeze=True, custom_ops=True)
+    assert (count(fast, "grouped_linear"), products(fast)) == (0, 2)
 
 
 def test_under_inductor(device, log):

@@ -84,7 +84,7 @@ class Executor:
         warn(bridge.warnings)
         threads = torch.get_num_threads()
         options.set_target(self._device.type, False, False, threads)
-        options.lists_parallel_work = True
+        options.list_parallel_work()
         outcome = run_passes(bridge.graph, options)
         self.report = report_of(bridge.graph, outcome)
         outcome.graph.move_weights(bridge.weights.on_gpu())

@@ -56,8 +56,6 @@ class Mode(enum.Enum):
     frozen = ...
 
 class Options:
-    lists_parallel_work: bool
-
     @staticmethod
     def parse(mode: Mode, configs: Sequence[str], /) -> tuple[Options, list[str]]:
         """Applies JSON configs in order, and returns the options with notes on what was ignored."""
@@ -65,6 +63,7 @@ class Options:
     def set_target(self, name: str, has_custom_ops: bool, is_functional: bool, threads: int, /) -> None:
         """Chooses a standard target. A CPU has `threads` threads, unless a config has said otherwise."""
 
+    def list_parallel_work(self) -> None: ...
     @property
     def mode(self) -> Mode: ...
 

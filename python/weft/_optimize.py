@@ -72,7 +72,7 @@ def optimize(
     def plan(*overrides: Config) -> _native.Outcome:
         options = options_for(*overrides, {} if bridge.is_self_contained else NO_RECIPE)
         options.set_target(target, custom_ops, False, torch.get_num_threads())
-        options.lists_parallel_work = True
+        options.list_parallel_work()
         return run_passes(bridge.graph, options, passes, verify=verify)
 
     def restore(outcome: _native.Outcome | None) -> ExportedProgram:
@@ -137,7 +137,7 @@ def refreeze(program: ExportedProgram, state_dict: Mapping[str, torch.Tensor]) -
     bridge = Bridge(parts_of(program), reads_weights=True)
     checkpoint = {name: bridge.weights.stored(name, tensor) for name, tensor in state_dict.items()}
     options, threads = options_of(freeze=True, config=None), torch.get_num_threads()
-    options.lists_parallel_work = True
+    options.list_parallel_work()
     if custom_ops := any(getattr(node.target, "namespace", None) == "weft" for node in program.graph.nodes):
         options.set_target(f"torch-{device_kind(program.graph)}", True, False, threads)
     outcome = interruptibly(

@@ -86,7 +86,8 @@ def _rewrite(captured: Captured, settings: Settings, compiler: str, inputs: Sequ
 
     target = settings.target or f"{compiler}-{device_kind(program.graph)}"
     options.set_target(target, settings.custom_ops, isinstance(captured, InductorGraph), torch.get_num_threads())
-    options.lists_parallel_work = log.isEnabledFor(logging.DEBUG)
+    if log.isEnabledFor(logging.DEBUG):
+        options.list_parallel_work()
     outcome = run_passes(bridge.graph, options, settings.passes, verify=settings.verify)
     if log.isEnabledFor(logging.INFO):
         report = report_of(bridge.graph, outcome, was_verified=settings.verify)
