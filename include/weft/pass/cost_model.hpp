@@ -75,6 +75,9 @@ struct CostModel {
   double mapped_bytes = std::numeric_limits<double>::infinity();
   /// The rate at which the pages of a result beyond `mapped_bytes` are faulted in.
   double faulted_bytes_per_ns = 1;
+  /// Whether attention with `enable_gqa` may miss the fused kernel. It then repeats its keys and values, and writes its
+  /// scores to memory.
+  bool repeats_grouped_heads = false;
 };
 
 /// Values for some fields of a `CostModel`, by the fields' names. A flag is 0 or 1.

@@ -5,13 +5,32 @@
 #include "weft/detail/ir/graph_arrays.hpp"
 
 namespace weft::inline v1 {
+namespace detail {
 
-WEFT_INLINE const Type& Value::type() const {
-  static const Type of_null = TensorMeta{};
-  return graph_ ? graph_->types[(*graph_)[id_].type] : of_null;
+// Passes read types and nodes all the time. Initialising a local static there would keep the reads from being inlined.
+
+[[gnu::noinline]] inline const Type& type_of_null() {
+  static const Type type = TensorMeta{};
+  return type;
 }
 
-WEFT_INLINE const TensorMeta& Value::meta() const { return *(is_tensor() ? type() : Value().type()).tensor(); }
+[[gnu::noinline]] inline const NodeData& data_of_null_node() {
+  static const OpDef no_op;
+  static const NodeData data{.op = &no_op};
+  return data;
+}
+
+}  // namespace detail
+
+WEFT_INLINE const Type& Value::type() const {
+  return graph_ ? graph_->types[(*graph_)[id_].type] : detail::type_of_null();
+}
+
+WEFT_INLINE const TensorMeta& Value::meta() const {
+  const TensorMeta* own = type().tensor();
+  return *(own ? own : detail::type_of_null().tensor());
+}
+
 WEFT_INLINE const detail::ValueData& Value::data() const {
   static const detail::ValueData of_null;
   return graph_ ? (*graph_)[id_] : of_null;
@@ -54,11 +73,7 @@ WEFT_INLINE std::vector<Use> Value::uses() const {
   return all;
 }
 
-WEFT_INLINE const detail::NodeData& Node::data() const {
-  static const OpDef no_op;
-  static const detail::NodeData of_null{.op = &no_op};
-  return graph_ ? (*graph_)[id_] : of_null;
-}
+WEFT_INLINE const detail::NodeData& Node::data() const { return graph_ ? (*graph_)[id_] : detail::data_of_null_node(); }
 WEFT_INLINE const Context& Node::context() const {
   static const Context of_null;
   return graph_ ? *graph_->context : of_null;

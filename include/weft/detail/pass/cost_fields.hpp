@@ -49,6 +49,7 @@ inline constexpr CostField cost_fields[] = {
     {"fuses_pointwise", CostField::flag, nullptr, &CostModel::fuses_pointwise},
     {"mapped_bytes", CostField::amount, &CostModel::mapped_bytes},
     {"faulted_bytes_per_ns", CostField::rate, &CostModel::faulted_bytes_per_ns},
+    {"repeats_grouped_heads", CostField::flag, nullptr, &CostModel::repeats_grouped_heads},
 };
 
 /// Sets the field `name` of `model`. Fails if there is no such field, or if the field cannot take `value`.

@@ -116,6 +116,19 @@ inline double input_copy_ns(const CostModel& model, const NodeWork& work, const 
   return model.kernel_ns + 2 * work.bytes(input) / model.bytes_per_ns / threads_for(model, work.elements(input.sizes));
 }
 
+/// Returns the further time for attention with groups of heads, on a back end with `CostModel::repeats_grouped_heads`.
+inline double repeated_heads_ns(const CostModel& model, const NodeWork& work) {
+  const Node node = work.node();
+  if (!model.repeats_grouped_heads || work.kind() != WorkKind::attention || node.arg("enable_gqa") != true) return 0;
+  // Each repeat is a copy, and the scores go through two products, a scaling, a mask and a softmax.
+  constexpr double kernels = 7;
+  const Value key = node.operand(1);
+  const double keys = work.elements({&key.sizes().end()[-2], 1}), scores = work.normalised_rows() * keys;
+  const double repeated = work.arithmetic().members * keys *
+                          (work.elements({&key.sizes().back(), 1}) + work.elements({&node.result().sizes().back(), 1}));
+  return kernels * (model.kernel_ns + (scores + repeated) * bit_width(key.dtype()) / 8 / model.bytes_per_ns);
+}
+
 /// Returns the part of a node's time that does not depend on its sizes, for a node that needs a call of its own.
 inline double dispatch_ns(const CostModel& model, const NodeWork& work) {
   const Node node = work.node();
@@ -176,7 +189,7 @@ inline double modelled_cost(const CostModel& model, Node node, const SymbolValue
   const double dispatch =
       can_fuse ? model.kernel_ns * (work.kind() == WorkKind::join ? 1 : launch_share(node)) : dispatch_ns(model, work);
   if (reads.needs_launch) fixed += dispatch + (threads > 1 ? model.parallel_ns : 0);
-  fixed += input_copy_ns(model, work, node.operand(0).meta());
+  fixed += input_copy_ns(model, work, node.operand(0).meta()) + repeated_heads_ns(model, work);
 
   // A member never costs more than a call of its own.
   double shared = std::min(model.member_ns, dispatch) * std::max(members - 1, 0.0);

@@ -12,11 +12,14 @@ class PrivateWrites {
   /// Turns each pointwise op that makes a private write into its functional twin.
   void hide(Graph& graph) {
     if (!graph.has_writers()) return;
-    const ModuleState state(graph);
+    // Most writes are not private, so the analysis waits until one is.
+    std::optional<ModuleState> state;
     for (Node node = graph.first_node(); node; node = node.next()) {
       if (!node.effects().writes || node.op().family != OpFamily::pointwise || !is_private(node.operand(0))) continue;
       const OpDef* twin = graph.context().find_op(node.op().functional_twin);
-      if (!twin || !gives_the_same_type(*twin, node) || would_promote_once_moved(node, state)) continue;
+      if (!twin || !gives_the_same_type(*twin, node)) continue;
+      if (!state) state.emplace(graph);
+      if (would_promote_once_moved(node, *state)) continue;
       hidden_.push_back({node, &node.op(), node.operand(0)});
       graph.swap_twin(node, *twin);
     }

@@ -52,7 +52,8 @@ inline constexpr CostModel torch_cuda_model{.kernel_ns = 9200,
                                             .norm_row_ns = 0.5,
                                             .convolution_ns = 10000,
                                             .group_ns = 500,
-                                            .copies_strided_inputs = true};
+                                            .copies_strided_inputs = true,
+                                            .repeats_grouped_heads = true};
 
 inline constexpr CostModel cpu_model{.kernel_ns = 10,
                                      .view_ns = 0,

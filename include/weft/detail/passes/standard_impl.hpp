@@ -46,7 +46,8 @@ WEFT_INLINE Status register_standard_passes(Context& context) {
     WEFT_TRY(context.registry<PassRegistry>().add(make()));
   }
   // A host that was written for an earlier release may have passes of its own under these names.
-  for (const auto make : {remove_duplicates, merge_sums, flatten_matmul, batch_ops, batch_linear_padded, merge_views})
+  for (const auto make : {remove_duplicates, merge_sums, flatten_matmul, batch_ops, batch_linear_padded, merge_views,
+                          recompose_layers, transpose_weights})
     WEFT_TRY(context.registry<PassRegistry>().add_fallback(make()));
   return {};
 }
@@ -69,9 +70,9 @@ WEFT_INLINE Pipeline standard_pipeline(Mode mode) {
     return pass;
   };
   // `remove_unused` runs again to drop the checks that stood before needless casts.
-  add(Stage::pre_grad,
-      {remove_unused(), remove_identity(), unnecessary_dtype_convert(), remove_unused(), remove_reshape(),
-       fallback(remove_duplicates()), quant_lift_up(), split_cat(), fuse_split_linear_add()});
+  add(Stage::pre_grad, {remove_unused(), remove_identity(), unnecessary_dtype_convert(), remove_unused(),
+                        remove_reshape(), fallback(remove_duplicates()), fallback(recompose_layers()), quant_lift_up(),
+                        split_cat(), fuse_split_linear_add()});
   // Computed weights, such as those under weight norm, are folded first, so that the next passes see plain constants.
   if (mode == Mode::frozen) add(Stage::pre_grad, {with_default(constant_fold(), "only_weights", true)});
   // Adapters merge into their base weight before `binary_folding` would round their factors into them.
@@ -104,7 +105,7 @@ WEFT_INLINE Pipeline standard_pipeline(Mode mode) {
     add(Stage::post_grad,
         {with_default(with_default(reinplace(), "batched_pointwise", true), "skip_constants", mode == Mode::frozen)});
   if (mode == Mode::frozen)
-    add(Stage::freezing, {batch_conv_lhs(), constant_fold(), fallback(flatten_matmul()),
+    add(Stage::freezing, {batch_conv_lhs(), constant_fold(), fallback(flatten_matmul()), fallback(transpose_weights()),
                           with_default(prepack_weights(), "require_fused_ops", true)});
   return pipeline;
 }

@@ -10,6 +10,7 @@ namespace weft::inline v1::passes {
 ///
 ///     reshape(reshape(x, a), b)  =  reshape(x, b)
 ///     reshape(x, sizes of x)     =  x
+///     cat(unsqueeze(x_i, d), d)  =  stack(x_i, d)
 ///
 /// Any op that only changes the shape counts as a reshape, such as `view`, `flatten`, `squeeze` or `unsqueeze`. A chain
 /// does not extend through a value that has other users. It is left alone if a single reshape would need a copy that

@@ -68,10 +68,16 @@ inline Bundle batch_rows_times_matrix(Batch& batch, Bundle x, const Values& matr
                                       const Values& biases) {
   Builder& b = batch.builder();
   is_weight |= matrices[0].rank() == 1;
-  const std::int64_t columns = is_weight ? 0 : 1;
-  Bundle m = batch.bundle(matrices, x.axis ? 0 : columns);
+  Bundle m = batch.bundle(matrices, x.axis || is_weight ? 0 : 1);
   if (m.rank() == 1) m = batch.reshape(m, {1, matrices[0].size(0)});
   if (!b.ok()) return {};
+  // Live weights that are stored as [k, n] are joined in that form, which copies whole rows and not single elements.
+  if (is_weight && !x.axis && m.axis == 0 && m.value.meta().layout && m.value.meta().layout->strides[1] == 1 &&
+      m.value.meta().layout->strides[2] != 1 && !batch.is_constant(m.value)) {
+    m = transposed(batch, m);
+    is_weight = false;
+  }
+  const std::int64_t columns = is_weight ? 0 : 1;
   Sizes sizes = x.sizes();
   sizes.back() = m.sizes()[columns];
   const bool has_plain_bias =

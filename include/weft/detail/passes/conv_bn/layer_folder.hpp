@@ -14,8 +14,9 @@ class LayerFolder {
   LayerFolder(PassContext& pass, StepKinds kinds) : pass_(pass), kinds_(kinds) {}
 
   Status run() {
-    if (pass_.evaluator) WEFT_TRY(allocate_budget());
-    for (const Node node : pass_.rewriter.graph().nodes()) {
+    WEFT_ASSIGN(const std::vector<Node> nodes, candidates());
+    if (pass_.evaluator) WEFT_TRY(allocate_budget(nodes));
+    for (const Node node : nodes) {
       const std::optional<Layer> layer = node.is_placed() ? layer_of(node) : std::nullopt;
       if (!layer) continue;
       std::optional<std::pair<Key, Parameters>> made;
@@ -30,14 +31,30 @@ class LayerFolder {
     Value weight, bias;
   };
 
+  /// Returns the layers that have a chain to fold, or a reason to report why they have none. Most layers have neither.
+  Result<std::vector<Node>> candidates() const {
+    std::vector<Node> found;
+    const auto search = [&](Rewrite& rw) {
+      for (Node node = rw.graph().first_node(); node; node = node.next()) {
+        const std::optional<Layer> layer = layer_of(node);
+        if (!layer) continue;
+        const ChannelSteps steps(rw, *layer, kinds_);
+        if (!steps.empty() || !steps.stop_reason().empty()) found.push_back(node);
+      }
+    };
+    // The preview only provides a `Rewrite` to query. Nothing is built.
+    WEFT_TRY(pass_.rewriter.preview(search, [](const Edit&, Rewrite&) {}));
+    return found;
+  }
+
   /// Charges every fold to the budget for weights, and records in `too_large_` the layers that do not fit.
   ///
   /// Layers that share a weight are charged together. The weight's memory is released only if all of them are folded,
   /// and each distinct chain needs its own copy of the weight.
-  Status allocate_budget() {
+  Status allocate_budget(std::span<const Node> nodes) {
     Rewriter& rewriter = pass_.rewriter;
     std::map<ValueId, std::vector<Layer>> by_weight;
-    for (Node node = rewriter.graph().first_node(); node; node = node.next()) {
+    for (const Node node : nodes) {
       const std::optional<Layer> layer = layer_of(node);
       if (layer && rewriter.constness().is_constant(layer->weight))
         by_weight[rewriter.storage().storage_of(layer->weight)].push_back(*layer);
@@ -50,7 +67,6 @@ class LayerFolder {
         for (const Layer& layer : fits ? std::span<const Layer>() : sharing)
           too_large_.emplace(layer.node, fits.error());
       };
-      // The preview only provides a `Rewrite` to query. Nothing is built.
       WEFT_TRY(rewriter.preview(charge, [](const Edit&, Rewrite&) {}));
     }
     return {};

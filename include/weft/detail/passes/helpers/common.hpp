@@ -19,6 +19,11 @@ inline Status repeat_sweep(const Graph& graph, FunctionRef<Status(std::size_t)> 
   return {};
 }
 
+/// Returns whether the target runs ATen's ops one by one, as eager PyTorch does.
+inline bool is_for_eager(const PassContext& pass) {
+  return !pass.rewriter.can_emit(fused::grouped_linear) && !(pass.target && pass.target->fuses_pointwise());
+}
+
 /// Returns `pass` with `value` as the default of `option`, which the pass must declare.
 inline Pass with_default(Pass pass, std::string_view option, Arg value) {
   std::ranges::find(pass.options, option, &OptionDef::name)->fallback = std::move(value);

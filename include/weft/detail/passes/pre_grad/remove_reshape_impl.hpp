@@ -35,6 +35,21 @@ inline void collapse_reshapes(const Match& match, Rewrite& rw) {
   if (can_express_sizes(sizes, {})) rw.replace(last, explicit_reshape(rw, source, sizes));
 }
 
+/// cat([unsqueeze(x, d), unsqueeze(y, d)], d) = stack([x, y], d)
+inline void stack_unsqueezed(const Match& match, Rewrite& rw) {
+  const Node cat = match.root();
+  if (cat.operand_count() < 2 || !is_reshape(cat.operand(0).producer())) return;
+  const std::int64_t dim = dim_of(cat);
+  Values sources;
+  for (const Value part : cat.operands()) {
+    const Value source = sources.emplace_back(part.producer().operand(0));
+    if (!is_reshape(part.producer()) || source.rank() != cat.result().rank() - 1 ||
+        source.dtype() != cat.result().dtype() || with_dim(source.sizes(), dim, 1) != part.sizes())
+      return;
+  }
+  if (!is_quantized(cat)) rw.replace(cat, rw.stack(sources, dim));
+}
+
 /// Whether the node is a view that keeps all elements of its operand, each once.
 inline bool is_rearranging_view(Node node) {
   const bool rearranges = is_reshape(node) || node.has_role(OpRole::permute) || node.has_role(OpRole::transpose);
@@ -120,9 +135,9 @@ WEFT_INLINE Pass merge_views() {
 
 WEFT_INLINE Pass remove_reshape() {
   const Pattern reshape = pattern::op_if([](const OpDef& op) { return op.reshapes || op.role == OpRole::expand; });
-  return rule_pass("remove_reshape", Stage::pre_grad,
-                   "drops reshapes that change nothing, and collapses chains of them",
-                   {{reshape, detail::collapse_reshapes}});
+  return rule_pass(
+      "remove_reshape", Stage::pre_grad, "drops reshapes that change nothing, and collapses chains of them",
+      {{reshape, detail::collapse_reshapes}, {pattern::with_role({OpRole::cat}), detail::stack_unsqueezed}});
 }
 
 }  // namespace weft::inline v1::passes

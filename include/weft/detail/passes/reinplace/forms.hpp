@@ -110,6 +110,18 @@ inline std::optional<InPlaceForm> twin_form(Node node) {
                      node.op().family != OpFamily::pointwise};
 }
 
+/// x * y = y.mul_(x), and likewise for a sum. Returns nothing unless `x` is broadcast, so that only `y` can be written.
+inline std::optional<InPlaceForm> commuted_form(Node node) {
+  const bool commutes = node.is("aten.mul.Tensor") || (node.is("aten.add.Tensor") && node.arg("alpha").number() == 1.0);
+  const Value x = node.operand(0), y = node.operand(1);
+  if (!commutes || !y || !y.is_tensor() || x.sizes() == y.sizes() || y.sizes() != node.result().sizes())
+    return std::nullopt;
+  const auto build = [=](Rewrite& rw, const InPlaceCall& call) {
+    rw.replace(node, rw(node.op().in_place_twin, {call.operands[1], call.operands[0]}));
+  };
+  return InPlaceForm{{{1, node.result()}}, build, false};
+}
+
 /// clone(x) = x, which is an update that writes nothing itself. A clone that changes the strides has no such form,
 /// because changing them is its purpose.
 inline std::optional<InPlaceForm> clone_form(Node node) {

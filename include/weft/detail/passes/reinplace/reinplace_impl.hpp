@@ -128,9 +128,12 @@ class Reinplacer {
   /// Lets a large batched op write the temporary that it reads. Unless the weights are frozen, that temporary must come
   /// from a product, since autograd does not save the result of a product.
   void reuse_operand(Node node) {
-    if (!allocates_large_batch(node, pass_) || !is_dense(node.operand(0).meta()) || in_place_.is_output(node.result()))
-      return;
-    Value source = node.operand(0);
+    if (!allocates_large_batch(node, pass_) || in_place_.is_output(node.result())) return;
+    std::optional<InPlaceForm> form = commuted_form(node);
+    if (!form) form = twin_form(node);
+    const Value target = form ? node.operand(form->updates[0].operand) : Value();
+    if (!target || !is_dense(target.meta())) return;
+    Value source = target;
     for (std::size_t i = 0; i < max_view_steps && source.base(); ++i) source = source.base();
     if (!source.producer() ||
         (rewriter_.contract().mode != Mode::frozen && source.producer().op().family != OpFamily::gemm))
@@ -138,10 +141,9 @@ class Reinplacer {
     // An op in place keeps the dtype of its target, even if `.to()` leaves another operand with a wider one.
     bool follows_alike = false;
     const auto compare = [&](Rewrite& rw) {
-      follows_alike = rw.follows_module_dtype(node.operand(0)) && rw.follows_module_dtype(node.result());
+      follows_alike = rw.follows_module_dtype(target) && rw.follows_module_dtype(node.result());
     };
-    const std::optional<InPlaceForm> form = twin_form(node);
-    if (!form || !rewriter_.preview(compare, [](const Edit&, Rewrite&) {}) || !follows_alike) return;
+    if (!rewriter_.preview(compare, [](const Edit&, Rewrite&) {}) || !follows_alike) return;
     const Result<InPlaceConditions> conditions = in_place_.check(node, form->updates[0]);
     if (conditions && conditions->overlapping.empty()) apply(node, *form, {true}, {});
   }

@@ -39,7 +39,13 @@ class Sharing {
             "an output would also be written back to an input, so the caller would get that input instead");
     }
     const Node writer = storage_.first_writer(from, from.producer().next());
-    const Values old_views = view_chain(from), new_views = view_chain(to);
+    // Two views of one tensor mostly meet within a few steps, and only a writer makes the rest of their chains matter.
+    constexpr std::size_t few_steps = 8;
+    Values old_views = view_chain(from, few_steps), new_views = view_chain(to, few_steps);
+    if (writer || std::ranges::find_first_of(old_views, new_views) == old_views.end()) {
+      old_views = view_chain(from);
+      new_views = view_chain(to);
+    }
     if (std::ranges::find_first_of(old_views, new_views) != old_views.end()) {
       // Both values are views of one tensor, so the storage stays the same. But two tensor objects may become one,
       // which is observable wherever more than their elements matter.
@@ -90,8 +96,7 @@ class Sharing {
  private:
   /// Returns `value`, its base, the base of that, and so on while each is certainly a view. The length is limited,
   /// which is safe because a shorter chain only makes the checks more conservative.
-  static Values view_chain(Value value) {
-    constexpr std::size_t max_length = 64;
+  static Values view_chain(Value value, std::size_t max_length = 64) {
     Values chain{value};
     while (chain.size() < max_length && chain.back().aliasing() == Aliasing::view) chain.push_back(chain.back().base());
     return chain;

@@ -55,7 +55,7 @@ class GroupSearch {
     std::vector<std::uint32_t> first_vertex;
     std::vector<bool> is_shared(nodes_.size());
     std::vector<KeyedVertex> found;
-    for (std::uint32_t v = 0; v < nodes_.size(); ++v) {
+    for (const std::uint32_t v : movable_vertices()) {
       std::optional<Key> key = key_of(nodes_[v], fusion);
       if (!key) continue;
       const std::uint32_t number = keys.intern(*std::move(key));
@@ -114,11 +114,21 @@ class GroupSearch {
     std::int64_t index = 0;
   };
 
+  /// The vertices that any fusion may take, which are found once for all fusions.
+  const std::vector<std::uint32_t>& movable_vertices() {
+    if (movable_) return *movable_;
+    movable_.emplace();
+    for (std::uint32_t v = 0; v < nodes_.size(); ++v) {
+      const Node node = nodes_[v];
+      if (node.op().is_known() && !node.effects().any() && node.result_count() > 0 && node.result().is_tensor())
+        movable_->push_back(v);
+    }
+    return *movable_;
+  }
+
   /// The fusion's own key for `node`, extended with what the members of every group must share. Returns none if the
   /// node is not a candidate.
   std::optional<Key> key_of(Node node, const Fusion& fusion) {
-    if (!node.op().is_known() || node.effects().any() || node.result_count() == 0 || !node.result().is_tensor())
-      return std::nullopt;
     std::optional<Key> key = fusion.key(node);
     if (!key || pass_helpers::is_quantized(node)) return std::nullopt;
     const Value result = node.result();
@@ -196,6 +206,7 @@ class GroupSearch {
   Rewriter& rewriter_;
   std::vector<Node> nodes_;
   std::optional<Dag> dag_;
+  std::optional<std::vector<std::uint32_t>> movable_;
   std::optional<SideTable<ValueId, std::uint64_t>> reach_;
   SideTable<ValueId, bool> risks_nan_;
   std::optional<SideTable<NodeId, bool>> returned_;
