@@ -9,7 +9,6 @@ from typing import Any
 import torch
 from torch import fx
 from torch._higher_order_ops.triton_kernel_wrap import triton_kernel_wrapper_functional, triton_kernel_wrapper_mutation
-
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 OP = "torch.ops.weft.triton_kernel.default"

@@ -128,16 +128,17 @@ class Reinplacer {
   /// Lets a large batched op write the temporary that it reads. Unless the weights are frozen, that temporary must come
   /// from a product, since autograd does not save the result of a product.
   void reuse_operand(Node node) {
-    if (!allocates_large_batch(node, pass_) || !is_dense(node.operand(0).meta()) || in_place_.is_output(node.result()))
-      return;
-    const Value source = walk_back(node.operand(0), [](Value value) { return static_cast<bool>(value.base()); });
+    if (!allocates_large_batch(node, pass_) || in_place_.is_output(node.result())) return;
+    std::optional<InPlaceForm> form = commuted_form(node);
+    if (!form) form = twin_form(node);
+    const Value target = form ? node.operand(form->updates[0].operand) : Value();
+    if (!target || !is_dense(target.meta())) return;
+    const Value source = walk_back(target, [](Value value) { return static_cast<bool>(value.base()); });
     if (!source.producer() ||
         (rewriter_.contract().mode != Mode::frozen && source.producer().op().family != OpFamily::gemm))
       return;
     // An op in place keeps the dtype of its target, even if `.to()` leaves another operand with a wider one.
-    if (!rewriter_.follows_module_dtype(node.operand(0)) || !rewriter_.follows_module_dtype(node.result())) return;
-    const std::optional<InPlaceForm> form = twin_form(node);
-    if (!form) return;
+    if (!rewriter_.follows_module_dtype(target) || !rewriter_.follows_module_dtype(node.result())) return;
     const Result<InPlaceConditions> conditions = in_place_.check(node, form->updates[0]);
     if (conditions && conditions->overlapping.empty()) apply(node, *form, {true}, {});
   }
