@@ -58,6 +58,16 @@ def test_the_command_refreezes_what_python_froze_and_the_reverse(tmp_path):
     assert program.graph_module.meta["custom"] == {"owner": "me"}
 
 
+def test_a_large_buffer_that_no_checkpoint_holds_is_not_stored_twice():
+    model, x = Function(lambda m, x: m.head(x @ (m.basis * 2)), head=nn.Linear(256, 2)), torch.randn(3, 256)
+    model.register_buffer("basis", torch.randn(256, 256), persistent=False)
+    frozen = weft.optimize(model, x, freeze=True)
+    assert len(frozen.graph_module.meta["custom"]["weft.recipe"]) < model.basis.nbytes / 16
+    with pytest.raises(weft.Error, match='"basis".*add it to the checkpoint'):
+        weft.refreeze(frozen, model.state_dict())
+    assert_close(weft.refreeze(frozen, {**model.state_dict(), "basis": model.basis}).module()(x), model(x), 1e-3)
+
+
 def test_mistakes_are_named():
     model = Towers()
     program = export(model, (model.example(),))

@@ -13,7 +13,9 @@
 #include "refreeze/checkpoint.hpp"
 #include "refreeze/packing.hpp"
 #include "weft/analysis/storage.hpp"
+#include "weft/analysis/summary.hpp"
 #include "weft/detail/ir/printer.hpp"
+#include "weft/detail/pass/growth.hpp"
 #include "weft/ir/parse.hpp"
 #include "weft/pass/observer.hpp"
 #include "weft/pass/pipeline.hpp"
@@ -36,6 +38,9 @@ struct ExtraStorage {
   /// The deflated data.
   Bytes copy{};
 };
+
+/// The `name` of an extra storage that was too large to copy. No weight has such a `typed_name`.
+constexpr const char* no_holder = "-";
 
 struct Recipe {
   /// The deflated text of the graph.
@@ -205,6 +210,8 @@ class RecipeKeeper final : public Observer {
   void place_extras(const Graph& frozen) {
     // A small constant is copied even if the frozen graph has it, which makes a mistaken digest all the less likely.
     constexpr std::size_t always_copied_bytes = 256;
+    // Freezing keeps a model's size, so data that does not fit here must come from the checkpoint.
+    double room = free_growth_bytes + static_cast<double>(summarize(frozen).weight_bytes) / 32;
     std::map<std::pair<const std::byte*, std::size_t>, Value> holders;
     std::unordered_map<std::string_view, std::size_t> namesakes;
     for (const Value input : extra_data_.empty() ? Values() : frozen.inputs()) {
@@ -224,8 +231,11 @@ class RecipeKeeper final : public Observer {
         extra.name = typed_name(holder);
       } else if (holder && data.size() > always_copied_bytes) {
         extra.digest = digest_of(data);
+      } else if (Bytes copy = deflated(data.text()); static_cast<double>(copy.size()) <= room) {
+        room -= static_cast<double>(copy.size());
+        extra.copy = std::move(copy);
       } else {
-        extra.copy = deflated(data.text());
+        extra.name = no_holder;
       }
     }
   }
@@ -281,8 +291,10 @@ Status check_not_converted(const Graph& source, const Graph& frozen) {
   return {};
 }
 
-/// Builds the graph of a recipe. The weights that a checkpoint holds get no data.
-Result<Thawed> rebuild_from_recipe(const Graph& frozen, std::vector<TiedInputs>& storages) {
+/// Builds the graph of a recipe. The weights that a checkpoint holds get no data. Nor do those whose data is in neither
+/// the recipe nor `frozen`, which are added to `lacking`.
+Result<Thawed> rebuild_from_recipe(const Graph& frozen, std::vector<TiedInputs>& storages,
+                                   std::vector<ValueId>& lacking) {
   WEFT_ASSIGN(const Recipe recipe, decode_recipe(frozen.attachments().at(recipe_name)));
   WEFT_ASSIGN(const Bytes text, inflated(recipe.text));
   WEFT_ASSIGN(Graph graph, parse(frozen.context(), text.text()));
@@ -297,7 +309,7 @@ Result<Thawed> rebuild_from_recipe(const Graph& frozen, std::vector<TiedInputs>&
       found[i] = aligned(data, alignof(std::max_align_t));
     }
     for (const Value input : storages[extra.input]) {
-      if (!found[i]) return invalid("it needs the data of {}, which the model has lost", quote(input.input()->target));
+      if (!found[i]) lacking.push_back(input.id());
       WEFT_TRY(graph.set_data(input, found[i]));
     }
   }
@@ -377,9 +389,10 @@ Result<Thawed> thaw(const Graph& frozen, const StoredTensors& checkpoint) {
         freeze_again);
   }
   if (frozen.attachments().at(recipe_name).size() == 0)
-    return invalid("the model was frozen without a recipe, as \"keep_recipe\": false asks; {}", freeze_again);
+    return invalid("the model was frozen without a recipe, as happens under \"keep_recipe\": false; {}", freeze_again);
   std::vector<TiedInputs> storages;
-  Result<Thawed> thawed = rebuild_from_recipe(frozen, storages);
+  std::vector<ValueId> lacking;
+  Result<Thawed> thawed = rebuild_from_recipe(frozen, storages, lacking);
   if (!thawed) {
     return Error{fmt::format("the model's recipe cannot be used: {}; {}", thawed.error().message, freeze_again),
                  thawed.error().kind};
@@ -387,6 +400,14 @@ Result<Thawed> thaw(const Graph& frozen, const StoredTensors& checkpoint) {
   Graph& graph = thawed->graph;
   WEFT_TRY(check_nothing_is_folded(graph, checkpoint));
   WEFT_TRY(load_checkpoint(graph, storages, checkpoint));
+  for (const ValueId weight : lacking) {
+    const Input& input = *graph[weight].input();
+    if (!input.data)
+      return invalid(
+          "the frozen model no longer has {}, which is not part of a state_dict; add it to the checkpoint under that "
+          "name",
+          quote(input.target));
+  }
 
   // What the user has attached to the model since it was frozen stays with it.
   graph.attachments() = frozen.attachments();
