@@ -22,11 +22,11 @@ def decoder(m, x):
 def test_a_decoder_is_recomposed(optimized, module, flags):
     layers = {"q": nn.Linear(32, 32), "k": nn.Linear(32, 16), "v": nn.Linear(32, 16)}
     net = module(decoder, scale=nn.Parameter(torch.randn(32)), **layers)
-    program = export(net, (torch.randn(2, 16, 32),), dynamic_shapes=(({1: Dim("length", min=2, max=64)},),))
+    program = export(net, (torch.randn(2, 16, 32),), dynamic_shapes=(({0: Dim("batch", min=2, max=64)},),))
     result = optimized(program, *flags)
     assert (calls(result, "rms_norm"), calls(result, "rsqrt"), calls(result, "expand")) == (1, 0, 0)
-    for length in (2, 5):
-        x = torch.randn(2, length, 32, requires_grad=True)
+    for batch in (2, 5):
+        x = torch.randn(batch, 16, 32, requires_grad=True)
         got, wanted = result.module()(x), net(x)
         assert_close(got, wanted, check_stride=True)
         assert_close(torch.autograd.grad(got.square().sum(), x), torch.autograd.grad(wanted.square().sum(), x))

@@ -19,7 +19,9 @@ WEFT_INLINE Dag dependencies(const std::vector<Node>& nodes, const StorageAnalys
     const Node node = nodes[v];
     vertex_of[node] = v;
     const auto after = [&](Vertex earlier) {
-      if (earlier && earlier.index != v) edges.push_back({earlier.index, v});
+      // An operand's producer is often its last write too, and one edge is enough.
+      const bool is_repeat = !edges.empty() && edges.back().from == earlier.index && edges.back().to == v;
+      if (earlier && earlier.index != v && !is_repeat) edges.push_back({earlier.index, v});
     };
     after(last_barrier);
     if (is_barrier(node)) {

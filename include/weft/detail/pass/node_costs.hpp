@@ -201,7 +201,9 @@ inline double modelled_cost(const CostModel& model, Node node, const SymbolValue
   shared +=
       std::max(flop_count / flops_per_ns(model, node.result().dtype()), waiting * spilled / model.spilled_bytes_per_ns);
   if (written >= model.mapped_bytes && !node.effects().writes) shared += written / model.faulted_bytes_per_ns;
-  shared += model.norm_row_ns * work.normalised_rows();
+  // An RMS norm has only a mean to take in each row, and a mean is not charged by the row.
+  if (!node.op().param_index("normalized_shape") || node.op().param_index("bias") || node.op().is_fused())
+    shared += model.norm_row_ns * work.normalised_rows();
   if (reads.needs_launch) shared += ns_per_row(model, work) * work.extra_rows();
   return fixed + shared / threads;
 }

@@ -14,8 +14,8 @@ namespace weft::inline v1::passes {
 /// have to copy them all. So does the weight of a layer that always gets 128 rows or more. The pass declines if
 /// something else reads the weight's memory.
 ///
-/// The pass needs an `Evaluator`. It does nothing for a target that has weft's fused ops or that fuses pointwise ops,
-/// and has no options.
+/// The pass needs an `Evaluator`, and a graph that was read from a PyTorch archive. It does nothing for a target that
+/// has weft's fused ops or that fuses pointwise ops, and has no options.
 Pass transpose_weights();
 
 }  // namespace weft::inline v1::passes

@@ -38,7 +38,10 @@ inline void transpose_weight(Node node, Rewrite& rw, const Evaluator* evaluator)
 
 WEFT_INLINE Pass transpose_weights() {
   const auto run = [](PassContext& pass) {
-    if (!pass.evaluator || !detail::is_for_eager(pass) || pass.rewriter.is_subgraph()) return Status();
+    // A host that builds its own graph runs it without PyTorch, and may expect folded weights to be contiguous.
+    const bool is_from_archive = pass.rewriter.graph().metadata().contains("pt2.fields");
+    if (!is_from_archive || !pass.evaluator || !detail::is_for_eager(pass) || pass.rewriter.is_subgraph())
+      return Status();
     std::vector<Node> layers;
     for (Node node = pass.rewriter.graph().first_node(); node; node = node.next()) {
       if (detail::prefers_columns(node)) layers.push_back(node);
