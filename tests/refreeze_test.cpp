@@ -42,6 +42,7 @@ StoredTensors draw_checkpoint(Graph& graph, std::uint64_t seed = 1) {
 }
 
 Graph frozen_copy(Graph graph, Options options = {}, const std::vector<std::string>& passes = {}) {
+  options.keeps_recipe = true;
   options.contract.mode = Mode::frozen;
   must(optimize(graph, std::move(options), passes));
   return graph;
@@ -63,7 +64,8 @@ std::string result_difference(const Graph& wanted, const Graph& got) {
 TEST(Refreeze, SurvivesFilesAndLaterRuns) {
   Graph original = graph_of(small_model);
   Graph graph = original;
-  EXPECT_EQ(must(optimize_verified(graph, {{Mode::frozen}})).verdict, Verdict::verified);
+  EXPECT_EQ(must(optimize_verified(graph, {.contract = {Mode::frozen}, .keeps_recipe = true})).verdict,
+            Verdict::verified);
   ASSERT_EQ(graph.node_count(), 1U);
   std::uint64_t seed = 0;
   for (const char* name : {"m.weft", "m.pt2", "m.weft"}) {
@@ -241,7 +243,9 @@ TEST(Refreeze, SaysWhyAModelCannotBeRefrozen) {
   const auto error_for = [&](Graph graph) { return error_of(refreeze(graph, checkpoint)); };
   EXPECT_THAT(error_for(original), HasSubstr("the model has no recipe"));
 
-  const Graph bare = through_file(frozen_copy(original, {.keeps_recipe = false}), "m.pt2");
+  Graph without_recipe = original;
+  must(optimize(without_recipe, {{Mode::frozen}}));
+  const Graph bare = through_file(without_recipe, "m.pt2");
   EXPECT_THAT(error_for(frozen_copy(bare)), HasSubstr("frozen without a recipe"));
 
   Graph unmarked = frozen_copy(original);

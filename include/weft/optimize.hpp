@@ -20,7 +20,7 @@ std::unique_ptr<Context> standard_context();
 /// no evaluator, constants are folded with the reference kernels. The failures are those of `Pipeline::of` and
 /// `Pipeline::run`.
 ///
-/// A frozen graph keeps its recipe for `refreeze` among its attachments, unless `options.keeps_recipe` is false.
+/// Under `options.keeps_recipe`, a frozen graph gets its recipe for `refreeze` among its attachments.
 Result<Report> optimize(Graph& graph, Options options = {}, const std::vector<std::string>& passes = {});
 
 /// Rewrites `graph` as `optimize` does, and checks the rewrites as `run_verified` does.

@@ -9,7 +9,9 @@
 #include "bindings.hpp"
 #include "errors.hpp"
 #include "io/pt2/pt2.hpp"
+#include "weft/analysis/storage.hpp"
 #include "weft/analysis/summary.hpp"
+#include "weft/exec/executor.hpp"
 #include "weft/ir/dot.hpp"
 #include "weft/ir/print.hpp"
 
@@ -36,6 +38,21 @@ void move_weights(Graph& graph, const std::vector<std::pair<Bytes, Bytes>>& move
     const std::size_t offset = std::bit_cast<std::uintptr_t>(data.data()) - std::bit_cast<std::uintptr_t>(from.data());
     if (offset + data.size() <= from.size()) must(graph.set_data(input, to.slice(offset, data.size())));
   }
+}
+
+/// Returns the positions of the written inputs among the tensors that a caller passes, and the written weights' names.
+std::pair<std::vector<std::size_t>, std::vector<std::string>> written_inputs(const Graph& graph) {
+  const StorageAnalysis storage(graph);
+  const Values arguments = tensor_inputs(graph);
+  std::pair<std::vector<std::size_t>, std::vector<std::string>> written;
+  for (std::size_t i = 0; i < arguments.size(); ++i) {
+    if (storage.is_written(arguments[i])) written.first.push_back(i);
+  }
+  for (const Value input : graph.inputs()) {
+    if (input.input()->kind != InputKind::user && storage.is_written(input))
+      written.second.push_back(input.input()->target);
+  }
+  return written;
 }
 
 }  // namespace
@@ -69,6 +86,7 @@ void bind_graphs(nb::module_& module) {
           [](const Graph& self, bool keeps_fused_ops) { return must(detail::pt2::write_files(self, keeps_fused_ops)); },
           without_gil)
       .def("move_weights", move_weights)
+      .def("written_inputs", written_inputs)
       .def("summary", summarize, without_gil)
       .def(
           "dot", [](const Graph& self) { return to_dot(self); }, without_gil)

@@ -68,7 +68,7 @@ class CancellablePool final : public Parallel {
 
 /// Returns the options that the configs set, each overriding those before it, and notes on what was ignored.
 std::pair<Request, std::vector<std::string>> parse_request(Mode mode, const std::vector<std::string>& configs) {
-  Options options{.contract = {.mode = mode}};
+  Options options{.contract = {.mode = mode}, .keeps_recipe = true};
   std::vector<std::string> notes;
   for (const std::string& config : configs) options = must(parse_config(package_context(), config, options, &notes));
   return {Request{std::move(options)}, std::move(notes)};

@@ -176,7 +176,7 @@ Result<Options> configured(const Context& context, const std::string& path, Opti
 
 Result<int> opt(const Context& context, const Tool& tool, const OptArguments& arguments) {
   WEFT_TRY(check_inputs_survive(arguments));
-  Options options;
+  Options options{.keeps_recipe = true};
   options.contract.mode = arguments.training ? Mode::training : arguments.freeze ? Mode::frozen : Mode::inference;
   WEFT_ASSIGN(options, configured(context, arguments.config, options));
 

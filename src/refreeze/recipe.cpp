@@ -162,7 +162,7 @@ class RecipeKeeper final : public Observer {
   void finish(Graph& graph) {
     begin(graph);
     if (!needs_recipe_) return;
-    if (!run_.options.keeps_recipe || (is_first_ && !recipe_)) {
+    if (is_first_ && !recipe_) {
       graph.attachments()[recipe_name] = Bytes::own("");
     } else if (recipe_ && (is_first_ || has_rewritten_)) {
       recipe_->runs.push_back(write_run(run_));
@@ -177,7 +177,7 @@ class RecipeKeeper final : public Observer {
     is_first_ = !is_marked_frozen(graph);
     needs_recipe_ = !is_first_ || (run_.options.contract.mode == Mode::frozen &&
                                    std::ranges::any_of(graph.inputs(), is_in_checkpoint));
-    if (!needs_recipe_ || !run_.options.keeps_recipe) return;
+    if (!needs_recipe_ || (is_first_ && !run_.options.keeps_recipe)) return;
     if (is_first_) return record(graph);
     // A recipe that cannot be read is no reason to refuse the model. It stays as it is, for `thaw` to report.
     if (Result<Recipe> earlier = decode_recipe(graph.attachments().at(recipe_name))) {
@@ -389,7 +389,7 @@ Result<Thawed> thaw(const Graph& frozen, const StoredTensors& checkpoint) {
         freeze_again);
   }
   if (frozen.attachments().at(recipe_name).size() == 0)
-    return invalid("the model was frozen without a recipe, as happens under \"keep_recipe\": false; {}", freeze_again);
+    return invalid("the model was frozen without a recipe, which the option keep_recipe controls; {}", freeze_again);
   std::vector<TiedInputs> storages;
   std::vector<ValueId> lacking;
   Result<Thawed> thawed = rebuild_from_recipe(frozen, storages, lacking);

@@ -53,7 +53,7 @@ std::string write_run(const Run& run) {
 Result<Run> read_run(const Context& context, std::string_view json) {
   return at_place("its options", [&]() -> Result<Run> {
     WEFT_ASSIGN(const Json stored, parse_json(json));
-    Run run{.target = string_of(stored.at("target"))};
+    Run run{.target = string_of(stored.at("target")), .options = {.keeps_recipe = true}};
     for (const Json& pass : array_of(stored.at("passes"))) run.passes.push_back(string_of(pass));
     if (stored.at("training") == true) run.options.contract.mode = Mode::training;
     WEFT_ASSIGN(run.options, parse_config(context, dump_json(stored.at("config")), run.options));

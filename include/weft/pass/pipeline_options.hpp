@@ -67,8 +67,9 @@ struct Options {
   CostConstants cost_model{};
   /// Whether to fill in `Report::left_apart`, which takes one more search of the graph.
   bool lists_parallel_work = false;
-  /// Whether `optimize` leaves in a frozen graph the recipe that `refreeze` needs. No pass reads this field.
-  bool keeps_recipe = true;
+  /// Whether `optimize`, when it freezes a graph, records the recipe that `refreeze` needs. That takes about 3 µs for
+  /// each node. A recipe that the graph already has is always kept up to date. No pass reads this field.
+  bool keeps_recipe = false;
 };
 
 }  // namespace weft::inline v1

@@ -124,8 +124,9 @@ class Planner {
     for (Node node = graph.first_node(); node; node = node.next()) {
       ++point_;
       if (only_prints(node)) {
-        if (node.result().is_tensor())
-          scope[node.result()] = allocate(contiguous_tensor(node.result().dtype(), {0}));  // The effect token.
+        for (const Value token : node.results()) {
+          if (token.is_tensor()) scope[token] = allocate(contiguous_tensor(token.dtype(), {0}));
+        }
         continue;
       }
       const Status status = node.op().family == OpFamily::region ? plan_region(node, scope, steps)
