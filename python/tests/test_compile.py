@@ -98,6 +98,35 @@ def test_freezing_does_not_mix_up_two_models():
     assert [count(graph, "stack") for graph in compiled.graphs] == [0, 0]
 
 
+def test_a_frozen_graph_never_has_stale_weights():
+    def forward(m, x):
+        m.steps.add_(1)
+        torch._dynamo.graph_break()
+        return m.towers(x) + m.steps * 2 + m.mix.T.sum()
+
+    model = Function(forward, towers=Towers(), steps=torch.zeros(()), mix=nn.Parameter(torch.ones(2, 2)))
+    twin, x = copy.deepcopy(model), model.towers.example()
+    compiled = Compiled(model, freeze=True)
+    with torch.no_grad():
+        for step in range(12):
+            if step == 6:
+                model.load_state_dict(randomise(twin).state_dict())
+            assert_close(compiled(x), twin(x))
+    # The buffer is frozen twice before it is left live, and the checkpoint takes one more graph.
+    assert len(compiled.graphs) == 1 + 3 + 1
+    assert count(compiled.graphs[-1], "stack") == 0
+
+
+def test_a_view_taken_without_grad_mode_passes_no_gradient():
+    def function(x):
+        with torch.no_grad():
+            view = x.reshape(-1, 8)
+        return view * x
+
+    x = torch.ones(4, 8, requires_grad=True)
+    assert_close(*(torch.autograd.grad(call(x).sum(), x) for call in (Compiled(function), function)))
+
+
 def test_a_second_size_makes_the_graph_dynamic():
     def forward(m, x):
         rows = x.shape[0]

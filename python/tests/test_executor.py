@@ -20,8 +20,31 @@ def test_runs_any_size_and_sees_live_weights(device, freeze):
     assert executor.report.after["gemms"] == 2
     inputs = [model.example(rows) for rows in (3, 9, 3, 3)]
     assert_close([executor(x) for x in inputs], [model(x) for x in inputs])
-    if not freeze:
-        assert_close(randomise(model)(inputs[0]), executor(inputs[0]))
+    before, after = model(inputs[0]), randomise(model)(inputs[0])
+    assert_close(executor(inputs[0]), before if freeze else after)
+
+
+def test_follows_weights_that_move():
+    model = Towers()
+    x = model.example()
+    executor = weft.Executor(model, x)
+    assert_close(randomise(model.share_memory())(x), executor(x))
+    model.towers[0][3].bias.data = torch.ones(4)
+    assert_close(executor(x), model(x))
+
+
+def test_autograd_notices_its_writes_and_objects_stay_one():
+    def forward(m, x, y):
+        torch.ops.aten._print("A call without a result is skipped.")
+        y.add_(1)
+        return x, (z := x + y), z
+
+    x, y = torch.ones(2), torch.ones(2)
+    executor, loss = weft.Executor(Function(forward), (x, y.clone())), (torch.ones(2, requires_grad=True) * y).sum()
+    same, first, second = executor(x, y)
+    assert (same is x, first is second) == (True, True)
+    with pytest.raises(RuntimeError, match="inplace"):
+        loss.backward()
 
 
 def test_works_on_the_callers_memory(device):

@@ -23,11 +23,11 @@ def test_compare_accepts_programs_modules_and_executors(device):
 @pytest.mark.parametrize(
     ("after", "message"),
     [
-        (lambda x: x * 2.01, "output 0 is off by 5.0e-03"),
+        (lambda x: x * 2.01, "output is off by 5.0e-03"),
         (lambda x: x * float("nan"), "off by inf"),
         (lambda x: (x * 2).double(), "float64"),
-        (lambda x: (x * 2, x), "numbers of values"),
-        (lambda x: x.mul_(2), "input 0"),
+        (lambda x: (x * 2, x), "only one model has output[1]"),
+        (lambda x: x.mul_(2), "input[0]"),
     ],
 )
 def test_compare_names_what_differs(after, message):
@@ -35,6 +35,33 @@ def test_compare_names_what_differs(after, message):
     assert not comparison
     assert message in comparison.difference
     assert message in repr(comparison)
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "matches"),
+    [
+        (lambda x: {"a": x, "b": -x}, lambda x: {"b": x, "a": -x}, False),
+        (lambda x: {"a": x, "b": -x}, lambda x: {"b": -x, "a": x}, True),
+        (lambda x: x.masked_fill(x > 1, -1e9), lambda x: (x * 5).masked_fill(x > 1, -1e9), False),
+        (lambda x: x.long() + 2**60, lambda x: x.long() + 2**60 + 1, False),
+        (lambda x: (0.1 + 0.2, object()), lambda x: (0.3, object()), True),
+        (nn.BatchNorm1d(1, momentum=0.1), nn.BatchNorm1d(1, momentum=0.2), False),
+    ],
+)
+def test_compare_looks_where_a_fault_could_hide(before, after, matches):
+    assert weft.compare(before, after, torch.arange(3.0)[:, None], seconds=0).matches == matches
+
+
+def test_compare_restores_what_a_model_rebinds():
+    def forward(m, x):
+        m.steps = m.steps + 1
+        m.plain += 1
+        return x * m.steps + m.plain
+
+    model = Function(forward, steps=torch.zeros(()))
+    model.plain = torch.zeros(())
+    assert weft.compare(model, model.forward, torch.ones(2), seconds=0)
+    assert (model.steps, model.plain) == (0, 0)
 
 
 def test_compare_disturbs_nothing():

@@ -56,6 +56,26 @@ def test_pytorchs_own_check(case):
     torch.library.opcheck(op, arguments)
 
 
+def test_other_derivatives_and_autocast_agree_with_linear():
+    def grouped(x, w):
+        return torch.ops.weft.grouped_linear([x], [w], [None])[0]
+
+    def observe(linear):
+        torch.manual_seed(0)
+        x, w, z = torch.randn(2, 3), torch.randn(3, 3), torch.randn(3, 3, dtype=torch.cfloat, requires_grad=True)
+        with torch.autocast("cpu"):
+            narrow = linear(x, w)
+        tangent = torch.func.jvp(linear, (x, w), (x, w))
+        return (
+            narrow,
+            tangent,
+            torch.func.grad(lambda x: linear(x, w).sum())(x),
+            torch.autograd.grad(linear(z, z).abs().sum(), z),
+        )
+
+    assert_close(observe(grouped), observe(F.linear))
+
+
 def test_members_that_do_not_fit_are_an_error():
     with pytest.raises(RuntimeError, match="3"):
         torch.ops.weft.grouped_linear([torch.ones(2, 3)], [torch.ones(4, 5)], [None])

@@ -115,6 +115,7 @@ def test_control_flow_and_sizes_that_depend_on_data():
     for each in (x, -x):
         assert_close(fast.module()(each), model(each))
         assert_close(reloaded(fast).module()(each), model(each))
+        assert_close(torch.export.unflatten(fast)(each), model(each))
 
 
 def test_writes_to_buffers_and_inputs_become_in_place():
@@ -137,6 +138,20 @@ def test_a_preserved_submodule_can_still_be_unflattened():
     fast = weft.optimize(export(model, (x,), preserve_module_call_signature=("towers",)), freeze=True)
     assert products(fast) == 2
     assert_close(torch.export.unflatten(fast).towers(x), model.towers(x))
+
+
+def test_an_empty_batch():
+    model = Towers()
+    x = model.example(0)
+    assert_close(weft.optimize(model, x, passes=["batch_linear"]).module()(x), model(x))
+
+
+def test_what_is_frozen_in_inference_mode_still_runs_with_grad_mode_on():
+    model = Towers()
+    program, x = export(model, (model.example(),)), model.example().requires_grad_()
+    with torch.inference_mode():
+        fast = weft.optimize(program, freeze=True)
+    assert_close(*(torch.autograd.grad(call(x).sum(), x) for call in (fast.module(), model)))
 
 
 def test_a_sparse_weight_is_carried():
@@ -164,6 +179,7 @@ def test_passes_and_config(tmp_path):
         ({"target": "torch-cpy"}, 'did you mean "torch-cpu"'),
         ({"passes": ["batch_liner"]}, "batch_linear"),
         ({"config": {"freezng": True}}, "freezing"),
+        ({"passes": []}, "empty"),
         ({"freeze": True, "training": True}, "cannot be frozen for training"),
     ],
 )

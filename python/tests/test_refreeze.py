@@ -36,7 +36,9 @@ def test_a_new_checkpoint_reaches_every_weight(device):
     assert products(refrozen) == 3
     assert_close(refrozen.module()(x, 2), trained(x, 2))
     assert_close(frozen.module()(x, 2), model(x, 2))
-    assert_close(weft.refreeze(refrozen, model.state_dict()).module()(x, 2), model(x, 2))
+    again, wanted = weft.refreeze(refrozen, model.state_dict()), model(x, 2)
+    randomise(model)
+    assert_close(again.module()(x, 2), wanted)
 
 
 def test_the_command_refreezes_what_python_froze_and_the_reverse(tmp_path):

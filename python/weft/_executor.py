@@ -14,7 +14,9 @@ from torch.utils.dlpack import to_dlpack
 from weft import _native
 from weft._bridge.exported import as_exported, flat_inputs, parts_of
 from weft._bridge.program import Bridge
-from weft._pipeline import NO_RECIPE, Config, options_of, run_passes, warn
+from weft._bridge.schema import is_plain
+from weft._bridge.weights import Weights
+from weft._pipeline import NO_RECIPE, Config, aim, options_of, run_passes, warn
 from weft._report import Report, report_of
 
 
@@ -45,8 +47,8 @@ def _device_of(program: ExportedProgram) -> torch.device:
 class Executor:
     """Optimises a program for weft's own kernels, and runs it. Call it as you would call `program.module()`.
 
-    The executor works on the tensors' own memory, and on a GPU it queues its work on the current stream. It sees later
-    changes to the values of the weights, unless `freeze` is set. It computes no gradients.
+    The executor works on the tensors' own memory, and on a GPU it queues its work on the current stream. It computes no
+    gradients. With `freeze` it has its own copy of the weights and buffers, and otherwise it uses the program's.
 
     The arguments are as for `optimize`. If any ops have no kernel, `weft.Error` names them all.
     """
@@ -64,7 +66,7 @@ class Executor:
         freeze: bool = False,
         config: Config | None = None,
     ) -> None:
-        options = options_of(freeze=freeze, config=config, overrides=[NO_RECIPE])
+        self._options = options_of(freeze=freeze, config=config, overrides=[NO_RECIPE])
         self.program = program = as_exported(program, inputs)
         self._device = _device_of(program)
         signature = program.graph_signature
@@ -80,20 +82,30 @@ class Executor:
         positional = program.call_spec.in_spec.child(0)
         self._is_flat = positional.num_nodes == 1 + len(self._inputs) == 1 + positional.num_children
 
-        bridge = Bridge(parts_of(program), reads_weights=options.mode == _native.Mode.frozen)
+        self._prepare()
+
+    def _prepare(self) -> None:
+        parts, is_frozen = parts_of(self.program), self._options.mode == _native.Mode.frozen
+        bridge = Bridge(parts, Weights(are_read=is_frozen, are_copied=is_frozen))
         warn(bridge.warnings)
-        threads = torch.get_num_threads()
-        options.set_target(self._device.type, False, False, threads)
-        options.list_parallel_work()
-        outcome = run_passes(bridge.graph, options)
+        outcome = run_passes(bridge.graph, aim(self._options, self._device.type))
         self.report = report_of(bridge.graph, outcome)
-        outcome.graph.move_weights(bridge.weights.on_gpu())
-        with torch.cuda.device(self._device if self._device.type == "cuda" else -1):
-            self._runner = _native.Runner(outcome.graph, self._device.type == "cuda", threads, options)
+        if not is_frozen:
+            outcome.graph.move_weights(bridge.weights.on_gpu())
+        is_gpu = self._device.type == "cuda"
+        with torch.cuda.device(self._device if is_gpu else -1):
+            self._runner = _native.Runner(outcome.graph, is_gpu, torch.get_num_threads(), self._options)
+
+        borrowed = {} if is_frozen else {name: x for name, x in (parts.state | parts.constants).items() if is_plain(x)}
+        self._weights = list(borrowed.values())
+        self._addresses = list(map(Tensor.data_ptr, self._weights))
+        self._written_inputs, written_weights = outcome.graph.written_inputs()
+        self._written_weights = [borrowed[name] for name in written_weights if name in borrowed]
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         is_flat = self._is_flat and not kwargs and len(args) == len(self._inputs)
-        capsules = []
+        tensors: dict[str, Tensor] = {}
+
         for declared, value in zip(
             self._inputs, args if is_flat else flat_inputs(self.program, args, kwargs), strict=True
         ):
@@ -105,7 +117,19 @@ class Executor:
             elif value.device != self._device:
                 raise _native.Error(f"{declared.name} is on {value.device}, but the program is on {self._device}")
             else:
-                capsules.append(to_dlpack(value.resolve_neg()))
+                tensors[declared.name] = value
+        # Calls such as `share_memory()` move a weight, and free the memory that the executor was reading.
+        if list(map(Tensor.data_ptr, self._weights)) != self._addresses:
+            self._prepare()
+
+        given = list(tensors.values())
+        capsules = [to_dlpack(x.resolve_neg()) for x in given]
         results = iter(run_on(self._device, functools.partial(self._runner.run, capsules)))
-        outputs = [arg.value if isinstance(arg, ConstantArgument) else next(results) for arg in self._outputs]
+        if written := [*(given[index] for index in self._written_inputs), *self._written_weights]:
+            torch.autograd.graph.increment_version(written)
+        # A value that is returned twice, or is an input, stays one object.
+        outputs = [
+            arg.value if isinstance(arg, ConstantArgument) else tensors.setdefault(arg.name, next(results))
+            for arg in self._outputs
+        ]
         return outputs[0] if self._out_spec.is_leaf() else tree_unflatten(outputs, self._out_spec)

@@ -46,6 +46,9 @@ class Graph:
     def move_weights(self, moves: Sequence[tuple[Memory, Memory]], /) -> None:
         """Gives each weight whose data lies in the first memory of a pair the same place in the second."""
 
+    def written_inputs(self) -> tuple[list[int], list[str]]:
+        """Returns the positions of the tensor arguments that the graph writes, and the names of such weights."""
+
     def summary(self) -> Summary: ...
     def dot(self) -> str: ...
     def text(self) -> str: ...

@@ -11,10 +11,10 @@ from torch.export.graph_signature import InputKind
 from weft import _native
 from weft._bridge.exported import Inputs, as_exported, assemble, flat_inputs, parts_of, split_inputs
 from weft._bridge.program import Bridge
-from weft._bridge.weights import has_data
-from weft._compare import step_of, time_in_turns, undisturbed
-from weft._pipeline import NO_RECIPE, Config, device_kind, interruptibly, options_of, run_passes, warn
+from weft._bridge.weights import Weights, has_data
+from weft._pipeline import NO_RECIPE, Config, aim, device_kind, interruptibly, options_of, run_passes, warn
 from weft._report import remember, report_of
+from weft._timing import step_of, time_in_turns, undisturbed
 
 # Each rival plan comes from a cost model that errs to one side.
 _RIVALS: dict[str, Config] = {
@@ -66,14 +66,12 @@ def optimize(
     if custom_ops:
         importlib.import_module("weft.ops")
     target = target or f"torch-{device_kind(program.graph)}"
-    bridge = Bridge(parts_of(program), reads_weights=is_frozen or verify)
+    bridge = Bridge(parts_of(program), Weights(are_read=is_frozen or verify))
     warn(bridge.warnings)
 
     def plan(*overrides: Config) -> _native.Outcome:
         options = options_for(*overrides, {} if bridge.is_self_contained else NO_RECIPE)
-        options.set_target(target, custom_ops, False, torch.get_num_threads())
-        options.list_parallel_work()
-        return run_passes(bridge.graph, options, passes, verify=verify)
+        return run_passes(bridge.graph, aim(options, target, custom_ops=custom_ops), passes, verify=verify)
 
     def restore(outcome: _native.Outcome | None) -> ExportedProgram:
         return assemble(bridge.restore(outcome.graph if outcome else bridge.graph, keeps_fused_ops=custom_ops), program)
@@ -121,7 +119,7 @@ def _time_programs(
     """Returns the time of a call for each program, the fastest first."""
     modules = [program.module() for program in programs.values()]
     steps = [step_of(torch.compile(x) if compiled else x, inputs, training=training) for x in modules]
-    with undisturbed(list(programs.values())):
+    with undisturbed(modules):
         times = time_in_turns(steps, _SECONDS_FOR_EACH_PLAN * len(steps))
     return dict(sorted(zip(programs, times, strict=True), key=lambda each: each[1]))
 
@@ -129,17 +127,22 @@ def _time_programs(
 def refreeze(program: ExportedProgram, state_dict: Mapping[str, torch.Tensor]) -> ExportedProgram:
     """Returns a frozen program with the weights of a new checkpoint, without a new export.
 
-    `program` is one that weft has frozen, and may have been saved and loaded since. It stays as it is. `state_dict` is
-    that of the original model, on any device. A tensor that is missing, unexpected or of another type is an error.
+    `program` is one that weft has frozen, and may have been saved and loaded since. `state_dict` is that of the
+    original model, on any device. A tensor that is missing, unexpected or of another type is an error. The result
+    shares no memory with either argument.
     """
     if not isinstance(program, ExportedProgram):
         raise TypeError(f"expected an ExportedProgram, not {type(program).__name__}")
-    bridge = Bridge(parts_of(program), reads_weights=True)
+    bridge = Bridge(parts_of(program), Weights(are_read=True))
+    if not bridge.is_self_contained:
+        raise _native.Error(
+            "the program has a node or a weight that weft cannot represent, so it has no recipe; export the model again"
+        )
     checkpoint = {name: bridge.weights.stored(name, tensor) for name, tensor in state_dict.items()}
-    options, threads = options_of(freeze=True, config=None), torch.get_num_threads()
-    options.list_parallel_work()
-    if custom_ops := any(getattr(node.target, "namespace", None) == "weft" for node in program.graph.nodes):
-        options.set_target(f"torch-{device_kind(program.graph)}", True, False, threads)
+    custom_ops = any(getattr(node.target, "namespace", None) == "weft" for node in program.graph.nodes)
+    # The recipe has the options of the first freezing. These options only add the custom ops.
+    options = aim(options_of(freeze=True, config=None), f"torch-{device_kind(program.graph)}", custom_ops=custom_ops)
+    threads = torch.get_num_threads()
     outcome = interruptibly(
         lambda cancellation: _native.refreeze(bridge.graph, checkpoint, options, threads, cancellation)
     )

@@ -38,6 +38,16 @@ def options_of(
     return options
 
 
+def aim(
+    options: _native.Options, target: str, *, custom_ops: bool = False, functional: bool = False, explains: bool = True
+) -> _native.Options:
+    """Gives the options their target, and returns them. A `functional` graph must get no op that writes."""
+    options.set_target(target, custom_ops, functional, torch.get_num_threads())
+    if explains:
+        options.list_parallel_work()
+    return options
+
+
 def allows_tf32() -> bool:
     return torch.backends.cuda.matmul.fp32_precision == "tf32"
 
@@ -50,6 +60,8 @@ def device_kind(graph: fx.Graph) -> str:
 
 def pass_names(passes: Sequence[str] | str | None) -> list[str]:
     """Also accepts the one string, with commas, that the command line takes."""
+    if passes is not None and not passes:
+        raise _native.Error("`passes` is empty; leave it out to run the standard pipeline")
     return [name.strip() for name in passes.split(",")] if isinstance(passes, str) else list(passes or ())
 
 

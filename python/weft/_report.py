@@ -12,6 +12,7 @@ from torch.export import ExportedProgram
 from weft import _native
 from weft._bridge.exported import parts_of
 from weft._bridge.program import Bridge
+from weft._bridge.weights import Weights
 
 _FIGURES = {"nodes": "nodes", "gemms": "GEMMs", "copies": "copies", "weight_bytes": "weight bytes"}
 
@@ -110,12 +111,12 @@ def remember(program: ExportedProgram, report: Report) -> None:
 
 
 def report(program: ExportedProgram) -> Report:
-    """Returns the report of the call of `optimize` that returned `program`."""
+    """Returns the report of the call of `optimize` or `refreeze` that returned `program`."""
     if program not in _reports:
-        raise _native.Error("only a program that weft.optimize has returned in this process has a report")
+        raise _native.Error("only a program that weft has optimised in this process has a report")
     return _reports[program]
 
 
 def picture(program: ExportedProgram) -> Picture:
     """Returns a drawing of any exported program."""
-    return Picture(Bridge(parts_of(program), reads_weights=False).graph.dot())
+    return Picture(Bridge(parts_of(program), Weights(are_read=False)).graph.dot())

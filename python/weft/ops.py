@@ -16,6 +16,7 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.autograd import forward_ad
 from torch.utils.dlpack import to_dlpack
 
 from weft import _native
@@ -62,9 +63,13 @@ def _layer_norms(
     return _epilogue([F.layer_norm(x, shape, weight, bias, eps) for x, weight, bias in members], *epilogue)
 
 
+def _has_kernel(inputs: _Tensors) -> bool:
+    return bool(inputs) and inputs[0].dtype in _TUNED_DTYPES.get(inputs[0].device.type, ())
+
+
 def _kernel(name: str, one_by_one: Callable[..., list[Tensor]]) -> Callable[..., list[Tensor]]:
     def run(inputs: _Tensors, weights: _OptionalTensors, biases: _OptionalTensors, *others: object) -> list[Tensor]:
-        if not inputs or inputs[0].dtype not in _TUNED_DTYPES.get(inputs[0].device.type, ()):
+        if not _has_kernel(inputs):
             return one_by_one(inputs, weights, biases, *others)
         lists = [[None if x is None else to_dlpack(x) for x in tensors] for tensors in (inputs, weights, biases)]
         call = functools.partial(_native.run_op, name, [*lists, *others], torch.get_num_threads(), allows_tf32())
@@ -130,12 +135,17 @@ def _register(
     op = getattr(getattr(torch.ops.weft, packet), overload or "default")
 
     def autograd(*arguments: Any) -> list[Tensor]:
+        # Forward mode and the transforms of torch.func have derivatives only for ATen's ops.
+        if forward_ad._current_level >= 0 or torch._C._are_functorch_transforms_active():
+            return one_by_one(*arguments)
         if torch.is_grad_enabled() and any(x is not None and x.requires_grad for each in arguments[:3] for x in each):
-            return differentiable(*arguments)
+            return (differentiable if _has_kernel(arguments[0]) else one_by_one)(*arguments)
         return _below_autograd(op, *arguments)
 
     _library.impl(name, _kernel(f"weft.{name}", one_by_one), "CompositeExplicitAutograd")
     _library.impl(name, autograd, "Autograd")
+    for key in ("AutocastCPU", "AutocastCUDA"):
+        _library.impl(name, one_by_one, key)
     torch.library.register_fake(op, one_by_one, lib=_library)
 
 

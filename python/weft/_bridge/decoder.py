@@ -31,11 +31,11 @@ from weft._bridge.schema import (
     tag_of,
 )
 
-# What stays true of a node that has replaced another.
-_ANNOTATIONS = ("custom", "seq_nr", "source_fn_stack")
+# The keys of `meta` that a new node takes from a node that it replaces.
+_INHERITED_META = ("custom", "seq_nr", "source_fn_stack")
 
 
-def device_of(json: Json) -> torch.device:
+def device_from(json: Json) -> torch.device:
     return torch.device(json["type"], json["index"])
 
 
@@ -78,10 +78,14 @@ class TypeDecoder:
             return old_value
         sizes, strides = ([self.size(size) for size in entry[key]] for key in ("sizes", "strides"))
         with self._fake_mode:
-            value = torch.empty_strided(sizes, strides, dtype=DTYPES[entry["dtype"]], device=device_of(entry["device"]))
+            value = torch.empty_strided(
+                sizes, strides, dtype=DTYPES[entry["dtype"]], device=device_from(entry["device"])
+            )
             if entry["storage_offset"] != {"as_int": 0}:
                 offset = self.size(entry["storage_offset"])
-                storage = value.new_empty(offset + 1 + sum((n - 1) * s for n, s in zip(sizes, strides, strict=True)))
+                storage = value.new_empty(
+                    offset + 1 + sum(torch.sym_max(n - 1, 0) * s for n, s in zip(sizes, strides, strict=True))
+                )
                 value = storage.as_strided(sizes, strides, offset)
         return value
 
@@ -135,7 +139,7 @@ class GraphDecoder:
             case "as_scalar_type":
                 return DTYPES[content]
             case "as_device":
-                return device_of(content)
+                return device_from(content)
             case "as_memory_format":
                 return MEMORY_FORMATS[content]
             case "as_layout":
@@ -208,6 +212,9 @@ class GraphDecoder:
             node = self._call(json, name_in(items[0]) if is_single else json.get("name"))
 
         node.meta = _meta_of(json["metadata"], origin, node)
+        for operand in node.all_input_nodes:
+            if operand.op == "get_attr" and not operand.meta:  # `unflatten` asks every node for its module.
+                operand.meta = _meta_of(json["metadata"], None, operand)
         if is_single and name_in(items[0]):
             self._define(items[0], node)
             return
@@ -232,7 +239,7 @@ def _meta_of(metadata: dict[str, str], origin: fx.Node | None, node: fx.Node) ->
     if origin and node.target == origin.target:
         meta = {key: value for key, value in old.items() if key not in ("tensor_meta", "example_value")}
     else:
-        meta = {key: old[key] for key in _ANNOTATIONS if key in old}
+        meta = {key: old[key] for key in _INHERITED_META if key in old}
     if "torch_fn" in metadata:
         meta["torch_fn"] = tuple(metadata["torch_fn"].split(";"))
     if "custom" in metadata and not origin:

@@ -1,6 +1,7 @@
 """Converts between an `ExportedProgram` and the `Program` that crosses the bridge."""
 
 import copy
+from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -17,8 +18,8 @@ Inputs = tuple[tuple[Any, ...], dict[str, Any]]
 
 def split_inputs(inputs: object) -> Inputs:
     """Accepts a tuple or list of arguments, a dictionary of keyword arguments, or a single argument."""
-    if isinstance(inputs, dict):
-        return (), inputs
+    if isinstance(inputs, Mapping):
+        return (), dict(inputs)
     return tuple(inputs) if isinstance(inputs, tuple | list) else (inputs,), {}
 
 

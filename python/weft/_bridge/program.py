@@ -22,7 +22,8 @@ from weft._bridge.encoder import GraphEncoder, TypeEncoder, literal_json
 from weft._bridge.schema import PROGRAM_FILE, Json, Origin, is_plain, name_in, tag_of
 from weft._bridge.weights import CONSTANTS, STATE, Weights
 
-# The tags that an archive has for these kinds. Any other input or output crosses as a user's.
+# The kinds of input and output that weft knows, by their tags in an archive. Any other kind is passed off as a user
+# input or a user output, and gets its own kind back afterwards.
 _WEIGHTS = {"parameter": InputKind.PARAMETER, "buffer": InputKind.BUFFER, "tensor_constant": InputKind.CONSTANT_TENSOR}
 _MUTATIONS = {
     "parameter_mutation": OutputKind.PARAMETER_MUTATION,
@@ -63,10 +64,8 @@ class Bridge:
     `carries` picks the nodes that must stay as they are, although weft could read them.
     """
 
-    def __init__(
-        self, program: Program, *, reads_weights: bool, carries: Callable[[fx.Node], bool] = triton.is_call
-    ) -> None:
-        self.weights = Weights(are_read=reads_weights)
+    def __init__(self, program: Program, weights: Weights, carries: Callable[[fx.Node], bool] = triton.is_call) -> None:
+        self.weights = weights
         self._program = program
         self._origin = Origin()
         self._lent = {name: x for name, x in (program.state | program.constants).items() if is_plain(x)}
@@ -82,6 +81,8 @@ class Bridge:
         """Prepares to restore a graph that was rebuilt from a recipe, and so has other nodes and other weights."""
         self._origin.nodes.clear()
         self._kept = {}
+        # A later change to the checkpoint would otherwise reach the weights that were not folded, and only those.
+        self.weights.stop_sharing()
 
     def _is_weight(self, spec: InputSpec) -> bool:
         return spec.kind in _TAGS and spec.target in self._lent
@@ -210,7 +211,8 @@ def _signature_json(signature: ModuleCallSignature, references: dict[str, Json])
         return literal_json(arg.value) if isinstance(arg, ConstantArgument) else references[arg.name]
 
     content = {side: list(map(argument, getattr(signature, side))) for side in ("inputs", "outputs")}
-    # Only a recipe that is saved needs the nesting, and PyTorch cannot save a program whose nesting has no text.
+    # A tree spec of an unregistered class cannot be written. Only a saved recipe needs the specs, and PyTorch cannot
+    # save such a program anyway.
     with contextlib.suppress(NotImplementedError, TypeError):
         content |= {spec: treespec_dumps(getattr(signature, spec)) for spec in ("in_spec", "out_spec")}
     return {**content, "forward_arg_names": signature.forward_arg_names or None}

@@ -45,7 +45,7 @@ LAYOUTS = {
 LAYOUT_CODES = {value: code for code, value in LAYOUTS.items()}
 POSITIONAL, KEYWORD = 1, 2
 
-# Each kind of list has the tag of its items, which is left out, and the other tags that its items may have.
+# For each tag of a list: the tag that its items have without saying so, and other tags that an item may state.
 LIST_KINDS: dict[str, tuple[str, tuple[str, ...]]] = {
     "as_ints": ("as_int", ()),
     "as_floats": ("as_float", ()),

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, UntypedStorage
 from torch._subclasses import FakeTensor
 
-from weft._bridge.decoder import device_of
+from weft._bridge.decoder import device_from
 from weft._bridge.encoder import TypeEncoder
 from weft._bridge.schema import DTYPE_CODES, DTYPES, Json, is_plain
 from weft._native import Error, Memory
@@ -42,11 +42,12 @@ class Weights:
     """The storages that one graph borrows.
 
     weft reads a weight only to fold it or to verify, which `are_read` announces. Only then is a storage that lies on a
-    GPU copied to the host.
+    GPU copied to the host. With `are_copied`, weft gets copies of all storages.
     """
 
-    def __init__(self, *, are_read: bool) -> None:
-        self._are_read = are_read
+    def __init__(self, *, are_read: bool, are_copied: bool = False) -> None:
+        self._are_read = are_read or are_copied
+        self._are_copied = are_copied
         self._lent: dict[int, tuple[UntypedStorage, Memory]] = {}
         self._made: dict[tuple[int, torch.device], UntypedStorage] = {}
 
@@ -54,7 +55,7 @@ class Weights:
         storage = tensor.untyped_storage()
         if storage._cdata not in self._lent:
             if has_data(tensor) and (tensor.is_cpu or self._are_read):
-                memory = memory_of(storage.cpu())
+                memory = memory_of(storage.clone() if self._are_copied and tensor.is_cpu else storage.cpu())
             else:
                 # To the reader, an empty payload means that the weight has no data.
                 memory = _stand_in(0 if self._are_read else storage.nbytes())
@@ -81,6 +82,10 @@ class Weights:
         start = storage.address + tensor.storage_offset() * tensor.itemsize
         return DTYPE_CODES[tensor.dtype], list(tensor.shape), Memory(start, tensor.nbytes, storage)
 
+    def stop_sharing(self) -> None:
+        """Makes `read` copy the storages that were lent, instead of viewing them."""
+        self._made.clear()
+
     def on_gpu(self) -> list[tuple[Memory, Memory]]:
         """Returns what weft was lent for each storage on a GPU, together with the storage's own memory."""
         return [(lent, memory_of(storage)) for storage, lent in self._lent.values() if storage.device.type == "cuda"]
@@ -93,9 +98,10 @@ class Weights:
             for name, entry in entries.items()
         }
 
+    @torch.inference_mode(False)  # An inference tensor could never be used with grad mode on.
     def _tensor(self, entry: Json, payload: Memory) -> Tensor:
         meta = entry["tensor_meta"]
-        device = device_of(meta["device"])
+        device = device_from(meta["device"])
         storage = self._made.get((payload.address, device))
         if storage is None or storage.nbytes() < payload.size:
             copy = UntypedStorage(payload.size)

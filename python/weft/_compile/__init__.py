@@ -60,7 +60,7 @@ class InductorPass(CustomGraphPass):
     ) -> None:
         if options_of(freeze=False, config=config).mode == _native.Mode.frozen:
             raise _native.Error('a pass sees no weights, and cannot freeze; use backend="weft" for that')
-        self._settings = Settings(target=target, passes=pass_names(passes), config=config)
+        self._settings = Settings(target=target, passes=pass_names(passes) or None, config=config)
 
     def __call__(self, graph: fx.Graph) -> None:
         is_last = any(each is self for each in tree_leaves(torch._inductor.config.post_grad_custom_post_pass))

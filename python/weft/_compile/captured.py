@@ -3,7 +3,6 @@
 import collections
 import dataclasses
 import operator
-from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -34,6 +33,11 @@ class Captured:
     def weights(self) -> list[fx.Node]:
         return [node for node, kind in self._kinds.items() if kind != InputKind.USER_INPUT]
 
+    def keep_only_weights(self, real: dict[fx.Node, Tensor]) -> None:
+        """Gives these weights their real values, and makes user inputs of all the others."""
+        self._values |= real
+        self._kinds = {node: kind if node in real else InputKind.USER_INPUT for node, kind in self._kinds.items()}
+
     def has_overlapping_inputs(self) -> bool:
         """Whether a user input shares its storage with another input. weft itself recognises tied weights."""
         storages = {node: x.untyped_storage()._cdata for node, x in self._values.items() if is_plain(x)}
@@ -47,18 +51,21 @@ class Captured:
         """Whether a node of the program must stay as it is."""
         raise NotImplementedError
 
-    def as_program(self, inputs: Sequence[object]) -> Program:
-        """Returns the graph in ATen ops. Its weights are fake, unless the real `inputs` are given."""
-        return self._program_of(self.graph, inputs, {})
+    def as_program(self) -> Program:
+        """Returns the graph in ATen ops."""
+        return self._program_of(self.graph, {})
 
     def prepared(self, result: Program) -> Program:
         """Returns a rewritten program in the form that the next stage expects."""
         return result
 
-    def _program_of(self, graph: fx.Graph, inputs: Sequence[object], literals: dict[str, Tensor]) -> Program:
-        """Describes a graph that has this graph's placeholders, and one for each literal. They name the weights."""
+    def _program_of(self, graph: fx.Graph, literals: dict[str, Tensor]) -> Program:
+        """Describes `graph`, which has a placeholder for each of this graph's and for each literal.
+
+        A weight gets the name of its placeholder in this graph, by which `replace_calls` finds it again.
+        """
         program = Program(graph, [], [], {}, literals)
-        own = iter(zip(self._kinds.items(), inputs or self._values.values(), strict=True))
+        own = iter(zip(self._kinds.items(), self._values.values(), strict=True))
         for node in graph.find_nodes(op="placeholder", sort=True):
             if node.name in literals:
                 program.inputs.append(InputSpec(InputKind.CONSTANT_TENSOR, TensorArgument(node.name), node.name))
@@ -115,7 +122,10 @@ def _kind_of(node: fx.Node, value: Any) -> InputKind:
 
 class DynamoGraph(Captured):
     def __init__(self, graph: fx.Graph, *, takes_buffers: bool) -> None:
-        """Once Inductor has begun, it may have listed the module's buffers already, and `takes_buffers` is false."""
+        """`takes_buffers` says whether new constants may become buffers of the module.
+
+        A pass inside Inductor must not add buffers, because Inductor may have collected them before it runs the pass.
+        """
         super().__init__(graph, "example_value")
         self._takes_buffers = takes_buffers
         self._carried: set[fx.Node] = set()
@@ -126,12 +136,12 @@ class DynamoGraph(Captured):
     def carries(self, node: fx.Node) -> bool:
         return node in self._carried
 
-    def as_program(self, inputs: Sequence[object]) -> Program:
+    def as_program(self) -> Program:
         check_readable(self.graph)
         translator = Translator(self.graph, self.fake_mode)
         translator.translate()
         self._carried = translator.carried
-        return self._program_of(translator.graph, inputs, translator.recorder.literals)
+        return self._program_of(translator.graph, translator.recorder.literals)
 
     def _add_constant(self, name: str, tensor: Tensor) -> fx.Node:
         if not self._takes_buffers:

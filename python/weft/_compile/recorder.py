@@ -72,22 +72,20 @@ class Recorder(TorchDispatchMode):
     def record(self, function: Callable[..., Any], args: Any, kwargs: Any, meta: dict[str, Any]) -> Any:
         """Runs a call whose arguments hold nodes, and returns its result with a node for each tensor and symbolic size.
 
-        The new nodes get a copy of `meta`. If the call raises, the graph is left as it was.
+        The new nodes get a copy of `meta`.
         """
         self._known, self._meta, self._grad_mode = {}, meta, torch.is_grad_enabled()
         fx.map_arg((args, kwargs), self._remember)
-        last = next(iter(reversed(self.graph.nodes)), None)
-        try:
-            with torch._C._AutoDispatchBelowAutograd(), self:
-                result = function(*value_of(args), **value_of(kwargs))
-            return self.nodes_for(result)
-        except BaseException:
-            self.erase_after(last)
-            raise
+        with torch._C._AutoDispatchBelowAutograd(), self:
+            result = function(*value_of(args), **value_of(kwargs))
+        return self.nodes_for(result)
+
+    def last_node(self) -> fx.Node | None:
+        return next(iter(reversed(self.graph.nodes)), None)
 
     def erase_after(self, last: fx.Node | None) -> None:
         erased = set()
-        while (node := next(iter(reversed(self.graph.nodes)), None)) is not last:
+        while (node := self.last_node()) is not last:
             self.graph.erase_node(node)
             erased.add(node)
         if erased:

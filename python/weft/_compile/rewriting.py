@@ -5,14 +5,14 @@ import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-import torch
 from torch import fx
-from torch._dynamo.guards import GuardBuilder, install_guard
 
 from weft import _native
 from weft._bridge.program import Bridge
+from weft._bridge.weights import Weights
+from weft._compile import frozen_weights
 from weft._compile.captured import Captured, DynamoGraph, InductorGraph
-from weft._pipeline import NO_RECIPE, Config, device_kind, options_of, run_passes
+from weft._pipeline import NO_RECIPE, Config, aim, device_kind, options_of, run_passes
 from weft._report import report_of
 
 log = logging.getLogger("weft")
@@ -81,13 +81,18 @@ def _rewrite(captured: Captured, settings: Settings, compiler: str, inputs: Sequ
     if settings.freeze and not is_frozen:
         log.warning("a graph is not frozen, since autograd records it; call the model under torch.no_grad()")
     with _translating():
-        program = captured.as_program(inputs if is_frozen else ())
-        bridge = Bridge(program, reads_weights=is_frozen or settings.verify, carries=captured.carries)
+        given = (
+            dict(zip(captured.graph.find_nodes(op="placeholder", sort=True), inputs, strict=False)) if is_frozen else {}
+        )
+        frozen = frozen_weights.choose({node: given[node] for node in captured.weights() if node in given})
+        if is_frozen:
+            captured.keep_only_weights(frozen)
+        program = captured.as_program()
+        bridge = Bridge(program, Weights(are_read=is_frozen or settings.verify), captured.carries)
 
     target = settings.target or f"{compiler}-{device_kind(program.graph)}"
-    options.set_target(target, settings.custom_ops, isinstance(captured, InductorGraph), torch.get_num_threads())
-    if log.isEnabledFor(logging.DEBUG):
-        options.list_parallel_work()
+    is_functional, explains = isinstance(captured, InductorGraph), log.isEnabledFor(logging.DEBUG)
+    aim(options, target, custom_ops=settings.custom_ops, functional=is_functional, explains=explains)
     outcome = run_passes(bridge.graph, options, settings.passes, verify=settings.verify)
     if log.isEnabledFor(logging.INFO):
         report = report_of(bridge.graph, outcome, was_verified=settings.verify)
@@ -98,7 +103,5 @@ def _rewrite(captured: Captured, settings: Settings, compiler: str, inputs: Sequ
 
     with _translating():
         result = captured.prepared(bridge.restore(outcome.graph, keeps_fused_ops=settings.custom_ops))
-        for node in captured.weights() if is_frozen else ():
-            # Dynamo would otherwise reuse the graph, with these weights folded into it, for any module of the class.
-            install_guard(node._dynamo_source.make_guard(GuardBuilder.ID_MATCH))
+        frozen_weights.guard(frozen)
     captured.replace_calls(result)

@@ -27,7 +27,7 @@ _PURE_MODULES = {"_operator", "torch", "torch.functional", "torch.nn.functional"
     f"torch._C.{name}" for name in ("_nn", "_linalg", "_special", "_fft")
 }
 _PURE_ATTRIBUTES = {"T", "mT", "H", "mH", "real", "imag"}
-_ANNOTATIONS = ("stack_trace", "nn_module_stack", "source_fn_stack", "custom")
+_SOURCE_META = ("stack_trace", "nn_module_stack", "source_fn_stack", "custom")
 
 
 def _name_of(node: fx.Node) -> str:
@@ -42,9 +42,28 @@ def _examples(nodes: list[fx.Node]) -> list[Tensor]:
     return _tensors_in([node.meta.get("example_value") for node in nodes])
 
 
+def _calls_without_grad(graph: fx.Graph) -> set[fx.Node]:
+    """Returns the nodes that run while the grad mode is off."""
+    nodes, is_on, inference_regions = set(), torch.is_grad_enabled(), []
+    for node in graph.nodes:
+        if node.target is torch._C._set_grad_enabled:
+            is_on = node.args[0]
+        elif _name_of(node) == "_enter_inference_mode":
+            inference_regions.append(is_on)
+            is_on = not node.args[0]
+        elif _name_of(node) == "_exit_inference_mode":
+            is_on = inference_regions.pop()
+        elif not is_on:
+            nodes.add(node)
+    return nodes
+
+
 def needs_gradients(graph: fx.Graph) -> bool:
     """Whether autograd records any call of Dynamo's graph."""
-    return any(x.requires_grad for x in _examples([node for node in graph.nodes if node.op.startswith("call")]))
+    # A view claims to require grad even if it was taken without grad mode.
+    unrecorded = _calls_without_grad(graph)
+    calls = [node for node in graph.nodes if node.op.startswith("call") and node not in unrecorded]
+    return any(x.requires_grad for x in _examples(calls))
 
 
 def check_readable(graph: fx.Graph) -> None:
@@ -92,7 +111,7 @@ class Translator:
         self.carried: set[fx.Node] = set()
         self._source = source
         self._fake_mode = fake_mode
-        self._is_training = needs_gradients(source)
+        self._cut_from_autograd = _calls_without_grad(source) if needs_gradients(source) else set()
         self._devices = sorted({x.device.type for x in _examples(list(source.nodes))} - {"meta"})
         # For each node of Dynamo's, a node, a number, or a sequence of those.
         self._translated: dict[fx.Node, Any] = {}
@@ -141,8 +160,13 @@ class Translator:
             if isinstance(node.args[1], int | slice):
                 return items[node.args[1]]
         if node.op != "get_attr" and self._can_record(node):
-            with contextlib.suppress(Exception):  # A node that is carried is never wrong.
+            last = self.recorder.last_node()
+            try:
                 return self._record(node)
+            except (
+                Exception
+            ):  # Dynamo has run the call already, so only the recording has failed, and the node is carried.
+                self.recorder.erase_after(last)
 
         operands = [x.meta.get("example_value") for x in node.all_input_nodes]
         if node.op == "call_function" and is_number(example) and all(map(is_number, operands)):
@@ -158,38 +182,29 @@ class Translator:
         # Running the call again would make other symbols for the sizes that depend on data.
         if not _only_calls_aten(node) or node.meta.get("unbacked_bindings"):
             return False
-        # weft does not know that the grad mode is off, and could take such a call for its operand or for a twin.
-        results = [x for x in _examples([node]) if x.is_floating_point() or x.is_complex()]
-        cuts_gradients = any(not x.requires_grad for x in results) and any(
-            x.requires_grad for x in _examples(node.all_input_nodes)
-        )
-        return not (self._is_training and cuts_gradients and not _never_has_gradients(node))
+        # weft does not know that the grad mode is off. It could replace such a call with its operand or with an equal
+        # call, through which gradients do flow.
+        return node not in self._cut_from_autograd or not any(x.requires_grad for x in _examples(node.all_input_nodes))
 
     def _record(self, node: fx.Node) -> Any:
         def call_method(receiver: object, /, *args: object, **kwargs: object) -> object:
             return getattr(receiver, node.target)(*args, **kwargs)
 
-        last = next(iter(reversed(self.graph.nodes)), None)
-        meta = {key: node.meta[key] for key in _ANNOTATIONS if key in node.meta}
+        last = self.recorder.last_node()
+        meta = {key: node.meta[key] for key in _SOURCE_META if key in node.meta}
         with self._fake_mode, _autocast_cache_off():
             function = call_method if node.op == "call_method" else node.target
             result = self.recorder.record(function, self._map(node.args), self._map(node.kwargs), meta)
         # A call that dispatches nothing and returns no new value exists for another effect, as `requires_grad_` does.
         has_effect = result is None or (_name_of(node).endswith("_") and not _name_of(node).endswith("__"))
-        is_silent = last is next(iter(reversed(self.graph.nodes)), None)
+        is_silent = last is self.recorder.last_node()
         if (has_effect and is_silent) or not _agrees(value_of(result), node.meta.get("example_value")):
-            self.recorder.erase_after(last)
             raise Unrecordable
         return result
 
 
 def _takes_item(node: fx.Node) -> bool:
     return node.target is operator.getitem and isinstance(node.args[0].meta.get("example_value"), list | tuple)
-
-
-def _never_has_gradients(node: fx.Node) -> bool:
-    name = _name_of(node)
-    return name == "detach" or name.endswith("_like") or name.startswith("new_")
 
 
 @contextlib.contextmanager
