@@ -112,8 +112,8 @@ def test_a_frozen_graph_never_has_stale_weights():
             if step == 6:
                 model.load_state_dict(randomise(twin).state_dict())
             assert_close(compiled(x), twin(x))
-    # The buffer is frozen twice before it is left live, and the checkpoint takes one more graph.
-    assert len(compiled.graphs) == 1 + 3 + 1
+    # The second graph is compiled again once the buffer is seen to change, and once for the checkpoint.
+    assert len(compiled.graphs) == 4
     assert count(compiled.graphs[-1], "stack") == 0
 
 

@@ -76,6 +76,16 @@ TEST(Inference, AnExpandedOperandThatIsConvertedHasASayInTheStrides) {
   EXPECT_EQ(strides("where.self(%c, %i, %t)", R"( on "cuda:0")"), "[4, 1]");
 }
 
+TEST(Inference, OneChannelStaysChannelsLastBesideANumberAtAnyBatchSize) {
+  for (const char* rows : {"3", "n"}) {
+    const Graph graph =
+        graph_of(fmt::format("symbol n in [2, 64] input %x: f32[{}, 1, 2, 2]{{4, 1, 2, 1}} "
+                             "%y = aten.gt.Scalar(%x, 0) %z = aten.cat([%y, %y], 1)",
+                             rows));
+    EXPECT_EQ(to_string(graph.last_node().result().meta().layout->strides), "[8, 1, 4, 2]") << rows;
+  }
+}
+
 TEST(Inference, RefusesSizesThatMakeNoSense) {
   EXPECT_THAT(error_of(try_graph("symbol n in [1, 8] input %x: f32[1 - n] input %k: int(n) "
                                  "%a = aten.split.Tensor(%x, %k)")),

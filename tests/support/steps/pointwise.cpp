@@ -8,12 +8,13 @@ bool is_among(const std::string& name, std::initializer_list<std::string_view> n
   return std::ranges::find(names, name) != names.end();
 }
 
-/// Moves the main operand into the op's domain, since results that are all NaN would prove nothing.
+/// Moves the main operand into the op's domain, since results that are all NaN would prove nothing. At a pole, the
+/// sign of a zero and the grouping of infinities would show, and the contract promises neither.
 Value in_domain(Member& m) {
   const std::string name = m.op.short_name();
   if (name == "acosh") return m.b.add(m.b("aten.sigmoid", {m.x}), 1);
   const bool is_partial =
-      is_among(name, {"acos", "asin", "atanh", "log", "log10", "log1p", "log2", "pow", "rsqrt", "sqrt"});
+      is_among(name, {"acos", "asin", "atanh", "log", "log10", "log1p", "log2", "pow", "reciprocal", "rsqrt", "sqrt"});
   return is_partial ? m.b("aten.sigmoid", {m.x}) : m.x;
 }
 

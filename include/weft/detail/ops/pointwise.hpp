@@ -78,7 +78,9 @@ inline std::optional<Layout> pointwise_layout(const Call& call, const Sizes& siz
   // Beside such a number, even the strides of a contiguous operand's dimensions of size 1 order the result.
   const TensorMeta number = contiguous_tensor(common, {});
   const TensorMeta& first = *operands[0];
-  if (wraps && first.layout && is_static(first) && first.layout->strides != contiguous_layout(first.sizes).strides)
+  // Symbolic strides often leave that order undecided, so they are consulted only where channels-last is at stake.
+  const bool may_matter = first.layout && (is_static(first) || possibly(looks_channels_last(first)));
+  if (wraps && may_matter && first.layout->strides != contiguous_layout(first.sizes).strides)
     operands.push_back(&number);
   const std::optional<Layout> copied = wraps ? std::nullopt : copied_layout(sizes, operands);
   return copied ? copied : elementwise_layout(sizes, operands);
