@@ -6,6 +6,8 @@ is a forward and a backward pass. The first call of each kind is timed too, and 
 """
 
 import copy
+import itertools
+import math
 import os
 import statistics
 import sys
@@ -91,6 +93,19 @@ def serve(name: str, variant: str, options: Namespace, parent: Connection) -> No
         parent.send({"error": traceback.format_exc(limit=-4)[-1500:]})
 
 
+def time_in_rounds(workers: list[Worker], options: Namespace) -> None:
+    """Keeps each worker's fastest round. The time goes to Python, and a process may run at half speed for seconds."""
+    for _ in range(options.rounds):
+        for kind, worker in itertools.product(("inference", "training"), workers):
+            best = worker.report.get(kind, math.inf)
+            if worker.ask(kind, options.seconds + 30):
+                worker.report[kind] = min(best, worker.report[kind])
+    for worker in workers:
+        if "error" not in worker.report:
+            figures = (f"{figure} {worker.report[figure]:,.1f} {unit}" for figure, unit in FIGURES.items())
+            print(worker.label, ", ".join(figures), flush=True)
+
+
 def check_losses(reports: dict[tuple[str, str], Report]) -> None:
     for (name, variant), report in reports.items():
         plain = reports.get((name, "plain"), {}).get("losses")
@@ -121,7 +136,8 @@ def summarise(reports: dict[tuple[str, str], Report]) -> dict[str, float]:
 
 def main() -> int:
     parser = suite_parser(__doc__, ARCHITECTURES)
-    parser.set_defaults(seconds=0.4)
+    parser.set_defaults(seconds=0.1)
+    parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--variants", nargs="+", choices=VARIANTS, default=VARIANTS)
     parser.add_argument("--mode", choices=("default", "reduce-overhead"), default="default")
     parser.add_argument("--device", choices=("cuda", "cpu"), default="cuda", help="cpu only tries out this script")
@@ -138,10 +154,7 @@ def main() -> int:
     reports = {(worker.report["model"], worker.report["variant"]): worker.report for worker in workers}
     try:
         wait_until_ready(workers, options.compile_seconds)
-        for worker in workers:
-            if all(worker.ask(kind, options.seconds + 30) for kind in ("inference", "training")):
-                figures = (f"{figure} {worker.report[figure]:,.1f} {unit}" for figure, unit in FIGURES.items())
-                print(worker.label, ", ".join(figures), flush=True)
+        time_in_rounds(workers, options)
     finally:
         stop(workers)
         check_losses(reports)

@@ -253,6 +253,7 @@ TEST_F(GpuLaunch, ServesTwoStreamsFromTwoThreads) {
       }
     }
     std::vector<Tensor> results;
+    results.reserve(outputs.size());
     for (const DeviceTensors& some : outputs) results.push_back(fetch(some[0], own.get()));
     return results;
   };

@@ -218,8 +218,8 @@ TEST(BatchNorms, KeepTheSignOfAZero) {
       body += fmt::format("%z{0} = aten.mul.Tensor(%x{0}, 0) %n{0} = {1}(%z{0}, [3], %w{0})\n", i, op);
       results += fmt::format("{}%n{}", i > 0 ? ", " : "", i);
     }
-    const Graph before =
-        graph_of(inputs + body + "%all = aten.stack([" + results + "]) %y = aten.reciprocal(%all) output %y");
+    const Graph before = graph_of(
+        fmt::format("{}{}%all = aten.stack([{}]) %y = aten.reciprocal(%all) output %y", inputs, body, results));
     Graph after = before;
     const Report report = run_standard(after, Mode::inference, forcing_target());
     EXPECT_EQ(calls_of(after, op), 1);

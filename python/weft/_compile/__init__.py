@@ -1,6 +1,7 @@
 """The two ways into weft from `torch.compile`: a back end, and a pass for Inductor's own pipeline."""
 
 import dataclasses
+import functools
 import importlib
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -13,7 +14,9 @@ from torch._inductor.custom_graph_pass import CustomGraphPass, get_hash_for_file
 from torch.utils._pytree import tree_leaves
 
 from weft import _native
+from weft._compile.prologue import compile_without_joins
 from weft._compile.rewriting import Settings, rewrite
+from weft._compile.translator import needs_gradients
 from weft._pipeline import Config, config_text, options_of, pass_names
 
 _SETTINGS = [field.name for field in dataclasses.fields(Settings)]
@@ -40,10 +43,16 @@ def backend(
     if settings.custom_ops:
         importlib.import_module("weft.ops")
 
+    trains = needs_gradients(module.graph)
     rewrite(module.graph, settings, _COMPILERS[compiler], inputs=inputs)
     if compiler == "eager":
         return module.forward
-    return torch._inductor.compile(module, list(inputs), torch._inductor.list_mode_options(mode or "default") | others)
+    patches = torch._inductor.list_mode_options(mode or "default") | others
+    inductor = functools.partial(torch._inductor.compile, options=patches)
+    # A CUDA graph replays the stacks at no cost in Python, unless it must return a gradient for each weight.
+    if patches.get("triton.cudagraphs", torch._inductor.config.triton.cudagraphs) and not trains:
+        return inductor(module, list(inputs))
+    return compile_without_joins(module, list(inputs), inductor, trains=trains)
 
 
 class InductorPass(CustomGraphPass):

@@ -34,7 +34,7 @@ inline void collapse_reshapes(const Match& match, Rewrite& rw) {
   }
   if (!can_express_sizes(sizes, {})) return;
   Arg::List written;
-  for (const Size size : sizes) written.push_back(size.is_constant() ? size.constant() : -1);
+  for (const Size size : sizes) written.emplace_back(size.is_constant() ? size.constant() : -1);
   rw.replace(last, rw.reshape(ready_for_reshape(rw, source, sizes), std::move(written)));
 }
 

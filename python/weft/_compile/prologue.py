@@ -1,0 +1,97 @@
+"""Keeps the stacks of live weights out of the graph that Inductor compiles.
+
+A batched model stacks hundreds of weights in each call. Inductor takes long to compile a kernel with that many
+arguments, and its wrappers spend microseconds of Python on each input and on each input's gradient. ATen's own `stack`
+does the same work in C++. So such joins run first, in eager PyTorch, and Inductor gets their results as inputs.
+"""
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import fx
+from torch._guards import detect_fake_mode
+
+from weft._compile.captured import DynamoGraph
+from weft._compile.frozen_weights import is_written
+
+Compiler = Callable[[fx.GraphModule, list[Any]], Callable[..., Any]]
+
+_JOINS = (torch.ops.aten.stack.default, torch.ops.aten.cat.default)
+# For fewer weights, the further call costs more than the inputs that it saves.
+_FEWEST_WEIGHTS = 5
+
+
+def _joins_of_weights(captured: DynamoGraph) -> list[fx.Node]:
+    weights = {node for node in captured.weights() if not is_written(node)}
+
+    def is_movable(node: fx.Node) -> bool:
+        operands = node.all_input_nodes
+        return len(operands) >= _FEWEST_WEIGHTS and weights.issuperset(operands) and _is_only_read(node)
+
+    # Only the nodes that have come back from weft have a `val`.
+    return [node for node in captured.graph.nodes if node.target in _JOINS and "val" in node.meta and is_movable(node)]
+
+
+def _is_only_read(join: fx.Node) -> bool:
+    """Whether only ATen ops read the result and its views. An input must not be written or returned."""
+    views = [join]
+    while views:
+        for user in views.pop().users:
+            schema = getattr(user.target, "_schema", None)
+            if user.target is not operator.getitem and (schema is None or schema.is_mutable):
+                return False
+            if user.target is operator.getitem or user.target.is_view:
+                views.append(user)
+    return True
+
+
+def compile_without_joins(
+    module: fx.GraphModule, inputs: list[Any], compiler: Compiler, *, trains: bool
+) -> Callable[..., Any]:
+    """Returns a function that does what `module` does. `trains` says whether autograd records any call."""
+    captured = DynamoGraph(module.graph, takes_buffers=True)
+    joins = _joins_of_weights(captured)
+    if not joins:
+        return compiler(module, inputs)
+    given = dict(zip(module.graph.find_nodes(op="placeholder", sort=True), inputs, strict=True))
+    moved = set(joins)
+    passed_on = [node for node in given if not node.users or not moved.issuperset(node.users)]
+
+    prologue, copies = fx.Graph(), {}
+    for node in (*given, *joins):
+        copies[node] = prologue.node_copy(node, copies.__getitem__)
+    prologue.output([copies[node] for node in (*passed_on, *joins)])
+    join_weights = fx.GraphModule(module, prologue).forward
+    join_weights = join_weights if trains else torch.no_grad()(join_weights)
+
+    examples = [given[node] for node in passed_on]
+    with detect_fake_mode(inputs):
+        for node in joins:
+            like, needs_gradient = (
+                node.meta["val"],
+                trains and any(given[x].requires_grad for x in node.all_input_nodes),
+            )
+            example = torch.empty_strided(like.shape, like.stride(), dtype=like.dtype, device=like.device)
+            examples.append(example.requires_grad_(needs_gradient))
+    compiled = compiler(_with_inputs(module, [*passed_on, *joins]), examples)
+    return lambda *arguments: compiled(*join_weights(*arguments))
+
+
+def _with_inputs(module: fx.GraphModule, inputs: Sequence[fx.Node]) -> fx.GraphModule:
+    """Returns a copy of the module that takes these nodes as its inputs. Dynamo still needs the module's own."""
+    graph, copies = fx.Graph(), {}
+    for node in inputs:
+        copies[node] = graph.placeholder(node.name)
+        copies[node].meta = dict(node.meta) if node.op == "placeholder" else {}
+        copies[node]._dynamo_source = getattr(node, "_dynamo_source", None)
+    for node in module.graph.nodes:
+        if node.op != "placeholder" and node not in copies:
+            copies[node] = graph.node_copy(node, copies.__getitem__)
+    result = fx.GraphModule(module, graph)
+    result.meta.update(module.meta)
+    for name in ("_param_name_to_source", "_source_to_user_stacks"):
+        if hasattr(module, name):
+            setattr(result, name, getattr(module, name))
+    return result
