@@ -68,6 +68,28 @@ def test_inductor_trains_on_dynamic_sizes(device, log):
     assert "batch_linear" in report
 
 
+def test_inductor_gets_stacks_of_live_weights_as_inputs(monkeypatch):
+    counts = []
+
+    def inductor(module, inputs, options):
+        counts.append(len(inputs))
+        return torch._dynamo.lookup_backend("aot_eager")(module, inputs)
+
+    monkeypatch.setattr(torch._inductor, "compile", inductor)
+    model = Towers()
+    twin, x, compiled = copy.deepcopy(model), model.example(), torch.compile(model, backend="weft")
+    for _ in range(2):
+        for call, owner in ((compiled, model), (twin, twin)):
+            owner.zero_grad()
+            call(x).sin().sum().backward()
+            torch.optim.SGD(owner.parameters(), lr=0.1).step()
+    assert_close(model.state_dict(), twin.state_dict())
+    assert len(counts) == 1
+    assert counts[0] <= 7
+    first, second = (tower[0].weight.grad for tower in model.towers[:2])
+    assert second.data_ptr() == first.data_ptr() + first.nbytes
+
+
 def test_inductor_runs_a_frozen_graph(device, log):
     model, ids = Lookups().to(device), torch.randint(10, (5, 16), device=device)
     mode = "reduce-overhead" if device == "cuda" else "default"

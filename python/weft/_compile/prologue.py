@@ -3,10 +3,14 @@
 A batched model stacks hundreds of weights in each call. Inductor takes long to compile a kernel with that many
 arguments, and its wrappers spend microseconds of Python on each input and on each input's gradient. ATen's own `stack`
 does the same work in C++. So such joins run first, in eager PyTorch, and Inductor gets their results as inputs.
+
+A result is passed flattened, so that its gradient comes back contiguous. Autograd can then keep each piece as a
+weight's `.grad`, whereas it would copy the pieces of a transposed gradient one by one.
+
 """
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -28,7 +32,8 @@ def _joins_of_weights(captured: DynamoGraph) -> list[fx.Node]:
 
     def is_movable(node: fx.Node) -> bool:
         operands = node.all_input_nodes
-        return len(operands) >= _FEWEST_WEIGHTS and weights.issuperset(operands) and _is_only_read(node)
+        joins_weights = len(operands) >= _FEWEST_WEIGHTS and weights.issuperset(operands)
+        return joins_weights and node.meta["val"].is_contiguous() and _is_only_read(node)
 
     # Only the nodes that have come back from weft have a `val`.
     return [node for node in captured.graph.nodes if node.target in _JOINS and "val" in node.meta and is_movable(node)]
@@ -62,7 +67,7 @@ def compile_without_joins(
     prologue, copies = fx.Graph(), {}
     for node in (*given, *joins):
         copies[node] = prologue.node_copy(node, copies.__getitem__)
-    prologue.output([copies[node] for node in (*passed_on, *joins)])
+    prologue.output([*map(copies.get, passed_on), *(prologue.call_method("view", (copies[x], -1)) for x in joins)])
     join_weights = fx.GraphModule(module, prologue).forward
     join_weights = join_weights if trains else torch.no_grad()(join_weights)
 
@@ -73,19 +78,21 @@ def compile_without_joins(
                 node.meta["val"],
                 trains and any(given[x].requires_grad for x in node.all_input_nodes),
             )
-            example = torch.empty_strided(like.shape, like.stride(), dtype=like.dtype, device=like.device)
+            example = torch.empty(like.numel(), dtype=like.dtype, device=like.device)
             examples.append(example.requires_grad_(needs_gradient))
-    compiled = compiler(_with_inputs(module, [*passed_on, *joins]), examples)
+    compiled = compiler(_with_inputs(module, passed_on, joins), examples)
     return lambda *arguments: compiled(*join_weights(*arguments))
 
 
-def _with_inputs(module: fx.GraphModule, inputs: Sequence[fx.Node]) -> fx.GraphModule:
-    """Returns a copy of the module that takes these nodes as its inputs. Dynamo still needs the module's own."""
+def _with_inputs(module: fx.GraphModule, placeholders: list[fx.Node], joins: list[fx.Node]) -> fx.GraphModule:
+    """Returns a copy of the module that takes these placeholders and the flat joins. Dynamo still needs its own."""
     graph, copies = fx.Graph(), {}
-    for node in inputs:
+    for node in (*placeholders, *joins):
         copies[node] = graph.placeholder(node.name)
         copies[node].meta = dict(node.meta) if node.op == "placeholder" else {}
         copies[node]._dynamo_source = getattr(node, "_dynamo_source", None)
+    for node in joins:
+        copies[node] = graph.call_function(torch.ops.aten.view.default, (copies[node], list(node.meta["val"].shape)))
     for node in module.graph.nodes:
         if node.op != "placeholder" and node not in copies:
             copies[node] = graph.node_copy(node, copies.__getitem__)
