@@ -64,7 +64,8 @@ def compile_without_joins(
     moved = set(joins)
     passed_on = [node for node in given if not node.users or not moved.issuperset(node.users)]
 
-    prologue, copies = fx.Graph(), {}
+    prologue = fx.Graph()
+    copies: dict[fx.Node, fx.Node] = {}
     for node in (*given, *joins):
         copies[node] = prologue.node_copy(node, copies.__getitem__)
     prologue.output([*map(copies.get, passed_on), *(prologue.call_method("view", (copies[x], -1)) for x in joins)])
