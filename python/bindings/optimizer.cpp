@@ -80,7 +80,11 @@ void set_target(Request& request, std::string_view name, bool has_custom_ops, bo
   options.target = must(standard_target(name, options.cost_model));
   if (has_custom_ops) {
     const bool is_gpu = name.ends_with("cuda");
-    const auto kernels = must(standard_target(is_gpu ? "cuda" : "cpu", options.cost_model));
+    // A custom op gets no packed weights, so it saves calls, but does its arithmetic no faster than PyTorch does.
+    const CostModel& torch = dynamic_cast<const ModelledTarget&>(*options.target).cost_model();
+    CostConstants constants = options.cost_model;
+    constants.insert({{"flops_per_ns", torch.flops_per_ns}, {"bytes_per_ns", torch.bytes_per_ns}});
+    const auto kernels = must(standard_target(is_gpu ? "cuda" : "cpu", constants));
     request.with_custom_ops = std::make_shared<CustomOpTarget>(options.target, kernels, is_gpu);
   }
   if (is_functional) options.target = without_writes(options.target);

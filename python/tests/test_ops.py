@@ -112,6 +112,11 @@ def test_members_of_one_shape_still_become_one_bmm(device):
     assert (count(fast, "grouped_linear"), products(fast)) == (0, 2)
 
 
+def test_a_few_large_products_are_not_worth_a_custom_op():
+    model = Function(lambda m, x: F.silu(m.gate(x)) * m.up(x * 2), gate=nn.Linear(512, 1024), up=nn.Linear(512, 1024))
+    assert count(weft.optimize(model, torch.ones(8, 512), custom_ops=True), "grouped_linear") == 0
+
+
 def test_under_inductor(device, log):
     model, x = ragged(device)
     compiled = torch.compile(model, backend="weft", options={"custom_ops": True, "passes": ["group_linear"]})
