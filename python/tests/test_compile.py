@@ -90,6 +90,18 @@ def test_inductor_gets_stacks_of_live_weights_as_inputs(monkeypatch):
     assert second.data_ptr() == first.data_ptr() + first.nbytes
 
 
+def test_a_stack_of_statistics_stays_after_their_update(monkeypatch):
+    def forward(m, x):
+        y = m.towers(x)
+        return sum(norm(y) for norm in m.norms), torch.stack([norm.running_mean for norm in m.norms]) * 2
+
+    aot_eager = torch._dynamo.lookup_backend("aot_eager")
+    monkeypatch.setattr(torch._inductor, "compile", lambda module, inputs, options: aot_eager(module, inputs))
+    model = Function(forward, towers=Towers(), norms=nn.ModuleList(nn.BatchNorm1d(48) for _ in range(6)))
+    twin, x = copy.deepcopy(model), model.towers.example()
+    assert_close(torch.compile(model, backend="weft")(x), twin(x), 1e-3)
+
+
 def test_inductor_runs_a_frozen_graph(device, log):
     model, ids = Lookups().to(device), torch.randint(10, (5, 16), device=device)
     mode = "reduce-overhead" if device == "cuda" else "default"

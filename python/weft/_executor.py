@@ -104,11 +104,9 @@ class Executor:
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         is_flat = self._is_flat and not kwargs and len(args) == len(self._inputs)
+        values = args if is_flat else flat_inputs(self.program, args, kwargs)
         tensors: dict[str, Tensor] = {}
-
-        for declared, value in zip(
-            self._inputs, args if is_flat else flat_inputs(self.program, args, kwargs), strict=True
-        ):
+        for declared, value in zip(self._inputs, values, strict=True):
             if isinstance(declared, ConstantArgument):
                 if value != declared.value:
                     raise _native.Error(f"{declared.name} must be {declared.value!r} as in the export, not {value!r}")

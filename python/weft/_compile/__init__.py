@@ -44,7 +44,7 @@ def backend(
         importlib.import_module("weft.ops")
 
     trains = needs_gradients(module.graph)
-    rewrite(module.graph, settings, _COMPILERS[compiler], inputs=inputs)
+    weights = rewrite(module.graph, settings, _COMPILERS[compiler], inputs=inputs)
     if compiler == "eager":
         return module.forward
     patches = torch._inductor.list_mode_options(mode or "default") | others
@@ -52,7 +52,7 @@ def backend(
     # A CUDA graph replays the stacks at no cost in Python, unless it must return a gradient for each weight.
     if patches.get("triton.cudagraphs", torch._inductor.config.triton.cudagraphs) and not trains:
         return inductor(module, list(inputs))
-    return compile_without_joins(module, list(inputs), inductor, trains=trains)
+    return compile_without_joins(module, list(inputs), weights, inductor, trains=trains)
 
 
 class InductorPass(CustomGraphPass):

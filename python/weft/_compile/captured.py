@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import operator
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -32,6 +33,11 @@ class Captured:
 
     def weights(self) -> list[fx.Node]:
         return [node for node, kind in self._kinds.items() if kind != InputKind.USER_INPUT]
+
+    def real_weights(self, inputs: Sequence[Any]) -> dict[fx.Node, Tensor]:
+        """Picks the weights from the graph's real inputs."""
+        given = dict(zip(self._values, inputs, strict=True))
+        return {node: given[node] for node in self.weights()}
 
     def keep_only_weights(self, real: dict[fx.Node, Tensor]) -> None:
         """Gives these weights their real values, and makes user inputs of all the others."""

@@ -18,14 +18,10 @@ def choose(weights: dict[fx.Node, Tensor]) -> dict[fx.Node, Tensor]:
         versions = _frozen_versions.setdefault(tensor, set())
         if len(versions) <= _MOST_VERSIONS:
             versions.add(_version_of(tensor))
-        if len(versions) <= _MOST_VERSIONS and not is_written(node):
+        # Dynamo has run the graph on its example values, so their versions show what the graph itself writes.
+        if len(versions) <= _MOST_VERSIONS and not _version_of(node.meta["example_value"]):
             chosen[node] = tensor
     return chosen
-
-
-def is_written(placeholder: fx.Node) -> bool:
-    """Whether Dynamo's graph writes the input. The version of the example value that Dynamo ran it on shows that."""
-    return _version_of(placeholder.meta["example_value"]) > 0
 
 
 def guard(weights: dict[fx.Node, Tensor]) -> None:

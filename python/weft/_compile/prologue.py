@@ -6,7 +6,6 @@ does the same work in C++. So such joins run first, in eager PyTorch, and Induct
 
 A result is passed flattened, so that its gradient comes back contiguous. Autograd can then keep each piece as a
 weight's `.grad`, whereas it would copy the pieces of a transposed gradient one by one.
-
 """
 
 import operator
@@ -17,9 +16,6 @@ import torch
 from torch import fx
 from torch._guards import detect_fake_mode
 
-from weft._compile.captured import DynamoGraph
-from weft._compile.frozen_weights import is_written
-
 Compiler = Callable[[fx.GraphModule, list[Any]], Callable[..., Any]]
 
 _JOINS = (torch.ops.aten.stack.default, torch.ops.aten.cat.default)
@@ -27,16 +23,13 @@ _JOINS = (torch.ops.aten.stack.default, torch.ops.aten.cat.default)
 _FEWEST_WEIGHTS = 5
 
 
-def _joins_of_weights(captured: DynamoGraph) -> list[fx.Node]:
-    weights = {node for node in captured.weights() if not is_written(node)}
-
+def _joins_of(weights: set[fx.Node], graph: fx.Graph) -> list[fx.Node]:
     def is_movable(node: fx.Node) -> bool:
         operands = node.all_input_nodes
         joins_weights = len(operands) >= _FEWEST_WEIGHTS and weights.issuperset(operands)
         return joins_weights and node.meta["val"].is_contiguous() and _is_only_read(node)
 
-    # Only the nodes that have come back from weft have a `val`.
-    return [node for node in captured.graph.nodes if node.target in _JOINS and "val" in node.meta and is_movable(node)]
+    return [node for node in graph.nodes if node.target in _JOINS and is_movable(node)]
 
 
 def _is_only_read(join: fx.Node) -> bool:
@@ -53,11 +46,13 @@ def _is_only_read(join: fx.Node) -> bool:
 
 
 def compile_without_joins(
-    module: fx.GraphModule, inputs: list[Any], compiler: Compiler, *, trains: bool
+    module: fx.GraphModule, inputs: list[Any], weights: set[fx.Node], compiler: Compiler, *, trains: bool
 ) -> Callable[..., Any]:
-    """Returns a function that does what `module` does. `trains` says whether autograd records any call."""
-    captured = DynamoGraph(module.graph, takes_buffers=True)
-    joins = _joins_of_weights(captured)
+    """Returns a function that does what `module` does.
+
+    `weights` are placeholders that the module never writes. `trains` says whether autograd records any of its calls.
+    """
+    joins = _joins_of(weights, module.graph)
     if not joins:
         return compiler(module, inputs)
     given = dict(zip(module.graph.find_nodes(op="placeholder", sort=True), inputs, strict=True))
@@ -75,10 +70,8 @@ def compile_without_joins(
     examples = [given[node] for node in passed_on]
     with detect_fake_mode(inputs):
         for node in joins:
-            like, needs_gradient = (
-                node.meta["val"],
-                trains and any(given[x].requires_grad for x in node.all_input_nodes),
-            )
+            like = node.meta["val"]
+            needs_gradient = trains and any(given[x].requires_grad for x in node.all_input_nodes)
             example = torch.empty(like.numel(), dtype=like.dtype, device=like.device)
             examples.append(example.requires_grad_(needs_gradient))
     compiled = compiler(_with_inputs(module, passed_on, joins), examples)

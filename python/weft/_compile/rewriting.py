@@ -50,22 +50,23 @@ def rewrite(
     *,
     inputs: Sequence[object] | None = None,
     is_last_pass: bool = False,
-) -> None:
+) -> set[fx.Node]:
     """Optimises the graph for `compiler`, which is the first word of a target's name.
 
     Only the back end has the real `inputs`. `is_last_pass` says that Inductor will match and move no more nodes.
+    Returns the placeholders of the weights that the graph never writes, or an empty set if the graph is unchanged.
     """
-    is_dynamos = not any("val" in node.meta for node in graph.nodes)
+    is_dynamos = not any("val" in node.meta for node in graph.find_nodes(op="placeholder") or graph.nodes)
     captured = (
         DynamoGraph(graph, takes_buffers=inputs is not None)
         if is_dynamos
         else InductorGraph(graph, reinplaces_kernels=is_last_pass)
     )
     try:
-        if captured.fake_mode:
-            _rewrite(captured, settings, compiler, inputs or ())
+        return _rewrite(captured, settings, compiler, inputs or ()) if captured.fake_mode else set()
     except _Unreadable as error:
         log.warning("a graph goes on unchanged: %s", error, exc_info=log.isEnabledFor(logging.DEBUG))
+        return set()
 
 
 def _options_for(captured: Captured, settings: Settings) -> _native.Options:
@@ -75,16 +76,13 @@ def _options_for(captured: Captured, settings: Settings) -> _native.Options:
     return options_of(freeze=settings.freeze, config=settings.config, overrides=overrides)
 
 
-def _rewrite(captured: Captured, settings: Settings, compiler: str, inputs: Sequence[object]) -> None:
+def _rewrite(captured: Captured, settings: Settings, compiler: str, inputs: Sequence[object]) -> set[fx.Node]:
     options = _options_for(captured, settings)
     is_frozen = options.mode == _native.Mode.frozen
     if settings.freeze and not is_frozen:
         log.warning("a graph is not frozen, since autograd records it; call the model under torch.no_grad()")
     with _translating():
-        given = (
-            dict(zip(captured.graph.find_nodes(op="placeholder", sort=True), inputs, strict=False)) if is_frozen else {}
-        )
-        frozen = frozen_weights.choose({node: given[node] for node in captured.weights() if node in given})
+        frozen = frozen_weights.choose(captured.real_weights(inputs)) if is_frozen else {}
         if is_frozen:
             captured.keep_only_weights(frozen)
         program = captured.as_program()
@@ -99,9 +97,11 @@ def _rewrite(captured: Captured, settings: Settings, compiler: str, inputs: Sequ
         log.info("optimised a graph for %s:\n%s", target, report)
         log.debug("%s", report.explanation)
     if not any(outcome.counters.values()):
-        return
+        return set()
 
     with _translating():
         result = captured.prepared(bridge.restore(outcome.graph, keeps_fused_ops=settings.custom_ops))
         frozen_weights.guard(frozen)
     captured.replace_calls(result)
+    written = set(outcome.graph.written_inputs()[1])
+    return {node for node in captured.weights() if node.name not in written}

@@ -163,9 +163,8 @@ class Translator:
             last = self.recorder.last_node()
             try:
                 return self._record(node)
-            except (
-                Exception
-            ):  # Dynamo has run the call already, so only the recording has failed, and the node is carried.
+            except Exception:
+                # Dynamo has run the call already, so only the recording has failed, and the node can be carried.
                 self.recorder.erase_after(last)
 
         operands = [x.meta.get("example_value") for x in node.all_input_nodes]
