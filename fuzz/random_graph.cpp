@@ -29,6 +29,7 @@ class Generator {
       if (dice_.percent(20)) add_motif();
       for (std::int64_t loose = dice_.below(4); loose > 0; --loose) add_loose_step();
     }
+    if (dice_.percent(4)) add_decoder_layer();
     add_outputs();
   }
 
@@ -129,6 +130,18 @@ class Generator {
       }
     }
     join(members, dice_.pick({0, 3, 5, 5, 7}));
+  }
+
+  /// Adds an RMS norm that is spelled out, and a linear whose computed weight is large enough for its layout to matter.
+  void add_decoder_layer() {
+    constexpr std::int64_t width = 128;
+    // Only a graph from an archive has its weights transposed.
+    p_.graph().metadata()["pt2.fields"] = "{}";
+    const Value x = p_.data(dtype_, {symbols_.empty() ? Size(2) : symbols_[0], width});
+    const Value mean = p_("aten.mean.dim", {p_("aten.pow.Tensor_Scalar", {x, 2}), Arg::List{-1}, true});
+    Value y = p_("aten.mul.Tensor", {x, p_("aten.rsqrt", {p_("aten.add.Tensor", {mean, 1e-5})})});
+    if (dice_.percent(70)) y = p_("aten.mul.Tensor", {p_.weight(dtype_, {width}), y});
+    p_("aten.linear", {y, p_("aten.neg", {p_.weight(dtype_, {width, width})})});
   }
 
   /// Joins the members by a cat if `how` is 0 to 2, a stack if it is 3 or 4, and a sum if it is 5. Otherwise does

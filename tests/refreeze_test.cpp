@@ -134,7 +134,7 @@ TEST(Refreeze, CopiesOnlyTheDataThatTheModelWouldLose) {
     EXPECT_EQ(result_difference(original, *each), "");
   }
   must(graph.set_data(value_named(graph, "plain"), {}));
-  EXPECT_THAT(error_of(refreeze(graph, checkpoint)), HasSubstr("it needs the data of \"plain\""));
+  EXPECT_THAT(error_of(refreeze(graph, checkpoint)), HasSubstr("no longer has \"plain\""));
 }
 
 TEST(Refreeze, RepeatsTheTargetAndTheOptions) {
