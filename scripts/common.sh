@@ -29,9 +29,6 @@ install_packages() {
   "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "${missing[@]}" >/dev/null
 }
 
-# With paths made relative, the wheel's build finds in ccache what the default preset has compiled.
-export CCACHE_BASEDIR=$PWD
-
 jobs=$(getconf _NPROCESSORS_ONLN)
 
 # build PRESET [ARGUMENT...] configures, and passes the arguments to `cmake --build`.
