@@ -228,6 +228,8 @@ def long_verification():
 
 def test_other_threads_run_meanwhile_and_ctrl_c_stops_the_work():
     program, config = long_verification()
+    # A shell makes its background jobs ignore the signal.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
     def interrupt():
         # This thread could not get here if the work held the GIL.
