@@ -21,7 +21,7 @@ from multiprocessing.connection import Connection
 import torch
 from compiled import batch_fusions
 from parallel import ARCHITECTURES
-from timing import check_results, interleaved, suite_parser, write_json
+from timing import check_results, interleaved, report_mean, suite_parser, write_json
 from torch import Tensor
 from workers import Report, Worker, stop, wait_until_ready
 
@@ -128,9 +128,7 @@ def summarise(reports: dict[tuple[str, str], Report]) -> dict[str, float]:
                 if variant == peer and figure in report and figure in reports.get((name, "weft"), {})
             }
             if ratios:
-                means[f"{figure}_{peer}_over_weft"] = mean = statistics.geometric_mean(ratios.values())
-                each = ", ".join(f"{name} {ratio:.2f}" for name, ratio in ratios.items())
-                print(f"{figure}, {peer} ÷ weft is {mean:.2f} in the geometric mean: {each}")
+                means[f"{figure}_{peer}_over_weft"] = report_mean(f"{figure}, {peer} ÷ weft", ratios)
     return means
 
 

@@ -17,7 +17,7 @@ from multiprocessing.connection import Connection
 
 import torch
 from parallel import ARCHITECTURES
-from timing import check_results, interleaved, optimised, replayed, suite_parser, write_json
+from timing import check_results, interleaved, optimised, replayed, report_mean, suite_parser, write_json
 from torch import Tensor
 from workers import Report, Worker, stop, wait_until_ready
 
@@ -124,9 +124,7 @@ def summarise(reports: list[Report]) -> dict[str, float]:
     means = {}
     for above, below in (("alone", "weft"), ("alone", "hand"), ("weft", "hand")):
         if ratios := {name: us / times[below][name] for name, us in times[above].items() if name in times[below]}:
-            means[f"{above}_over_{below}"] = mean = statistics.geometric_mean(ratios.values())
-            each = ", ".join(f"{name} {ratio:.2f}" for name, ratio in ratios.items())
-            print(f"{above} ÷ {below} is {mean:.2f} in the geometric mean: {each}")
+            means[f"{above}_over_{below}"] = report_mean(f"{above} ÷ {below}", ratios)
     return means
 
 

@@ -104,3 +104,11 @@ def interleaved(
 
 def median_ratio(numerators: Sequence[float], denominators: Sequence[float]) -> float:
     return statistics.median(a / b for a, b in zip(numerators, denominators, strict=True))
+
+
+def report_mean(label: str, ratios: dict[str, float]) -> float:
+    """Prints the geometric mean of the models' ratios, followed by each ratio, and returns the mean."""
+    mean = statistics.geometric_mean(ratios.values())
+    each = ", ".join(f"{name} {ratio:.2f}" for name, ratio in ratios.items())
+    print(f"{label} is {mean:.2f} in the geometric mean: {each}")
+    return mean
