@@ -3,7 +3,7 @@
 cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit
 
 packages=(g++ cmake ninja-build ccache libfmt-dev libeigen3-dev nlohmann-json3-dev libzip-dev
-  libdeflate-dev libcli11-dev libhwy-dev libgtest-dev libgmock-dev libbenchmark-dev libdlpack-dev git)
+  libdeflate-dev libcli11-dev libhwy-dev libgtest-dev libgmock-dev libbenchmark-dev libdlpack-dev libonnx-dev libprotobuf-dev git)
 clang_packages=(clang-19 libclang-rt-19-dev llvm-19)
 
 # Installs those of the named Debian packages that are missing. On other systems it can only name them.

@@ -112,6 +112,8 @@ if(NOT CMAKE_UNITY_BUILD_BATCH_SIZE EQUAL 0)
   set_source_files_properties(core/core.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 endif()
 
+add_subdirectory(io/onnx)
+
 if(weft_has_toolkit)
   add_subdirectory(exec/cuda)
 endif()

@@ -44,6 +44,11 @@ Status bench(const Context& context, const RunArguments& arguments);
 Status show(const Context& context, const ShowArguments& arguments);
 Status list_passes(const Context& context);
 
+/// Whether the name has the extension of one of the formats of models.
+inline bool is_model_file(const std::string& path) {
+  return path.ends_with(".pt2") || path.ends_with(".onnx") || path.ends_with(".weft");
+}
+
 /// Loads a model. If there are warnings, calls `clear_line` and then prints the first few.
 Result<Graph> load(const Context& context, const std::string& path, const std::function<void()>& clear_line = [] {});
 

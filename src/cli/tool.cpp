@@ -14,7 +14,7 @@
 namespace weft::cli {
 namespace {
 
-constexpr const char* model_help = "A torch.export archive (.pt2), or weft's text form (.weft)";
+constexpr const char* model_help = "A torch.export archive (.pt2), an ONNX model (.onnx), or weft's text form (.weft)";
 
 /// Rejects an empty file name, which an unset shell variable gives, so that it is not mistaken for an absent option.
 const char* is_named(const std::string& name) { return name.empty() ? "the file's name is empty" : ""; }
@@ -31,7 +31,7 @@ void add_threads(CLI::App* command, int& threads) {
 
 CLI::App* add_opt(CLI::App& app, const Context& context, const Tool& tool, OptArguments& arguments) {
   const auto model_file = [](const std::string& path) {
-    return path.ends_with(".pt2") || path.ends_with(".weft") ? "" : "the name must end in .pt2 or .weft";
+    return is_model_file(path) ? "" : "the name must end in .pt2, .onnx or .weft";
   };
   const auto known_pass = [&context](const std::string& name) {
     const Result<Pass> pass = context.registry<PassRegistry>().find(name);
@@ -43,7 +43,8 @@ CLI::App* add_opt(CLI::App& app, const Context& context, const Tool& tool, OptAr
   CLI::App* command = app.add_subcommand("opt", "Optimise a model");
   command->add_option("MODEL", arguments.model, model_help)->required();
   command
-      ->add_option("-o,--output", arguments.output, "Where to write the result, as .pt2 or .weft; may be MODEL itself")
+      ->add_option("-o,--output", arguments.output,
+                   "Where to write the result, as .pt2, .onnx or .weft; may be MODEL itself")
       ->required()
       ->type_name("FILE")
       ->check(model_file);
@@ -65,8 +66,8 @@ CLI::App* add_opt(CLI::App& app, const Context& context, const Tool& tool, OptAr
       ->check(known_pass);
   command
       ->add_option("--target", arguments.target,
-                   "The back end to optimise for (default: cpu or cuda, by the model's device, prefixed with torch- "
-                   "for a .pt2 output)")
+                   "The back end to optimise for (default: onnxruntime for an .onnx output; otherwise cpu or cuda, by "
+                   "the model's device, prefixed with torch- for a .pt2 output)")
       ->check(CLI::IsMember(targets));
   add_file(command, "--config", arguments.config, "A JSON file with options for the passes and the pipeline");
   command->add_flag("--verify", arguments.verify,

@@ -1,5 +1,6 @@
 #include "weft/io/model.hpp"
 
+#include "io/onnx/onnx.hpp"
 #include "io/pt2/pt2.hpp"
 #include "io/text_model.hpp"
 #include "io/zip.hpp"
@@ -22,9 +23,18 @@ Status save_archive(const Graph& graph, const fs::path& path) {
   return out.publish();
 }
 
+Status check_writable(const Graph& graph) {
+  WEFT_TRY(check_subgraph_depth(graph));
+  return at_place("the graph is malformed", [&] { return verify(graph); });
+}
+
 Result<Graph> load_once(const Context& context, const fs::path& path, std::vector<std::string>* warnings) {
   WEFT_ASSIGN(const Bytes file, map_file(path));
   Scanner head(file.text().substr(0, 4096));
+  // An ONNX model has no magic number, but it starts with the tag of its IR version.
+  if (path.extension() == ".onnx" ||
+      (path.extension() != ".weft" && path.extension() != ".pt2" && file.text().starts_with('\x08')))
+    return at_place(path.string(), [&] { return detail::onnx::read(context, file, path, warnings); });
   if (path.extension() == ".weft" || head.eat("weft") || head.eat("pending"))
     return guarded([&] { return load_text(context, path, file); }, path.string());
   return at_place(path.string(), [&] { return read_pt2(context, file, warnings); });
@@ -51,11 +61,25 @@ Result<Graph> load_model(const Context& context, const fs::path& path, std::vect
 }
 
 Status save_model(const Graph& graph, const fs::path& path) {
-  const bool is_text = path.extension() == ".weft";
-  if (!is_text && path.extension() != ".pt2") return invalid("{}: the name must end in .pt2 or .weft", path.string());
-  WEFT_TRY(at_place(path.string(), [&] { return check_subgraph_depth(graph); }));
-  WEFT_TRY(at_place(path.string() + ": the graph is malformed", [&] { return verify(graph); }));
-  return guarded([&] { return is_text ? save_text(graph, path) : save_archive(graph, path); }, path.string());
+  const fs::path format = path.extension();
+  const auto save = format == ".weft"   ? save_text
+                    : format == ".pt2"  ? save_archive
+                    : format == ".onnx" ? detail::onnx::save
+                                        : nullptr;
+  if (!save) return invalid("{}: the name must end in .pt2, .onnx or .weft", path.string());
+  WEFT_TRY(at_place(path.string(), [&] { return check_writable(graph); }));
+  return guarded([&] { return save(graph, path); }, path.string());
+}
+
+Result<Graph> read_onnx(const Context& context, const Bytes& model, std::vector<std::string>* warnings) {
+  return guarded([&] { return detail::onnx::read(context, model, {}, warnings); });
+}
+
+Result<std::string> write_onnx(const Graph& graph) {
+  return guarded([&]() -> Result<std::string> {
+    WEFT_TRY(check_writable(graph));
+    return detail::onnx::write(graph);
+  });
 }
 
 }  // namespace weft::inline v1

@@ -78,6 +78,10 @@ struct CostModel {
   /// Whether attention with `enable_gqa` may miss the fused kernel. It then repeats its keys and values, and writes its
   /// scores to memory.
   bool repeats_grouped_heads = false;
+  /// Whether every tensor is dense and row-major, as in ONNX Runtime. Every view but a reshape is then a copy.
+  bool copies_views = false;
+  /// The rate at which a product packs its right operand in each call, if that operand is a batch of matrices.
+  double packed_bytes_per_ns = std::numeric_limits<double>::infinity();
 };
 
 /// Values for some fields of a `CostModel`, by the fields' names. A flag is 0 or 1.

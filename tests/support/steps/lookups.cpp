@@ -53,6 +53,13 @@ void add_lookups(Table& table) {
   for (const bool is_ragged : {false, true}) {
     ParallelStep extra = variant(is_ragged ? "in tables of different lengths" : "");
     table.add("embedding", {absent}, [=](Member& m) { return embedding_arguments(m, is_ragged); }, extra);
+    table.add(
+        "index.Tensor", {absent},
+        [=](Member& m) {
+          const CallArgs lookup = embedding_arguments(m, is_ragged);
+          return CallArgs{lookup[0], Arg::list({lookup[1].value})};
+        },
+        extra);
     extra.has_by_products = true;
     table.add(
         "embedding_bag embedding_bag.padding_idx _embedding_bag _embedding_bag_forward_only", {absent},
@@ -62,6 +69,15 @@ void add_lookups(Table& table) {
     const std::int64_t dim = constant_dim(m);
     return CallArgs{m.x, dim, m.ids(m.dice.percent(15) ? Sizes{} : Sizes{m.between(1, 4)}, extent(m, dim))};
   });
+  table.add(
+      "index.Tensor", full_array,
+      [](Member& m) {
+        const std::int64_t dim = (constant_dim(m) + m.x.rank()) % m.x.rank(), length = extent(m, dim);
+        Arg::List indices(dim);
+        indices.emplace_back(m.b.sub(m.ids(m.flag() ? Sizes{m.between(1, 4)} : Sizes{2, 2}, 2 * length), length));
+        return CallArgs{m.x, indices};
+      },
+      variant("with indices from either end"));
   table.add("gather", full_array, [](Member& m) {
     const std::int64_t dim = (constant_dim(m) + m.x.rank()) % m.x.rank();
     Sizes sizes = m.x.sizes();

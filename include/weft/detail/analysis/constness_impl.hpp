@@ -1,6 +1,7 @@
 #pragma once
 
 #include "weft/analysis/constness.hpp"
+#include "weft/detail/analysis/replaceable.hpp"
 
 namespace weft::inline v1 {
 
@@ -12,7 +13,8 @@ WEFT_INLINE Constness::Constness(const Graph& graph, const StorageAnalysis& stor
 WEFT_INLINE bool Constness::is_constant(Value value) const {
   if (!value.input()) return is_constant(value.producer()) && !storage_.is_written(value);
   const InputKind kind = value.input()->kind;
-  const bool is_fixed = kind == InputKind::constant || (frozen_ && kind != InputKind::user);
+  const bool is_fixed = kind == InputKind::constant || (frozen_ && kind != InputKind::user &&
+                                                        !value.input()->metadata.contains(detail::replaceable_mark));
   // The caller can write any input that shares storage with an output.
   return is_fixed && !storage_.facts(value).returned && !storage_.is_written(value);
 }

@@ -1,5 +1,5 @@
-// Traits of some PyTorch ops that have no definition in weft. weft carries such ops through a graph as unknown ops, and
-// would otherwise know only the effects that their calls declare.
+// Traits of some PyTorch and ONNX ops that have no definition in weft. weft carries such ops through a graph as unknown
+// ops, and would otherwise know only the effects that their calls declare.
 #pragma once
 
 #include "weft/detail/ir/schema.hpp"
@@ -72,7 +72,21 @@ inline void add_carried_ops(Context& context) {
                        "aten.fused_moving_avg_obs_fake_quant",
                        "aten._fused_moving_avg_obs_fq_helper",
                        "aten._fused_moving_avg_obs_fq_helper_functional",
-                       "quantized_decomposed.fake_quant_per_channel"});
+                       "quantized_decomposed.fake_quant_per_channel",
+                       "onnx.Bernoulli",
+                       "onnx.Ceil",
+                       "onnx.Floor",
+                       "onnx.GridSample",
+                       "onnx.Hardmax",
+                       "onnx.If",
+                       "onnx.Loop",
+                       "onnx.Mod",
+                       "onnx.Round",
+                       "onnx.Scan",
+                       "onnx.Shrink",
+                       "onnx.Sign",
+                       "onnx.ThresholdedRelu",
+                       "onnx.Unique"});
   context.registry<CarriedOps>().add_traits = [addressing = std::move(addressing),
                                                discontinuous = std::move(discontinuous)](OpDef& op,
                                                                                          bool has_scalar_operand) {

@@ -71,7 +71,7 @@ inline void add_indexing_ops(OpTable& table, OpTable& fallbacks) {
       {.infer = infer_embedding, .layout_use = LayoutUse::none, .is_exact = every_call, .batch = embedding_rule()});
   table.add("aten.gather(Tensor self, int dim, Tensor index, bool sparse_grad=False)",
             {.infer = infer_gather, .layout_use = LayoutUse::none, .is_exact = every_call, .batch = gather_rule()});
-  fallbacks.add("aten.index.Tensor(Tensor self, Tensor?[] indices)", exact_op(infer_index));
+  fallbacks.add("aten.index.Tensor(Tensor self, Tensor?[] indices)", exact_op(infer_index, index_rule()));
   fallbacks.add("aten._unsafe_index.Tensor(Tensor self, Tensor?[] indices)", exact_op(infer_index));
   fallbacks.add("aten.index_select(Tensor self, int dim, Tensor index)",
                 exact_op(infer_index_select, {batch_index_select}));

@@ -50,6 +50,8 @@ inline constexpr CostField cost_fields[] = {
     {"mapped_bytes", CostField::amount, &CostModel::mapped_bytes},
     {"faulted_bytes_per_ns", CostField::rate, &CostModel::faulted_bytes_per_ns},
     {"repeats_grouped_heads", CostField::flag, nullptr, &CostModel::repeats_grouped_heads},
+    {"copies_views", CostField::flag, nullptr, &CostModel::copies_views},
+    {"packed_bytes_per_ns", CostField::rate, &CostModel::packed_bytes_per_ns},
 };
 
 /// Sets the field `name` of `model`. Fails if there is no such field, or if the field cannot take `value`.

@@ -3,7 +3,7 @@
 
 #include <cmath>
 
-#include "weft/detail/pass/node_work.hpp"
+#include "weft/detail/pass/dense_costs.hpp"
 
 namespace weft::inline v1::detail {
 
@@ -150,7 +150,8 @@ inline double dispatch_ns(const CostModel& model, const NodeWork& work) {
 /// Implements `Target::reading_cost_at` for a cost model.
 inline double modelled_reading_cost(const CostModel& model, Node reader, const TensorMeta& operand,
                                     const SymbolValues& values) {
-  if (!operand.layout || (reader.op().family == OpFamily::pointwise && is_dense(operand))) return 0;
+  if (model.copies_views || !operand.layout || (reader.op().family == OpFamily::pointwise && is_dense(operand)))
+    return 0;
   const NodeWork work(reader, values);
   const double elements = work.elements(operand.sizes);
   double total = ns_per_row(model, work) * std::max(elements / work.row_length(operand) - 1, 0.0);
@@ -166,6 +167,7 @@ inline double modelled_reading_cost(const CostModel& model, Node reader, const T
 /// Implements `Target::cost_at` for a cost model.
 inline double modelled_cost(const CostModel& model, Node node, const SymbolValues& values) {
   const NodeWork work(node, values);
+  if (const std::optional<double> ns = model.copies_views ? dense_view_ns(model, work) : std::nullopt) return *ns;
   const auto results = static_cast<double>(node.result_count());
   double fixed = model.tensor_ns * (static_cast<double>(node.operand_count()) + results);
   if (work.moves_nothing())
@@ -188,7 +190,8 @@ inline double modelled_cost(const CostModel& model, Node node, const SymbolValue
 
   const double dispatch =
       can_fuse ? model.kernel_ns * (work.kind() == WorkKind::join ? 1 : launch_share(node)) : dispatch_ns(model, work);
-  if (reads.needs_launch) fixed += dispatch + (threads > 1 ? model.parallel_ns : 0);
+  if (reads.needs_launch && !(model.copies_views && is_called_by_product(node)))
+    fixed += dispatch + (threads > 1 ? model.parallel_ns : 0);
   fixed += input_copy_ns(model, work, node.operand(0).meta()) + repeated_heads_ns(model, work);
 
   // A member never costs more than a call of its own.
@@ -204,7 +207,9 @@ inline double modelled_cost(const CostModel& model, Node node, const SymbolValue
   // An RMS norm has only a mean to take in each row, and a mean is not charged by the row.
   if (!node.op().param_index("normalized_shape") || node.op().param_index("bias") || node.op().is_fused())
     shared += model.norm_row_ns * work.normalised_rows();
-  if (reads.needs_launch) shared += ns_per_row(model, work) * work.extra_rows();
+  if (reads.needs_launch)
+    shared += ns_per_row(model, work) * (model.copies_views ? std::max(dense_rows(work), 0.0) : work.extra_rows());
+  if (std::isfinite(model.packed_bytes_per_ns)) shared += packed_bytes(work) / model.packed_bytes_per_ns;
   return fixed + shared / threads;
 }
 

@@ -137,6 +137,29 @@ inline constexpr CostModel inductor_cuda_model{.kernel_ns = 1500,
                                                .copies_strided_inputs = true,
                                                .fuses_pointwise = true};
 
+inline constexpr CostModel onnx_runtime_model{.kernel_ns = 400,
+                                              .view_ns = 300,
+                                              .tensor_ns = 50,
+                                              .bytes_per_ns = 60,
+                                              .flops_per_ns = 85,
+                                              .product_ns = 300,
+                                              .member_ns = 60,
+                                              .piece_ns = 150,
+                                              .row_ns = 5,
+                                              .cache_bytes = 1e+06,
+                                              .spilled_bytes_per_ns = 20,
+                                              .uncertainty = 0.05,
+                                              .parallel_ns = 2000,
+                                              .f64_speed = 0.5,
+                                              .half_speed = 1,
+                                              .integer_speed = 0.05,
+                                              .norm_passes = 3,
+                                              .norm_row_ns = 10,
+                                              .convolution_ns = 1000,
+                                              .group_ns = 500,
+                                              .copies_views = true,
+                                              .packed_bytes_per_ns = 15};
+
 struct StandardTarget {
   std::string_view name;
   CostModel model;
@@ -145,6 +168,7 @@ struct StandardTarget {
 
 inline constexpr StandardTarget standard_targets[] = {
     {"torch-cpu", torch_cpu_model},         {"torch-cuda", torch_cuda_model}, {"inductor-cpu", inductor_cpu_model},
-    {"inductor-cuda", inductor_cuda_model}, {"cpu", cpu_model, true},         {"cuda", cuda_model, true}};
+    {"inductor-cuda", inductor_cuda_model}, {"cpu", cpu_model, true},         {"cuda", cuda_model, true},
+    {"onnxruntime", onnx_runtime_model}};
 
 }  // namespace weft::inline v1::detail

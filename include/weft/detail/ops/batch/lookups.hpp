@@ -18,9 +18,10 @@ struct JoinedLookup {
 
 /// Joins `tables` along `dim`. `indices` must count the members along `axis`. Where `is_valid`, which may be null, is
 /// false, the lookup is made to fail. `paddings` is empty or has one index for each member, and all of those become the
-/// first.
+/// first. With `wraps`, a negative index counts from the end of its table.
 inline JoinedLookup join_tables(Batch& batch, const Values& tables, std::int64_t dim, Value indices, std::int64_t axis,
-                                Value is_valid = {}, const std::vector<std::int64_t>& paddings = {}) {
+                                Value is_valid = {}, const std::vector<std::int64_t>& paddings = {},
+                                bool wraps = false) {
   Builder& b = batch.builder();
   std::vector<std::int64_t> starts, lengths;
   std::map<ValueId, std::int64_t> start_of;
@@ -39,10 +40,14 @@ inline JoinedLookup join_tables(Batch& batch, const Values& tables, std::int64_t
   }
   if (!b.ok() || (distinct.size() == 1 && !is_valid)) return {tables[0], indices};
   const std::int64_t ones = indices.rank() - 1 - axis;
-  const Value wrapped = b("aten.remainder.Tensor", {indices, batch.integers(lengths, indices, ones)});
-  Value is_inside = b("aten.eq.Tensor", {wrapped, indices});
+  const Value ends = batch.integers(lengths, indices, ones), wrapped = b("aten.remainder.Tensor", {indices, ends});
+  if (wraps) {
+    std::ranges::transform(lengths, lengths.begin(), std::bit_not());
+    is_valid = b("aten.gt.Tensor", {indices, batch.integers(lengths, indices, ones)});
+  }
+  Value is_inside = wraps ? b("aten.lt.Tensor", {indices, ends}) : b("aten.eq.Tensor", {wrapped, indices});
   if (is_valid) is_inside = b("aten.logical_and", {is_inside, is_valid});
-  Value shifted = b.add(indices, batch.integers(starts, indices, ones));
+  Value shifted = b.add(wraps ? wrapped : indices, batch.integers(starts, indices, ones));
   if (!paddings.empty()) {
     const Value is_padding = b("aten.eq.Tensor", {indices, batch.integers(paddings, indices, ones)});
     shifted = b("aten.masked_fill.Scalar", {shifted, is_padding, paddings[0]});
@@ -185,6 +190,28 @@ inline void batch_index_select(Batch& batch) {
   const std::int64_t dim = pass_helpers::dim_of(batch.first());
   const auto [table, indices] = join_tables(batch, tables, dim, batch.stacked(ids), 0);
   state_merged_result(batch, batch.call({table, dim, batch.merge(indices, 0, ids[0].rank())})[0], dim);
+}
+
+/// x_i[:, ids_i] = cat(x, 1)[:, stack(ids) mod lengths + starts][:, i], for one index in any dimension
+inline BatchRule index_rule() {
+  const auto build = [](Batch& batch) {
+    const Values tables = batch.operands(0), ids = batch.operands(1);
+    Arg::List indices = batch.first().arg("indices").items();
+    const std::int64_t dim = std::ranges::find(indices, false, &Arg::is_none) - indices.begin();
+    if (batch.is_shared(ids) && !batch.is_shared(tables) &&
+        std::ranges::count(tables, tables[0].sizes(), &Value::sizes) == batch.count() &&
+        batch.holding(tables) == Batch::Holding::stacked) {
+      indices.insert(indices.begin(), Arg());
+      return batch.result({batch.call({batch.stacked(tables), indices})[0], 0});
+    }
+    const std::int64_t usual_axis = std::min<std::int64_t>(ids[0].rank(), 1);
+    const Bundle all = batch.bundle(ids, usual_axis);
+    const std::int64_t axis = all.axis.value_or(usual_axis);
+    const JoinedLookup joined = join_tables(batch, tables, dim, batch.along(all, axis), axis, {}, {}, true);
+    indices[dim] = joined.indices;
+    batch.result({batch.call({joined.table, indices})[0], dim + axis});
+  };
+  return {build, [](Node node) { return node.operand_count() == 2; }, "self"};
 }
 
 /// gather(x_i, dim, ids_i) = gather(stack(x), dim + 1, stack(ids))[i]

@@ -30,6 +30,8 @@ inline std::optional<Key> batch_key(Node node) {
       std::ranges::any_of(operands, [&](Value own) { return own.is_tensor() && must_be_shared(own); }))
     return std::nullopt;
   Key key;
+  // A table's first size may reach the result, if another dimension is the one that is indexed.
+  if (!rule->ragged.empty()) key.add(node.result().sizes());
   const std::vector<Arg> args = node.args();
   for (std::size_t p = 0; p < args.size(); ++p) {
     if (!args[p].items().empty()) key.add(args[p].items().size());

@@ -1,0 +1,49 @@
+// Reads and writes ONNX models. docs/onnx.md says what is kept.
+//
+// The reader gives each ONNX node one of three forms. A node that computes sizes is *followed*: its result is known as
+// symbolic sizes, and it adds nothing to the graph. A node that means the same as some ATen calls is *mapped* to them.
+// Any other node is *carried* as an unknown op. The model itself, without its weights, stays with the graph as its
+// *skeleton*, from which the writer copies every node that no rewrite has touched.
+//
+//     protos.hpp         Walks over ONNX's messages.
+//     tensors.hpp        Dtypes, and the data of a tensor.
+//     external_data.hpp  Data in other files.
+//     origins.hpp        Links a node or an input of the graph to the skeleton, for as long as it is unchanged.
+//     sizes.hpp          Computes a symbolic size at run time.
+//
+//     reader.cpp         Turns a file into a skeleton and its weights, and goes through the nodes.
+//     scope.hpp          What the reader knows of each name.
+//     import.hpp         The operands and attributes of the node that is being read, and the tables that apply:
+//                        followed.cpp, mapped.cpp with layers.cpp, and carried.cpp.
+//
+//     writer.cpp         Goes through the graph's nodes, and writes the file.
+//     assembly.hpp       Drops dead nodes, restores names and order, and completes the model.
+//     emitter.hpp        Adds ONNX nodes and constants.
+//     forms.cpp          The ONNX form of each ATen op.
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "weft/ir/graph.hpp"
+
+namespace weft::inline v1::detail::onnx {
+
+/// Reads a model that was loaded from `path`. If `path` is empty, the model must have no external data.
+Result<Graph> read(const Context& context, const Bytes& file, const std::filesystem::path& path,
+                   std::vector<std::string>* warnings);
+
+/// Returns the model as one message, with its weights.
+Result<std::string> write(const Graph& graph);
+
+Status save(const Graph& graph, const std::filesystem::path& path);
+
+/// Returns the file to which `save` writes external data.
+inline std::filesystem::path data_path(const std::filesystem::path& path) { return path.string() + ".data"; }
+
+/// The key of the graph's metadata that lists the files of external data from which the graph was read. The names are
+/// relative to the model's folder, and each ends in a zero byte.
+inline constexpr const char* data_files_key = "weft.onnx.data_files";
+
+}  // namespace weft::inline v1::detail::onnx
