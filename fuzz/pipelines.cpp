@@ -35,6 +35,20 @@ struct Setting {
   }
 };
 
+/// Takes from the setting's target some of the ops that have decompositions, and perhaps all nodes above some rank.
+void restrict_target(const Context& context, Setting& setting, Dice& dice) {
+  const int share = dice.pick({15, 40});
+  const std::int64_t most_rank = dice.pick({3, 4, 64});
+  std::set<const OpDef*> lacking;
+  for (const std::string_view name : context.op_names()) {
+    const OpDef* op = context.find_op(name);
+    if ((op->decompose || !op->functional_twin.empty()) && dice.percent(share)) lacking.insert(op);
+  }
+  const auto can_lower = [=](Node node) { return !lacking.contains(&node.op()) && node.result().rank() <= most_rank; };
+  setting.options.target = std::make_shared<RestrictedTarget>(setting.options.target, can_lower);
+  setting.target += " with limits";
+}
+
 Setting random_setting(const Context& context, Dice dice) {
   Setting setting{.target = dice.pick({"torch-cpu", "torch-cuda", "cpu", "cuda"})};
   Options& options = setting.options;
@@ -54,6 +68,8 @@ Setting random_setting(const Context& context, Dice dice) {
     if (pass.request)
       options.pass_options[pass.name] = {{"min_fuse_set_size", 2}, {"max_fuse_set_size", dice.pick({3, 300, 300})}};
   }
+  options.pass_options["legalize"] = {{"partial", true}};
+  if (dice.percent(15)) restrict_target(context, setting, dice);
   return setting;
 }
 
@@ -125,6 +141,11 @@ class Fuzzer {
       ++doubts_;
       fmt::print("seed {} is inconclusive: {}\n", seed, outcome.reason);
       if (!folder_.empty()) WEFT_TRY(save_model(graph, folder_ / fmt::format("{}.weft", seed)));
+    }
+    for (const Node node : result.nodes()) {
+      const bool is_new = node.id().index >= graph.checkpoint().nodes;
+      if ((is_new || setting.options.target->can_lower(graph[node.id()])) && !setting.options.target->can_lower(node))
+        return invalid("the target cannot run {}", describe(node));
     }
     for (const auto& [pass, count] : outcome.report.counters) rewrites_[pass] += count;
 

@@ -28,6 +28,7 @@ add_library(weft
   exec/cpu/row_ops.cpp
   exec/cpu/tuned.cpp
   exec/dispatch/dispatch.cpp
+  exec/dispatch/host_kernels.cpp
   exec/evaluator.cpp
   exec/executor.cpp
   exec/kernel/kernel.cpp
@@ -35,6 +36,7 @@ add_library(weft
   exec/kernel/moves.cpp
   exec/kernel/view.cpp
   exec/plan/arena.cpp
+  exec/plan/decomposed_call.cpp
   exec/plan/join_places.cpp
   exec/plan/plan.cpp
   exec/plan/planner.cpp
@@ -118,12 +120,13 @@ endif()
 
 if(WEFT_BUILD_TOOLS)
   weft_require(CLI11 libcli11-dev)
-  add_library(weft_tool STATIC cli/cuda_runner.cpp cli/fatal_handlers.cpp cli/inspect.cpp cli/opt.cpp cli/progress.cpp
-    cli/run.cpp cli/tool.cpp)
+  add_library(weft_tool STATIC cli/cuda_runner.cpp cli/fatal_handlers.cpp cli/inspect.cpp cli/ops.cpp cli/opt.cpp
+    cli/progress.cpp cli/run.cpp cli/tool.cpp)
   add_library(weft::tool ALIAS weft_tool)
   weft_own_target(weft_tool)
   target_include_directories(weft_tool PRIVATE .)
-  target_link_libraries(weft_tool PUBLIC weft::weft PRIVATE $<BUILD_INTERFACE:CLI11::CLI11> Threads::Threads)
+  target_link_libraries(weft_tool PUBLIC weft::weft PRIVATE $<BUILD_INTERFACE:CLI11::CLI11> Threads::Threads
+    $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
   if(TARGET weft::cuda)
     target_compile_definitions(weft_tool PRIVATE WEFT_HAS_CUDA)
     target_link_libraries(weft_tool PRIVATE weft::cuda $<BUILD_INTERFACE:weft_cuda_runtime>)

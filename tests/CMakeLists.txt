@@ -8,6 +8,7 @@ add_executable(weft_tests
   cuda/schedule_test.cpp
   exec/executor_test.cpp
   exec/gemm_test.cpp
+  exec/host_kernels_test.cpp
   exec/kernels_test.cpp
   exec/rows_test.cpp
   exec/running.cpp
@@ -28,15 +29,18 @@ add_executable(weft_tests
   pass/costs_test.cpp
   pass/explain_test.cpp
   pass/host_test.cpp
+  pass/legality_test.cpp
   pass/mistakes_test.cpp
   pass/pipeline_test.cpp
   passes/batch_test.cpp
+  passes/decomposition_test.cpp
   passes/growth_test.cpp
   passes/reinplace_random_test.cpp
   passes/reinplace_test.cpp
   refreeze_test.cpp
   rewrite/analysis_test.cpp
   rewrite/commit_test.cpp
+  rewrite/pattern_test.cpp
   rewrite/planner_test.cpp
   rewrite/random_programs_test.cpp
   support/contract.cpp
@@ -61,12 +65,6 @@ target_link_libraries(weft_tests PRIVATE
   weft::weft dlpack::dlpack Eigen3::Eigen GTest::gmock GTest::gtest_main nlohmann_json::nlohmann_json)
 # Eigen comes first, as it does in the library.
 target_precompile_headers(weft_tests PRIVATE <Eigen/Core> support/support.hpp)
-
-add_executable(weft_op_table pytorch/op_table.cpp)
-weft_own_target(weft_op_table)
-target_compile_options(weft_op_table PRIVATE -O0)
-target_include_directories(weft_op_table PRIVATE ../src)
-target_link_libraries(weft_op_table PRIVATE weft::weft nlohmann_json::nlohmann_json)
 
 # A program of its own, since it may see only what a host does.
 add_executable(weft_release_tests

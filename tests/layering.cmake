@@ -52,7 +52,7 @@ check_folder(exec/cuda exec/kernel exec/reference exec/plan)
 check_folder(exec exec)
 check_folder(verify exec/kernel exec/reference exec/dispatch exec/plan)
 check_folder(refreeze io exec/reference)
-check_folder(cli io refreeze exec/cuda)
+check_folder(cli io refreeze exec/cuda exec/dispatch)
 
 file(GLOB_RECURSE headers RELATIVE "${ROOT}" "${ROOT}/include/weft/*.hpp")
 read_includes(compiled src/core/core.cpp)

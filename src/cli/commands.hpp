@@ -43,6 +43,7 @@ Status run(const Context& context, const RunArguments& arguments);
 Status bench(const Context& context, const RunArguments& arguments);
 Status show(const Context& context, const ShowArguments& arguments);
 Status list_passes(const Context& context);
+Status list_ops(const Context& context, bool as_json);
 
 /// Loads a model. If there are warnings, calls `clear_line` and then prints the first few.
 Result<Graph> load(const Context& context, const std::string& path, const std::function<void()>& clear_line = [] {});

@@ -125,6 +125,9 @@ Result<int> run_command_line(int argc, const char* const* argv, const Tool& tool
       ->needs(dot);
   show->add_flag("--annotations", show_arguments.annotations, "Include source locations and metadata")->excludes(dot);
   const CLI::App* passes = app.add_subcommand("passes", "List the passes and their options");
+  bool lists_json = false;
+  CLI::App* ops = app.add_subcommand("ops", "List the ops, with their schemas, traits, batch rules and kernels");
+  ops->add_flag("--json", lists_json, "Print a JSON list with one object for each op");
 
   try {
     app.parse(argc, argv);
@@ -143,6 +146,7 @@ Result<int> run_command_line(int argc, const char* const* argv, const Tool& tool
   if (*bench) WEFT_TRY(cli::bench(*context, run_arguments));
   if (*show) WEFT_TRY(cli::show(*context, show_arguments));
   if (*passes) WEFT_TRY(list_passes(*context));
+  if (*ops) WEFT_TRY(list_ops(*context, lists_json));
   if (std::fflush(stdout) != 0) return invalid("cannot write to the standard output");
   return status;
 }

@@ -57,6 +57,7 @@
 #include "weft/detail/passes/helpers/joins_impl.hpp"
 #include "weft/detail/passes/helpers/matrix_product_impl.hpp"
 #include "weft/detail/passes/helpers/reshaping_impl.hpp"
+#include "weft/detail/passes/legalize_impl.hpp"
 #include "weft/detail/passes/pre_grad/across_views_impl.hpp"
 #include "weft/detail/passes/pre_grad/fuse_split_linear_add_impl.hpp"
 #include "weft/detail/passes/pre_grad/identities_impl.hpp"

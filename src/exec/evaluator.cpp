@@ -3,7 +3,9 @@
 #include <map>
 
 #include "exec/dispatch/dispatch.hpp"
+#include "exec/plan/decomposed_call.hpp"
 #include "exec/reference/elements.hpp"
+#include "exec/reference/reference.hpp"
 #include "support/memory.hpp"
 #include "weft/exec/executor.hpp"
 #include "weft/ir/verify.hpp"
@@ -90,9 +92,36 @@ class ReferenceEvaluator final : public Evaluator {
       results.push_back(tensor.bytes());
     }
     if (!call.results.empty()) WEFT_TRY(check_casts(call));
-    WEFT_ASSIGN(const Step step, prepare_kernel(call));
-    WEFT_TRY(step());
+    if (node.op().decompose && lacks_kernel(node, has_kernel)) {
+      WEFT_TRY(run_decomposed(node, operands, call.results));
+    } else {
+      WEFT_ASSIGN(const Step step, prepare_kernel(call));
+      WEFT_TRY(step());
+    }
     return results;
+  }
+
+  Status run_decomposed(Node node, std::span<const Bytes> operands, const std::vector<View>& results) const {
+    std::map<ValueId, Bytes> data;
+    for (std::size_t i = 0; i < operands.size(); ++i) {
+      if (operands[i]) data[node.operand(i)] = operands[i];
+    }
+    const auto type_of = [](Value value) -> const Type& { return value.type(); };
+    WEFT_ASSIGN(const DecomposedCall call, decompose_call(node, node.args(), type_of, has_kernel));
+    std::vector<Tensor> inputs;
+    for (const Value operand : call.operands) {
+      const TensorMeta& meta = operand.meta();
+      WEFT_ASSIGN(Tensor input, data[operand] ? Tensor::copy_of(meta, data[operand]) : Tensor::allocate(meta));
+      inputs.push_back(std::move(input));
+    }
+    WEFT_ASSIGN(Executor executor, Executor::create(call.graph, {Kernels::reference, parallel_}));
+    WEFT_ASSIGN(const std::vector<Tensor> outputs, executor.run(inputs));
+    if (outputs.size() != results.size()) return unsupported("the decomposition leaves out a result");
+    for (std::size_t i = 0; i < results.size(); ++i) {
+      std::byte* storage = outputs[i].storage().data();
+      copy_elements(View::of(outputs[i].meta(), &storage), results[i]);
+    }
+    return {};
   }
 
   Parallel* parallel_;

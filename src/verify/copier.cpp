@@ -1,7 +1,7 @@
 #include "verify/copier.hpp"
 
 #include "exec/dispatch/dispatch.hpp"
-#include "exec/plan/plan.hpp"
+#include "exec/plan/decomposed_call.hpp"
 #include "weft/detail/ir/printer.hpp"
 #include "weft/detail/ir/solve.hpp"
 #include "weft/detail/ir/typical_sizes.hpp"
@@ -23,7 +23,7 @@ Layout compact_layout(const TensorMeta& meta) {
 
 bool can_run(Node node) {
   const OpDef& op = node.op();
-  if (!op.is_known() || (needs_kernel(node) && !has_kernel(op) && !op.is_fused())) return false;
+  if (!op.is_known() || !is_runnable(node, has_kernel)) return false;
   const bool only_moves = op.family == OpFamily::copy || op.family == OpFamily::view || op.family == OpFamily::scalar;
   const auto is_plain = [&](Value value) {
     return value.is_tensor() ? only_moves || is_computable(value.dtype()) : !value.type().has_storage();
@@ -31,12 +31,8 @@ bool can_run(Node node) {
   if (!std::ranges::all_of(node.operands(), is_plain) || !std::ranges::all_of(node.results(), is_plain)) return false;
   if (op.family != OpFamily::region) return true;
   if (node.is("higher_order.wrap_with_autocast") && node.arg("enabled") == Arg(true)) return false;
-  // The copier does not descend into a subgraph, so the subgraph's nodes must run without being lowered.
-  const auto runs_as_it_is = [](Node inner) {
-    return can_run(inner) && (!needs_kernel(inner) || has_kernel(inner.op()));
-  };
-  return std::ranges::all_of(node.args(), [&](const Arg& arg) {
-    return !arg.get<Subgraph>() || std::ranges::all_of((*arg.get<Subgraph>())->nodes(), runs_as_it_is);
+  return std::ranges::all_of(node.args(), [](const Arg& arg) {
+    return !arg.get<Subgraph>() || std::ranges::all_of((*arg.get<Subgraph>())->nodes(), can_run);
   });
 }
 
@@ -90,7 +86,7 @@ Arg Copier::stand_in(Value value, bool compact) {
   return known.is_constant() ? known.constant() : 1;
 }
 
-void Copier::copy_node(Node source, bool lowers) {
+void Copier::copy_node(Node source) {
   if (!ok()) return;
   const OpDef& op = source.op();
   const std::vector<Arg> given = source.args();
@@ -112,14 +108,13 @@ void Copier::copy_node(Node source, bool lowers) {
   const Result<Node> made = op.is_known() ? mutable_graph().create(op, std::move(args), keeps_types ? &types : nullptr)
                                           : mutable_graph().create_unknown(op.name, std::move(args), types, effects);
   if (!made) return fail(made.error());
-  const bool is_lowered = lowers && op.is_fused() && !has_kernel(op);
-  const Values results = is_lowered ? op.lower(*this, *made) : made->results();
+  const Values results = made->results();
   if (results.size() != types.size())
     return fail(invalid("the copy of a {} has a different number of results", op.name));
-  if (!is_lowered) place(*made);
+  place(*made);
   mutable_graph().set_location(*made, source.location());
-  for (std::size_t i = 0; ok() && i < results.size(); ++i) {
-    if (results[i].producer()) mutable_graph().set_name(results[i], source.result(i).name());
+  for (std::size_t i = 0; i < results.size(); ++i) {
+    mutable_graph().set_name(results[i], source.result(i).name());
     bind(source.result(i), results[i]);
   }
 }

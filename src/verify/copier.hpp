@@ -8,7 +8,7 @@
 
 namespace weft::inline v1::detail {
 
-/// Whether the executor can run the node, either directly or after the node is lowered.
+/// Whether the executor can run the node, either directly or as its decomposition.
 bool can_run(Node node);
 
 /// A builder that copies nodes, and maps each value of the source graph to its copy. Like any builder, it keeps its
@@ -29,9 +29,8 @@ class Copier : public Builder {
   /// Returns a stand-in for `value`, without mapping `value` to it. A tensor gets a new user input of the same type,
   /// which has no gaps and no offset if `compact` is set. A scalar gets a symbolic size or a literal.
   Arg stand_in(Value value, bool compact = false);
-  /// Copies the node and maps its results. If `lowers` is set, an op that has no kernel is lowered to ATen ops where
-  /// possible.
-  void copy_node(Node node, bool lowers = true);
+  /// Copies the node and maps its results.
+  void copy_node(Node node);
   void copy_output(Output output);
 
  private:

@@ -18,7 +18,7 @@ Result<Graph> excerpt(const Graph& graph, const std::vector<Node>& nodes) {
   };
   for (const Node node : nodes) {
     std::ranges::for_each(node.operands(), provide);
-    copier.copy_node(node, false);
+    copier.copy_node(node);
   }
   for (const Node node : nodes) {
     for (const Value result : node.results()) {

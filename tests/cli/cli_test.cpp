@@ -7,6 +7,7 @@
 
 #include "support/support.hpp"
 #include "support/wrong_passes.hpp"
+#include "weft/exec/host_kernels.hpp"
 #include "weft/io/safetensors.hpp"
 
 #include "weft/tool.hpp"
@@ -29,17 +30,21 @@ class CommandLine : public ::testing::Test {
     return WIFEXITED(status) ? WEXITSTATUS(status) : -1;
   }
 
-  /// Runs the command line in this process, as a host's tool with the deliberately wrong passes added.
+  /// Runs the command line as a host's tool with the deliberately wrong passes added.
   int wrong_tool(const std::vector<std::string>& arguments) {
-    std::vector<const char*> argv{"wrong"};
-    for (const std::string& each : arguments) argv.push_back(each.c_str());
-    const auto extend = [](Context& host) -> Status {
+    return in_process(arguments, [](Context& host) -> Status {
       WEFT_TRY(host.registry<PassRegistry>().add(wrong_passes::dropped_alpha()));
       return host.registry<PassRegistry>().add(wrong_passes::guess_at_unknown_ops());
-    };
+    });
+  }
+
+  /// Runs the command line in this process, as a host's tool with the additions that `extend` makes.
+  int in_process(const std::vector<std::string>& arguments, Status (*extend)(Context&)) {
+    std::vector<const char*> argv{"host"};
+    for (const std::string& each : arguments) argv.push_back(each.c_str());
     ::testing::internal::CaptureStdout();
     ::testing::internal::CaptureStderr();
-    const int status = run_tool(static_cast<int>(argv.size()), argv.data(), {.name = "wrong", .extend = extend});
+    const int status = run_tool(static_cast<int>(argv.size()), argv.data(), {.name = "host", .extend = extend});
     std::signal(SIGXFSZ, SIG_DFL);
     out = ::testing::internal::GetCapturedStdout();
     err = ::testing::internal::GetCapturedStderr();
@@ -208,6 +213,52 @@ TEST_F(CommandLine, BenchShowAndPasses) {
   EXPECT_THAT(out, HasSubstr("max_fuse_set_size = 300"));
   ASSERT_EQ(weft("opt --help"), 0) << err;
   EXPECT_THAT(out, HasSubstr("--freeze"));
+}
+
+TEST_F(CommandLine, OpsListsTheTable) {
+  ASSERT_EQ(weft("ops"), 0) << err;
+  EXPECT_THAT(out, HasSubstr("aten.cumsum(Tensor self, int dim, DType? dtype=None)\n"
+                             "    traits: reduction; batch rule: yes; kernels: reference\n"));
+  ASSERT_EQ(weft("ops --json"), 0) << err;
+  std::map<std::string, nlohmann::json> ops;
+  Context again;
+  for (const nlohmann::json& op : nlohmann::json::parse(out)) {
+    const std::string name = op["name"];
+    ops[name] = op;
+    must(again.add_op(op["schema"].get<std::string>(), {.infer = [](Call&) { return Status(); }}));
+    const auto fields = [](const Param& p) {
+      return std::tie(p.name, p.kind, p.optional, p.written, p.list, p.broadcast_length, p.fallback);
+    };
+    EXPECT_TRUE(std::ranges::equal(again.find_op(name)->params, context().find_op(name)->params, {}, fields, fields))
+        << op["schema"];
+  }
+  EXPECT_EQ(ops.size(), context().op_names().size());
+  EXPECT_THAT(ops["aten.baddbmm"]["kernels"], ElementsAre("reference", "cpu", "cuda"));
+  EXPECT_THAT(ops["aten.baddbmm"]["traits"], ElementsAre("gemm", "decomposition"));
+  EXPECT_TRUE(ops["aten.conv2d"]["batch_rule"] == true && ops["aten.sym_size.int"]["batch_rule"] == false);
+}
+
+TEST_F(CommandLine, AHostsKernelServesEveryCommand) {
+  const auto extend = [](Context& host) -> Status {
+    WEFT_TRY(host.add_op("npu.seven(Tensor x)", {.infer = [](Call& call) { return call.result(call.self()); }}));
+    return add_kernel(host, "npu.seven", [](const HostCall& call) {
+      std::ranges::fill(elements<float>(call.results[0]), 7.F);
+      return Status();
+    });
+  };
+  const std::string model = folder / "s.weft";
+  write_file(model,
+             "weft 1 input %x: f32[2] %c = aten.ones([2]) %s = npu.seven(%c) %y = npu.seven(%x) "
+             "%z = aten.add.Tensor(%y, %s) output %z end");
+  const auto printed = [&](const std::vector<std::string>& arguments) {
+    EXPECT_EQ(in_process(arguments, extend), 0) << err;
+    return out;
+  };
+  EXPECT_THAT(printed({"opt", model, "-o", model, "--freeze", "--verify", "--explain"}),
+              ::testing::AllOf(HasSubstr("npu.seven became constant"), HasSubstr("verified"), Not(HasSubstr("apart"))));
+  EXPECT_THAT(printed({"run", model}), HasSubstr("14"));
+  EXPECT_THAT(printed({"bench", model, "--seconds", "0", "--json"}), HasSubstr("median_us"));
+  EXPECT_THAT(printed({"ops"}), HasSubstr("npu.seven(Tensor x)\n    traits: none; batch rule: no; kernels: reference"));
 }
 
 TEST_F(CommandLine, TheOutputIsTheSameOnAnyNumberOfThreads) {

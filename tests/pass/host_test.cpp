@@ -259,14 +259,12 @@ TEST_F(HostOps, AnOpBringsItsBatchRule) {
   must(host_->add_op("npu.row_norm(Tensor x)", {.infer = infer, .lower = lower, .batch = row_norm_rule()}));
   std::string text = "input %x: f32[2, 3, 4] %p0, %p1, %p2 = aten.unbind.int(%x, 1)";
   for (int i = 0; i < 3; ++i) text += fmt::format(" %n{0} = npu.row_norm(%p{0}) %y{0} = aten.tanh(%n{0})", i);
-  Graph before = graph(text + " %out = aten.stack([%y0, %y1, %y2]) output %out");
+  const Graph before = graph(text + " %out = aten.stack([%y0, %y1, %y2]) output %out");
   Graph batched = before;
   const auto target = std::make_shared<const RestrictedTarget>(
       must(standard_target("torch-cpu")), [](const OpDef& op) { return !op.name.starts_with("weft."); });
   EXPECT_EQ(must(optimize(batched, {.target = target})).counters.at("batch_ops"), 1U);
   EXPECT_EQ(batched.node_count(), 3U) << text_of(batched);
-  // The executor has no kernel for the op, so both graphs are compared in the form of its lowering.
-  for (Graph* each : {&before, &batched}) must(optimize(*each, {}, {"lower_to_aten"}));
   EXPECT_EQ(contract_violation(before, batched), "");
 }
 

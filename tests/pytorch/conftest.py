@@ -9,7 +9,7 @@ import pytest
 import torch
 
 BINARY = os.environ.get("WEFT", str(Path(__file__).resolve().parents[2] / "build/bin/weft"))
-OP_TABLE = json.loads(subprocess.check_output([Path(BINARY).with_name("weft_op_table")]))
+OP_TABLE = json.loads(subprocess.check_output([BINARY, "ops", "--json"]))
 
 
 class Function(torch.nn.Module):

@@ -336,7 +336,7 @@ def quantised(name, dice):
 
 def draw_call(op, dice):
     """Returns the arguments of a random call, by name."""
-    if op["is_pointwise"] or "foreach" in op["name"]:
+    if "pointwise" in op["traits"] or "foreach" in op["name"]:
         return elementwise(op, dice)
     candidates = by_parameter(op["name"], dice)
     return {param["name"]: candidates[param["name"]] for param in op["params"] if param["name"] in candidates}

@@ -280,7 +280,7 @@ def test_every_core_op_has_a_definition():
 
 def test_parameters_have_the_names_that_pytorch_gives_them():
     for op in OP_TABLE:
-        if op["name"].startswith(("aten.", "quantized_decomposed.")) and not op["is_synonym"]:
+        if op["name"].startswith(("aten.", "quantized_decomposed.")) and "synonym" not in op["traits"]:
             wanted = [each.name for each in overload(op["name"])._schema.arguments]
             assert [param["name"] for param in op["params"]] == wanted, op["name"]
 

@@ -11,6 +11,7 @@ class Analyses;
 class Commit;
 class DryRun;
 class GroupSearch;
+class Legality;
 class Sharing;
 struct CommitPlan;
 struct FusionRequest;

@@ -42,8 +42,8 @@ struct ExecutorOptions {
 class Executor {
  public:
   /// Makes an executor for `graph`. By default, weights that the graph writes are copied, and the copies keep their
-  /// state from run to run. Fails if the graph is malformed, if a weight has no data, or if any ops have no kernel, in
-  /// which case the error names all such ops.
+  /// state from run to run. Fails if the graph is malformed, if a weight has no data, or if any ops have neither a
+  /// kernel nor a decomposition into ops that have one, in which case the error names all such ops.
   static Result<Executor> create(Graph graph, ExecutorOptions options = {});
 
   ///@{

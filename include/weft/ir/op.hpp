@@ -217,8 +217,8 @@ struct OpDef {
   /// For a scatter op: the view that selects the elements to replace. This is the reverse of `scatter_twin`.
   std::string view_twin{};
 
-  /// For an op that PyTorch lacks: builds the equivalent of a node from ATen ops, and returns one value for each of the
-  /// node's results. weft needs this function to verify the op and to write it to a `.pt2` file.
+  /// For an op that PyTorch lacks: the op's decomposition into ATen ops. Setting this field sets `decompose`, and also
+  /// makes the op a fused op, which is decomposed when it is written to a `.pt2` file.
   std::function<Values(Builder&, Node)> lower{};
 
   // Traits that only some ops need
@@ -277,6 +277,19 @@ struct OpDef {
   /// How to batch calls of the op. An op that has no rule of its own gets the rule of its role or, if it is pointwise,
   /// the rule of that family. See `batch_rule`.
   BatchRule batch{};
+
+  /// Builds the equivalent of a node from simpler ops, and returns one value for each of the node's results. A target
+  /// that cannot run the node gets those ops instead, and so does an executor that has no kernel for the op.
+  ///
+  /// The function returns no values for a call that it cannot decompose, and may return null for a by-product that it
+  /// does not compute. The new nodes must have the node's values, gradients and writes, and a result that is a view
+  /// must stay a view of the same operand. weft takes care of strides. The simpler ops may be decomposed in turn, and
+  /// two ops may be each other's decompositions. The node may be unplaced.
+  std::function<Values(Builder&, Node)> decompose{};
+
+  /// Says whether a call gives the same result when its first two arguments, both tensors, change places. See
+  /// `pattern::either_order`.
+  std::function<bool(Node)> is_commutative{};
 
   // Queries
 

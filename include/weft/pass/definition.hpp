@@ -109,6 +109,10 @@ struct Pass {
   /// `PassRegistry::add_fallback`. This pass then skips the options that it does not declare, since they are the
   /// host's.
   bool may_share_name = false;
+  /// For a pass that folds constants, as `constant_fold` does: its implementation of `RewritePolicy::fold`, given the
+  /// pipeline's evaluator. This pass and those before it apply the function to each new node on constants that the
+  /// target cannot run.
+  std::function<Values(Node, Rewrite&, const Evaluator*)> fold{};
 };
 
 /// The passes that can be selected by name. Each `Context` has a registry, at `context.registry<PassRegistry>()`.

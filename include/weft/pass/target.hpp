@@ -6,6 +6,7 @@
 #include <memory>
 #include <string>
 #include <string_view>
+#include <type_traits>
 
 #include "weft/pass/cost_model.hpp"
 
@@ -23,7 +24,7 @@ class Target {
   /// Allows a target to be destroyed through this interface.
   virtual ~Target() = default;
 
-  /// Returns whether the back end can translate or run `op`. If not, weft declines a rewrite that would add the op.
+  /// Returns whether the back end can translate or run any calls of `op`.
   virtual bool can_lower(const OpDef& op) const = 0;
 
   /// Returns the estimated time of `node` in nanoseconds, with symbolic sizes evaluated at their hints.
@@ -57,6 +58,14 @@ class Target {
   /// Returns the arguments from which `standard_target` made this target, so that a file can name the target. Returns
   /// null for a host's target.
   virtual const StandardTargetArguments* standard_arguments() const { return nullptr; }
+
+  /// Returns whether the back end can translate or run `node`, given its dtypes, ranks, sizes, strides and attributes.
+  /// A node is legal if both overloads return true. `node` may be unplaced, and may call an unknown op.
+  ///
+  /// No rewrite adds an illegal node. weft folds such a node if its operands are constant and the pipeline folds
+  /// constants, and otherwise uses the op's decomposition. If neither gives legal nodes, the rewrite is declined. The
+  /// `legalize` pass does the same for the nodes that a graph already has.
+  virtual bool can_lower(Node node) const { return can_lower(node.op()); }
 };
 
 /// A target that estimates costs from a `CostModel`. The standard targets are all of this class, and differ only in
@@ -68,6 +77,7 @@ class ModelledTarget : public Target {
 
   /// Returns true, unless `op` is a fused op and the target has no fused ops.
   bool can_lower(const OpDef& op) const override { return has_fused_ops_ || !op.is_fused(); }
+  using Target::can_lower;
 
   ///@{
   /// Implements the `Target` function of this name with the constants of the cost model.
@@ -94,16 +104,30 @@ class ModelledTarget : public Target {
   bool has_fused_ops_;
 };
 
-/// A target for a host that can lower only some ops, and takes its costs from another target. weft adds no op to the
-/// graph that the host cannot lower.
+/// A target for a host that can lower only some ops or some nodes, and takes its costs from another target. weft adds
+/// no node to the graph that the host cannot lower.
 class RestrictedTarget : public Target {
  public:
   /// Makes a target that supports the ops for which `can_lower` returns true. Neither argument may be null.
   RestrictedTarget(std::shared_ptr<const Target> costs, std::function<bool(const OpDef&)> can_lower)
       : costs_(std::move(costs)), can_lower_(std::move(can_lower)) {}
 
-  /// Asks the constructor's `can_lower` function. The target that provides the costs is not asked.
-  bool can_lower(const OpDef& op) const override { return can_lower_(op); }
+  /// Makes a target that supports the nodes for which `can_lower` returns true. Neither argument may be null. A
+  /// function that could also take an `OpDef`, as a generic lambda could, selects the other constructor.
+  ///
+  /// Passes choose between weft's fused ops and ATen's before there is a node, so the target has weft's fused ops only
+  /// if `costs` has them too.
+  template <class Predicate>
+    requires(!std::is_invocable_v<Predicate&, const OpDef&> && std::is_invocable_r_v<bool, Predicate&, Node>)
+  RestrictedTarget(std::shared_ptr<const Target> costs, Predicate can_lower)
+      : costs_(std::move(costs)), can_lower_node_(std::move(can_lower)) {}
+
+  ///@{
+  /// Asks the constructor's `can_lower` function. The target that provides the costs does not restrict ATen's ops or
+  /// the host's.
+  bool can_lower(const OpDef& op) const override;
+  bool can_lower(Node node) const override;
+  ///@}
 
   ///@{
   /// Forwards to the target that provides the costs.
@@ -119,7 +143,9 @@ class RestrictedTarget : public Target {
 
  private:
   std::shared_ptr<const Target> costs_;
+  /// One of the two functions is null.
   std::function<bool(const OpDef&)> can_lower_;
+  std::function<bool(Node)> can_lower_node_;
 };
 
 /// Returns the built-in target with this name, and fails for an unknown name. `torch-cpu` and `torch-cuda` describe

@@ -1,7 +1,8 @@
 // Registers the passes that weft ships, and builds the standard pipelines from them.
 //
 // This header includes the declarations of all those passes. Each declaration lists the pass's own reasons to decline.
-// In addition, any rewrite is declined if it would break the `Contract` or needs an op that the target cannot run.
+// In addition, any rewrite is declined if it would break the `Contract` or needs a node that the target cannot run
+// and that weft can neither fold nor decompose.
 #pragma once
 
 #include "weft/pass/pipeline.hpp"
@@ -22,6 +23,7 @@
 #include "weft/passes/fusion/batch_ops.hpp"
 #include "weft/passes/fusion/batch_pointwise.hpp"
 #include "weft/passes/fusion/group_linear.hpp"
+#include "weft/passes/legalize.hpp"
 #include "weft/passes/pre_grad/across_views.hpp"
 #include "weft/passes/pre_grad/fuse_split_linear_add.hpp"
 #include "weft/passes/pre_grad/identities.hpp"

@@ -52,8 +52,11 @@ struct Edit {
   Values no_longer_written_back{};
   /// The inputs to whose metadata `Rewriter::mark` added an entry.
   Values marked{};
+  /// The new constants that take the place of nodes which the target cannot run, except for views of old weights.
+  Values folded{};
 };
 
+class Rewrite;
 class Rewriter;
 
 /// Decides whether a rewrite that keeps the contract is committed, and is told the outcome of each rewrite.
@@ -63,7 +66,7 @@ class RewritePolicy {
  public:
   virtual ~RewritePolicy() = default;
 
-  /// Returns whether the target can run the op. A rewrite that adds any other op is declined.
+  /// Returns whether the target can run any calls of the op.
   virtual bool can_emit(const OpDef& /*op*/) const { return true; }
 
   /// Decides on an edit that has passed all other checks and is not yet applied. Returning an error declines the
@@ -76,6 +79,17 @@ class RewritePolicy {
   /// Is called when a rewrite is declined. `subjects` are the nodes that the rule tried to rewrite, and are empty if
   /// the reason concerns the whole graph.
   virtual void declined(std::span<const Node> /*subjects*/, std::string_view /*reason*/) {}
+
+  /// Returns whether the target can run the node, which may be unplaced. Commit folds or decomposes any other new node,
+  /// or else declines the rewrite.
+  virtual bool is_legal(Node node) const { return can_emit(node.op()); }
+
+  /// Returns whether commit may call `fold`.
+  virtual bool folds_constants() const { return false; }
+
+  /// Adds to the rewrite a constant for each result of a node on constants, and returns them. Returns no values if the
+  /// node cannot be folded.
+  virtual Values fold(Node /*node*/, Rewrite& /*rewrite*/) const { return {}; }
 };
 
 }  // namespace weft::inline v1

@@ -12,7 +12,8 @@
 // is the input of the `linear`, and `m["b"]` is the bias or a null value.
 //
 // Operand patterns correspond to the op's parameters by position, and a parameter without a pattern matches anything. A
-// name that appears twice must match the same argument both times.
+// name that appears twice must match the same argument both times. `either_order` lets the operands of a commutative op
+// change places, and `unknown` matches an op that the context does not define.
 #pragma once
 
 #include <functional>
@@ -54,6 +55,10 @@ struct Pattern {
   bool needs_single_use = false;
   /// If set, the argument must be a result of an op for which this returns true.
   std::function<bool(const OpDef&)> accepts_op;
+  /// If true, the op must be unknown, and otherwise known. This matters only if the pattern restricts the op.
+  bool is_unknown = false;
+  /// If true, the first two operand patterns may change places in a commutative call.
+  bool is_unordered = false;
 
   /// Returns whether the pattern restricts the op that computes the argument.
   bool is_of_op() const { return !ops.empty() || accepts_op; }
@@ -82,6 +87,17 @@ Pattern op_if(std::function<bool(const OpDef&)> accepts, std::vector<Pattern> op
 /// `operands`.
 Pattern with_role(std::vector<OpRole> roles, std::vector<Pattern> operands = {});
 
+/// Matches a result of an unknown op with this name, if the arguments of the call match `operands` by position. See
+/// `Graph::create_unknown`. The name cannot be checked, so a misspelt name matches nothing.
+Pattern unknown(std::string name, std::vector<Pattern> operands = {});
+
+/// Matches what `call`, the pattern of an op, matches with its first two operands in either order.
+///
+/// The operands change places only if both are tensors, and `OpDef::is_commutative` holds for the call. That excludes
+/// an `add` with an `alpha`, for example. For an unknown op, the pattern's author vouches for the swap. A rule must
+/// read such operands through the names that capture them, and not by their positions in the node.
+Pattern either_order(Pattern call);
+
 /// Matches what `inner` matches, if the argument is a literal or a value that `Constness` finds constant.
 ///
 /// A value that is not constant gives a near miss; see `Match::objection`.
@@ -106,6 +122,10 @@ class Match {
   /// If only a `constant` or `single_use` condition fails, a match is still returned, and its `objection` says why. A
   /// root pattern that does not restrict the op matches every node. `pattern` must outlive the match.
   static std::optional<Match> of(const Pattern& pattern, Node root, const Constness& constness);
+
+  /// Returns a match for each order of operands that `pattern::either_order` allows and that fits, the written order
+  /// first. Near misses are left out, except for the first if there is no full match. `of` returns the first of these.
+  static std::vector<Match> all(const Pattern& pattern, Node root, const Constness& constness);
 
   /// Returns the node at which the pattern was matched.
   Node root() const { return root_; }
@@ -132,11 +152,15 @@ class Match {
 
   bool match_node(const Pattern& pattern, Node node);
   bool match_arg(const Pattern& pattern, const Arg& given);
+  bool next_is_swapped();
 
   Node root_;
   const Constness* constness_;
   std::vector<Capture> captures_;
   std::string objection_;
+  /// For each commutative call in the order in which matching meets them, whether its operands change places.
+  std::vector<bool> swaps_;
+  std::size_t swaps_used_ = 0;
 };
 
 }  // namespace weft::inline v1

@@ -25,7 +25,8 @@ namespace weft::inline v1 {
 ///
 /// The new nodes are only staged: the graph stays as it is until the rule returns and the `Rewriter` commits the
 /// rewrite. Commit places the nodes and enforces the `Contract`. It inserts a copy or declines wherever a write, a view
-/// or a caller could observe the change, so a rule is responsible only for its own algebra.
+/// or a caller could observe the change, so a rule is responsible only for its own algebra. Commit also folds or
+/// decomposes each new node that the target cannot run.
 ///
 /// A builder error declines the rewrite, so a rule need not check each call. The nodes and values that a declined
 /// rewrite made must not be used again.
@@ -62,6 +63,13 @@ class Rewrite final : public Builder {
   /// If the producer of `made` is such a node, this function repeats the call with the last operand multiplied by 1,
   /// which gives that operand a gradient of its own. Otherwise it returns `made`.
   Value with_gradients_apart(Value made);
+
+  /// Builds nodes that the target can run in place of `node`, and returns a value for each result. The node is folded
+  /// if commit would fold it, and is otherwise decomposed. It may be in the graph, or staged.
+  ///
+  /// The value is null for an unused result that the decomposition leaves out. If there are no such nodes, the function
+  /// declines the rewrite and returns no values.
+  Values legalize(Node node);
 
   /// Declines the rewrite, with a formatted reason. Everything that the rule has built is discarded.
   template <class... Args>
@@ -125,6 +133,7 @@ class Rewrite final : public Builder {
   friend class Rewriter;
   friend class detail::Commit;
   friend class detail::DryRun;
+  friend class detail::Legality;
   friend class detail::Sharing;
 
   // These are private because a rewrite must not change the signature of the graph.
@@ -135,8 +144,6 @@ class Rewrite final : public Builder {
   Rewrite(Graph& target, const Contract& contract, detail::Analyses& analyses, pass_helpers::Pieces& pieces,
           const RewritePolicy& policy, bool in_subgraph);
   void place(Node made) override;
-  void drop_unused_nodes();
-  Status check_target() const;
   /// A subgraph's results must stay as they are, whatever the contract allows outside.
   bool has_free_outputs() const { return contract_.free_outputs && !in_subgraph_; }
 
@@ -148,6 +155,7 @@ class Rewrite final : public Builder {
   bool in_subgraph_;
   std::vector<Node> staged_;
   std::vector<Replacement> replacements_;
+  Values folded_;
 };
 
 namespace pass_helpers {

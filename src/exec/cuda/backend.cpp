@@ -8,8 +8,6 @@
 namespace weft::inline v1::detail::gpu {
 namespace {
 
-bool is_product_op(const OpDef& op) { return op.is_known() && std::ranges::count(product_ops, kernel_name(op)) > 0; }
-
 /// Returns the range of bytes that the view spans in its storage, from its first element to just past its last.
 std::pair<std::int64_t, std::int64_t> extent_of(const View& view) {
   std::int64_t last = view.offset;
@@ -44,11 +42,6 @@ void add_members(const Product& product, cuda::Activation activation, std::vecto
 }
 
 }  // namespace
-
-bool GpuBackend::has_kernel(const OpDef& op) {
-  return op.role == OpRole::grouped || op.role == OpRole::foreach || is_product_op(op) || find_by_op(movers(), op) ||
-         is_pointwise(op) || works_on_lines(op);
-}
 
 bool GpuBackend::applies_activation(Node node) const {
   const OpDef& op = node.op();

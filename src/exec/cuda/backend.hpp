@@ -5,6 +5,7 @@
 #include <deque>
 
 #include "exec/cuda/loops.hpp"
+#include "exec/cuda/tables.hpp"
 #include "exec/kernel/backend.hpp"
 #include "exec/kernel/moves.hpp"
 #include "weft/exec/cuda/executor.hpp"
@@ -19,8 +20,8 @@ class GpuBackend final : public Backend {
   Result<Step> prepare_copy(const View& from, const View& to) override { return prepare_moves({{from, to}}); }
   bool applies_activation(Node node) const override;
   bool can_branch() const override { return false; }
-
-  static bool has_kernel(const OpDef& op);
+  bool reads_host_memory() const override { return false; }
+  HasKernel kernels() const override { return has_kernel; }
 
   /// The number of bytes that the steps need for copies of operands, which is a multiple of `memory_alignment`.
   std::size_t operand_copies_size() const { return operand_copies_size_; }

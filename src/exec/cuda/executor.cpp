@@ -167,7 +167,7 @@ Executor& Executor::operator=(Executor&&) noexcept = default;
 Executor::~Executor() = default;
 
 Result<Executor> Executor::create(Graph graph, ExecutorOptions options) {
-  WEFT_TRY(detail::check_runnable(graph, detail::gpu::GpuBackend::has_kernel, "the GPU"));
+  WEFT_TRY(detail::check_runnable(graph, detail::gpu::has_kernel, "the GPU"));
   WEFT_ASSIGN(const detail::gpu::Gpu gpu, detail::gpu::current_gpu());
   WEFT_ASSIGN(const detail::gpu::OwnedStream stream, detail::gpu::make_stream());
   auto state = std::make_unique<State>(std::move(graph), options, gpu, stream);

@@ -7,37 +7,6 @@
 namespace weft::inline v1::detail::gpu {
 namespace {
 
-const Formula* formula_of(const OpDef& op) {
-#define WEFT_ROW(name, expression) {#name, Formula::name},
-  static const std::map<std::string, Formula, std::less<>> all = {
-      WEFT_GPU_FORMULAS(WEFT_ROW){"aten.max.other", Formula::maximum}, {"aten.min.other", Formula::minimum}};
-#undef WEFT_ROW
-  return find_by_op(all, op);
-}
-
-const LineOp* line_op_of(const OpDef& op) {
-  using enum LineOp;
-  static const std::map<std::string, LineOp, std::less<>> all = {{"sum", sum},
-                                                                 {"mean", mean},
-                                                                 {"amax", max},
-                                                                 {"amin", min},
-                                                                 {"aten.max", max},
-                                                                 {"aten.min", min},
-                                                                 {"linalg_vector_norm", norm},
-                                                                 {"var", variance},
-                                                                 {"std", deviation},
-                                                                 {"logsumexp", log_sum_exp},
-                                                                 {"softmax", softmax},
-                                                                 {"_softmax", softmax},
-                                                                 {"_safe_softmax", safe_softmax},
-                                                                 {"log_softmax", log_softmax},
-                                                                 {"_log_softmax", log_softmax},
-                                                                 {"layer_norm", layer_norm},
-                                                                 {"native_layer_norm", layer_norm},
-                                                                 {"rms_norm", rms_norm}};
-  return find_by_op(all, op);
-}
-
 bool fits_f32(DType dtype) { return dtype <= DType::i16 || (is_floating(dtype) && dtype < DType::f64); }
 
 Status check_readable(const KernelCall& call) {
@@ -73,11 +42,6 @@ View with_dimensions(View reduced, const View& source, const Extents& combined) 
 Status check_arithmetic(DType dtype) {
   if (dtype == DType::f32 || dtype == DType::bf16 || dtype == DType::f16) return {};
   return unsupported("the GPU computes in f32, bf16 and f16, not in {}", to_string(dtype));
-}
-
-bool is_pointwise(const OpDef& op) {
-  const bool is_activation = fused::activation_of(op, "none") != nullptr;
-  return formula_of(op) || is_activation || find_by_op(fillers(), op);
 }
 
 Result<LoopDraft> pointwise_draft(const KernelCall& call) {
@@ -118,8 +82,6 @@ Result<LoopDraft> conversion_draft(const Move& move) {
     return unsupported("the GPU cannot convert {} to {}", to_string(from), to_string(to));
   return LoopDraft{.result = move.to, .operands = {move.from}};
 }
-
-bool works_on_lines(const OpDef& op) { return line_op_of(op) != nullptr; }
 
 Result<LoopDraft> line_draft(const KernelCall& call) {
   const View source = call.tensor(0);

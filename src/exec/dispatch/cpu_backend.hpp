@@ -27,6 +27,8 @@ class CpuBackend final : public Backend {
   }
 
   bool can_branch() const override { return true; }
+  bool reads_host_memory() const override { return true; }
+  HasKernel kernels() const override { return has_kernel; }
 
   void may_pack(std::byte* const* storage) override { tuned_.packable.insert(storage); }
 

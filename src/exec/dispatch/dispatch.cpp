@@ -25,10 +25,11 @@ Result<Step> prepare_with_separate_activation(KernelCall call) {
 
 /// Like `prepare_kernel`, but prepares a single step for one or more independent calls of the same op.
 Result<Step> prepare_together(std::span<const KernelCall> calls) {
-  const TunedKernel tuned = calls[0].tuned ? tuned_kernel(calls[0].op) : nullptr;
+  const HostKernel* hosts = host_kernel(calls[0].context, calls[0].op);
+  const TunedKernel tuned = calls[0].tuned && !hosts ? tuned_kernel(calls[0].op) : nullptr;
   if (Step step = tuned ? tuned(calls) : nullptr) return step;
-  if (calls.size() == 1)
-    return calls[0].activation ? prepare_with_separate_activation(calls[0]) : prepare_reference(calls[0]);
+  if (calls.size() == 1 && calls[0].activation) return prepare_with_separate_activation(calls[0]);
+  if (calls.size() == 1) return hosts ? prepare_host_kernel(calls[0], *hosts) : prepare_reference(calls[0]);
   std::vector<Step> steps;
   for (const KernelCall& call : calls) {
     WEFT_ASSIGN(steps.emplace_back(), prepare_kernel(call));
@@ -38,8 +39,12 @@ Result<Step> prepare_together(std::span<const KernelCall> calls) {
 
 }  // namespace
 
-bool has_kernel(const OpDef& op) {
-  return op.role == OpRole::grouped || op.role == OpRole::foreach || reference_kernel(op) != nullptr;
+bool has_kernel(const Context& context, const OpDef& op) {
+  return op.role == OpRole::grouped || op.role == OpRole::foreach || reference_kernel(op) || host_kernel(context, op);
+}
+
+bool has_tuned_kernel(const Context& context, const OpDef& op) {
+  return op.role == OpRole::grouped || tuned_kernel(op) || host_kernel(context, op);
 }
 
 Result<Step> prepare_kernel(const KernelCall& call) { return prepare_members(call, &prepare_together); }

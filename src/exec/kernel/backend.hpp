@@ -5,6 +5,9 @@
 
 namespace weft::inline v1::detail {
 
+/// Says whether a device has a kernel for an op.
+using HasKernel = bool (*)(const Context&, const OpDef&);
+
 class Backend {
  public:
   virtual ~Backend() = default;
@@ -16,6 +19,9 @@ class Backend {
   virtual bool applies_activation(Node node) const = 0;
   /// Whether a step can read the results of earlier steps, and use them to choose which steps run next.
   virtual bool can_branch() const = 0;
+  virtual bool reads_host_memory() const = 0;
+  /// Tells which ops `prepare` takes. A plan decomposes the calls of other ops.
+  virtual HasKernel kernels() const = 0;
 
   /// Allows the backend to pack the weight in this storage, which never changes and which `prepack_weights` has marked.
   virtual void may_pack(std::byte* const* /*storage*/) {}

@@ -77,6 +77,8 @@ class Plan {
   std::deque<Buffer> buffers_;
   std::vector<PlannedTensor> inputs_, outputs_;
   std::vector<Buffer*> returned_;
+  /// The graphs of the decomposed calls, whose nodes the steps name.
+  std::vector<Graph> decompositions_;
   Steps steps_;
   ScratchPool scratch_pool_;
   std::shared_ptr<std::byte> arena_;
@@ -86,7 +88,8 @@ class Plan {
 /// Whether a node has work to do when the plan runs. Views and arithmetic on sizes, for example, are resolved while the
 /// plan is prepared.
 bool needs_kernel(Node node);
-/// Fails if the graph is malformed, or has ops that need a kernel and lack one. `runner` names what lacks the kernels.
-Status check_runnable(const Graph& graph, bool (*has_kernel)(const OpDef&), std::string_view runner);
+/// Fails if the graph is malformed, or has nodes that lack a kernel even once they are decomposed. `runner` names what
+/// lacks the kernels.
+Status check_runnable(const Graph& graph, HasKernel has_kernel, std::string_view runner);
 
 }  // namespace weft::inline v1::detail

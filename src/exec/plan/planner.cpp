@@ -2,6 +2,7 @@
 #include <set>
 
 #include "exec/plan/bindings.hpp"
+#include "exec/plan/decomposed_call.hpp"
 #include "exec/plan/join_places.hpp"
 #include "exec/plan/plan.hpp"
 #include "exec/plan/python_numbers.hpp"
@@ -40,11 +41,11 @@ bool needs_kernel(Node node) {
   return !node.op().is_known() || node.effects().any() || !std::ranges::all_of(node.results(), is_view);
 }
 
-Status check_runnable(const Graph& graph, bool (*has_kernel)(const OpDef&), std::string_view runner) {
+Status check_runnable(const Graph& graph, HasKernel has_kernel, std::string_view runner) {
   if (const Status verified = verify(graph); !verified) return verified.error().at("the graph is malformed");
   std::set<std::string> missing;
   for_each_nested_node(graph, [&](Node node) {
-    if (!needs_kernel(node) || has_kernel(node.op())) return;
+    if (is_runnable(node, has_kernel)) return;
     const bool is_opaque_call = !node.op().is_known() && node.context().find_op(node.op().name);
     missing.insert(called_op(node) + (is_opaque_call ? " (with these arguments or dtypes, or under autocast)" : ""));
   });
@@ -252,6 +253,8 @@ class Planner {
       computes |= bound.buffer && !inferred.results[i].base;
     }
     if (!computes) return {};
+    if (node.op().decompose && lacks_kernel(node, backend_.kernels()))
+      return plan_decomposed(node, std::move(call.args), inferred, scope, steps);
     if (absorbed) {
       call.activation = fused::activation_of(absorbed.op(), absorbed.arg("approximate"));
       const Bound result = scope.get(node.result());
@@ -263,6 +266,31 @@ class Planner {
     WEFT_ASSIGN(Step step, backend_.prepare(std::move(call)));
     steps.emplace_back(node, std::move(step));
     return {};
+  }
+
+  /// Plans the decomposition of a call whose results have their buffers, and then the copies into those buffers.
+  Status plan_decomposed(Node node, std::vector<Arg> args, const Inferred& inferred, const Scope& outer, Steps& steps) {
+    const auto type_of = [&](Value value) -> const Type& { return outer.get(value).type; };
+    WEFT_ASSIGN(DecomposedCall call, decompose_call(node, std::move(args), type_of, backend_.kernels()));
+    Scope scope;
+    for (std::size_t i = 0; const Value input : call.graph.inputs()) {
+      WEFT_ASSIGN(scope[input], i < call.operands.size() ? outer.get(call.operands[i++]) : bind_constant(input));
+    }
+    WEFT_TRY(plan_nodes(call.graph, scope, steps));
+    for (std::size_t i = 0; i < node.result_count(); ++i) {
+      const Value computed = call.graph.output(i).value.value_or(Value());
+      if (computed && computed.is_tensor() && !inferred.results[i].base && !is_empty(computed.meta()))
+        WEFT_TRY(add_copy(steps, node, use(scope.get(computed)), use(outer.get(node.result(i)))));
+    }
+    plan_.decompositions_.push_back(std::move(call.graph));
+    return {};
+  }
+
+  Result<Bound> bind_constant(Value constant) {
+    if (!backend_.reads_host_memory()) return unsupported("this device cannot read the constants of a decomposition");
+    WEFT_ASSIGN(const Tensor copy, Tensor::copy_of(constant.meta(), constant.input()->data));
+    return Bound{copy.meta(), &plan_.buffers_.emplace_back(Buffer{Buffer::Kind::given, copy.storage().size(),
+                                                                  copy.storage().data(), copy.owner()})};
   }
 
   Result<std::vector<Bound>> plan_body(const Graph& body, const Arg::List& operands, const Scope& outer, Steps& steps) {

@@ -122,8 +122,6 @@ Step contraction(const KernelCall& call) {
 
 }  // namespace
 
-void add_reference_contractions(KernelTable& table) {
-  for (const char* name : {"einsum", "tensordot", "mv", "dot", "vdot", "outer"}) table[name] = contraction;
-}
+void add_reference_contractions(KernelTable& table) { table["einsum"] = table["tensordot"] = contraction; }
 
 }  // namespace weft::inline v1::detail

@@ -1,4 +1,4 @@
-// Attention, and the activations that are not elementwise.
+// Attention and `glu`, whose decompositions would round several times.
 #include <cmath>
 #include <limits>
 
@@ -51,29 +51,19 @@ Step attention(const KernelCall& call) {
   return infallible([=, parallel = call.parallel] { run_tasks(parallel, tasks, attend); });
 }
 
-Step combine(const View& x, const View& y, const View& result, double (*formula)(double, double)) {
-  return infallible(
-      [=] { store<double>(load<double>(x).binaryExpr(load<double>(y.broadcast_to(x.sizes)), formula), result); });
-}
-
-Step prelu(const KernelCall& call) {
-  const View x = call.tensor(0);
-  View slopes = call.tensor(1);
-  while (slopes.rank() < x.rank() - 1) slopes = slopes.unsqueezed(slopes.rank());
-  return combine(x, slopes, call.result(), [](double own, double slope) { return own > 0 ? own : own * slope; });
-}
-
 Step glu(const KernelCall& call) {
   const std::int64_t dim = *call.args[1].get<std::int64_t>(), half = call.result().sizes[dim];
-  return combine(call.tensor(0).narrowed(dim, 0, half), call.tensor(0).narrowed(dim, half, half), call.result(),
-                 [](double own, double gate) { return own / (1 + std::exp(-gate)); });
+  const View own = call.tensor(0).narrowed(dim, 0, half), gate = call.tensor(0).narrowed(dim, half, half);
+  const auto formula = [](double x, double y) { return x / (1 + std::exp(-y)); };
+  return infallible([=, result = call.result()] {
+    store<double>(load<double>(own).binaryExpr(load<double>(gate), formula), result);
+  });
 }
 
 }  // namespace
 
 void add_reference_layers(KernelTable& table) {
   table["scaled_dot_product_attention"] = attention;
-  table["prelu"] = prelu;
   table["glu"] = glu;
 }
 

@@ -30,14 +30,19 @@ inline auto flows_to(std::size_t operand, GradientFlow flow = GradientFlow::same
 /// Whether the argument named `factor`, such as "alpha", may be 1.
 inline bool may_be_unscaled(Node call, std::string_view factor) { return call.arg(factor).number().value_or(1) == 1; }
 
+/// The `OpDef::decompose` of the standard ops, by the ops' names.
+using Decompositions = std::map<std::string, std::function<Values(Builder&, Node)>, std::less<>>;
+
 /// Adds ops to a context and keeps the first error.
 class OpTable {
  public:
   /// With `adds_fallbacks`, the ops are added through `Context::add_fallback_op`.
-  explicit OpTable(Context& context, bool adds_fallbacks = false)
-      : context_(context), adds_fallbacks_(adds_fallbacks) {}
+  OpTable(Context& context, const Decompositions& decompositions, bool adds_fallbacks = false)
+      : context_(context), decompositions_(decompositions), adds_fallbacks_(adds_fallbacks) {}
 
   void add(std::string_view schema, OpDef op) {
+    const auto found = decompositions_.find(schema.substr(0, schema.find('(')));
+    if (found != decompositions_.end()) op.decompose = found->second;
     keep(adds_fallbacks_ ? context_.add_fallback_op(schema, std::move(op)) : context_.add_op(schema, std::move(op)));
   }
   void synonym(const std::string& name, std::string_view op) { keep(context_.add_synonym(name, op)); }
@@ -60,6 +65,7 @@ class OpTable {
   }
 
   Context& context_;
+  const Decompositions& decompositions_;
   bool adds_fallbacks_;
   Status status_;
 };

@@ -169,6 +169,7 @@ struct PointwiseRow {
     grad_to_second = 1 << 8,  ///< The second operand gets the result's gradient itself.
     functional = 1 << 9,      ///< The op has no in-place twin.
     fallback = 1 << 10,       ///< See `Context::add_fallback_op`.
+    commutative = 1 << 11,    ///< `OpDef::is_commutative` holds for a functional call that has no `alpha`.
   };
 
   /// The ops' names, separated by spaces. A name that contains `{}` stands for two overloads, `Tensor` and `Scalar`. In
@@ -193,6 +194,12 @@ inline OpDef pointwise_op(ResultDType rule, int traits) {
            .is_jump_cancelled = has(discontinuous) ? is_rectifier_test : nullptr,
            .finite_derivative = has(finite),
            .is_cheap = has(cheap)};
+  if (has(commutative)) {
+    op.is_commutative = [](Node call) {
+      const Arg alpha = call.arg("alpha");
+      return !call.effects().writes && (alpha.is_none() || alpha.number() == 1);
+    };
+  }
   if (has(grad_to_both)) op.gradient_flow = gradient_of_sum;
   if (has(grad_to_first | grad_to_second)) op.gradient_flow = flows_to(has(grad_to_first) ? 0 : 1);
   return op;
@@ -215,7 +222,7 @@ inline void add_pointwise_ops(OpTable& table, OpTable& fallbacks) {
       {"acos asin acosh asinh atanh erfc lgamma", "", floating, fallback},
       {"isnan isinf isfinite", "", boolean, exact | functional | fallback},
       {"logical_not", "", boolean, exact | discontinuous},
-      {"logical_and logical_or logical_xor", ", Tensor other", boolean, exact | discontinuous | fallback},
+      {"logical_and logical_or logical_xor", ", Tensor other", boolean, exact | discontinuous | fallback | commutative},
       {"relu6", "", first, exact | finite | cheap},
       {"hardsigmoid hardswish", "", first, finite},
       {"mish", "", first},
@@ -234,8 +241,8 @@ inline void add_pointwise_ops(OpTable& table, OpTable& fallbacks) {
       {"clamp.Tensor", ", Tensor? min=None, Tensor? max=None", promoted, bounded | finite | cheap | fallback},
       {"clamp_min", ", Scalar min", promoted, bounded | finite | cheap},
       {"clamp_max", ", Scalar max", promoted, bounded | finite | cheap},
-      {"maximum minimum", ", Tensor other", promoted, exact | finite | functional},
-      {"max.other min.other", ", Tensor other", promoted, exact | functional | fallback},
+      {"maximum minimum", ", Tensor other", promoted, exact | finite | functional | commutative},
+      {"max.other min.other", ", Tensor other", promoted, exact | functional | fallback | commutative},
       {"atan2", ", Tensor other", floating, fallback},
       {"floor_divide", ", Operand other", promoted, arithmetic | discontinuous | functional | fallback},
       {"pow.Tensor_Scalar", ", Scalar exponent", promoted, functional},
@@ -244,16 +251,17 @@ inline void add_pointwise_ops(OpTable& table, OpTable& fallbacks) {
       {"addcdiv", two, floating, cheap | grad_to_first | fallback},
       {"lerp.Scalar", ", Tensor end, Scalar weight", promoted, fallback},
       {"lerp.Tensor", ", Tensor end, Tensor weight", promoted, fallback},
-      {"add.{}", ", {} other, Scalar alpha=1", promoted, arithmetic | finite | cheap | grad_to_both},
+      {"add.{}", ", {} other, Scalar alpha=1", promoted, arithmetic | finite | cheap | grad_to_both | commutative},
       {"sub.{}", ", {} other, Scalar alpha=1", promoted, arithmetic | finite | cheap | grad_to_first},
       {"rsub.{}", ", {} other, Scalar alpha=1", promoted, arithmetic | finite | grad_to_second | functional},
-      {"mul.{}", ", {} other", promoted, arithmetic | finite | cheap},
+      {"mul.{}", ", {} other", promoted, arithmetic | finite | cheap | commutative},
       {"div.{}", ", {} other", floating, arithmetic | cheap},
       {"div.{}_mode", ", {} other, str? rounding_mode", floating, arithmetic | discontinuous | cheap},
       {"remainder.{} fmod.{}", ", {} other", promoted, discontinuous | fallback},
-      {"bitwise_and.{} bitwise_or.{}", ", {} other", promoted},
-      {"bitwise_xor.{}", ", {} other", promoted, fallback},
-      {"eq.{} ne.{} lt.{} le.{} gt.{} ge.{}", ", {} other", boolean, exact | discontinuous}};
+      {"bitwise_and.{} bitwise_or.{}", ", {} other", promoted, commutative},
+      {"bitwise_xor.{}", ", {} other", promoted, fallback | commutative},
+      {"eq.{} ne.{}", ", {} other", boolean, exact | discontinuous | commutative},
+      {"lt.{} le.{} gt.{} ge.{}", ", {} other", boolean, exact | discontinuous}};
   for (const PointwiseRow& row : rows) {
     OpTable& to = (row.traits & fallback) != 0 ? fallbacks : table;
     for (const auto word : std::views::split(row.names, ' ')) {

@@ -5,6 +5,10 @@
 #include "weft/detail/ops/carried.hpp"
 #include "weft/detail/ops/collectives.hpp"
 #include "weft/detail/ops/contractions.hpp"
+#include "weft/detail/ops/decompositions/pointwise.hpp"
+#include "weft/detail/ops/decompositions/products.hpp"
+#include "weft/detail/ops/decompositions/reductions.hpp"
+#include "weft/detail/ops/decompositions/views.hpp"
 #include "weft/detail/ops/distances.hpp"
 #include "weft/detail/ops/factories.hpp"
 #include "weft/detail/ops/foreach.hpp"
@@ -32,7 +36,12 @@
 namespace weft::inline v1 {
 
 WEFT_INLINE Status register_standard_ops(Context& context) {
-  detail::OpTable table(context), fallbacks(context, true);
+  detail::Decompositions decompositions;
+  detail::add_pointwise_decompositions(decompositions);
+  detail::add_product_decompositions(decompositions);
+  detail::add_reduction_decompositions(decompositions);
+  detail::add_view_decompositions(decompositions);
+  detail::OpTable table(context, decompositions), fallbacks(context, decompositions, true);
   detail::add_backward_ops(fallbacks);
   detail::add_bag_ops(fallbacks);
   detail::add_carried_ops(context);

@@ -9,6 +9,7 @@
 #include "weft/detail/pass/prices.hpp"
 #include "weft/detail/rewrite/analyses.hpp"
 #include "weft/detail/rewrite/commit/layout_changes.hpp"
+#include "weft/detail/rewrite/commit/legality.hpp"
 #include "weft/detail/rewrite/commit/sharing.hpp"
 #include "weft/detail/rewrite/groups/group_search.hpp"
 #include "weft/detail/support/disjoint_sets.hpp"
@@ -53,8 +54,7 @@ class DryRun {
   Result<bool> stage(std::span<const Node> members, FunctionRef<void(Rewrite&)> fuse) {
     Rewrite rw = rewriter_.begin_rewrite(pieces_);
     fuse(rw);
-    rw.drop_unused_nodes();
-    const Status status = rw.ok() ? rw.check_target() : rw.status();
+    const Status status = legalize(rw);
     if (!status || rw.replacements_.empty()) {
       rewriter_.graph_.rollback(rw.start_);
       return status ? Result<bool>(false) : status.error();
@@ -93,8 +93,7 @@ class DryRun {
   void cancel_in_last_step(Node join, FunctionRef<void(Rewrite&)> cancel) {
     Rewrite rw = rewriter_.begin_rewrite(pieces_);
     cancel(rw);
-    rw.drop_unused_nodes();
-    if (!rw.ok() || rw.replacements_.empty() || pricer_.of(rw.staged_).ns[0] >= pricer_.of({&join, 1}).ns[0])
+    if (!legalize(rw) || rw.replacements_.empty() || pricer_.of(rw.staged_).ns[0] >= pricer_.of({&join, 1}).ns[0])
       return rewriter_.graph_.rollback(rw.start_);
     replaced_by_[join.result()] = rw.replacements_[0].to;
     for (const Node node : rw.staged_) step_of_[staged_.emplace_back(node)] = Id<Step>(steps_.size() - 1);
@@ -117,6 +116,9 @@ class DryRun {
   const std::vector<Link>& links() const { return links_; }
 
  private:
+  /// Decomposes what the target cannot run, so that the nodes are priced as commit would leave them.
+  static Status legalize(Rewrite& rw) { return Legality(rw, true).legalize(); }
+
   Value replacement_of(Value value) const { return rewriter_.graph()[replaced_by_.get(value)]; }
 
   /// Marks the nodes that would run, and the values that they would read. A replaced value is marked too, if anything
@@ -198,7 +200,7 @@ class DryRun {
       const Value result = rewriter_.graph()[entries_of(from, replacements_, &Step::first_replacement)[0]];
       const std::uint32_t count = steps_[from].members;
       steps_[from].restacking =
-          price_of_building([&](Rewrite& rw) { rw.stack(Values(count, result)); }) * (1.0 / count);
+          price_of_building([&](Rewrite& rw) { return rw.stack(Values(count, result)); }) * (1.0 / count);
     }
   }
 
@@ -221,7 +223,8 @@ class DryRun {
     for (std::size_t i = 0; i < exits.size(); ++i) {
       const auto& [from, to] = exits[i];
       if (has_conflict[i] || !sharing.check(exits[i])) {
-        steps_[s].after += price_of_building([&, each = exits[i]](Rewrite& rw) { copy_like(rw, each.from, each.to); });
+        steps_[s].after +=
+            price_of_building([&, each = exits[i]](Rewrite& rw) { return copy_like(rw, each.from, each.to); });
       } else if (!same_strides(from.meta(), to.meta())) {
         from.for_each_use([&](const Use& use) {
           if (use.access != Access::metadata && is_live_.get(use.user))
@@ -231,10 +234,11 @@ class DryRun {
     }
   }
 
-  Price price_of_building(FunctionRef<void(Rewrite&)> build) {
+  Price price_of_building(FunctionRef<Value(Rewrite&)> build) {
     Rewrite rw = rewriter_.begin_rewrite(pieces_);
-    build(rw);
-    const Price price = pricer_.of(rw.staged_);
+    rw.replacements_.push_back({{}, build(rw)});
+    const std::vector<Node> as_built = rw.staged_;
+    const Price price = pricer_.of(legalize(rw) ? rw.staged_ : as_built);
     rewriter_.graph_.rollback(rw.start_);
     return price;
   }

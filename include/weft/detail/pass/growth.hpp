@@ -17,10 +17,12 @@ inline constexpr double free_growth_bytes = 1 << 16;
 inline double growth_of(const Edit& edit, const StorageAnalysis& storage, const Constness& constness) {
   std::unordered_set<std::uint32_t> made, still_read;
   double made_bytes = 0;
+  const std::set<ValueId> folded(edit.folded.begin(), edit.folded.end());
   const auto record_read = [&](Value value) {
     value = storage_root(value);
-    if (value.is_defined()) still_read.insert(value.id().index);
-    if (!value.is_defined() && constness.is_constant(value) && made.insert(value.id().index).second)
+    const bool is_old = value.is_defined() && !folded.contains(value);
+    if (is_old) still_read.insert(value.id().index);
+    if (!is_old && constness.is_constant(value) && made.insert(value.id().index).second)
       made_bytes += estimated_bytes(value);
   };
   for (const Node node : edit.added) {

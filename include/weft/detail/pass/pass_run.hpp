@@ -78,7 +78,10 @@ class PassRun final : public RewritePolicy {
         pass_(remaining[0].pass),
         options_(options),
         state_(state),
-        report_(report) {}
+        report_(report) {
+    const auto folder = std::ranges::find_if(remaining, [](const auto& each) { return each.pass->fold != nullptr; });
+    if (folder != remaining.end()) folder_ = folder->pass;
+  }
 
   std::size_t rewrites() const { return rewrites_; }
 
@@ -93,14 +96,14 @@ class PassRun final : public RewritePolicy {
     }
     declined_.clear();
     PrivateWrites writes;
-    if (pass_->hides_private_writes && (starts_sweep_ || !remaining_[0].is_planned())) writes.hide(graph);
+    if (pass_->hides_private_writes && (starts_sweep_ || !remaining_[0].is_planned())) writes.hide(graph, *this);
     Rewriter rewriter(graph, contract, *this, is_subgraph);
     const auto is_unchanged = [&] { return !is_subgraph && rewrites_ == 0 && !writes.hides_any(); };
     if (!is_unchanged()) state_.analyses.reset();
     rewriter.kept_analyses() = std::move(state_.analyses);
     Status status = run_on_own_nodes(rewriter);
     if (is_unchanged()) state_.analyses = std::move(rewriter.kept_analyses());
-    writes.restore(graph, options_.contract.mode == Mode::training);
+    writes.restore(graph, *this, options_.contract.mode == Mode::training);
     if (rewrites_ > 0) refresh_views(graph);
     return status;
   }
@@ -192,10 +195,18 @@ class PassRun final : public RewritePolicy {
   }
 
   bool can_emit(const OpDef& op) const override { return options_.target->can_lower(op); }
+  bool is_legal(Node node) const override { return can_emit(node.op()) && options_.target->can_lower(node); }
+  bool folds_constants() const override { return folder_ != nullptr; }
+
+  Values fold(Node node, Rewrite& rw) const override {
+    if (!room_) room_ = state_.weight_limit.bytes - stored_bytes(rw.graph());
+    return folder_->fold(node, rw, options_.evaluator);
+  }
 
   Status approve(const Edit& edit, const Rewriter& rewriter) override {
     if (state_.rewrites >= options_.max_rewrites) return unsupported("max_rewrites is reached");
     WEFT_TRY(check_cost(edit, rewriter));
+    if (!edit.folded.empty()) WEFT_TRY(spend_growth(edit, rewriter));
     for (Observer* observer : options_.observers) observer->before_edit(*pass_, edit, rewriter);
     return {};
   }
@@ -211,6 +222,16 @@ class PassRun final : public RewritePolicy {
       const bool pays = after.ns[s] < most || (after.ns[s] == most && edit.added.size() < edit.removed.size());
       if (!pays) return unsupported("{}", pricer.describe(after.ns[s], before.ns[s], s));
     }
+    return {};
+  }
+
+  /// Takes from the budget for weights what an edit has folded for the target's sake.
+  Status spend_growth(const Edit& edit, const Rewriter& rewriter) {
+    const double growth = growth_of(edit, rewriter.storage(), rewriter.constness());
+    const double room = room_.value_or(0);
+    if (growth > std::max(room, 0.0))
+      return unsupported("folding what the target cannot run would exceed max_weight_growth");
+    room_ = room - growth;
     return {};
   }
 
@@ -246,6 +267,10 @@ class PassRun final : public RewritePolicy {
   PipelineState& state_;
   Report& report_;
 
+  /// The first of the remaining passes that folds constants, or null.
+  const Pass* folder_ = nullptr;
+  /// The bytes by which the weights may still grow, from the first `fold` on.
+  mutable std::optional<double> room_;
   std::size_t rewrites_ = 0;
   std::set<std::pair<std::uint32_t, std::size_t>> declined_;
 };

@@ -4,13 +4,15 @@
 #pragma once
 
 #include "weft/detail/analysis/module_state.hpp"
+#include "weft/rewrite/contract.hpp"
 
 namespace weft::inline v1::detail {
 
 class PrivateWrites {
  public:
-  /// Turns each pointwise op that makes a private write into its functional twin.
-  void hide(Graph& graph) {
+  /// Turns each pointwise op that makes a private write into its functional twin. A node may end up in either
+  /// form, so a legal node stays as it is unless its twin is legal too.
+  void hide(Graph& graph, const RewritePolicy& policy) {
     if (!graph.has_writers()) return;
     // Most writes are not private, so the analysis waits until one is.
     std::optional<ModuleState> state;
@@ -20,8 +22,13 @@ class PrivateWrites {
       if (!twin || !gives_the_same_type(*twin, node)) continue;
       if (!state) state.emplace(graph);
       if (would_promote_once_moved(node, *state)) continue;
-      hidden_.push_back({node, &node.op(), node.operand(0)});
+      const Hidden hidden{node, &node.op(), node.operand(0), policy.is_legal(node)};
       graph.swap_twin(node, *twin);
+      if (hidden.was_legal && !policy.is_legal(node)) {
+        graph.swap_twin(node, *hidden.op);
+      } else {
+        hidden_.push_back(hidden);
+      }
     }
   }
 
@@ -29,13 +36,16 @@ class PrivateWrites {
 
   /// Turns each hidden node that is still in the graph back into its in-place op, if the write would still be private.
   /// In training, a node whose first operand has been replaced stays functional, because autograd may have saved the
-  /// new operand.
-  void restore(Graph& graph, bool training) const {
+  /// new operand. So does a node whose new operands have made the in-place op illegal.
+  void restore(Graph& graph, const RewritePolicy& policy, bool training) const {
     for (auto each = hidden_.rbegin(); each != hidden_.rend(); ++each) {
-      const auto& [node, op, target] = *each;
+      const auto& [node, op, target, was_legal] = *each;
       const Value now = node.operand(0);
       if (!node.is_placed() || !is_private(now) || now.type() != node.result().type()) continue;
-      if (!training || now == target) graph.swap_twin(node, *op);
+      if (training && now != target) continue;
+      const OpDef& functional = node.op();
+      graph.swap_twin(node, *op);
+      if (was_legal && !policy.is_legal(node)) graph.swap_twin(node, functional);
     }
   }
 
@@ -45,6 +55,7 @@ class PrivateWrites {
     Node node;
     const OpDef* op;
     Value target;
+    bool was_legal;
   };
 
   static bool is_private(Value value) {

@@ -53,6 +53,14 @@ WEFT_INLINE double ModelledTarget::reading_cost_at(Node reader, const TensorMeta
                           detail::modelled_reading_cost(model_, reader, operand, values));
 }
 
+WEFT_INLINE bool RestrictedTarget::can_lower(const OpDef& op) const {
+  return can_lower_ ? can_lower_(op) : !op.name.starts_with("weft.") || costs_->can_lower(op);
+}
+
+WEFT_INLINE bool RestrictedTarget::can_lower(Node node) const {
+  return can_lower(node.op()) && (!can_lower_node_ || can_lower_node_(node));
+}
+
 WEFT_INLINE double RestrictedTarget::reading_cost(Node reader, const TensorMeta& operand) const {
   return costs_->reading_cost(reader, operand);
 }

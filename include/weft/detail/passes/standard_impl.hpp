@@ -47,7 +47,7 @@ WEFT_INLINE Status register_standard_passes(Context& context) {
   }
   // A host that was written for an earlier release may have passes of its own under these names.
   for (const auto make : {remove_duplicates, merge_sums, flatten_matmul, batch_ops, batch_linear_padded, merge_views,
-                          recompose_layers, transpose_weights})
+                          recompose_layers, transpose_weights, legalize})
     WEFT_TRY(context.registry<PassRegistry>().add_fallback(make()));
   return {};
 }

@@ -3,6 +3,17 @@
 #include "weft/rewrite/pattern.hpp"
 
 namespace weft::inline v1 {
+namespace detail {
+
+/// Whether the first two of the node's `args` are different tensors that may change places.
+inline bool may_swap_operands(Node node, const std::vector<Arg>& args) {
+  const auto is_tensor = [](const Arg& arg) { return arg.get<Value>() && arg.get<Value>()->is_tensor(); };
+  const OpDef& op = node.op();
+  return args.size() >= 2 && is_tensor(args[0]) && is_tensor(args[1]) && args[0] != args[1] &&
+         (!op.is_known() || (op.is_commutative && op.is_commutative(node)));
+}
+
+}  // namespace detail
 
 WEFT_INLINE Pattern Pattern::as(std::string capture) && {
   name = std::move(capture);
@@ -11,7 +22,8 @@ WEFT_INLINE Pattern Pattern::as(std::string capture) && {
 
 WEFT_INLINE bool Pattern::matches_op(const OpDef& op) const {
   if (!is_of_op()) return true;
-  return op.is_known() && (ops.empty() || std::ranges::count(ops, op.name) > 0) && (!accepts_op || accepts_op(op));
+  return op.is_known() != is_unknown && (ops.empty() || std::ranges::count(ops, op.name) > 0) &&
+         (!accepts_op || accepts_op(op));
 }
 
 namespace pattern {
@@ -40,6 +52,17 @@ WEFT_INLINE Pattern with_role(std::vector<OpRole> roles, std::vector<Pattern> op
                std::move(operands));
 }
 
+WEFT_INLINE Pattern unknown(std::string name, std::vector<Pattern> operands) {
+  Pattern made = op(std::move(name), std::move(operands));
+  made.is_unknown = true;
+  return made;
+}
+
+WEFT_INLINE Pattern either_order(Pattern call) {
+  call.is_unordered = true;
+  return call;
+}
+
 WEFT_INLINE Pattern constant(Pattern inner) {
   inner.needs_constant = inner.needs_value = true;
   return inner;
@@ -58,9 +81,30 @@ WEFT_INLINE Pattern maybe(Pattern inner) {
 }  // namespace pattern
 
 WEFT_INLINE std::optional<Match> Match::of(const Pattern& pattern, Node root, const Constness& constness) {
-  Match match(root, constness);
-  const bool fits = root.result_count() > 0 ? match.match_arg(pattern, root.result()) : match.match_node(pattern, root);
-  return fits ? std::optional(std::move(match)) : std::nullopt;
+  std::vector<Match> matches = all(pattern, root, constness);
+  return matches.empty() ? std::nullopt : std::optional(std::move(matches[0]));
+}
+
+/// A capture in one branch of the pattern can decide the order in another, so the orders are tried in combination.
+/// Each try keeps the choices of the try before, up to the last one that was not yet a swap.
+WEFT_INLINE std::vector<Match> Match::all(const Pattern& pattern, Node root, const Constness& constness) {
+  std::vector<Match> matches;
+  for (std::vector<bool> swaps;; swaps.back() = true) {
+    Match match(root, constness);
+    match.swaps_ = std::move(swaps);
+    const bool fits =
+        root.result_count() > 0 ? match.match_arg(pattern, root.result()) : match.match_node(pattern, root);
+    swaps = std::move(match.swaps_);
+    if (fits && match.objection_.empty() && !matches.empty() && !matches[0].objection_.empty()) matches.clear();
+    if (fits && (match.objection_.empty() || matches.empty())) matches.push_back(std::move(match));
+    while (!swaps.empty() && swaps.back()) swaps.pop_back();
+    if (swaps.empty()) return matches;
+  }
+}
+
+WEFT_INLINE bool Match::next_is_swapped() {
+  if (swaps_used_ == swaps_.size()) swaps_.push_back(false);
+  return swaps_[swaps_used_++];
 }
 
 WEFT_INLINE Arg Match::arg(std::string_view name) const {
@@ -69,9 +113,11 @@ WEFT_INLINE Arg Match::arg(std::string_view name) const {
 }
 
 WEFT_INLINE bool Match::match_node(const Pattern& pattern, Node node) {
-  if (!pattern.matches_op(node.op())) return false;
+  // A null node reads as a call of an unknown op, but stands for an input or a literal.
+  if (!pattern.matches_op(node.op()) || (pattern.is_of_op() && !node)) return false;
   if (!pattern.is_of_op() || pattern.operands.empty()) return true;
-  const std::vector<Arg> args = node.args();
+  std::vector<Arg> args = node.args();
+  if (pattern.is_unordered && detail::may_swap_operands(node, args) && next_is_swapped()) std::swap(args[0], args[1]);
   for (std::size_t i = 0; i < pattern.operands.size(); ++i) {
     if (!match_arg(pattern.operands[i], i < args.size() ? args[i] : Arg())) return false;
   }

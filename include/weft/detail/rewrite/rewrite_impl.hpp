@@ -2,9 +2,16 @@
 
 #include "weft/detail/ir/strides.hpp"
 #include "weft/detail/rewrite/analyses.hpp"
+#include "weft/detail/rewrite/commit/legality.hpp"
 #include "weft/rewrite/rewrite.hpp"
 
 namespace weft::inline v1 {
+namespace detail {
+
+// Without WEFT_COMPILED, this header may be read before the rest of legality.hpp, which includes it.
+inline Result<Values> legal_substitutes(Rewrite& rw, Node node);  // NOLINT(readability-redundant-declaration)
+
+}  // namespace detail
 
 WEFT_INLINE void Rewrite::replace(Value from, Value to) {
   if (!graph().owns(from) || !graph().owns(to))
@@ -48,6 +55,14 @@ WEFT_INLINE Value Rewrite::with_gradients_apart(Value made) {
   return (*this)(node.op().name, {args.begin(), args.end()});
 }
 
+WEFT_INLINE Values Rewrite::legalize(Node node) {
+  if (!graph().owns(node)) fail(invalid("the node to legalize is null, or belongs to another graph"));
+  if (!ok()) return {};
+  Result<Values> results = detail::legal_substitutes(*this, node);
+  if (!results) fail(results.error());
+  return ok() ? *std::move(results) : Values();
+}
+
 WEFT_INLINE Status Rewrite::may_reassociate(Value result) const {
   if (!contract_.may_reassociate) return unsupported("it would reassociate arithmetic");
   const Node discontinuity = analyses_.exact_values().discontinuous_user(result);
@@ -78,26 +93,6 @@ WEFT_INLINE Rewrite::Rewrite(Graph& target, const Contract& contract, detail::An
       pieces_(pieces),
       policy_(policy),
       in_subgraph_(in_subgraph) {}
-
-/// Drops the staged nodes that have no effects and that no replacement needs.
-WEFT_INLINE void Rewrite::drop_unused_nodes() {
-  std::unordered_set<std::uint32_t> needed;
-  for (const Replacement& replacement : replacements_) needed.insert(replacement.to.producer().id().index);
-  for (auto node = staged_.rbegin(); node != staged_.rend(); ++node) {
-    if (node->effects().any()) needed.insert(node->id().index);
-    if (!needed.contains(node->id().index)) continue;
-    for (const Value operand : node->operands()) needed.insert(operand.producer().id().index);
-  }
-  std::erase_if(staged_, [&](Node node) { return !needed.contains(node.id().index); });
-}
-
-/// Checks that the target can run all staged nodes.
-WEFT_INLINE Status Rewrite::check_target() const {
-  for (const Node node : staged_) {
-    if (!policy_.can_emit(node.op())) return unsupported("the target has no {}", node.op().name);
-  }
-  return {};
-}
 
 WEFT_INLINE void Rewrite::place(Node made) {
   staged_.push_back(made);

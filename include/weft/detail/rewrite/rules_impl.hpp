@@ -12,11 +12,12 @@ namespace detail {
 inline Status check_pattern(const Context& context, const Pattern& pattern) {
   std::size_t most_params = 0;
   for (const std::string& name : pattern.ops) {
+    if (pattern.is_unknown) continue;
     WEFT_ASSIGN(const OpDef* op, context.op(name));
     if (op->name != name) return invalid("{} is only a synonym of {}", name, op->name);
     most_params = std::max(most_params, op->params.size());
   }
-  if (pattern.operands.size() > most_params && !pattern.accepts_op) {
+  if (pattern.operands.size() > most_params && !pattern.accepts_op && !pattern.is_unknown) {
     return invalid("a pattern gives {} operands to {}, which takes {}", pattern.operands.size(),
                    pattern.ops.empty() ? "no op" : join(pattern.ops), most_params);
   }
@@ -76,6 +77,18 @@ class Worklist {
   SideTable<NodeId, bool> queued_;
 };
 
+/// Offers the rule each match at `node`, until it commits a rewrite.
+inline std::optional<Edit> apply_rule(Rewriter& rewriter, const Rule& rule, Node node) {
+  for (const Match& match : Match::all(rule.pattern, node, rewriter.constness())) {
+    std::optional<Edit> edit = rewriter.attempt({&node, 1}, [&](Rewrite& rw) {
+      if (!match.objection().empty()) return rw.decline("{}", match.objection());
+      rule.rewrite(match, rw);
+    });
+    if (edit) return edit;
+  }
+  return std::nullopt;
+}
+
 }  // namespace detail
 
 WEFT_INLINE Status apply_rules(Rewriter& rewriter, const Rules& rules) {
@@ -101,12 +114,7 @@ WEFT_INLINE Status apply_rules(Rewriter& rewriter, const Rules& rules) {
   std::size_t fuel = 1000 + 32 * graph.node_count();
   while (const Node node = worklist.take()) {
     for (const Rule* rule : rules_for(node.op())) {
-      const std::optional<Match> match = Match::of(rule->pattern, node, rewriter.constness());
-      if (!match) continue;
-      const std::optional<Edit> edit = rewriter.attempt({&node, 1}, [&](Rewrite& rw) {
-        if (!match->objection().empty()) return rw.decline("{}", match->objection());
-        rule->rewrite(*match, rw);
-      });
+      const std::optional<Edit> edit = detail::apply_rule(rewriter, *rule, node);
       if (!edit) continue;
       if (--fuel == 0) return invalid("the rules keep rewriting without end; the last one rewrote {}", describe(node));
       worklist.add_affected(*edit, depth);

@@ -145,6 +145,7 @@ WEFT_INLINE Pass constant_fold() {
     detail::ConstantFolder(pass, {growth, small, limit, only_weights}).run();
     return Status();
   };
+  made.fold = detail::fold_node;
   return made;
 }
 

@@ -116,8 +116,9 @@ class WeightBudget {
 /// Evaluates constant values within one rewrite.
 class Folder {
  public:
-  Folder(Rewrite& rw, const Evaluator* evaluator, SharedConstants& shared)
-      : rw_(rw), evaluator_(evaluator), shared_(shared) {}
+  /// With `is_optional`, the folder declines the rewrite only if memory runs out.
+  Folder(Rewrite& rw, const Evaluator* evaluator, SharedConstants& shared, bool is_optional = false)
+      : rw_(rw), evaluator_(evaluator), shared_(shared), is_optional_(is_optional) {}
 
   /// Returns a new constant, called `name`, with the elements of `value`. The rewrite may itself have built `value`.
   ///
@@ -169,14 +170,14 @@ class Folder {
     if (!evaluator_) return ++steps_ <= max_steps;
     const Status status =
         ++steps_ <= max_steps ? check_foldable(node, rw_) : unsupported("its constants take too many steps to compute");
-    if (!status) rw_.decline(status.error());
+    if (!status) decline(status.error());
     return static_cast<bool>(status);
   }
 
   bool evaluate(Node node, std::span<const Bytes> operands) {
     const Result<std::vector<Bytes>> results = evaluate_node(node, operands, evaluator_);
     if (!results) {
-      if (results.error().kind != Error::Kind::unsupported) rw_.decline(results.error());
+      if (results.error().kind != Error::Kind::unsupported) decline(results.error());
       return false;
     }
     for (std::size_t i = 0; i < results->size(); ++i) {
@@ -186,11 +187,28 @@ class Folder {
     return true;
   }
 
+  void decline(const Error& reason) {
+    if (!is_optional_ || reason.kind == Error::Kind::out_of_memory) rw_.decline(reason);
+  }
+
   Rewrite& rw_;
   const Evaluator* evaluator_;
   SharedConstants& shared_;
+  bool is_optional_;
   std::map<ValueId, Bytes> computed_;
   std::size_t steps_ = 0;
 };
+
+/// The `Pass::fold` of the shipped passes.
+inline Values fold_node(Node node, Rewrite& rw, const Evaluator* evaluator) {
+  SharedConstants none;
+  Folder folded(rw, evaluator, none, true);
+  const std::string name = origin_name(node.result()) + "." + node.op().short_name();
+  Values constants;
+  for (const Value result : node.results()) {
+    if (!constants.emplace_back(folded(result, name)).input()) return {};
+  }
+  return constants;
+}
 
 }  // namespace weft::inline v1::passes::detail

@@ -6,6 +6,7 @@
 #include "weft/detail/analysis/module_state.hpp"
 #include "weft/detail/rewrite/analyses.hpp"
 #include "weft/detail/rewrite/commit/layout_changes.hpp"
+#include "weft/detail/rewrite/commit/legality.hpp"
 #include "weft/detail/rewrite/commit/moved_reads.hpp"
 #include "weft/detail/rewrite/commit/sharing.hpp"
 #include "weft/detail/rewrite/unused_nodes.hpp"
@@ -31,12 +32,14 @@ struct CommitPlan {
 /// Checks one staged rewrite.
 class Commit {
  public:
-  explicit Commit(Rewrite& rewrite) : rw_(rewrite), replacements_(rewrite.replacements_), storage_(rewrite.storage()) {}
+  explicit Commit(Rewrite& rewrite)
+      : rw_(rewrite), replacements_(rewrite.replacements_), storage_(rewrite.storage()), legality_(rewrite) {}
 
   /// Runs all checks, and returns the plan. An error is the reason to decline the rewrite.
   Result<CommitPlan> plan() && {
     WEFT_TRY(check_replacements());
-    rw_.drop_unused_nodes();
+    WEFT_TRY(legality_.legalize());
+    WEFT_TRY(collect_constants());
     WEFT_TRY(check_new_nodes());
     WEFT_TRY(choose_point(find_leaves(false)));
     // The copies that are added below read only the replacements, so they add no leaves.
@@ -50,9 +53,7 @@ class Commit {
     WEFT_TRY(add_copies());
     WEFT_TRY(keep_objects_apart());
     if (rw_.analyses_.routes) WEFT_TRY(check_gradients_stay_apart(*rw_.analyses_.routes));
-    WEFT_TRY(rw_.check_target());
-    plan_.edit = {rw_.staged_, replacements_, nodes_left_unused(replacements_, data_leaves)};
-    return std::move(plan_);
+    return finish(nodes_left_unused(replacements_, data_leaves));
   }
 
   /// Plans a rewrite whose new nodes take the place of `node`, and may write existing values. `InPlaceRewriter` has
@@ -61,17 +62,28 @@ class Commit {
     WEFT_TRY(rw_.status());
     if (replacements_.size() != node.result_count()) return unsupported("not all results are replaced");
     WEFT_TRY(check_replacements());
-    rw_.drop_unused_nodes();
+    WEFT_TRY(legality_.legalize());
+    WEFT_TRY(collect_constants());
     const LayoutChanges layouts(replacements_, assumptions);
-    if (!layouts.conflicts().empty()) return unsupported("{}", layouts.conflicts()[0].reason);
-    WEFT_TRY(rw_.check_target());
+    if (const auto conflicts = conflicts_of(layouts); !conflicts.empty()) return unsupported("{}", conflicts[0].reason);
     plan_.point = plan_.superseded = node;
     plan_.retyped = layouts.retyped();
-    plan_.edit = {rw_.staged_, replacements_, nodes_left_unused(replacements_, find_leaves(true), node)};
-    return std::move(plan_);
+    return finish(nodes_left_unused(replacements_, find_leaves(true), node));
   }
 
  private:
+  Result<CommitPlan> finish(std::vector<Node> removed) {
+    plan_.edit = {rw_.staged_, replacements_, std::move(removed)};
+    plan_.edit.folded = rw_.folded_;
+    WEFT_TRY(legality_.check_staged());
+    WEFT_TRY(legality_.check_progress(plan_.edit));
+    return std::move(plan_);
+  }
+
+  std::vector<LayoutChanges::Conflict> conflicts_of(const LayoutChanges& layouts) const {
+    return layouts.conflicts().empty() ? legality_.conflicts(layouts) : layouts.conflicts();
+  }
+
   /// Checks that the rule called `Rewrite::replace` correctly.
   Status check_replacements() const {
     std::unordered_set<std::uint32_t> seen;
@@ -100,13 +112,15 @@ class Commit {
            std::ranges::equal(a.tensor()->sizes, b.tensor()->sizes, surely_equal);
   }
 
-  /// Collects the new constants, and checks that the new nodes have no effect on the existing graph and that their
-  /// aliasing is known.
-  Status check_new_nodes() {
+  Status collect_constants() {
     for (std::size_t id = rw_.start_.values; id < rw_.graph().checkpoint().values; ++id) {
       if (const Value value = rw_.graph()[ValueId(id)]; value.input()) plan_.constants.push_back(value);
     }
-    if (rw_.in_subgraph_ && !plan_.constants.empty()) return unsupported("a subgraph cannot hold constants");
+    return rw_.in_subgraph_ && !plan_.constants.empty() ? unsupported("a subgraph cannot hold constants") : Status();
+  }
+
+  /// Checks that the new nodes have no effect on the existing graph, and that their aliasing is known.
+  Status check_new_nodes() const {
     for (const Node node : rw_.staged_) {
       if (node.effects().ordered) return unsupported("a new {} would have effects", node.op().name);
       for (std::size_t i = 0; i < node.operand_count(); ++i) {
@@ -208,7 +222,8 @@ class Commit {
     for (const Node node : rw_.staged_) state.add_node(node);
     for (const auto& [from, to] : replacements_) {
       // A fused op, which may be a host's, converts as the calls that it lowers to do. The analysis cannot see those.
-      if (from.producer().op().is_fused()) continue;
+      // And a target that cannot run one of the other ops is not PyTorch, so it has no module to convert.
+      if (from.producer().op().is_fused() || !rw_.policy_.is_legal(from.producer())) continue;
       const ModuleConversion before = state.conversion(from), after = state.conversion(to);
       // If the old value keeps its dtype, `Rewriter` will mark the new constants to keep theirs too.
       if (before.dtype == DTypeConversion::stays && !plan_.constants.empty()) continue;
@@ -262,7 +277,7 @@ class Commit {
     while (true) {
       const Sharing sharing(rw_, replacements_, rw_.staged_, plan_.point);
       const LayoutChanges layouts(replacements_, {rw_.has_free_outputs()});
-      std::vector<LayoutChanges::Conflict> conflicts = layouts.conflicts();
+      std::vector<LayoutChanges::Conflict> conflicts = conflicts_of(layouts);
       for (std::size_t i = 0; i < replacements_.size(); ++i) {
         if (const Status kept = sharing.check(replacements_[i]); !kept) conflicts.push_back({i, kept.error().message});
       }
@@ -296,6 +311,7 @@ class Commit {
   Rewrite& rw_;
   std::vector<Replacement>& replacements_;
   const StorageAnalysis& storage_;
+  Legality legality_;
   CommitPlan plan_;
 };
 

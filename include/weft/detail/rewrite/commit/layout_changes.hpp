@@ -23,6 +23,13 @@ class LayoutChanges {
     std::string reason;
   };
 
+  /// A replaced or downstream value that gets a new layout.
+  struct Change {
+    Value value;
+    Type type;
+    std::size_t cause;  ///< The index of the replacement that causes the change.
+  };
+
   LayoutChanges(const std::vector<Replacement>& replacements, LayoutAssumptions assumptions)
       : assumptions_(assumptions) {
     for (const Replacement& replacement : replacements) replaced_.insert(replacement.from.id().index);
@@ -50,17 +57,21 @@ class LayoutChanges {
     return found == changes_.end() ? value.type() : found->second.type;
   }
 
- private:
-  struct Change {
-    Type type;
-    std::size_t cause;  ///< The index of the replacement that causes the change.
-  };
+  /// All changes of layout, in the order of the values' ids.
+  std::vector<Change> changes() const {
+    std::vector<Change> all;
+    all.reserve(changes_.size());
+    for (const auto& [id, change] : changes_) all.push_back(change);
+    std::ranges::sort(all, {}, [](const Change& change) { return change.value.id().index; });
+    return all;
+  }
 
+ private:
   /// Records that `value` gets `type` because of the replacement with the index `cause`. Each use of the value is
   /// either checked at once, or queued to be inferred again.
   void change(Value value, const Type& type, std::size_t cause) {
     if (!value.is_tensor() || !value.meta().layout || value.meta().layout == type.tensor()->layout) return;
-    changes_.emplace(value.id().index, Change{type, cause});
+    changes_.emplace(value.id().index, Change{value, type, cause});
     if (!replaced_.contains(value.id().index)) retyped_.emplace_back(value, type);
     const bool strides_stay = same_strides(value.meta(), *type.tensor());
     const bool offset_stays = type.tensor()->layout && type.tensor()->layout->offset == value.meta().layout->offset;
