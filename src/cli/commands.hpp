@@ -43,6 +43,7 @@ Status run(const Context& context, const RunArguments& arguments);
 Status bench(const Context& context, const RunArguments& arguments);
 Status show(const Context& context, const ShowArguments& arguments);
 Status list_passes(const Context& context);
+Status list_ops(const Context& context, bool as_json);
 
 /// Whether the name has the extension of one of the formats of models.
 inline bool is_model_file(const std::string& path) {
