@@ -21,6 +21,9 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(kernel_sources exec/cpu/gemm.cpp exec/cpu/rows.cpp exec/cpu/simd.cpp exec/cpu/thread_pool.cpp)
 add_library(weft
   ${kernel_sources}
+  calibration/calibrate.cpp
+  calibration/fit.cpp
+  calibration/probes.cpp
   core/core.cpp
   exec/cpu/convolution.cpp
   exec/cpu/processors.cpp

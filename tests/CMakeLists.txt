@@ -5,6 +5,7 @@ find_package(nlohmann_json REQUIRED)
 include(GoogleTest)
 
 add_executable(weft_tests
+  calibrate_test.cpp
   cuda/schedule_test.cpp
   exec/executor_test.cpp
   exec/gemm_test.cpp

@@ -52,6 +52,7 @@ check_folder(exec/cuda exec/kernel exec/reference exec/plan)
 check_folder(exec exec)
 check_folder(verify exec/kernel exec/reference exec/dispatch exec/plan)
 check_folder(refreeze io exec/reference)
+check_folder(calibration calibration)
 check_folder(cli io refreeze exec/cuda)
 
 file(GLOB_RECURSE headers RELATIVE "${ROOT}" "${ROOT}/include/weft/*.hpp")

@@ -12,12 +12,15 @@ namespace weft::inline v1::detail {
 
 struct CostField {
   /// The kind of a field decides which values the field may take.
-  enum Kind { amount, rate, count, fraction, flag };
+  enum Kind { amount, rate, count, fraction, flag, size };
 
   std::string_view name;
   Kind kind = amount;
   double CostModel::* number = nullptr;
   bool CostModel::* truth = nullptr;
+
+  /// Returns whether a calibration fits the field. The other fields describe the back end.
+  bool is_fitted() const { return kind == amount || kind == rate; }
 };
 
 inline constexpr CostField cost_fields[] = {
@@ -30,7 +33,7 @@ inline constexpr CostField cost_fields[] = {
     {"member_ns", CostField::amount, &CostModel::member_ns},
     {"piece_ns", CostField::amount, &CostModel::piece_ns},
     {"row_ns", CostField::amount, &CostModel::row_ns},
-    {"cache_bytes", CostField::amount, &CostModel::cache_bytes},
+    {"cache_bytes", CostField::size, &CostModel::cache_bytes},
     {"spilled_bytes_per_ns", CostField::rate, &CostModel::spilled_bytes_per_ns},
     {"uncertainty", CostField::fraction, &CostModel::uncertainty},
     {"slow_row_ns", CostField::amount, &CostModel::slow_row_ns},
@@ -47,7 +50,7 @@ inline constexpr CostField cost_fields[] = {
     {"bias_ns", CostField::amount, &CostModel::bias_ns},
     {"copies_strided_inputs", CostField::flag, nullptr, &CostModel::copies_strided_inputs},
     {"fuses_pointwise", CostField::flag, nullptr, &CostModel::fuses_pointwise},
-    {"mapped_bytes", CostField::amount, &CostModel::mapped_bytes},
+    {"mapped_bytes", CostField::size, &CostModel::mapped_bytes},
     {"faulted_bytes_per_ns", CostField::rate, &CostModel::faulted_bytes_per_ns},
     {"repeats_grouped_heads", CostField::flag, nullptr, &CostModel::repeats_grouped_heads},
 };
@@ -63,6 +66,7 @@ inline Status set_constant(CostModel& model, std::string_view name, double value
   const bool is_amount = std::isfinite(value) && value >= 0;
   switch (field->kind) {
     case CostField::amount:
+    case CostField::size:
       if (!is_amount) return invalid("expected a number of at least 0");
       break;
     case CostField::rate:
