@@ -61,6 +61,9 @@ Result<Options> configured(const Context& context, const std::string& path, Opti
 /// Fails if writing `output` would overwrite one of the files in `kept`, or the weights file of such a file.
 Status check_distinct(const std::string& output, const std::vector<std::string>& kept);
 
+/// Returns the files of external data that `graph` was read from, if `model` is an ONNX file.
+std::vector<std::string> external_files(const Graph& graph, const std::string& model);
+
 /// Replaces control characters by `?`, so that names from a model cannot send escape sequences to the terminal.
 std::string printable(std::string text);
 

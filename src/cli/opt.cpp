@@ -4,6 +4,7 @@
 #include "cli/commands.hpp"
 #include "cli/progress.hpp"
 #include "io/file.hpp"
+#include "io/onnx/onnx.hpp"
 #include "refreeze/checkpoint.hpp"
 #include "refreeze/recipe.hpp"
 #include "weft/analysis/summary.hpp"
@@ -19,10 +20,11 @@
 namespace weft::cli {
 namespace {
 
-/// Returns the name of the target. Without `--target`, the target is PyTorch if the output is an archive and weft
-/// otherwise, on the device that the model is on.
+/// Returns the name of the target. Without `--target`, the target is whatever runs the output's format, on the device
+/// that the model is on.
 std::string target_name(const Graph& graph, const OptArguments& arguments) {
   if (!arguments.target.empty()) return arguments.target;
+  if (arguments.output.ends_with(".onnx")) return "onnxruntime";
   const auto on_gpu = [](Value input) { return input.is_tensor() && input.meta().device.name.starts_with("cuda"); };
   return std::string(arguments.output.ends_with(".pt2") ? "torch-" : "") +
          (std::ranges::any_of(graph.inputs(), on_gpu) ? "cuda" : "cpu");
@@ -45,7 +47,7 @@ Result<Pipeline> pipeline_for(const Context& context, const Tool& tool, const de
 }
 
 Result<StoredTensors> read_weights(const Context& context, const std::string& path) {
-  if (!path.ends_with(".pt2") && !path.ends_with(".weft")) {
+  if (!is_model_file(path)) {
     Result<StoredTensors> tensors = load_safetensors(path);
     const Result<Bytes> file = tensors ? Bytes() : detail::map_file(path);
     if (!file || !file->text().starts_with("PK")) return tensors;
@@ -112,6 +114,15 @@ Status check_inputs_survive(const OptArguments& arguments) {
   return check_distinct(weights_path(arguments.output).string(), arguments.weights);
 }
 
+/// Fails if the command would write over the model's external data, unless it replaces the model itself.
+Status check_external_data_survives(const Graph& graph, const OptArguments& arguments) {
+  const std::vector<std::string> files = external_files(graph, arguments.model);
+  WEFT_TRY(check_distinct(arguments.report, files));
+  WEFT_TRY(check_distinct(arguments.output, files));
+  if (!arguments.output.ends_with(".onnx") || !check_distinct(arguments.output, {arguments.model})) return {};
+  return check_distinct(detail::onnx::data_path(detail::link_target(arguments.output)).string(), files);
+}
+
 /// Tries to write the reproducer of a failed verification, and returns an error that describes the failure and says
 /// whether the reproducer was written.
 Error describe_failure(const Verification& outcome, const OptArguments& arguments, const std::string& target) {
@@ -176,13 +187,15 @@ Result<Options> configured(const Context& context, const std::string& path, Opti
 
 Result<int> opt(const Context& context, const Tool& tool, const OptArguments& arguments) {
   WEFT_TRY(check_inputs_survive(arguments));
-  Options options{.keeps_recipe = true};
+  // An ONNX model has no place for a recipe.
+  Options options{.keeps_recipe = !arguments.output.ends_with(".onnx")};
   options.contract.mode = arguments.training ? Mode::training : arguments.freeze ? Mode::frozen : Mode::inference;
   WEFT_ASSIGN(options, configured(context, arguments.config, options));
 
   std::optional<Progress> progress(std::in_place);
   progress->begin("reading the model");
   WEFT_ASSIGN(Graph graph, load(context, arguments.model, [&] { progress.emplace(); }));
+  WEFT_TRY(check_external_data_survives(graph, arguments));
   std::vector<detail::Run> runs;
   if (!arguments.weights.empty()) {
     progress->begin("reading the weights");

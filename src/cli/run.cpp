@@ -99,6 +99,7 @@ std::string preview(const Tensor& tensor) {
 Status run(const Context& context, const RunArguments& arguments) {
   WEFT_TRY(check_distinct(arguments.output, {arguments.model, arguments.inputs, arguments.config}));
   WEFT_ASSIGN(Job job, job_for(context, arguments));
+  WEFT_TRY(check_distinct(arguments.output, external_files(job.graph, arguments.model)));
   WEFT_ASSIGN(const std::vector<Tensor> outputs, in_model(run_job(std::move(job), arguments), arguments));
   StoredTensors stored;
   for (std::size_t i = 0; i < outputs.size(); ++i) {

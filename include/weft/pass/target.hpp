@@ -150,7 +150,8 @@ class RestrictedTarget : public Target {
 
 /// Returns the built-in target with this name, and fails for an unknown name. `torch-cpu` and `torch-cuda` describe
 /// eager PyTorch, and `inductor-cpu` and `inductor-cuda` describe `torch.compile` and AOTInductor. Those four have only
-/// ATen ops. `cpu` and `cuda` describe weft's executors, which also have the fused ops.
+/// ATen ops. `cpu` and `cuda` describe weft's executors, which also have the fused ops. `onnxruntime` describes ONNX
+/// Runtime on a CPU, and has the ATen ops that ONNX can express.
 ///
 /// `constants` replace those of the target's cost model. An unknown constant or a value out of range is an error.
 Result<std::shared_ptr<const Target>> standard_target(std::string_view name, const CostConstants& constants = {});

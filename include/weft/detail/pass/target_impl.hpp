@@ -14,11 +14,23 @@ inline double rescaled(double cost, double at_hints, double at_values) {
   return at_hints > 0 ? cost / at_hints * at_values : cost + at_values;
 }
 
+/// Whether `op` is one that rewrites add and that ONNX lacks: a write in place, a batched product with a bias, or a
+/// multiplication with an addition.
+inline bool is_lacking_in_onnx(const OpDef& op) {
+  return std::ranges::any_of(op.params, &Param::written) || op.param_index("tensor1") ||
+         (op.role == OpRole::batched_product && op.param_index("beta"));
+}
+
 /// A target whose `cost` is known to be the model's, so that one estimate answers a question instead of three.
 class PlainModelledTarget final : public ModelledTarget {
  public:
   PlainModelledTarget(CostModel model, bool has_fused_ops, StandardTargetArguments arguments)
       : ModelledTarget(model, has_fused_ops), arguments_(std::move(arguments)) {}
+
+  bool can_lower(const OpDef& op) const override {
+    return ModelledTarget::can_lower(op) && !(cost_model().copies_views && is_lacking_in_onnx(op));
+  }
+  using ModelledTarget::can_lower;
 
   double cost_at(Node node, const SymbolValues& values) const override {
     return modelled_cost(cost_model(), node, values);
