@@ -172,11 +172,11 @@ def test_an_initializer_that_is_an_input_stays_replaceable(declared, tmp_path):
 
 def test_outputs_keep_their_names_when_they_become_one_tensor(tmp_path):
     text = """g (float[2, 4] x) => (float[2, 4] a, float[2, 4] b, float[2, 4] c, float[2, 4] x, float[4] d, float[2, 2] e, float[2, 2] f) {
-      a = Relu(x)  b = Relu(x)  c = Identity(x)  d = Neg(w)
+      a = MatMul(x, v)  b = MatMul(x, v)  c = Identity(x)  d = Neg(w)
       unused, e = Split<axis = 1, num_outputs = 2>(a)  f, also_unused = Split<axis = 1, num_outputs = 2>(b) }"""
-    model = model_of(text, w=floats(4))
+    model = model_of(text, v=floats(4, 4), w=floats(4))
     result = optimised(model, tmp_path, "--freeze", "--passes", "remove_duplicates,constant_fold")
-    assert (ops(result)["Relu"], ops(result)["Neg"]) == (1, 0)
+    assert (ops(result)["MatMul"], ops(result)["Neg"]) == (1, 0)
     assert result.graph.output == model.graph.output
     assert_same_results(result, model, {"x": floats(2, 4)})
 
