@@ -29,6 +29,11 @@ weft_add_peer(openblas cblas.h openblas)
 weft_add_peer(onednn dnnl.hpp dnnl)
 weft_add_peer(libxsmm libxsmm.h xsmm xsmmnoblas)
 
+add_executable(weft_calibrate calibrate.cpp)
+weft_own_target(weft_calibrate)
+target_include_directories(weft_calibrate PRIVATE ../src)
+target_link_libraries(weft_calibrate PRIVATE weft::weft)
+
 add_executable(weft_pass_bench pass_bench.cpp)
 weft_own_target(weft_pass_bench)
 target_link_libraries(weft_pass_bench PRIVATE weft::weft benchmark::benchmark)

@@ -73,6 +73,19 @@ TEST(Calibrate, RecoversABackEndFromNoKnowledgeOfItsSpeed) {
   expect_costs_near(standard_costs("inductor-cuda", options.cost_model), fitted.model, 1e-3);
 }
 
+TEST(Calibrate, GivesAHostItsTargetAsTheManualShows) {
+  const auto time_on_my_back_end = [](const Graph& probe) { return modelled_ns(true_costs, probe); };
+  Options options;
+  must([&](const Context& context) -> Status {
+    const CostModel start{.cache_bytes = 1 << 18, .threads = 2, .mapped_bytes = 1 << 24};
+    WEFT_ASSIGN(const Calibration fitted, calibrate(context, start, time_on_my_back_end));
+    options.target = std::make_shared<ModelledTarget>(fitted.model, false);
+    return {};
+  }(context()));
+  const Graph unseen = graph_of("input %x: f32[40, 300] %y = aten.softmax.int(%x, 1) output %y");
+  EXPECT_NEAR((true_call_ns + options.target->cost(unseen.last_node())) / time_on_my_back_end(unseen), 1, 1e-3);
+}
+
 TEST(Calibrate, SeesThroughNoiseAndOutliers) {
   std::mt19937 bits(1);
   int count = 0;

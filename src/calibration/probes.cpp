@@ -45,7 +45,7 @@ void add_overhead_probes(ProbeChains& chains) {
   for (const int steps : {4, 8, 16}) {
     chains.push_back({"views", tiny,
                       "%a$ = aten.view(%x, [4, 4]) %b$ = aten.relu(%a$) %c$ = aten.view(%b$, [2, 8]) "
-                      "%y = aten.neg(%c$)",
+                      "%y = aten.relu(%c$)",
                       steps});
   }
   for (const int count : {4, 16, 32}) {
@@ -62,6 +62,7 @@ void add_memory_probes(ProbeChains& chains, const CostModel& model, std::int64_t
   // Sizes beyond this limit are left out, which also covers a cache or an allocator that has no limit.
   constexpr double max_bytes = 1 << 29;
   const auto rows_in = [&](double bytes) { return 2 * std::llround(bytes / 8 / static_cast<double>(side) + 1); };
+  // Whether a stack pays is decided at a few times the size of the cache. Far larger tensors would time the DRAM.
   for (const double multiple : {2, 4, 8}) {
     const double bytes = multiple * model.cache_bytes * model.threads;
     if (bytes > max_bytes) break;

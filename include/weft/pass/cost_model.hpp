@@ -14,8 +14,7 @@
 
 namespace weft::inline v1 {
 
-/// The overheads, in nanoseconds, and the throughputs of one back end. bench/calibrate.py measures them for the
-/// standard targets.
+/// The overheads, in nanoseconds, and the throughputs of one back end. `calibrate` measures them.
 struct CostModel {
   double kernel_ns = 0;     ///< The time to dispatch or launch an op that reads or writes elements.
   double view_ns = 0;       ///< The time to dispatch a view.
