@@ -83,6 +83,7 @@ add_library(weft
   io/zip.cpp
   optimize.cpp
   refreeze/checkpoint.cpp
+  refreeze/outcomes.cpp
   refreeze/packing.cpp
   refreeze/recipe.cpp
   refreeze/run.cpp

@@ -1,5 +1,6 @@
 #include "weft/optimize.hpp"
 
+#include "refreeze/outcomes.hpp"
 #include "refreeze/recipe.hpp"
 #include "support/memory.hpp"
 #include "weft/exec/executor.hpp"

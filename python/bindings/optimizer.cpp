@@ -11,7 +11,7 @@
 #include "bindings.hpp"
 #include "errors.hpp"
 #include "io/pt2/pt2.hpp"
-#include "refreeze/recipe.hpp"
+#include "refreeze/outcomes.hpp"
 #include "targets.hpp"
 #include "weft/exec/executor.hpp"
 #include "weft/io/config.hpp"
@@ -115,22 +115,15 @@ class RunResources {
 void run_once(Outcome& outcome, const Options& options, const std::vector<std::string>& passes, bool verifies) {
   Verification run = verifies ? must(optimize_verified(outcome.graph, options, passes))
                               : Verification{.report = must(optimize(outcome.graph, options, passes))};
-  if (run.culprit) {
-    const auto& [number, remark, reproducer] = *run.culprit;
-    fail(invalid("verification failed at rewrite {}, in the pass {}{}: {} {}, and then {}", number, remark.pass,
-                 remark.location.empty() ? "" : " at " + to_string(remark.location[0]), remark.subject, remark.message,
-                 run.reason));
-  }
-  Verification& whole = outcome.verification;
-  if (whole.verdict == Verdict::verified) std::tie(whole.verdict, whole.reason) = std::tie(run.verdict, run.reason);
-  detail::append_report(whole.report, std::move(run.report));
+  if (run.culprit) fail(invalid("{}", detail::describe_culprit(run)));
+  detail::append_outcome(outcome.verification, std::move(run));
 }
 
 Outcome run_pipeline(Graph graph, Request request, const std::vector<std::string>& passes, bool verifies, int threads,
                      Cancellation& cancellation) {
   auto& [options, with_custom_ops] = request;
   const RunResources resources(options, threads, cancellation);
-  Outcome outcome{std::move(graph), {.verdict = Verdict::verified}};
+  Outcome outcome{std::move(graph), {}};
   if (!with_custom_ops || passes.empty()) run_once(outcome, options, passes, verifies);
   options.target = with_custom_ops;
   if (with_custom_ops) run_once(outcome, options, passes, verifies);

@@ -5,6 +5,7 @@
 #include "cli/progress.hpp"
 #include "io/file.hpp"
 #include "refreeze/checkpoint.hpp"
+#include "refreeze/outcomes.hpp"
 #include "refreeze/recipe.hpp"
 #include "weft/analysis/summary.hpp"
 #include "weft/analysis/weights.hpp"
@@ -46,9 +47,10 @@ Result<Pipeline> pipeline_for(const Context& context, const Tool& tool, const de
 
 Result<StoredTensors> read_weights(const Context& context, const std::string& path) {
   if (!path.ends_with(".pt2") && !path.ends_with(".weft")) {
-    Result<StoredTensors> tensors = load_safetensors(path);
-    const Result<Bytes> file = tensors ? Bytes() : detail::map_file(path);
-    if (!file || !file->text().starts_with("PK")) return tensors;
+    WEFT_ASSIGN(const Bytes file, detail::map_file(path));
+    Result<StoredTensors> tensors = read_safetensors(file);
+    if (tensors) return tensors;
+    if (!file.text().starts_with("PK")) return tensors.error().at(path);
     return unsupported(
         "{}: this looks like a pickle from torch.save, which weft never loads; save the checkpoint with "
         "safetensors.torch.save_model",
@@ -84,8 +86,21 @@ Result<std::vector<detail::Run>> load_weights(Graph& graph, const StoredTensors&
   return std::move(thawed.runs);
 }
 
-/// Lets the command line override what a recipe has recorded.
-Status amend_runs(const Context& context, const OptArguments& arguments, std::vector<detail::Run>& runs) {
+/// Returns the text of a config, or no data if `path` is empty.
+Result<Bytes> read_config(const std::string& path) { return path.empty() ? Bytes() : detail::map_file(path); }
+
+/// Returns `options` with the config `text` applied, and prints the config's warnings under the name `path`.
+Result<Options> apply_config(const Context& context, const std::string& path, const Bytes& text, Options options) {
+  if (!text) return options;
+  std::vector<std::string> notes;
+  Result<Options> parsed = parse_config(context, text.text(), std::move(options), &notes);
+  if (parsed) warn(path, notes);
+  return parsed ? parsed : parsed.error().at(path);
+}
+
+/// Lets the command line and its config override what a recipe has recorded.
+Status amend_runs(const Context& context, const OptArguments& arguments, const Bytes& config,
+                  std::vector<detail::Run>& runs) {
   if (arguments.training) return invalid("{}: the model is frozen, and so cannot be trained", arguments.model);
   if (!arguments.passes.empty()) runs = {{arguments.passes, runs[0].target, runs[0].options}};
   for (detail::Run& run : runs) {
@@ -95,10 +110,9 @@ Status amend_runs(const Context& context, const OptArguments& arguments, std::ve
     }
     if (run.target.empty())
       return invalid("{}: the model was optimised for a host's own target, so --target is required", arguments.model);
-    if (arguments.config.empty()) continue;
+    if (!config) continue;
     // The config's warnings have been printed already.
-    WEFT_ASSIGN(const Bytes text, detail::map_file(arguments.config));
-    WEFT_ASSIGN(run.options, parse_config(context, text.text(), run.options));
+    WEFT_ASSIGN(run.options, parse_config(context, config.text(), run.options));
   }
   return {};
 }
@@ -115,7 +129,7 @@ Status check_inputs_survive(const OptArguments& arguments) {
 /// Tries to write the reproducer of a failed verification, and returns an error that describes the failure and says
 /// whether the reproducer was written.
 Error describe_failure(const Verification& outcome, const OptArguments& arguments, const std::string& target) {
-  const auto& [number, remark, reproducer] = *outcome.culprit;
+  const Graph& reproducer = outcome.culprit->reproducer;
   const std::string path = arguments.output + ".reproducer.weft";
   Status saved = check_distinct(path, {arguments.model, arguments.config});
   constexpr std::size_t max_bytes = std::size_t{32} << 20;
@@ -123,14 +137,11 @@ Error describe_failure(const Verification& outcome, const OptArguments& argument
       saved && pass_helpers::stored_bytes(reproducer) > max_bytes)
     saved = invalid(
         "its weights would take {} MiB; set max_rewrites to {} in a config to see the model just before the fault",
-        bytes >> 20, number - 1);
+        bytes >> 20, outcome.culprit->number - 1);
   if (saved) saved = save_model(reproducer, path);
-  return invalid(
-      "{}: verification failed at rewrite {}, in the pass {}{}: {} {}, and then {}. No model was written. {}",
-      arguments.model, number, remark.pass, remark.location.empty() ? "" : " at " + to_string(remark.location[0]),
-      remark.subject, remark.message, outcome.reason,
-      saved ? fmt::format("{} fails too, with the same options and --target {}", path, target)
-            : "No reproducer was written either: " + saved.error().message);
+  return invalid("{}: {}. No model was written. {}", arguments.model, detail::describe_culprit(outcome),
+                 saved ? fmt::format("{} fails too, with the same options and --target {}", path, target)
+                       : "No reproducer was written either: " + saved.error().message);
 }
 
 /// Makes one run, whose options still lack their target. A failed verification is an error.
@@ -166,19 +177,16 @@ void print_summary(const Report& report, const Summary& before, const Summary& a
 }  // namespace
 
 Result<Options> configured(const Context& context, const std::string& path, Options options) {
-  if (path.empty()) return options;
-  WEFT_ASSIGN(const Bytes text, detail::map_file(path));
-  std::vector<std::string> notes;
-  Result<Options> parsed = parse_config(context, text.text(), std::move(options), &notes);
-  if (parsed) warn(path, notes);
-  return parsed ? parsed : parsed.error().at(path);
+  WEFT_ASSIGN(const Bytes text, read_config(path));
+  return apply_config(context, path, text, std::move(options));
 }
 
 Result<int> opt(const Context& context, const Tool& tool, const OptArguments& arguments) {
   WEFT_TRY(check_inputs_survive(arguments));
   Options options{.keeps_recipe = true};
   options.contract.mode = arguments.training ? Mode::training : arguments.freeze ? Mode::frozen : Mode::inference;
-  WEFT_ASSIGN(options, configured(context, arguments.config, options));
+  WEFT_ASSIGN(const Bytes config, read_config(arguments.config));
+  WEFT_ASSIGN(options, apply_config(context, arguments.config, config, options));
 
   std::optional<Progress> progress(std::in_place);
   progress->begin("reading the model");
@@ -190,7 +198,7 @@ Result<int> opt(const Context& context, const Tool& tool, const OptArguments& ar
     Result<std::vector<detail::Run>> recorded = load_weights(graph, checkpoint);
     if (!recorded) return recorded.error().at(arguments.model);
     runs = *std::move(recorded);
-    if (!runs.empty()) WEFT_TRY(amend_runs(context, arguments, runs));
+    if (!runs.empty()) WEFT_TRY(amend_runs(context, arguments, config, runs));
   }
   if (runs.empty() && options.contract.mode == Mode::frozen && arguments.output.ends_with(".pt2") &&
       std::ranges::any_of(graph.inputs(), lacks_data)) {
@@ -205,19 +213,14 @@ Result<int> opt(const Context& context, const Tool& tool, const OptArguments& ar
   ThreadPool threads(arguments.threads);
   const std::unique_ptr<Evaluator> evaluator = threaded_evaluator(threads);
   const Summary before = summarize(graph);
-  Verification outcome{Verdict::verified};
+  Verification outcome;
   for (detail::Run& run : runs) {
     run.options.verify.parallel = &threads;
     run.options.evaluator = evaluator.get();
     run.options.observers.push_back(&*progress);
     run.options.lists_parallel_work = arguments.explain;
     WEFT_ASSIGN(Verification own, rewrite(tool, arguments, std::move(run), graph));
-    detail::append_report(outcome.report, std::move(own.report));
-    // The first run gives the reason, unless a later run has a worse verdict.
-    if (outcome.reason.empty() || (outcome.verdict == Verdict::verified && own.verdict != Verdict::verified)) {
-      outcome.verdict = own.verdict;
-      outcome.reason = std::move(own.reason);
-    }
+    detail::append_outcome(outcome, std::move(own));
   }
 
   // The report is written before the model but published after it, so that a failure to write either file leaves

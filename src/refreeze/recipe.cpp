@@ -371,15 +371,6 @@ Result<Verification> run_with_recipe(const Pipeline& pipeline, Graph& graph, con
   });
 }
 
-void append_report(Report& whole, Report later) {
-  // A large graph has many remarks, so those of a single run are not moved one by one.
-  if (whole.passes.empty() && whole.remarks.empty()) return void(whole = std::move(later));
-  for (const auto& [pass, count] : later.counters) whole.counters[pass] += count;
-  std::ranges::move(later.passes, std::back_inserter(whole.passes));
-  std::ranges::move(later.remarks, std::back_inserter(whole.remarks));
-  whole.left_apart = std::move(later.left_apart);
-}
-
 bool is_marked_frozen(const Graph& graph) { return graph.attachments().contains(recipe_name); }
 
 Result<Thawed> thaw(const Graph& frozen, const StoredTensors& checkpoint) {

@@ -5,6 +5,7 @@
 //
 //     recipe.hpp      Records a recipe, and rebuilds the graph from it.
 //     run.hpp         The options of one run.
+//     outcomes.hpp    Merges what several runs report.
 //     checkpoint.hpp  Checks a checkpoint against a graph's weights, and loads it.
 //     packing.hpp     The recipe's encoding.
 #pragma once
@@ -20,9 +21,6 @@ namespace weft::inline v1::detail {
 /// Runs `pipeline` with the options of `run`, and brings the graph's recipe up to date. Unless `verifies` is set, the
 /// verdict means nothing.
 Result<Verification> run_with_recipe(const Pipeline& pipeline, Graph& graph, const Run& run, bool verifies);
-
-/// Adds the report of a later run to `whole`.
-void append_report(Report& whole, Report later);
 
 /// Whether the graph has a recipe, or is marked as frozen without one.
 bool is_marked_frozen(const Graph& graph);

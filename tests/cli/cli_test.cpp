@@ -19,10 +19,12 @@ class CommandLine : public ::testing::Test {
   CommandLine() { std::filesystem::copy_file(source_path("examples/towers.pt2"), folder / "m.pt2"); }
 
   /// Runs weft in `folder` and returns the exit status. The command `before` is run first, in the same shell.
-  int weft(const std::string& arguments, const std::string& before = "true") {
+  /// `piped` is written to weft's standard input.
+  int weft(const std::string& arguments, const std::string& before = "true", const std::string& piped = "") {
     const TempDir logs;
-    const std::string command = fmt::format("cd '{0}' && {1} && '{2}' {3} >'{4}/out' 2>'{4}/err'",
-                                            folder.path().string(), before, WEFT_CLI, arguments, logs.path().string());
+    const std::string command =
+        fmt::format("cd '{0}' && {1} && echo '{5}' | '{2}' {3} >'{4}/out' 2>'{4}/err'", folder.path().string(), before,
+                    WEFT_CLI, arguments, logs.path().string(), piped);
     const int status = std::system(command.c_str());
     out = read_file(logs / "out");
     err = read_file(logs / "err");
@@ -112,6 +114,10 @@ TEST_F(CommandLine, NewWeightsGoIntoLiveAndFrozenModels) {
   }
   ASSERT_EQ(weft("opt frozen.pt2 --weights new.pt2 --target cpu -o o.weft"), 0) << err;
   EXPECT_THAT(read_file(folder / "o.weft"), HasSubstr("weft.grouped_linear"));
+  // A pipe can be read only once.
+  ASSERT_EQ(weft("opt frozen.pt2 --weights new.pt2 --config /dev/stdin -o o.pt2", "true", R"({"max_rewrites": 0})"), 0)
+      << err;
+  EXPECT_THAT(out, HasSubstr("rewrites: none"));
 
   const std::pair<const char*, const char*> mistakes[] = {
       {"--weights a.safetensors -o bad.pt2", "frozen.pt2: the checkpoint lacks "},
