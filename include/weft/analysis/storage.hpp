@@ -125,11 +125,11 @@ class StorageAnalysis {
     ValueId parent{};  ///< Null for the representative of a class.
 
     // These fields describe a whole class, and are valid only in the entry of its representative.
-    std::uint32_t size = 1;
     std::uint32_t read_inputs = 0;
     Id<detail::OrderedNodes> writers{};
     Facts facts{};
     bool is_lazy = false;
+    std::uint8_t rank = 0;  ///< The height of the class's tree.
 
     // These fields describe the value itself.
     Placement placement = Placement::separate;

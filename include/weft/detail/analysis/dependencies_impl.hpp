@@ -13,6 +13,7 @@ WEFT_INLINE Dag dependencies(const std::vector<Node>& nodes, const StorageAnalys
   SideTable<NodeId, std::uint32_t> vertex_of;
   std::unordered_map<std::uint32_t, AccessHistory> histories;
   std::vector<Dag::Edge> edges;
+  edges.reserve(2 * nodes.size());
   Vertex last_ordered, last_barrier;
 
   for (std::uint32_t v = 0; v < nodes.size(); ++v) {

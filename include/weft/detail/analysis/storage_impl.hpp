@@ -96,13 +96,13 @@ WEFT_INLINE const detail::OrderedNodes& StorageAnalysis::writers_of(Value value)
 /// Merges the classes of two values. `exact` says that the offsets of both values count from the same address.
 WEFT_INLINE void StorageAnalysis::join(ValueId a, ValueId b, bool exact) {
   ValueId kept = storage_of(a), absorbed = storage_of(b);
-  if (entries_.get(kept).size < entries_.get(absorbed).size) std::swap(kept, absorbed);
+  if (entries_.get(kept).rank < entries_.get(absorbed).rank) std::swap(kept, absorbed);
   entries_[kept].facts.inexact |= !exact;
   if (kept == absorbed) return;
   const Entry other = entries_.get(absorbed);
   entries_[absorbed].parent = kept;
   Entry& joined = entries_[kept];
-  joined.size += other.size;
+  if (joined.rank == other.rank) ++joined.rank;
   joined.read_inputs += other.read_inputs;
   joined.is_lazy |= other.is_lazy;
   for (const auto fact : {&Facts::external, &Facts::returned, &Facts::written_back, &Facts::addressed, &Facts::inexact,

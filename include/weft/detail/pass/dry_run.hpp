@@ -112,7 +112,8 @@ class DryRun {
     }
   }
 
-  const std::vector<Step>& steps() const { return steps_; }
+  /// Moves the steps out of a finished run.
+  std::vector<Step> take_steps() { return std::move(steps_); }
   /// The links, sorted by `to`.
   const std::vector<Link>& links() const { return links_; }
 

@@ -44,6 +44,7 @@ class FusionPlanner {
     for (const FusionRequest& request : requests_) claims_.push_back(search_.keyed_vertices(request.fusion));
     const std::vector<std::size_t> competitors = competing_requests();
     if (competitors.empty()) return FusionPlan();
+    search_.dag();  // Building the dependencies takes temporary memory, which the planner's tables can then reuse.
     const auto stage = [&](std::size_t request, std::span<const Node> members, Rewrite& rw) {
       fuse(request, members, rw);
     };

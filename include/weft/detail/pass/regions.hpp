@@ -105,7 +105,7 @@ class RegionSearch {
     }
     priced.regions = DisjointSets(priced.groups.size());
     run.finish(priced.regions);
-    priced.steps = run.steps();
+    priced.steps = run.take_steps();
     priced.links = run.links();
     return priced;
   }

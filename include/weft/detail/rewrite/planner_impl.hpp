@@ -2,6 +2,7 @@
 
 #include <numeric>
 #include <queue>
+#include <unordered_map>
 #include <utility>
 
 #include "weft/detail/rewrite/groups/planning.hpp"
@@ -13,13 +14,15 @@ WEFT_INLINE Result<std::vector<Group>> plan_groups(const Dag& dag, std::span<con
                                                    GroupLimits limits) {
   if (candidates.size() != dag.size()) return invalid("there must be one candidate entry for each vertex");
   if (limits.min_size == 0 || limits.max_size == 0) return invalid("a group's size limits must be positive");
-  const std::vector<std::uint32_t> order = stable_topological_order(dag);
+  std::vector<std::uint32_t> order = stable_topological_order(dag);
   if (order.size() != dag.size()) return invalid("the graph has a cycle");
   WEFT_ASSIGN(const std::vector<std::uint32_t> keys, detail::viable_keys(candidates, limits.min_size));
   const std::vector<detail::Height> height = detail::heights(dag, order, keys, candidates);
 
+  order = std::vector<std::uint32_t>();  // This sweep is where a large graph needs the most memory.
   std::vector<std::uint32_t> waiting = dag.in_degrees(), runnable;
-  std::vector<Group> parked(dag.size()), groups;
+  std::unordered_map<std::uint32_t, Group> parked;
+  std::vector<Group> groups;
   std::vector<bool> released(dag.size());
   // The vertices are stored complemented, so that the lowest vertex wins among equal heights.
   std::priority_queue<std::pair<detail::Height, std::uint32_t>> tallest;
@@ -36,7 +39,7 @@ WEFT_INLINE Result<std::vector<Group>> plan_groups(const Dag& dag, std::span<con
       const std::uint32_t leader = ~tallest.top().second;
       tallest.pop();
       if (released[leader]) continue;
-      runnable = std::exchange(parked[keys[leader]], {});
+      runnable = std::move(parked.extract(keys[leader]).mapped());
       std::ranges::sort(runnable);
       for (const std::uint32_t member : runnable) released[member] = true;
       detail::cut_group(runnable, candidates, limits, groups);

@@ -32,9 +32,11 @@ inline void cut_group(const Group& members, std::span<const Candidate> candidate
 
 /// The priority of a candidate. The fields are compared in order, and the greater height is released first.
 struct Height {
-  std::uint32_t heavy = 0;  ///< The most candidates that are not light on any path from the vertex.
-  bool light = false;       ///< Whether the vertex itself is a light candidate.
-  std::uint32_t all = 0;    ///< The most candidates of either kind on any path from the vertex.
+  /// Twice the most candidates that are not light on any path from the vertex, plus 1 if the vertex itself is a light
+  /// candidate.
+  std::uint32_t heavy = 0;
+  /// The most candidates of either kind on any path from the vertex.
+  std::uint32_t all = 0;
 
   auto operator<=>(const Height&) const = default;
 };
@@ -44,14 +46,13 @@ inline std::vector<Height> heights(const Dag& dag, std::span<const std::uint32_t
                                    std::span<const std::uint32_t> keys, std::span<const Candidate> candidates) {
   std::vector<Height> height(dag.size());
   for (auto v = order.rbegin(); v != order.rend(); ++v) {
-    auto& [heavy, light, all] = height[*v];
+    auto& [heavy, all] = height[*v];
     for (const std::uint32_t next : dag.successors(*v)) {
-      heavy = std::max(heavy, height[next].heavy);
+      heavy = std::max(heavy, height[next].heavy / 2 * 2);
       all = std::max(all, height[next].all);
     }
     if (keys[*v] == Candidate::no_key) continue;
-    light = candidates[*v].light;
-    heavy += light ? 0 : 1;
+    heavy += candidates[*v].light ? 1 : 2;
     ++all;
   }
   return height;
@@ -61,6 +62,7 @@ inline std::vector<Height> heights(const Dag& dag, std::span<const std::uint32_t
 /// vertices are not parked and delay nothing.
 inline Result<std::vector<std::uint32_t>> viable_keys(std::span<const Candidate> candidates, std::size_t min_size) {
   std::vector<std::uint32_t> counts(candidates.size()), keys;
+  keys.reserve(candidates.size());
   for (const Candidate& candidate : candidates) {
     if (candidate.key == Candidate::no_key) continue;
     if (candidate.key >= counts.size()) return invalid("the key {} is not below the number of vertices", candidate.key);
