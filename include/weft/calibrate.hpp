@@ -31,7 +31,7 @@ struct Calibration {
   std::vector<std::string> refused{};  ///< For each graph that the back end refused, its name and the reason.
 };
 
-/// Calls `time` on each of about 80 probes, and fits the overheads, rates and speeds of `start` to the times. The other
+/// Calls `time` on each of about 75 probes, and fits the overheads, rates and speeds of `start` to the times. The other
 /// fields describe the back end, and stay as they are: the flags, `threads`, `cache_bytes`, `mapped_bytes` and
 /// `uncertainty`. The probes depend only on those fields, and are larger for a larger cache.
 ///
