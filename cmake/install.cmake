@@ -7,7 +7,7 @@ install(FILES LICENSE README.md DESTINATION "${CMAKE_INSTALL_DATADIR}/doc/weft")
 install(DIRECTORY docs DESTINATION "${CMAKE_INSTALL_DATADIR}/doc/weft")
 
 # Each has its own file of targets, so that a host needs only what its components link.
-foreach(component core weft cuda tool)
+foreach(component core weft onnx cuda tool)
   if(TARGET weft::${component})
     get_target_property(target weft::${component} ALIASED_TARGET)
     set_target_properties(${target} PROPERTIES EXPORT_NAME ${component})
@@ -25,7 +25,7 @@ endif()
 
 # What is written against one release keeps working in the later ones.
 write_basic_package_version_file(weft-config-version.cmake COMPATIBILITY AnyNewerVersion)
-install(FILES cmake/weft-config.cmake cmake/FindLibdeflate.cmake cmake/FindLibzip.cmake
+install(FILES cmake/weft-config.cmake cmake/FindLibdeflate.cmake cmake/FindLibzip.cmake cmake/onnx_schema.cmake
   "${PROJECT_BINARY_DIR}/weft-config-version.cmake" DESTINATION "${package_dir}")
 
 if(PROJECT_IS_TOP_LEVEL)

@@ -1,4 +1,4 @@
-# find_package(weft [COMPONENTS core weft cuda tool]). A component is there if it was built and what it links is found,
+# find_package(weft [COMPONENTS core weft onnx cuda tool]). A component is there if it was built and what it links is found,
 # so a host of the header-only weft::core needs only fmt.
 include(CMakeFindDependencyMacro)
 find_dependency(fmt)
@@ -26,7 +26,13 @@ if(NOT "${weft_FIND_COMPONENTS}" STREQUAL "core")
     find_package(${weft_needed} QUIET)
   endforeach()
   list(POP_FRONT CMAKE_MODULE_PATH)
-  weft_import(weft hwy::hwy Libdeflate::Libdeflate Libzip::Libzip Threads::Threads)
+  set(weft_needs hwy::hwy Libdeflate::Libdeflate Libzip::Libzip Threads::Threads)
+  if(EXISTS "${CMAKE_CURRENT_LIST_DIR}/weft-onnx-targets.cmake")
+    include("${CMAKE_CURRENT_LIST_DIR}/onnx_schema.cmake")
+    list(APPEND weft_needs weft::onnx_schema)
+  endif()
+  weft_import(weft ${weft_needs})
+  weft_import(onnx weft::weft)
 
   set(weft_tool_needs weft::weft)
   if(EXISTS "${CMAKE_CURRENT_LIST_DIR}/weft-cuda-targets.cmake")

@@ -137,6 +137,22 @@ Status pt2(std::string_view input) {
   return graph ? exercise(*std::move(graph), input.size()) : Status();
 }
 
+Status onnx(std::string_view input) {
+  Result<Graph> graph = read_onnx(shared_context(), {input.data(), input.size()});
+  if (!graph) return {};
+  WEFT_TRY(exercise(*graph, input.size()));
+  const auto write_and_read = [&]() -> Status {
+    WEFT_ASSIGN(const std::string written, write_onnx(*graph));
+    const Result<Graph> again = read_onnx(shared_context(), {written.data(), written.size()});
+    return again ? Status() : again.error().at("what was written is not read");
+  };
+  WEFT_TRY(write_and_read());
+  if (!is_small(*graph)) return {};
+  WEFT_ASSIGN(const auto target, standard_target("onnxruntime"));
+  WEFT_TRY(optimize(*graph, {{Mode::frozen}, target}));
+  return write_and_read();
+}
+
 Status safetensors(std::string_view input) {
   const Result<StoredTensors> tensors = read_safetensors({input.data(), input.size()});
   if (!tensors) return {};

@@ -16,6 +16,8 @@ Status text(std::string_view input);
 Status sizes(std::string_view input);
 /// Reads the input as an archive. The input is a zip, or the JSON that `mutated_archive` returns.
 Status pt2(std::string_view input);
+/// Reads the input as an ONNX model. What is read must also be written, before and after it is optimised.
+Status onnx(std::string_view input);
 Status safetensors(std::string_view input);
 
 /// Turns an archive into one JSON object of its files, and changes a value in that object. Changing raw bytes would

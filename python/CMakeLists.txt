@@ -25,4 +25,4 @@ endif()
 # The wheel holds the shared libraries that a system may lack. Python itself needs those that they need in turn.
 install(TARGETS weft_python RUNTIME_DEPENDENCY_SET bundled LIBRARY DESTINATION weft)
 install(RUNTIME_DEPENDENCY_SET bundled DESTINATION weft/lib
-  PRE_INCLUDE_REGEXES "^lib(deflate|fmt|hwy|zip)[.]" PRE_EXCLUDE_REGEXES ".*")
+  PRE_INCLUDE_REGEXES "^lib(deflate|fmt|hwy|onnx_proto|protobuf|zip)[.]" PRE_EXCLUDE_REGEXES ".*")

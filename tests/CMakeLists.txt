@@ -80,6 +80,9 @@ add_test(NAME Release COMMAND weft_release_tests)
 add_test(NAME Release.Includes
   COMMAND "${CMAKE_COMMAND}" "-DROOT=${PROJECT_SOURCE_DIR}" -P "${CMAKE_CURRENT_SOURCE_DIR}/release/includes.cmake")
 
+if(TARGET weft::onnx)
+  target_sources(weft_tests PRIVATE io/onnx_test.cpp)
+endif()
 if(TARGET weft::cuda)
   target_sources(weft_release_tests PRIVATE release/0.1/cuda_test.cpp)
   target_link_libraries(weft_release_tests PRIVATE weft::cuda weft_cuda_runtime)

@@ -45,7 +45,7 @@ void add_overhead_probes(ProbeChains& chains) {
   for (const int steps : {4, 8, 16}) {
     chains.push_back({"views", tiny,
                       "%a$ = aten.view(%x, [4, 4]) %b$ = aten.relu(%a$) %c$ = aten.view(%b$, [2, 8]) "
-                      "%y = aten.neg(%c$)",
+                      "%y = aten.relu(%c$)",
                       steps});
   }
   for (const int count : {4, 16, 32}) {
@@ -62,6 +62,7 @@ void add_memory_probes(ProbeChains& chains, const CostModel& model, std::int64_t
   // Sizes beyond this limit are left out, which also covers a cache or an allocator that has no limit.
   constexpr double max_bytes = 1 << 29;
   const auto rows_in = [&](double bytes) { return 2 * std::llround(bytes / 8 / static_cast<double>(side) + 1); };
+  // Whether a stack pays is decided at a few times the size of the cache. Far larger tensors would time the DRAM.
   for (const double multiple : {2, 4, 8}) {
     const double bytes = multiple * model.cache_bytes * model.threads;
     if (bytes > max_bytes) break;
@@ -112,6 +113,23 @@ void add_product_probes(ProbeChains& chains, std::int64_t side) {
   for (const auto& [members, width] : batches) {
     chains.push_back({"bmm", fmt::format("f32[{}, {}, {}]", members, width / 2, width), "%y = aten.bmm(%x, %w)", 8,
                       fmt::format("constant %w: f32[{0}, {1}, {1}]", members, width)});
+  }
+}
+
+/// Probes what matters only where views are copies and weights are packed.
+void add_dense_probes(ProbeChains& chains, std::int64_t side) {
+  for (const std::int64_t width : {side / 4, side / 2, 3 * side / 4}) {
+    chains.push_back({"bmm", fmt::format("f32[4, 2, {}]", width), "%y = aten.bmm(%x, %w)", 8,
+                      fmt::format("constant %w: f32[4, {0}, {0}]", width)});
+    chains.push_back({"linear", probe_matrix(2, width), "%y = aten.linear(%x, %w)", 8,
+                      "constant %w: " + probe_matrix(width, width)});
+  }
+  for (const std::int64_t width : {8, 16, 64}) {
+    const std::string cube = fmt::format("f32[32, 32, {}]", width);
+    chains.push_back(
+        {"transpose and add", cube, "%a$ = aten.transpose.int(%x, 0, 1) %y = aten.add.Tensor(%a$, %x)", 4});
+    chains.push_back(
+        {"broadcast add", cube, "%y = aten.add.Tensor(%x, %b)", 4, fmt::format("constant %b: f32[32, 1, {}]", width)});
   }
 }
 
@@ -174,6 +192,7 @@ Result<std::vector<ProbeGraph>> probe_graphs(const Context& context, const CostM
   add_memory_probes(chains, model, side);
   add_row_probes(chains, side * side);
   add_product_probes(chains, side);
+  if (model.copies_views) add_dense_probes(chains, side);
   add_norm_probes(chains, side * side);
   add_convolution_probes(chains);
 

@@ -14,8 +14,7 @@
 
 namespace weft::inline v1 {
 
-/// The overheads, in nanoseconds, and the throughputs of one back end. bench/calibrate.py measures them for the
-/// standard targets.
+/// The overheads, in nanoseconds, and the throughputs of one back end. `calibrate` measures them.
 struct CostModel {
   double kernel_ns = 0;     ///< The time to dispatch or launch an op that reads or writes elements.
   double view_ns = 0;       ///< The time to dispatch a view.
@@ -80,7 +79,8 @@ struct CostModel {
   bool repeats_grouped_heads = false;
   /// Whether every tensor is dense and row-major, as in ONNX Runtime. Every view but a reshape is then a copy.
   bool copies_views = false;
-  /// The rate at which a product packs its right operand in each call, if that operand is a batch of matrices.
+  /// With `copies_views`: the rate at which a product packs its right operand in each call, if that is a batch of
+  /// matrices.
   double packed_bytes_per_ns = std::numeric_limits<double>::infinity();
 };
 

@@ -209,7 +209,7 @@ inline double modelled_cost(const CostModel& model, Node node, const SymbolValue
     shared += model.norm_row_ns * work.normalised_rows();
   if (reads.needs_launch)
     shared += ns_per_row(model, work) * (model.copies_views ? std::max(dense_rows(work), 0.0) : work.extra_rows());
-  if (std::isfinite(model.packed_bytes_per_ns)) shared += packed_bytes(work) / model.packed_bytes_per_ns;
+  if (model.copies_views) shared += packed_bytes(work) / model.packed_bytes_per_ns;
   return fixed + shared / threads;
 }
 
