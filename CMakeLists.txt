@@ -12,7 +12,7 @@ option(WEFT_BUILD_BENCHMARKS "Build the benchmarks" ${PROJECT_IS_TOP_LEVEL})
 option(WEFT_BUILD_FUZZERS "Build the libFuzzer targets, which takes Clang" OFF)
 option(WEFT_BUILD_PYTHON "Build the extension module of the Python package, as pip does" OFF)
 option(WEFT_BUILD_CUDA "Build weft::cuda, if there is a toolkit" ON)
-option(WEFT_BUILD_ONNX "Read and write ONNX, if its schema and protobuf are installed" ON)
+option(WEFT_BUILD_ONNX "Read and write ONNX, if its schema and protobuf are installed" ${PROJECT_IS_TOP_LEVEL})
 option(WEFT_INSTALL "Make rules that install weft" ${PROJECT_IS_TOP_LEVEL})
 option(WEFT_WARNINGS_AS_ERRORS "Fail on a compiler warning in weft's own targets" OFF)
 
