@@ -1,7 +1,8 @@
 """Times ONNX models in ONNX Runtime, with all its optimisations and on one thread, before and after `weft opt --freeze`.
 
-The eight architectures are exported at 2 rows and at full size. The published models are exported by both of PyTorch's
-exporters, with dynamic sizes. Each result is first checked against the original, run without optimisations.
+The eight architectures are exported at 2 rows, at full size, and with a dynamic batch that is timed at both. The
+published models are exported by both of PyTorch's exporters. Each result is first checked against the original, with
+the optimisations off.
 """
 
 import pickle
@@ -43,9 +44,9 @@ def export(module: torch.nn.Module, calls: list[tuple[Any, ...]], path: Path, dy
     return feeds
 
 
-def architecture(name: str, rows: int, path: Path) -> list[Feed]:
-    module, inputs = ARCHITECTURES[name].build(rows)
-    return export(module, [inputs], path, dynamo=True)
+def architecture(name: str, sizes: list[int], path: Path) -> list[Feed]:
+    module, _ = ARCHITECTURES[name].build(sizes[0])
+    return export(module, [ARCHITECTURES[name].inputs(rows) for rows in sizes], path, dynamo=True)
 
 
 def published(name: str, dynamo: bool, path: Path) -> list[Feed]:
@@ -63,8 +64,9 @@ def from_hub(file: str, path: Path) -> list[Feed]:
 
 
 SUITES: dict[str, dict[str, Callable[[Path], list[Feed]]]] = {
-    "2_rows": {name: partial(architecture, name, 2) for name in ARCHITECTURES},
-    "full_size": {name: partial(architecture, name, each.full_rows) for name, each in ARCHITECTURES.items()},
+    "2_rows": {name: partial(architecture, name, [2]) for name in ARCHITECTURES},
+    "full_size": {name: partial(architecture, name, [each.full_rows]) for name, each in ARCHITECTURES.items()},
+    "dynamic": {name: partial(architecture, name, [2, each.full_rows]) for name, each in ARCHITECTURES.items()},
     "dynamo": {name: partial(published, name, True) for name in MODELS if name not in IN_TRAINING},
     "torchscript": {name: partial(published, name, False) for name in MODELS if name not in IN_TRAINING},
     "hub": {name: partial(from_hub, file) for name, file in HUB_FILES.items()},

@@ -74,9 +74,10 @@ def test_the_runtime_passes_most_cases():
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
 def test_node_case(case, tmp_path):
+    result = optimised(case.model, tmp_path, "--freeze")
     if not (passed := passed_by_runtime(case)):
-        pytest.skip("ONNX Runtime does not pass it")
-    passed.check(optimised(passed.model, tmp_path, "--freeze"))
+        pytest.skip("ONNX Runtime does not pass it, so only the checker has judged the result")
+    passed.check(result)
     # With constant inputs, weft computes the results itself. With constant shapes and axes, it maps most nodes.
     passed.check(optimised(with_constants(passed, 0), tmp_path, "--freeze"))
     passed.check(rewritten_from_calls(with_constants(passed, 1), tmp_path))

@@ -89,10 +89,11 @@ def test_the_target_keeps_large_weights_two_dimensional(tmp_path):
     assert ops(optimised(model, tmp_path, "--freeze", "--target", "torch-cuda"))["MatMul"] == 1
 
 
-def test_tables_become_one_lookup_that_still_wraps_and_fails(tmp_path):
+@pytest.mark.parametrize("opset", [11, 20])
+def test_tables_become_one_lookup_that_still_wraps_and_fails(opset, tmp_path):
     lookup = "ids$ = Gather<axis = 1>(ids, at$)  y$ = Gather(table$, ids$)"
     text = f"""g (int64[2, 20] ids) => (float[2, 80] y) {{ {each(20, lookup)} y = Concat<axis = 1>({listed(20, "y$")}) }}"""
-    model = model_of(text, **{f"at{i}": i for i in range(20)}, **{f"table{i}": floats(5 + i, 4) for i in range(20)})
+    model = model_of(text, opset, **{f"at{i}": i for i in range(20)}, **{f"table{i}": floats(5 + i, 4) for i in range(20)})
     result = optimised(model, tmp_path, "--freeze", "--verify")
     assert ops(result)["Gather"] == 1
     lengths = 5 + numpy.arange(20)
@@ -158,9 +159,11 @@ def test_an_edit_of_the_text_form_is_not_lost(tmp_path):
     model = model_of("g (float[3] x) => (float[3] y) { y = LeakyRelu<alpha = 0.5>(x) }")
     optimised(model, tmp_path)
     weft("opt", tmp_path / "in.onnx", "-o", text := tmp_path / "text.weft")
-    text.write_text(text.read_text().replace("0.5", "0.25"))
+    text.write_text(text.read_text().replace("0.5", "0.25").replace("f32[3]", "f32[4]"))
     weft("opt", text, "-o", tmp_path / "edited.onnx")
-    assert session(tmp_path / "edited.onnx").run(None, {"x": numpy.float32([-4, 0, 4])})[0].tolist() == [-1, 0, 4]
+    edited = session(tmp_path / "edited.onnx")
+    assert edited.get_outputs()[0].shape == [4]
+    assert edited.run(None, {"x": numpy.float32([-4, 0, 4, 8])})[0].tolist() == [-1, 0, 4, 8]
 
 
 @pytest.mark.parametrize("declared", ["float[4, 4]", "float[4, k]"])
@@ -179,6 +182,15 @@ def test_outputs_keep_their_names_when_they_become_one_tensor(tmp_path):
     assert (ops(result)["MatMul"], ops(result)["Neg"]) == (1, 0)
     assert result.graph.output == model.graph.output
     assert_same_results(result, model, {"x": floats(2, 4)})
+
+
+def test_a_tensor_is_not_computed_again_for_its_type(tmp_path):
+    text = f"""g ({listed(4, "float[n, 4] x$")}, int64[2] i) => ({listed(4, "float[n, 4] y$")}, float[2] f, int64[2] s) {{
+      {each(4, "h$ = MatMul(x$, w$)  y$ = Relu(h$)")}  f = CastLike(i, h0)  s = Shape(h1) }}"""
+    model = model_of(text, **weights(4, "w", 4, 4))
+    result = optimised(model, tmp_path, "--freeze", "--passes", EVERY_FUSION)
+    assert ops(result)["MatMul"] == 1
+    assert_same_results(result, model, weights(4, "x", 3, 4) | {"i": numpy.array([1, 2])})
 
 
 def test_views_of_one_weight_store_it_once(tmp_path):

@@ -97,7 +97,17 @@ std::string mod_form(Emitter& emit, Node node) {
 std::string clip_form(Emitter& emit, Node node) {
   const std::vector<Arg> args = node.args();
   const DType dtype = node.result().dtype();
-  if (node.is("aten.clamp.Tensor") || (!is_floating(dtype) && emit.opset() < 12)) return {};
+  // Clip takes integers only from opset 12 on, and so do Max and Min.
+  if (const bool selects = !is_floating(dtype) && emit.opset() < 12; selects || node.is("aten.clamp.Tensor")) {
+    std::string y = first_promoted(emit, node);
+    for (const bool is_upper : {false, true}) {
+      if (args[is_upper ? 2 : 1].is_none()) continue;
+      const std::string bound = emit.tensor(args[is_upper ? 2 : 1], dtype);
+      y = selects ? emit("Where", {emit(is_upper ? "Greater" : "Less", {y, bound}), bound, y})
+                  : emit(is_upper ? "Min" : "Max", {y, bound});
+    }
+    return y;
+  }
   // A missing bound would be the largest finite number.
   const auto bound = [&](const Arg& given, double sign) {
     if (given.is_none() && !is_floating(dtype)) return std::string();

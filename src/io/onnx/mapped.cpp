@@ -71,6 +71,13 @@ Value cast_to(Import& in, std::optional<DType> dtype) {
   return in.require(dtype && is_computable(*dtype)) ? in("aten.to.dtype", {in.tensor(0), *dtype}) : Value();
 }
 
+Value map_dropout(Import& in) {
+  in.real("ratio", 0);
+  in.integer("seed", 0);
+  in.require((!in.has(1) || !in.literal(1).is_none()) && (!in.has(2) || in.literal(2) == false));
+  return in.floats(0);
+}
+
 // Ops that move elements
 
 Value map_reshape(Import& in) {
@@ -365,6 +372,7 @@ constexpr std::pair<std::string_view, Value (*)(Import&)> map_rules[] = {
     {"ConvTranspose", map_convolution<true>},
     {"CumSum", map_cumulative_sum},
     {"Div", map_div},
+    {"Dropout", map_dropout},
     {"Einsum", map_einsum},
     {"Expand", map_expand},
     {"Flatten", map_flatten},

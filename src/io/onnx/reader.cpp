@@ -35,7 +35,8 @@ class GraphReader {
     for (const proto::SparseTensorProto& tensor : source.sparse_initializer())
       WEFT_TRY(add_weight(tensor.values().name()));
     // A model that was made dynamic by editing its inputs still declares the old sizes for all else.
-    if (!graph_.symbols()->symbols().empty() && !declares_a_symbol()) scope_.findings().trusts_declared_sizes = false;
+    if (!declared_.empty() && !graph_.symbols()->symbols().empty() && !declares_a_symbol())
+      scope_.findings().trusts_declared_sizes = false;
 
     const std::vector<bool> is_quantized = quantized_nodes(source);
     for (int i = 0; i < source.node_size(); ++i) {

@@ -63,6 +63,7 @@ class GraphWriter {
   /// Returns the data of the model's detached tensors.
   Result<Detached> write() && {
     WEFT_TRY(write_inputs());
+    if (has_new_types_) source_.clear_value_info();
     for (const Node node : graph_.nodes()) WEFT_TRY(write_node(node));
     if (!refused_.empty()) {
       return unsupported("{} {} no ONNX form; the first is {}", join(refused_, std::identity()),
@@ -112,6 +113,7 @@ class GraphWriter {
         *source_.add_input() = found->second;
         names_[input] = tensors_[found->first] = found->first;
         if (!origin) WEFT_TRY(declare(*source_.mutable_input()->rbegin(), found->first, input));
+        has_new_types_ |= !origin;
         declared.erase(found);
       } else if (origin && own.kind != InputKind::constant) {
         names_[input] = tensors_[*origin] = *origin;
@@ -138,6 +140,15 @@ class GraphWriter {
     return !is_external(tensor) || (key && emit_.draft().data.contains(*key));
   }
 
+  /// Whether an input of `node` is worth defining. A tensor is never computed again just for its shape or its dtype.
+  bool may_define(const proto::NodeProto& node, int input) const {
+    const std::string& op = node.op_type();
+    const auto producer = producers_.find(node.input(input));
+    const bool is_computed = producer != producers_.end() && source_.node(producer->second).op_type() != "Constant";
+    return !node.input(input).empty() &&
+           !(is_computed && (op == "Shape" || op == "Size" || (op == "CastLike" && input == 1)));
+  }
+
   /// Copies the nodes of the skeleton that compute `wanted` from the names that have tensors. Those are the nodes that
   /// the reader followed, or took as part of one layer. Fails if that would need a weight or a shape that is gone.
   bool define(const std::string& wanted) {
@@ -152,10 +163,8 @@ class GraphWriter {
         if (initializer != initializers_.end() && has_data(*initializer->second)) tensors_[name] = name;
         if (!tensors_.contains(name)) lost_.insert(name);
       } else if (const proto::NodeProto& node = source_.node(producer->second); open.insert(name).second) {
-        // A tensor is never computed again just for its shape.
-        if (node.op_type() == "Shape" || node.op_type() == "Size") continue;
-        for (const std::string& input : node.input()) {
-          if (!input.empty() && !open.contains(input)) pending.push_back(&input);
+        for (int i = 0; i < node.input_size(); ++i) {
+          if (may_define(node, i) && !open.contains(node.input(i))) pending.push_back(&node.input(i));
         }
       } else if (!copy_node(producer->second)) {
         lost_.insert(name);
@@ -188,9 +197,10 @@ class GraphWriter {
       std::string tensor = emit_.tensor(value);
       tensors_[name] = std::move(tensor);
     }
-    const auto is_defined = [&](const std::string& name) { return name.empty() || define(name); };
-    const bool reads_shape = source.op_type() == "Shape" || source.op_type() == "Size";
-    if ((!reads_shape && !std::ranges::all_of(source.input(), is_defined)) || !copy_node(origin->node)) return false;
+    for (int i = 0; i < source.input_size(); ++i) {
+      if (may_define(source, i)) define(source.input(i));
+    }
+    if (!copy_node(origin->node)) return false;
     for (std::size_t i = 0; i < node.result_count(); ++i)
       emit_.bind(node.result(i), source.output(static_cast<int>(i)));
     return true;
@@ -288,7 +298,7 @@ class GraphWriter {
           found != declared.end() ? found->first : emit_.fresh_name(fmt::format("output_{}", outputs.size()));
       proto::ValueInfoProto& info = *source_.add_output();
       if (found != declared.end()) info = found->second;
-      if (found == declared.end()) WEFT_TRY(declare(info, name, value));
+      if (found == declared.end() || (has_new_types_ && value.is_tensor())) WEFT_TRY(declare(info, name, value));
       outputs.push_back({name, emit_.tensor(value)});
     }
     return outputs;
@@ -311,6 +321,8 @@ class GraphWriter {
   SideTable<ValueId, std::string> names_;
   /// The results of in-place calls on tensors that nothing else sees.
   SideTable<ValueId, bool> private_results_;
+  /// Whether an input's type has been edited, which outdates all that the skeleton declares.
+  bool has_new_types_ = false;
   std::set<std::string> refused_;
   std::string first_refusal_;
 };

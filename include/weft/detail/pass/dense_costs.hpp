@@ -89,7 +89,7 @@ inline std::optional<double> dense_view_ns(const CostModel& model, const NodeWor
          model.row_ns * std::max(dense_rows(work), 0.0);
 }
 
-/// Returns whether the node is the bias or the activation of a product of matrices, which then calls it by itself.
+/// Returns whether the node is the activation of a product of matrices, which then calls it by itself.
 inline bool is_called_by_product(Node node) {
   const Value y = node.operand(0);
   const bool follows = y.producer().op().family == OpFamily::gemm && y.rank() == 2 && y.data_use_count() <= 1;

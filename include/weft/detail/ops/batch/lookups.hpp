@@ -40,14 +40,19 @@ inline JoinedLookup join_tables(Batch& batch, const Values& tables, std::int64_t
   }
   if (!b.ok() || (distinct.size() == 1 && !is_valid)) return {tables[0], indices};
   const std::int64_t ones = indices.rank() - 1 - axis;
-  const Value ends = batch.integers(lengths, indices, ones), wrapped = b("aten.remainder.Tensor", {indices, ends});
-  if (wraps) {
-    std::ranges::transform(lengths, lengths.begin(), std::bit_not());
-    is_valid = b("aten.gt.Tensor", {indices, batch.integers(lengths, indices, ones)});
-  }
-  Value is_inside = wraps ? b("aten.lt.Tensor", {indices, ends}) : b("aten.eq.Tensor", {wrapped, indices});
+  const auto for_members = [&](const auto& number) {
+    std::vector<std::int64_t> numbers(tables.size());
+    std::ranges::transform(starts, lengths, numbers.begin(), number);
+    return batch.integers(numbers, indices, ones);
+  };
+  // The test also passes if all these constants are zeros, as they are when Inductor tunes a kernel while it compiles.
+  const Value least = for_members([&](std::int64_t, std::int64_t length) { return wraps ? -length : 0; });
+  const Value most = for_members([](std::int64_t, std::int64_t length) { return length - 1; });
+  Value is_inside = b("aten.eq.Tensor", {b("aten.clamp.Tensor", {indices, least, most}), indices});
   if (is_valid) is_inside = b("aten.logical_and", {is_inside, is_valid});
-  Value shifted = b.add(wraps ? wrapped : indices, batch.integers(starts, indices, ones));
+  Value shift = batch.integers(starts, indices, ones);
+  if (wraps) shift = b("aten.where.self", {b("aten.lt.Scalar", {indices, 0}), for_members(std::plus()), shift});
+  Value shifted = b.add(indices, shift);
   if (!paddings.empty()) {
     const Value is_padding = b("aten.eq.Tensor", {indices, batch.integers(paddings, indices, ones)});
     shifted = b("aten.masked_fill.Scalar", {shifted, is_padding, paddings[0]});
