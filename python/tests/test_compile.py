@@ -68,35 +68,111 @@ def test_inductor_trains_on_dynamic_sizes(device, log):
     assert "batch_linear" in report
 
 
-def test_inductor_gets_stacks_of_live_weights_as_inputs(monkeypatch):
-    counts = []
+@pytest.fixture
+def handed_on(monkeypatch):
+    """Collects the graphs that Inductor would get, and runs them through AOTAutograd alone."""
+    graphs = []
 
     def inductor(module, inputs, options):
-        counts.append(len(inputs))
+        graphs.append(module.graph)
         return torch._dynamo.lookup_backend("aot_eager")(module, inputs)
 
     monkeypatch.setattr(torch._inductor, "compile", inductor)
-    model = Towers()
-    twin, x, compiled = copy.deepcopy(model), model.example(), torch.compile(model, backend="weft")
-    for _ in range(2):
-        for call, owner in ((compiled, model), (twin, twin)):
+    return graphs
+
+
+def train_with_a_twin(model, x, **options):
+    """Checks steps with a hook and accumulated gradients. The model keeps the gradients of one more backward pass."""
+    model, x = model.double(), x.double()
+    twin, compiled = copy.deepcopy(model), torch.compile(model, backend="weft", options=options)
+    for call, owner in ((compiled, model), (twin, twin)):
+        next(owner.parameters()).register_hook(lambda gradient: gradient * 3)
+        for step in range(5):
+            call(x).sin().mean().backward()
+            if step % 2:
+                torch.optim.SGD(owner.parameters(), lr=0.1).step()
+                owner.zero_grad()
+    assert_close(*([(w, w.grad) for w in owner.parameters()] for owner in (model, twin)), 1e-7)
+
+
+def lie_in_a_row(first, second):
+    return second.data_ptr() == first.data_ptr() + first.nbytes
+
+
+@pytest.mark.parametrize(
+    ("towers", "mode", "takes_stacks"),
+    [(8, "default", True), (8, "reduce-overhead", False), (12, "reduce-overhead", True)],
+)
+def test_inductor_gets_stacks_of_live_weights_as_inputs(handed_on, towers, mode, takes_stacks):
+    model = Towers(towers)
+    train_with_a_twin(model, model.example(), mode=mode, target="inductor-cuda")
+    (graph,) = handed_on
+    assert (len(graph.find_nodes(op="placeholder")) <= 7) == takes_stacks
+    assert lie_in_a_row(*(tower[0].weight.grad for tower in model.towers[1:3]))
+
+
+@pytest.mark.parametrize("mode", ["default", "reduce-overhead"])
+@pytest.mark.parametrize(
+    ("join", "axis", "last"), [(torch.cat, 1, 7), (torch.cat, -1, 3), (torch.stack, 1, 3), (torch.stack, -1, 3)]
+)
+def test_gradients_of_weights_joined_along_a_later_axis_are_not_copied(handed_on, mode, join, axis, last):
+    def forward(m, x):
+        return m.towers(x) @ join(list(m.parts), axis).flatten(1).cos()
+
+    parts = nn.ParameterList(torch.randn(48, width) for width in [3] * 6 + [last])
+    model = Function(forward, towers=Towers(), parts=parts)
+    train_with_a_twin(model, model.towers.example(), mode=mode)
+    assert lie_in_a_row(parts[0].grad, parts[1].grad)
+
+
+def test_weights_of_other_layouts_are_joined_as_they_are(handed_on):
+    def forward(m, x):
+        joined = (
+            torch.cat([*list(m.filters), m.plain], 1),
+            torch.stack(list(m.filters)),
+            torch.cat([m.plain, m.empty], 1),
+        )
+        return m.towers(x) + sum(each.cos().mean() for each in joined)
+
+    filters = nn.ParameterList(torch.randn(2, 3, 4, 5) for _ in range(6)).to(memory_format=torch.channels_last)
+    plain, empty = nn.Parameter(torch.randn(2, 3, 4, 5)), nn.Parameter(torch.zeros(0), requires_grad=False)
+    model = Function(forward, towers=Towers(), filters=filters, plain=plain, empty=empty)
+    train_with_a_twin(model, model.towers.example())
+
+
+@pytest.mark.parametrize(
+    "split", [lambda y: y.unbind(-1), lambda y: y.split(5, 1), lambda y: y.split([1, 2, 3, 4, 18, 20], dim=1)]
+)
+def test_a_split_of_which_little_is_read_is_taken_apart(handed_on, split):
+    def forward(m, x):
+        pieces = split(m.towers(x).tanh().cumsum(1))
+        return pieces[2].cos().sum() * pieces[-1]
+
+    model = Function(forward, towers=Towers())
+    train_with_a_twin(model, model.towers.example())
+    (total,) = handed_on[0].find_nodes(op="call_function", target=torch.ops.aten.cumsum.default)
+    assert len(total.users) == 2
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
+@pytest.mark.parametrize("towers", [8, 12])
+def test_cuda_graphs_train(towers):
+    model = Towers(towers).cuda()
+    twin, x = copy.deepcopy(model), model.example()
+    for call, owner in ((torch.compile(model, backend="weft", mode="reduce-overhead"), model), (twin, twin)):
+        for _ in range(5):
             owner.zero_grad()
-            call(x).sin().sum().backward()
+            call(x).sin().mean().backward()
             torch.optim.SGD(owner.parameters(), lr=0.1).step()
-    assert_close(model.state_dict(), twin.state_dict())
-    assert len(counts) == 1
-    assert counts[0] <= 7
-    first, second = (tower[0].weight.grad for tower in model.towers[:2])
-    assert second.data_ptr() == first.data_ptr() + first.nbytes
+    assert_close(model.state_dict(), twin.state_dict(), 1e-3)
+    assert lie_in_a_row(*(tower[0].weight.grad for tower in model.towers[1:3]))
 
 
-def test_a_stack_of_statistics_stays_after_their_update(monkeypatch):
+def test_a_stack_of_statistics_stays_after_their_update(handed_on):
     def forward(m, x):
         y = m.towers(x)
         return sum(norm(y) for norm in m.norms), torch.stack([norm.running_mean for norm in m.norms]) * 2
 
-    aot_eager = torch._dynamo.lookup_backend("aot_eager")
-    monkeypatch.setattr(torch._inductor, "compile", lambda module, inputs, options: aot_eager(module, inputs))
     model = Function(forward, towers=Towers(), norms=nn.ModuleList(nn.BatchNorm1d(48) for _ in range(6)))
     twin, x = copy.deepcopy(model), model.towers.example()
     assert_close(torch.compile(model, backend="weft")(x), twin(x), 1e-3)

@@ -14,6 +14,7 @@ from torch._inductor.custom_graph_pass import CustomGraphPass, get_hash_for_file
 from torch.utils._pytree import tree_leaves
 
 from weft import _native
+from weft._compile.backward import make_gradients_contiguous, take_few_pieces_alone
 from weft._compile.prologue import compile_without_joins
 from weft._compile.rewriting import Settings, rewrite
 from weft._compile.translator import needs_gradients
@@ -49,10 +50,12 @@ def backend(
         return module.forward
     patches = torch._inductor.list_mode_options(mode or "default") | others
     inductor = functools.partial(torch._inductor.compile, options=patches)
-    # A CUDA graph replays the stacks at no cost in Python, unless it must return a gradient for each weight.
-    if patches.get("triton.cudagraphs", torch._inductor.config.triton.cudagraphs) and not trains:
-        return inductor(module, list(inputs))
-    return compile_without_joins(module, list(inputs), weights, inductor, trains=trains)
+    replays = patches.get("triton.cudagraphs", torch._inductor.config.triton.cudagraphs)
+    if trains:
+        make_gradients_contiguous(module.graph, weights, replays=replays)
+        take_few_pieces_alone(module.graph)
+        module.recompile()
+    return compile_without_joins(module, list(inputs), weights, inductor, trains=trains, replays=replays)
 
 
 class InductorPass(CustomGraphPass):

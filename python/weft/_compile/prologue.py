@@ -3,9 +3,6 @@
 A batched model stacks hundreds of weights in each call. Inductor takes long to compile a kernel with that many
 arguments, and its wrappers spend microseconds of Python on each input and on each input's gradient. ATen's own `stack`
 does the same work in C++. So such joins run first, in eager PyTorch, and Inductor gets their results as inputs.
-
-A result is passed flattened, so that its gradient comes back contiguous. Autograd can then keep each piece as a
-weight's `.grad`, whereas it would copy the pieces of a transposed gradient one by one.
 """
 
 import operator
@@ -21,13 +18,16 @@ Compiler = Callable[[fx.GraphModule, list[Any]], Callable[..., Any]]
 _JOINS = (torch.ops.aten.stack.default, torch.ops.aten.cat.default)
 # For fewer weights, the further call costs more than the inputs that it saves.
 _FEWEST_WEIGHTS = 5
+# A CUDA graph replays its own joins for free, and must copy in the results of others. Only handling the gradients of
+# this many weights in all costs it more.
+_FEWEST_WEIGHTS_OF_A_REPLAY = 64
 
 
-def _joins_of(weights: set[fx.Node], graph: fx.Graph) -> list[fx.Node]:
+def joins_of(weights: set[fx.Node], graph: fx.Graph) -> list[fx.Node]:
+    """Returns the joins that read nothing but these weights, and whose results the graph keeps to itself."""
+
     def is_movable(node: fx.Node) -> bool:
-        operands = node.all_input_nodes
-        joins_weights = len(operands) >= _FEWEST_WEIGHTS and weights.issuperset(operands)
-        return joins_weights and node.meta["val"].is_contiguous() and _is_only_read(node)
+        return weights.issuperset(node.all_input_nodes) and node.meta["val"].is_contiguous() and _is_only_read(node)
 
     return [node for node in graph.nodes if node.target in _JOINS and is_movable(node)]
 
@@ -46,14 +46,16 @@ def _is_only_read(join: fx.Node) -> bool:
 
 
 def compile_without_joins(
-    module: fx.GraphModule, inputs: list[Any], weights: set[fx.Node], compiler: Compiler, *, trains: bool
+    module: fx.GraphModule, inputs: list[Any], weights: set[fx.Node], compiler: Compiler, *, trains: bool, replays: bool
 ) -> Callable[..., Any]:
     """Returns a function that does what `module` does.
 
-    `weights` are placeholders that the module never writes. `trains` says whether autograd records any of its calls.
+    `weights` are placeholders that the module never writes. `trains` says whether autograd records any of its calls,
+    and `replays` whether the compiler makes CUDA graphs.
     """
-    joins = _joins_of(weights, module.graph)
-    if not joins:
+    joins = [node for node in joins_of(weights, module.graph) if len(node.all_input_nodes) >= _FEWEST_WEIGHTS]
+    gradients = sum(len(node.all_input_nodes) for node in joins) if trains else 0
+    if not joins or (replays and gradients < _FEWEST_WEIGHTS_OF_A_REPLAY):
         return compiler(module, inputs)
     given = dict(zip(module.graph.find_nodes(op="placeholder", sort=True), inputs, strict=True))
     moved = set(joins)
@@ -63,7 +65,7 @@ def compile_without_joins(
     copies: dict[fx.Node, fx.Node] = {}
     for node in (*given, *joins):
         copies[node] = prologue.node_copy(node, copies.__getitem__)
-    prologue.output([*map(copies.get, passed_on), *(prologue.call_method("view", (copies[x], -1)) for x in joins)])
+    prologue.output([copies[node] for node in (*passed_on, *joins)])
     join_weights = fx.GraphModule(module, prologue).forward
     join_weights = join_weights if trains else torch.no_grad()(join_weights)
 
@@ -72,21 +74,19 @@ def compile_without_joins(
         for node in joins:
             like = node.meta["val"]
             needs_gradient = trains and any(given[x].requires_grad for x in node.all_input_nodes)
-            example = torch.empty(like.numel(), dtype=like.dtype, device=like.device)
+            example = torch.empty(like.shape, dtype=like.dtype, device=like.device)
             examples.append(example.requires_grad_(needs_gradient))
     compiled = compiler(_with_inputs(module, passed_on, joins), examples)
     return lambda *arguments: compiled(*join_weights(*arguments))
 
 
 def _with_inputs(module: fx.GraphModule, placeholders: list[fx.Node], joins: list[fx.Node]) -> fx.GraphModule:
-    """Returns a copy of the module that takes these placeholders and the flat joins. Dynamo still needs its own."""
+    """Returns a copy of the module that takes these placeholders and the joins. Dynamo still needs its own."""
     graph, copies = fx.Graph(), {}
     for node in (*placeholders, *joins):
         copies[node] = graph.placeholder(node.name)
         copies[node].meta = dict(node.meta) if node.op == "placeholder" else {}
         copies[node]._dynamo_source = getattr(node, "_dynamo_source", None)
-    for node in joins:
-        copies[node] = graph.call_function(torch.ops.aten.view.default, (copies[node], list(node.meta["val"].shape)))
     for node in module.graph.nodes:
         if node.op != "placeholder" and node not in copies:
             copies[node] = graph.node_copy(node, copies.__getitem__)
