@@ -171,6 +171,9 @@ def test_passes_and_config(tmp_path):
     for given in (config, path, str(path)):
         assert not weft.report(weft.optimize(program, passes=["batch_linear"], config=given)).counters
     assert not weft.optimize(program, config={"freezing": True}).state_dict
+    with pytest.warns(UserWarning, match="has no effect") as notes:
+        weft.optimize(program, config={"pre_grad_fusion_options": {"batch_linear": {"counter": 1}}})
+    assert [note.category for note in notes].count(UserWarning) == 1
 
 
 @pytest.mark.parametrize(

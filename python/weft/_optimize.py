@@ -59,7 +59,8 @@ def optimize(
     def options_for(*overrides: Config) -> _native.Options:
         return options_of(freeze=freeze, training=training, config=config, overrides=overrides)
 
-    is_frozen = options_for().mode == _native.Mode.frozen
+    usual = options_for()
+    is_frozen = usual.mode == _native.Mode.frozen
     program = as_exported(program, inputs)
     if is_frozen and not all(map(has_data, program.state_dict.values())):
         raise _native.Error("weights without data cannot be frozen; load a checkpoint into the model, and export again")
@@ -70,7 +71,8 @@ def optimize(
     warn(bridge.warnings)
 
     def plan(*overrides: Config) -> _native.Outcome:
-        options = options_for(*overrides, {} if bridge.is_self_contained else NO_RECIPE)
+        overrides += () if bridge.is_self_contained else (NO_RECIPE,)
+        options = options_for(*overrides) if overrides else usual
         return run_passes(bridge.graph, aim(options, target, custom_ops=custom_ops), passes, verify=verify)
 
     def restore(outcome: _native.Outcome | None) -> ExportedProgram:
