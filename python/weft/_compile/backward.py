@@ -1,7 +1,4 @@
-"""Restates joins and splits in a graph that trains, so that the backward pass that autograd derives has fewer kernels.
-
-Inductor fuses the views that this adds, so the forward pass does the same work as before.
-"""
+"""Restates the joins and splits of a graph that trains, so that its backward pass launches fewer kernels."""
 
 import itertools
 import operator
@@ -77,7 +74,7 @@ def take_few_pieces_alone(graph: fx.Graph) -> None:
         if not is_few or not all(map(_takes_one_piece, split.users)):
             continue
         if split.target is aten.unbind.int:
-            calls = [(aten.select.int, index) for index in range(len(pieces))]
+            calls: list[tuple[Any, ...]] = [(aten.select.int, index) for index in range(len(pieces))]
         elif all(isinstance(piece.shape[axis], int) for piece in pieces):
             ends = itertools.accumulate((piece.shape[axis] for piece in pieces), initial=0)
             calls = [(aten.slice.Tensor, *bounds) for bounds in itertools.pairwise(ends)]
