@@ -13,7 +13,7 @@ inline Status add_ops(Context& context) {
     if (call.tensor("x").sizes != call.tensor("y").sizes) return invalid("x and y differ in shape");
     return call.op().params[0].written ? call.view(call.self()) : call.result(call.self().dtype, call.self().sizes);
   };
-  // With this, weft can verify the op and write it to a .pt2.
+  // With this, weft can run and verify the op, and write it to a .pt2.
   const auto lower = [](Builder& b, Node node) {
     const char* add = node.effects().writes ? "aten.add_.Tensor" : "aten.add.Tensor";
     return Values{b(add, {node.operand("y"), node.operand("x"), node.arg("a")})};
@@ -31,7 +31,7 @@ inline Pass use_axpy() {
     if (m["x"].type() != m["y"].type()) return rw.decline("the operands differ in type");
     rw.replace(m.root(), rw("npu.axpy", {m["y"], m["x"], m.arg("a")}));
   };
-  const Pattern sum = op("aten.add.Tensor", {"y", single_use(op("aten.mul.Tensor", {"x", "a"}))});
+  const Pattern sum = either_order(op("aten.add.Tensor", {"y", single_use(op("aten.mul.Tensor", {"x", "a"}))}));
   Pass pass = rule_pass("use_axpy", Stage::pre_grad, "a scaled sum is one op", {{sum, rewrite}});
   pass.repeatable = true;
   return pass;

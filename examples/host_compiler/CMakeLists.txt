@@ -2,15 +2,15 @@
 cmake_minimum_required(VERSION 3.25)
 project(host_compiler LANGUAGES CXX)
 
-if(NOT TARGET weft::core)
-  find_package(weft QUIET COMPONENTS core)
+if(NOT TARGET weft::weft)
+  find_package(weft QUIET COMPONENTS weft)
 endif()
-if(NOT TARGET weft::core)
-  set(WEFT_BUILD_LIBRARY OFF CACHE BOOL "Only the headers, which need only fmt")
+if(NOT TARGET weft::weft)
+  set(WEFT_BUILD_CUDA OFF CACHE BOOL "This host has no use for weft's GPU executor")
   add_subdirectory(../.. weft)
 endif()
 
-add_executable(host_compiler bridge.cpp main.cpp)
+add_executable(host_compiler bridge.cpp main.cpp optimizer.cpp)
 # As an LLVM-based compiler would be built.
 target_compile_options(host_compiler PRIVATE -fno-exceptions -fno-rtti)
-target_link_libraries(host_compiler PRIVATE weft::core)
+target_link_libraries(host_compiler PRIVATE weft::weft)

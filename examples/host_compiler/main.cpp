@@ -1,61 +1,66 @@
-// Optimises a model with several heads, and checks that the result is smaller and computes the same values.
+// Compiles a model with several heads for the accelerator, with and without optimisation. Checks that both programs
+// keep to the accelerator's limits and compute the model's values, and that the optimised one is faster.
 #include <cmath>
 
-#include "bridge.hpp"
+#include "optimizer.hpp"
 
 namespace toy {
 namespace {
 
-Matrix wavy(std::int64_t rows, std::int64_t columns, float phase) {
-  Matrix matrix{rows, columns};
-  for (std::size_t i = 0; i < matrix.data.size(); ++i) matrix.data[i] = std::sin(phase + static_cast<float>(i * i));
-  return matrix;
+constexpr std::int64_t rows = 4, width = 8;
+
+Array wavy(Shape shape, std::size_t phase) {
+  Array array{std::move(shape)};
+  for (std::size_t i = 0; i < array.data.size(); ++i) array.data[i] = std::sin(static_cast<float>(phase + i * i));
+  return array;
 }
 
-/// Six heads of two layers each, on one input.
+/// Six heads on one input. Each has two layers, with a `ripple` between them.
 Program heads() {
-  constexpr std::int64_t rows = 4, width = 8;
   Program program;
   const auto emit = [&](Op op, std::vector<int> operands, std::int64_t columns, std::string note = "") {
-    const int result = program.add_value({rows, columns});
-    program.code.push_back({op, std::move(operands), {result}, 1, std::move(note)});
+    const int result = program.add_value({{rows, columns}});
+    program.code.push_back({op, std::move(operands), result, {1}, std::move(note)});
     return result;
   };
-  const auto dense = [&](int x, std::int64_t columns) {
-    program.constants.push_back(program.add_value(wavy(columns, width, static_cast<float>(program.values.size()))));
-    return emit(Op::dense, {x, program.constants.back()}, columns);
+  const auto constant = [&](Shape shape) {
+    return program.constants.emplace_back(program.add_value(wavy(std::move(shape), program.values.size())));
   };
-  program.input = program.add_value({rows, width});
+  const auto dense = [&](int x, std::int64_t columns) {
+    return emit(Op::dense, {x, constant({columns, width}), constant({columns})}, columns);
+  };
+  program.input = program.add_value({{rows, width}});
   const int mixed = emit(Op::ripple, {program.input}, width, "first");
   std::vector<int> scores(6);
-  for (int& score : scores) score = dense(emit(Op::relu, {dense(mixed, width)}, width), 2);
+  for (int& score : scores) score = dense(emit(Op::ripple, {emit(Op::relu, {dense(mixed, width)}, width)}, width), 2);
   program.outputs = {emit(Op::ripple, {emit(Op::concat, scores, 12)}, 12, "last")};
   return program;
 }
 
-weft::Status check(const Program& before, const Program& after) {
-  const auto products = [](const Program& program) {
-    return std::ranges::count(program.code, Op::dense, &Instruction::op);
-  };
-  fmt::print("{} instructions with {} products became {} with {}\n", before.code.size(), products(before),
-             after.code.size(), products(after));
-  if (products(after) >= products(before)) return weft::invalid("nothing was fused");
-  if (after.code.front().note != "first" || after.code.back().note != "last") return weft::invalid("a note was lost");
+weft::Status check(const Program& model, const Program& compiled) {
+  const auto count = [&](Op op) { return std::ranges::count(compiled.code, op, &Instruction::op); };
+  fmt::print("{} instructions, with {} products and {} ripples, take {:.0f} µs\n", compiled.code.size(),
+             count(Op::matmul), count(Op::ripple), nanoseconds_of(compiled) / 1e3);
+  if (count(Op::dense) > 0) return weft::invalid("the accelerator has no dense");
+  if (compiled.code.front().note != "first" || compiled.code.back().note != "last")
+    return weft::invalid("a note was lost");
 
-  const Matrix input = wavy(4, 8, 0.5F), wanted = run(before, input)[0], got = run(after, input)[0];
+  const Array input = wavy({rows, width}, 0), wanted = run(model, input)[0], got = run(compiled, input)[0];
   const auto is_close = [](float a, float b) { return std::abs(a - b) <= 1e-4F * (1 + std::abs(a)); };
-  if (!std::ranges::equal(wanted.data, got.data, is_close)) return weft::invalid("the results differ");
-  fmt::print("The results agree\n");
-  return {};
+  return std::ranges::equal(wanted.data, got.data, is_close) ? weft::Status() : weft::invalid("the results differ");
 }
 
 weft::Status compile() {
-  const Program original = heads();
-  Program program = original;
-  WEFT_ASSIGN(const std::vector<std::string> explanation, optimize_with_weft(program));
-  fold_constants(program);
+  const Program model = heads();
+  Program plain = model, fast = model;
+  WEFT_TRY(compile_with_weft(plain, false));
+  WEFT_ASSIGN(const std::vector<std::string> explanation, compile_with_weft(fast, true));
   for (const std::string& line : explanation) fmt::print("{}\n", line);
-  return check(original, program);
+  WEFT_TRY(check(model, plain));
+  WEFT_TRY(check(model, fast));
+  if (nanoseconds_of(fast) > nanoseconds_of(plain) / 3) return weft::invalid("too little was fused");
+  fmt::print("The results agree\n");
+  return {};
 }
 
 }  // namespace

@@ -47,8 +47,8 @@ constexpr std::string_view decomposed_calls = R"(
 1 reshape(%k, [16]); 1 flatten.using_ints(%cube, 1); 1 flatten.using_ints(%b); 1 unflatten.int(%rows, 1, [2, 2]);
 1 squeeze(%single); 1 squeeze.dim(%column, 1); 1 squeeze.dims(%single, [0, 1]); 1 unsqueeze(%rows, 1); 1 t(%m); 1 t(%v);
 1 mT(%a); 1 transpose.int(%a, 0, 2); 1 permute(%image, [2, 3, 1, 0]); 1 permute(%a, [1, 2, 0]); 1 expand_as(%v, %rows);
-2 split.Tensor(%m, 3, 1); 2 chunk(%k, 2); 3 split_with_sizes(%a, [1, 0, 3], 1); 1 slice.Tensor(%m, 1, 1, -1);
-1 slice.Tensor(%m, 0, -9, 2); 1 narrow(%m, 1, -3, 2); 1 select.int(%b, 1, -1); 4 unbind.int(%b, 1);
+2 split.Tensor(%m, 3, 1); 2 chunk(%k, 2); 3 split_with_sizes(%a, [1, 0, 3], 1);
+1 narrow(%m, 1, -3, 2); 1 select.int(%b, 1, -1); 4 unbind.int(%b, 1);
 1 stack([%m, %k], 1); 1 stack([%m, %k], 2); 1 stack([%rows, %rows]); 1 stack([%point, %point]); 1 to.dtype(%mask, T);
 1 to.dtype(%k, T); 1 to.device(%k, device("cpu"), T, copy=true); 1 to.dtype_layout(%k, f64); 1 type_as(%f, %m);
 1 contiguous(%k); 1 dropout(%m, 0.5, false);
@@ -98,7 +98,7 @@ TEST(Decompositions, KeepTheContractOfEveryOpThatHasOne) {
 TEST(Decompositions, AreRefusedWhereTheyWouldChangeTheResult) {
   for (const char* entry :
        {"1 addmm(%m, %m, %k, 1, 0)", "1 einsum(\"ii,ij->j\", [%m, %k])", "1 einsum(\"ij,jk->k\", [%m, %k])",
-        "1 einsum(\"ij,ij->i\", [%m, %column])", "1 slice.Tensor(%m, 0, 0, 4, 2)", "1 select.int(%rows, 0, 2)",
+        "1 einsum(\"ij,ij->i\", [%m, %column])", "1 select.int(%rows, 0, 2)",
         "1 batch_norm(%a, none, none, none, none, true, 0.1, 0.5, false)", "1 dropout(%m, 0.5, true)"}) {
     Graph graph = graph_of_call(entry, "f32");
     const OpDef* refused = &graph.last_node().op();

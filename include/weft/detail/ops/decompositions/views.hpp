@@ -1,6 +1,6 @@
-// The decompositions of views, joins and conversions, which are all exact. Several pairs of ops are each other's
-// decompositions, so a target needs only one of `reshape` and `view`, of `permute` and `transpose`, and of `slice` and
-// `split_with_sizes`.
+// The decompositions of views, joins and conversions, which are all exact. A target needs only one of `reshape` and
+// `view`, and one of `permute` and `transpose`. A `slice` does not become a split, since autograd forbids writing a
+// piece of a split.
 #pragma once
 
 #include "weft/detail/ops/decompositions/formula.hpp"
@@ -88,28 +88,20 @@ inline Values split_by_lengths(Builder& b, Node node) {
   return b.split(node.operand(0), lengths, *node.arg("dim").get<std::int64_t>());
 }
 
-/// Returns the position in the argument `name`, counted from the front, if it and the size of `dim` are constant. The
-/// position is then known to be in range, or is clamped as `slice` clamps it.
+/// Returns the position in the argument `name`, counted from the front, if it and the size of `dim` are constant.
+/// Inference has then proved that the position is in range, which a `slice` would not check.
 inline std::optional<std::int64_t> constant_position(Node node, std::string_view name) {
   const Size size = node.operand(0).size(*node.arg("dim").get<std::int64_t>());
-  if (!size.is_constant() || node.arg(name).get<Value>()) return std::nullopt;
-  const auto position = node.arg(name).value_or<std::int64_t>(0);
-  return std::clamp<std::int64_t>(position < 0 ? position + size.constant() : position, 0, size.constant());
+  if (!size.is_constant() || !node.arg(name).get<std::int64_t>()) return std::nullopt;
+  const std::int64_t position = *node.arg(name).get<std::int64_t>();
+  return position < 0 ? position + size.constant() : position;
 }
 
-/// A slice is one piece of a split, and a `narrow` is a slice.
-inline Values decompose_range(Builder& b, Node node) {
-  const Value x = node.operand(0);
-  const std::int64_t dim = *node.arg("dim").get<std::int64_t>();
+inline Values decompose_narrow(Builder& b, Node node) {
   const std::optional<std::int64_t> start = constant_position(node, "start");
-  if (!start || !node.result().size(dim).is_constant()) return {};
-  const std::int64_t length = node.result().size(dim).constant(), rest = x.size(dim).constant() - *start - length;
-  if (node.is("aten.narrow")) return {b("aten.slice.Tensor", {x, dim, *start, *start + length})};
-  if (node.arg("step") != Arg(1)) return {};
-  Arg::List lengths{length};
-  if (*start > 0) lengths.insert(lengths.begin(), *start);
-  if (rest > 0) lengths.emplace_back(rest);
-  return {b.split(x, lengths, dim)[*start > 0 ? 1 : 0]};
+  const Arg length = node.arg("length");
+  if (!start || !length.get<std::int64_t>()) return {};
+  return {b("aten.slice.Tensor", {node.operand(0), node.arg("dim"), *start, *start + *length.get<std::int64_t>()})};
 }
 
 /// select(x, d, i) = squeeze(x[i : i + 1], d)
@@ -163,7 +155,7 @@ inline void add_view_decompositions(Decompositions& table) {
   };
   table["aten.split.Tensor"] = table["aten.chunk"] = split_by_lengths;
   table["aten.split_with_sizes"] = split_as_slices;
-  table["aten.slice.Tensor"] = table["aten.narrow"] = decompose_range;
+  table["aten.narrow"] = decompose_narrow;
   table["aten.select.int"] = decompose_select;
   table["aten.unbind.int"] = decompose_unbind;
   table["aten.stack"] = decompose_stack;
