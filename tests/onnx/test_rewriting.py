@@ -89,17 +89,17 @@ def test_the_target_keeps_large_weights_two_dimensional(tmp_path):
     assert ops(optimised(model, tmp_path, "--freeze", "--target", "torch-cuda"))["MatMul"] == 1
 
 
-@pytest.mark.parametrize("opset", [11, 20])
-def test_tables_become_one_lookup_that_still_wraps_and_fails(opset, tmp_path):
+@pytest.mark.parametrize(("opset", "dtype"), [(11, "int64"), (20, "int64"), (20, "int32")])
+def test_tables_become_one_lookup_that_still_wraps_and_fails(opset, dtype, tmp_path):
     lookup = "ids$ = Gather<axis = 1>(ids, at$)  y$ = Gather(table$, ids$)"
-    text = f"""g (int64[2, 20] ids) => (float[2, 80] y) {{ {each(20, lookup)} y = Concat<axis = 1>({listed(20, "y$")}) }}"""
+    text = f"""g ({dtype}[2, 20] ids) => (float[2, 80] y) {{ {each(20, lookup)} y = Concat<axis = 1>({listed(20, "y$")}) }}"""
     model = model_of(text, opset, **{f"at{i}": i for i in range(20)}, **{f"table{i}": floats(5 + i, 4) for i in range(20)})
     result = optimised(model, tmp_path, "--freeze", "--verify")
     assert ops(result)["Gather"] == 1
-    lengths = 5 + numpy.arange(20)
-    assert_same_results(result, model, {"ids": numpy.stack([lengths - 1, -lengths])}, {"ids": numpy.full((2, 20), -1)})
+    lengths = 5 + numpy.arange(20, dtype=dtype)
+    assert_same_results(result, model, {"ids": numpy.stack([lengths - 1, -lengths])}, {"ids": numpy.full((2, 20), -1, dtype)})
     for outside in (lengths[3], -lengths[3] - 1):
-        ids = numpy.zeros((2, 20), numpy.int64)
+        ids = numpy.zeros((2, 20), dtype)
         ids[1, 3] = outside
         with pytest.raises(Exception, match="out of data bounds"):
             session(result).run(None, {"ids": ids})

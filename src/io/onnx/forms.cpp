@@ -34,7 +34,11 @@ bool are_literals(const Arg& list) {
 std::optional<DType> compared_dtype(const std::vector<Arg>& args) {
   const DType dtype = args[0].value_or(Value()).dtype();
   const Value other = args[1].value_or(Value());
-  if (other && other.is_tensor()) return other.dtype() == dtype ? std::optional(dtype) : std::nullopt;
+  if (other && other.is_tensor()) {
+    // A tensor of rank 0 may be rounded to the dtype of the other operand.
+    const bool is_plain = other.dtype() == dtype || (other.rank() == 0) == (args[0].value_or(Value()).rank() == 0);
+    return is_plain ? std::optional(promote(dtype, other.dtype())) : std::nullopt;
+  }
   if (is_floating(dtype)) return dtype;
   return args[1].get<double>() ? DType::f32 : dtype == DType::boolean && args[1].get<bool>() ? dtype : DType::i64;
 }
