@@ -45,7 +45,7 @@ inline double dense_rows(const NodeWork& work) {
   };
   if (is_permutation(node)) {
     // Single elements are moved in blocks, so several of them cost as much as one run.
-    constexpr double elements_per_run = 4;
+    constexpr double elements_per_run = 8;
     const std::int64_t first = first_unmoved_dim(node).value_or(0);
     return leading(y, first) / (first == y.rank() ? elements_per_run : 1);
   }
@@ -67,6 +67,13 @@ inline double dense_rows(const NodeWork& work) {
   return leading(y, first) - 1;
 }
 
+/// Returns the time for those runs. A cut or a join only copies each run, whereas a broadcast or a transpose also has
+/// to find where the next run starts.
+inline double dense_rows_ns(const CostModel& model, const NodeWork& work) {
+  const bool only_copies = work.node().op().family != OpFamily::pointwise && !is_permutation(work.node());
+  return (only_copies ? model.row_ns : model.slow_row_ns) * std::max(dense_rows(work), 0.0);
+}
+
 /// Returns the time of a node that only moves elements or computes sizes, or none for any other node.
 inline std::optional<double> dense_view_ns(const CostModel& model, const NodeWork& work) {
   const Node node = work.node();
@@ -85,8 +92,7 @@ inline std::optional<double> dense_view_ns(const CostModel& model, const NodeWor
   const double each = model.tensor_ns + (node.op().returns_list ? model.piece_ns : 0) +
                       (node.has_role(OpRole::unbind) ? model.view_ns : 0);
   return model.kernel_ns + model.tensor_ns + each * results + 2 * bytes / model.bytes_per_ns +
-         std::max(bytes - model.cache_bytes, 0.0) / model.spilled_bytes_per_ns +
-         model.row_ns * std::max(dense_rows(work), 0.0);
+         std::max(bytes - model.cache_bytes, 0.0) / model.spilled_bytes_per_ns + dense_rows_ns(model, work);
 }
 
 /// Returns whether the node is the activation of a product of matrices, which then calls it by itself.

@@ -207,9 +207,11 @@ inline double modelled_cost(const CostModel& model, Node node, const SymbolValue
   // An RMS norm has only a mean to take in each row, and a mean is not charged by the row.
   if (!node.op().param_index("normalized_shape") || node.op().param_index("bias") || node.op().is_fused())
     shared += model.norm_row_ns * work.normalised_rows();
-  if (reads.needs_launch)
-    shared += ns_per_row(model, work) * (model.copies_views ? std::max(dense_rows(work), 0.0) : work.extra_rows());
-  if (model.copies_views) shared += packed_bytes(work) / model.packed_bytes_per_ns;
+  if (model.copies_views) {
+    shared += dense_rows_ns(model, work) + packed_bytes(work) / model.packed_bytes_per_ns;
+  } else if (reads.needs_launch) {
+    shared += ns_per_row(model, work) * work.extra_rows();
+  }
   return fixed + shared / threads;
 }
 
