@@ -1,7 +1,8 @@
 """Each node test of the onnx package that ONNX Runtime passes must pass again after weft."""
 
+import copy
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy
 import onnx
@@ -11,11 +12,11 @@ from onnx.backend.test.case.node import collect_testcases
 
 with warnings.catch_warnings():
     warnings.simplefilter("ignore")  # Some cases overflow on purpose.
-    CASES = collect_testcases(None)
+    SHIPPED = collect_testcases(None)
 
 
-@dataclass
-class Passed:
+@dataclass(frozen=True)
+class Case:
     model: onnx.ModelProto
     feed: dict
     wanted: list
@@ -27,6 +28,13 @@ class Passed:
         feed = {each.name: self.feed[each.name] for each in run.get_inputs()}
         assert_same(run.run(None, feed), self.wanted, self.rtol, self.atol)
 
+    def is_passed_by_runtime(self):
+        try:
+            self.check(self.model)
+        except Exception:
+            return False
+        return True
+
 
 def as_array(value):
     if isinstance(value, onnx.TensorProto):
@@ -34,53 +42,51 @@ def as_array(value):
     return numpy.asarray(value) if isinstance(value, numpy.generic) else value
 
 
-def passed_by_runtime(case):
-    """Returns the case in a form that ONNX Runtime passes, or None."""
-    inputs, outputs = case.data_sets[0]
-    feed = {each.name: as_array(value) for each, value in zip(case.model.graph.input, inputs, strict=False)}
-    passed = Passed(case.model, feed, [as_array(value) for value in outputs], case.rtol, case.atol)
-    try:
-        passed.check(case.model)
-    except Exception:
-        return None
-    return passed
+def case_of(shipped):
+    inputs, outputs = shipped.data_sets[0]
+    feed = {each.name: as_array(value) for each, value in zip(shipped.model.graph.input, inputs, strict=False)}
+    return Case(shipped.model, feed, [as_array(value) for value in outputs], shipped.rtol, shipped.atol)
 
 
-def with_constants(passed, first):
-    """Returns the model with its tensor inputs from `first` on as initializers."""
-    model = onnx.ModelProto.FromString(passed.model.SerializeToString())
+def with_constants(case, first):
+    """Returns the case with its tensor inputs from `first` on as initializers."""
+    model = copy.deepcopy(case.model)
     for each in model.graph.input[first:]:
         if each.type.HasField("tensor_type") and model.ir_version >= 4:
-            model.graph.initializer.append(onnx.numpy_helper.from_array(passed.feed[each.name], each.name))
+            model.graph.initializer.append(onnx.numpy_helper.from_array(case.feed[each.name], each.name))
             model.graph.input.remove(each)
-    return model
+    return replace(case, model=model)
 
 
-def side_by_side(passed, count=3):
-    """Returns a case that computes several copies of the model, in which all inputs but the first are constants."""
-    single = with_constants(passed, 1)
-    model = onnx.ModelProto.FromString(single.SerializeToString())
+def side_by_side(case, count=5):
+    """Returns a case that computes several copies of the model. The named fusions need five members."""
+    model = copy.deepcopy(case.model)
     model.graph.Clear()
     for i in range(count):
-        model.graph.MergeFrom(onnx.compose.add_prefix_graph(single.graph, f"copy{i}_"))
-    feed = {f"copy{i}_{name}": value for i in range(count) for name, value in passed.feed.items()}
-    return Passed(model, feed, count * passed.wanted, passed.rtol, passed.atol)
+        model.graph.MergeFrom(onnx.compose.add_prefix_graph(case.model.graph, f"copy{i}_"))
+    feed = {f"copy{i}_{name}": value for i in range(count) for name, value in case.feed.items()}
+    return replace(case, model=model, feed=feed, wanted=count * case.wanted)
 
 
 def test_the_runtime_passes_most_cases():
     """Otherwise the test below would skip its way to success."""
-    assert sum(passed_by_runtime(case) is not None for case in CASES[::10]) > len(CASES[::10]) / 2
+    assert sum(case_of(each).is_passed_by_runtime() for each in SHIPPED[::10]) > len(SHIPPED[::10]) / 2
 
 
-@pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
-def test_node_case(case, tmp_path):
+@pytest.mark.parametrize("shipped", SHIPPED, ids=lambda shipped: shipped.name)
+def test_node_case(shipped, tmp_path):
+    case = case_of(shipped)
     result = optimised(case.model, tmp_path, "--freeze")
-    if not (passed := passed_by_runtime(case)):
+    if not case.is_passed_by_runtime():
         pytest.skip("ONNX Runtime does not pass it, so only the checker has judged the result")
-    passed.check(result)
-    # With constant inputs, weft computes the results itself. With constant shapes and axes, it maps most nodes.
-    passed.check(optimised(with_constants(passed, 0), tmp_path, "--freeze"))
-    passed.check(rewritten_from_calls(with_constants(passed, 1), tmp_path))
-    if not any(attribute.HasField("g") for node in passed.model.graph.node for attribute in node.attribute):
-        copies = side_by_side(passed)
+    case.check(result)
+    # With constant inputs, weft computes the results itself.
+    if (folded := with_constants(case, 0)).is_passed_by_runtime():
+        folded.check(optimised(folded.model, tmp_path, "--freeze"))
+    # With constant shapes and axes, it maps most nodes.
+    if not (mapped := with_constants(case, 1)).is_passed_by_runtime():
+        return
+    mapped.check(rewritten_from_calls(mapped.model, tmp_path))
+    if not any(attribute.HasField("g") for node in case.model.graph.node for attribute in node.attribute):
+        copies = side_by_side(mapped)
         copies.check(optimised(copies.model, tmp_path, "--freeze", "--passes", EVERY_FUSION))

@@ -185,12 +185,12 @@ def test_outputs_keep_their_names_when_they_become_one_tensor(tmp_path):
 
 
 def test_a_tensor_is_not_computed_again_for_its_type(tmp_path):
-    text = f"""g ({listed(4, "float[n, 4] x$")}, int64[2] i) => ({listed(4, "float[n, 4] y$")}, float[2] f, int64[2] s) {{
-      {each(4, "h$ = MatMul(x$, w$)  y$ = Relu(h$)")}  f = CastLike(i, h0)  s = Shape(h1) }}"""
-    model = model_of(text, **weights(4, "w", 4, 4))
+    text = f"""g ({listed(6, "float[n, 4] x$")}, int64[2] i) => ({listed(6, "float[n, 4] y$")}, float[2] f, int64[2] s) {{
+      {each(6, "h$ = MatMul(x$, w$)  y$ = Relu(h$)")}  f = CastLike(i, h0)  s = Shape(h1) }}"""
+    model = model_of(text, **weights(6, "w", 4, 4))
     result = optimised(model, tmp_path, "--freeze", "--passes", EVERY_FUSION)
     assert ops(result)["MatMul"] == 1
-    assert_same_results(result, model, weights(4, "x", 3, 4) | {"i": numpy.array([1, 2])})
+    assert_same_results(result, model, weights(6, "x", 3, 4) | {"i": numpy.array([1, 2])})
 
 
 def test_views_of_one_weight_store_it_once(tmp_path):
