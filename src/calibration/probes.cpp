@@ -42,9 +42,10 @@ void add_overhead_probes(ProbeChains& chains) {
     chains.push_back({"relu", tiny, "%y = aten.relu(%x)", steps});
     chains.push_back({"add", tiny, "%y = aten.add.Tensor(%x, %c)", steps, "constant %c: " + tiny});
   }
+  // These views keep the rows, since Inductor takes exponential time to compile a chain of views that regroup them.
   for (const int steps : {4, 8, 16}) {
     chains.push_back({"views", tiny,
-                      "%a$ = aten.view(%x, [4, 4]) %b$ = aten.relu(%a$) %c$ = aten.view(%b$, [2, 8]) "
+                      "%a$ = aten.view(%x, [1, 2, 8]) %b$ = aten.relu(%a$) %c$ = aten.view(%b$, [2, 8]) "
                       "%y = aten.relu(%c$)",
                       steps});
   }
