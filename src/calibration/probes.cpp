@@ -173,10 +173,13 @@ Result<std::vector<ProbeGraph>> probe_graphs(const Context& context, const CostM
   const std::int64_t side = std::int64_t{1} << std::lround(std::log2(cache / 16) / 2);
   ProbeChains chains;
   add_overhead_probes(chains);
+  const std::size_t overhead_probes = chains.size();
   add_memory_probes(chains, model, side);
   add_row_probes(chains, side * side);
-  add_product_probes(chains, side);
   add_norm_probes(chains, side * side);
+  // A fused chain moves its data only once, so its time would be that of arithmetic, which the model does not count.
+  for (std::size_t i = overhead_probes; model.fuses_pointwise && i < chains.size(); ++i) chains[i].steps = 1;
+  add_product_probes(chains, side);
   add_convolution_probes(chains);
 
   std::vector<ProbeGraph> probes;
