@@ -42,9 +42,10 @@ void add_overhead_probes(ProbeChains& chains) {
     chains.push_back({"relu", tiny, "%y = aten.relu(%x)", steps});
     chains.push_back({"add", tiny, "%y = aten.add.Tensor(%x, %c)", steps, "constant %c: " + tiny});
   }
+  // These views keep the rows, since Inductor takes exponential time to compile a chain of views that regroup them.
   for (const int steps : {4, 8, 16}) {
     chains.push_back({"views", tiny,
-                      "%a$ = aten.view(%x, [4, 4]) %b$ = aten.relu(%a$) %c$ = aten.view(%b$, [2, 8]) "
+                      "%a$ = aten.view(%x, [1, 2, 8]) %b$ = aten.relu(%a$) %c$ = aten.view(%b$, [2, 8]) "
                       "%y = aten.relu(%c$)",
                       steps});
   }
@@ -189,11 +190,14 @@ Result<std::vector<ProbeGraph>> probe_graphs(const Context& context, const CostM
   const std::int64_t side = std::int64_t{1} << std::lround(std::log2(cache / 16) / 2);
   ProbeChains chains;
   add_overhead_probes(chains);
+  const std::size_t overhead_probes = chains.size();
   add_memory_probes(chains, model, side);
   add_row_probes(chains, side * side);
+  add_norm_probes(chains, side * side);
+  // A fused chain moves its data only once, so its time would be that of arithmetic, which the model does not count.
+  for (std::size_t i = overhead_probes; model.fuses_pointwise && i < chains.size(); ++i) chains[i].steps = 1;
   add_product_probes(chains, side);
   if (model.copies_views) add_dense_probes(chains, side);
-  add_norm_probes(chains, side * side);
   add_convolution_probes(chains);
 
   std::vector<ProbeGraph> probes;
