@@ -141,7 +141,8 @@ std::string Emitter::filled(const Sizes& sizes, const Arg& number, DType dtype) 
   const Size count = product(sizes);
   // A runtime fuses a norm only if it finds the scale among the initializers.
   constexpr std::int64_t max_listed = 1 << 14;
-  if (number.number() && sizes.size() <= 1 && surely(less_equal(count, max_listed)) && count.is_constant())
+  if (number.number() && (sizes.size() <= 1 || count == 1) && surely(less_equal(count, max_listed)) &&
+      count.is_constant())
     return small_constant(dtype, sizes, Arg::List(count.constant(), number));
   const std::string one = tensor(number, dtype);
   return count == 1 ? reshape(one, {}, sizes) : (*this)("Expand", {one, integers(sizes)});

@@ -30,6 +30,21 @@ bool are_literals(const Arg& list) {
 
 // Pointwise ops
 
+/// Returns an operand that broadcasts to the result of `node`. ONNX Runtime applies a tensor of rank 0 along the last
+/// dimension, and so one element at a time if that dimension is 1. A literal then gets the rank of the result.
+std::string broadcast_operand(Emitter& emit, Node node, const Arg& operand, DType dtype) {
+  const bool is_raised = operand.number() && node.result().rank() > 1 && node.result().size(-1) == 1;
+  return is_raised ? emit.filled(Sizes(node.result().rank(), 1), operand, dtype) : emit.tensor(operand, dtype);
+}
+
+/// Writes `where` and `masked_fill`, which choose the argument `if_true` where their mask holds.
+std::string where_form(Emitter& emit, Node node, Value mask, std::string_view if_true, std::string_view if_false) {
+  const auto choice = [&](std::string_view name) {
+    return broadcast_operand(emit, node, node.arg(name), node.result().dtype());
+  };
+  return emit("Where", {emit.tensor(mask), choice(if_true), choice(if_false)});
+}
+
 /// Returns the dtype in which a comparison is made, if that is plain to see.
 std::optional<DType> compared_dtype(const std::vector<Arg>& args) {
   const DType dtype = args[0].value_or(Value()).dtype();
@@ -53,7 +68,7 @@ std::string pointwise_form(Emitter& emit, Node node, const PointwiseOp& op) {
                                                                : node.result().dtype();
   if (!dtype || !accepts(op, *dtype) || emit.opset() < op.since) return {};
   Names inputs;
-  for (int i = 0; i < op.arity; ++i) inputs.push_back(emit.tensor(args[i], *dtype));
+  for (int i = 0; i < op.arity; ++i) inputs.push_back(broadcast_operand(emit, node, args[i], *dtype));
   // The further parameters must have their defaults, unless ONNX has them too.
   Attributes attributes;
   for (std::size_t p = op.arity; p < args.size(); ++p) {
@@ -482,10 +497,7 @@ constexpr std::pair<std::string_view, Form> forms_by_name[] = {
     {"layer_norm native_layer_norm rms_norm", layer_norm_form},
     {"linear", linear_form},
     {"masked_fill",
-     [](Emitter& emit, Node node) {
-       return emit("Where",
-                   {emit.tensor(node.operand("mask")), promoted(emit, node, "value"), first_promoted(emit, node)});
-     }},
+     [](Emitter& emit, Node node) { return where_form(emit, node, node.operand("mask"), "value", "self"); }},
     {"ne", [](Emitter& emit, Node node) { return negated_form(emit, node, "eq"); }},
     {"repeat", tile_form},
     {"silu",
@@ -499,10 +511,7 @@ constexpr std::pair<std::string_view, Form> forms_by_name[] = {
        return emit("Trilu", {first_promoted(emit, node), emit.tensor(node.arg("diagonal"), DType::i64)},
                    {{"upper", node.is("aten.triu")}});
      }},
-    {"where", [](Emitter& emit, Node node) {
-       return emit("Where",
-                   {emit.tensor(node.operand(0)), promoted(emit, node, "self"), promoted(emit, node, "other")});
-     }}};
+    {"where", [](Emitter& emit, Node node) { return where_form(emit, node, node.operand(0), "self", "other"); }}};
 
 Form form_of(const OpDef& op) {
   if (op.reshapes) {
