@@ -85,7 +85,9 @@ def onnx_runtime_timer(probe: Path, arguments: argparse.Namespace) -> Timer:
     dtype = getattr(torch, given.type.removeprefix("tensor(").removesuffix(")"))
     if dtype == torch.bfloat16:
         raise RuntimeError("NumPy has no bf16")
-    binding.bind_ortvalue_input(given.name, onnxruntime.OrtValue.ortvalue_from_numpy(torch.randn(given.shape).to(dtype).numpy()))
+    binding.bind_ortvalue_input(
+        given.name, onnxruntime.OrtValue.ortvalue_from_numpy(torch.randn(given.shape).to(dtype).numpy())
+    )
     binding.bind_output(session.get_outputs()[0].name)
     return partial(fastest, partial(seconds_per_call, partial(session.run_with_iobinding, binding), 1, lambda: None))
 

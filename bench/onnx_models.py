@@ -1,4 +1,4 @@
-"""Times ONNX models in ONNX Runtime, with all its optimisations and on one thread, before and after `weft opt --freeze`.
+"""Times models before and after `weft opt --freeze`, in ONNX Runtime with all its optimisations and on one thread.
 
 The eight architectures are exported at 2 rows, at full size, and with a dynamic batch that is timed at both. The
 published models are exported by both of PyTorch's exporters. Each result is first checked against the original, with
@@ -139,7 +139,9 @@ def main() -> int:
                 if options.onnxsim:
                     import onnxsim
 
-                    onnx.save(onnxsim.simplify(original.as_posix())[0], rivals.setdefault("onnxsim", Path(folder) / "s"))
+                    onnx.save(
+                        onnxsim.simplify(original.as_posix())[0], rivals.setdefault("onnxsim", Path(folder) / "s")
+                    )
                 size = rivals["weft"].stat().st_size / original.stat().st_size
                 rows = list(measure(original, rivals, feeds, options.seconds))
             cells = (" ".join(f"{row[rival]:5.2f}×" for rival in rivals) + f" on {row['shape']!s:16}" for row in rows)

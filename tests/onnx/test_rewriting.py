@@ -41,7 +41,7 @@ def weights(count, name, *shape):
 
 
 def towers(opset, count=16):
-    """Small towers whose reshapes take the batch size from a Shape chain of their own, as TorchScript's exporter writes."""
+    """Small towers whose reshapes each take the batch size from a Shape chain, as TorchScript's exporter writes."""
     unsqueeze = "Unsqueeze<axes = [0]>(n$)" if opset < 13 else "Unsqueeze(n$, zeros)"
     tower = f"""
         part$ = Gather<axis = 1>(x, at$)
@@ -55,7 +55,16 @@ def towers(opset, count=16):
         {each(count, tower)}
         y = Concat<axis = 1>({listed(count, "y$")}) }}"""
     places = {f"at{i}": i for i in range(count)}
-    return model_of(text, opset, zero=0, zeros=[0], two_by_four=[2, 4], **places, **weights(count, "w", 8, 8), **weights(count, "v", 4, 4))
+    return model_of(
+        text,
+        opset,
+        zero=0,
+        zeros=[0],
+        two_by_four=[2, 4],
+        **places,
+        **weights(count, "w", 8, 8),
+        **weights(count, "v", 4, 4),
+    )
 
 
 @pytest.mark.parametrize("opset", [11, 12, 13, 14, 17, 18, 21, 23])
@@ -83,7 +92,8 @@ def test_the_target_batches_what_pays_at_the_served_sizes(tmp_path):
 
 def test_the_target_keeps_large_weights_two_dimensional(tmp_path):
     """ONNX Runtime would pack a batch of weights again in every call."""
-    text = f"""g ({listed(8, "float[2, 256] x$")}) => ({listed(8, "float[2, 256] y$")}) {{ {each(8, "y$ = MatMul(x$, w$)")} }}"""
+    text = f"""g ({listed(8, "float[2, 256] x$")}) => ({listed(8, "float[2, 256] y$")}) {{
+      {each(8, "y$ = MatMul(x$, w$)")} }}"""
     model = model_of(text, **weights(8, "w", 256, 256))
     assert optimised(model, tmp_path, "--freeze") == model
     assert ops(optimised(model, tmp_path, "--freeze", "--target", "torch-cuda"))["MatMul"] == 1
@@ -92,12 +102,17 @@ def test_the_target_keeps_large_weights_two_dimensional(tmp_path):
 @pytest.mark.parametrize(("opset", "dtype"), [(11, "int64"), (20, "int64"), (20, "int32")])
 def test_tables_become_one_lookup_that_still_wraps_and_fails(opset, dtype, tmp_path):
     lookup = "ids$ = Gather<axis = 1>(ids, at$)  y$ = Gather(table$, ids$)"
-    text = f"""g ({dtype}[2, 20] ids) => (float[2, 80] y) {{ {each(20, lookup)} y = Concat<axis = 1>({listed(20, "y$")}) }}"""
-    model = model_of(text, opset, **{f"at{i}": i for i in range(20)}, **{f"table{i}": floats(5 + i, 4) for i in range(20)})
+    text = f"""g ({dtype}[2, 20] ids) => (float[2, 80] y) {{
+      {each(20, lookup)} y = Concat<axis = 1>({listed(20, "y$")}) }}"""
+    model = model_of(
+        text, opset, **{f"at{i}": i for i in range(20)}, **{f"table{i}": floats(5 + i, 4) for i in range(20)}
+    )
     result = optimised(model, tmp_path, "--freeze", "--verify")
     assert ops(result)["Gather"] == 1
     lengths = 5 + numpy.arange(20, dtype=dtype)
-    assert_same_results(result, model, {"ids": numpy.stack([lengths - 1, -lengths])}, {"ids": numpy.full((2, 20), -1, dtype)})
+    assert_same_results(
+        result, model, {"ids": numpy.stack([lengths - 1, -lengths])}, {"ids": numpy.full((2, 20), -1, dtype)}
+    )
     for outside in (lengths[3], -lengths[3] - 1):
         ids = numpy.zeros((2, 20), dtype)
         ids[1, 3] = outside
@@ -108,7 +123,8 @@ def test_tables_become_one_lookup_that_still_wraps_and_fails(opset, dtype, tmp_p
 def everything():
     """A model with most of what weft only carries."""
     model = model_of(
-        """g (float[n, 4] x, bool flag, seq(float[4]) rows, float[4] bias) => (float[n, 4] y, float[4] total, float[4] first, string[1] text) {
+        """g (float[n, 4] x, bool flag, seq(float[4]) rows, float[4] bias)
+          => (float[n, 4] y, float[4] total, float[4] first, string[1] text) {
           two = Constant<value_float = 2.0>()
           scaled = Mul(two, x)
           copy = Identity(scaled)
@@ -124,10 +140,16 @@ def everything():
           text = Identity(words)
         }
         <domain: "own", opset_import: ["": 20]> Twice (a) => (b) { b = Add(a, a) }""",
-        domains=', "own": 1, "com.microsoft": 1', bias=floats(4), trips=3, zero=0, words=numpy.array(["weft"], object),
+        domains=', "own": 1, "com.microsoft": 1',
+        bias=floats(4),
+        trips=3,
+        zero=0,
+        words=numpy.array(["weft"], object),
     )
     values = onnx.numpy_helper.from_array(floats(1), "thin")
-    model.graph.sparse_initializer.append(onnx.helper.make_sparse_tensor(values, onnx.numpy_helper.from_array(numpy.array([2])), [4]))
+    model.graph.sparse_initializer.append(
+        onnx.helper.make_sparse_tensor(values, onnx.numpy_helper.from_array(numpy.array([2])), [4])
+    )
     onnx.helper.set_model_props(model, {"licence": "MIT"})
     # These fields are newer than the schema that weft may have been built with.
     for message in (model.graph, model.graph.node[1], model.graph.input[0], model.graph.initializer[0]):
@@ -170,11 +192,14 @@ def test_an_edit_of_the_text_form_is_not_lost(tmp_path):
 def test_an_initializer_that_is_an_input_stays_replaceable(declared, tmp_path):
     text = f"g (float[2, 4] x, {declared} w) => (float[2, ?] y) {{ h = MatMul(x, w)  y = Mul(h, scale) }}"
     model = model_of(text, w=floats(4, 4), scale=numpy.float32(3))
-    assert_same_results(optimised(model, tmp_path, "--freeze"), model, {"x": floats(2, 4)}, {"x": floats(2, 4), "w": floats(4, 4)})
+    assert_same_results(
+        optimised(model, tmp_path, "--freeze"), model, {"x": floats(2, 4)}, {"x": floats(2, 4), "w": floats(4, 4)}
+    )
 
 
 def test_outputs_keep_their_names_when_they_become_one_tensor(tmp_path):
-    text = """g (float[2, 4] x) => (float[2, 4] a, float[2, 4] b, float[2, 4] c, float[2, 4] x, float[4] d, float[2, 2] e, float[2, 2] f) {
+    text = """g (float[2, 4] x) => (float[2, 4] a, float[2, 4] b, float[2, 4] c, float[2, 4] x,
+      float[4] d, float[2, 2] e, float[2, 2] f) {
       a = MatMul(x, v)  b = MatMul(x, v)  c = Identity(x)  d = Neg(w)
       unused, e = Split<axis = 1, num_outputs = 2>(a)  f, also_unused = Split<axis = 1, num_outputs = 2>(b) }"""
     model = model_of(text, v=floats(4, 4), w=floats(4))
@@ -185,7 +210,8 @@ def test_outputs_keep_their_names_when_they_become_one_tensor(tmp_path):
 
 
 def test_a_tensor_is_not_computed_again_for_its_type(tmp_path):
-    text = f"""g ({listed(6, "float[n, 4] x$")}, int64[2] i) => ({listed(6, "float[n, 4] y$")}, float[2] f, int64[2] s) {{
+    text = f"""g ({listed(6, "float[n, 4] x$")}, int64[2] i)
+      => ({listed(6, "float[n, 4] y$")}, float[2] f, int64[2] s) {{
       {each(6, "h$ = MatMul(x$, w$)  y$ = Relu(h$)")}  f = CastLike(i, h0)  s = Shape(h1) }}"""
     model = model_of(text, **weights(6, "w", 4, 4))
     result = optimised(model, tmp_path, "--freeze", "--passes", EVERY_FUSION)
@@ -215,17 +241,25 @@ def ops_after_fusing(model, folder):
 @pytest.mark.parametrize(
     ("layer", "fused"),
     [
-        ("""q$ = QuantizeLinear(x$, scale, middle)  d$ = DequantizeLinear(q$, scale, middle)
+        (
+            """q$ = QuantizeLinear(x$, scale, middle)  d$ = DequantizeLinear(q$, scale, middle)
             w$ = DequantizeLinear(bytes, scale, zero)  h$ = MatMul(d$, w$)
-            r$ = QuantizeLinear(h$, scale, middle)  y$ = DequantizeLinear(r$, scale, middle)""", "QLinearMatMul"),
-        ("""q$, s$, z$ = DynamicQuantizeLinear(x$)  h$ = MatMulInteger(q$, bytes, z$, zero)
-            f$ = Cast<to = 1>(h$)  both$ = Mul(s$, scale)  g$ = Mul(f$, both$)  y$ = Add(g$, bias)""", "DynamicQuantizeMatMul"),
+            r$ = QuantizeLinear(h$, scale, middle)  y$ = DequantizeLinear(r$, scale, middle)""",
+            "QLinearMatMul",
+        ),
+        (
+            """q$, s$, z$ = DynamicQuantizeLinear(x$)  h$ = MatMulInteger(q$, bytes, z$, zero)
+            f$ = Cast<to = 1>(h$)  both$ = Mul(s$, scale)  g$ = Mul(f$, both$)  y$ = Add(g$, bias)""",
+            "DynamicQuantizeMatMul",
+        ),
     ],
 )
 def test_quantised_layers_stay_where_the_runtime_finds_them(layer, fused, tmp_path):
     text = f"""g ({listed(8, "float[2, 8] x$")}) => ({listed(8, "float[2, 8] y$")}) {{ {each(8, layer)} }}"""
     stored = RANDOM.integers(0, 50, (8, 8), numpy.uint8)
-    model = model_of(text, scale=numpy.float32(0.05), middle=numpy.uint8(128), zero=numpy.uint8(0), bytes=stored, bias=floats(8))
+    model = model_of(
+        text, scale=numpy.float32(0.05), middle=numpy.uint8(128), zero=numpy.uint8(0), bytes=stored, bias=floats(8)
+    )
     result = optimised(model, tmp_path, "--freeze", "--passes", EVERY_FUSION)
     assert result.graph.node == model.graph.node
     assert ops_after_fusing(result, tmp_path)[fused] == 8
@@ -236,10 +270,16 @@ def test_quantised_layers_stay_where_the_runtime_finds_them(layer, fused, tmp_pa
     [
         ("a$ = Div(x$, root)  b$ = Erf(a$)  c$ = Add(b$, one)  d$ = Mul(x$, c$)  y$ = Mul(d$, half)", "Gelu"),
         ("a$ = Sigmoid(x$)  y$ = Mul(x$, a$)", "QuickGelu"),
-        ("""m$ = ReduceMean<axes = [-1]>(x$)  c$ = Sub(x$, m$)  p$ = Pow(c$, two)  v$ = ReduceMean<axes = [-1]>(p$)
-            e$ = Add(v$, half)  s$ = Sqrt(e$)  n$ = Div(c$, s$)  g$ = Mul(n$, w$)  y$ = Add(g$, w$)""", "LayerNormalization"),
-        ("""p$ = Pow(x$, two)  v$ = ReduceMean<axes = [-1]>(p$)  e$ = Add(v$, half)  s$ = Sqrt(e$)
-            n$ = Div(x$, s$)  y$ = Mul(w$, n$)""", "SimplifiedLayerNormalization"),
+        (
+            """m$ = ReduceMean<axes = [-1]>(x$)  c$ = Sub(x$, m$)  p$ = Pow(c$, two)  v$ = ReduceMean<axes = [-1]>(p$)
+            e$ = Add(v$, half)  s$ = Sqrt(e$)  n$ = Div(c$, s$)  g$ = Mul(n$, w$)  y$ = Add(g$, w$)""",
+            "LayerNormalization",
+        ),
+        (
+            """p$ = Pow(x$, two)  v$ = ReduceMean<axes = [-1]>(p$)  e$ = Add(v$, half)  s$ = Sqrt(e$)
+            n$ = Div(x$, s$)  y$ = Mul(w$, n$)""",
+            "SimplifiedLayerNormalization",
+        ),
     ],
 )
 def test_a_spelled_out_layer_is_batched_whole_and_can_be_fused_again(layer, fused, tmp_path):

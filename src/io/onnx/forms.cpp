@@ -60,9 +60,7 @@ std::optional<DType> compared_dtype(const std::vector<Arg>& args) {
 
 std::string pointwise_form(Emitter& emit, Node node, const PointwiseOp& op) {
   const std::vector<Arg> args = node.args();
-  const bool compares = node.result().dtype() == DType::boolean && op.operands != PointwiseOp::booleans &&
-                        op.operands != PointwiseOp::floats && !node.op().param_index("alpha") &&
-                        op.onnx_name != "Mul" && op.onnx_name != "Max" && op.onnx_name != "Min";
+  const bool compares = op.operands == PointwiseOp::ordered || op.operands == PointwiseOp::comparable;
   const std::optional<DType> dtype = compares                  ? compared_dtype(args)
                                      : op.onnx_name == "IsNaN" ? node.operand(0).dtype()
                                                                : node.result().dtype();
@@ -93,9 +91,8 @@ const PointwiseOp* pointwise_op_like(std::string_view short_name) {
   return found == std::end(pointwise_ops) ? nullptr : found;
 }
 
-/// Writes a comparison as the negation of `opposite`. That is wrong for an order of floats, which may be NaN.
-std::string negated_form(Emitter& emit, Node node, std::string_view opposite) {
-  const std::string holds = pointwise_form(emit, node, *pointwise_op_like(opposite));
+std::string inequality_form(Emitter& emit, Node node) {
+  const std::string holds = pointwise_form(emit, node, *pointwise_op_like("eq"));
   return holds.empty() ? "" : emit("Not", {holds});
 }
 
@@ -498,7 +495,7 @@ constexpr std::pair<std::string_view, Form> forms_by_name[] = {
     {"linear", linear_form},
     {"masked_fill",
      [](Emitter& emit, Node node) { return where_form(emit, node, node.operand("mask"), "value", "self"); }},
-    {"ne", [](Emitter& emit, Node node) { return negated_form(emit, node, "eq"); }},
+    {"ne", inequality_form},
     {"repeat", tile_form},
     {"silu",
      [](Emitter& emit, Node node) {

@@ -9,8 +9,8 @@
 namespace weft::inline v1::detail::onnx {
 
 struct PointwiseOp {
-  /// The dtypes of the operands for which the two ops agree.
-  enum Operands : std::uint8_t { floats, numbers, booleans, any };
+  /// The dtypes of the operands for which the two ops agree. The last two belong to comparisons.
+  enum Operands : std::uint8_t { floats, numbers, booleans, ordered, comparable };
 
   std::string_view onnx_name, aten_name;
   int arity = 1;
@@ -37,17 +37,17 @@ inline constexpr PointwiseOp pointwise_ops[] = {
     {"Cosh", "aten.cosh"},
     {"Div", "aten.div.Tensor", 2},
     {"Elu", "aten.elu", 1, PointwiseOp::floats, 11, "alpha", "alpha", 1},
-    {"Equal", "aten.eq.Tensor", 2, PointwiseOp::any},
+    {"Equal", "aten.eq.Tensor", 2, PointwiseOp::comparable},
     {"Erf", "aten.erf"},
     {"Exp", "aten.exp"},
     {"Floor", "aten.floor"},
-    {"Greater", "aten.gt.Tensor", 2, PointwiseOp::numbers},
-    {"GreaterOrEqual", "aten.ge.Tensor", 2, PointwiseOp::numbers, 12},
+    {"Greater", "aten.gt.Tensor", 2, PointwiseOp::ordered},
+    {"GreaterOrEqual", "aten.ge.Tensor", 2, PointwiseOp::ordered, 12},
     {"HardSwish", "aten.hardswish", 1, PointwiseOp::floats, 14},
     {"IsNaN", "aten.isnan"},
     {"LeakyRelu", "aten.leaky_relu", 1, PointwiseOp::floats, 11, "alpha", "negative_slope", 0.01},
-    {"Less", "aten.lt.Tensor", 2, PointwiseOp::numbers},
-    {"LessOrEqual", "aten.le.Tensor", 2, PointwiseOp::numbers, 12},
+    {"Less", "aten.lt.Tensor", 2, PointwiseOp::ordered},
+    {"LessOrEqual", "aten.le.Tensor", 2, PointwiseOp::ordered, 12},
     {"Log", "aten.log"},
     {"Max", "aten.maximum", 2, PointwiseOp::numbers},
     {"Min", "aten.minimum", 2, PointwiseOp::numbers},
@@ -73,7 +73,8 @@ inline constexpr PointwiseOp pointwise_ops[] = {
 constexpr bool accepts(const PointwiseOp& op, DType dtype) {
   switch (op.operands) {
     case PointwiseOp::floats: return is_floating(dtype);
-    case PointwiseOp::numbers: return dtype != DType::boolean;
+    case PointwiseOp::numbers:
+    case PointwiseOp::ordered: return dtype != DType::boolean;
     case PointwiseOp::booleans: return dtype == DType::boolean;
     default: return true;
   }
