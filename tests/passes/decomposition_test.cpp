@@ -21,8 +21,7 @@ constexpr std::string_view decomposed_operands = R"(
 
 /// Each call follows its number of results. The sizes are square, so that only the values can reveal a wrong axis.
 constexpr std::string_view decomposed_calls = R"(
-1 add.Scalar(%k, 2, 3); 1 sub.Scalar(%k, 2, 3); 1 mul.Scalar(%k, 2); 1 div.Scalar(%k, 3); 1 eq.Scalar(%mask, 1);
-1 ne.Scalar(%mask, 1); 1 lt.Scalar(%k, 0); 1 le.Scalar(%mask, 0); 1 gt.Scalar(%k, 0); 1 ge.Scalar(%mask, 1);
+1 add.Scalar(%k, 2, 3); 1 sub.Scalar(%k, 2, 3); 1 mul.Scalar(%k, 2); 1 div.Scalar(%k, 3);
 1 rsub.Tensor(%k, %m, 2); 1 rsub.Tensor(%k, 3); 1 rsub.Scalar(%k, 3, 2); 1 clamp_min(%k, 0.25); 1 clamp_max(%k, 0.25);
 1 square(%k); 1 neg(%k); 1 rsqrt(%roots); 1 addcmul(%v, %k, %m, 3); 1 addcmul(%m, %point, %f); 1 addcdiv(%m, %k, %roots, 2);
 1 gelu(%large); 1 gelu(%k); 1 gelu(%k, "tanh"); 1 silu(%k); 1 mish(%large); 1 mish(%k); 1 softplus(%large);

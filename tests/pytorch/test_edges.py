@@ -18,6 +18,7 @@ from torch.utils._pytree import tree_leaves, tree_map
 # weft's own ops run as their ATen members.
 OPS = [op for op in OP_TABLE if not {"synonym", "fused"} & {*op["traits"]}]
 OPS = [op for op in OPS if op["kernels"] or ("decomposition" in op["traits"] and "view" not in op["traits"])]
+OPS = [op for op in OPS if op["name"] != "aten.dropout"]  # It runs only where it returns its operand.
 DRAWS = int(os.environ.get("WEFT_DRAWS", "6"))
 DIVIDES = "_mode|floor_divide|remainder|fmod"
 TOLERANCE = {torch.float16: 4e-3, torch.bfloat16: 3e-2, torch.float32: 2e-5, torch.float64: 1e-10}

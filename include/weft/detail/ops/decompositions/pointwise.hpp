@@ -95,7 +95,7 @@ inline void add_activation_decompositions(Decompositions& table) {
 
 inline void add_pointwise_decompositions(Decompositions& table) {
   add_activation_decompositions(table);
-  for (const std::string name : {"add", "sub", "mul", "div", "eq", "ne", "lt", "le", "gt", "ge"})
+  for (const std::string name : {"add", "sub", "mul", "div"})
     table["aten." + name + ".Scalar"] = same_call("aten." + name + ".Tensor");
   table["aten.rsub.Tensor"] = table["aten.rsub.Scalar"] = decompose_rsub;
   table["aten.clamp_min"] = same_call("aten.clamp");

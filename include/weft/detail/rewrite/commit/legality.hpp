@@ -74,18 +74,21 @@ class Legality {
       for (LayoutChanges::Change& change : changes)
         rw_.mutable_graph().set_type(change.value, std::exchange(change.type, change.value.type()));
     };
-    std::vector<std::pair<Node, std::size_t>> refused;
-    swap_types();
+    std::map<NodeId, std::vector<std::size_t>> causes;
     for (const LayoutChanges::Change& change : changes) {
       change.value.for_each_use([&](const Use& use) {
-        if (use.user && !rw_.policy_.is_legal(use.user)) refused.emplace_back(use.user, change.cause);
+        if (use.user) causes[use.user].push_back(change.cause);
       });
     }
+    const auto is_legal = [&](NodeId user) { return rw_.policy_.is_legal(rw_.graph()[user]); };
+    swap_types();
+    std::erase_if(causes, [&](const auto& entry) { return is_legal(entry.first); });
     swap_types();
     std::vector<LayoutChanges::Conflict> found;
-    for (const auto& [user, cause] : refused) {
-      if (rw_.policy_.is_legal(user))
-        found.push_back({cause, "the target could not run " + describe(user) + " with the new layout"});
+    for (const auto& [user, own] : causes) {
+      if (!is_legal(user)) continue;
+      const std::string reason = "the target could not run " + describe(rw_.graph()[user]) + " with the new layout";
+      for (const std::size_t cause : own) found.push_back({cause, reason});
     }
     return found;
   }
