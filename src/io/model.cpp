@@ -15,6 +15,8 @@ using namespace detail;
 namespace fs = std::filesystem;
 
 Status save_archive(const Graph& graph, const fs::path& path) {
+  if (const Node carried = detail::onnx::first_carried_node(graph))
+    return unsupported("{}: {} is an ONNX op that PyTorch lacks", path.string(), describe(carried));
   WEFT_ASSIGN(const pt2::Files files, at_place(path.string(), [&] { return pt2::write_files(graph); }));
   std::vector<std::pair<std::string, Bytes>> entries;
   for (const auto& [name, data] : files) entries.emplace_back("archive/" + name, data);

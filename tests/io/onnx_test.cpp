@@ -27,6 +27,8 @@ TEST(Onnx, NodesAreFollowedMappedOrCarried) {
   EXPECT_EQ(value_named(graph, "y").producer().op().name, "onnx.If");
   EXPECT_EQ(to_string(value_named(graph, "s").sizes()), "[n, 1, 6, 8]");
   EXPECT_EQ(text_of(through_onnx(graph)), text);
+  const TempDir folder;
+  EXPECT_THAT(error_of(save_model(graph, folder / "m.pt2")), HasSubstr("is an ONNX op that PyTorch lacks"));
 }
 
 TEST(Onnx, AnyGraphIsWrittenWithDecompositionsForWhatOnnxLacks) {
@@ -59,9 +61,9 @@ TEST(Onnx, AnErrorNamesAllThatCannotBeWritten) {
 }
 
 TEST(Onnx, NewDataOfAWeightOrAConstantIsWritten) {
-  Graph graph = through_onnx(graph_of(
-      "input %x: f32[2] parameter %w: f32[2] constant %c: f32[] %a = aten.mul.Tensor(%x, %w) "
-      "%y = aten.maximum(%a, %c) output %y"));
+  Graph graph =
+      through_onnx(graph_of("input %x: f32[2] parameter %w: f32[2] constant %c: f32[] %a = aten.mul.Tensor(%x, %w) "
+                            "%y = aten.maximum(%a, %c) output %y"));
   for (const Value input : graph.inputs()) {
     if (input.input()->data) must(graph.set_data(input, must(Tensor::random(input.meta(), 7)).bytes()));
   }

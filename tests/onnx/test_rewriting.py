@@ -329,3 +329,56 @@ def test_nodes_out_of_order_are_sorted(tmp_path):
     del shuffled.graph.node[:]
     shuffled.graph.node.extend(reversed(nodes))
     assert_same_results(optimised(shuffled, tmp_path, "--freeze"), model, {"x": floats(3, 2, 8)})
+
+
+@pytest.mark.parametrize(
+    ("before", "hidden", "after"),
+    [("y = Identity(x)", "x", "o = Relu(x)"), ("y = MatMul(x, w)", "o", "o = MatMul(x, w)")],
+)
+def test_a_subgraph_that_hides_a_name_still_reads_the_outer_value(before, hidden, after, tmp_path):
+    text = f"""g (float[2] x, float[2] start) => (float[2] z, float[2] o) {{ {before}
+      z = Loop(trips, , start) <body = b (int64 i, bool go, float[2] {hidden}) => (bool on, float[2] next) {{
+        on = Identity(go)  next = Add({hidden}, y) }}>  {after} }}"""
+    model = model_of(text, trips=2, w=floats(2, 2))
+    result = optimised(model, tmp_path)
+    assert result.graph.node != model.graph.node
+    assert_same_results(result, model, {"x": floats(2), "start": floats(2)})
+
+
+@pytest.mark.parametrize("opset", [11, 13, 14])
+def test_a_batched_model_takes_an_empty_input(opset, tmp_path):
+    text = f"""g ({listed(5, "float[n, m, 4] x$")}) => ({listed(5, "float[n, m, 4] y$")}) {{
+      {each(5, "y$ = MatMul(x$, w$)")} }}"""
+    model = model_of(text, opset, **weights(5, "w", 4, 4))
+    result = optimised(model, tmp_path, "--freeze", "--passes", EVERY_FUSION)
+    assert ops(result)["MatMul"] == 1
+    assert_same_results(result, model, *(weights(5, "x", n, m, 4) for n, m in [(2, 0), (0, 3), (2, 3)]))
+
+
+def test_a_size_of_zero_still_copies_a_size(tmp_path):
+    text = """g (float[4, 6] x, float[n] other) => (float[?, ?] y) {
+      n = Shape(other)  shape = Concat<axis = 0>(n, rest)  r = Reshape(x, shape)  y = Relu(r) }"""
+    model = model_of(text, rest=[-1])
+    assert_same_results(
+        rewritten_from_calls(model, tmp_path), model, *({"x": floats(4, 6), "other": floats(n)} for n in (0, 3))
+    )
+
+
+def test_a_new_constant_is_an_input_in_an_old_version_of_the_ir(tmp_path):
+    model = model_of(
+        "g (float[2] x) => (float[2] y) { c = Constant<value = float[2] {1, 2}>()  d = Neg(c)  y = Add(x, d) }", 11
+    )
+    model.ir_version = 3
+    result = optimised(model, tmp_path, "--freeze")
+    assert (result.ir_version, ops(result)["Neg"]) == (3, 0)
+    assert_same_results(result, model, {"x": floats(2)})
+
+
+def test_every_op_is_carried_on_a_tensor_of_unknown_rank(tmp_path):
+    names = {schema.name for schema in onnx.defs.get_all_schemas() if schema.domain == ""} - {"Constant"}
+    model = model_of("g (float[2] x) => (float[2] u) { u = own.Unknown(x) }", domains=', "own": 1', one=1, ones=[1])
+    for name in sorted(names):
+        for inputs in (["u"], ["u", "one"], ["u", "ones"], ["u", "ones", "ones"], ["x", "u"], ["ones", "u", "u"]):
+            model.graph.node.append(onnx.helper.make_node(name, inputs, [f"y{len(model.graph.node)}"]))
+    onnx.save(model, tmp_path / "m.onnx")
+    assert "unknown" in weft("show", tmp_path / "m.onnx")

@@ -49,7 +49,8 @@ std::unordered_map<std::string, std::string> name_outputs(Emitter& emit, const N
   std::vector<NamedOutput> copies;
   for (const NamedOutput& output : outputs) {
     if (output.name == output.tensor || !written.insert(output.name).second) continue;
-    if (computed.contains(output.tensor) && settled.insert(output.tensor).second) {
+    if (computed.contains(output.tensor) && !emit.draft().inner_names.contains(output.name) &&
+        settled.insert(output.tensor).second) {
       renamed[output.tensor] = output.name;
     } else {
       copies.push_back(output);
@@ -106,12 +107,13 @@ Status assemble(proto::GraphProto& model, Emitter& emit, const std::vector<Named
     *model.add_initializer() = std::move(tensor);
   }
 
-  const auto is_defined = [&](const proto::ValueInfoProto& info) {
-    return (computed.contains(info.name()) || needed.contains(info.name())) && !renamed.contains(info.name());
+  const auto is_defined = [&](const std::string& name) {
+    return (computed.contains(name) || needed.contains(name)) && !renamed.contains(name);
   };
-  keep_if(*model.mutable_value_info(), is_defined);
+  keep_if(*model.mutable_quantization_annotation(), [&](const auto& note) { return is_defined(note.tensor_name()); });
+  keep_if(*model.mutable_value_info(), [&](const proto::ValueInfoProto& info) { return is_defined(info.name()); });
   for (proto::ValueInfoProto& info : *draft.graph.mutable_value_info()) {
-    if (is_defined(info)) *model.add_value_info() = std::move(info);
+    if (is_defined(info.name())) *model.add_value_info() = std::move(info);
   }
   return {};
 }

@@ -24,9 +24,7 @@ TensorMeta unknown_from(TensorMeta meta, std::int64_t first) {
 /// A model that adds `table[:n]` to n rows fails where n exceeds the table. With that bound, the two sizes are equal.
 void note_bound(Scope& scope, Size sliced, Size whole) {
   const std::int64_t most = sliced.range().max;
-  if (whole.symbol() && !whole.symbol()->origin.empty() && most > 1 && most != Range::no_max &&
-      sliced == min(whole, most))
-    scope.findings().bounds[whole.symbol()->origin] = most;
+  if (whole.symbol() && most > 1 && most != Range::no_max && sliced == min(whole, most)) scope.note_bound(whole, most);
 }
 
 Sizes broadcast_sizes(Scope& scope, Sizes a, Sizes b) {
@@ -80,7 +78,9 @@ TensorMeta window_type(Import& in, DType dtype, Size channels, const Sizes& kern
     return y;
   for (std::size_t d = 0; d < rank; ++d) {
     const Size room = is_same ? 0 : Size(pads[d]) + pads[d + rank] - (kernel[d] - 1) * dilations[d];
-    y.sizes[d + 2] = floor_div(x.sizes[d + 2] + room - 1, strides[d]) + 1;
+    // Runtimes differ on a window that is larger than its input.
+    if (const Size last_start = x.sizes[d + 2] + room - 1; !surely(less(last_start, 0)))
+      y.sizes[d + 2] = floor_div(last_start, strides[d]) + 1;
   }
   return y;
 }
@@ -180,7 +180,11 @@ Metas types_by_op(Import& in) {
   if (op == "Concat") return {along_axis(in, 0)};
   if (op == "Split") return Metas(in.source().output_size(), along_axis(in, 0));
   if (op == "TopK") return {along_axis(in, -1), {DType::i64, along_axis(in, -1).sizes}};
-  if (op == "Reshape") return {unknown_from({x.dtype, listed_sizes(in, 1)}, 0)};
+  if (op == "Reshape") {
+    Sizes sizes = listed_sizes(in, 1);
+    std::ranges::replace_if(sizes, [](Size size) { return possibly(less(size, 1)); }, Size::unknown());
+    return {{x.dtype, sizes}};
+  }
   if (op == "Expand") return {{x.dtype, broadcast_sizes(in.scope(), x.sizes, listed_sizes(in, 1))}};
   if (op == "Range") return {{x.dtype, {Size::unknown()}}};
   if (op == "NonZero" && x.rank() > 0) return {{DType::i64, {x.rank(), Size::unknown()}}};

@@ -162,7 +162,7 @@ std::string Emitter::integers(const Sizes& items) {
     }
     if (!run.empty()) end_run();
     const std::optional<std::string> built = build(item);
-    if (!built) return fail(unsupported("no tensor has the sizes from which {} could be computed", to_string(item)));
+    if (!built) return fail(unsupported("a number that it takes cannot be computed from the sizes of tensors"));
     parts.push_back(*built);
   }
   if (!run.empty() || parts.empty()) end_run();
@@ -206,8 +206,14 @@ std::string Emitter::reshape(std::string x, Sizes from, const Sizes& to) {
       if (d < from.size() && from[d] == to[d] && (!to[d].is_constant() || to[d] == 0)) shape[d] = 0;
     }
     const bool is_plain = std::ranges::all_of(shape, &Size::is_constant) && zeros == 0;
-    y = is_plain || opset_ < 14 ? (*this)("Reshape", {x, integers(shape)})
-                                : (*this)("Reshape", {x, integers(to)}, {{"allowzero", 1}});
+    if (is_plain || opset_ >= 14) {
+      y = is_plain ? (*this)("Reshape", {x, integers(shape)})
+                   : (*this)("Reshape", {x, integers(to)}, {{"allowzero", 1}});
+    } else {
+      // Without `allowzero`, an empty dimension can be asked for only as what is left.
+      const std::string sizes = integers(to);
+      y = (*this)("Reshape", {x, (*this)("Where", {(*this)("Equal", {sizes, integers({0})}), integers({-1}), sizes})});
+    }
   }
   reshaped_[y] = {std::move(x), std::move(from)};
   return y;

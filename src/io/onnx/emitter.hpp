@@ -23,6 +23,8 @@ struct Draft {
   std::vector<int> ranks;
   /// The results of the nodes that must stay even if nothing reads them.
   Names kept;
+  /// The names that subgraphs define. Inside its subgraph, such a name hides a tensor of the same name.
+  std::unordered_set<std::string> inner_names;
   Detached data;
   /// The constants whose data is laid out only if something reads them, each with its type and storage.
   std::unordered_map<std::string, std::pair<TensorMeta, Bytes>> constants;
@@ -95,7 +97,7 @@ class Emitter final : public SizeBuilder<std::string> {
   Draft draft_;
   Status status_;
   std::unordered_set<std::string> taken_;
-  std::string hint_;
+  std::string hint_ = "weft";
   std::size_t numbered_names_ = 0;
   int rank_ = 0;
   SideTable<ValueId, std::string> tensors_;

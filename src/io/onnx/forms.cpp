@@ -42,7 +42,10 @@ std::string where_form(Emitter& emit, Node node, Value mask, std::string_view if
   const auto choice = [&](std::string_view name) {
     return broadcast_operand(emit, node, node.arg(name), node.result().dtype());
   };
-  return emit("Where", {emit.tensor(mask), choice(if_true), choice(if_false)});
+  const std::string holds = emit.tensor(mask);
+  if (node.result().dtype() != DType::boolean) return emit("Where", {holds, choice(if_true), choice(if_false)});
+  // ONNX Runtime has no Where for booleans.
+  return emit("Or", {emit("And", {holds, choice(if_true)}), emit("And", {emit("Not", {holds}), choice(if_false)})});
 }
 
 /// Returns the dtype in which a comparison is made, if that is plain to see.

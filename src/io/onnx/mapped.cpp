@@ -86,6 +86,8 @@ Value map_reshape(Import& in) {
   const bool zero_copies = in.integer("allowzero", 0) == 0;
   for (std::int64_t d = 0; zero_copies && d < std::ssize(sizes); ++d) {
     if (sizes[d] == 0) sizes[d] = x.size(d);
+    // A symbolic size may be 0 too. It then copies a size, which matters unless the input is empty.
+    in.require(!possibly(equal(sizes[d], 0)) || sizes[d] == x.size(d) || exact_div(x.meta().numel(), sizes[d]));
   }
   return in.reshape(x, in.args(sizes));
 }
@@ -184,7 +186,7 @@ Value map_expand(Import& in) {
 Value map_gather(Import& in) {
   const Value x = in.tensor(0);
   const std::int64_t axis = in.dim(in.integer("axis", 0), x.rank());
-  const Integers* known = in.has(1) ? in.scope().integers(in.source().input(1)) : nullptr;
+  const Integers* known = in.ok() && in.has(1) ? in.scope().integers(in.source().input(1)) : nullptr;
   if (known && known->items.size() == 1 && known->items[0].is_constant()) {
     const Value part = in("aten.select.int", {x, axis, in.constants(1)[0]});
     return known->is_scalar ? part : in.unsqueeze(part, axis);

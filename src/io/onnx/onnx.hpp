@@ -39,6 +39,16 @@ Result<std::string> write(const Graph& graph);
 
 Status save(const Graph& graph, const std::filesystem::path& path);
 
+/// The name of the attachment that holds the skeleton.
+inline constexpr const char* skeleton_name = "onnx.model";
+
+/// Returns the first node that stands for an ONNX node which is only carried, or null.
+inline Node first_carried_node(const Graph& graph) {
+  Node node = graph.attachments().contains(skeleton_name) ? graph.first_node() : Node();
+  while (node && node.op().is_known()) node = node.next();
+  return node;
+}
+
 /// Returns the file to which `save` writes external data.
 inline std::filesystem::path data_path(const std::filesystem::path& path) { return path.string() + ".data"; }
 

@@ -24,13 +24,6 @@ void for_each_subgraph(proto::NodeProto& node, FunctionRef<void(proto::GraphProt
                     [&](const proto::GraphProto& graph) { visit(const_cast<proto::GraphProto&>(graph)); });
 }
 
-void for_each_own_name(const proto::GraphProto& graph, FunctionRef<void(const std::string&)> visit) {
-  for (const proto::ValueInfoProto& input : graph.input()) visit(input.name());
-  for (const proto::TensorProto& tensor : graph.initializer()) visit(tensor.name());
-  for (const proto::SparseTensorProto& tensor : graph.sparse_initializer()) visit(tensor.values().name());
-  for (const proto::NodeProto& node : graph.node()) std::ranges::for_each(node.output(), visit);
-}
-
 void visit_tensors(proto::SparseTensorProto& tensor, FunctionRef<void(proto::TensorProto&)> visit) {
   if (tensor.has_values()) visit(*tensor.mutable_values());
   if (tensor.has_indices()) visit(*tensor.mutable_indices());
@@ -104,10 +97,20 @@ Names captured_names(const proto::NodeProto& node) {
   return names;
 }
 
-void for_each_defined_name(const proto::GraphProto& graph, FunctionRef<void(const std::string&)> visit) {
-  for_each_own_name(graph, visit);
-  for (const proto::NodeProto& node : graph.node())
-    for_each_subgraph(node, [&](const proto::GraphProto& inner) { for_each_defined_name(inner, visit); });
+void for_each_own_name(const proto::GraphProto& graph, FunctionRef<void(const std::string&)> visit) {
+  for (const proto::ValueInfoProto& input : graph.input()) visit(input.name());
+  for (const proto::TensorProto& tensor : graph.initializer()) visit(tensor.name());
+  for (const proto::SparseTensorProto& tensor : graph.sparse_initializer()) visit(tensor.values().name());
+  for (const proto::NodeProto& node : graph.node()) std::ranges::for_each(node.output(), visit);
+}
+
+void for_each_inner_name(const proto::GraphProto& graph, FunctionRef<void(const std::string&)> visit) {
+  for (const proto::NodeProto& node : graph.node()) {
+    for_each_subgraph(node, [&](const proto::GraphProto& inner) {
+      for_each_own_name(inner, visit);
+      for_each_inner_name(inner, visit);
+    });
+  }
 }
 
 void for_each_tensor(proto::ModelProto& model, FunctionRef<void(proto::TensorProto&)> visit) {

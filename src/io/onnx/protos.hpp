@@ -23,10 +23,13 @@ inline constexpr std::int64_t oldest_opset = 11, newest_opset = 29;
 /// Protobuf counts the bytes of a message in an `int`.
 inline constexpr std::size_t max_message_bytes = INT32_MAX;
 
-/// The name of the attachment that holds the skeleton.
-inline constexpr const char* skeleton_name = "onnx.model";
-
 inline bool is_standard(const std::string& domain) { return domain.empty() || domain == "ai.onnx"; }
+
+/// Whether a `dim_param` is a name, and not one of other tools' ways to say that a size is unknown. Dimensions with one
+/// name are equal.
+inline bool is_dimension_name(const std::string& text) {
+  return !text.empty() && text != "?" && text != "*" && text != "-1" && text != "None";
+}
 
 /// Returns the version of the standard domain that the model imports, or 0 if it imports none.
 std::int64_t standard_opset(const proto::ModelProto& model);
@@ -46,8 +49,11 @@ void for_each_capture(proto::NodeProto& node, FunctionRef<void(std::string&)> vi
 /// Visits the node's inputs that are present, and then its captures.
 void for_each_use(proto::NodeProto& node, FunctionRef<void(std::string&)> visit);
 
-/// Visits the names that the graph and all its subgraphs define.
-void for_each_defined_name(const proto::GraphProto& graph, FunctionRef<void(const std::string&)> visit);
+/// Visits the names that the graph itself defines.
+void for_each_own_name(const proto::GraphProto& graph, FunctionRef<void(const std::string&)> visit);
+
+/// Visits the names that the graph's subgraphs define, at any depth.
+void for_each_inner_name(const proto::GraphProto& graph, FunctionRef<void(const std::string&)> visit);
 
 /// Visits every tensor of the model, those of attributes, subgraphs and functions included.
 void for_each_tensor(proto::ModelProto& model, FunctionRef<void(proto::TensorProto&)> visit);

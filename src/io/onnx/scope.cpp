@@ -70,14 +70,21 @@ Value Scope::value(const std::string& name) {
 
 Size Scope::declared_size(const proto::TensorShapeProto::Dimension& dim) {
   if (dim.has_dim_value() && dim.dim_value() >= 0) return dim.dim_value();
-  // Dimensions with one name are equal. These are not names, but other tools' ways to say that a size is unknown.
   const std::string& name = dim.dim_param();
-  if (name.empty() || name == "?" || name == "*" || name == "-1" || name == "None") return Size::unknown();
-  if (!symbols_.contains(name)) symbols_.emplace(name, new_symbol(name, name));
-  return symbols_.at(name);
+  if (!is_dimension_name(name)) return Size::unknown();
+  if (const auto known = symbols_.find(name); known != symbols_.end()) return known->second;
+  const auto bound = findings_.bounds.find(name);
+  const Size symbol = new_symbol(name, bound == findings_.bounds.end() ? Range::no_max : bound->second);
+  if (symbol.symbol()) dimension_names_[symbol.symbol()] = name;
+  return symbols_[name] = symbol;
 }
 
-Size Scope::new_symbol(std::string hint, const std::string& origin) {
+void Scope::note_bound(Size symbol, std::int64_t most) {
+  if (const auto named = dimension_names_.find(symbol.symbol()); named != dimension_names_.end())
+    findings_.bounds[named->second] = most;
+}
+
+Size Scope::new_symbol(std::string hint, std::int64_t most) {
   constexpr std::size_t max_length = 64;
   hint.resize(std::min(hint.size(), max_length));
   std::ranges::replace_if(hint, [](char c) { return !is_word_char(c) || c == '.'; }, '_');
@@ -85,8 +92,7 @@ Size Scope::new_symbol(std::string hint, const std::string& origin) {
   SymbolTable& table = *graph_.symbols();
   std::string name = hint;
   while (table.find(name)) name = fmt::format("{}_{}", hint, ++numbered_symbols_);
-  const auto bound = findings_.bounds.find(origin);
-  return table.declare({name, {0, bound == findings_.bounds.end() ? Range::no_max : bound->second}, {}, origin});
+  return table.declare({name, {0, most}});
 }
 
 Arg Scope::size_of(Value tensor, std::int64_t dim) { return Builder(graph_).size(tensor, dim); }

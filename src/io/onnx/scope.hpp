@@ -24,7 +24,7 @@ bool fits_integers(const TensorMeta& meta);
 struct Findings {
   /// Whether the sizes that the file declares for the results of nodes can be believed.
   bool trusts_declared_sizes = true;
-  /// The largest value of some symbols, by name. The model fails beyond it.
+  /// The largest value of some dimensions, by name. The model fails beyond it.
   std::map<std::string, std::int64_t> bounds{};
 
   bool operator==(const Findings&) const = default;
@@ -55,7 +55,10 @@ class Scope final : public SizeBuilder<Arg> {
   /// Whether `dim` names a symbol that has been declared.
   bool knows_symbol(const proto::TensorShapeProto::Dimension& dim) const { return symbols_.contains(dim.dim_param()); }
   /// Returns a new symbol, which has a name like `hint`.
-  Size new_symbol(std::string hint, const std::string& origin = {});
+  Size new_symbol(std::string hint, std::int64_t most = Range::no_max);
+  /// Records that the model fails if `symbol` exceeds `most`. Only a named dimension is known again in the next
+  /// reading.
+  void note_bound(Size symbol, std::int64_t most);
 
  private:
   struct Entry {
@@ -73,6 +76,7 @@ class Scope final : public SizeBuilder<Arg> {
   std::unordered_map<std::string, Entry> entries_;
   /// The symbols of the named dimensions.
   std::unordered_map<std::string, Size> symbols_;
+  std::unordered_map<const Symbol*, std::string> dimension_names_;
   std::size_t numbered_symbols_ = 0;
 };
 

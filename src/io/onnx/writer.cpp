@@ -27,24 +27,6 @@ Result<proto::ModelProto> skeleton_of(const Graph& graph) {
   return model;
 }
 
-Status declare(proto::ValueInfoProto& info, const std::string& name, Value value) {
-  const std::optional<int> code = code_of(value.dtype());
-  if (!value.is_tensor() || !code)
-    return unsupported("{} is {}, which ONNX lacks", quote(name), to_string(value.type()));
-  info.set_name(name);
-  proto::TypeProto::Tensor& type = *info.mutable_type()->mutable_tensor_type();
-  type.set_elem_type(*code);
-  proto::TensorShapeProto& shape = *type.mutable_shape();
-  shape.clear_dim();
-  for (const Size size : value.sizes()) {
-    proto::TensorShapeProto::Dimension& dim = *shape.add_dim();
-    if (size.is_constant()) dim.set_dim_value(size.constant());
-    if (const Symbol* symbol = size.symbol(); symbol && !symbol->origin.empty())
-      dim.set_dim_param(symbol->origin.starts_with("Symbol(") ? symbol->name : symbol->origin);
-  }
-  return {};
-}
-
 class GraphWriter {
  public:
   /// `model` is the skeleton, and becomes the result.
@@ -53,7 +35,9 @@ class GraphWriter {
         model_(model),
         source_(*model.mutable_graph()),
         emit_(graph_, standard_opset(model), input_tensor_) {
-    for_each_defined_name(source_, [&](const std::string& name) { emit_.reserve(name); });
+    for_each_own_name(source_, [&](const std::string& name) { emit_.reserve(name); });
+    for_each_inner_name(source_,
+                        [&](const std::string& name) { emit_.reserve(*emit_.draft().inner_names.insert(name).first); });
     for (int i = 0; i < source_.node_size(); ++i) {
       for (const std::string& name : source_.node(i).output()) producers_[name] = i;
     }
@@ -64,7 +48,10 @@ class GraphWriter {
   Result<Detached> write() && {
     WEFT_TRY(write_inputs());
     if (has_new_types_) source_.clear_value_info();
-    for (const Node node : graph_.nodes()) WEFT_TRY(write_node(node));
+    for (const Node node : graph_.nodes()) {
+      write_node(node);
+      if (!emit_.status()) return emit_.status().error().at(describe(node));
+    }
     if (!refused_.empty()) {
       return unsupported("{} {} no ONNX form; the first is {}", join(refused_, std::identity()),
                          refused_.size() == 1 ? "has" : "have", first_refusal_);
@@ -72,6 +59,7 @@ class GraphWriter {
     WEFT_ASSIGN(const std::vector<NamedOutput> outputs, write_outputs());
     WEFT_TRY(emit_.status());
     WEFT_TRY(assemble(source_, emit_, outputs));
+    if (model_.ir_version() < 4) WEFT_TRY(declare_initializers());
 
     Detached data;
     Status status;
@@ -97,6 +85,32 @@ class GraphWriter {
     return by_name;
   }
 
+  Status declare(proto::ValueInfoProto& info, const std::string& name, const Type& own) const {
+    const std::optional<int> code = own.tensor() ? code_of(own.tensor()->dtype) : std::nullopt;
+    if (!code) return unsupported("{} is {}, which ONNX lacks", quote(name), to_string(own));
+    info.set_name(name);
+    proto::TypeProto::Tensor& type = *info.mutable_type()->mutable_tensor_type();
+    type.set_elem_type(*code);
+    proto::TensorShapeProto& shape = *type.mutable_shape();
+    shape.clear_dim();
+    for (const Size size : own.tensor()->sizes) {
+      proto::TensorShapeProto::Dimension& dim = *shape.add_dim();
+      if (size.is_constant()) dim.set_dim_value(size.constant());
+      if (const auto named = dimension_names_.find(size.symbol()); named != dimension_names_.end())
+        dim.set_dim_param(named->second);
+    }
+    return {};
+  }
+
+  /// Notes the names that a declared input gives to the symbols of `input`.
+  void note_dimension_names(const proto::ValueInfoProto& info, Value input) {
+    const auto& dims = info.type().tensor_type().shape().dim();
+    for (int d = 0; d < dims.size(); ++d) {
+      const Symbol* symbol = input.size(d).symbol();
+      if (symbol && is_dimension_name(dims[d].dim_param())) dimension_names_.try_emplace(symbol, dims[d].dim_param());
+    }
+  }
+
   /// Declares the inputs, and notes the weights that still are what the skeleton says.
   Status write_inputs() {
     auto declared = take_by_name(*source_.mutable_input());
@@ -105,14 +119,18 @@ class GraphWriter {
       const std::optional<std::string> origin = origin_of(input);
       const auto found = declared.find(origin ? *origin : input.name());
       if (found == declared.end() && own.kind == InputKind::user) {
+        for (const Size size : input.sizes()) {
+          if (size.symbol()) dimension_names_.try_emplace(size.symbol(), size.symbol()->name);
+        }
         names_[input] = emit_.fresh_name(input.name().empty() ? "input" : input.name());
-        WEFT_TRY(declare(*source_.add_input(), names_[input], input));
+        WEFT_TRY(declare(*source_.add_input(), names_[input], input.type()));
         continue;
       }
       if (found != declared.end() && (origin || own.kind == InputKind::user)) {
         *source_.add_input() = found->second;
+        note_dimension_names(found->second, input);
         names_[input] = tensors_[found->first] = found->first;
-        if (!origin) WEFT_TRY(declare(*source_.mutable_input()->rbegin(), found->first, input));
+        if (!origin) WEFT_TRY(declare(*source_.mutable_input()->rbegin(), found->first, input.type()));
         has_new_types_ |= !origin;
         declared.erase(found);
       } else if (origin && own.kind != InputKind::constant) {
@@ -124,6 +142,16 @@ class GraphWriter {
       }
       // A weight that is not folded stays replaceable, even if nothing reads it.
       if (own.kind != InputKind::constant) emit_.draft().kept.push_back(emit_.tensor(input));
+    }
+    return {};
+  }
+
+  /// Before version 4 of the IR, every initializer had to be an input too.
+  Status declare_initializers() {
+    for (const proto::TensorProto& tensor : source_.initializer()) {
+      if (initializers_.contains(tensor.name())) continue;
+      WEFT_ASSIGN(const TensorMeta meta, meta_of(tensor));
+      WEFT_TRY(declare(*source_.add_input(), tensor.name(), meta));
     }
     return {};
   }
@@ -222,8 +250,11 @@ class GraphWriter {
     proto::NodeProto copy = source;
     for (int i = 0; i < source.input_size(); ++i) copy.set_input(i, emit_.tensor(inputs.items()[i].value_or(Value())));
     std::unordered_map<std::string, std::string> outer;
-    for (std::size_t i = 0; i < captured.size(); ++i)
-      outer[captured[i]] = emit_.tensor(captures.items()[i].value_or(Value()));
+    for (std::size_t i = 0; i < captured.size(); ++i) {
+      const std::string tensor = emit_.tensor(captures.items()[i].value_or(Value()));
+      const bool may_be_hidden = tensor != captured[i] && emit_.draft().inner_names.contains(tensor);
+      outer[captured[i]] = may_be_hidden ? emit_("Identity", {tensor}) : tensor;
+    }
     for_each_capture(copy, [&](std::string& name) { name = outer.at(name); });
     emit_.copy(copy, static_cast<int>(index));
     for (std::size_t i = 0; i < results.size(); ++i) {
@@ -259,13 +290,13 @@ class GraphWriter {
       emit_.bind(call.result(i), names[i]);
       // A runtime fuses some nodes only if it knows their shapes.
       if (nodes.size() > known_nodes && nodes.rbegin()->output(0) == names[i])
-        WEFT_TRY(declare(*emit_.draft().graph.add_value_info(), names[i], call.result(i)));
+        WEFT_TRY(declare(*emit_.draft().graph.add_value_info(), names[i], call.result(i).type()));
     }
     return call.results();
   }
 
-  Status write_node(Node node) {
-    if (node.op().is_known() ? write_as_read(node) : write_carried(node)) return emit_.status();
+  void write_node(Node node) {
+    if (node.op().is_known() ? write_as_read(node) : write_carried(node)) return;
     emit_.name_after(node.result().name().empty() ? "weft" : node.result().name());
     const Node call = node.effects().writes ? without_write(node) : node;
     const auto take = [&](Node each) { return write_form(each); };
@@ -280,7 +311,6 @@ class GraphWriter {
       if (result && result != node.result(i) && result.is_tensor() && node.result(i).use_count() > 0)
         emit_.bind(node.result(i), emit_.tensor(result));
     }
-    return emit_.status();
   }
 
   Result<std::vector<NamedOutput>> write_outputs() {
@@ -298,7 +328,7 @@ class GraphWriter {
           found != declared.end() ? found->first : emit_.fresh_name(fmt::format("output_{}", outputs.size()));
       proto::ValueInfoProto& info = *source_.add_output();
       if (found != declared.end()) info = found->second;
-      if (found == declared.end() || (has_new_types_ && value.is_tensor())) WEFT_TRY(declare(info, name, value));
+      if (found == declared.end() || (has_new_types_ && value.is_tensor())) WEFT_TRY(declare(info, name, value.type()));
       outputs.push_back({name, emit_.tensor(value)});
     }
     return outputs;
@@ -319,6 +349,7 @@ class GraphWriter {
   std::unordered_set<std::string> lost_;
   std::unordered_set<int> copied_;
   SideTable<ValueId, std::string> names_;
+  std::unordered_map<const Symbol*, std::string> dimension_names_;
   /// The results of in-place calls on tensors that nothing else sees.
   SideTable<ValueId, bool> private_results_;
   /// Whether an input's type has been edited, which outdates all that the skeleton declares.
