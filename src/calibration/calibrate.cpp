@@ -20,7 +20,8 @@ class CostParameters {
  public:
   explicit CostParameters(const CostModel& start) : start_(start) {
     for (const CostField& field : detail::cost_fields) {
-      if (field.is_fitted()) fields_.push_back(&field);
+      const bool applies = field.number != &CostModel::packed_bytes_per_ns || start.copies_views;
+      if (field.is_fitted() && applies) fields_.push_back(&field);
     }
   }
 

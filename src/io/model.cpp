@@ -33,9 +33,7 @@ Status check_writable(const Graph& graph) {
 Result<Graph> load_once(const Context& context, const fs::path& path, std::vector<std::string>* warnings) {
   WEFT_ASSIGN(const Bytes file, map_file(path));
   Scanner head(file.text().substr(0, 4096));
-  // An ONNX model has no magic number, but it starts with the tag of its IR version.
-  if (path.extension() == ".onnx" ||
-      (path.extension() != ".weft" && path.extension() != ".pt2" && file.text().starts_with('\x08')))
+  if (path.extension() == ".onnx" || detail::onnx::looks_like_onnx(file.text()))
     return at_place(path.string(), [&] { return detail::onnx::read(context, file, path, warnings); });
   if (path.extension() == ".weft" || head.eat("weft") || head.eat("pending"))
     return guarded([&] { return load_text(context, path, file); }, path.string());

@@ -80,11 +80,11 @@ TEST(Damaged, OtherKindsOfFileAreNamed) {
       {"m.pt2", "", "the file is empty"},
       {"m.pt2", pointer, "Git LFS pointer"},
       {"m.weft", pointer, "m.weft: this is a Git LFS pointer"},
-      {"m.onnx", "\x08\x09\x12\x07pytorch", "an ONNX model"},
       {"m.pt", "\x80\x02\x8a", "a pickle from torch.save"},
       {"m.pt2", read_file(data_path("features.calls.safetensors")), "a safetensors file"},
       {"m.zip", zipped({{"m.pt2", Bytes::own("PK")}}), "unpack it first"}};
   for (const auto& [name, content, message] : cases) EXPECT_THAT(load_error(name, content), HasSubstr(message));
+  EXPECT_THAT(error_of(read_pt2(context(), Bytes::own("\x08\x09\x12\x07pytorch"))), HasSubstr("an ONNX model"));
   EXPECT_THAT(error_of(read_safetensors(Bytes::own(pointer))), HasSubstr("Git LFS pointer"));
   Files files = files_of(data_path("features.default.pt2"));
   files["data/weights/weight_0"] = Bytes::own(pointer);

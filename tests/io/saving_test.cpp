@@ -189,7 +189,8 @@ TEST_F(Saving, AFailureLeavesTheOldFiles) {
   EXPECT_THAT(error_of(save_model(version_of_model(1), path)), HasSubstr("m.weft.safetensors: cannot write it"));
   EXPECT_THAT(error_of(save_model(graph_of("parameter %w: f32[2] nodata"), folder / "m.pt2")),
               HasSubstr("%w: it has no data"));
-  EXPECT_THAT(error_of(save_model(version_of_model(1), folder / "m.onnx")), HasSubstr("must end in .pt2 or .weft"));
+  EXPECT_THAT(error_of(save_model(version_of_model(1), folder / "m.bin")),
+              HasSubstr("must end in .pt2, .onnx or .weft"));
   EXPECT_THAT(error_of(save_model(version_of_model(1), folder / "no/m.weft")), HasSubstr("cannot write it"));
   EXPECT_EQ(read_file(folder / "m.pt2") + read_file(path), "oldold");
   EXPECT_THAT(folder.names(), ElementsAre("m.pt2", "m.weft", "m.weft.safetensors"));

@@ -4,6 +4,7 @@
 
 #include "io/onnx/import.hpp"
 #include "io/onnx/pointwise.hpp"
+#include "weft/detail/analysis/replaceable.hpp"
 #include "weft/detail/ops/common.hpp"
 
 namespace weft::inline v1::detail::onnx {
@@ -92,7 +93,7 @@ TensorMeta resize_type(Import& in) {
                         in.text("coordinate_transformation_mode", "") != "tf_crop_and_resize";
   if (is_plain && in.has(3)) y.sizes = listed_sizes(in, 3);
   const Value scales = is_plain && !in.has(3) && in.has(2) ? in.floats(2) : Value();
-  if (!scales.input() || scales.input()->kind != InputKind::constant || !scales.input()->data ||
+  if (!scales.input() || scales.input()->metadata.contains(replaceable_mark) || !scales.input()->data ||
       scales.sizes() != Sizes{x.rank()})
     return y;
   for (std::int64_t d = 0; d < x.rank(); ++d) {

@@ -30,6 +30,12 @@
 
 namespace weft::inline v1::detail::onnx {
 
+/// Whether the file starts like ONNX's `ModelProto`: with a small `ir_version`, followed by the tag of another field.
+inline bool looks_like_onnx(std::string_view file) {
+  constexpr std::string_view next_tags = "\x12\x1a\x22\x28\x32\x3a\x42";
+  return file.size() > 2 && file[0] == 0x08 && file[1] > 0 && next_tags.find(file[2]) != std::string_view::npos;
+}
+
 /// Reads a model that was loaded from `path`. If `path` is empty, the model must have no external data.
 Result<Graph> read(const Context& context, const Bytes& file, const std::filesystem::path& path,
                    std::vector<std::string>* warnings);

@@ -1,5 +1,6 @@
 // Finds a program's files in a zip, which may have been unpacked and packed again. For any other file, the error says
 // what the file appears to be.
+#include "io/onnx/onnx.hpp"
 #include "io/pt2/pt2.hpp"
 #include "io/text.hpp"
 #include "io/zip.hpp"
@@ -7,12 +8,6 @@
 
 namespace weft::inline v1::detail::pt2 {
 namespace {
-
-/// Whether the file starts like ONNX's `ModelProto`: with a small `ir_version`, followed by the tag of another field.
-bool looks_like_onnx(std::string_view file) {
-  constexpr std::string_view next_tags = "\x12\x1a\x22\x28\x32\x3a\x42";
-  return file.size() > 2 && file[0] == 0x08 && file[1] > 0 && next_tags.find(file[2]) != std::string_view::npos;
-}
 
 using Names = std::set<std::string>;
 
@@ -30,7 +25,7 @@ Error explain_other_file(std::string_view file, const Names& entries) {
   if (has("data.pkl") || file.starts_with('\x80')) {
     return unsupported("this is a pickle from torch.save or TorchScript, which weft never loads; {}", export_again);
   }
-  if (looks_like_onnx(file)) return unsupported("this is an ONNX model, which weft does not read; {}", export_again);
+  if (onnx::looks_like_onnx(file)) return invalid("this is an ONNX model, and not a torch.export archive");
   if (has(".pt2")) return invalid("this zip holds a .pt2 archive; unpack it first");
   if (!entries.empty()) return invalid("this zip is not a torch.export archive: it has no archive_format");
   return invalid("this is neither a torch.export archive nor a .weft text");
