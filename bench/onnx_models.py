@@ -9,7 +9,7 @@ import pickle
 import statistics
 import sys
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -27,13 +27,15 @@ from timing import BINARIES, interleaved, median_ratio, report_mean, run, suite_
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
 Feed = dict[str, numpy.ndarray]
+ROUNDS = 5
 HUB_FILES = {"minilm": "onnx/model.onnx", "minilm_quantized": "onnx/model_quantized.onnx"}
 
 
 def export(module: torch.nn.Module, calls: list[tuple[Any, ...]], path: Path, dynamo: bool) -> list[Feed]:
     """Writes the model, with each size that differs among the calls left dynamic, and returns the calls' inputs."""
     first, structure = tree_flatten(calls[0])
-    flat = Adapted(module, lambda inner, *leaves: inner(*tree_unflatten(leaves, structure))).eval()
+    flat = Adapted(module, lambda inner, *leaves: inner(*tree_unflatten(leaves, structure)))
+    flat.training = False  # An exported module refuses `eval()`.
     names = [f"input_{i}" for i in range(len(first))]
     feeds = [dict(zip(names, (leaf.numpy() for leaf in tree_leaves(call)), strict=True)) for call in calls]
     # Dimensions that have the same size in every call get the same name.
@@ -105,16 +107,22 @@ def prepared(make: Callable[[Path], list[Feed]], path: Path) -> list[Feed] | str
     return pickle.loads(record.read_bytes())
 
 
-def measure(original: Path, rivals: dict[str, Path], feeds: list[Feed], seconds: float) -> Iterator[dict[str, Any]]:
-    judge = session_of(original, optimises=False)
-    own_judge = session_of(rivals["weft"], optimises=False)
-    sessions = [session_of(path) for path in (original, *rivals.values())]
+def check(original: Path, result: Path, feeds: list[Feed]) -> None:
+    onnx.checker.check_model(result)
+    judge, ours = session_of(original, optimises=False), session_of(result, optimises=False)
     for feed in feeds:
-        for got, wanted in zip(own_judge.run(None, feed), judge.run(None, feed), strict=True):
+        for got, wanted in zip(ours.run(None, feed), judge.run(None, feed), strict=True):
             numpy.testing.assert_allclose(got, wanted, rtol=0, atol=2e-4 * abs(wanted).max(), strict=True)
-        before, *after = interleaved([partial(session.run, None, feed) for session in sessions], seconds)
-        ratios = {rival: median_ratio(before, times) for rival, times in zip(rivals, after, strict=True)}
-        yield {"shape": next(iter(feed.values())).shape, "original_us": statistics.median(before) * 1e6, **ratios}
+
+
+def gains(original: Path, result: Path, feeds: list[Feed], seconds: float) -> list[float]:
+    """Where a session's weights lie in memory changes its time by up to a fifth, so each round has new sessions."""
+    rounds = []
+    for _ in range(ROUNDS):
+        sessions = session_of(original), session_of(result)
+        calls = ([partial(session.run, None, feed) for session in sessions] for feed in feeds)
+        rounds.append([median_ratio(*interleaved(pair, seconds / ROUNDS)) for pair in calls])
+    return [statistics.median(each) for each in zip(*rounds, strict=True)]
 
 
 def main() -> int:
@@ -135,15 +143,18 @@ def main() -> int:
             with tempfile.TemporaryDirectory() as folder:
                 rivals = {"weft": Path(folder) / "weft.onnx"}
                 run(options.weft, "opt", original, "-o", rivals["weft"], "--freeze")
-                onnx.checker.check_model(rivals["weft"])
+                check(original, rivals["weft"], feeds)
                 if options.onnxsim:
                     import onnxsim
 
-                    onnx.save(
-                        onnxsim.simplify(original.as_posix())[0], rivals.setdefault("onnxsim", Path(folder) / "s")
-                    )
+                    rivals["onnxsim"] = Path(folder) / "onnxsim.onnx"
+                    onnx.save(onnxsim.simplify(str(original))[0], rivals["onnxsim"])
                 size = rivals["weft"].stat().st_size / original.stat().st_size
-                rows = list(measure(original, rivals, feeds, options.seconds))
+                measured = {rival: gains(original, path, feeds, options.seconds) for rival, path in rivals.items()}
+            rows = [
+                {"shape": next(iter(feed.values())).shape, **{rival: measured[rival][i] for rival in rivals}}
+                for i, feed in enumerate(feeds)
+            ]
             cells = (" ".join(f"{row[rival]:5.2f}×" for rival in rivals) + f" on {row['shape']!s:16}" for row in rows)
             print(f"{suite:12}{name:20}size {size:4.2f}×  {''.join(cells)}".rstrip(), flush=True)
             results += [{"suite": suite, "model": name, "size": size, **row} for row in rows]

@@ -212,7 +212,7 @@ std::string join_form(Emitter& emit, Node node) {
     if (unsqueezes) sizes.emplace_back(1);
     parts.push_back(emit.reshape(emit.tensor(part, y.dtype()), part.sizes(), sizes));
   }
-  const std::string joined = parts.size() == 1 ? parts[0] : emit("Concat", parts, {{"axis", dim}});
+  std::string joined = parts.size() == 1 ? parts[0] : emit("Concat", parts, {{"axis", dim}});
   if (!stacks) return joined;
   sizes[dim] = sizes[dim] * std::ssize(parts);
   return emit.reshape(joined, sizes, y.sizes());
@@ -231,7 +231,7 @@ std::string expand_form(Emitter& emit, Node node) {
 
 /// Returns indices that must not be negative. Gather would count such an index from the end, and ATen fails.
 std::string checked_indices(Emitter& emit, Value indices, Size length) {
-  const std::string all = emit.tensor(indices);
+  std::string all = emit.tensor(indices);
   if (const Input* known = indices.input(); known && known->kind == InputKind::constant && known->data) {
     bool is_valid = true;
     for (std::size_t i = 0; i < known->data.size() / item_size(indices.dtype()); ++i)

@@ -44,6 +44,9 @@ class GraphWriter {
     for (const proto::TensorProto& tensor : source_.initializer()) initializers_[tensor.name()] = &tensor;
   }
 
+  GraphWriter(const GraphWriter&) = delete;
+  GraphWriter& operator=(const GraphWriter&) = delete;
+
   /// Returns the data of the model's detached tensors.
   Result<Detached> write() && {
     WEFT_TRY(write_inputs());
