@@ -15,12 +15,14 @@ add_library(weft_onnx_objects OBJECT
   followed.cpp
   forms.cpp
   import.cpp
+  interface.cpp
   layers.cpp
   mapped.cpp
   origins.cpp
   protos.cpp
   reader.cpp
   scope.cpp
+  skeleton.cpp
   tensors.cpp
   weights.cpp
   writer.cpp)

@@ -50,8 +50,8 @@ std::size_t own_bytes(const TensorMeta& meta) { return unexpanded(meta).numel().
 
 }  // namespace
 
-Emitter::Emitter(const Graph& graph, std::int64_t opset, FunctionRef<std::string(Value)> input_tensor)
-    : opset_(opset), input_tensor_(input_tensor) {
+Emitter::Emitter(const Graph& graph, std::int64_t opset, std::function<std::string(Value)> input_tensor)
+    : opset_(opset), input_tensor_(std::move(input_tensor)) {
   for (const Value input : graph.inputs()) {
     const Input& own = *input.input();
     if (own.kind == InputKind::user) add_source(input);

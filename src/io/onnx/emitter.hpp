@@ -2,6 +2,7 @@
 // end is dropped, so a form may emit more than it needs.
 #pragma once
 
+#include <functional>
 #include <unordered_map>
 #include <unordered_set>
 
@@ -33,7 +34,7 @@ struct Draft {
 class Emitter final : public SizeBuilder<std::string> {
  public:
   /// `input_tensor` gives the name of a graph input, or an empty name for one that is to be written as a new constant.
-  Emitter(const Graph& graph, std::int64_t opset, FunctionRef<std::string(Value)> input_tensor);
+  Emitter(const Graph& graph, std::int64_t opset, std::function<std::string(Value)> input_tensor);
 
   std::int64_t opset() const { return opset_; }
   Draft& draft() { return draft_; }
@@ -93,7 +94,7 @@ class Emitter final : public SizeBuilder<std::string> {
   };
 
   std::int64_t opset_;
-  FunctionRef<std::string(Value)> input_tensor_;
+  std::function<std::string(Value)> input_tensor_;
   Draft draft_;
   Status status_;
   std::unordered_set<std::string> taken_;

@@ -146,7 +146,10 @@ Status save_with_external_data(proto::ModelProto& model, const Detached& data, c
     WEFT_TRY(write_referring_to(pending(count), interim));
     if (!weights.link_as(pending(count)))
       return invalid("{}: cannot replace it, for want of hard links; remove it first", data_file.string());
-    if (const Status published = interim.publish(); !published) return fs::remove(pending(count), ignored), published;
+    if (const Status published = interim.publish(); !published) {
+      fs::remove(pending(count), ignored);
+      return published.error();
+    }
     ++count;
   }
   WEFT_TRY(weights.publish());

@@ -5,6 +5,7 @@
 
 #include "io/onnx/emitter.hpp"
 #include "io/onnx/pointwise.hpp"
+#include "weft/detail/ir/permutation.hpp"
 #include "weft/ir/queries.hpp"
 
 namespace weft::inline v1::detail::onnx {
@@ -146,18 +147,7 @@ std::string gelu_form(Emitter& emit, Node node) {
 
 // Ops that move elements
 
-std::string permute_form(Emitter& emit, Node node) {
-  const Value x = node.operand(0);
-  Dims order = all_dims(x.meta());
-  if (node.has_role(OpRole::transpose) && x.rank() > 1) {
-    std::swap(order[node.arg("dim0").value_or(x.rank() - 2)], order[node.arg("dim1").value_or(x.rank() - 1)]);
-  } else if (const Arg given = node.arg("dims"); given.is_none()) {
-    std::ranges::reverse(order);
-  } else {
-    std::ranges::transform(given.items(), order.begin(), [](const Arg& d) { return d.value_or<std::int64_t>(0); });
-  }
-  return emit.permute(x, order);
-}
+std::string permute_form(Emitter& emit, Node node) { return emit.permute(node.operand(0), permuted_dims(node)); }
 
 std::string slice_form(Emitter& emit, Node node) {
   const Value x = node.operand(0);

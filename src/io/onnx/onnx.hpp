@@ -11,12 +11,15 @@
 //     origins.hpp        Links a node or an input of the graph to the skeleton, for as long as it is unchanged.
 //     sizes.hpp          Computes a symbolic size at run time.
 //
-//     reader.cpp         Turns a file into a skeleton and its weights, and goes through the nodes.
+//     reader.cpp         Parses a file, and goes through its nodes.
+//     weights.hpp        Takes the weights out of the model.
 //     scope.hpp          What the reader knows of each name.
 //     import.hpp         The operands and attributes of the node that is being read, and the tables that apply:
 //                        followed.cpp, mapped.cpp with layers.cpp, and carried.cpp.
 //
 //     writer.cpp         Goes through the graph's nodes, and writes the file.
+//     skeleton.hpp       Copies what no rewrite has touched.
+//     interface.hpp      Declares the inputs, the outputs and the types.
 //     assembly.hpp       Drops dead nodes, restores names and order, and completes the model.
 //     emitter.hpp        Adds ONNX nodes and constants.
 //     forms.cpp          The ONNX form of each ATen op.

@@ -2,6 +2,7 @@
 // is free there. Every other view copies its elements, and the strides in a node's types mean nothing.
 #pragma once
 
+#include "weft/detail/ir/permutation.hpp"
 #include "weft/detail/pass/node_work.hpp"
 
 namespace weft::inline v1::detail {
@@ -9,21 +10,12 @@ namespace weft::inline v1::detail {
 /// Returns the first of the trailing dimensions that a permutation leaves in place, or none if it moves no element.
 inline std::optional<std::int64_t> first_unmoved_dim(Node node) {
   const Value x = node.operand(0);
-  Dims order = all_dims(x.meta());
-  if (const Arg given = node.arg("dims"); !given.is_none()) {
-    std::ranges::transform(given.items(), order.begin(), [](const Arg& d) { return d.value_or<std::int64_t>(0); });
-  } else if (node.has_role(OpRole::permute)) {
-    std::ranges::reverse(order);
-  } else if (x.rank() > 1) {
-    std::swap(order[node.arg("dim0").value_or(x.rank() - 2)], order[node.arg("dim1").value_or(x.rank() - 1)]);
-  }
+  Dims order = permuted_dims(node);
   std::int64_t first = x.rank();
   while (first > 0 && order[first - 1] == first - 1) --first;
   std::erase_if(order, [&](std::int64_t d) { return x.size(d) == 1; });
   return std::ranges::is_sorted(order) ? std::nullopt : std::optional(first);
 }
-
-inline bool is_permutation(Node node) { return node.has_role(OpRole::permute) || node.has_role(OpRole::transpose); }
 
 /// Returns whether the node keeps every element where it is, and so needs no kernel.
 inline bool keeps_elements(Node node) {

@@ -2,6 +2,7 @@
 // members' axis is one more dimension that the op leaves alone, so the rules only renumber the named dimensions.
 #pragma once
 
+#include "weft/detail/ir/permutation.hpp"
 #include "weft/ir/batch.hpp"
 #include "weft/ir/queries.hpp"
 
@@ -80,16 +81,7 @@ inline BatchRule whole_product_rule() {
 ///
 /// The permute also moves the members' axis to the front, where products need it.
 inline void batch_permute(Batch& batch) {
-  const Node first = batch.first();
-  const std::int64_t rank = first.result().rank();
-  pass_helpers::Dims order = pass_helpers::all_dims(first.result().meta());
-  if (const Arg dims = first.arg("dims"); !dims.is_none()) {
-    for (std::int64_t& dim : order) dim = dims.items()[dim].value_or(dim);
-  } else if (first.has_role(OpRole::permute)) {
-    std::ranges::reverse(order);
-  } else if (rank > 1) {
-    std::swap(order[first.arg("dim0").value_or(rank - 2)], order[first.arg("dim1").value_or(rank - 1)]);
-  }
+  pass_helpers::Dims order = permuted_dims(batch.first());
   const Bundle x = batch.bundle(batch.operands(0));
   const std::int64_t axis = x.axis.value_or(0);
   for (std::int64_t& dim : order) dim = past_axis(dim, axis);

@@ -3,6 +3,7 @@
 // piece of a split.
 #pragma once
 
+#include "weft/detail/ir/permutation.hpp"
 #include "weft/detail/ops/decompositions/formula.hpp"
 
 namespace weft::inline v1::detail {
@@ -39,14 +40,7 @@ inline Values decompose_reshape(Builder& b, Node node) {
   return {b("aten.view", {x, node.arg("shape")})};
 }
 
-/// `t` and `mT` name no dimensions, and swap the last two.
-inline Values transpose_as_permute(Builder& b, Node node) {
-  const Value x = node.operand(0);
-  Dims order = all_dims(x.meta());
-  if (x.rank() > 1)
-    std::swap(order[node.arg("dim0").value_or(x.rank() - 2)], order[node.arg("dim1").value_or(x.rank() - 1)]);
-  return {b.permute(x, order)};
-}
+inline Values transpose_as_permute(Builder& b, Node node) { return {b.permute(node.operand(0), permuted_dims(node))}; }
 
 /// Each `transpose` puts one more dimension in its place.
 inline Values permute_as_transposes(Builder& b, Node node) {
