@@ -4,6 +4,7 @@
 
 #include "cli/commands.hpp"
 #include "cli/runner.hpp"
+#include "weft/detail/analysis/replaceable.hpp"
 #include "weft/detail/ir/strides.hpp"
 #include "weft/detail/support/text.hpp"
 #include "weft/exec/executor.hpp"
@@ -19,10 +20,17 @@ Layout traced_layout(const TensorMeta& traced, const Sizes& sizes) {
   return order && !is_contiguous(traced) ? detail::dense_layout(sizes, *order) : contiguous_layout(sizes);
 }
 
-Result<std::vector<Tensor>> read_inputs(const Graph& graph, const std::string& path) {
+/// Returns the user inputs that the file holds. A weight that a caller may replace gets the file's data, if there is
+/// any.
+Result<std::vector<Tensor>> read_inputs(Graph& graph, const std::string& path) {
   WEFT_ASSIGN(const StoredTensors stored, load_safetensors(path));
+  Values wanted_inputs = tensor_inputs(graph);
+  for (const Value weight : graph.inputs()) {
+    if (weight.input()->metadata.contains(detail::replaceable_mark) && stored.contains(weight.name()))
+      wanted_inputs.push_back(weight);
+  }
   std::vector<Tensor> inputs;
-  for (const Value input : tensor_inputs(graph)) {
+  for (const Value input : wanted_inputs) {
     const auto found = stored.find(input.name());
     if (found == stored.end())
       return invalid("{}: there is no tensor {}; it has: {}", path, detail::quote(input.name()),
@@ -41,7 +49,11 @@ Result<std::vector<Tensor>> read_inputs(const Graph& graph, const std::string& p
     if (const Layout layout = traced_layout(meta, tensor.meta().sizes); layout != tensor.meta().layout) {
       WEFT_ASSIGN(tensor, tensor.clone(layout));
     }
-    inputs.push_back(std::move(tensor));
+    if (input.input()->kind == InputKind::user) {
+      inputs.push_back(std::move(tensor));
+    } else {
+      WEFT_TRY(graph.set_data(input, tensor.bytes()));
+    }
   }
   return inputs;
 }

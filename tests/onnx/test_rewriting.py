@@ -197,6 +197,15 @@ def test_an_initializer_that_is_an_input_stays_replaceable(declared, tmp_path):
     )
 
 
+def test_run_takes_a_new_value_for_such_an_initializer(tmp_path):
+    model = model_of("g (float[2, 4] x, float[4, 4] w) => (float[2, 4] y) { y = MatMul(x, w) }", w=floats(4, 4))
+    onnx.save(model, tmp_path / "m.onnx")
+    for feed in ({"x": floats(2, 4)}, {"x": floats(2, 4), "w": floats(4, 4)}):
+        save_file(feed, tmp_path / "in.safetensors")
+        weft("run", tmp_path / "m.onnx", "--inputs", tmp_path / "in.safetensors", "-o", tmp_path / "out.safetensors")
+        assert_same(load_file(tmp_path / "out.safetensors")["output_0"], session(model).run(None, feed)[0])
+
+
 def test_outputs_keep_their_names_when_they_become_one_tensor(tmp_path):
     text = """g (float[2, 4] x) => (float[2, 4] a, float[2, 4] b, float[2, 4] c, float[2, 4] x,
       float[4] d, float[2, 2] e, float[2, 2] f) {
