@@ -391,3 +391,12 @@ def test_every_op_is_carried_on_a_tensor_of_unknown_rank(tmp_path):
             model.graph.node.append(onnx.helper.make_node(name, inputs, [f"y{len(model.graph.node)}"]))
     onnx.save(model, tmp_path / "m.onnx")
     assert "unknown" in weft("show", tmp_path / "m.onnx")
+
+
+def test_an_old_softmax_is_batched_with_its_members_last(tmp_path):
+    text = f"""g (float[2, n, 5] x) => ({listed(5, "float[2, n] y$")}) {{
+      {each(5, "part$ = Gather<axis = 2>(x, at$)  y$ = Softmax(part$)")} }}"""
+    model = model_of(text, 11, **{f"at{i}": i for i in range(5)})
+    result = optimised(model, tmp_path, "--passes", EVERY_FUSION)
+    assert ops(result)["Softmax"] == 1
+    assert_same_results(result, model, {"x": floats(2, 3, 5)})

@@ -425,10 +425,15 @@ std::string layer_norm_form(Emitter& emit, Node node) {
 
 std::string softmax_form(Emitter& emit, Node node) {
   const std::int64_t dim = dim_of(node), rank = node.result().rank();
+  if (rank == 0) return {};
+  const char* op = node.op().short_name().ends_with("log_softmax") ? "LogSoftmax" : "Softmax";
+  const std::string x = first_promoted(emit, node);
+  if (emit.opset() >= 13 || dim == rank - 1) return emit(op, {x}, {{"axis", dim}});
   // Before opset 13, the op takes all dimensions from its axis on as one.
-  if (rank == 0 || (emit.opset() < 13 && dim != rank - 1)) return {};
-  return emit(node.op().short_name().ends_with("log_softmax") ? "LogSoftmax" : "Softmax", {first_promoted(emit, node)},
-              {{"axis", dim}});
+  Dims swap = all_dims(node.result().meta());
+  std::swap(swap[dim], swap.back());
+  return emit("Transpose", {emit(op, {emit("Transpose", {x}, {{"perm", swap}})}, {{"axis", rank - 1}})},
+              {{"perm", swap}});
 }
 
 std::string reduction_form(Emitter& emit, Node node) {
