@@ -11,6 +11,7 @@ add_executable(weft_tests
   exec/gemm_test.cpp
   exec/host_kernels_test.cpp
   exec/kernels_test.cpp
+  exec/routed_gemm_test.cpp
   exec/rows_test.cpp
   exec/running.cpp
   exec/thread_pool_test.cpp

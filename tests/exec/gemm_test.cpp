@@ -2,7 +2,9 @@
 
 #include <gtest/gtest.h>
 
+#include <bit>
 #include <deque>
+#include <numeric>
 #include <string>
 
 #include "exec/matrices.hpp"
@@ -17,7 +19,7 @@ struct Spec {
   Activation activation = Activation::none;
 };
 
-class GemmTest : public testing::Test {
+class GemmTest : public testing::TestWithParam<DType> {
  protected:
   struct Member {
     Spec spec;
@@ -34,22 +36,33 @@ class GemmTest : public testing::Test {
     member.a.randomize(random_);
     member.b.randomize(random_);
     if (s.beta != 0) member.bias.randomize(random_);
-    group_.push_back({s.m, s.n, s.k, member.a.input(), member.b.input(), member.bias.input(), member.c.output(),
-                      s.alpha, s.beta, s.activation});
     return member;
+  }
+
+  /// Rounds the operands of the members that were added since the last call.
+  void settle() {
+    for (std::size_t i = group_.size(); i < members_.size(); ++i) {
+      auto& [s, a, b, bias, c] = members_[i];
+      group_.push_back({s.m, s.n, s.k, a.as(dtype_), b.as(dtype_), bias.as(dtype_), {}, s.alpha, s.beta, s.activation});
+    }
   }
 
   /// The elements of every c, in order.
   std::vector<float> run(const GemmOptions& options, bool packs = false) {
-    for (Member& member : members_) member.c.clear();
-    std::vector<Gemm> group = group_;
-    std::deque<std::vector<float>> packed;
-    for (Gemm& g : packs ? std::span(group) : std::span<Gemm>()) {
-      float* copy = packed.emplace_back(packed_size(g.k, g.n), poison).data();
-      pack(std::exchange(g.b, {}), g.k, g.n, copy);
+    settle();
+    std::vector<AnyGemm> group = group_;
+    std::deque<std::vector<std::byte>> packed;
+    for (std::size_t i = 0; i < group.size(); ++i) {
+      AnyGemm& g = group[i];
+      members_[i].c.clear();
+      g.c = members_[i].c.as<void>(dtype_);
+      if (!packs) continue;
+      std::byte* copy = packed.emplace_back(packed_size(g.k, g.n) * item_size(dtype_), std::byte{0xff}).data();
+      EXPECT_TRUE(pack(dtype_, std::exchange(g.b, {}), g.k, g.n, copy));
       g.packed_b = copy;
     }
-    grouped_gemm(group, options);
+    EXPECT_TRUE(grouped_gemm(dtype_, group, options));
+    for (Member& member : members_) member.c.read_back(dtype_);
     std::vector<float> results;
     for (const auto& [s, a, b, bias, c] : members_) {
       EXPECT_EQ(c.written(), s.m * s.n) << describe(s);
@@ -58,8 +71,9 @@ class GemmTest : public testing::Test {
     return results;
   }
 
-  /// Compares every instruction set with an f64 loop, with b both unpacked and packed.
+  /// Compares every instruction set with an f64 loop, with b both unpacked and packed. A half may be rounded only once.
   void check() {
+    settle();
     std::vector<double> expected;
     for (const Member& member : members_) {
       for (Index e = 0; e < member.spec.m * member.spec.n; ++e)
@@ -73,7 +87,9 @@ class GemmTest : public testing::Test {
         const double tolerance = 5e-7 * static_cast<double>(s.k + 2);
         for (Index e = 0; e < s.m * s.n; ++e, ++next) {
           if (actual[next] == expected[next]) continue;  // Equal infinities would fail the tolerance check.
-          ASSERT_NEAR(actual[next], expected[next], tolerance) << set << ", element " << e << " of " << describe(s);
+          const double rounding = dtype_ == DType::f32 ? 0 : Format(dtype_).spacing(expected[next]) / 2;
+          ASSERT_NEAR(actual[next], expected[next], tolerance + rounding)
+              << set << ", element " << e << " of " << describe(s);
         }
       }
     }
@@ -97,10 +113,14 @@ class GemmTest : public testing::Test {
 
   std::mt19937 random_{7};
   std::deque<Member> members_;
-  std::vector<Gemm> group_;
+  std::vector<AnyGemm> group_;
+  DType dtype_ = GetParam();
 };
 
-TEST_F(GemmTest, EveryTileShape) {
+INSTANTIATE_TEST_SUITE_P(, GemmTest, testing::ValuesIn(gemm_dtypes),
+                         [](const auto& each) { return to_string(each.param); });
+
+TEST_P(GemmTest, EveryTileShape) {
   for (Index m = 1; m <= 17; ++m) {
     for (Index n = 1; n <= 230; n += n < 50 ? 1 : 7 + m % 3)
       add({m, n, 1 + draw(20), Layout::row_major, draw_before(Layout::padded)});
@@ -108,7 +128,7 @@ TEST_F(GemmTest, EveryTileShape) {
   check();
 }
 
-TEST_F(GemmTest, EveryDepthOfDotProducts) {
+TEST_P(GemmTest, EveryDepthOfDotProducts) {
   for (Index k = 1; k <= 50; ++k) {
     for (Index few = 1; few <= 4; ++few) {
       add({few, 1 + draw(40), k});
@@ -120,7 +140,7 @@ TEST_F(GemmTest, EveryDepthOfDotProducts) {
   check();
 }
 
-TEST_F(GemmTest, EmptyMembers) {
+TEST_P(GemmTest, EmptyMembers) {
   check();
   for (const Index m : {0, 1, 7}) {
     for (const Index n : {0, 1, 19}) {
@@ -133,7 +153,7 @@ TEST_F(GemmTest, EmptyMembers) {
   check();
 }
 
-TEST_F(GemmTest, AnyStrides) {
+TEST_P(GemmTest, AnyStrides) {
   for (int i = 0; i < 600; ++i) {
     add({draw(i % 2 ? 6 : 30), draw(i % 3 ? 70 : 6), draw(40), draw_before(Layout::absent), draw_before(Layout::absent),
          draw_before(Layout::absent), draw_before(Layout::row), i % 5 ? -0.75F : 1, i % 7 ? 1.5F : 1});
@@ -141,7 +161,7 @@ TEST_F(GemmTest, AnyStrides) {
   check();
 }
 
-TEST_F(GemmTest, EveryBiasAndZeroBetaOverNaNs) {
+TEST_P(GemmTest, EveryBiasAndZeroBetaOverNaNs) {
   for (int bias = 0; bias <= static_cast<int>(Layout::absent); ++bias) {
     for (const float beta : {0.0F, 1.0F, -0.5F}) {
       for (const Index m : {2, 7})
@@ -151,7 +171,7 @@ TEST_F(GemmTest, EveryBiasAndZeroBetaOverNaNs) {
   check();
 }
 
-TEST_F(GemmTest, SeveralCacheBlocks) {
+TEST_P(GemmTest, SeveralCacheBlocks) {
   add({.m = 13, .n = 390, .k = 700, .alpha = 0.5, .beta = 2});
   add({.m = 14, .n = 135, .k = 530, .a = Layout::column_major, .b = Layout::row_major, .bias = Layout::column});
   add({.m = 7, .n = 70, .k = 1030, .b = Layout::scattered, .c = Layout::scattered, .alpha = -1});
@@ -161,7 +181,16 @@ TEST_F(GemmTest, SeveralCacheBlocks) {
   check();
 }
 
-TEST_F(GemmTest, EveryActivationComesOnceAndLast) {
+TEST_P(GemmTest, MoreRowsOrColumnsThanTheWorkspaceHolds) {
+  add({.m = 530, .n = 64, .k = 513, .bias = Layout::row_major});
+  add({.m = 27, .n = 1100, .k = 9, .activation = Activation::tanh});
+  add({.m = 2, .n = 1100, .k = 20, .b = Layout::row_major});
+  add({.m = 3, .n = 7, .k = 9000, .beta = 2});
+  add({.m = 40, .n = 3, .k = 4200, .a = Layout::scattered});
+  check();
+}
+
+TEST_P(GemmTest, EveryActivationComesOnceAndLast) {
   for (int i = 0; i < activation_count; ++i) {
     const auto activation = static_cast<Activation>(i);
     add({.m = 9, .n = 70, .k = 12, .activation = activation});
@@ -174,7 +203,7 @@ TEST_F(GemmTest, EveryActivationComesOnceAndLast) {
   check();
 }
 
-TEST_F(GemmTest, UsesAsManyThreadsAsItsWorkspaceHolds) {
+TEST_P(GemmTest, UsesAsManyThreadsAsItsWorkspaceHolds) {
   add({120, 520, 48});
   std::vector<std::byte> memory(workspace_size(3) + 1);
   FakeParallel parallel(8);
@@ -184,7 +213,7 @@ TEST_F(GemmTest, UsesAsManyThreadsAsItsWorkspaceHolds) {
   EXPECT_TRUE(run({.workspace = std::span(memory).first(100)}) == run({}));
 }
 
-TEST_F(GemmTest, PaddingDoesNotTurnInfinityIntoNaN) {
+TEST_P(GemmTest, PaddingDoesNotTurnInfinityIntoNaN) {
   for (const Index m : {1, 7}) {
     for (Index p = 0; p < 19; ++p) {
       add({m, 9, 19}).a.at(0, p) = std::numeric_limits<float>::infinity();
@@ -194,7 +223,7 @@ TEST_F(GemmTest, PaddingDoesNotTurnInfinityIntoNaN) {
   check();
 }
 
-TEST_F(GemmTest, ThreadsDoNotChangeABit) {
+TEST_P(GemmTest, ThreadsDoNotChangeABit) {
   add({110, 300, 20});
   add({0, 9, 9});
   add({2, 700, 130});
@@ -217,24 +246,62 @@ TEST_F(GemmTest, ThreadsDoNotChangeABit) {
   }
 }
 
-TEST_F(GemmTest, ThreadsShareOneLargeMember) {
+TEST_P(GemmTest, ThreadsShareOneLargeMember) {
   add({120, 520, 48});
   FakeParallel parallel(8);
   EXPECT_TRUE(run({&parallel}) == run({}));
   EXPECT_GE(parallel.tasks, 8U);
 }
 
-TEST_F(GemmTest, SmallGroupsStayOnTheCaller) {
+TEST_P(GemmTest, SmallGroupsStayOnTheCaller) {
   for (int i = 0; i < 8; ++i) add({8, 16, 16});
   FakeParallel parallel(8);
   run({&parallel});
   EXPECT_EQ(parallel.tasks, 0U);
 }
 
-TEST_F(GemmTest, UnknownInstructionSetSelectsTheBest) {
+TEST_P(GemmTest, UnknownInstructionSetSelectsTheBest) {
   ASSERT_FALSE(instruction_sets().empty());
   add({3, 9, 100});
   EXPECT_EQ(run({.instruction_set = "abacus"}), run({.instruction_set = instruction_sets().front()}));
+}
+
+/// Returns the codes of `x * alpha`, which is computed as the product of a number and a row.
+std::vector<std::uint16_t> scaled_halves(DType dtype, std::string_view set, const std::vector<std::uint16_t>& x,
+                                         float alpha) {
+  const std::uint16_t one = Format(dtype).encode(1);
+  std::vector<std::uint16_t> y(x.size());
+  const AnyGemm g{.m = 1, .n = std::ssize(x), .k = 1, .a = {&one}, .b = {x.data()}, .c = {y.data()}, .alpha = alpha};
+  EXPECT_TRUE(grouped_gemm(dtype, {&g, 1}, {.instruction_set = set}));
+  return y;
+}
+
+TEST(HalfGemm, EveryHalfIsWidenedExactlyAndRoundedToNearestEven) {
+  std::vector<std::uint16_t> codes(1 << 16);
+  std::iota(codes.begin(), codes.end(), 0);
+  // Multiplying by 1.5 gives many ties and overflows. Rounding the bits of the NaN as a number's would give zero.
+  for (const float alpha : {1.0F, 1.5F, 0.75F, 1.003F, std::bit_cast<float>(0x7fffffff)}) {
+    for (const DType dtype : {DType::bf16, DType::f16}) {
+      const Format format(dtype);
+      std::vector<float> expected(codes.size());
+      for (const std::uint16_t x : codes) expected[x] = format.decode(format.encode(format.decode(x) * alpha));
+      for (const std::string_view set : instruction_sets()) {
+        const std::vector<std::uint16_t> actual = scaled_halves(dtype, set, codes, alpha);
+        for (const std::uint16_t x : codes) {
+          const float y = format.decode(actual[x]);
+          ASSERT_TRUE(std::isnan(expected[x]) ? std::isnan(y) : y == expected[x]) << set << ", " << x << " * " << alpha;
+        }
+      }
+    }
+  }
+}
+
+TEST(HalfGemm, OtherDtypesAreRefused) {
+  for (const DType dtype : {DType::i64, DType::f64, DType::u16}) {
+    EXPECT_FALSE(grouped_gemm(dtype, {}));
+    EXPECT_FALSE(pack(dtype, {}, 0, 0, nullptr));
+    EXPECT_FALSE(routed_gemm(dtype, {}));
+  }
 }
 
 }  // namespace

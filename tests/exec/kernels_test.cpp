@@ -183,6 +183,22 @@ TEST(Kernels, TunedOnesAgreeWithTheReferenceOnAnyStrides) {
   }
 }
 
+TEST(Kernels, TunedProductsTakeHalves) {
+  for (const char* dtype : {"bf16", "f16"}) {
+    const std::string operands = fmt::format(
+        R"(input %a: {0}[3, 17, 9]{{400, 20, 2; 3}} input %b: {0}[3, 9, 21] input %bias: {0}[21]
+           parameter %w: {0}[2, 32, 9] with ("prepack"="true") %second = aten.select.int(%w, 0, 1) )",
+        dtype);
+    expect_agreement(operands + "%y = aten.baddbmm(%bias, %a, %b, beta=0.5, alpha=-2)");
+    const std::string linear = operands + "%z = aten.linear(%a, %second) %y = aten.relu(%z)";
+    expect_agreement(linear);
+    const Graph graph = graph_of(linear + " output %y");
+    Executor executor = must(Executor::create(graph));
+    must(executor.run(must(random_inputs(graph))));
+    EXPECT_EQ(executor.packed_bytes(), 32U * 9 * 2);
+  }
+}
+
 TEST(Kernels, TunedConvolutionsAgreeWithTheReference) {
   const std::string operands = R"(
     input %x: f32[2, 4, 7, 9] input %last: f32[2, 4, 7, 9]{252, 1, 36, 4} input %gaps: f32[2, 4, 7, 9]{700, 150, 20, 2; 3}

@@ -20,6 +20,36 @@ inline constexpr float poison = std::numeric_limits<float>::quiet_NaN();
 /// The layouts before `row` give each element its own address, and so can be used for the output c.
 enum class Layout { row_major, column_major, padded, padded_columns, scattered, reversed, row, column, scalar, absent };
 
+/// The number of bits in the significand, without the leading one, and the least exponent of a normal number.
+struct Format {
+  explicit Format(DType dtype)
+      : bits(dtype == DType::f32   ? 23
+             : dtype == DType::f16 ? 10
+                                   : 7),
+        least(dtype == DType::f16 ? -14 : -126) {}
+
+  /// The distance from `x` to the next number of greater magnitude.
+  double spacing(double x) const { return std::ldexp(1.0, std::max(x == 0 ? least : std::ilogb(x), least) - bits); }
+
+  /// Rounds to nearest even, and returns the bits of a 16-bit format.
+  std::uint16_t encode(double x) const {
+    const int infinity = 0x7fff >> bits << bits, sign = std::signbit(x) ? 0x8000 : 0;
+    if (!std::isfinite(x)) return std::isnan(x) ? 0x7fff : sign | infinity;
+    const int exponent = std::ilogb(spacing(x)) + bits - least;
+    return sign | std::min(infinity, (exponent << bits) + static_cast<int>(std::nearbyint(std::abs(x) / spacing(x))));
+  }
+
+  float decode(std::uint16_t code) const {
+    const int exponent = (code & 0x7fff) >> bits, fraction = code & ((1 << bits) - 1);
+    const float sign = code & 0x8000 ? -1 : 1;
+    if (exponent == 0x7fff >> bits) return fraction != 0 ? poison : sign * std::numeric_limits<float>::infinity();
+    return sign * std::ldexp(static_cast<float>(fraction + (exponent > 0 ? 1 << bits : 0)),
+                             std::max(exponent - 1, 0) + least - bits);
+  }
+
+  int bits, least;
+};
+
 /// A matrix surrounded by NaNs, which spoil any result that reads them and reveal stray writes. Without these guard
 /// cells the allocation fits exactly, so that the address sanitizer sees even stray reads whose values are unused.
 class Operand {
@@ -51,6 +81,21 @@ class Operand {
   }
   void clear() { std::ranges::fill(cells_, poison); }
 
+  /// Rounds the cells to `dtype`, and returns the matrix in a copy of that dtype.
+  template <class Void = const void>
+  Matrix<Void> as(DType dtype) {
+    if (dtype == DType::f32 || !matrix_.data) return {matrix_.data, matrix_.row_stride, matrix_.column_stride};
+    halves_.resize(cells_.size());
+    std::ranges::transform(cells_, halves_.begin(), [format = Format(dtype)](float x) { return format.encode(x); });
+    read_back(dtype);
+    return {&halves_[matrix_.data - cells_.data()], matrix_.row_stride, matrix_.column_stride};
+  }
+  /// Sets the cells to what the copy that `as` returned now holds.
+  void read_back(DType dtype) {
+    std::ranges::transform(halves_, cells_.begin(),
+                           [format = Format(dtype)](std::uint16_t x) { return format.decode(x); });
+  }
+
   void randomize(std::mt19937& random) {
     for (Index i = 0; i < rows_; ++i) {
       for (Index j = 0; j < columns_; ++j) at(i, j) = static_cast<float>(random()) * 0x1p-31F - 1;
@@ -61,7 +106,10 @@ class Operand {
   Index rows_, columns_;
   Matrix<float> matrix_;
   std::vector<float> cells_;
+  std::vector<std::uint16_t> halves_;
 };
+
+inline constexpr DType gemm_dtypes[] = {DType::f32, DType::bf16, DType::f16};
 
 /// Claims any number of threads, and runs the tasks last to first.
 struct FakeParallel final : Parallel {

@@ -1,5 +1,5 @@
-// Computes groups of f32 matrix products with the tuned CPU kernels, given plain pointers and strides. A `bmm` or
-// `baddbmm` is a group with one member for each matrix.
+// Computes groups of matrix products in f32, bf16 or f16 with the tuned CPU kernels, given plain pointers and strides.
+// A `bmm` or `baddbmm` is a group with one member for each matrix.
 #pragma once
 
 #include <cstddef>
@@ -9,7 +9,9 @@
 #include <vector>
 
 #include "weft/exec/thread_pool.hpp"
+#include "weft/ir/dtype.hpp"
 #include "weft/ops/activations.hpp"
+#include "weft/support/result.hpp"
 
 namespace weft::inline v1::cpu {
 
@@ -24,38 +26,49 @@ struct Matrix {
 
 using fused::Activation;
 
-/// One matrix product.
+/// One matrix product, whose elements are of type `T`. Use it as `Gemm` or `AnyGemm`.
 ///
 ///     c[m, n] = activation(alpha * a[m, k] b[k, n] + beta * bias[m, n])
-struct Gemm {
+template <class T>
+struct BasicGemm {
   std::int64_t m = 0;                        ///< The number of rows of `a` and `c`.
   std::int64_t n = 0;                        ///< The number of columns of `b` and `c`.
   std::int64_t k = 0;                        ///< The number of columns of `a`, and of rows of `b`.
-  Matrix<const float> a{};                   ///< The left operand.
-  Matrix<const float> b{};                   ///< The right operand.
-  Matrix<const float> bias{};                ///< The bias, which is not read if it is null or `beta` is 0.
-  Matrix<float> c{};                         ///< The result, which is never read and must overlap nothing.
+  Matrix<const T> a{};                       ///< The left operand.
+  Matrix<const T> b{};                       ///< The right operand.
+  Matrix<const T> bias{};                    ///< The bias, which is not read if it is null or `beta` is 0.
+  Matrix<T> c{};                             ///< The result, which is never read and must overlap nothing.
   float alpha = 1;                           ///< The factor of the product.
   float beta = 1;                            ///< The factor of the bias.
   Activation activation = Activation::none;  ///< The function that is applied to each element last.
   /// The copy of `b` that `pack` made, or null. If there is a packed copy, `b` itself is not read.
-  const float* packed_b = nullptr;
+  const T* packed_b = nullptr;
 };
 
-/// Returns the number of floats that `pack` writes for a matrix of `k` rows and `n` columns.
+/// A product in f32.
+using Gemm = BasicGemm<float>;
+
+/// A product whose dtype is given with the call: f32, bf16 or f16. Strides are still counted in elements. The sums, the
+/// bias and the activation are computed in f32, and the result is rounded once, to nearest even.
+using AnyGemm = BasicGemm<void>;
+
+/// Returns the number of elements that `pack` writes for a matrix of `k` rows and `n` columns.
 std::int64_t packed_size(std::int64_t k, std::int64_t n);
 
 /// Copies `b`, which has `k` rows and `n` columns, to `packed` in the order in which the kernels read it. `packed` must
 /// have room for `packed_size(k, n)` floats, and is best aligned to 64 bytes.
 ///
 /// The order is the same for every instruction set, but may change between releases, so packed data must not be saved.
-/// A matrix of four or fewer long, contiguous columns is multiplied faster without packing.
 void pack(Matrix<const float> b, std::int64_t k, std::int64_t n, float* packed);
+
+/// Packs a matrix of `dtype` into `packed_size(k, n)` elements of the same dtype. Fails unless `dtype` is f32, bf16 or
+/// f16.
+Status pack(DType dtype, Matrix<const void> b, std::int64_t k, std::int64_t n, void* packed);
 
 /// Returns the instruction sets that this binary has kernels for and this processor supports, best first.
 std::vector<std::string_view> instruction_sets();
 
-/// Controls how `grouped_gemm` runs.
+/// Controls how `grouped_gemm` and `routed_gemm` run.
 struct GemmOptions {
   /// The threads that share the work, or null to do all work on the calling thread.
   Parallel* parallel = nullptr;
@@ -72,5 +85,45 @@ std::size_t workspace_size(int threads);
 /// Computes every product of the group. Members may differ in shape and strides. The threads divide the group by the
 /// amount of work, and the results are bit for bit the same however the work is divided.
 void grouped_gemm(std::span<const Gemm> group, const GemmOptions& options = {});
+
+/// Computes a group whose matrices all have `dtype`. Fails unless `dtype` is f32, bf16 or f16.
+Status grouped_gemm(DType dtype, std::span<const AnyGemm> group, const GemmOptions& options = {});
+
+/// Chooses one row of a matrix for each row of a product. Rows may be chosen in any order, and more than once.
+struct RowIndices {
+  const std::int32_t* data = nullptr;  ///< One index for each row of the product, or null to use the rows in order.
+  std::int64_t limit = 0;              ///< The number of rows of the matrix. Every index must be less than this.
+};
+
+/// A product whose rows are routed to experts, each with its own `b` and bias, as in a mixture of experts or a server
+/// with many adapters. For each row `i` from `offsets[e - 1]` (or 0) up to `offsets[e]`:
+///
+///     y = row_weights[i] * activation(alpha * a[gather[i]] b[e] + beta * bias[e])
+///     c[i] = y              without `scatter`
+///     c[scatter[i]] += y    with `scatter`
+///
+/// Rows from the last offset on are skipped, and their indices are not read.
+struct RoutedGemm {
+  /// The product of all `m` rows with the first expert. The bias is one row, so its row stride is ignored.
+  AnyGemm product{};
+  /// The end of each expert's rows, as `aten._grouped_mm` takes them. They must not decrease, nor exceed `product.m`.
+  std::span<const std::int32_t> offsets{};
+  /// The distance in elements from one expert's `b` to the next, or from one `packed_b` to the next if that is given.
+  std::int64_t b_stride = 0;
+  /// The distance in elements from one expert's bias to the next.
+  std::int64_t bias_stride = 0;
+  /// The rows of `a` to read.
+  RowIndices gather{};
+  /// The rows of `c` to add to, so `c` is read too. The terms of each sum are added in the order of the product's rows.
+  RowIndices scatter{};
+  /// A factor for each row of the product, or null for 1.
+  const float* row_weights = nullptr;
+  /// Whether `c` is f32 whatever the operands' dtype. Otherwise each addition to `c` is rounded to that dtype.
+  bool has_f32_result = false;
+};
+
+/// Computes a routed product whose matrices have `dtype`, which must be f32, bf16 or f16. Results are bit for bit the
+/// same for any number of threads. If an offset or an index is out of range, fails before anything is written.
+Status routed_gemm(DType dtype, const RoutedGemm& routed, const GemmOptions& options = {});
 
 }  // namespace weft::inline v1::cpu

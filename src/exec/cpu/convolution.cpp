@@ -73,8 +73,9 @@ class Convolution {
     const std::optional<View> w = flattened(weight_, 1);
     for (std::int64_t g = 0;
          w && !is_transposed_ && grid_.numel(2) < std::min<std::int64_t>(grid_channels(), 48) && g < groups_; ++g) {
-      const cpu::Gemm shape{.n = grid_channels(), .k = w->sizes[1], .b = {nullptr, w->strides[1], w->strides[0]}};
-      packed_.push_back(call.tuned->packed_b(w->storage, w->offset + g * grid_channels() * w->strides[0], shape));
+      const void* packed = call.tuned->packed_b(*w, w->offset + g * grid_channels() * w->strides[0],
+                                                {nullptr, w->strides[1], w->strides[0]}, w->sizes[1], grid_channels());
+      packed_.push_back(static_cast<const float*>(packed));
     }
   }
 

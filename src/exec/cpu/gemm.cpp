@@ -1,163 +1,82 @@
-// Divides a group of products among threads. The work of all members is laid end to end, and each task takes an equal
-// range of that work, splitting a member where necessary.
+// Checks the arguments of the public products, and presents each kind of product as a group of jobs.
 #include "weft/exec/gemm.hpp"
 
-#include <algorithm>
-#include <atomic>
-#include <cstddef>
-#include <memory>
+#include <cstring>
 
-#include "exec/cpu/simd.hpp"
+#include "exec/cpu/gemm_schedule.hpp"
 
 namespace weft::inline v1::detail {
 namespace {
 
-using cpu::Gemm;
+template <class T>
+struct ListedJobs {
+  DType dtype;
+  std::span<const cpu::BasicGemm<T>> members;
 
-/// The least work for a task, in multiply-adds. This much takes a few microseconds, and handing less to another core
-/// gains nothing.
-constexpr double min_task_work = 1 << 18;
-
-/// Several tasks for each thread compensate for errors in the estimates of `work`, and for threads that start late.
-constexpr int max_tasks_per_thread = 8;
-
-/// The kernels and the workspace that one thread uses.
-struct Worker {
-  const SimdKernels& kernels;
-  GemmWorkspace& workspace;
+  std::size_t size() const { return members.size(); }
+  GemmJob operator[](std::size_t i) const {
+    const cpu::BasicGemm<T>& g = members[i];
+    return {{g.m, g.n, g.k, matrix_cast<const void>(g.a), matrix_cast<const void>(g.b), matrix_cast<const void>(g.bias),
+             matrix_cast<void>(g.c), g.alpha, g.beta, g.activation, g.packed_b},
+            dtype,
+            dtype};
+  }
 };
 
-/// Divides the memory that the host provides into one workspace for each thread. If the host provides none, each thread
-/// allocates its own workspace.
-class Workspaces {
- public:
-  explicit Workspaces(std::span<std::byte> given) {
-    void* start = given.data();
-    std::size_t size = given.size();
-    if (std::align(alignof(GemmWorkspace), sizeof(GemmWorkspace), start, size))
-      all_ = {static_cast<GemmWorkspace*>(start), size / sizeof(GemmWorkspace)};
-  }
+/// One job for each expert.
+struct RoutedJobs {
+  DType dtype;
+  const cpu::RoutedGemm& routed;
 
-  int usable_threads(int available) const {
-    return all_.empty() ? available : static_cast<int>(std::min<std::ptrdiff_t>(available, std::ssize(all_)));
+  std::size_t size() const { return routed.offsets.size(); }
+  GemmJob operator[](std::size_t expert) const {
+    const Index top = expert == 0 ? 0 : routed.offsets[expert - 1], index = static_cast<Index>(expert);
+    const auto own_part = [&](const auto* per_row) { return per_row ? per_row + top : nullptr; };
+    GemmJob g{routed.product,
+              dtype,
+              routed.has_f32_result ? DType::f32 : dtype,
+              own_part(routed.gather.data),
+              own_part(routed.scatter.data),
+              own_part(routed.row_weights)};
+    g.m = routed.offsets[expert] - top;
+    if (!g.gather) g.a = from(g.a, top, 0, dtype);
+    if (!g.scatter) g.c = from(g.c, top, 0, g.c_dtype);
+    const void*& b = g.packed_b ? g.packed_b : g.b.data;
+    b = advanced(b, index * routed.b_stride, dtype);
+    g.bias = {advanced(g.bias.data, index * routed.bias_stride, dtype), 0, g.bias.column_stride};
+    return g;
   }
-
-  GemmWorkspace& operator[](std::size_t worker) const {
-    if (!all_.empty()) return all_[worker];
-    thread_local const auto own = std::make_unique_for_overwrite<GemmWorkspace>();
-    return *own;
-  }
-
- private:
-  std::span<GemmWorkspace> all_;
 };
 
-/// Whether computing cᵀ = bᵀ aᵀ is faster. The kernels vectorise along the rows of c, or along k if there are very few
-/// rows.
-bool faster_transposed(const Gemm& g) {
-  if (g.packed_b) return false;
-  if (std::min(g.m, g.n) <= max_dot_rows && g.a.column_stride == 1 && g.b.row_stride == 1) return g.n < g.m;
-  return g.c.row_stride == 1 && (g.n == 1 || (g.c.column_stride != 1 && g.m > 1));
+Status check_gemm_dtype(DType dtype) {
+  if (has_tuned_kernels(dtype)) return {};
+  return unsupported("the CPU's matrix products take only f32, bf16 and f16");
 }
 
-/// Calls `use` with the product, or with cᵀ = bᵀ aᵀ if that is faster. The usual case avoids copying `g`, which matters
-/// for the smallest members.
-void with_best_orientation(const Gemm& g, const auto& use) {
-  if (!faster_transposed(g)) return use(g);
-  use(transposed(g));
-}
-
-bool is_empty(const Gemm& g) { return g.m <= 0 || g.n <= 0; }
-
-/// Estimates a product's work in multiply-adds. Adding 4 to each size accounts for moving the operands, which dominates
-/// thin products.
-double work(const Gemm& g) {
-  if (is_empty(g)) return 0;
-  return static_cast<double>(g.m + 4) * static_cast<double>(g.n + 4) * static_cast<double>(g.k + 4);
-}
-
-/// Computes the part of c between the fractions `begin` and `end` of its elements. The elements are ordered in bands of
-/// columns, each band from top to bottom. Bands keep the parts roughly square, so that two tasks seldom pack the same
-/// part of b.
-void multiply_part(const Worker& worker, const Gemm& g, double begin, double end) {
-  const Index band = g.m > 16 * Index{tile_rows} ? 256 : 64;
-  struct Cut {
-    Index row, column;
-  };
-  const auto cut_at = [&](double fraction) -> Cut {
-    const auto area = static_cast<Index>(std::clamp(fraction, 0.0, 1.0) * static_cast<double>(g.m * g.n));
-    if (area >= g.m * g.n) return {0, g.n};
-    const Index column = area / (g.m * band) * band;
-    const Index row = (area - column * g.m) / std::min(band, g.n - column);
-    return {row - row % tile_rows, column};
-  };
-  const auto multiply = [&](Index top, Index bottom, Index left, Index right) {
-    right = std::min(right, g.n);
-    if (top < bottom && left < right) worker.kernels.multiply(g, {top, bottom, left, right}, nullptr, worker.workspace);
-  };
-  auto [row, column] = cut_at(begin);
-  const Cut last = cut_at(end);
-  if (row > 0 && column < last.column) {
-    multiply(row, g.m, column, column + band);
-    row = 0;
-    column += band;
+Status check_row_indices(std::string_view name, const cpu::RowIndices& indices, Index count) {
+  for (Index i = 0; indices.data && i < count; ++i) {
+    if (indices.data[i] < 0 || indices.data[i] >= indices.limit)
+      return invalid("{} index {} is {}, but the matrix has {} rows", name, i, indices.data[i], indices.limit);
   }
-  multiply(0, g.m, column, last.column);
-  multiply(row, last.row, last.column, last.column + band);
+  return {};
 }
 
-void multiply_whole(const Worker& worker, std::span<const Gemm> members) {
-  while (!members.empty()) {
-    if (members[0].packed_b) members = members.subspan(worker.kernels.multiply_small(members));
-    if (members.empty()) return;
-    const Gemm* next = members.size() > 1 ? &members[1] : nullptr;
-    if (!is_empty(members[0]))
-      with_best_orientation(
-          members[0], [&](const Gemm& g) { worker.kernels.multiply(g, {0, g.m, 0, g.n}, next, worker.workspace); });
-    members = members.subspan(1);
+Status check_routes(const cpu::RoutedGemm& routed) {
+  Index end = 0;
+  for (std::size_t i = 0; i < routed.offsets.size(); end = routed.offsets[i++]) {
+    if (routed.offsets[i] < end || routed.offsets[i] > routed.product.m)
+      return invalid("offset {} is {}, but must be from {} to {}", i, routed.offsets[i], end, routed.product.m);
   }
+  WEFT_TRY(check_row_indices("gather", routed.gather, end));
+  return check_row_indices("scatter", routed.scatter, end);
 }
 
-/// Computes the range [begin, end) of the group's work. Adjacent ranges derive their common boundary from the same
-/// numbers, so they neither overlap nor leave a gap.
-void multiply_range(const Worker& worker, std::span<const Gemm> group, double begin, double end) {
-  double start = 0;
-  std::span<const Gemm> whole;
-  for (std::size_t i = 0; i < group.size() && start < end; ++i) {
-    const double size = work(group[i]), stop = start + size;
-    if (start >= begin && stop <= end) {
-      whole = group.subspan(i - whole.size(), whole.size() + 1);
-    } else if (size > 0 && stop > begin) {
-      const double first = (begin - start) / size, last = stop <= end ? 1 : (end - start) / size;
-      with_best_orientation(group[i], [&](const Gemm& g) { multiply_part(worker, g, first, last); });
-    }
-    start = stop;
+void pack_matrix(DType dtype, cpu::Matrix<const void> b, Index k, Index n, void* packed) {
+  if (!packs_as_columns(k, n)) return simd_kernels().pack(dtype, b, k, n, packed);
+  for (Index j = 0; j < n; ++j) {
+    for (Index p = 0; p < k; ++p)
+      std::memcpy(advanced(packed, j * k + p, dtype), from(b, p, j, dtype).data, bytes_of(dtype));
   }
-  multiply_whole(worker, whole);
-}
-
-/// Returns false, having done nothing, if the group is not worth dividing among threads.
-bool multiply_in_parallel(const SimdKernels& kernels, const Workspaces& workspaces, std::span<const Gemm> group,
-                          Parallel& parallel) {
-  const int available = workspaces.usable_threads(parallel.concurrency());
-  if (available <= 1) return false;
-  double total = 0;
-  for (const Gemm& g : group) total += work(g);
-  if (total < 2 * min_task_work) return false;
-
-  // Splitting a member may pack some of b twice, so a thread gets more than one range only if the ranges are large.
-  const double rounds = std::clamp<double>(total / (8 * min_task_work * available), 1, max_tasks_per_thread);
-  const auto threads = static_cast<std::size_t>(std::min<double>(available, total / min_task_work));
-  const std::size_t ranges = threads * static_cast<std::size_t>(rounds);
-  const auto boundary = [&](std::size_t i) {
-    return i == ranges ? total : total * static_cast<double>(i) / static_cast<double>(ranges);
-  };
-  std::atomic<std::size_t> taken = threads;
-  parallel.parallel_for(threads, [&](std::size_t thread) {
-    const Worker worker{kernels, workspaces[thread]};
-    for (std::size_t i = thread; i < ranges; i = taken++) multiply_range(worker, group, boundary(i), boundary(i + 1));
-  });
-  return true;
 }
 
 }  // namespace
@@ -172,11 +91,17 @@ std::vector<std::string_view> instruction_sets() {
 }
 
 std::int64_t packed_size(std::int64_t k, std::int64_t n) {
-  return k * detail::ceil_div(n, detail::panel_columns) * detail::panel_columns;
+  return k * (detail::packs_as_columns(k, n) ? n : detail::round_up(n, detail::panel_columns));
 }
 
 void pack(Matrix<const float> b, std::int64_t k, std::int64_t n, float* packed) {
-  detail::simd_kernels().pack(b, k, n, packed);
+  detail::pack_matrix(DType::f32, detail::matrix_cast<const void>(b), k, n, packed);
+}
+
+Status pack(DType dtype, Matrix<const void> b, std::int64_t k, std::int64_t n, void* packed) {
+  WEFT_TRY(detail::check_gemm_dtype(dtype));
+  detail::pack_matrix(dtype, b, k, n, packed);
+  return {};
 }
 
 std::size_t workspace_size(int threads) {
@@ -184,10 +109,20 @@ std::size_t workspace_size(int threads) {
 }
 
 void grouped_gemm(std::span<const Gemm> group, const GemmOptions& options) {
-  const detail::SimdKernels& kernels = detail::simd_kernels(options.instruction_set);
-  const detail::Workspaces workspaces(options.workspace);
-  if (options.parallel && detail::multiply_in_parallel(kernels, workspaces, group, *options.parallel)) return;
-  detail::multiply_whole({kernels, workspaces[0]}, group);
+  detail::multiply_group(detail::ListedJobs<float>{DType::f32, group}, options);
+}
+
+Status grouped_gemm(DType dtype, std::span<const AnyGemm> group, const GemmOptions& options) {
+  WEFT_TRY(detail::check_gemm_dtype(dtype));
+  detail::multiply_group(detail::ListedJobs<void>{dtype, group}, options);
+  return {};
+}
+
+Status routed_gemm(DType dtype, const RoutedGemm& routed, const GemmOptions& options) {
+  WEFT_TRY(detail::check_gemm_dtype(dtype));
+  WEFT_TRY(detail::check_routes(routed));
+  detail::multiply_group(detail::RoutedJobs{dtype, routed}, options);
+  return {};
 }
 
 }  // namespace weft::inline v1::cpu

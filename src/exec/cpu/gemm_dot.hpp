@@ -13,8 +13,8 @@ namespace weft::inline v1::detail::HWY_NAMESPACE {
 
 #if HWY_TARGET == HWY_SCALAR
 
-HWY_INLINE bool suits_dots(const cpu::Gemm& /*g*/) { return false; }
-HWY_INLINE void multiply_dots(const cpu::Gemm& /*g*/, const Region& /*region*/) {}
+HWY_INLINE bool suits_dots(const GemmJob& /*g*/) { return false; }
+HWY_INLINE void multiply_dots(const cpu::Gemm& /*g*/, DType /*dtype*/, cpu::Matrix<const void> /*b*/) {}
 
 #else
 
@@ -42,9 +42,9 @@ HWY_INLINE hn::Vec<Quad> totals(const Vector* v) {
 }
 
 /// Sums, lane by lane, the products of rows of a with the columns at `b`. The next columns, which are prefetched, start
-/// `ahead` floats later.
-template <int Rows, int Columns>
-HWY_INLINE void multiply_lanes(cpu::Matrix<const float> a, const float* const (&b)[Columns], Index depth, Index ahead,
+/// `ahead` elements later.
+template <int Rows, int Columns, class B>
+HWY_INLINE void multiply_lanes(cpu::Matrix<const float> a, const B* const (&b)[Columns], Index depth, Index ahead,
                                Vector (&sum)[Rows][Columns]) {
   WEFT_UNROLL
   for (int t = 0; t < Rows * Columns; ++t) sum[t / Columns][t % Columns] = hn::Zero(floats);
@@ -52,8 +52,8 @@ HWY_INLINE void multiply_lanes(cpu::Matrix<const float> a, const float* const (&
   for (Index p = 0; p < whole; p += lanes) {
     WEFT_UNROLL
     for (int j = 0; j < Columns; ++j) {
-      const Vector column = hn::LoadU(floats, b[j] + p);
-      if (Columns == block_lanes && j * lanes % line_floats == 0)
+      const Vector column = load_whole(floats, b[j] + p);
+      if (Columns == block_lanes && j * lanes * sizeof(B) % line_bytes == 0)
         prefetch(address_of(b[0], ahead + p * Columns + j * lanes));
       WEFT_UNROLL
       for (int i = 0; i < Rows; ++i) {
@@ -66,7 +66,7 @@ HWY_INLINE void multiply_lanes(cpu::Matrix<const float> a, const float* const (&
   const auto covered = hn::FirstN(floats, whole + lanes - depth);
   WEFT_UNROLL
   for (int j = 0; j < Columns; ++j) {
-    const Vector column = hn::LoadU(floats, b[j] + depth - lanes);
+    const Vector column = load_whole(floats, b[j] + depth - lanes);
     WEFT_UNROLL
     for (int i = 0; i < Rows; ++i) {
       const Vector row = hn::LoadU(floats, a.data + i * a.row_stride + depth - lanes);
@@ -75,15 +75,15 @@ HWY_INLINE void multiply_lanes(cpu::Matrix<const float> a, const float* const (&
   }
 }
 
-template <int Rows, int Columns = block_lanes>
-HWY_NOINLINE void multiply_dot_rows(const cpu::Gemm& g, Index top, Index left, Index right) {
+template <class B, int Rows, int Columns = block_lanes>
+HWY_NOINLINE void multiply_dot_rows(const cpu::Gemm& g, cpu::Matrix<const B> b, Index top, Index left, Index right) {
   const Epilogue out = epilogue_of(g);
-  const cpu::Matrix<const float> a = from(g.a, top, 0), b = g.b;
-  const Index depth = g.k, width = HWY_MIN(Columns, right - left);
-  const bool is_plain = width == Columns && out.has_unit_strides();
-  for (Index next = left; next < right; next += Columns) {
-    const Index first = HWY_MIN(next, right - width);  // The last step overlaps the previous step.
-    const float* columns[Columns];
+  const cpu::Matrix<const float> a = from(g.a, top, 0);
+  const Index depth = g.k;
+  for (Index first = left; first < right; first += Columns) {
+    const Index width = HWY_MIN(Columns, right - first);
+    const bool is_plain = width == Columns && out.has_unit_strides();
+    const B* columns[Columns];
     WEFT_UNROLL
     for (int j = 0; j < Columns; ++j) columns[j] = b.data + (first + HWY_MIN(j, width - 1)) * b.column_stride;
     Vector sum[Rows][Columns];
@@ -104,28 +104,34 @@ HWY_NOINLINE void multiply_dot_rows(const cpu::Gemm& g, Index top, Index left, I
 
 /// Whether dot products beat the tiled kernel. Dot products pay a fixed cost for each result, to sum across lanes. The
 /// tiled kernel pays a cost proportional to k for each column, to transpose b.
-HWY_INLINE bool suits_dots(const cpu::Gemm& g) {
-  const bool has_few_rows = g.m <= max_dot_rows || (g.m <= 16 && g.m * 8 <= g.k);
-  return has_few_rows && !g.packed_b && g.k >= lanes && g.a.column_stride == 1 && g.b.row_stride == 1;
+HWY_INLINE bool suits_dots(const GemmJob& g) {
+  const bool is_thin = g.m <= max_dot_rows || (g.m <= 16 && g.m * 8 <= g.k) || (g.n <= max_dot_rows && g.k >= 32);
+  return is_thin && !g.packed_b && g.k >= lanes && g.b.row_stride == 1;
 }
 
-HWY_INLINE void multiply_dots(const cpu::Gemm& g, const Region& region) {
-  const auto [top, bottom, left, right] = region;
+template <class B>
+HWY_NOINLINE void multiply_dots_as(const cpu::Gemm& g, cpu::Matrix<const void> given) {
+  const auto b = matrix_cast<const B>(given);
   // The hardware prefetches columns that are about a page long, and reading more such columns at once uses more of the
   // memory bandwidth.
-  if (bottom - top == 1 && g.k > 768) return multiply_dot_rows<1, 2 * block_lanes>(g, top, left, right);
-  static constexpr std::array by_rows = {multiply_dot_rows<1>, multiply_dot_rows<2>, multiply_dot_rows<3>,
-                                         multiply_dot_rows<(vector_registers >= 32 ? 4 : 3)>};
+  if (g.m == 1 && g.k * sizeof(B) > 3072) return multiply_dot_rows<B, 1, 2 * block_lanes>(g, b, 0, 0, g.n);
   constexpr Index most_rows = vector_registers >= 32 ? 4 : 3;
+  static constexpr std::array by_rows = {multiply_dot_rows<B, 1>, multiply_dot_rows<B, 2>, multiply_dot_rows<B, 3>,
+                                         multiply_dot_rows<B, most_rows>};
   // If the rows need several passes, each pass covers few enough columns that the later passes find them in the cache.
-  const Index passes = ceil_div(bottom - top, most_rows), width = passes == 1 ? right - left : 32;
-  for (Index j = left; j < right; j += width) {
-    for (Index i = top, left_over = passes; i < bottom; --left_over) {
-      const Index rows = left_over == 1 ? bottom - i : ceil_div(bottom - i, left_over);
-      by_rows[rows - 1](g, i, j, HWY_MIN(j + width, right));
+  const Index passes = ceil_div(g.m, most_rows), width = passes == 1 ? g.n : 32;
+  for (Index j = 0; j < g.n; j += width) {
+    for (Index i = 0, left_over = passes; i < g.m; --left_over) {
+      const Index rows = left_over == 1 ? g.m - i : ceil_div(g.m - i, left_over);
+      by_rows[rows - 1](g, b, i, j, HWY_MIN(j + width, g.n));
       i += rows;
     }
   }
+}
+
+/// Computes a product whose right operand is `b`, of `dtype`. `g.b` is ignored, and so is any activation but relu.
+HWY_INLINE void multiply_dots(const cpu::Gemm& g, DType dtype, cpu::Matrix<const void> b) {
+  for_dtype(dtype, multiply_dots_as<float>, multiply_dots_as<BFloat16>, multiply_dots_as<Float16>)(g, b);
 }
 
 #endif

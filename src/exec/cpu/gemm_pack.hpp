@@ -1,4 +1,4 @@
-// Packing: copies of operands in the order that the micro-kernel reads them.
+// Packing: copies of b in the order that the micro-kernel reads them.
 #if defined(WEFT_GEMM_PACK_HPP) == defined(HWY_TARGET_TOGGLE)
 #ifdef WEFT_GEMM_PACK_HPP
 #undef WEFT_GEMM_PACK_HPP
@@ -13,10 +13,10 @@ namespace weft::inline v1::detail::HWY_NAMESPACE {
 
 #if HWY_TARGET != HWY_SCALAR
 
-/// Fills block q of a vector, a group of four lanes, with the floats at `columns[4 * q] + p`. A load can fill any block
-/// at no extra cost, whereas a shuffle across blocks is slow.
+/// Fills block q of a vector, a group of four lanes, with the elements at `columns[4 * q] + p`. A load can fill any
+/// block at no extra cost, whereas a shuffle across blocks is slow.
 template <class D>
-HWY_INLINE hn::Vec<D> load_blocks(D d, const float* const* columns, Index p) {
+HWY_INLINE hn::Vec<D> load_blocks(D d, const hn::TFromD<D>* const* columns, Index p) {
   if constexpr (lanes_of<D> == 4) {
     return hn::LoadU(d, *columns + p);
   } else {
@@ -26,22 +26,25 @@ HWY_INLINE hn::Vec<D> load_blocks(D d, const float* const* columns, Index p) {
 }
 
 /// Packs one vector's width of a b whose columns are contiguous, by 4 x 4 transposes within blocks. Needs depth >= 4.
-HWY_INLINE void pack_transposing(cpu::Matrix<const float> b, Index depth, Index count, float* out) {
-  const float* columns[lanes];
+template <class From, class To>
+HWY_INLINE void pack_transposing(cpu::Matrix<const From> b, Index depth, Index count, To* out) {
+  const Raw<From>* columns[lanes];
   WEFT_UNROLL
-  for (Index j = 0; j < lanes; ++j) columns[j] = b.data + HWY_MIN(j, count - 1) * b.column_stride;
+  for (Index j = 0; j < lanes; ++j)
+    columns[j] = reinterpret_cast<const Raw<From>*>(b.data + HWY_MIN(j, count - 1) * b.column_stride);
   for (Index next = 0; next < depth; next += 4) {
     const Index p = HWY_MIN(next, depth - 4);  // The last step overlaps the previous step.
-    const Vector c0 = load_blocks(floats, columns, p), c1 = load_blocks(floats, columns + 1, p);
-    const Vector c2 = load_blocks(floats, columns + 2, p), c3 = load_blocks(floats, columns + 3, p);
-    const Vector even01 = hn::InterleaveLower(floats, c0, c2), even23 = hn::InterleaveUpper(floats, c0, c2);
-    const Vector odd01 = hn::InterleaveLower(floats, c1, c3), odd23 = hn::InterleaveUpper(floats, c1, c3);
-    float* rows = out + p * panel_columns;
-    hn::StoreU(hn::InterleaveLower(floats, even01, odd01), floats, rows);
-    hn::StoreU(hn::InterleaveUpper(floats, even01, odd01), floats, rows + panel_columns);
-    hn::StoreU(hn::InterleaveLower(floats, even23, odd23), floats, rows + 2 * panel_columns);
-    hn::StoreU(hn::InterleaveUpper(floats, even23, odd23), floats, rows + 3 * panel_columns);
-    // Every four steps consume one cache line of each column, and prefetch one line of each of the next columns.
+    Vector c[4];
+    WEFT_UNROLL
+    for (int j = 0; j < 4; ++j) c[j] = widen<From>(floats, load_blocks(RawTag<From, Floats>(), columns + j, p));
+    const Vector even01 = hn::InterleaveLower(floats, c[0], c[2]), even23 = hn::InterleaveUpper(floats, c[0], c[2]);
+    const Vector odd01 = hn::InterleaveLower(floats, c[1], c[3]), odd23 = hn::InterleaveUpper(floats, c[1], c[3]);
+    To* rows = out + p * panel_columns;
+    store_whole(hn::InterleaveLower(floats, even01, odd01), floats, rows);
+    store_whole(hn::InterleaveUpper(floats, even01, odd01), floats, rows + panel_columns);
+    store_whole(hn::InterleaveLower(floats, even23, odd23), floats, rows + 2 * panel_columns);
+    store_whole(hn::InterleaveUpper(floats, even23, odd23), floats, rows + 3 * panel_columns);
+    // Every four steps prefetch one cache line of each of the next columns.
     WEFT_UNROLL
     for (Index j = 0; j < lanes; j += 4)
       prefetch(address_of(b.data, (lanes + j + next / 4 % 4) * b.column_stride + next));
@@ -51,7 +54,10 @@ HWY_INLINE void pack_transposing(cpu::Matrix<const float> b, Index depth, Index 
 #endif
 
 /// Copies b[depth, columns] into row-major panels of [depth, panel_columns]. The last panel is padded to whole vectors.
-HWY_NOINLINE inline void pack_b(cpu::Matrix<const float> b, Index depth, Index columns, float* out) {
+template <class From, class To>
+HWY_NOINLINE void pack_panels(cpu::Matrix<const void> given, Index depth, Index columns, void* panels) {
+  const auto b = matrix_cast<const From>(given);
+  To* const out = static_cast<To*>(panels);
 #if HWY_TARGET != HWY_SCALAR
   if (b.row_stride == 1 && b.column_stride != 1 && depth >= 4) {
     for (Index j = 0; j < columns; j += lanes) {
@@ -64,22 +70,36 @@ HWY_NOINLINE inline void pack_b(cpu::Matrix<const float> b, Index depth, Index c
   for (Index top = 0; top < depth; top += 8) {
     const Index bottom = HWY_MIN(top + 8, depth);
     for (Index j = 0; j < columns; j += lanes) {
-      const float* source = from(b, 0, j).data;
-      float* target = out + (j - j % panel_columns) * depth + j % panel_columns;
+      const From* source = from(b, 0, j).data;
+      To* target = out + (j - j % panel_columns) * depth + j % panel_columns;
       for (Index p = top; p < bottom; ++p) {
-        hn::StoreU(load_strided(floats, source + p * b.row_stride, b.column_stride, columns - j), floats,
-                   target + p * panel_columns);
+        store_whole(load_strided(floats, source + p * b.row_stride, b.column_stride, columns - j), floats,
+                    target + p * panel_columns);
       }
     }
   }
 }
 
-/// Copies a[rows, depth] into row-major order, for an `a` whose every step along k would load another cache line.
-HWY_INLINE cpu::Matrix<const float> pack_a(cpu::Matrix<const float> a, Index rows, Index depth, float* out) {
-  for (Index p = 0; p < depth; ++p) {
-    for (Index i = 0; i < rows; ++i) out[i * packed_row_floats + p] = a.data[i * a.row_stride + p * a.column_stride];
-  }
-  return {out, packed_row_floats, 1};
+/// Returns the depth that covers `k` with the fewest equal blocks of at most `limit`, so that the last block is not
+/// tiny. Each block but the last is a whole number of `unit`s deep, and `limit` must be too.
+HWY_INLINE Index even_block(Index k, Index limit, Index unit = 1) {
+  return k <= limit ? k : round_up(ceil_div(k, ceil_div(k, limit)), unit);
+}
+
+/// A packed b is divided along k into slabs of this depth, each a sequence of panels. Thus every block that the kernels
+/// work on is contiguous.
+HWY_INLINE Index slab_depth(Index k) { return even_block(k, max_depth, line_floats); }
+
+/// Returns the position in a packed b of the panel that starts at element (p, j).
+HWY_INLINE Index packed_offset(Index n, Index p, Index j, Index depth) {
+  return p * round_up(n, panel_columns) + j * depth;
+}
+
+inline void pack(DType dtype, cpu::Matrix<const void> b, Index k, Index n, void* packed) {
+  const auto copy =
+      for_dtype(dtype, pack_panels<float, float>, pack_panels<BFloat16, BFloat16>, pack_panels<Float16, Float16>);
+  for (Index p = 0, depth = slab_depth(k); p < k; p += depth)
+    copy(from(b, p, 0, dtype), HWY_MIN(depth, k - p), n, advanced(packed, packed_offset(n, p, 0, 0), dtype));
 }
 
 }  // namespace weft::inline v1::detail::HWY_NAMESPACE

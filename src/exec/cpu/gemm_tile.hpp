@@ -18,7 +18,8 @@ inline constexpr Index tile_columns = tile_vectors * lanes;
 
 /// A block of b, either packed or in place. Whole vectors can be read from the block, even at its edge.
 struct Panels {
-  const float* data;
+  const void* data;
+  DType dtype;
   Index row_stride, panel_stride;
 
   HWY_INLINE Index offset_of(std::size_t column) const {
@@ -26,48 +27,59 @@ struct Panels {
   }
 };
 
-/// One block of a product. `g.b` and `g.packed_b` are ignored, and so is any activation but relu.
-struct Block {
-  const cpu::Gemm& g;
-  Panels b;
-  /// What to prefetch while computing the block: the rows of a that follow the block's last strip, and the part of the
-  /// next product's b that has not been prefetched yet.
-  cpu::Matrix<const float> next_a;
-  std::uintptr_t next_b, next_b_end;
+/// The addresses of a matrix of any dtype, for prefetching. They are right if the matrix has contiguous rows.
+struct Addresses {
+  std::uintptr_t start;
+  Index row_bytes, item_bytes;
+
+  HWY_INLINE std::uintptr_t at(Index i, Index j) const { return start + i * row_bytes + j * item_bytes; }
 };
 
-/// Prefetches `Count` cache lines from `address` on, and advances `address` past them.
-template <int Count>
-HWY_INLINE void prefetch_lines(std::uintptr_t& address) {
-  WEFT_UNROLL
-  for (int line = 0; line < Count; ++line) prefetch(address + line * line_floats * sizeof(float));
-  address += Count * line_floats * sizeof(float);
+/// Returns the addresses of the submatrix that starts at element (i, j), which may be outside the matrix.
+template <class Void>
+HWY_INLINE Addresses addresses_of(const cpu::Matrix<Void>& matrix, Index i, Index j, DType dtype) {
+  const Addresses whole{reinterpret_cast<std::uintptr_t>(matrix.data), matrix.row_stride * bytes_of(dtype),
+                        bytes_of(dtype)};
+  return {whole.at(i, j), whole.row_bytes, whole.item_bytes};
 }
 
+/// One block of a product, and what to prefetch while computing it. `g.b` and `g.packed_b` are ignored, and so is any
+/// activation but relu.
+struct Block {
+  cpu::Gemm g;
+  Panels b;
+  /// The strip of a that starts at row i prefetches `later_a` from row i on, but the last strip prefetches `next_a`.
+  Addresses later_a, next_a;
+  /// Where the sums end up, which is not `g.c` if that is a buffer.
+  Addresses result;
+  /// The part of the next block of b that has not been prefetched yet. For each cache line of its own b that a tile
+  /// reads, it advances `next_b` by `pace` bytes.
+  std::uintptr_t next_b, next_b_end;
+  Index pace;
+};
+
 template <int Rows, int Vectors>
-HWY_INLINE void prefetch_tile(const cpu::Matrix<float>& c, Index top, Index left) {
-  std::uintptr_t row = address_of(c.data, top * c.row_stride + left);
+HWY_INLINE void prefetch_tile(const Addresses& c, Index top, Index left) {
+  std::uintptr_t row = c.at(top, left);
   WEFT_UNROLL
-  for (int i = 0; i < Rows; ++i, row = opaque(row + c.row_stride * sizeof(float))) {
+  for (int i = 0; i < Rows; ++i, row = opaque(row + c.row_bytes)) {
     WEFT_UNROLL
     for (Index j = 0; j < Vectors * lanes; j += line_floats) prefetch(row + j * sizeof(float));
   }
 }
 
 /// Evenly spaced addresses. One base register can address three of them, given the stride in another register.
-template <int Count>
+template <class T, int Count>
 struct Spaced {
-  HWY_INLINE Spaced(const float* first, Index floats_apart) : stride(opaque(floats_apart * Index{sizeof(float)})) {
+  HWY_INLINE Spaced(const T* first, Index apart) : stride(opaque(apart * Index{sizeof(T)})) {
     WEFT_UNROLL
     for (int i = 0; i < Count; i += 3) bases[i / 3] = reinterpret_cast<const char*>(first) + i * stride;
   }
 
-  HWY_INLINE const float* operator[](int i) const {
-    return reinterpret_cast<const float*>(bases[i / 3] + i % 3 * stride);
-  }
+  HWY_INLINE const T* operator[](int i) const { return reinterpret_cast<const T*>(bases[i / 3] + i % 3 * stride); }
   HWY_INLINE void advance(Index count) {
     WEFT_UNROLL
-    for (const char*& base : bases) base = opaque(base + count * Index{sizeof(float)});
+    for (const char*& base : bases) base = opaque(base + count * Index{sizeof(T)});
     stride = opaque(stride);
   }
 
@@ -90,43 +102,49 @@ HWY_INLINE void accumulate(Vector& sum, Vector x, Vector y) {
 
 /// Adds the products for the step of k that is `Ahead` steps beyond the current positions of a and b. Sum t is vector
 /// `t % Vectors` of row `t / Vectors`.
-template <int Ahead, int Rows, int Vectors, int PanelCount>
-HWY_INLINE void add_products(Vector (&sum)[Rows * Vectors], const Spaced<Rows>& a, const Spaced<PanelCount>& b) {
+template <int Ahead, int Rows, int Vectors, class B, int PanelCount>
+HWY_INLINE void add_products(Vector (&sum)[Rows * Vectors], const Spaced<float, Rows>& a,
+                             const Spaced<B, PanelCount>& b) {
   WEFT_UNROLL
   for (int t = 0; t < Rows * Vectors; ++t) {
     const int column = t % Vectors * lanes;
-    const Vector row = hn::LoadU(floats, b[column / panel_columns] + Ahead * panel_columns + column % panel_columns);
+    const Vector row = load_whole(floats, b[column / panel_columns] + Ahead * panel_columns + column % panel_columns);
     accumulate<(Rows > 1 && Vectors > 1)>(sum[t], all(a[t / Vectors][Ahead]), row);
   }
 }
 
 /// Computes one tile, which must start at the start of a panel or lie within one panel.
-template <int Rows, int Vectors>
+template <class B, int Rows, int Vectors>
 HWY_INLINE void multiply_tile(Block& block, Index top, Index left) {
   const cpu::Gemm& g = block.g;
   Vector sum[Rows * Vectors];
   WEFT_UNROLL
   for (Vector& value : sum) value = hn::Zero(floats);
-  if (Rows > 2) prefetch_tile<Rows, Vectors>(g.c, top, left);
+  if (Rows > 2) prefetch_tile<Rows, Vectors>(block.result, top, left);
 
-  Spaced<Rows> a(g.a.data + top * g.a.row_stride, g.a.row_stride);
-  Spaced<ceil_div(Vectors * lanes, panel_columns)> b(block.b.data + block.b.offset_of(left), block.b.panel_stride);
+  constexpr int panels = ceil_div(Vectors * lanes, panel_columns);
+  Spaced<float, Rows> a(g.a.data + top * g.a.row_stride, g.a.row_stride);
+  Spaced<B, panels> b(static_cast<const B*>(block.b.data) + block.b.offset_of(left), block.b.panel_stride);
   Index p = 0;
   // Where the strides along k are known, the loop is unrolled by four steps. Each iteration prefetches one cache line
   // from each of two rows of the next strip, since those rows are too short for the hardware prefetcher. A tile of one
   // or two rows does too little work to hide the prefetches, and skips them.
   if (g.a.column_stride == 1 && block.b.row_stride == panel_columns) {
     const bool is_last = top + Rows == g.m;
-    const std::uintptr_t next_a = is_last ? address_of(block.next_a.data) : address_of(a[0], Rows * g.a.row_stride);
-    const std::uintptr_t next_stride = is_last ? block.next_a.row_stride * sizeof(float) : a.stride;
-    const bool fetches_b = block.next_b < block.next_b_end;
+    const Addresses& next = is_last ? block.next_a : block.later_a;
+    const std::uintptr_t next_a = next.at(is_last ? 0 : top, 0), next_stride = next.row_bytes, item = next.item_bytes;
+    const Index pace = block.next_b < block.next_b_end ? block.pace : 0;
     std::uintptr_t next_b = block.next_b;
     for (const Index end = g.k - 3; p < end; p += 4) {
       if constexpr (Rows > 2) {
-        const std::uintptr_t row = next_a + (p * sizeof(float) + (p & 12) / 2 * next_stride);
+        const std::uintptr_t row = next_a + (p * item + (p & 12) / 2 * next_stride);
         prefetch(row);
         prefetch(row + next_stride);
-        if (fetches_b) prefetch_lines<HWY_MAX(lanes / 4, 1)>(next_b);
+        if (pace != 0) {
+          WEFT_UNROLL
+          for (std::size_t line = 0; line < panels * sizeof(B); ++line, next_b = opaque(next_b + pace))
+            prefetch(next_b);
+        }
       }
       add_products<0, Rows, Vectors>(sum, a, b);
       add_products<1, Rows, Vectors>(sum, a, b);
@@ -147,10 +165,10 @@ HWY_INLINE void multiply_tile(Block& block, Index top, Index left) {
 
 /// Computes the tiles that start in a region, strip by strip. The processor overlaps the end of one tile with the start
 /// of the next only if few instructions lie between them, so these loops are part of the kernel.
-template <int Rows, int Vectors>
+template <class B, int Rows, int Vectors>
 HWY_NOINLINE void multiply_tiles(Block& block, Index top, Index bottom, Index left, Index right) {
   for (Index i = top; i < bottom; i += Rows) {
-    for (Index j = left; j < right; j += Vectors * lanes) multiply_tile<Rows, Vectors>(*opaque(&block), i, j);
+    for (Index j = left; j < right; j += Vectors * lanes) multiply_tile<B, Rows, Vectors>(*opaque(&block), i, j);
   }
 }
 

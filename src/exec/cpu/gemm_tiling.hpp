@@ -16,16 +16,32 @@ namespace weft::inline v1::detail::HWY_NAMESPACE {
 
 using TileFunction = void (*)(Block&, Index, Index, Index, Index);
 
-template <int Rows, int Vectors>
+/// The most rows of a tile that widens b as it goes. Each such shape costs compile time, and the wider the vectors are,
+/// the sooner memory is the limit.
+inline constexpr int widening_rows = lanes == 8 ? tile_rows : lanes == 16 ? 4 : lanes == 4 ? 2 : 0;
+
+template <class B, int Rows, int Vectors>
 constexpr TileFunction tile_function() {
-  if constexpr (Rows <= tile_rows || Vectors < tile_vectors) return multiply_tiles<Rows, Vectors>;
+  constexpr bool fits = Rows <= tile_rows || Vectors < tile_vectors;
+  if constexpr (std::is_same_v<B, float> ? fits : Rows <= widening_rows) return multiply_tiles<B, Rows, Vectors>;
   return nullptr;
 }
 
-template <int... Shapes>
-constexpr auto tile_table(std::integer_sequence<int, Shapes...>) {
-  return std::array{tile_function<Shapes / tile_vectors + 1, Shapes % tile_vectors + 1>()...};
+/// The kernels for one dtype of b.
+struct TileTable {
+  /// Tiles of one and of two rows, which need to be wider to hide the latency of FMA.
+  std::array<TileFunction, 2> flat;
+  std::array<TileFunction, std::size_t{max_tile_rows} * tile_vectors> by_shape;
+};
+
+template <class B, int... Shapes>
+constexpr TileTable tile_table(std::integer_sequence<int, Shapes...>) {
+  return {{tile_function<B, 1, 8>(), tile_function<B, 2, 4>()},
+          {tile_function<B, Shapes / tile_vectors + 1, Shapes % tile_vectors + 1>()...}};
 }
+
+template <class B>
+inline constexpr TileTable tiles_of = tile_table<B>(std::make_integer_sequence<int, max_tile_rows * tile_vectors>());
 
 /// How columns are divided into tiles. The tiles before column `edge` are `vectors` wide, and the remaining tiles are
 /// narrower, at `edge_vectors`.
@@ -50,14 +66,13 @@ struct Tiling {
 
 /// Computes the rows from `top` to `bottom`, in strips that are `rows` high.
 HWY_INLINE void multiply_strips(Block& block, const Tiling& tiling, Index rows, Index top, Index bottom) {
-  static constexpr auto table = tile_table(std::make_integer_sequence<int, max_tile_rows * tile_vectors>());
-  const TileFunction* by_width = &table[(rows - 1) * tile_vectors];
+  const TileTable& table = *for_dtype(block.b.dtype, &tiles_of<float>, &tiles_of<BFloat16>, &tiles_of<Float16>);
+  const TileFunction* by_width = &table.by_shape[(rows - 1) * tile_vectors];
   const auto edge = static_cast<Index>(tiling.edge);
-  // One or two rows need wider tiles to hide the latency of FMA.
   Index left = 0;
   if (HWY_UNLIKELY(rows <= 2) && tiling.vectors == tile_vectors) {
     left = edge - edge % (8 * lanes);
-    (rows == 1 ? multiply_tiles<1, 8> : multiply_tiles<2, 4>)(block, top, bottom, 0, left);
+    table.flat[rows - 1](block, top, bottom, 0, left);
   }
   if (left < edge) by_width[tiling.vectors - 1](block, top, bottom, left, edge);
   if (edge < block.g.n) by_width[tiling.edge_vectors - 1](block, top, bottom, edge, block.g.n);

@@ -19,9 +19,7 @@
 
 namespace weft::inline v1::detail::HWY_NAMESPACE {
 
-SimdKernels own_kernels() {
-  return {hwy::TargetName(HWY_TARGET), multiply, multiply_small, pack_b, layer_norm, softmax, pointwise};
-}
+SimdKernels own_kernels() { return {hwy::TargetName(HWY_TARGET), multiply, pack, layer_norm, softmax, pointwise}; }
 
 }  // namespace weft::inline v1::detail::HWY_NAMESPACE
 

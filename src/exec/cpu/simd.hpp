@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <span>
 #include <string_view>
+#include <type_traits>
 
 #include "weft/exec/rows.hpp"
 
@@ -21,16 +22,44 @@ inline constexpr int max_dot_rows = 4;
 /// A packed b is a sequence of row-major panels of this width, so that each step of k reads one cache line of a panel.
 inline constexpr Index panel_columns = 16;
 
-/// A strip of a this deep takes 12 KiB of L1.
+/// The most steps of k that a tile takes at once. A strip of a this deep takes 12 KiB of L1.
 inline constexpr Index max_depth = 512;
 
-/// A transposed a is packed this many rows at a time. The rows are padded so that they fall in different cache sets.
-inline constexpr Index packed_rows = 24, packed_row_floats = max_depth + 16;
+/// The bits of a bf16 and of an f16.
+struct BFloat16 {
+  std::uint16_t bits;
+};
+struct Float16 {
+  std::uint16_t bits;
+};
 
-/// The memory into which one thread packs operands.
+constexpr bool has_tuned_kernels(DType dtype) { return dtype >= DType::f16 && dtype <= DType::f32; }
+
+/// `item_size` for the three dtypes that have tuned kernels, without a look-up.
+constexpr Index bytes_of(DType dtype) { return dtype == DType::f32 ? 4 : 2; }
+
+/// Returns the one of three alternatives that is meant for `dtype`.
+template <class T>
+constexpr T for_dtype(DType dtype, T f32, T bf16, T f16) {
+  return dtype == DType::f32 ? f32 : dtype == DType::bf16 ? bf16 : f16;
+}
+
+/// One product, in the most general form that the kernels compute. `cpu::RoutedGemm` explains the last three fields.
+struct GemmJob : cpu::AnyGemm {
+  DType dtype = DType::f32, c_dtype = DType::f32;
+  const std::int32_t *gather = nullptr, *scatter = nullptr;
+  const float* row_weights = nullptr;
+};
+
+/// The memory in which one thread keeps f32 copies of parts of the matrices.
 struct GemmWorkspace {
+  /// The most rows of a that are copied at a time.
+  static constexpr Index rows = 24;
+
   alignas(64) float b[128 * 1024];
-  float a[packed_rows * packed_row_floats];
+  float a[rows * (max_depth + 16)];
+  float sums[32 * 1024];
+  float bias[1024];
 };
 
 /// The part of c in rows [top, bottom) and columns [left, right). `left` starts a panel.
@@ -42,11 +71,8 @@ struct SimdKernels {
   std::string_view instruction_set;
   /// Computes a non-empty region, and meanwhile prefetches the start of `next`, unless `next` is null. An element's
   /// rounding does not depend on the region, so results do not depend on the number of threads.
-  void (*multiply)(const cpu::Gemm&, const Region&, const cpu::Gemm* next, GemmWorkspace&);
-  /// Computes members from the start of the group for as long as they are small and packed, which saves choosing a
-  /// method for each member. Returns the number of members computed.
-  std::size_t (*multiply_small)(std::span<const cpu::Gemm>);
-  void (*pack)(cpu::Matrix<const float> b, Index k, Index n, float* packed);
+  void (*multiply)(const GemmJob&, const Region&, const GemmJob* next, GemmWorkspace&);
+  void (*pack)(DType, cpu::Matrix<const void> b, Index k, Index n, void* packed);
   void (*layer_norm)(std::span<const cpu::LayerNorm>);
   void (*softmax)(std::span<const cpu::Softmax>);
   void (*pointwise)(std::span<const cpu::Pointwise>);
@@ -60,11 +86,35 @@ const SimdKernels& simd_kernels(std::string_view instruction_set = {});
 
 constexpr Index ceil_div(Index a, Index b) { return (a + b - 1) / b; }
 
+constexpr Index round_up(Index size, Index multiple) { return ceil_div(size, multiple) * multiple; }
+
+/// Whether a packed b is a sequence of columns, for dot products. Panels of a few long columns would be mostly padding.
+constexpr bool packs_as_columns(Index k, Index n) { return n <= max_dot_rows && k >= 32; }
+
 /// Returns the submatrix that starts at element (i, j). A null matrix stays null.
 template <class T>
 constexpr cpu::Matrix<T> from(const cpu::Matrix<T>& matrix, Index i, Index j) {
   const Index offset = i * matrix.row_stride + j * matrix.column_stride;
   return {matrix.data ? matrix.data + offset : nullptr, matrix.row_stride, matrix.column_stride};
+}
+
+/// Returns the address that is `count` elements of `dtype` after `data`. A null address stays null.
+template <class Void>
+Void* advanced(Void* data, Index count, DType dtype) {
+  using Byte = std::conditional_t<std::is_const_v<Void>, const std::byte, std::byte>;
+  return data ? static_cast<Byte*>(data) + count * bytes_of(dtype) : nullptr;
+}
+
+template <class Void>
+cpu::Matrix<Void> from(const cpu::Matrix<Void>& matrix, Index i, Index j, DType dtype) {
+  return {advanced(matrix.data, i * matrix.row_stride + j * matrix.column_stride, dtype), matrix.row_stride,
+          matrix.column_stride};
+}
+
+/// Converts between a typed matrix and a matrix of `void`.
+template <class To, class From>
+constexpr cpu::Matrix<To> matrix_cast(const cpu::Matrix<From>& matrix) {
+  return {static_cast<To*>(matrix.data), matrix.row_stride, matrix.column_stride};
 }
 
 template <class T>
@@ -73,7 +123,8 @@ constexpr cpu::Matrix<T> transposed(const cpu::Matrix<T>& matrix) {
 }
 
 /// Returns the product cᵀ = bᵀ aᵀ, without any packed operand.
-constexpr cpu::Gemm transposed(const cpu::Gemm& g) {
+template <class T>
+constexpr cpu::BasicGemm<T> transposed(const cpu::BasicGemm<T>& g) {
   return {g.n,     g.m,    g.k,         transposed(g.b), transposed(g.a), transposed(g.bias), transposed(g.c),
           g.alpha, g.beta, g.activation};
 }

@@ -2,13 +2,12 @@
 
 namespace weft::inline v1::detail {
 
-const float* TunedResources::packed_b(std::byte* const* storage, std::int64_t offset, const cpu::Gemm& gemm) {
-  const bool repeats = (gemm.b.row_stride == 0 && gemm.k > 1) || gemm.b.column_stride == 0;
-  // Packing a few long columns would store mostly padding, and dot products are faster for that shape.
-  const bool is_narrow = gemm.n <= 4 && gemm.k >= 64 && gemm.b.row_stride == 1;
-  if (!packable.contains(storage) || gemm.k == 0 || repeats || is_narrow) return nullptr;
-  return packed.of({reinterpret_cast<const float*>(*storage) + offset, gemm.b.row_stride, gemm.b.column_stride}, gemm.k,
-                   gemm.n);
+const void* TunedResources::packed_b(const View& view, std::int64_t offset, cpu::Matrix<const void> b, std::int64_t k,
+                                     std::int64_t n) {
+  const bool repeats = (b.row_stride == 0 && k > 1) || b.column_stride == 0;
+  if (!packable.contains(view.storage) || k == 0 || repeats) return nullptr;
+  b.data = *view.storage + offset * item_size(view.dtype);
+  return packed.of(view.dtype, b, k, n);
 }
 
 TunedKernel tuned_kernel(const OpDef& op) {

@@ -21,9 +21,10 @@ struct TunedResources {
   /// Set by a kernel that will use `options.workspace`.
   bool needs_workspace = false;
 
-  /// Returns the packed copy of `gemm.b`, which starts at `offset` in `storage`. Returns null if the storage may not be
-  /// packed, packing would not help, or memory runs out.
-  const float* packed_b(std::byte* const* storage, std::int64_t offset, const cpu::Gemm& gemm);
+  /// Returns the packed copy of `b[k, n]`, which starts at `offset` in the storage of `view`. The address in `b` is
+  /// ignored. Returns null if the storage may not be packed, packing would not help, or memory runs out.
+  const void* packed_b(const View& view, std::int64_t offset, cpu::Matrix<const void> b, std::int64_t k,
+                       std::int64_t n);
 };
 
 using TunedKernel = Step (*)(std::span<const KernelCall> calls);
@@ -52,15 +53,15 @@ class Members {
     const std::int64_t row = view.rank() - 2;
     field.row_stride = view.strides[row];
     field.column_stride = view.sizes[row + 1] == 1 ? 1 : view.strides[row + 1];
-    addresses_.push_back(
-        {reinterpret_cast<std::byte*>(&field.data) - bytes(), view.storage, view.matrix_offset(index)});
+    addresses_.push_back({reinterpret_cast<std::byte*>(&field.data) - bytes(), view.storage,
+                          view.matrix_offset(index) * item_size(view.dtype)});
   }
 
   /// Fills in the storages' current addresses, and returns the members.
   std::span<const Member> with_addresses() {
     std::byte* const start = bytes();
     for (const auto& [field, storage, offset] : addresses_) {
-      const float* const address = reinterpret_cast<const float*>(*storage) + offset;
+      const void* const address = *storage + offset;
       std::memcpy(start + field, static_cast<const void*>(&address), sizeof address);
     }
     return members_;
@@ -71,6 +72,7 @@ class Members {
     /// The field's distance in bytes from the first member. A pointer would dangle when more members are added.
     std::ptrdiff_t field;
     std::byte* const* storage;
+    /// In bytes.
     std::int64_t offset;
   };
 

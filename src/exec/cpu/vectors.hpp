@@ -1,5 +1,5 @@
-// Vector types, and loads and stores for partial and strided vectors. The include guard admits this file once for each
-// Highway target.
+// Vector types, and loads and stores for whole, partial and strided vectors. Memory may hold `float`, `BFloat16` or
+// `Float16`, but a vector always holds floats. The include guard admits this file once for each Highway target.
 #if defined(WEFT_VECTORS_HPP) == defined(HWY_TARGET_TOGGLE)
 #ifdef WEFT_VECTORS_HPP
 #undef WEFT_VECTORS_HPP
@@ -8,6 +8,8 @@
 #endif
 
 #include <hwy/highway.h>
+
+#include <type_traits>
 
 #include "exec/cpu/simd.hpp"
 
@@ -31,69 +33,170 @@ inline constexpr Floats floats;
 inline constexpr Index lanes = hn::MaxLanes(floats);
 inline constexpr int vector_registers = HWY_ARCH_ARM_A64 || (HWY_ARCH_X86_64 && HWY_TARGET <= HWY_AVX3) ? 32 : 16;
 
-inline constexpr Index line_floats = 16;
+inline constexpr Index line_bytes = 64, line_floats = line_bytes / sizeof(float);
 
 template <class D>
 inline constexpr Index lanes_of = hn::MaxLanes(D());
 
-/// Loads `count` floats, fewer than a vector, and zeroes the other lanes. On targets where a masked load may fault on
-/// the other lanes, the vector is loaded by halves.
-template <class D>
-HWY_INLINE hn::Vec<D> load_partial(D d, [[maybe_unused]] const float* p, [[maybe_unused]] Index count) {
-#if HWY_MEM_OPS_MIGHT_FAULT
-  if constexpr (lanes_of<D> == 1) {
-    return hn::Zero(d);
-  } else {
-    const hn::Half<D> half;
-    constexpr Index middle = lanes_of<D> / 2;
-    if (count < middle) return hn::Combine(d, hn::Zero(half), load_partial(half, p, count));
-    return hn::Combine(d, load_partial(half, p + middle, count - middle), hn::LoadU(half, p));
-  }
+/// The type of the lanes in which elements of type `T` are moved without conversion, and a vector of as many such lanes
+/// as `D` has.
+template <class T>
+using Raw = std::conditional_t<std::is_same_v<T, float>, float, std::uint16_t>;
+template <class T, class D>
+using RawTag = hn::Rebind<Raw<T>, D>;
+
+// Highway's own conversions are used only where they are single instructions. The others truncate, and do not know
+// infinity or NaN.
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2 && !defined(HWY_DISABLE_F16C)
+inline constexpr bool has_f16_instructions = true;
 #else
-  return hn::MaskedLoad(hn::FirstN(d, count), d, p);
+inline constexpr bool has_f16_instructions = false;
 #endif
+
+/// The difference between the exponent biases of f32 and f16, in the position of an f32's exponent.
+inline constexpr std::int32_t f16_rebias = (127 - 15) << 23;
+
+/// Converts the bits of elements of type `T` to floats, exactly.
+template <class T, class D>
+HWY_INLINE hn::Vec<D> widen([[maybe_unused]] D d, hn::Vec<RawTag<T, D>> raw) {
+  [[maybe_unused]] const hn::RebindToSigned<D> ints;
+  if constexpr (std::is_same_v<T, float>) {
+    return raw;
+  } else if constexpr (std::is_same_v<T, BFloat16>) {
+    return hn::BitCast(d, hn::ShiftLeft<16>(hn::PromoteTo(ints, raw)));
+  } else if constexpr (has_f16_instructions) {
+    return hn::PromoteTo(d, hn::BitCast(hn::Rebind<hwy::float16_t, D>(), raw));
+  } else {
+    const auto bits = hn::PromoteTo(ints, raw), size = hn::And(bits, hn::Set(ints, 0x7fff));
+    const auto rebias = hn::Set(ints, f16_rebias);
+    // Rebiasing twice gives infinity and NaN the largest exponent.
+    const auto normal = hn::Add(hn::Add(hn::ShiftLeft<13>(size), rebias),
+                                hn::IfThenElseZero(hn::Gt(size, hn::Set(ints, 0x7bff)), rebias));
+    const auto subnormal = hn::BitCast(ints, hn::Mul(hn::ConvertTo(d, size), hn::Set(d, 0x1p-24F)));
+    const auto sign = hn::ShiftLeft<16>(hn::Xor(bits, size));
+    return hn::BitCast(d, hn::Or(sign, hn::IfThenElse(hn::Lt(size, hn::Set(ints, 0x400)), subnormal, normal)));
+  }
 }
 
-/// Stores `count` floats, fewer than a vector.
+/// Drops the lowest `Bits` bits of unsigned lanes, rounding to nearest even.
+template <int Bits, class D>
+HWY_INLINE hn::Vec<D> round_off(D d, hn::Vec<D> v) {
+  const auto is_odd = hn::And(hn::ShiftRight<Bits>(v), hn::Set(d, 1));
+  return hn::ShiftRight<Bits>(hn::Add(hn::Add(v, hn::Set(d, (1 << (Bits - 1)) - 1)), is_odd));
+}
+
+/// Converts floats to the bits of elements of type `T`, rounding to nearest even. NaN stays NaN.
+template <class T, class D>
+HWY_INLINE hn::Vec<RawTag<T, D>> narrow([[maybe_unused]] D d, hn::Vec<D> v) {
+  [[maybe_unused]] const RawTag<T, D> raw;
+  [[maybe_unused]] const hn::RebindToUnsigned<D> words;
+  [[maybe_unused]] const hn::RebindToSigned<D> ints;
+  if constexpr (std::is_same_v<T, float>) {
+    return v;
+  } else if constexpr (std::is_same_v<T, BFloat16>) {
+    // Rounding could turn a NaN into infinity or zero, so a NaN gets these bits as well.
+    const auto nan = hn::IfThenZeroElse(hn::RebindMask(words, hn::Eq(v, v)), hn::Set(words, 0x7fc0));
+    return hn::DemoteTo(raw, hn::BitCast(ints, hn::Or(round_off<16>(words, hn::BitCast(words, v)), nan)));
+  } else if constexpr (has_f16_instructions) {
+    return hn::BitCast(raw, hn::DemoteTo(hn::Rebind<hwy::float16_t, D>(), v));
+  } else {
+    const auto size = hn::Abs(v), half = hn::Set(d, 0.5F);
+    const auto bits = hn::BitCast(words, size);
+    const auto normal = round_off<13>(words, hn::Sub(bits, hn::Set(words, f16_rebias)));
+    // The last place of 0.5 is worth the smallest f16, so the addition does the rounding.
+    const auto subnormal = hn::Sub(hn::BitCast(words, hn::Add(size, half)), hn::BitCast(words, half));
+    auto result = hn::IfThenElse(hn::RebindMask(words, hn::Lt(size, hn::Set(d, 0x1p-14F))), subnormal, normal);
+    result = hn::IfThenElse(hn::RebindMask(words, hn::Lt(size, hn::Set(d, 0x1p16F))), result, hn::Set(words, 0x7c00));
+    result = hn::IfThenElse(hn::RebindMask(words, hn::Eq(v, v)), result, hn::Set(words, 0x7e00));
+    const auto sign = hn::ShiftRight<16>(hn::Xor(hn::BitCast(words, v), bits));
+    return hn::DemoteTo(raw, hn::BitCast(ints, hn::Or(sign, result)));
+  }
+}
+
+/// Whether a masked load or store is a single instruction that cannot fault on the other lanes.
 template <class D>
-HWY_INLINE void store_partial(hn::Vec<D> v, D d, float* p, Index count) {
+inline constexpr bool has_masks = !HWY_MEM_OPS_MIGHT_FAULT && (HWY_TARGET <= HWY_AVX3 || sizeof(hn::TFromD<D>) == 4);
+
+/// Loads `count` lanes, fewer than a vector, and zeroes the other lanes. Without masks, the vector is loaded by halves.
+template <class D>
+HWY_INLINE hn::Vec<D> load_lanes(D d, [[maybe_unused]] const hn::TFromD<D>* p, [[maybe_unused]] Index count) {
 #if HWY_TARGET != HWY_SCALAR
-  if constexpr (lanes_of<D> == 16 && !HWY_MEM_OPS_MIGHT_FAULT) {
+  if constexpr (has_masks<D>) {
+    return hn::MaskedLoad(hn::FirstN(d, count), d, p);
+  } else if constexpr (lanes_of<D> > 1) {
+    const hn::Half<D> half;
+    constexpr Index middle = lanes_of<D> / 2;
+    if (count < middle) return hn::Combine(d, hn::Zero(half), load_lanes(half, p, count));
+    return hn::Combine(d, load_lanes(half, p + middle, count - middle), hn::LoadU(half, p));
+  }
+#endif
+  return hn::Zero(d);
+}
+
+/// Stores `count` lanes, fewer than a vector. Before AVX-512, a masked store is slower than storing by halves.
+template <class D>
+HWY_INLINE void store_lanes(hn::Vec<D> v, D d, hn::TFromD<D>* p, Index count) {
+#if HWY_TARGET != HWY_SCALAR
+  if constexpr (lanes_of<D> == 16 && has_masks<D>) {
     hn::BlendedStore(v, hn::FirstN(d, count), d, p);
   } else if constexpr (lanes_of<D> > 1) {
     const hn::Half<D> half;
     constexpr Index middle = lanes_of<D> / 2;
-    if (count < middle) return store_partial(hn::LowerHalf(half, v), half, p, count);
+    if (count < middle) return store_lanes(hn::LowerHalf(half, v), half, p, count);
     hn::StoreU(hn::LowerHalf(half, v), half, p);
-    store_partial(hn::UpperHalf(half, v), half, p + middle, count - middle);
+    store_lanes(hn::UpperHalf(half, v), half, p + middle, count - middle);
   }
 #else
   (void)v, (void)d, (void)p, (void)count;
 #endif
 }
 
-/// Loads up to a vector of floats that lie `stride` apart. Lanes from `count` on are unspecified.
-template <class D>
-HWY_INLINE hn::Vec<D> load_strided(D d, const float* p, Index stride, Index count) {
-  if (stride == 1) return count >= lanes_of<D> ? hn::LoadU(d, p) : load_partial(d, p, count);
-  if (stride == 0) return hn::Set(d, *p);
-  HWY_ALIGN float values[lanes_of<D>] = {};
-  for (Index i = 0; i < count && i < lanes_of<D>; ++i) values[i] = p[i * stride];
-  return hn::Load(d, values);
+template <class D, class T>
+HWY_INLINE hn::Vec<D> load_whole(D d, const T* p) {
+  return widen<T>(d, hn::LoadU(RawTag<T, D>(), reinterpret_cast<const Raw<T>*>(p)));
 }
 
-template <class D>
-HWY_INLINE void store_strided(hn::Vec<D> v, D d, float* p, Index stride, Index count) {
-  if (stride == 1) return count >= lanes_of<D> ? hn::StoreU(v, d, p) : store_partial(v, d, p, count);
-  HWY_ALIGN float values[lanes_of<D>];
-  hn::Store(v, d, values);
-  for (Index i = 0; i < count && i < lanes_of<D>; ++i) p[i * stride] = values[i];
+template <class D, class T>
+HWY_INLINE void store_whole(hn::Vec<D> v, D d, T* p) {
+  hn::StoreU(narrow<T>(d, v), RawTag<T, D>(), reinterpret_cast<Raw<T>*>(p));
+}
+
+/// Loads `count` elements, fewer than a vector, and zeroes the other lanes.
+template <class D, class T>
+HWY_INLINE hn::Vec<D> load_partial(D d, const T* p, Index count) {
+  return widen<T>(d, load_lanes(RawTag<T, D>(), reinterpret_cast<const Raw<T>*>(p), count));
+}
+
+/// Stores `count` elements, fewer than a vector.
+template <class D, class T>
+HWY_INLINE void store_partial(hn::Vec<D> v, D d, T* p, Index count) {
+  store_lanes(narrow<T>(d, v), RawTag<T, D>(), reinterpret_cast<Raw<T>*>(p), count);
+}
+
+/// Loads up to a vector of elements that lie `stride` apart. Lanes from `count` on are unspecified.
+template <class D, class T>
+HWY_INLINE hn::Vec<D> load_strided(D d, const T* p, Index stride, Index count) {
+  if (stride == 1) return count >= lanes_of<D> ? load_whole(d, p) : load_partial(d, p, count);
+  const auto* const raw = reinterpret_cast<const Raw<T>*>(p);
+  if (stride == 0) return widen<T>(d, hn::Set(RawTag<T, D>(), *raw));
+  HWY_ALIGN Raw<T> values[lanes_of<D>] = {};
+  for (Index i = 0; i < count && i < lanes_of<D>; ++i) values[i] = raw[i * stride];
+  return widen<T>(d, hn::Load(RawTag<T, D>(), values));
+}
+
+template <class D, class T>
+HWY_INLINE void store_strided(hn::Vec<D> v, D d, T* p, Index stride, Index count) {
+  if (stride == 1) return count >= lanes_of<D> ? store_whole(v, d, p) : store_partial(v, d, p, count);
+  HWY_ALIGN Raw<T> values[lanes_of<D>];
+  hn::Store(narrow<T>(d, v), RawTag<T, D>(), values);
+  for (Index i = 0; i < count && i < lanes_of<D>; ++i) reinterpret_cast<Raw<T>*>(p)[i * stride] = values[i];
 }
 
 /// Addresses to prefetch are integers because they may lie outside every operand, which is legal for a prefetch but not
 /// for a pointer.
-HWY_INLINE std::uintptr_t address_of(const float* p, Index offset = 0) {
-  return reinterpret_cast<std::uintptr_t>(p) + offset * sizeof(float);
+template <class T>
+HWY_INLINE std::uintptr_t address_of(const T* p, Index offset = 0) {
+  return reinterpret_cast<std::uintptr_t>(p) + offset * sizeof(T);
 }
 
 HWY_INLINE void prefetch(std::uintptr_t address) {
