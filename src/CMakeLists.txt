@@ -18,18 +18,15 @@ add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-fexceptions>)
 set(CMAKE_CXX_VISIBILITY_PRESET default)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 
-set(kernel_sources exec/cpu/gemm.cpp exec/cpu/rows.cpp exec/cpu/simd.cpp exec/cpu/thread_pool.cpp)
+set(kernel_sources exec/cpu/gemm.cpp exec/cpu/row_simd.cpp exec/cpu/rows.cpp exec/cpu/simd.cpp exec/cpu/thread_pool.cpp)
 add_library(weft
   ${kernel_sources}
   calibration/calibrate.cpp
   calibration/fit.cpp
   calibration/probes.cpp
   core/core.cpp
-  exec/cpu/convolution.cpp
   exec/cpu/processors.cpp
-  exec/cpu/products.cpp
-  exec/cpu/row_ops.cpp
-  exec/cpu/tuned.cpp
+  exec/dispatch/cpu_backend.cpp
   exec/dispatch/dispatch.cpp
   exec/dispatch/host_kernels.cpp
   exec/evaluator.cpp
@@ -44,6 +41,7 @@ add_library(weft
   exec/plan/plan.cpp
   exec/plan/planner.cpp
   exec/plan/python_numbers.cpp
+  exec/profile.cpp
   exec/reference/bags.cpp
   exec/reference/contractions.cpp
   exec/reference/convolution.cpp
@@ -53,6 +51,7 @@ add_library(weft
   exec/reference/layers.cpp
   exec/reference/norms.cpp
   exec/reference/pointwise.cpp
+  exec/reference/pointwise_call.cpp
   exec/reference/pooling.cpp
   exec/reference/products.cpp
   exec/reference/quantized.cpp
@@ -62,7 +61,21 @@ add_library(weft
   exec/reference/resampling.cpp
   exec/reference/scale.cpp
   exec/reference/sorting.cpp
+  exec/schedule/chains.cpp
+  exec/schedule/schedule.cpp
+  exec/schedule/stage.cpp
+  exec/schedule/task_graph.cpp
   exec/tensor.cpp
+  exec/tuned/attention.cpp
+  exec/tuned/convolution.cpp
+  exec/tuned/lookups.cpp
+  exec/tuned/lowering.cpp
+  exec/tuned/moves.cpp
+  exec/tuned/norms.cpp
+  exec/tuned/pointwise.cpp
+  exec/tuned/products.cpp
+  exec/tuned/reductions.cpp
+  exec/tuned/tuned.cpp
   io/config.cpp
   io/file.cpp
   io/json.cpp

@@ -27,9 +27,9 @@ struct RunArguments {
   int threads = 0;
   std::uint64_t seed = 0;
   bool reference = false;
-  /// `seconds` and `json` are for `bench` only.
+  /// The remaining fields are for `bench` only.
   double seconds = 1;
-  bool json = false;
+  bool json = false, profile = false;
 };
 
 struct ShowArguments {

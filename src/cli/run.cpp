@@ -69,6 +69,36 @@ Result<std::vector<Tensor>> run_job(Job job, const RunArguments& arguments) {
   return executor.run(job.inputs);
 }
 
+Result<std::vector<StepTime>> median_profile(Executor& executor, std::span<const Tensor> inputs, double seconds) {
+  std::vector<StepTime> steps;
+  std::vector<std::vector<double>> samples;
+  WEFT_TRY(measure_for(seconds, [&]() -> Result<double> {
+    WEFT_ASSIGN(steps, executor.profile(inputs));
+    samples.resize(steps.size());
+    for (std::size_t i = 0; i < steps.size(); ++i) samples[i].push_back(steps[i].microseconds);
+    return 0.0;
+  }));
+  for (std::size_t i = 0; i < steps.size(); ++i) {
+    std::ranges::sort(samples[i]);
+    steps[i].microseconds = samples[i][samples[i].size() / 2];
+  }
+  return steps;
+}
+
+void print_profile(const std::vector<StepTime>& steps) {
+  double total = 0, on_reference = 0;
+  for (const StepTime& step : steps) {
+    total += step.microseconds;
+    on_reference += step.is_reference ? step.microseconds : 0;
+  }
+  const auto percent = [&](double part) { return total > 0 ? 100 * part / total : 0; };
+  for (const auto& [description, microseconds, is_reference] : steps) {
+    fmt::print("{:10.1f} µs {:5.1f}%  {}{}\n", microseconds, percent(microseconds), printable(description),
+               is_reference ? "  [reference]" : "");
+  }
+  fmt::print("reference kernels take {:.1f}% of the time\n", percent(on_reference));
+}
+
 Result<Timings> time_job(Job job, const RunArguments& arguments) {
   if (arguments.device == "cuda") return time_on_gpu(std::move(job), arguments.seconds);
   ThreadPool pool(arguments.threads);
@@ -76,7 +106,11 @@ Result<Timings> time_job(Job job, const RunArguments& arguments) {
   const auto run_once = [&] { return executor.run(job.inputs); };
   WEFT_TRY(run_once());  // The first run prepares the plan.
   WEFT_ASSIGN(std::vector<double> times, measure_for(arguments.seconds, [&] { return microseconds_of(run_once); }));
-  return Timings{std::move(times), executor.allocated_bytes(), pool.concurrency(), "cpu"};
+  Timings timings{std::move(times), executor.allocated_bytes(), pool.concurrency(), "cpu"};
+  if (arguments.profile) {
+    WEFT_ASSIGN(timings.steps, median_profile(executor, job.inputs, arguments.seconds));
+  }
+  return timings;
 }
 
 template <class T>
@@ -86,6 +120,7 @@ Result<T> in_model(Result<T> result, const RunArguments& arguments) {
 
 Result<Job> job_for(const Context& context, const RunArguments& arguments) {
   if (arguments.device == "cuda" && arguments.reference) return invalid("the reference kernels run only on the CPU");
+  if (arguments.device == "cuda" && arguments.profile) return invalid("--profile works only on the CPU");
   WEFT_ASSIGN(const Options options, configured(context, arguments.config));
   WEFT_ASSIGN(Graph graph, load(context, arguments.model));
   WEFT_ASSIGN(std::vector<Tensor> inputs, arguments.inputs.empty()
@@ -139,15 +174,21 @@ Result<std::vector<double>> measure_for(double seconds, FunctionRef<Result<doubl
 Status bench(const Context& context, const RunArguments& arguments) {
   WEFT_ASSIGN(Job job, job_for(context, arguments));
   WEFT_ASSIGN(Timings timings, in_model(time_job(std::move(job), arguments), arguments));
-  auto& [times, allocated_bytes, threads, device] = timings;
+  auto& [times, allocated_bytes, threads, device, steps] = timings;
   std::ranges::sort(times);
   const double median = times[times.size() / 2];
   if (arguments.json) {
+    const auto as_json = [](const StepTime& step) {
+      return fmt::format(R"({{"description": {}, "median_us": {:.3f}, "reference": {}}})",
+                         detail::quote(step.description), step.microseconds, step.is_reference);
+    };
     fmt::print(
         "{{\"median_us\": {:.3f}, \"min_us\": {:.3f}, \"runs\": {}, \"threads\": {}, \"allocated_bytes\": {}, "
-        "\"device\": {}}}\n",
-        median, times[0], times.size(), threads, allocated_bytes, detail::quote(device));
+        "\"device\": {}{}}}\n",
+        median, times[0], times.size(), threads, allocated_bytes, detail::quote(device),
+        arguments.profile ? fmt::format(R"(, "steps": [{}])", detail::join(steps, as_json)) : "");
   } else {
+    if (arguments.profile) print_profile(steps);
     fmt::print("median {:.1f} µs, fastest {:.1f} µs, over {} runs; {}\n", median, times[0], times.size(),
                device == "cpu" ? fmt::format("threads: {}", threads) : device);
   }

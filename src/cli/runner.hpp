@@ -4,6 +4,7 @@
 #include <chrono>
 
 #include "weft/exec/cuda/executor.hpp"
+#include "weft/exec/executor.hpp"
 
 namespace weft::cli {
 
@@ -20,6 +21,8 @@ struct Timings {
   std::size_t allocated_bytes;
   int threads;
   std::string device;
+  /// The median time of each step, if a profile was asked for.
+  std::vector<StepTime> steps{};
 };
 
 /// Returns how long `work` takes. `work` returns a `Result`, whose value is dropped.

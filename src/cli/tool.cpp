@@ -118,6 +118,8 @@ Result<int> run_command_line(int argc, const char* const* argv, const Tool& tool
   bench->add_option("--seconds", run_arguments.seconds, "How many seconds to keep running the model (default: 1)")
       ->check(CLI::Range(0.0, 3600.0));
   bench->add_flag("--json", run_arguments.json, "Print the measurements as a JSON object");
+  bench->add_flag("--profile", run_arguments.profile,
+                  "Also show the time of each step on the CPU, and mark the reference kernels");
   CLI::App* show = app.add_subcommand("show", "Print a model in weft's text form");
   show->add_option("MODEL", show_arguments.model, model_help)->required();
   CLI::Option* dot = show->add_flag("--dot", show_arguments.dot, "Print the graph in Graphviz's DOT format instead");

@@ -7,6 +7,7 @@
 #include "exec/dispatch/cpu_backend.hpp"
 #include "exec/kernel/random_values.hpp"
 #include "exec/plan/plan.hpp"
+#include "exec/profile.hpp"
 #include "support/memory.hpp"
 #include "weft/analysis/storage.hpp"
 
@@ -79,6 +80,18 @@ struct Executor::State {
     if (idle.size() > most_running + spare_plans) idle.pop_back();
   }
 
+  Result<std::vector<Tensor>> run(std::span<const Tensor> tensors, FunctionRef<Status(const Steps&)> run_all) {
+    if (tensors.size() != inputs.size())
+      return invalid("the model takes {} tensors, not {}", inputs.size(), tensors.size());
+    return guarded([&]() -> Result<std::vector<Tensor>> {
+      const auto lock = writes_weights ? std::unique_lock(weights_mutex) : std::unique_lock<std::mutex>();
+      WEFT_ASSIGN(Plans taken, take_plan(tensors));
+      Result<std::vector<Tensor>> outputs = guarded([&] { return taken.front()->run(tensors, run_all); });
+      return_plan(taken);
+      return outputs;
+    });
+  }
+
   /// Makes a tensor for each weight. A weight is copied if the graph writes it, or if the caller could write it through
   /// an output. Tied weights share one copy.
   Status load_weights() {
@@ -116,17 +129,12 @@ Result<Executor> Executor::create(Graph graph, ExecutorOptions options) {
   return Executor(std::move(state));
 }
 
-Result<std::vector<Tensor>> Executor::run(std::span<const Tensor> inputs) {
-  State& state = *state_;
-  if (inputs.size() != state.inputs.size())
-    return invalid("the model takes {} tensors, not {}", state.inputs.size(), inputs.size());
-  return guarded([&]() -> Result<std::vector<Tensor>> {
-    const auto lock = state.writes_weights ? std::unique_lock(state.weights_mutex) : std::unique_lock<std::mutex>();
-    WEFT_ASSIGN(State::Plans taken, state.take_plan(inputs));
-    Result<std::vector<Tensor>> outputs = guarded([&] { return taken.front()->run(inputs); });
-    state.return_plan(taken);
-    return outputs;
-  });
+Result<std::vector<Tensor>> Executor::run(std::span<const Tensor> inputs) { return state_->run(inputs, &run_steps); }
+
+Result<std::vector<StepTime>> Executor::profile(std::span<const Tensor> inputs) {
+  std::vector<StepTime> times;
+  WEFT_TRY(state_->run(inputs, [&](const Steps& steps) { return time_steps(steps, times); }));
+  return times;
 }
 
 std::size_t Executor::allocated_bytes() const {

@@ -3,6 +3,7 @@
 
 #include <memory>
 #include <span>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -32,6 +33,16 @@ struct ExecutorOptions {
   bool writes_weights_in_place = false;
 };
 
+/// One step of a plan, and how long it took.
+struct StepTime {
+  /// The ops that the step computes, and the name of the first one's result. The wording may change between releases.
+  std::string description;
+  /// The time from the step's start to its end, in microseconds.
+  double microseconds = 0;
+  /// Whether the step runs a reference kernel, which is many times slower than a tuned kernel.
+  bool is_reference = false;
+};
+
 /// Runs a graph on the CPU, without applying any passes.
 ///
 /// The first run with given input sizes and strides prepares a plan. Later runs with the same sizes and strides reuse
@@ -57,6 +68,10 @@ class Executor {
   /// `tensor_inputs`, and is modified if the graph writes its inputs. The outputs share storage with each other and
   /// with the inputs as they would in PyTorch.
   Result<std::vector<Tensor>> run(std::span<const Tensor> inputs);
+
+  /// Runs the graph as `run` does, and returns the time of each step instead of the outputs. A step may compute several
+  /// nodes together, and a node may take several steps.
+  Result<std::vector<StepTime>> profile(std::span<const Tensor> inputs);
 
   /// Returns the number of bytes that the last run used for its intermediate tensors and its outputs.
   std::size_t allocated_bytes() const;

@@ -32,18 +32,41 @@ HWY_INLINE hn::Vec<D> relu(D d, hn::Vec<D> x) {
   return hn::IfThenZeroElse(hn::Lt(x, hn::Zero(d)), x);
 }
 
-/// exp(x) = 2ⁿ exp(r), for x <= 0. A result that would be subnormal becomes 0.
-HWY_INLINE Vector exp_of_negative(Vector given) {
-  constexpr float least = -87.3F, log2_e = 1.44269504F, ln2_high = 0.693359375F, ln2_low = -2.12194440e-4F;
-  // Adding `shifter` rounds a number to an integer n, and leaves the biased exponent of 2ⁿ in the lowest bits.
-  constexpr float shifter = 0x1.8p23F + 127;
-  const Vector x = at_least(given, least), shifted = hn::MulAdd(x, all(log2_e), all(shifter));
-  const Vector n = hn::Sub(shifted, all(shifter));
-  const Vector r = hn::NegMulAdd(n, all(ln2_low), hn::NegMulAdd(n, all(ln2_high), x));
-  const Vector power = hn::BitCast(floats, hn::ShiftLeft<23>(hn::BitCast(hn::RebindToUnsigned<Floats>(), shifted)));
-  const Vector near_one =
-      polynomial(r, 1.0F, 1.0F, 0.49999994F, 0.166665211F, 0.041668389F, 0.00836871564F, 0.00138146023F);
-  return hn::IfThenZeroElse(hn::Lt(given, all(least)), hn::Mul(near_one, power));
+/// exp(x) = 2ⁿ exp(r), where r is small.
+struct SplitExp {
+  /// Adding this rounds a number to an integer n, and leaves the biased exponent of 2ⁿ in the lowest bits.
+  static constexpr float shifter = 0x1.8p23F + 127;
+
+  HWY_INLINE explicit SplitExp(Vector x) {
+    constexpr float log2_e = 1.44269504F, ln2_high = 0.693359375F, ln2_low = -2.12194440e-4F;
+    shifted = hn::MulAdd(x, all(log2_e), all(shifter));
+    n = hn::Sub(shifted, all(shifter));
+    const Vector r = hn::NegMulAdd(n, all(ln2_low), hn::NegMulAdd(n, all(ln2_high), x));
+    near_one = polynomial(r, 1.0F, 1.0F, 0.49999994F, 0.166665211F, 0.041668389F, 0.00836871564F, 0.00138146023F);
+  }
+
+  static HWY_INLINE Vector power_of_two(Vector shifted_exponent) {
+    return hn::BitCast(floats, hn::ShiftLeft<23>(hn::BitCast(hn::RebindToUnsigned<Floats>(), shifted_exponent)));
+  }
+
+  Vector shifted, n, near_one;
+};
+
+/// exp(x), for x below 88. A result that would be subnormal becomes 0.
+HWY_INLINE Vector exp_of_negative(Vector x) {
+  constexpr float least = -87.3F;
+  const SplitExp split(at_least(x, least));
+  return hn::IfThenZeroElse(hn::Lt(x, all(least)), hn::Mul(split.near_one, SplitExp::power_of_two(split.shifted)));
+}
+
+/// exp(x), for any x. 2ⁿ is applied in two halves, so that the result can overflow or be subnormal.
+HWY_INLINE Vector exp(Vector x) {
+  const auto vanishes = hn::Lt(x, all(-104));
+  const SplitExp split(hn::IfThenZeroElse(vanishes, hn::IfThenElse(hn::Gt(x, all(89)), all(89), x)));
+  const Vector first = hn::MulAdd(split.n, all(0.5F), all(SplitExp::shifter));
+  const Vector second = hn::Sub(split.shifted, hn::Sub(first, all(SplitExp::shifter)));
+  return hn::IfThenZeroElse(
+      vanishes, hn::Mul(hn::Mul(split.near_one, SplitExp::power_of_two(first)), SplitExp::power_of_two(second)));
 }
 
 HWY_INLINE Vector tanh(Vector x) {
@@ -59,12 +82,20 @@ HWY_INLINE Vector sigmoid(Vector x) {
   return hn::Div(hn::IfThenElse(hn::Lt(x, all(0)), small, all(1)), hn::Add(all(1), small));
 }
 
-/// x Φ(x), with Φ(-z) = exp(-z² / 2) P(1 / (1 + 0.3 z)), which stays accurate far into the tail.
-HWY_INLINE Vector gelu(Vector x) {
+/// Φ(-|x|) = exp(-x² / 2) P(1 / (1 + 0.3 |x|)), which stays accurate far into the tail.
+HWY_INLINE Vector normal_tail(Vector x) {
   const Vector t = hn::Div(all(1), hn::MulAdd(hn::Abs(x), all(0.3F), all(1)));
   const Vector factor = polynomial(t, 0.119623266F, 0.120845526F, 0.0993471518F, 0.130416334F, -0.057167124F,
                                    0.2101181F, -0.159378126F, 0.0361948088F);
-  const Vector tail = hn::Mul(hn::Mul(t, factor), exp_of_negative(hn::Mul(hn::Mul(x, x), all(-0.5F))));
+  return hn::Mul(hn::Mul(t, factor), exp_of_negative(hn::Mul(hn::Mul(x, x), all(-0.5F))));
+}
+
+/// erfc(|x|) = 2 Φ(-√2 |x|)
+HWY_INLINE Vector erfc_of_magnitude(Vector x) { return hn::Mul(normal_tail(hn::Mul(x, all(1.41421356F))), all(2)); }
+
+/// x Φ(x)
+HWY_INLINE Vector gelu(Vector x) {
+  const Vector tail = normal_tail(x);
   return hn::Mul(x, hn::IfThenElse(hn::Lt(x, all(0)), tail, hn::Sub(all(1), tail)));
 }
 
@@ -72,6 +103,12 @@ HWY_INLINE Vector gelu(Vector x) {
 HWY_INLINE Vector gelu_tanh(Vector x) {
   constexpr float factor = 1.59576912F;  // sqrt(8 / π)
   return hn::Mul(x, sigmoid(hn::Mul(x, polynomial(hn::Mul(x, x), factor, factor * 0.044715F))));
+}
+
+/// tanh(log(1 + e)) = u / (u + 2), where u = e (e + 2). From x = 20 on, that is 1.
+HWY_INLINE Vector mish(Vector x) {
+  const Vector e = exp_of_negative(hn::IfThenElse(hn::Gt(x, all(20)), all(20), x)), u = hn::Mul(e, hn::Add(e, all(2)));
+  return hn::Mul(x, hn::Div(u, hn::Add(u, all(2))));
 }
 
 template <cpu::Activation Kind>

@@ -2,6 +2,7 @@
 
 #include <sched.h>
 
+#include <unistd.h>
 #include <algorithm>
 #include <cstdint>
 #include <fstream>
@@ -49,6 +50,11 @@ int usable_processors() {
                         ? CPU_COUNT(&allowed)
                         : static_cast<int>(std::thread::hardware_concurrency());
   return std::max(std::min(count, cgroup_processors().value_or(count)), 1);
+}
+
+std::int64_t l2_cache_bytes() {
+  static const std::int64_t reported = sysconf(_SC_LEVEL2_CACHE_SIZE);
+  return reported >= 1 << 16 ? reported : 1 << 19;
 }
 
 }  // namespace weft::inline v1::detail

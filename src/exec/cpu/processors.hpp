@@ -14,4 +14,7 @@ std::optional<int> cgroup_processors(const std::filesystem::path& root = "/");
 /// threads than the quota, all threads would be throttled together.
 int usable_processors();
 
+/// Returns the size of one core's L2 cache.
+std::int64_t l2_cache_bytes();
+
 }  // namespace weft::inline v1::detail

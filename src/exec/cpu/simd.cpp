@@ -4,22 +4,18 @@
 #include <algorithm>
 #include <vector>
 
-// Two kinds of target are disabled. SSSE3 and the targets after AVX-512 add nothing for f32. Targets whose vector size
-// is unknown at compile time cannot form a register tile.
-#ifndef HWY_DISABLED_TARGETS
-#define HWY_DISABLED_TARGETS ((HWY_AVX3 - 1) | HWY_SSSE3 | HWY_SVE | HWY_SVE2 | HWY_SVE_256 | HWY_SVE2_128 | HWY_RVV)
-#endif
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "exec/cpu/simd.cpp"
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
 #include "exec/cpu/gemm_blocks.hpp"
-#include "exec/cpu/row_kernels.hpp"
 
 namespace weft::inline v1::detail::HWY_NAMESPACE {
 
-SimdKernels own_kernels() { return {hwy::TargetName(HWY_TARGET), multiply, pack, layer_norm, softmax, pointwise}; }
+RowKernels own_row_kernels();  // In row_simd.cpp.
+
+SimdKernels own_kernels() { return {hwy::TargetName(HWY_TARGET), multiply, pack, own_row_kernels()}; }
 
 }  // namespace weft::inline v1::detail::HWY_NAMESPACE
 

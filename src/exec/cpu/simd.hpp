@@ -6,11 +6,15 @@
 #include <string_view>
 #include <type_traits>
 
-#include "weft/exec/rows.hpp"
+#include "exec/cpu/row_simd.hpp"
+
+// Two kinds of target are disabled. SSSE3 and the targets after AVX-512 add nothing for f32. Targets whose vector size
+// is unknown at compile time cannot form a register tile.
+#ifndef HWY_DISABLED_TARGETS
+#define HWY_DISABLED_TARGETS ((HWY_AVX3 - 1) | HWY_SSSE3 | HWY_SVE | HWY_SVE2 | HWY_SVE_256 | HWY_SVE2_128 | HWY_RVV)
+#endif
 
 namespace weft::inline v1::detail {
-
-using Index = std::int64_t;
 
 /// The widest register tile has `tile_rows` rows, and narrower tiles have up to `max_tile_rows`, in every instruction
 /// set.
@@ -73,9 +77,7 @@ struct SimdKernels {
   /// rounding does not depend on the region, so results do not depend on the number of threads.
   void (*multiply)(const GemmJob&, const Region&, const GemmJob* next, GemmWorkspace&);
   void (*pack)(DType, cpu::Matrix<const void> b, Index k, Index n, void* packed);
-  void (*layer_norm)(std::span<const cpu::LayerNorm>);
-  void (*softmax)(std::span<const cpu::Softmax>);
-  void (*pointwise)(std::span<const cpu::Pointwise>);
+  RowKernels rows;
 };
 
 /// The kernels for each instruction set that this processor supports, best first. Never empty.

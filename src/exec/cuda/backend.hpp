@@ -6,8 +6,8 @@
 
 #include "exec/cuda/loops.hpp"
 #include "exec/cuda/tables.hpp"
-#include "exec/kernel/backend.hpp"
 #include "exec/kernel/moves.hpp"
+#include "exec/plan/backend.hpp"
 #include "weft/exec/cuda/executor.hpp"
 
 namespace weft::inline v1::detail::gpu {

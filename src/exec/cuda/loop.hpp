@@ -6,7 +6,7 @@
 #include <cstdint>
 
 #include "exec/cuda/formulas.hpp"
-#include "weft/exec/gemm.hpp"
+#include "weft/exec/matrix.hpp"
 
 namespace weft::inline v1::detail::gpu {
 

@@ -4,7 +4,7 @@
 
 #include <cstdint>
 
-#include "weft/exec/gemm.hpp"
+#include "weft/exec/matrix.hpp"
 
 #ifdef __CUDACC__
 #define WEFT_ON_BOTH_SIDES __host__ __device__

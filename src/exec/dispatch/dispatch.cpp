@@ -1,7 +1,7 @@
 #include "exec/dispatch/dispatch.hpp"
 
-#include "exec/cpu/tuned.hpp"
 #include "exec/reference/reference.hpp"
+#include "exec/tuned/tuned.hpp"
 
 namespace weft::inline v1::detail {
 
@@ -14,7 +14,7 @@ Result<Step> prepare_with_separate_activation(KernelCall call) {
   // The result may not be a value of the graph, as for a member of a grouped op. So an operand's `Value` serves as a
   // placeholder, which `view_of` maps to the result.
   const auto view_of = [&](Value) { return call.result(); };
-  KernelCall second{call.context, *op, {}, view_of, {call.result()}, call.parallel, call.tuned};
+  KernelCall second{call.context, *op, {}, view_of, {call.result()}, call.parallel};
   const auto operand = std::ranges::find_if(call.args, [](const Arg& arg) { return arg.get<Value>() != nullptr; });
   for (const CallArg& arg : activation_args(activation, *operand->get<Value>())) second.args.push_back(arg.value);
   std::vector<Step> steps(2);
@@ -26,8 +26,7 @@ Result<Step> prepare_with_separate_activation(KernelCall call) {
 /// Like `prepare_kernel`, but prepares a single step for one or more independent calls of the same op.
 Result<Step> prepare_together(std::span<const KernelCall> calls) {
   const HostKernel* hosts = host_kernel(calls[0].context, calls[0].op);
-  const TunedKernel tuned = calls[0].tuned && !hosts ? tuned_kernel(calls[0].op) : nullptr;
-  if (Step step = tuned ? tuned(calls) : nullptr) return step;
+
   if (calls.size() == 1 && calls[0].activation) return prepare_with_separate_activation(calls[0]);
   if (calls.size() == 1) return hosts ? prepare_host_kernel(calls[0], *hosts) : prepare_reference(calls[0]);
   std::vector<Step> steps;

@@ -1,5 +1,4 @@
-// Chooses the CPU kernel for a call: the host's if there is one, or else a tuned kernel if one handles the call, and
-// otherwise the reference kernel.
+// Says which kernels the CPU has for an op, and prepares the steps of the calls that no tuned kernel handles.
 #pragma once
 
 #include "exec/kernel/kernel.hpp"
@@ -16,7 +15,7 @@ bool has_tuned_kernel(const Context& context, const OpDef& op);
 const HostKernel* host_kernel(const Context& context, const OpDef& op);
 Step prepare_host_kernel(const KernelCall& call, const HostKernel& kernel);
 
-/// Prepares the chosen kernel. A tuned kernel is a choice only if `call.tuned` is set.
+/// Prepares the host's kernel if there is one, and otherwise the reference kernel.
 Result<Step> prepare_kernel(const KernelCall& call);
 
 }  // namespace weft::inline v1::detail

@@ -31,8 +31,6 @@ inline Step failing(Error error) {
   return [error = std::move(error)] { return Status(error); };
 }
 
-struct TunedResources;
-
 /// A call of an op, as a kernel sees it while preparing a step.
 struct KernelCall {
   const Context& context;
@@ -42,8 +40,7 @@ struct KernelCall {
   FunctionRef<View(Value)> view_of;
   std::vector<View> results;
   Parallel* parallel = nullptr;
-  /// If null, only reference kernels are used.
-  TunedResources* tuned = nullptr;
+
   /// The activation to apply to the first result, or null.
   const fused::ActivationDef* activation = nullptr;
   /// Whether the op is functional but stands for an in-place op, so that the result has the dtype of the first operand.
@@ -98,6 +95,9 @@ DType working_dtype(const KernelCall& call);
 /// Splits a call into its members, and prepares them with `together`. The members of a grouped op are passed all at
 /// once, and the members of a foreach op one at a time. Any other call is passed as it is.
 Result<Step> prepare_members(const KernelCall& call, FunctionRef<Result<Step>(std::span<const KernelCall>)> together);
+
+/// Calls `visit` with each member of a grouped or foreach op, or with any other call as it is.
+Status for_each_member(const KernelCall& call, FunctionRef<void(const KernelCall&)> visit);
 
 Step in_sequence(std::vector<Step> steps);
 

@@ -28,8 +28,7 @@ Result<std::vector<View>> member_results(const KernelCall& call, std::vector<Mem
 }
 
 KernelCall call_of(const MemberCall& member, const KernelCall& whole, const View& result) {
-  return {whole.context, *member.op,     member.args, whole.view_of,
-          {result},      whole.parallel, whole.tuned, member.activation};
+  return {whole.context, *member.op, member.args, whole.view_of, {result}, whole.parallel, member.activation};
 }
 
 using PrepareCalls = FunctionRef<Result<Step>(std::span<const KernelCall>)>;
@@ -61,6 +60,14 @@ Result<Step> prepare_foreach(const KernelCall& call, PrepareCalls together) {
 Result<Step> prepare_members(const KernelCall& call, PrepareCalls together) {
   if (call.op.role == OpRole::grouped) return prepare_grouped(call, together);
   return call.op.role == OpRole::foreach ? prepare_foreach(call, together) : together({&call, 1});
+}
+
+Status for_each_member(const KernelCall& call, FunctionRef<void(const KernelCall&)> visit) {
+  WEFT_TRY(prepare_members(call, [&](std::span<const KernelCall> members) -> Result<Step> {
+    for (const KernelCall& member : members) visit(member);
+    return Step();
+  }));
+  return {};
 }
 
 }  // namespace weft::inline v1::detail

@@ -63,6 +63,30 @@ View View::unsqueezed(std::int64_t dim) const {
   return view;
 }
 
+View View::unflattened(std::int64_t dim, std::int64_t count) const {
+  View view = unsqueezed(dim);
+  view.sizes[dim] = count;
+  view.sizes[dim + 1] /= count;
+  if (count > 1) view.strides[dim] = view.sizes[dim + 1] * strides[dim];
+  if (view.sizes[dim + 1] == 1) view.strides[dim + 1] = 0;
+  return view;
+}
+
+View View::with_last(std::int64_t dim) const {
+  View view = *this;
+  for (Extents* each : {&view.sizes, &view.strides})
+    std::rotate(each->begin() + dim, each->begin() + dim + 1, each->end());
+  return view;
+}
+
+View View::without_repeats(std::int64_t end) const {
+  View view = *this;
+  for (std::int64_t d = 0; d < std::min(end, rank()); ++d) {
+    if (strides[d] == 0) view.sizes[d] = 1;
+  }
+  return view;
+}
+
 View View::transposed() const {
   View view = *this;
   std::swap(view.sizes[rank() - 2], view.sizes[rank() - 1]);

@@ -4,6 +4,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <limits>
 #include <span>
 
 #include "exec/kernel/scratch.hpp"
@@ -15,6 +16,9 @@ namespace weft::inline v1::detail {
 
 /// Sizes, strides or positions, which a running kernel may copy freely.
 using Extents = Scratch<std::int64_t>;
+
+/// A bound on dimensions that is past the last one of any view.
+inline constexpr std::int64_t all_dimensions = std::numeric_limits<std::int64_t>::max();
 
 struct View {
   /// Points to the variable that will hold the storage's address when the kernel runs. The indirection lets a plan be
@@ -31,7 +35,7 @@ struct View {
   std::byte* data() const { return *storage + offset * item_size(dtype); }
   std::int64_t rank() const { return std::ssize(sizes); }
   /// The product of the sizes of the dimensions in [first, end).
-  std::int64_t numel(std::int64_t first = 0, std::int64_t end = max_rank) const;
+  std::int64_t numel(std::int64_t first = 0, std::int64_t end = all_dimensions) const;
   /// The number of matrices in a batch, whose last two dimensions are those of a matrix.
   std::int64_t matrix_count() const { return numel(0, rank() - 2); }
   bool broadcasts_to(const Extents& wanted) const;
@@ -45,6 +49,12 @@ struct View {
   View permuted(const Extents& order) const;
   View narrowed(std::int64_t dim, std::int64_t start, std::int64_t length) const;
   View unsqueezed(std::int64_t dim) const;
+  /// Splits dimension `dim` in two, of which the first has `count` positions.
+  View unflattened(std::int64_t dim, std::int64_t count) const;
+  /// Moves dimension `dim` to the end.
+  View with_last(std::int64_t dim) const;
+  /// Gives size 1 to each dimension before `end` that has stride 0.
+  View without_repeats(std::int64_t end = all_dimensions) const;
   /// Returns the view with its last two dimensions swapped.
   View transposed() const;
   /// Returns the storage offset, in elements, of one matrix of a batch. `index` counts through the batch dimensions in

@@ -2,7 +2,7 @@
 // small graph of its own, so the graph that the executor was given stays as it is.
 #pragma once
 
-#include "exec/kernel/backend.hpp"
+#include "exec/plan/backend.hpp"
 
 namespace weft::inline v1::detail {
 

@@ -11,10 +11,13 @@
 namespace weft::inline v1 {
 namespace detail {
 
+Status run_step(const PlannedStep& step) {
+  const Status status = step.run();
+  return status || !step.node ? status : status.error().at(describe(step.node));
+}
+
 Status run_steps(const Steps& steps) {
-  for (const auto& [node, step] : steps) {
-    if (const Status status = step(); !status) return node ? status.error().at(describe(node)) : status.error();
-  }
+  for (const PlannedStep& step : steps) WEFT_TRY(run_step(step));
   return {};
 }
 
@@ -26,8 +29,13 @@ Status Plan::place_temporaries() {
   };
   std::priority_queue<Block, std::vector<Block>, std::greater<>> in_use;
   Arena arena;
-  for (Buffer& buffer : buffers_) {  // The buffers are in the order in which their live ranges start.
-    if (buffer.kind != Buffer::Kind::temporary) continue;
+  std::vector<Buffer*> temporaries;
+  for (Buffer& buffer : buffers_) {
+    if (buffer.kind == Buffer::Kind::temporary) temporaries.push_back(&buffer);
+  }
+  std::ranges::stable_sort(temporaries, std::less(), &Buffer::live_start);
+  for (Buffer* const temporary : temporaries) {
+    Buffer& buffer = *temporary;
     for (; !in_use.empty() && in_use.top().live_end < buffer.live_start; in_use.pop())
       arena.release(in_use.top().offset, in_use.top().size);
     const std::size_t size = (buffer.size + cache_line - 1) / cache_line * cache_line;
@@ -58,7 +66,7 @@ bool Plan::matches(std::span<const Tensor> inputs) const {
   });
 }
 
-Result<std::vector<Tensor>> Plan::run(std::span<const Tensor> inputs) {
+Result<std::vector<Tensor>> Plan::run(std::span<const Tensor> inputs, FunctionRef<Status(const Steps&)> run_all) {
   // The plan must not keep the caller's inputs and outputs alive, even if a step fails.
   const auto release = [](Plan* plan) {
     for (const PlannedTensor& input : plan->inputs_) input.buffer->owner.reset();
@@ -80,7 +88,7 @@ Result<std::vector<Tensor>> Plan::run(std::span<const Tensor> inputs) {
     buffer->owner = memory;
   }
   const ScratchPool::Scope scope(scratch_pool_);
-  WEFT_TRY(run_steps(steps_));
+  WEFT_TRY(run_all(sequences_[0]));
   std::vector<Tensor> outputs;
   outputs.reserve(outputs_.size());
   for (const auto& [meta, buffer] : outputs_) {
@@ -105,7 +113,7 @@ Status Plan::run_at(std::span<std::byte* const> storages) {
   for (Buffer* buffer : returned_) buffer->data = *next++;
   move_temporaries_to(*next);
   const ScratchPool::Scope scope(scratch_pool_);
-  return run_steps(steps_);
+  return run_steps(sequences_[0]);
 }
 
 std::vector<Plan::PlacedOutput> Plan::placed_outputs() const {

@@ -9,14 +9,9 @@
 #include <optional>
 #include <vector>
 
-#include "exec/kernel/backend.hpp"
+#include "exec/plan/backend.hpp"
 
 namespace weft::inline v1::detail {
-
-/// Each step is paired with the node that its errors should name. The node may be null.
-using Steps = std::vector<std::pair<Node, Step>>;
-
-Status run_steps(const Steps& steps);
 
 class Plan {
  public:
@@ -30,7 +25,7 @@ class Plan {
   /// Whether the plan was prepared for user inputs with these types and storage sizes.
   bool matches(std::span<const Tensor> inputs) const;
   /// Runs the plan in host memory. The first run allocates the arena, which holds the temporaries.
-  Result<std::vector<Tensor>> run(std::span<const Tensor> inputs);
+  Result<std::vector<Tensor>> run(std::span<const Tensor> inputs, FunctionRef<Status(const Steps&)> run_all);
 
   /// Returns the sizes of the storages that a run uses: one for each input, one for each new storage of the outputs,
   /// and last the arena.
@@ -52,19 +47,6 @@ class Plan {
  private:
   friend class Planner;
 
-  struct Buffer {
-    enum class Kind { temporary, given, returned };
-
-    Kind kind = Kind::temporary;
-    std::size_t size = 0;
-    std::byte* data = nullptr;
-    std::shared_ptr<void> owner{};
-    /// The live range of a temporary: the first and the last program point at which the buffer is needed.
-    std::size_t live_start = 0, live_end = 0;
-    /// The position of a temporary in the arena.
-    std::size_t offset = 0;
-  };
-
   struct PlannedTensor {
     TensorMeta meta;
     Buffer* buffer;
@@ -79,7 +61,8 @@ class Plan {
   std::vector<Buffer*> returned_;
   /// The graphs of the decomposed calls, whose nodes the steps name.
   std::vector<Graph> decompositions_;
-  Steps steps_;
+  /// The steps of the graph, followed by those of each branch.
+  std::deque<Steps> sequences_{1};
   ScratchPool scratch_pool_;
   std::shared_ptr<std::byte> arena_;
   std::size_t arena_size_ = 0;

@@ -81,15 +81,13 @@ class Planner {
       meta.device = input.meta().device;
       scope[input] = {meta, buffer};
     }
-    WEFT_TRY(plan_nodes(graph, scope, plan_.steps_));
-    WEFT_TRY(plan_outputs(graph, scope));
-    WEFT_TRY(backend_.finish());
+    WEFT_TRY(plan_nodes(graph, scope, plan_.sequences_[0]));
+    WEFT_TRY(plan_outputs(graph, scope, plan_.sequences_[0]));
+    WEFT_TRY(backend_.finish(plan_.sequences_, plan_.buffers_));
     return plan_.place_temporaries();
   }
 
  private:
-  using Buffer = Plan::Buffer;
-
   /// What the planner knows about a value.
   struct Bound {
     Type type = ScalarMeta{};
@@ -114,10 +112,41 @@ class Planner {
     return View::of(bound.place ? *bound.place : *bound.type.tensor(), &bound.buffer->data);
   }
 
+  void add_step(Steps& steps, Node node, Step step) { steps.push_back({node, std::move(step), {}, point_++}); }
+
+  void add_tasks(Steps& steps, Node node, Tasks tasks, bool overwrite) {
+    for (Task& task : tasks) {
+      task.node = node;
+      task.overwrites |= overwrite;
+    }
+    const std::size_t first = std::exchange(point_, point_ + tasks.size());
+    steps.push_back({node, nullptr, std::move(tasks), first});
+  }
+
   Status add_copy(Steps& steps, Node node, const View& from, const View& to) {
+    if (std::optional<Tasks> tasks = backend_.lower_copy(from, to)) {
+      add_tasks(steps, node, std::move(*tasks), true);
+      return {};
+    }
     WEFT_ASSIGN(Step step, backend_.prepare_copy(from, to));
-    steps.emplace_back(node, std::move(step));
+    add_step(steps, node, std::move(step));
     return {};
+  }
+
+  /// Returns the tasks of a call, if the backend has any. They leave out the by-products that nothing reads.
+  std::optional<Tasks> lower(Node node, KernelCall call) {
+    const auto is_unread = [](Value result) { return result.use_count() == 0; };
+    if (const Values results = node.results(); !node.op().returns_list && call.results.size() > 1 &&
+                                               std::all_of(results.begin() + 1, results.end(), is_unread))
+      call.results.resize(1);
+    const std::size_t buffer_count = plan_.buffers_.size();
+    std::optional<Tasks> tasks = backend_.lower(call, [&](DType dtype, const Extents& sizes) -> Result<View> {
+      const TensorMeta meta = contiguous_tensor(dtype, {sizes.begin(), sizes.end()});
+      WEFT_TRY(check_meta(meta));
+      return use(allocate(meta));
+    });
+    if (!tasks) plan_.buffers_.resize(buffer_count);
+    return tasks;
   }
 
   Status plan_nodes(const Graph& graph, Scope& scope, Steps& steps) {
@@ -263,8 +292,12 @@ class Planner {
     // In Core ATen a layer norm always returns its statistics, but they are seldom read.
     if (node.is("aten.native_layer_norm") && node.result(1).use_count() + node.result(2).use_count() == 0)
       call.results.resize(1);
+    if (std::optional<Tasks> tasks = lower(node, call)) {
+      add_tasks(steps, node, std::move(*tasks), node.effects().writes || copies_the_storage(node));
+      return {};
+    }
     WEFT_ASSIGN(Step step, backend_.prepare(std::move(call)));
-    steps.emplace_back(node, std::move(step));
+    add_step(steps, node, std::move(step));
     return {};
   }
 
@@ -338,25 +371,25 @@ class Planner {
       const Inferred::Item recorded{bindings_.evaluate(result.meta())};
       WEFT_ASSIGN(scope[result], bind_result(result, recorded, scope));
     }
-    std::array<Steps, 2> branches;
+    const std::array branches{&plan_.sequences_.emplace_back(), &plan_.sequences_.emplace_back()};
     for (const bool taken : {false, true}) {
-      WEFT_ASSIGN(const std::vector<Bound> results, plan_body(*branch(taken), operands, scope, branches[taken]));
+      WEFT_ASSIGN(const std::vector<Bound> results, plan_body(*branch(taken), operands, scope, *branches[taken]));
       for (std::size_t i = 0; i < results.size(); ++i) {
         const View from = use(results[i]), to = use(scope.get(node.result(i)));
         if (from.sizes != to.sizes) return invalid("with these sizes the branches differ in result {}", i);
-        WEFT_TRY(add_copy(branches[taken], node, from, to));
+        WEFT_TRY(add_copy(*branches[taken], node, from, to));
       }
     }
-    steps.emplace_back(node, [decide = copy_step(test, flag), flag, branches = std::move(branches)]() -> Status {
+    add_step(steps, node, [decide = copy_step(test, flag), flag, branches]() -> Status {
       WEFT_TRY(decide());
-      return run_steps(branches[*flag.data() != std::byte{0}]);
+      return run_steps(*branches[*flag.data() != std::byte{0}]);
     });
     return {};
   }
 
-  Status plan_outputs(const Graph& graph, const Scope& scope) {
+  Status plan_outputs(const Graph& graph, const Scope& scope, Steps& steps) {
     ++point_;
-    Steps write_backs;
+    std::vector<std::pair<Bound, Bound>> write_backs;
     const SideTable<ValueId, Value> targets = write_back_targets(graph);
     for (const Output& output : graph.outputs()) {
       const Value value = output.value.value_or(Value());
@@ -375,19 +408,20 @@ class Planner {
       }
       if (bound.buffer->kind == Buffer::Kind::given) {  // An earlier write-back may overwrite this input.
         const Bound saved = allocate(contiguous_tensor(value.dtype(), bound.type.tensor()->sizes));
-        WEFT_TRY(add_copy(plan_.steps_, {}, use(bound), use(saved)));
+        WEFT_TRY(add_copy(steps, {}, use(bound), use(saved)));
         bound = saved;
       }
-      WEFT_TRY(add_copy(write_backs, {}, use(bound), use(scope.get(output.target))));
+      write_backs.emplace_back(bound, scope.get(output.target));
     }
-    plan_.steps_.insert(plan_.steps_.end(), write_backs.begin(), write_backs.end());
+    for (const auto& [from, to] : write_backs) WEFT_TRY(add_copy(steps, {}, use(from), use(to)));
     return {};
   }
 
   Plan& plan_;
   Backend& backend_;
   Bindings bindings_;
-  /// The current program point, which counts nodes. Buffers that are live at the same point do not share memory.
+  /// The current program point, which counts nodes, steps and tasks. Buffers that are live at the same point do not
+  /// share memory.
   std::size_t point_ = 0;
 };
 

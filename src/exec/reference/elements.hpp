@@ -6,6 +6,7 @@
 
 #include <cstdint>
 
+#include "exec/kernel/convert.hpp"
 #include "exec/reference/reference.hpp"
 
 namespace weft::inline v1::detail {
@@ -52,20 +53,6 @@ void store(const Elements<T>& elements, const View& view);
 /// What `value` becomes when it is stored as `dtype`.
 template <class T>
 T rounded(T value, DType dtype);
-
-/// A cast that, unlike a plain cast, is defined for a float that is out of range. In that case the result matches
-/// ATen's on x86.
-template <class To, class From>
-To convert(From value) {
-  if constexpr (std::is_integral_v<To> && std::is_floating_point_v<From>) {
-    using Whole = std::conditional_t<std::is_signed_v<To> && sizeof(To) <= 4, std::int32_t, std::int64_t>;
-    constexpr Whole least = std::numeric_limits<Whole>::min();
-    constexpr auto bound = static_cast<From>(least);
-    return static_cast<To>(value >= bound && value < -bound ? static_cast<Whole>(value) : least);
-  } else {
-    return static_cast<To>(value);
-  }
-}
 
 /// The type in which to do arithmetic on `T` so that integers wrap, as they do in ATen, instead of overflowing.
 template <class T>

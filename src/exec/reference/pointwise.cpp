@@ -1,16 +1,16 @@
-// A pointwise op is a function of its first four arguments, tensors or numbers, in the order of its schema.
+// The formula of each pointwise op, in f64 or i64.
 #include <cmath>
 #include <limits>
 #include <numbers>
 
-#include "exec/reference/elements.hpp"
+#include "exec/reference/pointwise_call.hpp"
 
 namespace weft::inline v1::detail {
 namespace {
 
 using Integer = std::int64_t;
 
-struct Formula {
+struct ReferenceFormula {
   double (*real)(double, double, double, double) = nullptr;
   Integer (*integer)(Integer, Integer, Integer, Integer) = nullptr;
 };
@@ -21,13 +21,13 @@ struct Formula {
     return static_cast<Type>(__VA_ARGS__);                                                                 \
   }
 #define WEFT_REAL(...) \
-  Formula { WEFT_LAMBDA(double, __VA_ARGS__) }
+  ReferenceFormula { WEFT_LAMBDA(double, __VA_ARGS__) }
 #define WEFT_INTEGER(...) \
-  Formula { nullptr, WEFT_LAMBDA(Integer, __VA_ARGS__) }
+  ReferenceFormula { nullptr, WEFT_LAMBDA(Integer, __VA_ARGS__) }
 #define WEFT_BOTH(...) \
-  Formula { WEFT_LAMBDA(double, __VA_ARGS__), WEFT_LAMBDA(Integer, __VA_ARGS__) }
+  ReferenceFormula { WEFT_LAMBDA(double, __VA_ARGS__), WEFT_LAMBDA(Integer, __VA_ARGS__) }
 #define WEFT_ROUNDING(...) \
-  Formula { WEFT_LAMBDA(double, __VA_ARGS__), WEFT_LAMBDA(Integer, x) }
+  ReferenceFormula { WEFT_LAMBDA(double, __VA_ARGS__), WEFT_LAMBDA(Integer, x) }
 
 /// `larger` and `smaller` return NaN if either argument is NaN, as ATen does.
 template <class T>
@@ -77,9 +77,9 @@ T floored_remainder(T x, T y) {
 }
 
 /// A key is the op's short name. If the call has a string argument, a colon and that string follow, as in "gelu:tanh".
-const std::map<std::string, Formula, std::less<>>& formulas() {
+const std::map<std::string, ReferenceFormula, std::less<>>& reference_formulas() {
   using std::numbers::pi, std::numbers::sqrt2;
-  static const std::map<std::string, Formula, std::less<>> all = {
+  static const std::map<std::string, ReferenceFormula, std::less<>> all = {
       {"abs", WEFT_BOTH(magnitude(x))},
       {"neg", WEFT_BOTH(-wrap(x))},
       {"relu", WEFT_BOTH(x < 0 ? 0 : x)},
@@ -180,134 +180,67 @@ const std::map<std::string, Formula, std::less<>>& formulas() {
   return all;
 }
 
-struct Operand {
-  std::optional<View> view;
-  Arg number;
-  /// Whether the operand keeps f32 precision in half-precision arithmetic, instead of first being rounded to a half.
-  bool keeps_f32 = false;
-};
-
-struct PointwiseCall {
-  std::string name;
-  std::array<Operand, 4> operands;
-  View result;
-  /// The dtype in which ATen would compute.
-  DType common = DType::f32;
-
-  Status operator()() const {
-    return with_wide_type(common, [&]<class T>(T) { return run<T>(); });
+template <class T>
+Elements<T> elements_of(const PointwiseCall& call, std::size_t index) {
+  const std::optional<View>& view = call.operands[index].view;
+  if (!view) return Elements<T>::Constant(1, call.number<T>(index));
+  Elements<T> loaded = load<T>(*view);
+  if (view->dtype != call.common) {
+    for (T& element : loaded) element = call.converted(element, index);
   }
-
-  bool is_remainder() const { return name == "remainder" || name == "fmod"; }
-
-  template <class T>
-  Elements<T> elements(std::size_t index) const {
-    const auto& [view, number, keeps_f32] = operands[index];
-    using Limits = std::numeric_limits<T>;
-    const T top = Limits::has_infinity ? Limits::infinity() : Limits::max();
-    // A none argument is an omitted bound of `clamp`, and becomes the lowest or the highest value.
-    const T scalar = !number.is_none() ? number_as<T>(number) : index == 1 ? -top - (Limits::is_integer ? 1 : 0) : top;
-    Elements<T> loaded = view ? load<T>(*view) : Elements<T>::Constant(1, scalar);
-    if constexpr (std::is_floating_point_v<T>) {
-      if (!view || view->dtype != common) {
-        for (double& element : loaded) element = rounded(element, keeps_f32 ? DType::f32 : common);
-      }
-    } else if (view ? view->dtype != common : !number.is_none() && name != "pow") {
-      for (Integer& element : loaded) element = rounded(element, common);
-    }
-    return loaded;
-  }
-
-  template <class T>
-  Status run() const {
-    const std::array<Elements<T>, 4> given = {elements<T>(0), elements<T>(1), elements<T>(2), elements<T>(3)};
-    // ATen truncates a float quotient after rounding it.
-    const bool truncates = std::is_floating_point_v<T> && name == "div:trunc";
-    const auto row = formulas().find(truncates ? "div" : std::string_view(name));
-    T (*formula)(T, T, T, T) = nullptr;
-    if constexpr (std::is_floating_point_v<T>) {
-      if (row != formulas().end()) formula = row->second.real;
-    } else {
-      if (row != formulas().end()) formula = row->second.integer;
-      if ((name.starts_with("div") || is_remainder()) && (given[1] == 0).any())
-        return invalid("integer division by zero");
-      if (name == "pow" && !operands[1].view && given[1][0] < 0)
-        return invalid("an integer cannot be raised to a negative power");
-    }
-    if (!formula) return unsupported("{} is not defined for {}", name, to_string(common));
-
-    Elements<T> computed(result.numel());
-    for (Eigen::Index i = 0; i < computed.size(); ++i) {
-      const auto at = [&](std::size_t index) { return given[index][operands[index].view ? i : 0]; };
-      computed[i] = formula(at(0), at(1), at(2), at(3));
-      if constexpr (std::is_floating_point_v<T>) {
-        if (truncates) computed[i] = std::trunc(rounded(computed[i], operands[1].keeps_f32 ? DType::f32 : common));
-      }
-    }
-    store(computed, result);
-    return {};
-  }
-};
-
-double largest_finite(DType dtype) {
-  if (dtype == DType::f16) return 0x1.ffcp15;
-  if (dtype == DType::bf16) return 0x1.fep127;
-  return dtype == DType::f32 ? std::numeric_limits<float>::max() : std::numeric_limits<double>::max();
+  return loaded;
 }
 
-/// Whether operand `index` keeps f32 precision when ATen computes in half precision. No operand does in a comparison or
-/// a remainder. In most other ops, scalar arguments do. Addition, subtraction, multiplication and division differ: on
-/// the CPU, only a second factor or a divisor with one element keeps f32, and on other devices every scalar or CPU
-/// tensor does.
-bool keeps_f32(const KernelCall& call, const PointwiseCall& prepared, std::size_t index) {
-  const std::string& name = prepared.name;
-  if (prepared.common >= DType::f32 || prepared.result.dtype == DType::boolean || prepared.is_remainder()) return false;
-  const bool scales = name == "mul" || name.starts_with("div");
-  const std::optional<View> view = call.view(call.args[index]);
-  if (!scales && name != "add" && name != "sub" && name != "rsub") return !view;
-  const auto is_on_cpu = [](const Arg& arg) {
-    return !arg.get<Value>() || arg.get<Value>()->meta().device == Device{};
-  };
-  if (!std::ranges::all_of(call.args, is_on_cpu)) return is_on_cpu(call.args[index]);
-  return scales && index == 1 && (!view || view->numel() == 1);
-}
+template <class T>
+Status compute(const PointwiseCall& call) {
+  const std::string& name = call.name;
+  const auto& operands = call.operands;
+  const std::array<Elements<T>, 4> given = {elements_of<T>(call, 0), elements_of<T>(call, 1), elements_of<T>(call, 2),
+                                            elements_of<T>(call, 3)};
+  // ATen truncates a float quotient after rounding it.
+  const bool truncates = std::is_floating_point_v<T> && name == "div:trunc";
+  const auto row = reference_formulas().find(truncates ? "div" : std::string_view(name));
+  T (*formula)(T, T, T, T) = nullptr;
+  if constexpr (std::is_floating_point_v<T>) {
+    if (row != reference_formulas().end()) formula = row->second.real;
+  } else {
+    if (row != reference_formulas().end()) formula = row->second.integer;
+    if ((name.starts_with("div") || call.is_remainder()) && (given[1] == 0).any())
+      return invalid("integer division by zero");
+    if (name == "pow" && !operands[1].view && given[1][0] < 0)
+      return invalid("an integer cannot be raised to a negative power");
+  }
+  if (!formula) return unsupported("{} is not defined for {}", name, to_string(call.common));
 
-Step prepare_pointwise(const KernelCall& call, std::string name) {
-  PointwiseCall prepared{std::move(name), {}, call.result()};
-  for (std::size_t i = 0; i < std::min(call.args.size(), prepared.operands.size()); ++i) {
-    const Arg& arg = call.args[i];
-    if (arg.get<std::string>()) prepared.name += ":" + *arg.get<std::string>();
-    if (const std::optional<View> view = call.view(arg))
-      prepared.operands[i].view = view->broadcast_to(call.result().sizes);
-    if (arg.number()) prepared.operands[i].number = arg;
+  Elements<T> computed(call.result.numel());
+  for (Eigen::Index i = 0; i < computed.size(); ++i) {
+    const auto at = [&](std::size_t index) { return given[index][operands[index].view ? i : 0]; };
+    computed[i] = formula(at(0), at(1), at(2), at(3));
+    if constexpr (std::is_floating_point_v<T>) {
+      if (truncates) computed[i] = std::trunc(call.converted(computed[i], 1));
+    }
   }
-  const DType returned = call.result().dtype;
-  if (prepared.name == "nan_to_num") {
-    const double defaults[] = {0, largest_finite(returned), -largest_finite(returned)};
-    for (std::size_t i = 0; i < 3; ++i) prepared.operands[i + 1].number = call.args[i + 1].value_or(defaults[i]);
-  }
-  prepared.common = working_dtype(call);
-  for (std::size_t i = 0; i < std::min(call.args.size(), prepared.operands.size()); ++i)
-    prepared.operands[i].keeps_f32 = keeps_f32(call, prepared, i);
-  // ATen computes this power as a square root, which differs from `pow` at -inf.
-  if (prepared.name == "pow" && call.arg("exponent").number() == 0.5) prepared.name = "sqrt";
-  if (prepared.name == "bitwise_not" && returned == DType::boolean) prepared.name = "logical_not";
-  return prepared;
+  store(computed, call.result);
+  return {};
 }
 
 }  // namespace
 
+std::vector<std::string> pointwise_ops() {
+  std::vector<std::string> ops;
+  for (const auto& [key, formula] : reference_formulas()) ops.push_back(key.substr(0, key.find(':')));
+  for (const auto& [op, name] : PointwiseCall::other_names()) ops.push_back(op);
+  return ops;
+}
+
 void add_reference_pointwise(KernelTable& table) {
-  const auto add = [&](const std::string& op, const std::string& formula) {
-    table[op] = [formula](const KernelCall& call) { return prepare_pointwise(call, formula); };
-  };
-  for (const auto& [key, formula] : formulas()) {
-    const std::string name = key.substr(0, key.find(':'));
-    add(name, name);
+  for (const std::string& op : pointwise_ops()) {
+    table[op] = [](const KernelCall& call) -> Step {
+      return [parts = PointwiseCall(call)] {
+        return with_wide_type(parts.common, [&]<class T>(T) { return compute<T>(parts); });
+      };
+    };
   }
-  add("floor_divide", "div:floor");
-  add("aten.max.other", "maximum");
-  add("aten.min.other", "minimum");
 }
 
 }  // namespace weft::inline v1::detail

@@ -2,6 +2,7 @@
 #include <cmath>
 #include <limits>
 
+#include "exec/kernel/pooling.hpp"
 #include "exec/reference/elements.hpp"
 
 namespace weft::inline v1::detail {
@@ -14,24 +15,6 @@ struct Window {
   std::int64_t divisor = 1;
 };
 
-/// Returns the window along dimension `d` of the plane, for result position `i` out of `count`.
-Window window_along(const KernelCall& call, std::int64_t d, std::int64_t size, std::int64_t i, std::int64_t count) {
-  std::int64_t start = i * size / count, end = ((i + 1) * size + count - 1) / count, step = 1, padding = 0;
-  if (call.op.param_index("kernel_size")) {
-    const std::int64_t kernel = call.window_arg("kernel_size", d, 1);
-    step = call.window_arg("dilation", d, 1);
-    padding = call.window_arg("padding", d, 0);
-    start = i * call.window_arg("stride", d, kernel) - padding;
-    end = std::min(start + (kernel - 1) * step + 1, size + padding);
-  }
-  Window window{{}};
-  const std::int64_t first = start < 0 ? (start % step + step) % step : start;
-  for (std::int64_t n = 0; first < std::min(end, size) && n <= (std::min(end, size) - 1 - first) / step; ++n)
-    window.positions.push_back(first + n * step);
-  window.divisor = call.arg("count_include_pad") == true ? end - start : std::ssize(window.positions);
-  return window;
-}
-
 std::vector<Window> windows_of(const KernelCall& call, std::int64_t first) {
   const View input = call.tensor(0);
   std::vector<Window> windows(1);
@@ -39,10 +22,11 @@ std::vector<Window> windows_of(const KernelCall& call, std::int64_t first) {
     const std::int64_t size = input.sizes[d], count = call.result().sizes[d];
     for (const Window& outer : std::exchange(windows, {})) {
       for (std::int64_t i = 0; i < count; ++i) {
-        const Window inner = window_along(call, d - first, size, i, count);
+        const PoolWindow inner = pool_window(call, d - first, size, i, count);
         Window& both = windows.emplace_back(Window{{}, outer.divisor * inner.divisor});
         for (const std::int64_t p : outer.positions) {
-          for (const std::int64_t q : inner.positions) both.positions.push_back(p * size + q);
+          for (std::int64_t q = 0; q < inner.count; ++q)
+            both.positions.push_back(p * size + inner.first + q * inner.step);
         }
       }
     }
@@ -70,7 +54,9 @@ std::int64_t position_of_largest(const T* plane, const Window& window) {
   return best;
 }
 
-Step pool(const KernelCall& call, std::int64_t dimensions, bool is_mean) {
+Step pool(const KernelCall& call) {
+  const std::int64_t dimensions = find_by_op(pooling_ops(), call.op)->dimensions;
+  const bool is_mean = find_by_op(pooling_ops(), call.op)->is_mean;
   const View input = call.tensor(0);
   const std::vector<Window> windows = windows_of(call, input.rank() - dimensions);
   const auto divisor = call.arg("divisor_override").value_or<std::int64_t>(0);
@@ -97,13 +83,7 @@ Step pool(const KernelCall& call, std::int64_t dimensions, bool is_mean) {
 }  // namespace
 
 void add_reference_pooling(KernelTable& table) {
-  for (const int n : {1, 2, 3}) {
-    for (const std::string_view name : {"max_pool{}d", "max_pool{}d_with_indices", "adaptive_max_pool{}d",
-                                        "avg_pool{}d", "adaptive_avg_pool{}d", "_adaptive_avg_pool{}d"}) {
-      const bool is_mean = name.find("avg") != std::string_view::npos;
-      table[fmt::format(fmt::runtime(name), n)] = [=](const KernelCall& call) { return pool(call, n, is_mean); };
-    }
-  }
+  for (const auto& [name, kind] : pooling_ops()) table[name] = pool;
 }
 
 }  // namespace weft::inline v1::detail

@@ -1,6 +1,7 @@
 // Matrix products, a block at a time, so that a large weight is never held in f64 as a whole.
 #include <Eigen/Core>
 
+#include "exec/kernel/routed_product.hpp"
 #include "exec/reference/elements.hpp"
 
 namespace weft::inline v1::detail {
@@ -33,30 +34,41 @@ Elements<std::uint64_t> plain_product(const View& a, const View& b, std::int64_t
   return c;
 }
 
+void multiply(const Product& product, Parallel* parallel) {
+  constexpr std::int64_t side = 512;
+  const std::int64_t m = product.c.sizes.end()[-2], n = product.c.sizes.back();
+  const std::int64_t down = (m + side - 1) / side, across = (n + side - 1) / side;
+  run_tasks(parallel, product.c.matrix_count() * down * across, [&](std::size_t task) {
+    const auto index = static_cast<std::int64_t>(task);
+    const std::int64_t i = index / across % down * side, j = index % across * side;
+    const auto matrix = [&](const View& view) { return matrix_at(view, index / across / down); };
+    const auto rows = [&](const View& view) { return view.narrowed(0, i, std::min(side, m - i)); };
+    const auto columns = [&](const View& view) { return view.narrowed(1, j, std::min(side, n - j)); };
+    with_wide_type(product.c.dtype, [&]<class T>(T type) {
+      using Number = Wrapping<T>;
+      Elements<Number> c = plain_product(rows(matrix(product.a)), columns(matrix(product.b)), type);
+      c *= static_cast<Number>(number_as<T>(product.alpha));
+      if (product.bias)
+        c += static_cast<Number>(number_as<T>(product.beta)) *
+             load<T>(rows(columns(matrix(*product.bias)))).template cast<Number>();
+      store<T>(c.template cast<T>(), rows(columns(matrix(product.c))));
+    });
+  });
+}
+
 Step reference_product(const KernelCall& call) {
   Product whole = product_of(call);
   fold_batch_into_rows(whole);
-  return infallible([product = std::move(whole), parallel = call.parallel] {
-    constexpr std::int64_t side = 512;
-    const std::int64_t m = product.c.sizes.end()[-2], n = product.c.sizes.back();
-    const std::int64_t down = (m + side - 1) / side, across = (n + side - 1) / side;
-    run_tasks(parallel, product.c.matrix_count() * down * across, [&](std::size_t task) {
-      const auto index = static_cast<std::int64_t>(task);
-      const std::int64_t i = index / across % down * side, j = index % across * side;
-      const auto matrix = [&](const View& view) { return matrix_at(view, index / across / down); };
-      const auto rows = [&](const View& view) { return view.narrowed(0, i, std::min(side, m - i)); };
-      const auto columns = [&](const View& view) { return view.narrowed(1, j, std::min(side, n - j)); };
-      with_wide_type(product.c.dtype, [&]<class T>(T type) {
-        using Number = Wrapping<T>;
-        Elements<Number> c = plain_product(rows(matrix(product.a)), columns(matrix(product.b)), type);
-        c *= static_cast<Number>(number_as<T>(product.alpha));
-        if (product.bias)
-          c += static_cast<Number>(number_as<T>(product.beta)) *
-               load<T>(rows(columns(matrix(*product.bias)))).template cast<Number>();
-        store<T>(c.template cast<T>(), rows(columns(matrix(product.c))));
-      });
+  return infallible([product = std::move(whole), parallel = call.parallel] { multiply(product, parallel); });
+}
+
+Step reference_routed_product(const KernelCall& call) {
+  return [routed = RoutedProduct(call), parallel = call.parallel] {
+    return routed.for_each_group([&](const Product& group, std::int64_t) {
+      multiply(group, parallel);
+      return Status();
     });
-  });
+  };
 }
 
 }  // namespace
@@ -77,6 +89,7 @@ Reals real_product(const double* a, std::int64_t rows, RealMatrix b) {
 
 void add_reference_products(KernelTable& table) {
   for (const char* name : product_ops) table[name] = reference_product;
+  for (const char* name : routed_product_ops) table[name] = reference_routed_product;
 }
 
 }  // namespace weft::inline v1::detail

@@ -1,4 +1,5 @@
-// One kernel for `sort`, `argsort` and `topk`. It is always stable, which is one of the orders that each op allows.
+// The kernel for `histc`, and one kernel for `sort`, `argsort` and `topk`. The latter is always stable, which is one of
+// the orders that each op allows.
 #include <algorithm>
 #include <cmath>
 #include <numeric>
@@ -9,11 +10,8 @@ namespace weft::inline v1::detail {
 namespace {
 
 /// Returns the view with dimension `dim` moved to the end, so that each line along `dim` is a row.
-View with_lines_last(View view, std::int64_t dim) {
-  if (view.rank() == 0) return view.unsqueezed(0);
-  for (Extents* each : {&view.sizes, &view.strides})
-    std::rotate(each->begin() + dim, each->begin() + dim + 1, each->end());
-  return view;
+View with_lines_last(const View& view, std::int64_t dim) {
+  return view.rank() == 0 ? view.unsqueezed(0) : view.with_last(dim);
 }
 
 Step sort_lines(const KernelCall& call) {
@@ -45,8 +43,39 @@ Step sort_lines(const KernelCall& call) {
   });
 }
 
+/// An element near the edge of a bin must fall where ATen puts it, so each step is rounded to the operand's dtype.
+Step histogram(const KernelCall& call) {
+  return [input = call.tensor(0), result = call.result(), least = *call.arg("min").number(),
+          most = *call.arg("max").number()]() -> Status {
+    const Reals x = load<double>(input);
+    const auto step = [&](double value) { return input.dtype == DType::f32 ? rounded(value, DType::f32) : value; };
+    double low = least, high = most;
+    // Equal bounds stand for the range of the data.
+    if (low == high && x.size() > 0) {
+      low = x.minCoeff<Eigen::PropagateNaN>();
+      high = x.maxCoeff<Eigen::PropagateNaN>();
+    }
+    const double margin = low == high ? 1 : 0, bins = static_cast<double>(result.numel());
+    low = step(low - margin);
+    high = step(high + margin);
+    if (!std::isfinite(low) || !std::isfinite(high) || low > high)
+      return invalid("[{}, {}] is not a finite range", low, high);
+    Reals counts(result.numel());
+    for (const double value : x) {
+      if (!(value >= low && value <= high)) continue;
+      const double bin = step(step(step(value - low) * bins) / step(high - low));
+      ++counts[static_cast<Eigen::Index>(bin < bins ? bin : bins - 1)];
+    }
+    store(counts, result);
+    return {};
+  };
+}
+
 }  // namespace
 
-void add_reference_sorting(KernelTable& table) { table["sort"] = table["argsort"] = table["topk"] = sort_lines; }
+void add_reference_sorting(KernelTable& table) {
+  table["sort"] = table["argsort"] = table["topk"] = sort_lines;
+  table["histc"] = histogram;
+}
 
 }  // namespace weft::inline v1::detail

@@ -57,7 +57,7 @@ inline Status infer_empty(Call& call) {
 inline void add_factory_ops(OpTable& table, OpTable& fallbacks) {
   const auto add = [&](std::string_view head, Status (*infer)(Call&)) {
     const char* format = infer == infer_like || infer == infer_empty ? ", MemoryFormat? memory_format=None" : "";
-    (infer == infer_empty ? fallbacks : table)
+    (head.starts_with("empty") ? fallbacks : table)
         .add(fmt::format(
                  "aten.{}, DType? dtype=None, Layout? layout=None, Device? device=None, bool? pin_memory=None{})", head,
                  format),
@@ -71,7 +71,8 @@ inline void add_factory_ops(OpTable& table, OpTable& fallbacks) {
                            "new_full(Like self, int[] size, Scalar fill_value", "scalar_tensor(Scalar s"}) {
     add(head, infer_filled);
   }
-  for (const char* head : {"zeros_like(Like self", "ones_like(Like self", "full_like(Like self, Scalar fill_value"}) {
+  for (const char* head : {"zeros_like(Like self", "ones_like(Like self", "full_like(Like self, Scalar fill_value",
+                           "empty_like(Like self"}) {
     add(head, infer_like);
   }
   add("empty.memory_format(int[] size", infer_empty);

@@ -1,4 +1,4 @@
-// Ops that order the elements along one dimension.
+// Ops that order the elements along one dimension, or count them by value.
 #pragma once
 
 #include "weft/detail/ops/batch/dims.hpp"
@@ -28,6 +28,13 @@ inline bool is_exact_sort(Node call) {
   return call.arg("stable") == true || (!is_unsorted(call) && indices.data_use_count() == 0);
 }
 
+inline Status infer_histc(Call& call) {
+  const DType dtype = call.self().dtype;
+  if (is_floating(dtype) && dtype < DType::f32) return unsupported("ATen rounds the counts while it adds them");
+  WEFT_ASSIGN(const Size bins, call.size("bins", 1));
+  return call.result(contiguous_tensor(dtype, {bins}, call.self().device));
+}
+
 inline void add_sorting_ops(OpTable& table) {
   const auto add = [&](const std::string& schema) {
     table.add(
@@ -43,6 +50,11 @@ inline void add_sorting_ops(OpTable& table) {
   add("argsort(Tensor self, int dim=-1, bool descending=False)");
   add("argsort.stable(Tensor self, bool stable, int dim=-1, bool descending=False)");
   add("topk(Tensor self, int k, int dim=-1, bool largest=True, bool sorted=True)");
+  table.add("aten.histc(Tensor self, int bins=100, Scalar min=0, Scalar max=0)", {.infer = infer_histc,
+                                                                                  .family = OpFamily::reduction,
+                                                                                  .layout_use = LayoutUse::none,
+                                                                                  .differentiable = false,
+                                                                                  .is_discontinuous = every_call});
 }
 
 }  // namespace weft::inline v1::detail

@@ -26,6 +26,7 @@
 #include "weft/detail/ops/regions.hpp"
 #include "weft/detail/ops/resampling.hpp"
 #include "weft/detail/ops/reshapes.hpp"
+#include "weft/detail/ops/routed_products.hpp"
 #include "weft/detail/ops/scalars.hpp"
 #include "weft/detail/ops/scale.hpp"
 #include "weft/detail/ops/sorting.hpp"
@@ -65,6 +66,7 @@ WEFT_INLINE Status register_standard_ops(Context& context) {
   detail::add_region_ops(table);
   detail::add_resampling_ops(fallbacks);
   detail::add_reshape_ops(table);
+  detail::add_routed_product_ops(fallbacks);
   detail::add_scalar_ops(table, fallbacks);
   detail::add_scale_op(table);
   detail::add_sorting_ops(fallbacks);

@@ -9,7 +9,7 @@ namespace weft::inline v1::passes {
 /// prepares a plan.
 ///
 /// The pass changes no node. It only sets `fused::prepack_mark` in the weight's metadata, since the packed layout is
-/// private to the kernels. It skips weights that are not f32 or not on the CPU, and does nothing in a subgraph.
+/// private to the kernels. It marks only f32, bf16 and f16 weights on the CPU, and does nothing in a subgraph.
 ///
 /// With the option `require_fused_ops` (default false), the pass does nothing unless the target has weft's fused ops.
 /// The standard pipeline sets this option.

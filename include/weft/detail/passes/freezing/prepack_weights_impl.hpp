@@ -31,7 +31,7 @@ WEFT_INLINE Pass prepack_weights() {
     Values weights;
     for (Node node = graph.first_node(); node; node = node.next()) detail::add_weights_of(node, weights);
     std::erase_if(weights, [&](Value weight) {
-      return weight.dtype() != DType::f32 || weight.meta().device != Device{} ||
+      return !is_floating(weight.dtype()) || weight.dtype() == DType::f64 || weight.meta().device != Device{} ||
              !pass.rewriter.constness().is_constant(weight);
     });
     pass.rewriter.mark(weights, fused::prepack_mark);

@@ -6,9 +6,8 @@
 // In this file, the image is the tensor that the patches are gathered from or scattered to, and the grid is the other
 // tensor. A line of the grid runs along its last dimension. Patches are made for a few lines at a time, so that they
 // stay in the cache.
-#include "exec/cpu/simd.hpp"
-#include "exec/cpu/tuned.hpp"
 #include "exec/reference/reference.hpp"
+#include "exec/tuned/tuned.hpp"
 
 namespace weft::inline v1::detail {
 namespace {
@@ -54,18 +53,16 @@ float* floats_of(const View& view) { return reinterpret_cast<float*>(view.data()
 
 class Convolution {
  public:
-  Convolution(const KernelCall& call, const ConvolutionCall& conv)
+  Convolution(const ConvolutionCall& conv, cpu::Activation activation, const PackableWeights& packable)
       : is_transposed_(conv.is_transposed),
         image_(conv.image()),
         grid_(conv.grid()),
         weight_(conv.weight),
         bias_(conv.bias),
         groups_(conv.groups),
-        activation_(kind_of(call.activation)),
+        activation_(activation),
         lines_(tap_runs_of(conv)),
-        image_step_(conv.slidings.back().stride * image_.strides.back()),
-        options_(&call.tuned->options) {
-    call.tuned->needs_workspace = true;
+        image_step_(conv.slidings.back().stride * image_.strides.back()) {
     is_pointwise_ = !is_transposed_ && weight_.numel(2) == 1 && flattened(image_, 2);
     for (const Sliding& sliding : conv.slidings) is_pointwise_ &= sliding.stride == 1 && sliding.padding == 0;
 
@@ -73,13 +70,11 @@ class Convolution {
     const std::optional<View> w = flattened(weight_, 1);
     for (std::int64_t g = 0;
          w && !is_transposed_ && grid_.numel(2) < std::min<std::int64_t>(grid_channels(), 48) && g < groups_; ++g) {
-      const void* packed = call.tuned->packed_b(*w, w->offset + g * grid_channels() * w->strides[0],
-                                                {nullptr, w->strides[1], w->strides[0]}, w->sizes[1], grid_channels());
-      packed_.push_back(static_cast<const float*>(packed));
+      packed_.push_back(static_cast<const float*>(packable.of(w->unflattened(0, groups_).transposed(), g)));
     }
   }
 
-  Status operator()() const {
+  Status operator()(const Rows& whole) const {
     Buffer weight_copy, grid_copy;
     const View w = flat_or_copied(weight_, 1, weight_copy), grid = flat_or_copied(grid_, 2, grid_copy);
     const std::int64_t width = grid_.sizes.back(), rows = groups_ * w.sizes[1], count = std::ssize(lines_);
@@ -99,7 +94,7 @@ class Convolution {
         if (is_pointwise_) matrix = {image, image_.strides[1], flattened(image_, 2)->strides[2]};
         if (!is_pointwise_ && !is_transposed_) gather(lines, image, patches);
         for (std::int64_t g = 0; g < groups_; ++g) products[g] = product(g, w, part, matrix);
-        cpu::grouped_gemm(products, *options_);
+        cpu::grouped_gemm(products, whole.worker.options);
         if (is_transposed_) scatter(lines, patches, image);
       }
     }
@@ -186,23 +181,38 @@ class Convolution {
   std::vector<std::vector<TapRun>> lines_;
   /// The distance in the image between consecutive positions of a run.
   std::int64_t image_step_;
-  const cpu::GemmOptions* options_;
+
   /// The packed weights of each group, or null where they were not packed. Empty if packing does not suit the sizes.
   std::vector<const float*> packed_;
 };
 
-}  // namespace
-
-Step tuned_convolution(std::span<const KernelCall> calls) {
-  const KernelCall& call = calls[0];
-  const ConvolutionCall conv(call);
-  const auto& [input, weight, result, bias, groups, is_transposed, slidings] = conv;
+bool lower_convolution(Lowering& lowering, const KernelCall& call) {
+  ConvolutionCall conv(call);
+  auto& [input, weight, result, bias, groups, is_transposed, slidings] = conv;
   // An invalid call is left to the reference kernel, which reports the error.
   const bool fits = groups >= 1 && weight.sizes[0] % groups == 0 && (!bias || bias->sizes == Extents{result.sizes[1]});
-  if (calls.size() > 1 || !is_f32(call) || !fits || input.numel() == 0 || result.numel() == 0 || weight.numel() == 0)
-    return nullptr;
-  if (is_transposed ? call.activation != nullptr : !flattened(result, 2)) return nullptr;
-  return Convolution(call, conv);
+  if (!has_tuned_floats(call) || !fits || input.numel() == 0 || weight.numel() == 0) return false;
+  // The products of a transposed convolution do not finish its result, so they cannot apply the activation.
+  const bool activates_after = is_transposed && call.activation;
+  const View given_result = result;
+  result = activates_after ? lowering.temporary(result)
+                           : lowering.f32_result(result, flattened(result, 2) ? result.rank() : 2);
+  input = lowering.f32_operand(input);
+  weight = lowering.f32_operand(weight);
+  Task task{.views = {result, input, weight},
+            .nanoseconds = static_cast<double>(conv.grid().numel()) * static_cast<double>(weight.numel(1)) / 40,
+            .kind = Task::Kind::whole};
+  if (bias) task.views.push_back(*(bias = lowering.f32_operand(*bias)));
+  task.kernel = Convolution(conv, kind_of(call.activation), lowering.packable());
+  lowering.add(std::move(task));
+  if (activates_after) lowering.map(formulas::formula_of(call.activation->kind), given_result, {result});
+  return true;
+}
+
+}  // namespace
+
+void add_tuned_convolution(LowerTable& table) {
+  for (const char* name : convolution_ops) table[name] = lower_convolution;
 }
 
 }  // namespace weft::inline v1::detail

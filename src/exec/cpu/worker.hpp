@@ -1,0 +1,40 @@
+// What one thread needs to run tasks.
+#pragma once
+
+#include <vector>
+
+#include "exec/cpu/simd.hpp"
+
+namespace weft::inline v1::detail {
+
+/// Workers are written by their threads, so each has cache lines of its own.
+struct alignas(64) Worker {
+  /// Queues a product. A group of products is faster than its members one by one, since each prefetches for the next.
+  Status queue(DType dtype, const cpu::AnyGemm& product) {
+    if (dtype != queued_dtype || queued.size() == max_queued) WEFT_TRY(flush());
+    queued_dtype = dtype;
+    queued.push_back(product);
+    return {};
+  }
+
+  /// Computes the queued products.
+  Status flush() {
+    if (queued.empty()) return {};
+    Status computed = cpu::grouped_gemm(queued_dtype, queued, options);
+    queued.clear();
+    return computed;
+  }
+
+  static constexpr std::size_t max_queued = 256;
+
+  const RowKernels& kernels;
+  cpu::GemmOptions options;
+  /// Memory for the running task, aligned to a cache line.
+  std::byte* scratch = nullptr;
+  std::vector<cpu::AnyGemm> queued{};
+  DType queued_dtype = DType::f32;
+  /// How the worker's last share of a stage ended.
+  Status status{};
+};
+
+}  // namespace weft::inline v1::detail
