@@ -14,7 +14,9 @@ add_executable(weft_tests
   exec/routed_gemm_test.cpp
   exec/rows_test.cpp
   exec/running.cpp
+  exec/schedule_test.cpp
   exec/thread_pool_test.cpp
+  exec/tuned_test.cpp
   exec/verification_test.cpp
   golden/golden_test.cpp
   interop/interop_test.cpp

@@ -1,8 +1,6 @@
 // The commands `show` and `passes`, and the functions that all commands share.
 #include <filesystem>
 
-#include <sstream>
-
 #include "cli/commands.hpp"
 #include "io/file.hpp"
 #include "io/onnx/onnx.hpp"
@@ -51,10 +49,8 @@ Status check_distinct(const std::string& output, const std::vector<std::string>&
 
 std::vector<std::string> external_files(const Graph& graph, const std::string& model) {
   std::vector<std::string> files;
-  const auto listed = graph.metadata().find(detail::onnx::data_files_key);
-  if (listed == graph.metadata().end() || model.ends_with(".weft")) return files;
-  std::istringstream names(listed->second);
-  for (std::string name; std::getline(names, name, '\0');) {
+  if (model.ends_with(".weft")) return files;
+  for (const std::string& name : detail::onnx::data_files(graph)) {
     for (const std::filesystem::path& path : {std::filesystem::path(model), detail::link_target(model)})
       files.push_back((path.parent_path() / name).string());
   }

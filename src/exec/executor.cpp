@@ -3,6 +3,7 @@
 #include <list>
 #include <mutex>
 
+#include "exec/cpu/processors.hpp"
 #include "exec/cpu/simd.hpp"
 #include "exec/dispatch/cpu_backend.hpp"
 #include "exec/kernel/random_values.hpp"
@@ -65,8 +66,8 @@ struct Executor::State {
     if (found != idle.end()) {
       taken.splice(taken.end(), idle, found);
     } else {
-      WEFT_ASSIGN(taken.emplace_back(),
-                  Plan::prepare(graph, weights, tensors, std::make_unique<CpuBackend>(options, packed)));
+      WEFT_ASSIGN(taken.emplace_back(), Plan::prepare(graph, weights, tensors,
+                                                      std::make_unique<CpuBackend>(options, packed, l2_cache_bytes())));
     }
     most_running = std::max(most_running, ++running);
     return taken;

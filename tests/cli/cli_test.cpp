@@ -208,6 +208,23 @@ TEST_F(CommandLine, InputsAreKeyedByNameAndTakeTheModelsStrides) {
   EXPECT_THAT(err, HasSubstr("in.safetensors: tensor \"x\" is u8[2, 2], but the model takes u8[4]"));
 }
 
+TEST_F(CommandLine, AProfileMarksTheReferenceKernels) {
+  write_file(folder / "t.weft",
+             "weft 1 input %x: f32[4, 4] %a = aten.mm(%x, %x) %y = aten.cumsum(%a, 0) output %y end");
+  ASSERT_EQ(weft("bench t.weft --profile --json --seconds 0"), 0) << err;
+  const nlohmann::json steps = nlohmann::json::parse(out)["steps"];
+  ASSERT_EQ(steps.size(), 2U);
+  EXPECT_EQ(steps[0]["description"], "aten.mm (%a)");
+  EXPECT_EQ(steps[0]["reference"], false);
+  EXPECT_EQ(steps[1]["reference"], true);
+  EXPECT_GT(steps[1]["median_us"], 0);
+  ASSERT_EQ(weft("bench t.weft --profile --seconds 0"), 0) << err;
+  EXPECT_THAT(out, HasSubstr("aten.mm (%a)\n"));
+  EXPECT_THAT(out, HasSubstr("aten.cumsum (%y)  [reference]\n"));
+  EXPECT_EQ(weft("bench t.weft --profile --device cuda"), 1);
+  EXPECT_THAT(err, HasSubstr("--profile works only on the CPU"));
+}
+
 TEST_F(CommandLine, BenchShowAndPasses) {
   ASSERT_EQ(weft("bench m.pt2 --json --seconds 0 --threads 1"), 0) << err;
   EXPECT_GT(nlohmann::json::parse(out)["median_us"], 0);

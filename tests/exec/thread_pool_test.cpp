@@ -175,6 +175,22 @@ TEST(Processors, AreLimitedByTheLeastQuotaOfACgroupAndItsAncestors) {
       std::nullopt);
 }
 
+TEST(Processors, AThreadCanLeaveOneAndKeepsItsAffinity) {
+  cpu_set_t before, after;
+  ASSERT_EQ(sched_getaffinity(0, sizeof before, &before), 0);
+  if (CPU_COUNT(&before) < 2) GTEST_SKIP() << "there is only one processor";
+  // The scheduler may move the thread back at any time, so most tries must succeed but not all.
+  int moves = 0;
+  for (int i = 0; i < 20; ++i) {
+    const int start = sched_getcpu();
+    detail::leave_processor(start, 2);
+    moves += sched_getcpu() != start ? 1 : 0;
+  }
+  EXPECT_GT(moves, 10);
+  ASSERT_EQ(sched_getaffinity(0, sizeof after, &after), 0);
+  EXPECT_TRUE(CPU_EQUAL(&before, &after));
+}
+
 TEST(ThreadPoolTest, StopsWithoutHavingWorked) {
   for (int round = 0; round < 50; ++round) EXPECT_GE(ThreadPool(round % 4).concurrency(), 1);
 }

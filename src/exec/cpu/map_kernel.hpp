@@ -43,6 +43,9 @@ HWY_NOINLINE void apply(const Block& given, Index rows, Index columns) {
   WEFT_UNROLL
   for (int k = 0; k <= Arity; ++k) at[k] = given[k];
   for (Index i = 0; i < rows; ++i) {
+    // The hardware does not follow short rows that lie far apart. They are usually one part of a join, whose next part
+    // is written next.
+    prefetch(address_of(at[0].data, i * at[0].row_step + columns * vector_bytes + line_bytes));
     for (Index j = 0; j < columns; ++j) {
       V operands[4] = {};
       WEFT_UNROLL

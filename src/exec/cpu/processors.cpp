@@ -1,8 +1,8 @@
 #include "exec/cpu/processors.hpp"
 
 #include <sched.h>
-
 #include <unistd.h>
+
 #include <algorithm>
 #include <cstdint>
 #include <fstream>
@@ -50,6 +50,16 @@ int usable_processors() {
                         ? CPU_COUNT(&allowed)
                         : static_cast<int>(std::thread::hardware_concurrency());
   return std::max(std::min(count, cgroup_processors().value_or(count)), 1);
+}
+
+void leave_processor(int processor, int threads) {
+  cpu_set_t allowed;
+  if (processor < 0 || processor != sched_getcpu() || sched_getaffinity(0, sizeof allowed, &allowed) != 0 ||
+      CPU_COUNT(&allowed) < threads)
+    return;
+  cpu_set_t others = allowed;
+  CPU_CLR(processor, &others);
+  if (sched_setaffinity(0, sizeof others, &others) == 0) sched_setaffinity(0, sizeof allowed, &allowed);
 }
 
 std::int64_t l2_cache_bytes() {

@@ -1,6 +1,7 @@
-// How many processors the process can keep busy.
+// The processors that the process runs on.
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
 #include <optional>
 
@@ -13,6 +14,10 @@ std::optional<int> cgroup_processors(const std::filesystem::path& root = "/");
 /// Returns the number of processors that the process may run on, or its CPU quota if the quota is smaller. With more
 /// threads than the quota, all threads would be throttled together.
 int usable_processors();
+
+/// If the calling thread is running on this processor, and may use at least `threads` processors, moves the thread to
+/// another one. The thread's affinity mask is the same afterwards.
+void leave_processor(int processor, int threads);
 
 /// Returns the size of one core's L2 cache.
 std::int64_t l2_cache_bytes();

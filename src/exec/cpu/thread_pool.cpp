@@ -3,6 +3,7 @@
 #include "weft/exec/thread_pool.hpp"
 
 #include <pthread.h>
+#include <sched.h>
 
 #include <atomic>
 #include <cfenv>
@@ -93,7 +94,7 @@ struct Workers {
   explicit Workers(int count) {
     for (int i = 0; i < count; ++i) {
       try {
-        threads.emplace_back(&Workers::serve, this);
+        threads.emplace_back(&Workers::serve, this, count + 1);
       } catch (const std::exception&) {
         break;  // Fewer threads give the same results.
       }
@@ -121,15 +122,22 @@ struct Workers {
     }
   }
 
-  void serve() {
-    while (!stopping) {
-      posted.wait([this] { return tickets > 0 || stopping; });
+  /// A worker that wakes too late for a job spins again, and so is in time for the next one.
+  void serve(int thread_count) {
+    for (std::size_t seen = 0; !stopping;) {
+      posted.wait([&] { return jobs != seen || stopping; });
+      seen = jobs;
+      // Linux often wakes a thread on the waker's processor, above all in a virtual machine, and can take a second to
+      // move it to an idle one. Until then the two threads would only take turns.
+      detail::leave_processor(callers_processor.load(std::memory_order_relaxed), thread_count);
       run_tasks(false);
     }
   }
 
   // Idle workers poll the first cache line and the caller polls the second.
   alignas(64) std::atomic<std::size_t> tickets = 0;
+  std::atomic<std::size_t> jobs = 0;
+  std::atomic<int> callers_processor = -1;
   Job* job = nullptr;
   std::atomic<bool> stopping = false;
   unsigned forks = fork_count();
@@ -176,7 +184,9 @@ void ThreadPool::parallel_for(std::size_t count, FunctionRef<void(std::size_t)> 
   fegetmode(&job.float_mode);
   workers.job = &job;
   workers.unfinished = count;
+  workers.callers_processor.store(sched_getcpu(), std::memory_order_relaxed);
   workers.tickets = count;
+  ++workers.jobs;
   workers.posted.notify(count - 1);
   workers.run_tasks(true);
   workers.finished.wait([&] { return workers.unfinished == 0; });

@@ -1,6 +1,5 @@
 #include "exec/dispatch/cpu_backend.hpp"
 
-#include "exec/cpu/processors.hpp"
 #include "exec/schedule/schedule.hpp"
 #include "exec/tuned/tuned.hpp"
 #include "support/memory.hpp"
@@ -26,8 +25,9 @@ bool lower_member(Lowering& lowering, KernelCall call) {
 
 }  // namespace
 
-CpuBackend::CpuBackend(const ExecutorOptions& options, PackedWeights& packed)
+CpuBackend::CpuBackend(const ExecutorOptions& options, PackedWeights& packed, std::int64_t cache_bytes)
     : is_tuned_(options.kernels == Kernels::tuned),
+      cache_bytes_(cache_bytes),
       packable_{packed},
       workers_{{simd_kernels(options.instruction_set).rows, {options.parallel, options.instruction_set}}} {}
 
@@ -68,7 +68,7 @@ Status CpuBackend::finish(std::deque<Steps>& sequences, std::deque<Buffer>& buff
         {caller.kernels, {nullptr, caller.options.instruction_set, caller.options.workspace.subspan(i * each, each)}});
     workers_.threads.back().queued.reserve(Worker::max_queued);
   }
-  schedule(sequences, buffers, workers_, l2_cache_bytes());
+  schedule(sequences, buffers, workers_, cache_bytes_);
   return {};
 }
 

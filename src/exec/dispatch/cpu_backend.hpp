@@ -11,7 +11,8 @@ namespace weft::inline v1::detail {
 
 class CpuBackend final : public Backend {
  public:
-  CpuBackend(const ExecutorOptions& options, PackedWeights& packed);
+  /// Chains of tasks are fitted to a cache of `cache_bytes`.
+  CpuBackend(const ExecutorOptions& options, PackedWeights& packed, std::int64_t cache_bytes);
 
   Result<Step> prepare(KernelCall call) override {
     call.parallel = workers_.caller.options.parallel;
@@ -32,6 +33,7 @@ class CpuBackend final : public Backend {
 
  private:
   bool is_tuned_, needs_workspace_ = false;
+  std::int64_t cache_bytes_;
   PackableWeights packable_;
   Workers workers_;
   std::shared_ptr<std::byte> workspace_;

@@ -2,6 +2,8 @@
 
 #include <cstring>
 
+#include "support/stored_types.hpp"
+
 namespace weft::inline v1::detail {
 namespace {
 
@@ -9,23 +11,6 @@ namespace {
 struct StoredBool {
   std::uint8_t byte;
 };
-
-/// Calls `body` with a value of the type in which a computable dtype is stored.
-template <class F>
-void with_stored_type(DType dtype, const F& body) {
-  switch (dtype) {
-    case DType::boolean: return body(StoredBool{});
-    case DType::u8: return body(std::uint8_t{});
-    case DType::i8: return body(std::int8_t{});
-    case DType::i16: return body(std::int16_t{});
-    case DType::i32: return body(std::int32_t{});
-    case DType::i64: return body(std::int64_t{});
-    case DType::f16: return body(Eigen::half{});
-    case DType::bf16: return body(Eigen::bfloat16{});
-    case DType::f32: return body(float{});
-    default: return body(double{});
-  }
-}
 
 template <class Wide, class Stored>
 Wide widen(Stored value) {
@@ -64,7 +49,7 @@ void for_each_element(const View& view, const F& visit) {
 template <class T>
 Elements<T> load(const View& view) {
   Elements<T> elements(view.numel());
-  with_stored_type(view.dtype, [&]<class Stored>(Stored) {
+  with_stored_type<StoredBool>(view.dtype, [&]<class Stored>(Stored) {
     for_each_element(view, [&](const std::byte* address, Eigen::Index index) {
       Stored value;
       std::memcpy(static_cast<void*>(&value), address, sizeof value);
@@ -76,7 +61,7 @@ Elements<T> load(const View& view) {
 
 template <class T>
 void store(const Elements<T>& elements, const View& view) {
-  with_stored_type(view.dtype, [&]<class Stored>(Stored) {
+  with_stored_type<StoredBool>(view.dtype, [&]<class Stored>(Stored) {
     for_each_element(view, [&](std::byte* address, Eigen::Index index) {
       const auto value = narrow<Stored>(elements[index]);
       std::memcpy(address, &value, sizeof value);
@@ -91,7 +76,7 @@ template void store(const Elements<std::int64_t>&, const View&);
 
 template <class T>
 T rounded(T value, DType dtype) {
-  with_stored_type(dtype, [&]<class Stored>(Stored) { value = widen<T>(narrow<Stored>(value)); });
+  with_stored_type<StoredBool>(dtype, [&]<class Stored>(Stored) { value = widen<T>(narrow<Stored>(value)); });
   return value;
 }
 

@@ -2,6 +2,7 @@
 // decomposed. Where an opset lacks a layer, the layer is spelled as exporters spell it, so that a runtime can fuse it
 // again.
 #include <numbers>
+#include <sstream>
 
 #include "io/onnx/emitter.hpp"
 #include "io/onnx/pointwise.hpp"
@@ -536,13 +537,19 @@ Form form_of(const OpDef& op) {
     default: break;
   }
   if (!op.name.starts_with("aten.")) return nullptr;
-  const std::string word = ' ' + op.short_name() + ' ';
-  for (const auto& [names, form] : forms_by_name) {
-    if (fmt::format(" {} ", names).find(word) != std::string::npos) return form;
-  }
-  if (!pointwise_op_like(op.short_name())) return nullptr;
-  return
-      [](Emitter& emit, Node node) { return pointwise_form(emit, node, *pointwise_op_like(node.op().short_name())); };
+  static const auto by_name = [] {
+    std::map<std::string, Form, std::less<>> table;
+    for (const auto& [names, form] : forms_by_name) {
+      std::istringstream words{std::string(names)};
+      for (std::string name; words >> name;) table.emplace(name, form);
+    }
+    return table;
+  }();
+  if (const auto found = by_name.find(op.short_name()); found != by_name.end()) return found->second;
+  return [](Emitter& emit, Node node) {
+    const PointwiseOp* like = pointwise_op_like(node.op().short_name());
+    return like ? pointwise_form(emit, node, *like) : std::string();
+  };
 }
 
 }  // namespace

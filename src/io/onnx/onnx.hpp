@@ -26,6 +26,7 @@
 #pragma once
 
 #include <filesystem>
+#include <sstream>
 #include <string>
 #include <vector>
 
@@ -64,5 +65,14 @@ inline std::filesystem::path data_path(const std::filesystem::path& path) { retu
 /// The key of the graph's metadata that lists the files of external data from which the graph was read. The names are
 /// relative to the model's folder, and each ends in a zero byte.
 inline constexpr const char* data_files_key = "weft.onnx.data_files";
+
+/// Returns the names that the graph has under `data_files_key`.
+inline std::vector<std::string> data_files(const Graph& graph) {
+  std::vector<std::string> names;
+  const auto listed = graph.metadata().find(data_files_key);
+  std::istringstream text(listed == graph.metadata().end() ? "" : listed->second);
+  for (std::string name; std::getline(text, name, '\0');) names.push_back(name);
+  return names;
+}
 
 }  // namespace weft::inline v1::detail::onnx

@@ -1,9 +1,8 @@
 #include "io/onnx/tensors.hpp"
 
-#include <Eigen/Core>
-
 #include <cstring>
 
+#include "support/stored_types.hpp"
 #include "weft/detail/ir/strides.hpp"
 
 namespace weft::inline v1::detail::onnx {
@@ -25,22 +24,6 @@ Bytes narrowed(google::protobuf::RepeatedField<T>& numbers, std::size_t width, b
   for (int i = 0; i < numbers.size(); ++i) std::memcpy(&data[i * width], &numbers[i], width);
   if (takes) google::protobuf::RepeatedField<T>().Swap(&numbers);
   return Bytes::own(std::move(data));
-}
-
-/// Calls `visit` with a value of the C++ type of a computable dtype.
-auto with_type(DType dtype, const auto& visit) {
-  switch (dtype) {
-    case DType::boolean:
-    case DType::u8: return visit(std::uint8_t{});
-    case DType::i8: return visit(std::int8_t{});
-    case DType::i16: return visit(std::int16_t{});
-    case DType::i32: return visit(std::int32_t{});
-    case DType::i64: return visit(std::int64_t{});
-    case DType::f16: return visit(Eigen::half{});
-    case DType::bf16: return visit(Eigen::bfloat16{});
-    case DType::f32: return visit(float{});
-    default: return visit(double{});
-  }
 }
 
 }  // namespace
@@ -89,7 +72,7 @@ Bytes inline_data(proto::TensorProto& tensor, bool takes) {
 }
 
 Arg element(DType dtype, const Bytes& data, std::size_t index) {
-  return with_type(dtype, [&]<class T>(T number) -> Arg {
+  return with_stored_type(dtype, [&]<class T>(T number) -> Arg {
     std::memcpy(static_cast<void*>(&number), data.data() + index * sizeof(T), sizeof(T));
     if constexpr (std::is_integral_v<T>) return dtype == DType::boolean ? Arg(number != 0) : Arg(number);
     return static_cast<double>(number);
@@ -97,7 +80,7 @@ Arg element(DType dtype, const Bytes& data, std::size_t index) {
 }
 
 Bytes pack(DType dtype, const Arg::List& elements) {
-  return with_type(dtype, [&]<class T>(T number) {
+  return with_stored_type(dtype, [&]<class T>(T number) {
     std::string data;
     for (const Arg& each : elements) {
       const double real = each.number().value_or(0);
