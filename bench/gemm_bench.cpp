@@ -1,14 +1,17 @@
-// Times weft's grouped GEMM against other libraries and the processor's peak rate, and prints tables of medians and
+// Times weft's grouped GEMM against other libraries and the processor's peak rate, and prints a table of medians and
 // their ratios.
 //
-//     weft_gemm_bench [--benchmark_…] [MEMBERSxMxKxN]...
+//     weft_gemm_bench [--unpacked] [--relu] [--threads] [CASE]...
 //
-// Shapes on the command line replace the standard cases. WEFT_INSTRUCTION_SET restricts weft to one instruction set.
-#include <benchmark/benchmark.h>
+// A case is a standard case's name, MEMBERSxMxKxN or drawn:SEED:COUNT. Without any, the standard cases run.
+// `--unpacked` lets nobody pack the weights in advance. `--relu` adds a bias and relu to each product. `--threads` also
+// times weft on every processor. WEFT_INSTRUCTION_SET restricts weft and the peers to one of `cpu::instruction_sets()`.
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
-#include <cstdio>
 #include <cstdlib>
+#include <ctime>
+#include <fstream>
 #include <map>
 
 #include "gemm_workload.hpp"
@@ -16,159 +19,219 @@
 namespace weft::bench {
 namespace {
 
-struct Variant {
-  enum class Role { weft, library, generator };
+struct Settings {
+  bool packs = true, has_relu = false;
+  std::string_view instruction_set;
+  Parallel* pool = nullptr;
+};
+
+struct Contender {
+  /// `peer` is another library in f32, and `half_peer` is one in bf16.
+  enum class Role { weft, peer, half_peer };
 
   std::string name;
-  bool is_packed;
-  std::function<Run(Group)> prepare;
-  /// LIBXSMM generates code for each shape, and is compared apart from the general libraries.
-  Role role = Role::weft;
+  Role role;
+  Run run;
+  /// A single thread is timed by its own clock, which does not count the time that other processes take from it.
+  clockid_t clock = CLOCK_THREAD_CPUTIME_ID;
+  std::vector<double> seconds{};
 };
 
-std::vector<Variant> variants(Parallel& pool) {
-  using enum Variant::Role;
-  const char* forced = std::getenv("WEFT_INSTRUCTION_SET");
-  const auto weft_run = [set = forced ? forced : ""](bool is_fused, Parallel* parallel) {
-    return [=, options = cpu::GemmOptions{parallel, set}](Group group) -> Run {
-      if (is_fused) return [=] { cpu::grouped_gemm(group, options); };
-      return [=] { std::ranges::for_each(group, [&](const cpu::Gemm& g) { cpu::grouped_gemm({&g, 1}, options); }); };
-    };
-  };
-  std::vector<Variant> all{{"Eigen", false, eigen_loop, library}};
+double seconds_for(const Contender& contender, Index repeats) {
+  timespec start{}, end{};
+  clock_gettime(contender.clock, &start);
+  for (Index i = 0; i < repeats; ++i) contender.run();
+  clock_gettime(contender.clock, &end);
+  const double seconds =
+      static_cast<double>(end.tv_sec - start.tv_sec) + 1e-9 * static_cast<double>(end.tv_nsec - start.tv_nsec);
+  return seconds / static_cast<double>(repeats);
+}
+
+/// Takes short samples of the contenders in turn, so that drift in the machine's speed affects them all equally.
+void race(std::vector<Contender>& all) {
+  constexpr double sample_seconds = 1e-3, long_seconds = 0.03, case_seconds = 1.5;
+  double spent = 0;
+  for (int round = 0; round < 5 || spent < case_seconds; ++round) {
+    for (Contender& each : all) {
+      if (!each.run) continue;
+      // The other contenders have used the caches, so a short run is warmed first.
+      const bool is_long = round > 0 && each.seconds.back() > long_seconds;
+      const double warming = is_long ? 0 : seconds_for(each, 1);
+      const auto repeats = static_cast<Index>(is_long ? 1 : std::ceil(sample_seconds / std::max(warming, 1e-7)));
+      spent += warming + static_cast<double>(repeats) * each.seconds.emplace_back(seconds_for(each, repeats));
+    }
+  }
+}
+
+double median(std::vector<double> all) {
+  std::ranges::sort(all);
+  return all[all.size() / 2];
+}
+
+/// The operands of one case, and everyone who multiplies them.
+class Field {
+ public:
+  Field(const Case& c, const Settings& settings)
+      : settings_(settings), f32_(c, settings.has_relu), bf16_(c, settings.has_relu), f16_(c, settings.has_relu) {
+    using enum Contender::Role;
+    // Eigen is compiled for the processor, and so cannot be restricted.
+    if (settings.instruction_set == cpu::instruction_sets().front()) add("Eigen", peer, f32_, eigen_loop(f32_.typed));
 #ifdef WEFT_HAS_OPENBLAS
-  all.push_back({"OpenBLAS", false, openblas_loop, library});
+    add("OpenBLAS", peer, f32_, openblas_loop(f32_.typed));
 #endif
 #ifdef WEFT_HAS_ONEDNN
-  all.push_back({"oneDNN", false, onednn_loop, library});
-  all.push_back({"oneDNN", true, packed_onednn_loop, library});
+    add("oneDNN", peer, f32_, onednn_loop(f32_.typed));
+    if (settings.packs) add("oneDNN packed", peer, f32_, packed_onednn_loop(DType::f32, f32_.unpacked));
+    if (settings.packs) add("oneDNN bf16", half_peer, bf16_, packed_onednn_loop(DType::bf16, bf16_.unpacked));
+#endif
+#ifdef WEFT_HAS_MKL
+    add("MKL batch", peer, f32_, mkl_batch(f32_.typed));
+    if (settings.packs) add("MKL packed", peer, f32_, packed_mkl_loop(f32_.typed));
 #endif
 #ifdef WEFT_HAS_LIBXSMM
-  all.push_back({"LIBXSMM", true, libxsmm_loop, generator});
+    if (settings.packs) add("LIBXSMM", peer, f32_, libxsmm_loop(f32_.typed));
 #endif
-  for (const bool is_packed : {false, true}) {
-    all.push_back({"fused", is_packed, weft_run(true, nullptr)});
-    all.push_back({"unfused", is_packed, weft_run(false, nullptr)});
-    all.push_back({"fused_threads", is_packed, weft_run(true, &pool)});
-    all.push_back({"unfused_threads", is_packed, weft_run(false, &pool)});
+    add_weft("weft", f32_, nullptr, true);
+    add_weft("unfused", f32_, nullptr, false);
+    if (settings.pool) add_weft("threads", f32_, settings.pool, true);
+    if (settings.pool) add_weft("unfused threads", f32_, settings.pool, false);
+    add_weft("bf16", bf16_, nullptr, true);
+    add_weft("f16", f16_, nullptr, true);
   }
-  return all;
-}
 
-std::string name_of(const Case& c, const std::string& variant, bool is_packed) {
-  return fmt::format("{}/{}/{}", c.name, is_packed ? "packed" : "unpacked", variant);
-}
+  double flops() const { return f32_.flops; }
 
-/// GFLOP/s, by name.
-std::map<std::string, std::vector<double>> samples;
-bool any_wrong = false;
+  std::vector<Contender> contenders;
+  std::vector<std::string> wrong;
 
-/// Registers a benchmark. `prepare` returns the function to time and its number of floating-point operations, and is
-/// called once, when the benchmark first runs.
-void add(const std::string& name, const std::function<std::pair<Run, double>()>& prepare) {
-  const auto measure = [=, prepared = std::make_shared<std::pair<Run, double>>()](benchmark::State& state) {
-    if (!prepared->first) *prepared = prepare();
-    const auto& [run, flops] = *prepared;
-    if (!run) return state.SkipWithError("the result differs from the f64 product");
-    run();  // Warm the cache, which another case has used since.
-    for ([[maybe_unused]] auto iteration : state) run();
-    state.counters["GFLOP"] = {flops / 1e9, benchmark::Counter::kIsIterationInvariantRate};
-  };
-  benchmark::RegisterBenchmark(name.c_str(), measure)->UseRealTime()->Unit(benchmark::kMicrosecond);
-}
-
-struct Collector final : benchmark::BenchmarkReporter {
-  bool ReportContext(const Context& /*context*/) override { return true; }
-  void ReportRuns(const std::vector<Run>& runs) override {
-    for (const Run& run : runs) {
-      if (run.run_type == Run::RT_Iteration && run.counters.contains("GFLOP"))
-        samples[run.run_name.function_name].push_back(run.counters.at("GFLOP"));
-    }
+ private:
+  void add(const std::string& name, Contender::Role role, const auto& workload, const Run& run) {
+    const bool is_wrong = run && !workload.is_computed_by(run);
+    if (is_wrong) wrong.push_back(name);
+    contenders.push_back({name, role, is_wrong ? nullptr : run});
   }
+
+  void add_weft(const std::string& name, const auto& workload, Parallel* parallel, bool is_fused) {
+    const std::span<const cpu::AnyGemm> group = settings_.packs ? workload.packed : workload.unpacked;
+    const std::size_t step = is_fused ? group.size() : 1;
+    add(name, Contender::Role::weft, workload,
+        [=, dtype = workload.dtype, options = cpu::GemmOptions{parallel, settings_.instruction_set}] {
+          for (std::size_t i = 0; i < group.size(); i += step)
+            (void)cpu::grouped_gemm(dtype, group.subspan(i, step), options);
+        });
+    if (parallel) contenders.back().clock = CLOCK_MONOTONIC;
+  }
+
+  Settings settings_;
+  Workload<float> f32_;
+  Workload<Eigen::bfloat16> bf16_;
+  Workload<Eigen::half> f16_;
 };
 
-/// Returns the median GFLOP/s of a benchmark, or 0 if the benchmark did not run.
-double median(const std::string& name) {
-  std::vector<double>& all = samples[name];
-  std::ranges::sort(all);
-  return all.empty() ? 0 : all[all.size() / 2];
+/// A line of the table: the name and the figure of each column. A figure of 0 stands for none.
+using Line = std::vector<std::pair<std::string, double>>;
+
+/// Returns each contender's GFLOP/s, followed by the ratios, whose names hold a division sign.
+Line measure(Field& field, const Settings& settings) {
+  const Run peak = [&] { peak_loop(settings.instruction_set); };
+  field.contenders.push_back({"peak", Contender::Role::weft, peak});
+  race(field.contenders);
+  Line line;
+  std::map<std::string, double> rate;
+  std::map<Contender::Role, double> best;
+  for (const Contender& each : field.contenders) {
+    const double flops = each.name == "peak" ? peak_loop(settings.instruction_set) : field.flops();
+    line.emplace_back(each.name, rate[each.name] = each.run ? flops / median(each.seconds) / 1e9 : 0);
+    best[each.role] = std::max(best[each.role], rate[each.name]);
+  }
+  const auto divide = [&](const char* name, double x, double y) { line.emplace_back(name, y > 0 ? x / y : 0); };
+  divide("÷ best peer", rate["weft"], best[Contender::Role::peer]);
+  divide("÷ peak", rate["weft"], rate["peak"]);
+  divide("bf16 ÷ f32", rate["bf16"], rate["weft"]);
+  divide("f16 ÷ f32", rate["f16"], rate["weft"]);
+  divide("bf16 ÷ peer", rate["bf16"], best[Contender::Role::half_peer]);
+  return line;
 }
 
-void print_table(const std::vector<Case>& cases, const std::vector<Variant>& all, bool is_packed) {
-  std::string head = fmt::format("\n{:18}", is_packed ? "Packed" : "Unpacked");
-  for (const Variant& each : all) head += each.is_packed == is_packed ? fmt::format("  {:>8}", each.name) : "";
-  fmt::print("{}  ÷ libraries  ÷ any peer  ÷ peak  threads ÷ one\n", head);
-  std::vector<double> logarithms;
-  for (const Case& c : cases) {
-    const double own = median(name_of(c, "fused", is_packed));
-    if (own == 0) continue;
-    double best_library = 0, best_peer = 0;
-    fmt::print("{:18}", c.name);
-    for (const auto& [name, packs, prepare, role] : all) {
-      const double rate = packs && !is_packed ? 0 : median(name_of(c, name, packs));
-      if (packs == is_packed) fmt::print("  {:{}.1f}", rate, std::max<std::size_t>(name.size(), 8));
-      if (role == Variant::Role::library) best_library = std::max(best_library, rate);
-      if (role != Variant::Role::weft) best_peer = std::max(best_peer, rate);
-    }
-    fmt::print("{:13.2f}{:12.2f}{:8.2f}{:15.2f}\n", own / best_library, own / best_peer, own / median("peak"),
-               median(name_of(c, "fused_threads", is_packed)) / own);
-    logarithms.push_back(std::log(own / best_peer));
+void print_line(std::string_view title, const Line& line, bool is_head = false) {
+  fmt::print("{:18}", title);
+  for (const auto& [name, figure] : line) {
+    const std::string number = fmt::format("{:.{}f}", figure, name.find("÷") == std::string::npos ? 1 : 2);
+    fmt::print(" {:>{}}", is_head ? name : figure > 0 ? number : "-", std::max<std::size_t>(name.size(), 6));
   }
-  double mean = 0;
-  for (const double each : logarithms) mean += each / static_cast<double>(logarithms.size());
-  fmt::print("Fused ÷ the fastest peer, in the geometric mean: {:.2f}\n", std::exp(mean));
+  fmt::print("\n");
+  std::fflush(stdout);
+}
+
+void print_summary(const std::vector<Line>& lines) {
+  Line mean = lines[0], lowest = lines[0];
+  for (std::size_t column = 0; column < mean.size(); ++column) {
+    mean[column].second = 1;
+    for (const Line& line : lines) {
+      mean[column].second *= std::pow(line[column].second, 1 / static_cast<double>(lines.size()));
+      lowest[column].second = std::min(lowest[column].second, line[column].second);
+    }
+  }
+  print_line("Geometric mean", mean);
+  print_line("Lowest", lowest);
+}
+
+std::string processor() {
+  std::string description;
+  std::ifstream file("/proc/cpuinfo");
+  for (std::string line; std::getline(file, line) && !line.empty();) {
+    const std::string key = line.substr(0, line.find('\t'));
+    if (key == "cpu family" || key == "model" || key == "model name")
+      description += key + line.substr(line.find(':')) + ", ";
+  }
+  return description;
+}
+
+int run_cases(const std::vector<Case>& cases, const Settings& settings) {
+  fmt::print("In GFLOP/s. {}instruction set: {}\n", processor(), settings.instruction_set);
+  std::vector<Line> lines;
+  bool any_wrong = false;
+  for (const Case& c : cases) {
+    Field field(c, settings);
+    for (const std::string& name : field.wrong) fmt::print(stderr, "{} is wrong on {}\n", name, c.name);
+    any_wrong |= !field.wrong.empty();
+    lines.push_back(measure(field, settings));
+    if (lines.size() == 1) print_line("", lines[0], true);
+    print_line(c.name, lines.back());
+  }
+  print_summary(lines);
+  return any_wrong ? 1 : 0;
 }
 
 int run_all(int argc, char** argv) {
+  const std::vector<std::string_view> sets = cpu::instruction_sets();
+  const char* forced = std::getenv("WEFT_INSTRUCTION_SET");
+  Settings settings{.instruction_set = forced ? forced : sets.front()};
+  if (std::ranges::count(sets, settings.instruction_set) == 0) {
+    fmt::print(stderr, "WEFT_INSTRUCTION_SET must be one of {}\n", fmt::join(sets, ", "));
+    return 2;
+  }
+  configure_peers(argv, settings.instruction_set);
+  std::optional<ThreadPool> pool;
   std::vector<Case> cases;
-  for (const char* given : std::span(argv, argc).subspan(1)) {
-    const std::optional<Case> parsed = parse_case(given);
-    if (!parsed) {
-      fmt::print(stderr, "{} is no option, and no shape such as 64x256x128x128\n", given);
+  for (const std::string given : std::span(argv, argc).subspan(1)) {
+    if (given == "--unpacked") {
+      settings.packs = false;
+    } else if (given == "--relu") {
+      settings.has_relu = true;
+    } else if (given == "--threads") {
+      settings.pool = &pool.emplace();
+    } else if (const std::vector<Case> named = cases_named(given); !named.empty()) {
+      cases.insert(cases.end(), named.begin(), named.end());
+    } else {
+      fmt::print(stderr, "{} is no option, and no case such as towers, 64x256x128x128 or drawn:1:30\n", given);
       return 2;
     }
-    cases.push_back(*parsed);
   }
-  if (cases.empty()) cases = standard_cases();
-
-  ThreadPool pool;
-  const std::vector<Variant> all = variants(pool);
-  std::map<std::string, Workload> workloads;  // All variants of a case see the same addresses.
-  add("peak", [] { return std::pair<Run, double>(peak_loop, peak_loop()); });
-  for (const Case& c : cases) {
-    for (const Variant& variant : all) {
-      add(name_of(c, variant.name, variant.is_packed), [&] {
-        Workload& workload = workloads.try_emplace(c.name, c).first->second;
-        const Run run = variant.prepare(workload.group(variant.is_packed));
-        const bool is_right = workload.is_computed_by(run);
-        if (!is_right) fmt::print(stderr, "{} is wrong\n", name_of(c, variant.name, variant.is_packed));
-        any_wrong |= !is_right;
-        return std::pair(is_right ? run : nullptr, workload.flops());
-      });
-    }
-  }
-  Collector collector;
-  benchmark::RunSpecifiedBenchmarks(&collector);
-  // The benchmarks hold memory of peer libraries, which shut down earlier at exit.
-  benchmark::ClearRegisteredBenchmarks();
-  fmt::print("In GFLOP/s. One core's peak is {:.0f}, the best instruction set is {}, and there are {} threads.\n",
-             median("peak"), cpu::instruction_sets().front(), pool.concurrency());
-  for (const bool is_packed : {false, true}) print_table(cases, all, is_packed);
-  return any_wrong ? 1 : 0;
+  return run_cases(cases.empty() ? standard_cases() : cases, settings);
 }
 
 }  // namespace
 }  // namespace weft::bench
 
-int main(int argc, char** argv) {
-  weft::bench::configure_peers(argv);
-  // Use many short runs in random order, so that drift in the machine's speed affects all cases equally. Flags on the
-  // command line override these defaults.
-  std::string defaults[] = {"--benchmark_min_time=0.03", "--benchmark_repetitions=15",
-                            "--benchmark_enable_random_interleaving=true"};
-  std::vector<char*> arguments(argv, argv + argc);
-  for (std::string& flag : defaults) arguments.insert(arguments.begin() + 1, flag.data());
-  argc = static_cast<int>(arguments.size());
-  benchmark::Initialize(&argc, arguments.data());
-  return weft::bench::run_all(argc, arguments.data());
-}
+int main(int argc, char** argv) { return weft::bench::run_all(argc, argv); }

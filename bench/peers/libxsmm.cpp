@@ -1,29 +1,36 @@
-#include <libxsmm.h>
-
-#include <memory>
 #include <vector>
 
 #include "peers.hpp"
+
+// LIBXSMM comes last, because its header changes macros that the standard library depends on.
+#include <libxsmm.h>
 
 namespace weft::bench {
 
 /// LIBXSMM is column-major, so it computes cᵀ = bᵀ aᵀ.
 Run libxsmm_loop(Group group) {
-  std::vector<std::pair<libxsmm_smmfunction, std::shared_ptr<float>>> calls;
+  std::vector<std::pair<libxsmm_gemmfunction, std::shared_ptr<float>>> calls;
   for (const cpu::Gemm& g : group) {
-    const std::shared_ptr<float> b(static_cast<float*>(libxsmm_aligned_malloc(g.k * g.n * sizeof(float), 64)),
-                                   libxsmm_free);
-    for (std::int64_t i = 0; i < g.k * g.n; ++i) b.get()[i] = g.b.data[i % g.n * g.k + i / g.n];
-    const float alpha = 1, beta = 0;
-    const int prefetch = LIBXSMM_PREFETCH_NONE;
-    calls.emplace_back(libxsmm_smmdispatch(static_cast<int>(g.n), static_cast<int>(g.m), static_cast<int>(g.k), nullptr,
-                                           nullptr, nullptr, &alpha, &beta, nullptr, &prefetch),
-                       b);
+    const int m = static_cast<int>(g.m), n = static_cast<int>(g.n), k = static_cast<int>(g.k);
+    const auto b = allocate_aligned<float>(g.k * g.n * sizeof(float));
+    for (std::int64_t p = 0; p < k; ++p) {
+      for (std::int64_t j = 0; j < n; ++j) b.get()[p * n + j] = g.b.data[j * k + p];
+    }
+    constexpr libxsmm_datatype f32 = LIBXSMM_DATATYPE_F32;
+    const libxsmm_gemm_shape shape = libxsmm_create_gemm_shape(n, m, k, n, k, n, f32, f32, f32, f32);
+    const libxsmm_gemmfunction kernel =
+        libxsmm_dispatch_gemm(shape, LIBXSMM_GEMM_FLAG_BETA_0, LIBXSMM_GEMM_PREFETCH_NONE);
+    if (!kernel) return nullptr;
+    calls.emplace_back(kernel, b);
   }
   return [=] {
+    libxsmm_gemm_param operands{};
     for (std::size_t i = 0; i < group.size(); ++i) {
-      // If LIBXSMM has no kernel for the shape, the result stays wrong and the benchmark reports that.
-      if (calls[i].first) calls[i].first(calls[i].second.get(), group[i].a.data, group[i].c.data);
+      operands.a.primary = calls[i].second.get();
+      operands.b.primary = const_cast<float*>(group[i].a.data);
+      operands.c.primary = group[i].c.data;
+      calls[i].first(&operands);
+      finish(group[i]);
     }
   };
 }

@@ -13,6 +13,7 @@ Run openblas_loop(Group group) {
       } else {
         cblas_sgemm(CblasRowMajor, CblasNoTrans, CblasTrans, m, n, k, 1, g.a.data, k, g.b.data, k, 0, g.c.data, n);
       }
+      finish(g);
     }
   };
 }
