@@ -32,7 +32,9 @@ def whisper_encoder() -> Model:
     return Model(Adapted(encoder, lambda module, x: module(x)[0]).eval(), [(torch.randn(1, 80, 3000),)])
 
 
-PUBLISHED = {name: build for name, build in MODELS.items() if name != "pt2e_mmoe"} | {"whisper_encoder": whisper_encoder}
+PUBLISHED = {name: build for name, build in MODELS.items() if name != "pt2e_mmoe"} | {
+    "whisper_encoder": whisper_encoder
+}
 
 
 def against_onnx_runtime(name: str, rows: int, cache: Path) -> tuple[Model, Peer]:
@@ -124,7 +126,10 @@ def main() -> None:
             with tempfile.TemporaryDirectory() as folder:
                 for row in measure(*SUITES[suite][name](archive), archive, Path(folder), options.weft, options.seconds):
                     times = f"{row['peer_us']:12,.1f} µs {row['weft_us']:12,.1f} µs {row['speedup']:6.2f}×"
-                    print(f"{suite:10}{name:21}{row['shape']!s:20}{times}; two threads {row['two_threads']:.2f}×", flush=True)
+                    print(
+                        f"{suite:10}{name:21}{row['shape']!s:20}{times}; two threads {row['two_threads']:.2f}×",
+                        flush=True,
+                    )
                     ratios[f"{name} {row['shape']}"] = row["speedup"]
                     results.append({"suite": suite, "model": name, **row})
         if ratios:

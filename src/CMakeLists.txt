@@ -67,7 +67,10 @@ add_library(weft
   exec/schedule/task_graph.cpp
   exec/tensor.cpp
   exec/tuned/attention.cpp
+  exec/tuned/bags.cpp
+  exec/tuned/contractions.cpp
   exec/tuned/convolution.cpp
+  exec/tuned/depthwise.cpp
   exec/tuned/lookups.cpp
   exec/tuned/lowering.cpp
   exec/tuned/moves.cpp

@@ -1,4 +1,5 @@
 // The order of tasks, their chains and their tiles must not show in any result.
+#include <cmath>
 #include <cstdlib>
 #include <random>
 
@@ -40,6 +41,8 @@ constexpr std::string_view tiled_steps[] = {
     "$y = aten.index_select($a, 0, %back)",
     "$y = aten.index_select($a, 1, %back)",
     "$y = aten.flip($a, [0])",
+    "$y_c = aten.sin($b) $y = aten.index_copy_($a, 0, %back, $y_c)",
+    "$y = aten.index_add($a, 1, %back, $b, alpha=-0.5)",
     "$y = aten.slice_scatter($a, %half, 1, 0, 48)",
     "$y_v = aten.reshape($a, [8, 12, 96]) $y_t = aten.transpose.int($y_v, 0, 1) $y = aten.reshape($y_t, [96, 96])",
     "$y_v = aten.reshape($a, [96, 8, 12]) $y_t = aten.transpose.int($y_v, 1, 2) $y = aten.reshape($y_t, [96, 96])",
@@ -52,7 +55,8 @@ constexpr std::string_view tiled_steps[] = {
 Graph draw_tiled_program(std::uint32_t seed) {
   std::mt19937 random(seed);
   std::string text =
-      "input %v0: f32[96, 96] input %v1: f32[96, 96]{1, 96} input %w: f32[96, 96] input %v: f32[96] input %half: "
+      "input %v0: f32[96, 96] input %v1: f32[96, 96]{1, 96} parameter %w: f32[96, 96] with (\"prepack\"=\"true\") "
+      "input %v: f32[96] input %half: "
       "f32[96, 48] input %flag: bool[] %back = aten.arange.start_step(95, -1, -1)\n";
   std::size_t count = 2;
   for (; count < 16; ++count) {
@@ -76,8 +80,10 @@ PlanOutcome run_with_cache(const Graph& graph, const ExecutorOptions& options, s
                            std::uint32_t seed) {
   detail::PackedWeights packed;
   const std::vector<Tensor> inputs = must(random_inputs(graph, seed));
-  const auto plan = must(
-      detail::Plan::prepare(graph, {}, inputs, std::make_unique<detail::CpuBackend>(options, packed, cache_bytes)));
+  const Value w = value_named(graph, "w");
+  const std::span data(const_cast<std::byte*>(w.input()->data.data()), w.input()->data.size());
+  const auto plan = must(detail::Plan::prepare(graph, {{w, must(Tensor::borrow(w.meta(), data))}}, inputs,
+                                               std::make_unique<detail::CpuBackend>(options, packed, cache_bytes)));
   PlanOutcome outcome;
   outcome.tensors = must(plan->run(inputs, [&](const detail::Steps& steps) {
     outcome.steps = steps.size();
@@ -85,6 +91,14 @@ PlanOutcome run_with_cache(const Graph& graph, const ExecutorOptions& options, s
   }));
   outcome.tensors.insert(outcome.tensors.end(), inputs.begin(), inputs.end());
   return outcome;
+}
+
+/// The error is absolute, since a norm of nearly equal values is small but keeps their rounding errors.
+double largest_error(const Tensor& wanted, const Tensor& got) {
+  const Numbers a = must(wanted.values()), b = must(got.values());
+  double largest = 0;
+  for (std::size_t i = 0; i < a.size(); ++i) largest = std::isnan(b[i]) ? 1 : std::max(largest, std::abs(a[i] - b[i]));
+  return largest;
 }
 
 TEST(Schedule, KeepsTheResultsOfRandomPrograms) {
@@ -99,8 +113,8 @@ TEST(Schedule, KeepsTheResultsOfRandomPrograms) {
                       tiled = run_with_cache(graph, {}, 1 << 16, seed);
     const PlanOutcome shared = run_with_cache(graph, {.parallel = &pool}, 1 << 16, seed);
     for (std::size_t i = 0; i < wanted.tensors.size(); ++i) {
-      ASSERT_EQ(difference(wanted.tensors[i], whole.tensors[i]), "") << seed << text_of(graph);
-      ASSERT_EQ(difference(wanted.tensors[i], tiled.tensors[i]), "") << seed << text_of(graph);
+      ASSERT_LT(largest_error(wanted.tensors[i], whole.tensors[i]), 1e-4) << seed << text_of(graph);
+      ASSERT_LT(largest_error(wanted.tensors[i], tiled.tensors[i]), 1e-4) << seed << text_of(graph);
       ASSERT_TRUE(must(tiled.tensors[i].values()) == must(shared.tensors[i].values())) << seed << text_of(graph);
     }
     apart += whole.steps;

@@ -60,7 +60,12 @@ TEST(TunedPointwise, EveryOpIsAccurateOnEveryKindOfNumber) {
       for (std::size_t i = 0; i < got.size(); ++i) {
         const double a = numbers[i % n], b = numbers[i / n];
         if (got[i] == wanted[i] || (std::isnan(got[i]) && std::isnan(wanted[i]))) continue;
-        EXPECT_NEAR(got[i], wanted[i], 4e-6 * std::abs(wanted[i]) + 1e-36)
+        // Where a formula subtracts nearly equal terms, its error is relative to the terms. The reference's gelu does
+        // so.
+        const double terms =
+            op->name.starts_with("aten.addc") || op->name.starts_with("aten.lerp") ? std::abs(a) + b * b : 0;
+        EXPECT_NEAR(got[i], wanted[i],
+                    4e-6 * std::abs(wanted[i]) + 2e-7 * terms + (op->name == "aten.gelu" ? 1e-15 : 1e-36))
             << op->name << " of " << a << ", " << b << " in " << set;
       }
     }
@@ -144,6 +149,20 @@ TEST(TunedKernels, HandleTheUsualCallsInEveryFloatDtypeAndLayout) {
                          "gather(%x, 2, %many)",
                          "embedding(%matrix, %pairs)",
                          "conv2d(%x, %kernel, %c, 2, 1)",
+                         "conv2d(%x, %planes, %c, 1, 1, 1, 6)",
+                         "conv2d(%x, %planes, none, [2, 3], [4, 0], [3, 2], 6)",
+                         "conv2d(%shared, %planes, %c, 2, 1, 1, 2)",
+                         "conv1d(%tall, %lines, none, 2, 3, 2, 110)",
+                         "roll(%x, [-1, 40, 7], [1, 3, 2])",
+                         R"(einsum("bchw,bdhw->bcd", [%x, %x]))",
+                         R"(einsum("bchw,w,c->hb", [%x, %row, %c]))",
+                         R"(einsum("bchw,dcij->jwbdhi", [%x, %kernel]))",
+                         R"(einsum("bchw,w->whcb", [%x, %row]))",
+                         R"(einsum("bchw,bcgv->bcgvhw", [%x, %x]))",
+                         "tensordot(%x, %kernel, [1], [0])",
+                         "index_put(%x, [none, none, %ids], %row)",
+                         "index_copy(%matrix, 0, %first, %matrix)",
+                         "scatter.src(%x, 2, %many, %wide)",
                          "scaled_dot_product_attention(%x, %x, %x)",
                          "scaled_dot_product_attention(%x, %shared, %shared, %square, enable_gqa=true)",
                          "scaled_dot_product_attention(%tall, %tall, %tall, is_causal=true)",
@@ -159,7 +178,9 @@ TEST(TunedKernels, HandleTheUsualCallsInEveryFloatDtypeAndLayout) {
         "{0}[6, 6, 3, 3] "
         "input %shared: {0}[2, 2, 7, 35] input %tall: {0}[2, 110, 5] input %few: {0}[1, 35, 5] input %mask: bool[7, "
         "35] input %square: bool[7, 7] "
-        "input %ids: i64[9] input %pairs: i32[3, 1] input %many: i64[2, 5, 9, 30] %positive = aten.abs(%c) ",
+        "input %planes: {0}[6, 1, 3, 4] input %lines: {0}[110, 1, 3] input %first: i64[2] input %wide: {0}[2, 6, 9, "
+        "31] input %ids: i64[9] input %pairs: i32[3, 1] input %many: "
+        "i64[2, 5, 9, 30] %positive = aten.abs(%c) ",
         dtype, strides);
     for (const char* call : calls) {
       const Graph graph = graph_of(operands + "%y = aten." + call + " output %y");
@@ -168,6 +189,25 @@ TEST(TunedKernels, HandleTheUsualCallsInEveryFloatDtypeAndLayout) {
       for (const std::string_view set : cpu::instruction_sets())
         EXPECT_EQ(difference(wanted, tuned_result(graph, inputs, set)), "") << call << dtype << strides << set;
     }
+  }
+}
+
+TEST(TunedKernels, AddRowsAndElementsAtIndices) {
+  const std::string operands =
+      "input %x: f32[2, 40] input %many: f32[70, 40] input %ids: i64[70] input %each: i64[70, 40] input %factors: "
+      "f32[70] "
+      "%column = aten.unsqueeze(%ids, 1) %same = aten.expand(%column, [70, 40]) %offsets = aten.arange.start_step(0, "
+      "71, 35) ";
+  for (const char* call :
+       {"%y = aten.scatter_add(%x, 0, %same, %many)", "%y = aten.scatter_add(%x, 0, %each, %many)",
+        "%y = aten.index_add(%x, 0, %ids, %many, alpha=-2)", "%y = aten.index_put(%x, [%ids, %ids], %factors, true)",
+        "%y, %a, %b, %c = aten.embedding_bag(%x, %ids, %offsets, false, 1)",
+        "%y, %a, %b, %c = aten.embedding_bag.padding_idx(%x, %ids, %offsets, false, 0, false, %factors, true, 1)"}) {
+    const Graph graph = graph_of(operands + call + " output %y");
+    const std::vector<Tensor> inputs = must(random_inputs(graph));
+    Executor executor = must(Executor::create(graph));
+    EXPECT_FALSE(must(executor.profile(inputs)).back().is_reference) << call;
+    EXPECT_EQ(difference(reference_result(graph, inputs), must(executor.run(inputs))[0]), "") << call;
   }
 }
 
@@ -199,8 +239,13 @@ TEST(TunedKernels, AgreeWithTheReferenceOnRandomPrograms) {
     };
     const Result<std::vector<Tensor>> wanted = outputs(Kernels::reference), got = outputs(Kernels::tuned);
     ASSERT_EQ(static_cast<bool>(got), static_cast<bool>(wanted)) << seed << error_of(got) << error_of(wanted);
-    for (std::size_t i = 0; wanted && i < wanted->size(); ++i)
-      EXPECT_EQ(difference((*wanted)[i], (*got)[i]), "") << seed << " output " << i;
+    for (std::size_t i = 0; wanted && i < wanted->size(); ++i) {
+      // An f64 result may have been computed from f32 values, so it is held to the precision of f32.
+      const auto in_f32 = [](const Tensor& given) {
+        return given.meta().dtype == DType::f64 ? tensor(given.meta().sizes, must(given.values())) : given;
+      };
+      EXPECT_EQ(difference(in_f32((*wanted)[i]), in_f32((*got)[i])), "") << seed << " output " << i;
+    }
   }
 }
 

@@ -28,8 +28,8 @@ struct Folding {
 
   template <class V>
   static HWY_INLINE V merge(V a, V b) {
-    if constexpr (Kind == Fold::max) return hn::IfThenElse(hn::Or(hn::Lt(a, b), hn::Ne(b, b)), b, a);
-    if constexpr (Kind == Fold::min) return hn::IfThenElse(hn::Or(hn::Lt(b, a), hn::Ne(b, b)), b, a);
+    if constexpr (Kind == Fold::max) return hn::IfThenElse(hn::Or(hn::Lt(a, b), hn::Not(hn::Eq(b, b))), b, a);
+    if constexpr (Kind == Fold::min) return hn::IfThenElse(hn::Or(hn::Lt(b, a), hn::Not(hn::Eq(b, b))), b, a);
     return hn::Add(a, b);
   }
 
@@ -131,12 +131,32 @@ inline void reduce(const Reduction& reduction) {
   by_fold[static_cast<std::size_t>(reduction.fold)](reduction);
 }
 
+/// Adds the rows to `Vectors` vectors of the sum from column `j` on, as often as that many are left. Returns the next
+/// column.
+template <int Vectors>
+HWY_INLINE Index add_strips(std::span<const ScaledRow> rows, Index j, Index n, float* sum) {
+  for (; j + Vectors * lanes <= n; j += Vectors * lanes) {
+    Vector so_far[Vectors];
+    WEFT_UNROLL
+    for (int v = 0; v < Vectors; ++v) so_far[v] = hn::LoadU(floats, sum + j + v * lanes);
+    for (const auto& [row, factor] : rows) {
+      WEFT_UNROLL
+      for (int v = 0; v < Vectors; ++v)
+        so_far[v] = hn::MulAdd(hn::LoadU(floats, row + j + v * lanes), all(factor), so_far[v]);
+    }
+    WEFT_UNROLL
+    for (int v = 0; v < Vectors; ++v) hn::StoreU(so_far[v], floats, sum + j + v * lanes);
+  }
+  return j;
+}
+
 inline void add_rows(std::span<const ScaledRow> rows, Index n, float* sum) {
-  const Row<float> target({sum, 0, 1}, 0);
-  for (const auto& [row, factor] : rows) {
-    const Row<const float> source({row, 0, 1}, 0);
-    WEFT_FOR_COLUMNS(n, true,
-                     columns.store(hn::MulAdd(columns.load(source), all(factor), columns.load(target)), target))
+  Index j = add_strips<2 * chains>(rows, 0, n, sum);
+  for (j = add_strips<2>(rows, j, n, sum); j < n; j += lanes) {
+    Vector so_far = load_strided(floats, sum + j, 1, n - j);
+    for (const auto& [row, factor] : rows)
+      so_far = hn::MulAdd(load_strided(floats, row + j, 1, n - j), all(factor), so_far);
+    store_strided(so_far, floats, sum + j, 1, n - j);
   }
 }
 

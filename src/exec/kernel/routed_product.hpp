@@ -1,6 +1,7 @@
 // Divides a call of `_grouped_mm` into one product for each group. weft/detail/ops/routed_products.hpp lists its forms.
 #pragma once
 
+#include "exec/kernel/indices.hpp"
 #include "exec/kernel/kernel.hpp"
 
 namespace weft::inline v1::detail {
@@ -19,7 +20,9 @@ struct RoutedProduct {
     const std::int64_t groups = (offsets ? *offsets : whole.c).sizes[0];
     const std::int64_t limit = by_depth ? whole.a.sizes[1] : whole.c.sizes[by_rows ? 0 : 1];
     for (std::int64_t group = 0, start = 0; group < groups + (by_rows != by_columns ? 1 : 0); ++group) {
-      const std::int64_t end = offsets && group < groups ? offset(group) : limit;
+      const std::int64_t end = offsets && group < groups ? index_at(offsets->data(), offsets->dtype == DType::i64,
+                                                                    group * offsets->strides[0])
+                                                         : limit;
       if (end < start || end > limit)
         return invalid("the offsets must rise from 0 to at most {}, but one is {}", limit, end);
       const auto part = [&](const View& view, std::int64_t dim) {
@@ -37,12 +40,6 @@ struct RoutedProduct {
       start = end;
     }
     return {};
-  }
-
-  std::int64_t offset(std::int64_t group) const {
-    const std::byte* const data = offsets->data() + group * offsets->strides[0] * item_size(offsets->dtype);
-    return offsets->dtype == DType::i64 ? *reinterpret_cast<const std::int64_t*>(data)
-                                        : *reinterpret_cast<const std::int32_t*>(data);
   }
 
   /// The operands and the result, each with the rank that it has in the call.

@@ -192,6 +192,10 @@ bool lower_convolution(Lowering& lowering, const KernelCall& call) {
   // An invalid call is left to the reference kernel, which reports the error.
   const bool fits = groups >= 1 && weight.sizes[0] % groups == 0 && (!bias || bias->sizes == Extents{result.sizes[1]});
   if (!has_tuned_floats(call) || !fits || input.numel() == 0 || weight.numel() == 0) return false;
+  if (is_depthwise(conv)) {
+    add_depthwise(lowering, conv, kind_of(call.activation));
+    return true;
+  }
   // The products of a transposed convolution do not finish its result, so they cannot apply the activation.
   const bool activates_after = is_transposed && call.activation;
   const View given_result = result;

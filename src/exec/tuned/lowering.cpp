@@ -133,7 +133,7 @@ Task* Lowering::copy(const View& from, View to) {
 View Lowering::temporary(const Extents& sizes, DType dtype) {
   const Result<View> made = make_temporary_(dtype, sizes);
   has_failed_ = has_failed_ || !made;
-  return made ? *made : View{}.broadcast_to(sizes);
+  return made ? *made : View{nullptr, dtype}.broadcast_to(sizes);
 }
 
 View Lowering::temporary(const View& model, DType dtype) {
@@ -185,10 +185,10 @@ bool may_run_in_any_order(const View& read, const View& written) {
                                              read.broadcast_to(written.sizes).strides == written.strides);
 }
 
-std::int64_t simplify_dimensions(std::vector<View>& views, std::int64_t count) {
+std::int64_t simplify_dimensions(std::vector<View>& views, std::int64_t count, bool reorders) {
   Extents order(count);
   std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_sort(order, std::greater(), [&](std::int64_t d) { return views[0].strides[d]; });
+  if (reorders) std::ranges::stable_sort(order, std::greater(), [&](std::int64_t d) { return views[0].strides[d]; });
   std::vector<View*> all;
   for (View& view : views) all.push_back(&(view = view.permuted(order)));
   return merge_dimensions(all, 0, count);

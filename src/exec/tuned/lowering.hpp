@@ -73,9 +73,9 @@ bool has_tuned_floats(const KernelCall& call);
 /// Whether the elements of `written` are distinct, and `read` either lies in another storage or has the same elements.
 bool may_run_in_any_order(const View& read, const View& written);
 
-/// Orders the first `count` dimensions of views that share them by the strides of the first view, and merges them as
-/// far as the strides allow. Returns how many there are then, which is at least one.
-std::int64_t simplify_dimensions(std::vector<View>& views, std::int64_t count);
+/// Merges the first `count` dimensions of views that share them, as far as the strides allow. If `reorders`, they are
+/// first ordered by the strides of the first view. Returns how many there are then, which is at least one.
+std::int64_t simplify_dimensions(std::vector<View>& views, std::int64_t count, bool reorders = true);
 
 /// Returns the last two dimensions of a view as a matrix at `data`.
 template <class T>

@@ -1,4 +1,4 @@
-// Copies, casts, joins, fills and constant pads.
+// Copies, casts, joins, fills, and the rearrangements that are a few copies.
 #include "exec/kernel/moves.hpp"
 
 #include "exec/tuned/tuned.hpp"
@@ -57,6 +57,24 @@ bool lower_repeat(Lowering& lowering, const KernelCall& call) {
   return lowering.copy(x, y) != nullptr;
 }
 
+/// Each shifted dimension is cut in two parts, which change places.
+bool lower_roll(Lowering& lowering, const KernelCall& call) {
+  const Arg::List dims = call.arg("dims").items(), shifts = call.arg("shifts").items();
+  constexpr std::size_t most_dims = 4;
+  if (dims.empty() || dims.size() > most_dims) return false;
+  std::vector<Move> moves{{call.tensor(0), call.result()}};
+  for (std::size_t i = 0; i < dims.size(); ++i) {
+    if (std::ranges::count(dims, dims[i]) > 1) return false;
+    const std::int64_t d = *dims[i].get<std::int64_t>(), size = call.result().sizes[d];
+    const std::int64_t shift = (*shifts[i].get<std::int64_t>() % size + size) % size;
+    for (const auto& [from, to] : std::exchange(moves, {})) {
+      moves.push_back({from.narrowed(d, 0, size - shift), to.narrowed(d, shift, size - shift)});
+      if (shift > 0) moves.push_back({from.narrowed(d, size - shift, shift), to.narrowed(d, 0, shift)});
+    }
+  }
+  return std::ranges::all_of(moves, [&](const Move& move) { return lowering.copy(move.from, move.to) != nullptr; });
+}
+
 }  // namespace
 
 void add_tuned_moves(LowerTable& table) {
@@ -68,6 +86,7 @@ void add_tuned_moves(LowerTable& table) {
   }
   table["pad"] = table["constant_pad_nd"] = lower_pad;
   table["repeat"] = lower_repeat;
+  table["roll"] = lower_roll;
 }
 
 }  // namespace weft::inline v1::detail

@@ -41,32 +41,10 @@ std::vector<const void*> packed_matrices(const Lowering& lowering, const View& b
 }
 
 bool lower_product(Lowering& lowering, const KernelCall& call) {
-  Product product = product_of(call);
+  const Product product = product_of(call);
   if (!has_one_tuned_dtype(product) || product.a.numel() == 0) return false;
-  fold_batch_into_rows(product);
-  const auto& [a, b, c, bias, alpha, beta] = product;
-  const cpu::AnyGemm shape = shape_of(product, call.activation);
-  const std::int64_t outer = c.rank() - 1;
-  std::vector<const void*> packed = packed_matrices(lowering, b);
-  // Each call of the kernel packs `b` unless it is packed already, which only many rows pay for.
-  Task task{.views = {c, a, b.unsqueezed(outer - 1).narrowed(outer - 1, 0, shape.m)},
-            .outer = outer,
-            .nanoseconds = product_nanoseconds(c, shape.k),
-            .kind = Task::Kind::product,
-            .least_rows = std::min<std::int64_t>(shape.m, packed.empty() ? 192 : 24),
-            .shared_bytes = c.matrix_count() > 1 ? 0 : static_cast<std::size_t>(b.numel() * item_size(b.dtype))};
-  if (bias) task.views.push_back(*bias);
-  task.kernel = [shape, dtype = c.dtype, has_bias = bias.has_value(), packed = std::move(packed)](const Rows& rows) {
-    cpu::AnyGemm member = shape;
-    member.m = rows.count;
-    member.c.data = rows.data[0];
-    member.a.data = rows.data[1];
-    member.b.data = rows.data[2];
-    if (has_bias) member.bias.data = rows.data[3];
-    if (!packed.empty()) member.packed_b = packed[packed.size() == 1 ? 0 : rows.first / shape.m];
-    return rows.worker.queue(dtype, member);
-  };
-  lowering.add(std::move(task));
+  add_product(lowering, product, call.activation);
+
   return true;
 }
 
@@ -95,6 +73,33 @@ bool lower_routed_product(Lowering& lowering, const KernelCall& call) {
 }
 
 }  // namespace
+
+void add_product(Lowering& lowering, Product product, const fused::ActivationDef* activation) {
+  fold_batch_into_rows(product);
+  const auto& [a, b, c, bias, alpha, beta] = product;
+  const cpu::AnyGemm shape = shape_of(product, activation);
+  const std::int64_t outer = c.rank() - 1;
+  std::vector<const void*> packed = packed_matrices(lowering, b);
+  // Each call of the kernel packs `b` unless it is packed already, which only many rows pay for.
+  Task task{.views = {c, a, b.unsqueezed(outer - 1).narrowed(outer - 1, 0, shape.m)},
+            .outer = outer,
+            .nanoseconds = product_nanoseconds(c, shape.k),
+            .kind = Task::Kind::product,
+            .least_rows = std::min<std::int64_t>(shape.m, packed.empty() ? 192 : 24),
+            .shared_bytes = c.matrix_count() > 1 ? 0 : static_cast<std::size_t>(b.numel() * item_size(b.dtype))};
+  if (bias) task.views.push_back(*bias);
+  task.kernel = [shape, dtype = c.dtype, has_bias = bias.has_value(), packed = std::move(packed)](const Rows& rows) {
+    cpu::AnyGemm member = shape;
+    member.m = rows.count;
+    member.c.data = rows.data[0];
+    member.a.data = rows.data[1];
+    member.b.data = rows.data[2];
+    if (has_bias) member.bias.data = rows.data[3];
+    if (!packed.empty()) member.packed_b = packed[packed.size() == 1 ? 0 : rows.first / shape.m];
+    return rows.worker.queue(dtype, member);
+  };
+  lowering.add(std::move(task));
+}
 
 void add_tuned_products(LowerTable& table) {
   for (const char* name : product_ops) table[name] = lower_product;

@@ -5,8 +5,9 @@ namespace weft::inline v1::detail {
 Lower tuned_kernel(const OpDef& op) {
   static const LowerTable all = [] {
     LowerTable table;
-    for (const auto add : {add_tuned_attention, add_tuned_convolution, add_tuned_lookups, add_tuned_moves,
-                           add_tuned_norms, add_tuned_pointwise, add_tuned_products, add_tuned_reductions})
+    for (const auto add :
+         {add_tuned_attention, add_tuned_bags, add_tuned_contractions, add_tuned_convolution, add_tuned_lookups,
+          add_tuned_moves, add_tuned_norms, add_tuned_pointwise, add_tuned_products, add_tuned_reductions})
       add(table);
     return table;
   }();

@@ -20,6 +20,8 @@ Lower tuned_kernel(const OpDef& op);
 bool absorbs_activation(const OpDef& op);
 
 void add_tuned_attention(LowerTable& table);
+void add_tuned_bags(LowerTable& table);
+void add_tuned_contractions(LowerTable& table);
 void add_tuned_convolution(LowerTable& table);
 void add_tuned_lookups(LowerTable& table);
 void add_tuned_moves(LowerTable& table);
@@ -27,6 +29,13 @@ void add_tuned_norms(LowerTable& table);
 void add_tuned_pointwise(LowerTable& table);
 void add_tuned_products(LowerTable& table);
 void add_tuned_reductions(LowerTable& table);
+
+/// Adds a product whose matrices are not empty, and all have the same dtype, which is f32, bf16 or f16.
+void add_product(Lowering& lowering, Product product, const fused::ActivationDef* activation);
+
+/// Whether `add_depthwise` handles a valid convolution whose tensors are not empty.
+bool is_depthwise(const ConvolutionCall& conv);
+void add_depthwise(Lowering& lowering, const ConvolutionCall& conv, cpu::Activation activation);
 
 /// Adds y = the fold of x over `dims`, divided by `divisor`. Both are f32, and `y` has size 1 in those dimensions.
 void add_reduction(Lowering& lowering, Fold fold, View x, const Dims& dims, const View& y, double divisor = 1);
