@@ -45,6 +45,13 @@ function(weft_own_target target)
   endif()
 endfunction()
 
+set(WEFT_PYTHON_LINKS "" CACHE PATH "An installation of these same sources, which the Python package links instead of compiling them")
+if(WEFT_BUILD_PYTHON AND WEFT_PYTHON_LINKS)
+  find_package(weft ${PROJECT_VERSION} EXACT CONFIG REQUIRED COMPONENTS tool PATHS "${WEFT_PYTHON_LINKS}" NO_DEFAULT_PATH)
+  add_subdirectory(python)
+  return()
+endif()
+
 if(WEFT_INSTALL)
   include(GNUInstallDirs)
 endif()

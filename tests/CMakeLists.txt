@@ -77,8 +77,13 @@ weft_own_target(weft_release_tests)
 target_compile_options(weft_release_tests PRIVATE -O0)
 target_compile_definitions(weft_release_tests PRIVATE WEFT_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 target_link_libraries(weft_release_tests PRIVATE weft::weft dlpack::dlpack Eigen3::Eigen GTest::gmock GTest::gtest_main)
-# One file takes the core as headers alone, as a host's library that links only weft::core would.
-set_source_files_properties(release/0.1/passes_test.cpp PROPERTIES COMPILE_OPTIONS -UWEFT_COMPILED SKIP_UNITY_BUILD_INCLUSION ON)
+# One file takes the core as headers alone, as a host's library that links only weft::core would. That compiles the whole
+# core again, which would show a linter or a sanitizer nothing new.
+option(WEFT_TEST_HEADER_ONLY "Compile one of the release's tests against the header-only core" ON)
+set_source_files_properties(release/0.1/passes_test.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+if(WEFT_TEST_HEADER_ONLY)
+  set_source_files_properties(release/0.1/passes_test.cpp PROPERTIES COMPILE_OPTIONS -UWEFT_COMPILED)
+endif()
 add_test(NAME Release COMMAND weft_release_tests)
 add_test(NAME Release.Includes
   COMMAND "${CMAKE_COMMAND}" "-DROOT=${PROJECT_SOURCE_DIR}" -P "${CMAKE_CURRENT_SOURCE_DIR}/release/includes.cmake")

@@ -166,9 +166,15 @@ void add_reduction(Lowering& lowering, Fold fold, View x, const Dims& dims, cons
 
 void add_moments(Lowering& lowering, const View& x, const Dims& dims, const View& mean, const View& variance,
                  double divisor) {
-  add_reduction(lowering, Fold::sum, x, dims, mean, static_cast<double>(x.numel()) / static_cast<double>(mean.numel()));
-  const View centred = lowering.temporary(x);
-  lowering.map(Formula::sub, centred, {x, mean, 1.0F});
+  // Summing differences from the first element keeps the precision that a large mean would lose, and gives equal
+  // elements a variance of exactly 0.
+  const View first = reduced(x, dims), shifted = lowering.temporary(x), shift = lowering.temporary(mean),
+             centred = lowering.temporary(x);
+  lowering.map(Formula::sub, shifted, {x, first, 1.0F});
+  add_reduction(lowering, Fold::sum, shifted, dims, shift,
+                static_cast<double>(x.numel()) / static_cast<double>(mean.numel()));
+  lowering.map(Formula::add, mean, {first, shift, 1.0F});
+  lowering.map(Formula::sub, centred, {shifted, shift, 1.0F});
   add_reduction(lowering, Fold::sum_of_squares, centred, dims, variance, divisor);
 }
 
