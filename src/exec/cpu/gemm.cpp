@@ -14,12 +14,11 @@ struct ListedJobs {
   std::span<const cpu::BasicGemm<T>> members;
 
   std::size_t size() const { return members.size(); }
-  GemmJob operator[](std::size_t i) const {
-    const cpu::BasicGemm<T>& g = members[i];
-    return {{g.m, g.n, g.k, matrix_cast<const void>(g.a), matrix_cast<const void>(g.b), matrix_cast<const void>(g.bias),
-             matrix_cast<void>(g.c), g.alpha, g.beta, g.activation, g.packed_b},
-            dtype,
-            dtype};
+  GemmJob operator[](std::size_t i) const { return job_of(members[i], dtype); }
+  std::size_t multiply_small(const GemmWorker& worker, std::size_t first, std::size_t end) const {
+    if (dtype != DType::f32) return 0;
+    return std::get<MultiplySmall<T>>(worker.kernels.multiply_small)(members.subspan(first, end - first),
+                                                                     worker.workspace);
   }
 };
 
@@ -45,6 +44,9 @@ struct RoutedJobs {
     b = advanced(b, index * routed.b_stride, dtype);
     g.bias = {advanced(g.bias.data, index * routed.bias_stride, dtype), 0, g.bias.column_stride};
     return g;
+  }
+  static std::size_t multiply_small(const GemmWorker& /*worker*/, std::size_t /*first*/, std::size_t /*end*/) {
+    return 0;
   }
 };
 

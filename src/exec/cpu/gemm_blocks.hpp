@@ -10,6 +10,7 @@
 #define WEFT_GEMM_BLOCKS_HPP
 #endif
 
+#include <algorithm>
 #include <cstdlib>
 #include <type_traits>
 
@@ -21,10 +22,7 @@
 HWY_BEFORE_NAMESPACE();
 namespace weft::inline v1::detail::HWY_NAMESPACE {
 
-/// Half of a typical L2: 256 KiB, or 512 KiB on processors with AVX-512.
-constexpr Index block_floats = std::extent_v<decltype(GemmWorkspace::b)> / (lanes >= 16 ? 1 : 2);
-
-/// This many floats stay in L1, beside the other operands.
+/// This many floats stay in any L1, beside the other operands.
 constexpr Index resident_floats = 4096;
 
 /// The number of long rows that hardware prefetchers can follow at once.
@@ -43,174 +41,231 @@ HWY_INLINE Source source_of(const GemmJob& g) {
   if (g.packed_b) return g.dtype == DType::f32 || g.m <= widening_rows ? Source::packed : Source::widened;
   if (suits_dots(g)) return Source::columns;
   // A row-major b needs no packing if it is read just once, a few rows at a time, or if it stays in L1 as it is.
-  const bool is_f32 = g.dtype == DType::f32;
-  const bool is_cheap =
-      g.m <= (is_f32 ? tile_rows : widening_rows) || (is_f32 && std::abs(g.b.row_stride) * g.k <= resident_floats);
-  return g.b.column_stride == 1 && is_cheap ? Source::rows : Source::copied;
+  const bool is_resident = g.dtype == DType::f32 && std::abs(g.b.row_stride) * g.k <= resident_floats;
+  return g.k > 0 && g.b.column_stride == 1 &&
+                 (g.m <= (g.dtype == DType::f32 ? tile_rows : HWY_MIN(tile_rows, widening_rows)) || is_resident)
+             ? Source::rows
+             : Source::copied;
 }
 
 /// How a region of a product is divided into blocks. Only `source` and `depth` affect rounding, and they do not depend
 /// on the region.
 struct Blocking {
-  HWY_INLINE Blocking(const GemmJob& g, const Region& region)
-      : source(source_of(g)),
-        depth(slab_depth(g.k)),
-        rows(region.bottom - region.top),
-        columns(region.right - region.left) {
-    const bool is_far = source == Source::columns
-                            ? g.a.column_stride != 1
-                            : std::abs(g.a.column_stride) * depth > resident_floats && columns > 2 * tile_columns;
-    copies_a = g.k > 0 && (g.dtype != DType::f32 || g.gather || is_far);
-    copies_c = g.dtype != DType::f32 || g.scatter || g.row_weights;
-
-    if (source == Source::columns) {
-      depth = even_block(g.k, block_floats / 32, line_floats);
-    } else if (source == Source::rows) {
-      const Index stride = std::abs(g.b.row_stride);
-      if (stride * depth > resident_floats) depth = even_block(g.k, HWY_MAX(resident_floats / stride, streaming_depth));
-    } else {
-      // If a has few rows, each block of b is used only briefly, so a copy is made small enough to stay in L1.
-      const Index capacity = g.m <= 2 * Index{tile_rows} && source != Source::packed ? resident_floats : block_floats;
-      if (round_up(columns, unit) * depth > capacity) limit_columns(HWY_MAX(capacity / unit / depth, 1) * unit);
-    }
-    if (copies_c) {
-      limit_columns(std::extent_v<decltype(GemmWorkspace::bias)>);
-      // The sums of all the block's rows wait in the workspace for the next steps of k.
-      constexpr Index room = std::extent_v<decltype(GemmWorkspace::sums)>;
-      if (depth < g.k && rows * columns > room)
-        rows = even_block(rows, room / columns / tile_rows * tile_rows, tile_rows);
-    }
-
-    // Copies, narrow edge tiles and an activation all come back to rows, so then a few rows are done at a time.
-    const bool comes_back = copies_a || copies_c || columns % tile_columns != 0 || g.activation > cpu::Activation::relu;
-    few_rows = comes_back ? GemmWorkspace::rows : rows;
-  }
-
-  /// Blocks start at multiples of this many columns.
-  static constexpr Index unit = HWY_MAX(tile_columns, panel_columns);
-
-  HWY_INLINE void limit_columns(Index limit) { columns = even_block(columns, limit, unit); }
-
   Source source;
-  Index depth, rows, columns, few_rows;
+  Index rows, columns, depth;
   /// Whether the kernels work on copies of a and of c.
-  bool copies_a, copies_c;
+  bool copies_a = false, copies_c = false;
 };
 
-/// With k = 0 every sum is empty, and a and b may be null.
-HWY_NOINLINE inline void store_bias(const cpu::Gemm& g) {
-  const Epilogue out = epilogue_of(g);
-  for (Index i = 0; i < g.m; ++i) {
-    for (Index j = 0; j < g.n; j += lanes) out.store(floats, hn::Zero(floats), i, j, g.n - j);
-  }
+/// Whether the rows of an f32 a all fall in the same sets of L1, where they evict each other, and are read often enough
+/// for a copy to pay.
+template <class T>
+HWY_INLINE bool is_crowded(const cpu::BasicGemm<T>& g) {
+  return g.a.row_stride % 1024 == 0 && g.m > 2 * Index{tile_rows} && g.n >= 4 * tile_columns;
 }
 
-/// Returns b[steps, columns], from element (p, j) on, in a form that the tiles can read.
+/// The most floats in a block of b. The block and the next one, which is prefetched meanwhile, take half of L2.
+HWY_INLINE Index block_floats() {
+  constexpr Index room = std::extent_v<decltype(GemmWorkspace::b)>;
+  return std::clamp<Index>(cache_sizes().second / 4 / Index{sizeof(float)}, room / 8, room);
+}
+
+HWY_INLINE Blocking blocking_of(const GemmJob& g, const Region& region) {
+  Blocking blocking{source_of(g), region.bottom - region.top, region.right - region.left, slab_depth(g.k)};
+  auto& [source, rows, columns, depth, copies_a, copies_c] = blocking;
+  const bool is_far = source == Source::columns
+                          ? g.a.column_stride != 1
+                          : std::abs(g.a.column_stride) * depth > resident_floats && columns > 2 * tile_columns;
+  copies_a = g.dtype != DType::f32 || g.gather || is_far || is_crowded(g) || g.k == 0;
+  copies_c = g.dtype != DType::f32 || g.scatter || g.row_weights || (g.c.column_stride != 1 && g.n > 1);
+
+  constexpr Index unit = HWY_MAX(tile_columns, panel_columns);
+  if (source == Source::columns) {
+    depth = even_block(g.k, std::extent_v<decltype(GemmWorkspace::b)> / 32, line_floats);
+  } else if (source == Source::rows) {
+    const Index stride = std::abs(g.b.row_stride);
+    if (stride * depth > resident_floats) depth = even_block(g.k, HWY_MAX(resident_floats / stride, streaming_depth));
+  } else {
+    // If a has few rows, each block of b is used only briefly, so a copy is made small enough to stay in L1.
+    const Index capacity = g.m <= 2 * Index{tile_rows} && source != Source::packed
+                               ? cache_sizes().first / 2 / Index{sizeof(float)}
+                               : block_floats();
+    if (round_up(columns, unit) * depth > capacity)
+      columns = even_block(columns, HWY_MAX(capacity / unit / depth, 1) * unit, unit);
+  }
+  if (copies_c) {
+    columns = even_block(columns, std::extent_v<decltype(GemmWorkspace::bias)>, unit);
+    // The sums of all the block's rows wait in the workspace for the next steps of k.
+    constexpr Index room = std::extent_v<decltype(GemmWorkspace::sums)>;
+    if (depth < g.k && rows * columns > room)
+      rows = even_block(rows, room / columns / tile_rows * tile_rows, tile_rows);
+  }
+  return blocking;
+}
+
+/// Returns b[steps, columns], from element (p, j) on, in a form that the kernels can read.
 HWY_INLINE Panels panels_of(const GemmJob& g, Source source, Index p, Index j, Index steps, Index columns,
                             float* copy) {
-  const Panels copied{copy, DType::f32, panel_columns, steps * panel_columns};
-  if (g.packed_b) {
+  const Index size = bytes_of(g.dtype);
+  const Panels copied{copy, DType::f32, line_bytes, steps * line_bytes};
+  if (source == Source::packed || source == Source::widened) {
     const void* packed = advanced(g.packed_b, packed_offset(g.n, p, j, steps), g.dtype);
-    if (source == Source::packed) return {packed, g.dtype, panel_columns, steps * panel_columns};
+    if (source == Source::packed) return {packed, g.dtype, panel_columns * size, steps * panel_columns * size};
     load_rows(g.dtype, {packed}, nullptr, 1, steps * round_up(columns, panel_columns), copy, 0);
     return copied;
   }
   const cpu::Matrix<const void> b = from(g.b, p, j, g.dtype);
-  if (source != Source::copied) return {b.data, g.dtype, b.row_stride, panel_columns};
+  if (source == Source::columns) return {b.data, g.dtype, size, b.column_stride * size};
+  if (source == Source::rows) return {b.data, g.dtype, b.row_stride * size, panel_columns * size};
   for_dtype(g.dtype, pack_panels<float, float>, pack_panels<BFloat16, float>, pack_panels<Float16, float>)(
       b, steps, columns, copy);
   return copied;
 }
 
+/// The operands of the next block, for prefetching.
+struct Upcoming {
+  Addresses a;
+  std::uintptr_t b;
+  Index b_bytes;
+};
+
+/// Describes the block that starts at row `top` and column `left`, and takes the steps of k from `p` on.
+template <class T>
+HWY_INLINE Upcoming upcoming(const cpu::BasicGemm<T>& g, DType dtype, Index top, Index left, Index p, Index depth) {
+  const Index steps = HWY_MIN(depth, g.k - p), size = bytes_of(dtype);
+  const Addresses a = addresses_of(g.a, top, p, dtype);
+  if (g.packed_b) {
+    return {a, reinterpret_cast<std::uintptr_t>(g.packed_b) + packed_offset(g.n, p, left, steps) * size,
+            steps * round_up(g.n - left, panel_columns) * size};
+  }
+  // Of a b that is not packed, only the start is known to be contiguous.
+  return {a, reinterpret_cast<std::uintptr_t>(g.b.data), left == 0 && p == 0 ? g.k * g.n * size : 0};
+}
+
 /// Adds the terms for the steps of k from `p` on to one block of c.
-HWY_INLINE void multiply_block(const GemmJob& g, const Blocking& blocking, const Region& region, Index p, Source source,
-                               const GemmJob* next, GemmWorkspace& workspace) {
+HWY_INLINE void multiply_block(const GemmJob& g, const Blocking& blocking, const Region& region, Index p,
+                               const Upcoming& next, GemmWorkspace& workspace) {
   const auto [top, bottom, left, right] = region;
   const Index steps = HWY_MIN(blocking.depth, g.k - p), columns = right - left;
-  const bool is_last = p + steps == g.k;
+  const bool is_last = p + steps == g.k, has_bias = p > 0 || (g.bias.data && g.beta != 0);
+  const cpu::Activation activation = is_last ? g.activation : cpu::Activation::none;
   Block block;
-  block.b = panels_of(g, source, p, left, steps, columns, workspace.b);
-  block.next_b = block.next_b_end = 0;
-  block.pace = line_bytes / 2;
-  if (next) {
-    block.next_b = reinterpret_cast<std::uintptr_t>(next->packed_b ? next->packed_b : next->b.data);
-    block.next_b_end = block.next_b + HWY_MIN(next->k * next->n, block_floats / 2) * bytes_of(g.dtype);
-  }
+  block.n = columns;
+  block.k = steps;
+  block.b = panels_of(g, blocking.source, p, left, steps, columns, workspace.b);
+  // The strips share the prefetching evenly. One or two rows of floats leave no time for it, and read several panels at
+  // once anyway.
+  const Index step_bytes = panel_columns * bytes_of(g.dtype);
+  const Index ahead = g.m <= 2 && g.dtype == DType::f32
+                          ? 0
+                          : HWY_MIN(next.b_bytes, steps * ceil_div(columns, panel_columns) * step_bytes);
+  const auto strips = static_cast<std::uint32_t>(HWY_MIN(bottom - top + tile_rows - 1, 1024)) / tile_rows;
+  const Index pace = (static_cast<std::uint32_t>(4 * step_bytes) + strips - 1) / strips;
+  const Index part = pace > line_bytes ? ahead / Stream::fast_parts : 0;
+  block.next_b = {next.b, next.b + (part > 0 ? part : ahead), part,
+                  part > 0 ? ceil_div(pace, Stream::fast_parts) : pace};
+  const bool is_dense =
+      (blocking.copies_a || g.a.column_stride == 1) && block.b.row_stride == panel_columns * bytes_of(block.b.dtype);
+  block.by_fours = is_dense ? steps & ~3 : 0;
 
-  cpu::Gemm& part = block.g;
-  part.n = columns;
-  part.k = steps;
-  part.alpha = g.alpha;
-  part.beta = p > 0 ? 1 : g.beta;
-  part.activation = is_last ? g.activation : cpu::Activation::none;
-  const Tiling tiling(columns);
-  for (Index i = top; i < bottom; i += part.m) {
-    const Index remaining = bottom - i, few = blocking.few_rows;
-    // The last two parts share their rows, so that neither is left with very few.
-    part.m = remaining <= few ? remaining : remaining < few + tile_rows ? few - tile_rows : few;
+  Epilogue& out = block.out;
+  out.alpha = g.alpha;
+  out.beta = p > 0 ? 1 : g.beta;
+  out.steps = (g.alpha != 1 ? Epilogue::scales : 0U) | (has_bias ? Epilogue::adds_bias : 0U) |
+              (activation == cpu::Activation::relu ? Epilogue::applies_relu : 0U);
+  // Copies and an activation come back to rows, so then a few rows are done at a time.
+  const bool copies_bias = has_bias && p == 0 && (g.dtype != DType::f32 || (g.bias.column_stride != 1 && g.n > 1));
+  const bool comes_back = blocking.copies_a || blocking.copies_c || copies_bias || activation > cpu::Activation::relu;
+  // Long rows stay in L1 only if there are half as many. The last part is never the smallest.
+  constexpr Index few = GemmWorkspace::rows;
+  for (Index i = top; i < bottom; i += block.m) {
+    const Index remaining = bottom - i;
+    const bool takes_half = steps + columns > 96 || remaining < few + few / 2;
+    const Index rows = !comes_back || remaining <= few ? remaining : takes_half ? few / 2 : few;
+    block.m = rows;
 
     const cpu::Matrix<const void> a = from(g.a, g.gather ? 0 : i, p, g.dtype);
     if (blocking.copies_a) {
       // Long rows are padded, so that they fall in different cache sets.
-      part.a = load_rows(g.dtype, a, g.gather ? g.gather + i : nullptr, part.m, steps,
-                         source == Source::columns ? workspace.b : workspace.a,
-                         steps % 256 == 0 ? steps + line_floats : steps);
+      block.a = load_rows(g.dtype, a, g.gather ? g.gather + i : nullptr, steps > 0 ? rows : 0, steps,
+                          blocking.source == Source::columns ? workspace.b : workspace.a,
+                          steps % 256 == 0 ? steps + line_floats : steps);
     } else {
-      part.a = matrix_cast<const float>(a);
+      block.a = matrix_cast<const float>(a);
     }
 
-    float* const sums = workspace.sums + (steps < g.k && blocking.copies_c ? (i - top) * columns : 0);
-    part.c = blocking.copies_c ? cpu::Matrix<float>{sums, columns, 1} : from(matrix_cast<float>(g.c), i, left);
-    const cpu::Matrix<const void> bias = from(g.bias, i, left, g.dtype);
-    if (p > 0) {
-      part.bias = read_only(part.c);  // Earlier steps have left their sums there.
-    } else if (g.dtype == DType::f32) {
-      part.bias = matrix_cast<const float>(bias);
-    } else if (!bias.data || g.beta == 0) {
-      part.bias = {};
-    } else if (bias.row_stride != 0) {
-      part.bias = load_rows(g.dtype, bias, nullptr, part.m, columns, sums, columns);
-    } else if (i == top) {
-      part.bias = load_rows(g.dtype, bias, nullptr, 1, columns, workspace.bias, 0);
+    if (blocking.copies_c) {
+      out.c = workspace.sums + (steps < g.k ? (i - top) * columns : 0);
+      out.c_stride = columns;
+    } else {
+      out.c = static_cast<float*>(g.c.data) + i * g.c.row_stride + left;
+      out.c_stride = g.c.row_stride;
     }
 
-    if (steps <= 0) {
-      store_bias(part);
-    } else if (source == Source::columns) {
-      multiply_dots(part, g.dtype, from(g.b, p, left, g.dtype));
-    } else {
-      block.next_a = next && part.m == remaining ? addresses_of(next->a, 0, 0, g.dtype)
-                                                 : addresses_of(g.a, i + part.m, p, g.dtype);
-      block.later_a = addresses_of(g.a, i + (blocking.copies_a ? part.m : tile_rows), p, g.dtype);
-      block.result = addresses_of(g.c, i, left, g.c_dtype);
-      multiply_rows(block, tiling, 0, part.m);
+    // Earlier steps have left their sums in c, and a bias that the kernels cannot read is copied there.
+    out.bias = out.c;
+    out.bias_stride = out.c_stride;
+    if (has_bias && p == 0) {
+      const cpu::Matrix<const void> bias = from(g.bias, i, left, g.dtype);
+      if (!copies_bias) {
+        out.bias = static_cast<const float*>(bias.data);
+        out.bias_stride = bias.row_stride;
+      } else if (bias.row_stride == 0 && blocking.copies_c) {
+        if (i == top) load_rows(g.dtype, bias, nullptr, 1, columns, workspace.bias, 0);
+        out.bias = workspace.bias;
+        out.bias_stride = 0;
+      } else {
+        load_rows(g.dtype, bias, nullptr, rows, columns, out.c, out.c_stride);
+      }
     }
-    finish_activation(part.activation, part.c, part.m, columns);
-    if (is_last && blocking.copies_c) store_rows(g, {i, i + part.m, left, right}, sums);
+
+    block.next_a = rows == remaining ? next.a : addresses_of(g.a, i + rows, p, g.dtype);
+    block.later_a = addresses_of(g.a, i + (blocking.copies_a ? HWY_MAX(rows - 4, 0) : 0), p, g.dtype);
+    block.later_c = addresses_of(g.c, i, left, g.c_dtype);
+    blocking.source == Source::columns ? multiply_dots(block) : multiply_tiled(block);
+    finish_activation(activation, {out.c, out.c_stride, 1}, rows, columns);
+    if (is_last && blocking.copies_c) store_rows(g, {i, i + rows, left, right}, out.c);
   }
 }
 
 inline void multiply(const GemmJob& g, const Region& region, const GemmJob* next, GemmWorkspace& workspace) {
-  const Blocking blocking(g, region);
+  Blocking blocking = blocking_of(g, region);
   for (Index left = region.left, right = 0; left < region.right; left = right) {
     right = HWY_MIN(left + blocking.columns, region.right);
-    Source source = blocking.source;
-    if (source == Source::rows) {  // Only whole vectors can be read in place.
+    if (blocking.source == Source::rows) {  // Only whole vectors can be read in place.
       if (right - left < lanes)
-        source = Source::copied;
+        blocking.source = Source::copied;
       else
         right -= (right - left) % lanes;
     }
     for (Index top = region.top; top < region.bottom; top += blocking.rows) {
-      const Index bottom = HWY_MIN(top + blocking.rows, region.bottom);
+      const Index bottom = HWY_MIN(top + blocking.rows, region.bottom), depth = blocking.depth;
       Index p = 0;
       do {
-        const bool is_last = p + blocking.depth >= g.k && bottom == region.bottom && right == region.right;
-        multiply_block(g, blocking, {top, bottom, left, right}, p, source, is_last ? next : nullptr, workspace);
-        p += blocking.depth;
+        const Upcoming after = p + depth < g.k          ? upcoming(g, g.dtype, top, left, p + depth, depth)
+                               : bottom < region.bottom ? upcoming(g, g.dtype, bottom, left, 0, depth)
+                               : right < region.right   ? upcoming(g, g.dtype, region.top, right, 0, depth)
+                               : next                   ? upcoming(*next, g.dtype, 0, 0, 0, max_depth)
+                                                        : Upcoming{addresses_of(g.a, 0, 0, g.dtype), 0, 0};
+        multiply_block(g, blocking, {top, bottom, left, right}, p, after, workspace);
+        p += depth;
       } while (p < g.k);
     }
   }
+}
+
+template <class T>
+std::size_t multiply_small(std::span<const cpu::BasicGemm<T>> group, GemmWorkspace& workspace) {
+  const Index most = block_floats();
+  for (const cpu::BasicGemm<T>& g : group) {
+    const bool is_one_block = g.m > 0 && g.n > 0 && !packs_as_columns(g.k, g.n) && g.k > 0 && g.k <= max_depth &&
+                              g.k * g.n <= most && !is_crowded(g);
+    if (!g.packed_b || !is_one_block || g.a.column_stride != 1 || g.c.column_stride != 1) return &g - group.data();
+    const Upcoming next = &g == &group.back() ? Upcoming{addresses_of(g.a, 0, 0, DType::f32), 0, 0}
+                                              : upcoming((&g)[1], DType::f32, 0, 0, 0, max_depth);
+    multiply_block(job_of(g, DType::f32), {Source::packed, g.m, g.n, g.k}, {0, g.m, 0, g.n}, 0, next, workspace);
+  }
+  return group.size();
 }
 
 }  // namespace weft::inline v1::detail::HWY_NAMESPACE

@@ -6,7 +6,7 @@
 #define WEFT_GEMM_DOT_HPP
 #endif
 
-#include "exec/cpu/gemm_epilogue.hpp"
+#include "exec/cpu/gemm_tile.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace weft::inline v1::detail::HWY_NAMESPACE {
@@ -14,7 +14,7 @@ namespace weft::inline v1::detail::HWY_NAMESPACE {
 #if HWY_TARGET == HWY_SCALAR
 
 HWY_INLINE bool suits_dots(const GemmJob& /*g*/) { return false; }
-HWY_INLINE void multiply_dots(const cpu::Gemm& /*g*/, DType /*dtype*/, cpu::Matrix<const void> /*b*/) {}
+HWY_INLINE void multiply_dots(const Block& /*block*/) {}
 
 #else
 
@@ -76,28 +76,24 @@ HWY_INLINE void multiply_lanes(cpu::Matrix<const float> a, const B* const (&b)[C
 }
 
 template <class B, int Rows, int Columns = block_lanes>
-HWY_NOINLINE void multiply_dot_rows(const cpu::Gemm& g, cpu::Matrix<const B> b, Index top, Index left, Index right) {
-  const Epilogue out = epilogue_of(g);
-  const cpu::Matrix<const float> a = from(g.a, top, 0);
-  const Index depth = g.k;
+HWY_NOINLINE void multiply_dot_rows(const Block& block, Index top, Index left, Index right) {
+  const Epilogue out = block.out;
+  const cpu::Matrix<const float> a = from(block.a, top, 0);
+  const auto* const b = static_cast<const B*>(block.b.data);
+  const Index depth = block.k, stride = block.b.panel_stride / Index{sizeof(B)};
   for (Index first = left; first < right; first += Columns) {
     const Index width = HWY_MIN(Columns, right - first);
-    const bool is_plain = width == Columns && out.has_unit_strides();
     const B* columns[Columns];
     WEFT_UNROLL
-    for (int j = 0; j < Columns; ++j) columns[j] = b.data + (first + HWY_MIN(j, width - 1)) * b.column_stride;
+    for (int j = 0; j < Columns; ++j) columns[j] = b + (first + HWY_MIN(j, width - 1)) * stride;
     Vector sum[Rows][Columns];
-    multiply_lanes(a, columns, depth, Columns * b.column_stride, sum);
+    multiply_lanes(a, columns, depth, Columns * stride, sum);
     WEFT_UNROLL
-    for (int i = 0; i < Rows; ++i) {
+    for (int j = 0; j < Columns; j += block_lanes) {
+      hn::Vec<Quad> results[Rows];
       WEFT_UNROLL
-      for (int j = 0; j < Columns; j += block_lanes) {
-        if (is_plain) {
-          out.store_whole(Quad(), totals(sum[i] + j), top + i, first + j);
-        } else if (j < width) {
-          out.store(Quad(), totals(sum[i] + j), top + i, first + j, width - j);
-        }
-      }
+      for (int i = 0; i < Rows; ++i) results[i] = totals(sum[i] + j);
+      if (j < width) store_tile<Rows, 1>(Quad(), out, results, top, first + j, width - j);
     }
   }
 }
@@ -105,33 +101,32 @@ HWY_NOINLINE void multiply_dot_rows(const cpu::Gemm& g, cpu::Matrix<const B> b, 
 /// Whether dot products beat the tiled kernel. Dot products pay a fixed cost for each result, to sum across lanes. The
 /// tiled kernel pays a cost proportional to k for each column, to transpose b.
 HWY_INLINE bool suits_dots(const GemmJob& g) {
-  const bool is_thin = g.m <= max_dot_rows || (g.m <= 16 && g.m * 8 <= g.k) || (g.n <= max_dot_rows && g.k >= 32);
+  const bool is_thin = g.m <= max_dot_rows || (g.m <= 16 && g.m * 8 <= g.k) || packs_as_columns(g.k, g.n);
   return is_thin && !g.packed_b && g.k >= lanes && g.b.row_stride == 1;
 }
 
 template <class B>
-HWY_NOINLINE void multiply_dots_as(const cpu::Gemm& g, cpu::Matrix<const void> given) {
-  const auto b = matrix_cast<const B>(given);
+HWY_NOINLINE void multiply_dots_as(const Block& block) {
   // The hardware prefetches columns that are about a page long, and reading more such columns at once uses more of the
   // memory bandwidth.
-  if (g.m == 1 && g.k * sizeof(B) > 3072) return multiply_dot_rows<B, 1, 2 * block_lanes>(g, b, 0, 0, g.n);
+  if (block.m == 1 && block.k * sizeof(B) > 3072) return multiply_dot_rows<B, 1, 2 * block_lanes>(block, 0, 0, block.n);
   constexpr Index most_rows = vector_registers >= 32 ? 4 : 3;
   static constexpr std::array by_rows = {multiply_dot_rows<B, 1>, multiply_dot_rows<B, 2>, multiply_dot_rows<B, 3>,
                                          multiply_dot_rows<B, most_rows>};
   // If the rows need several passes, each pass covers few enough columns that the later passes find them in the cache.
-  const Index passes = ceil_div(g.m, most_rows), width = passes == 1 ? g.n : 32;
-  for (Index j = 0; j < g.n; j += width) {
-    for (Index i = 0, left_over = passes; i < g.m; --left_over) {
-      const Index rows = left_over == 1 ? g.m - i : ceil_div(g.m - i, left_over);
-      by_rows[rows - 1](g, b, i, j, HWY_MIN(j + width, g.n));
+  const Index passes = ceil_div(block.m, most_rows), width = passes == 1 ? block.n : 32;
+  for (Index j = 0; j < block.n; j += width) {
+    for (Index i = 0, left_over = passes; i < block.m; --left_over) {
+      const Index rows = left_over == 1 ? block.m - i : ceil_div(block.m - i, left_over);
+      by_rows[rows - 1](block, i, j, HWY_MIN(j + width, block.n));
       i += rows;
     }
   }
 }
 
-/// Computes a product whose right operand is `b`, of `dtype`. `g.b` is ignored, and so is any activation but relu.
-HWY_INLINE void multiply_dots(const cpu::Gemm& g, DType dtype, cpu::Matrix<const void> b) {
-  for_dtype(dtype, multiply_dots_as<float>, multiply_dots_as<BFloat16>, multiply_dots_as<Float16>)(g, b);
+/// Computes a block in which each column of b is a panel of its own.
+HWY_INLINE void multiply_dots(const Block& block) {
+  for_dtype(block.b.dtype, multiply_dots_as<float>, multiply_dots_as<BFloat16>, multiply_dots_as<Float16>)(block);
 }
 
 #endif

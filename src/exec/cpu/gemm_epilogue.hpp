@@ -12,93 +12,97 @@
 HWY_BEFORE_NAMESPACE();
 namespace weft::inline v1::detail::HWY_NAMESPACE {
 
+/// The rows of `c` and of `bias` are contiguous. The bias may be `c` itself.
 struct Epilogue {
-  cpu::Matrix<const float> bias;
-  cpu::Matrix<float> c;
+  enum Step : unsigned { scales = 1, adds_bias = 2, applies_relu = 4 };
+
+  float* c;
+  const float* bias;
+  Index c_stride, bias_stride;
   float alpha, beta;
-  bool has_relu;
-
-  HWY_INLINE bool has_unit_strides() const { return c.column_stride == 1 && (!bias.data || bias.column_stride == 1); }
-
-  /// Finishes and stores a whole vector of elements, starting at (i, j). Requires `has_unit_strides()`.
-  template <class D>
-  HWY_INLINE void store_whole(D d, hn::Vec<D> sum, Index i, Index j) const {
-    sum = hn::Mul(sum, hn::Set(d, alpha));
-    if (bias.data) sum = hn::MulAdd(hn::LoadU(d, bias.data + i * bias.row_stride + j), hn::Set(d, beta), sum);
-    hn::StoreU(has_relu ? relu(d, sum) : sum, d, c.data + i * c.row_stride + j);
-  }
-
-  /// Finishes and stores `count` elements, but at most a vector, starting at (i, j). Works for any strides.
-  template <class D>
-  HWY_INLINE void store(D d, hn::Vec<D> sum, Index i, Index j, Index count) const {
-    sum = hn::Mul(sum, hn::Set(d, alpha));
-    if (bias.data) {
-      sum = hn::MulAdd(load_strided(d, from(bias, i, j).data, bias.column_stride, count), hn::Set(d, beta), sum);
-    }
-    store_strided(has_relu ? relu(d, sum) : sum, d, c.data + i * c.row_stride + j * c.column_stride, c.column_stride,
-                  count);
-  }
+  /// The steps that are needed, so that one test can skip them all.
+  unsigned steps;
 };
 
-/// Returns an epilogue whose element (0, 0) is the product's element (i, j). The bias is null if beta is 0.
-HWY_INLINE Epilogue epilogue_of(const cpu::Gemm& g, Index i = 0, Index j = 0) {
-  Epilogue out{from(g.bias, i, j), from(g.c, i, j), g.alpha, g.beta, g.activation == cpu::Activation::relu};
-  if (g.beta == 0) out.bias.data = nullptr;
-  return out;
+/// Returns zeros that GCC cannot hoist out of a loop, where they would take a register from the sums.
+template <class D>
+HWY_INLINE hn::Vec<D> new_zero([[maybe_unused]] D d) {
+#if HWY_TARGET == HWY_AVX2 && !HWY_COMPILER_CLANG
+  hn::Vec<D> zero;
+  asm volatile("vxorps %x0, %x0, %x0" : "=x"(zero.raw));
+  return zero;
+#else
+  return hn::Zero(d);
+#endif
 }
 
-/// The epilogue of tiles that end within a vector or have unusual strides. `sums` is [rows, width].
-static HWY_NOINLINE void store_edge(const cpu::Gemm& g, const float* sums, Index top, int rows, Index left,
-                                    Index width) {
-  const Epilogue out = epilogue_of(g, top, left);
-  const Index columns = HWY_MIN(width, g.n - left);
-  for (Index j = 0; j < columns; j += lanes) {
-    for (Index i = 0; i < rows; ++i) out.store(floats, hn::Load(floats, sums + i * width + j), i, j, columns - j);
-  }
+/// x86's maximum returns its second operand if that is NaN, so there relu is one instruction.
+template <class D>
+HWY_INLINE hn::Vec<D> quick_relu([[maybe_unused]] hn::Vec<D> zero, hn::Vec<D> x) {
+#if HWY_ARCH_X86 && HWY_TARGET <= HWY_SSE4
+  return hn::Max(zero, x);
+#else
+  return relu(D(), x);
+#endif
 }
 
-/// Whether partial vectors use masked loads and stores, which take no more code than whole vectors do.
-inline constexpr bool masks_edges = lanes == 16 && !HWY_MEM_OPS_MIGHT_FAULT;
-
-template <int Rows, int Vectors>
-HWY_INLINE void store_tile(const cpu::Gemm& g, Vector (&sum)[Rows * Vectors], Index top, Index left) {
-  constexpr int size = Rows * Vectors;
-  const Index last = HWY_MIN(g.n - left - (Vectors - 1) * lanes, lanes);
-  const bool has_bias = g.bias.data && g.beta != 0;
-  if (HWY_UNLIKELY((last < lanes && !masks_edges) || g.c.column_stride != 1 ||
-                   (has_bias && g.bias.column_stride != 1))) {
-    HWY_ALIGN float sums[size * lanes];
-    WEFT_UNROLL
-    for (int t = 0; t < size; ++t) hn::Store(sum[t], floats, sums + t * lanes);
-    return store_edge(g, sums, top, Rows, left, Vectors * lanes);
-  }
-  if (HWY_UNLIKELY(g.alpha != 1)) {
-    WEFT_UNROLL
-    for (Vector& value : sum) value = hn::Mul(value, all(g.alpha));
-  }
-  if (has_bias) {
-    const float* source = g.bias.data + top * g.bias.row_stride + left;
-    WEFT_UNROLL
-    for (int t = 0; t < size; ++t) {
-      if (t > 0 && t % Vectors == 0) source = opaque(source + g.bias.row_stride);
-      const float* own = source + t % Vectors * lanes;
-      const bool is_edge = masks_edges && t % Vectors == Vectors - 1;
-      sum[t] = hn::MulAdd(is_edge ? load_partial(floats, own, last) : hn::LoadU(floats, own), all(g.beta), sum[t]);
+/// Finishes and stores a tile of sums, whose first element is (top, left). Sum t is vector `t % Vectors` of row
+/// `t / Vectors`. Of the last vector of each row, only the first `last` lanes exist, or all if `last` is greater.
+template <int Rows, int Vectors, class D>
+HWY_INLINE void store_tile(D d, const Epilogue& out, hn::Vec<D> (&sum)[Rows * Vectors], Index top, Index left,
+                           Index last) {
+  constexpr Index width = lanes_of<D>;
+  if (out.steps != 0) {
+    if (HWY_UNLIKELY(out.steps & Epilogue::scales)) {
+      WEFT_UNROLL
+      for (hn::Vec<D>& value : sum) value = hn::Mul(value, hn::Set(d, out.alpha));
+    }
+    if (out.steps & Epilogue::adds_bias) {
+      const float *row = out.bias + top * out.bias_stride + left, *edge = row + (Vectors - 1) * width;
+      Index edge_stride = out.bias_stride;
+      // Partial vectors are copied in a loop, because loading one takes a lot of code.
+      HWY_ALIGN float copies[Rows * width];
+      if (HWY_UNLIKELY(last < width)) {
+        for (int i = opaque(edge_stride == 0 ? 1 : Rows); i-- > 0;)
+          hn::Store(load_partial(d, edge + i * edge_stride, last), d, copies + i * width);
+        edge = copies;
+        edge_stride = edge_stride == 0 ? 0 : width;
+      }
+      const hn::Vec<D> beta = hn::Set(d, out.beta);
+      WEFT_UNROLL
+      for (int t = 0; t < Rows * Vectors; ++t) {
+        const bool is_last = t % Vectors == Vectors - 1;
+        sum[t] = hn::MulAdd(hn::LoadU(d, is_last ? edge : row + t % Vectors * width), beta, sum[t]);
+        if (is_last && Vectors > 1) row = opaque(row + out.bias_stride);
+        if (is_last) edge = opaque(edge + edge_stride);
+      }
+    }
+    if (out.steps & Epilogue::applies_relu) {
+      const hn::Vec<D> zero = new_zero(d);
+      WEFT_UNROLL
+      for (hn::Vec<D>& value : sum) value = quick_relu<D>(zero, value);
     }
   }
-  if (g.activation == cpu::Activation::relu) {
+  const Index stride = out.c_stride;
+  float* row = out.c + top * stride + left;
+  if (HWY_LIKELY(last >= width)) {
     WEFT_UNROLL
-    for (Vector& value : sum) value = relu(floats, value);
+    for (int t = 0; t < Rows * Vectors; ++t) {
+      if (t > 0 && t % Vectors == 0) row = opaque(row + stride);
+      hn::StoreU(sum[t], d, row + t % Vectors * width);
+    }
+    return;
   }
-  const Index stride = g.c.row_stride;
-  float* target = g.c.data + top * stride + left;
+  hn::Vec<D> edge[Rows];
   WEFT_UNROLL
-  for (int t = 0; t < size; ++t) {
-    if (t > 0 && t % Vectors == 0) target = opaque(target + stride);
-    float* own = target + t % Vectors * lanes;
-    masks_edges&& t % Vectors == Vectors - 1 ? store_partial(sum[t], floats, own, last)
-                                             : hn::StoreU(sum[t], floats, own);
+  for (int t = 0; t < Rows * Vectors; ++t) {
+    if (t % Vectors == Vectors - 1) {
+      edge[t / Vectors] = sum[t];
+    } else {
+      hn::StoreU(sum[t], d, row + t / Vectors * stride + t % Vectors * width);
+    }
   }
+  store_lanes<Rows>(edge, d, row + (Vectors - 1) * width, stride, last);
 }
 
 }  // namespace weft::inline v1::detail::HWY_NAMESPACE

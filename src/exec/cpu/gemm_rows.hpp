@@ -18,10 +18,8 @@ namespace weft::inline v1::detail::HWY_NAMESPACE {
 template <class From, class To>
 HWY_INLINE void convert(const From* source, Index count, To* target) {
   Index j = 0;
-  for (; j + 2 * lanes <= count; j += 2 * lanes) {
-    store_whole(load_whole(floats, source + j), floats, target + j);
-    store_whole(load_whole(floats, source + j + lanes), floats, target + j + lanes);
-  }
+  for (; j + 2 * lanes <= count; j += 2 * lanes)
+    store_pair(load_whole(floats, source + j), load_whole(floats, source + j + lanes), floats, target + j);
   if (count < lanes) return store_partial(load_partial(floats, source, count), floats, target, count);
   for (; j < count; j += lanes) {
     const Index first = HWY_MIN(j, count - lanes);  // The last step overlaps the previous step.

@@ -1,7 +1,8 @@
 // Divides a group of products among threads. The work of all members is laid end to end, and each task takes an equal
 // range of that work, splitting a member where necessary.
 //
-// A group is any type with `size()`, and with an `operator[]` that returns a `GemmJob`.
+// A group has `size()`, an `operator[]` that returns a `GemmJob`, and `multiply_small`, which may compute the first
+// members of a range by a shorter path, and returns their number.
 #pragma once
 
 #include <algorithm>
@@ -62,6 +63,7 @@ inline bool faster_transposed(const GemmJob& g) {
 
 /// Turns a product into the form in which it is computed fastest.
 inline void orient(GemmJob& g) {
+  g.k = std::max<Index>(g.k, 0);
   if (g.packed_b && !packs_as_columns(g.k, g.n)) return;
   if (g.packed_b) g.b = {std::exchange(g.packed_b, nullptr), 1, g.k};
   if (faster_transposed(g)) static_cast<cpu::AnyGemm&>(g) = transposed(g);
@@ -107,21 +109,16 @@ inline void multiply_part(const GemmWorker& worker, GemmJob g, double begin, dou
   multiply(row, last.row, last.column, last.column + band);
 }
 
-/// Computes the members from `first` up to `end`. Each member prefetches the next one that has results.
-void multiply_whole(const GemmWorker& worker, const auto& group, std::size_t first, std::size_t end) {
-  GemmJob jobs[2], *waiting = nullptr;
-  const auto multiply = [&](const GemmJob* next) {
-    if (waiting) worker.kernels.multiply(*waiting, {0, waiting->m, 0, waiting->n}, next, worker.workspace);
-  };
-  for (std::size_t i = first; i < end; ++i) {
-    GemmJob& next = jobs[waiting == jobs ? 1 : 0];
-    next = group[i];
-    if (has_no_results(next)) continue;
-    orient(next);
-    multiply(&next);
-    waiting = &next;
+/// Computes the members from `i` up to `end`. Each member prefetches the next one that has results.
+void multiply_whole(const GemmWorker& worker, const auto& group, std::size_t i, std::size_t end) {
+  while ((i += group.multiply_small(worker, i, end)) < end) {
+    GemmJob g = group[i++];
+    if (has_no_results(g)) continue;
+    orient(g);
+    while (i < end && has_no_results(group[i])) ++i;
+    const GemmJob next = group[i < end ? i : i - 1];
+    worker.kernels.multiply(g, {0, g.m, 0, g.n}, i < end ? &next : nullptr, worker.workspace);
   }
-  multiply(nullptr);
 }
 
 /// Computes the range [begin, end) of the group's work. Adjacent ranges derive their common boundary from the same

@@ -6,6 +6,8 @@
 #define WEFT_GEMM_TILE_HPP
 #endif
 
+#include <utility>
+
 #include "exec/cpu/gemm_epilogue.hpp"
 
 HWY_BEFORE_NAMESPACE();
@@ -16,15 +18,24 @@ namespace weft::inline v1::detail::HWY_NAMESPACE {
 inline constexpr int tile_vectors = (vector_registers - 1) / (tile_rows + 1);
 inline constexpr Index tile_columns = tile_vectors * lanes;
 
+/// Whether the last three vectors of a row may form one tile. Two tiles would be slower, because a tile that is one
+/// vector wide stalls on its loads.
+inline constexpr bool ends_in_threes = tile_vectors == 2 && tile_columns == panel_columns;
+
+/// Up to this many rows, it is faster for each tile to widen b than to widen a copy of b once. Widening is cheapest
+/// with AVX2, where it runs beside the FMAs.
+inline constexpr Index widening_rows = lanes == 8 ? 32 : lanes == 1 ? 0 : 4;
+
+/// Whether tiles of this shape take a b of halves. Tiles of three have no register to spare.
+template <int Rows, int Vectors>
+inline constexpr bool widens = Rows <= widening_rows && !(ends_in_threes && Vectors == 3);
+
 /// A block of b, either packed or in place. Whole vectors can be read from the block, even at its edge.
 struct Panels {
   const void* data;
   DType dtype;
+  /// In bytes.
   Index row_stride, panel_stride;
-
-  HWY_INLINE Index offset_of(std::size_t column) const {
-    return static_cast<Index>(column / panel_columns) * panel_stride + static_cast<Index>(column % panel_columns);
-  }
 };
 
 /// The addresses of a matrix of any dtype, for prefetching. They are right if the matrix has contiguous rows.
@@ -43,43 +54,50 @@ HWY_INLINE Addresses addresses_of(const cpu::Matrix<Void>& matrix, Index i, Inde
   return {whole.at(i, j), whole.row_bytes, whole.item_bytes};
 }
 
-/// One block of a product, and what to prefetch while computing it. `g.b` and `g.packed_b` are ignored, and so is any
-/// activation but relu.
-struct Block {
-  cpu::Gemm g;
-  Panels b;
-  /// The strip of a that starts at row i prefetches `later_a` from row i on, but the last strip prefetches `next_a`.
-  Addresses later_a, next_a;
-  /// Where the sums end up, which is not `g.c` if that is a buffer.
-  Addresses result;
-  /// The part of the next block of b that has not been prefetched yet. For each cache line of its own b that a tile
-  /// reads, it advances `next_b` by `pace` bytes.
-  std::uintptr_t next_b, next_b_end;
+/// A contiguous range of addresses that is prefetched bit by bit. A core draws more from memory if it reads several
+/// pages at once, so a range that is needed soon is read as `fast_parts` parts, side by side.
+struct Stream {
+  static constexpr int fast_parts = 4;
+
+  /// The position in the first part, and that part's end.
+  std::uintptr_t at, end;
+  /// The size of a part in bytes, or 0 if the range is not divided.
+  Index part;
+  /// How far the position advances while a tile takes four steps through one panel. At most a cache line.
   Index pace;
 };
 
-template <int Rows, int Vectors>
-HWY_INLINE void prefetch_tile(const Addresses& c, Index top, Index left) {
-  std::uintptr_t row = c.at(top, left);
-  WEFT_UNROLL
-  for (int i = 0; i < Rows; ++i, row = opaque(row + c.row_bytes)) {
-    WEFT_UNROLL
-    for (Index j = 0; j < Vectors * lanes; j += line_floats) prefetch(row + j * sizeof(float));
-  }
-}
+/// A product of a[m, k] and b[k, n] as the kernels take it, and what to prefetch while computing it.
+struct Block {
+  Index m, n, k;
+  /// How many steps of k the unrolled loop may take.
+  Index by_fours;
+  cpu::Matrix<const float> a;
+  Panels b;
+  Epilogue out;
+  /// The strip of a that starts at row i prefetches `later_a` from row i on, but the last strip prefetches `next_a`.
+  Addresses later_a, next_a;
+  /// The tile that starts at element (i, j) prefetches a tile of `later_c` from there on.
+  Addresses later_c;
+  /// What is left to prefetch of the next block of b.
+  Stream next_b;
+};
 
 /// Evenly spaced addresses. One base register can address three of them, given the stride in another register.
-template <class T, int Count>
+template <int Count>
 struct Spaced {
-  HWY_INLINE Spaced(const T* first, Index apart) : stride(opaque(apart * Index{sizeof(T)})) {
+  HWY_INLINE Spaced(const void* first, Index bytes_apart) : stride(opaque(bytes_apart)) {
     WEFT_UNROLL
-    for (int i = 0; i < Count; i += 3) bases[i / 3] = reinterpret_cast<const char*>(first) + i * stride;
+    for (int i = 0; i < Count; i += 3) bases[i / 3] = static_cast<const char*>(first) + i * stride;
   }
 
-  HWY_INLINE const T* operator[](int i) const { return reinterpret_cast<const T*>(bases[i / 3] + i % 3 * stride); }
-  HWY_INLINE void advance(Index count) {
+  template <class T>
+  HWY_INLINE const T* at(int i) const {
+    return reinterpret_cast<const T*>(bases[i / 3] + i % 3 * stride);
+  }
+  HWY_INLINE void advance(Index bytes) {
     WEFT_UNROLL
-    for (const char*& base : bases) base = opaque(base + count * Index{sizeof(T)});
+    for (const char*& base : bases) base = opaque(base + bytes);
     stride = opaque(stride);
   }
 
@@ -100,76 +118,123 @@ HWY_INLINE void accumulate(Vector& sum, Vector x, Vector y) {
   sum = hn::MulAdd(x, y, sum);
 }
 
-/// Adds the products for the step of k that is `Ahead` steps beyond the current positions of a and b. Sum t is vector
-/// `t % Vectors` of row `t / Vectors`.
-template <int Ahead, int Rows, int Vectors, class B, int PanelCount>
-HWY_INLINE void add_products(Vector (&sum)[Rows * Vectors], const Spaced<float, Rows>& a,
-                             const Spaced<B, PanelCount>& b) {
-  WEFT_UNROLL
-  for (int t = 0; t < Rows * Vectors; ++t) {
-    const int column = t % Vectors * lanes;
-    const Vector row = load_whole(floats, b[column / panel_columns] + Ahead * panel_columns + column % panel_columns);
-    accumulate<(Rows > 1 && Vectors > 1)>(sum[t], all(a[t / Vectors][Ahead]), row);
+/// The positions of a tile in a and b. Its sum t is vector `t % Vectors` of row `t / Vectors`.
+template <int Rows, int Vectors>
+struct Tile {
+  static constexpr int panels = ceil_div(Vectors * lanes, panel_columns);
+  using Sums = Vector[Rows * Vectors];
+
+  /// Adds the products for the step of k that is `ahead` steps beyond the current positions.
+  template <class B>
+  HWY_INLINE void add_products(Sums& sum, int ahead) {
+    Vector y[Vectors];
+    a.stride = opaque(a.stride);
+    WEFT_UNROLL
+    for (int i = 0; i < Rows; ++i) {
+      WEFT_UNROLL
+      for (int v = 0; v < Vectors; ++v) {
+        const int column = v * lanes;
+        if (i == 0)
+          y[v] = load_whole(floats,
+                            b.template at<B>(column / panel_columns) + ahead * panel_columns + column % panel_columns);
+        accumulate<(Rows > 1 && Vectors > 1)>(sum[i * Vectors + v], all(a.template at<float>(i)[ahead]), y[v]);
+      }
+    }
   }
-}
 
-/// Computes one tile, which must start at the start of a panel or lie within one panel.
-template <class B, int Rows, int Vectors>
-HWY_INLINE void multiply_tile(Block& block, Index top, Index left) {
-  const cpu::Gemm& g = block.g;
-  Vector sum[Rows * Vectors];
-  WEFT_UNROLL
-  for (Vector& value : sum) value = hn::Zero(floats);
-  if (Rows > 2) prefetch_tile<Rows, Vectors>(block.result, top, left);
-
-  constexpr int panels = ceil_div(Vectors * lanes, panel_columns);
-  Spaced<float, Rows> a(g.a.data + top * g.a.row_stride, g.a.row_stride);
-  Spaced<B, panels> b(static_cast<const B*>(block.b.data) + block.b.offset_of(left), block.b.panel_stride);
-  Index p = 0;
-  // Where the strides along k are known, the loop is unrolled by four steps. Each iteration prefetches one cache line
-  // from each of two rows of the next strip, since those rows are too short for the hardware prefetcher. A tile of one
-  // or two rows does too little work to hide the prefetches, and skips them.
-  if (g.a.column_stride == 1 && block.b.row_stride == panel_columns) {
-    const bool is_last = top + Rows == g.m;
-    const Addresses& next = is_last ? block.next_a : block.later_a;
-    const std::uintptr_t next_a = next.at(is_last ? 0 : top, 0), next_stride = next.row_bytes, item = next.item_bytes;
-    const Index pace = block.next_b < block.next_b_end ? block.pace : 0;
-    std::uintptr_t next_b = block.next_b;
-    for (const Index end = g.k - 3; p < end; p += 4) {
-      if constexpr (Rows > 2) {
-        const std::uintptr_t row = next_a + (p * item + (p & 12) / 2 * next_stride);
-        prefetch(row);
-        prefetch(row + next_stride);
-        if (pace != 0) {
+  /// Takes `count` steps, a multiple of four, through contiguous rows of a and packed panels of b. Each iteration
+  /// prefetches a cache line from one or two rows of `next_a`, since those rows are too short for the hardware
+  /// prefetcher.
+  template <class B>
+  HWY_INLINE void step_by_fours(Sums& sum, Index count, const Addresses* next_a, Stream& next_b) {
+    for (Index p = 0; p < count; p += 4) {
+      if (Rows > 2 && next_a) {
+        const std::uintptr_t row = next_a->at((p & 12) / (Rows > 4 ? 2 : 4), p);
+        prefetch_far(row);
+        if (Rows > 4) prefetch_far(row + next_a->row_bytes);
+      }
+      if (next_b.part != 0) {
+        WEFT_UNROLL
+        for (int panel = 0; panel < panels; ++panel, next_b.at = opaque(next_b.at + next_b.pace)) {
           WEFT_UNROLL
-          for (std::size_t line = 0; line < panels * sizeof(B); ++line, next_b = opaque(next_b + pace))
-            prefetch(next_b);
+          for (int part = 0; part < Stream::fast_parts; ++part) prefetch_far(next_b.at + part * next_b.part);
+        }
+      } else if (Rows > 2) {
+        WEFT_UNROLL
+        for (int panel = 0; panel < panels; ++panel, next_b.at = opaque(next_b.at + next_b.pace))
+          prefetch_far(next_b.at);
+      }
+      WEFT_UNROLL
+      for (int ahead = 0; ahead < 4; ++ahead) add_products<B>(sum, ahead);
+      a.advance(4 * sizeof(float));
+      b.advance(4 * panel_columns * sizeof(B));
+    }
+  }
+
+  template <class B>
+  HWY_INLINE void step_through(Sums& sum, const Block& block, const Addresses* next_a, Stream& next_b) {
+    // Unrolling costs compile time, so it is kept for the kernels that do most of the work.
+    constexpr bool unrolls = std::is_same_v<B, float> ? lanes > 1 : lanes >= 8 && Vectors >= tile_vectors;
+    if constexpr (unrolls) step_by_fours<B>(sum, block.by_fours, next_a, next_b);
+    for (Index p = unrolls ? block.by_fours : 0; p < block.k; ++p) {
+      add_products<B>(sum, 0);
+      a.advance(block.a.column_stride * Index{sizeof(float)});
+      b.advance(block.b.row_stride);
+    }
+  }
+
+  Spaced<Rows> a;
+  Spaced<panels> b;
+};
+
+/// Computes the tiles that start in a region, strip by strip. A tile must start at the start of a panel or lie within
+/// one panel. The processor overlaps the end of one tile with the start of the next only if few instructions lie
+/// between them, so these loops are part of the kernel.
+template <int Rows, int Vectors>
+HWY_NOINLINE void multiply_tiles(Block& given, Index top, Index bottom, Index left, Index right) {
+  constexpr Index width = Vectors * lanes;
+  Stream next_b = given.next_b;
+  for (Index i = top; i < bottom; i += Rows) {
+    const float* const strip = given.a.data + i * given.a.row_stride;
+    Addresses next_a = given.later_a;
+    next_a.start += (i + Rows) * next_a.row_bytes;
+    if (i + Rows == given.m) next_a = given.next_a;
+    for (Index j = left; j < right; j += width) {
+      const Block& block = *opaque(&given);
+      if (Rows > 2) {
+        const Spaced<Rows> later_c(reinterpret_cast<const void*>(block.later_c.at(i + Rows, j)),
+                                   block.later_c.row_bytes);
+        WEFT_UNROLL
+        for (int row = 0; row < Rows; ++row) {
+          WEFT_UNROLL
+          for (Index column = 0; column < width; column += line_floats)
+            prefetch(address_of(later_c.template at<float>(row), column));
         }
       }
-      add_products<0, Rows, Vectors>(sum, a, b);
-      add_products<1, Rows, Vectors>(sum, a, b);
-      add_products<2, Rows, Vectors>(sum, a, b);
-      add_products<3, Rows, Vectors>(sum, a, b);
-      a.advance(4);
-      b.advance(4 * panel_columns);
+      typename Tile<Rows, Vectors>::Sums sum;
+      const Vector zero = new_zero(floats);
+      WEFT_UNROLL
+      for (Vector& value : sum) value = zero;
+      const auto column = static_cast<std::size_t>(j);
+      const Index within = tile_columns < panel_columns ? column % panel_columns * bytes_of(block.b.dtype) : 0;
+      const char* const panel = static_cast<const char*>(block.b.data) +
+                                static_cast<Index>(column / panel_columns) * block.b.panel_stride + within;
+      Tile<Rows, Vectors> tile{{strip, block.a.row_stride * Index{sizeof(float)}}, {panel, block.b.panel_stride}};
+      // Only the last tile of a strip prefetches a, which could otherwise evict the strip.
+      const Addresses* const fetched = j + width >= right ? &next_a : nullptr;
+      if (next_b.at >= block.next_b.end) next_b.part = next_b.pace = 0;
+      if (!widens<Rows, Vectors> || HWY_LIKELY(block.b.dtype == DType::f32)) {
+        tile.template step_through<float>(sum, block, fetched, next_b);
+      } else if (block.b.dtype == DType::bf16) {
+        tile.template step_through<BFloat16>(sum, block, fetched, next_b);
+      } else {
+        tile.template step_through<Float16>(sum, block, fetched, next_b);
+      }
+      const Block& done = *opaque(&given);
+      store_tile<Rows, Vectors>(floats, done.out, sum, i, j, done.n - j - (Vectors - 1) * lanes);
     }
-    block.next_b = next_b;
   }
-  for (; p < g.k; ++p) {
-    add_products<0, Rows, Vectors>(sum, a, b);
-    a.advance(g.a.column_stride);
-    b.advance(block.b.row_stride);
-  }
-  store_tile<Rows, Vectors>(*opaque(&g), sum, top, left);
-}
-
-/// Computes the tiles that start in a region, strip by strip. The processor overlaps the end of one tile with the start
-/// of the next only if few instructions lie between them, so these loops are part of the kernel.
-template <class B, int Rows, int Vectors>
-HWY_NOINLINE void multiply_tiles(Block& block, Index top, Index bottom, Index left, Index right) {
-  for (Index i = top; i < bottom; i += Rows) {
-    for (Index j = left; j < right; j += Vectors * lanes) multiply_tile<B, Rows, Vectors>(*opaque(&block), i, j);
-  }
+  given.next_b.at = next_b.at;
 }
 
 }  // namespace weft::inline v1::detail::HWY_NAMESPACE

@@ -1,6 +1,8 @@
 // The SIMD code, compiled once for each instruction set, and the choice of an instruction set at run time.
 #include "exec/cpu/simd.hpp"
 
+#include <unistd.h>
+
 #include <algorithm>
 #include <vector>
 
@@ -19,7 +21,15 @@
 
 namespace weft::inline v1::detail::HWY_NAMESPACE {
 
-SimdKernels own_kernels() { return {hwy::TargetName(HWY_TARGET), multiply, pack, layer_norm, softmax, pointwise}; }
+SimdKernels own_kernels() {
+  return {hwy::TargetName(HWY_TARGET),
+          multiply,
+          {multiply_small<float>, multiply_small<void>},
+          pack,
+          layer_norm,
+          softmax,
+          pointwise};
+}
 
 }  // namespace weft::inline v1::detail::HWY_NAMESPACE
 
@@ -43,6 +53,18 @@ std::span<const SimdKernels> all_simd_kernels() {
     return found;
   }();
   return kernels;
+}
+
+const CacheSizes& cache_sizes() {
+  static const CacheSizes sizes = [] {
+    CacheSizes found{};
+#ifdef _SC_LEVEL2_CACHE_SIZE
+    found = {sysconf(_SC_LEVEL1_DCACHE_SIZE), sysconf(_SC_LEVEL2_CACHE_SIZE)};
+#endif
+    // Some systems do not tell, and few cores have more than 128 KiB in L1.
+    return CacheSizes{std::clamp<Index>(found.first, 32 << 10, 128 << 10), found.second > 0 ? found.second : 512 << 10};
+  }();
+  return sizes;
 }
 
 const SimdKernels& simd_kernels(std::string_view instruction_set) {

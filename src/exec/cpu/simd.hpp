@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <span>
 #include <string_view>
+#include <tuple>
 #include <type_traits>
 
 #include "weft/exec/rows.hpp"
@@ -67,11 +68,17 @@ struct Region {
   Index top, bottom, left, right;
 };
 
+template <class T>
+using MultiplySmall = std::size_t (*)(std::span<const cpu::BasicGemm<T>>, GemmWorkspace&);
+
 struct SimdKernels {
   std::string_view instruction_set;
   /// Computes a non-empty region, and meanwhile prefetches the start of `next`, unless `next` is null. An element's
   /// rounding does not depend on the region, so results do not depend on the number of threads.
   void (*multiply)(const GemmJob&, const Region&, const GemmJob* next, GemmWorkspace&);
+  /// Computes f32 members from the start of the group for as long as they are small and packed, which saves choosing a
+  /// method for each member. Returns the number of members computed.
+  std::tuple<MultiplySmall<float>, MultiplySmall<void>> multiply_small;
   void (*pack)(DType, cpu::Matrix<const void> b, Index k, Index n, void* packed);
   void (*layer_norm)(std::span<const cpu::LayerNorm>);
   void (*softmax)(std::span<const cpu::Softmax>);
@@ -84,12 +91,18 @@ std::span<const SimdKernels> all_simd_kernels();
 /// Returns the kernels for the named instruction set. If the name is empty or unsupported, returns the best kernels.
 const SimdKernels& simd_kernels(std::string_view instruction_set = {});
 
+/// The sizes in bytes of one core's first-level and second-level data caches.
+struct CacheSizes {
+  Index first, second;
+};
+const CacheSizes& cache_sizes();
+
 constexpr Index ceil_div(Index a, Index b) { return (a + b - 1) / b; }
 
 constexpr Index round_up(Index size, Index multiple) { return ceil_div(size, multiple) * multiple; }
 
 /// Whether a packed b is a sequence of columns, for dot products. Panels of a few long columns would be mostly padding.
-constexpr bool packs_as_columns(Index k, Index n) { return n <= max_dot_rows && k >= 32; }
+constexpr bool packs_as_columns(Index k, Index n) { return k >= (n <= max_dot_rows ? 32 : 128) && n <= 12; }
 
 /// Returns the submatrix that starts at element (i, j). A null matrix stays null.
 template <class T>
@@ -115,6 +128,14 @@ cpu::Matrix<Void> from(const cpu::Matrix<Void>& matrix, Index i, Index j, DType 
 template <class To, class From>
 constexpr cpu::Matrix<To> matrix_cast(const cpu::Matrix<From>& matrix) {
   return {static_cast<To*>(matrix.data), matrix.row_stride, matrix.column_stride};
+}
+
+template <class T>
+constexpr GemmJob job_of(const cpu::BasicGemm<T>& g, DType dtype) {
+  return {{g.m, g.n, g.k, matrix_cast<const void>(g.a), matrix_cast<const void>(g.b), matrix_cast<const void>(g.bias),
+           matrix_cast<void>(g.c), g.alpha, g.beta, g.activation, g.packed_b},
+          dtype,
+          dtype};
 }
 
 template <class T>

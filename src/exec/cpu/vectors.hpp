@@ -38,6 +38,14 @@ inline constexpr Index line_bytes = 64, line_floats = line_bytes / sizeof(float)
 template <class D>
 inline constexpr Index lanes_of = hn::MaxLanes(D());
 
+/// Hides from the compiler how a value was computed. GCC would otherwise keep each multiple of a stride in its own
+/// register, and then spill those registers.
+template <class T>
+HWY_INLINE T opaque(T value) {
+  asm("" : "+r"(value));
+  return value;
+}
+
 /// The type of the lanes in which elements of type `T` are moved without conversion, and a vector of as many such lanes
 /// as `D` has.
 template <class T>
@@ -78,11 +86,19 @@ HWY_INLINE hn::Vec<D> widen([[maybe_unused]] D d, hn::Vec<RawTag<T, D>> raw) {
   }
 }
 
-/// Drops the lowest `Bits` bits of unsigned lanes, rounding to nearest even.
+/// Rounds unsigned lanes to the nearest even multiple of 2 to the power `Bits`, but does not clear the lower bits.
 template <int Bits, class D>
-HWY_INLINE hn::Vec<D> round_off(D d, hn::Vec<D> v) {
+HWY_INLINE hn::Vec<D> round_at(D d, hn::Vec<D> v) {
   const auto is_odd = hn::And(hn::ShiftRight<Bits>(v), hn::Set(d, 1));
-  return hn::ShiftRight<Bits>(hn::Add(hn::Add(v, hn::Set(d, (1 << (Bits - 1)) - 1)), is_odd));
+  return hn::Add(hn::Add(v, hn::Set(d, (1 << (Bits - 1)) - 1)), is_odd);
+}
+
+/// Returns words whose upper halves are the floats rounded to bf16. A NaN becomes all ones, because rounding could turn
+/// it into infinity or zero.
+template <class D>
+HWY_INLINE hn::Vec<hn::RebindToUnsigned<D>> rounded_to_bf16(D d, hn::Vec<D> v) {
+  const hn::RebindToUnsigned<D> words;
+  return hn::Or(round_at<16>(words, hn::BitCast(words, v)), hn::BitCast(words, hn::VecFromMask(d, hn::IsNaN(v))));
 }
 
 /// Converts floats to the bits of elements of type `T`, rounding to nearest even. NaN stays NaN.
@@ -94,15 +110,13 @@ HWY_INLINE hn::Vec<RawTag<T, D>> narrow([[maybe_unused]] D d, hn::Vec<D> v) {
   if constexpr (std::is_same_v<T, float>) {
     return v;
   } else if constexpr (std::is_same_v<T, BFloat16>) {
-    // Rounding could turn a NaN into infinity or zero, so a NaN gets these bits as well.
-    const auto nan = hn::IfThenZeroElse(hn::RebindMask(words, hn::Eq(v, v)), hn::Set(words, 0x7fc0));
-    return hn::DemoteTo(raw, hn::BitCast(ints, hn::Or(round_off<16>(words, hn::BitCast(words, v)), nan)));
+    return hn::DemoteTo(raw, hn::BitCast(ints, hn::ShiftRight<16>(rounded_to_bf16(d, v))));
   } else if constexpr (has_f16_instructions) {
     return hn::BitCast(raw, hn::DemoteTo(hn::Rebind<hwy::float16_t, D>(), v));
   } else {
     const auto size = hn::Abs(v), half = hn::Set(d, 0.5F);
     const auto bits = hn::BitCast(words, size);
-    const auto normal = round_off<13>(words, hn::Sub(bits, hn::Set(words, f16_rebias)));
+    const auto normal = hn::ShiftRight<13>(round_at<13>(words, hn::Sub(bits, hn::Set(words, f16_rebias))));
     // The last place of 0.5 is worth the smallest f16, so the addition does the rounding.
     const auto subnormal = hn::Sub(hn::BitCast(words, hn::Add(size, half)), hn::BitCast(words, half));
     auto result = hn::IfThenElse(hn::RebindMask(words, hn::Lt(size, hn::Set(d, 0x1p-14F))), subnormal, normal);
@@ -133,32 +147,68 @@ HWY_INLINE hn::Vec<D> load_lanes(D d, [[maybe_unused]] const hn::TFromD<D>* p, [
   return hn::Zero(d);
 }
 
-/// Stores `count` lanes, fewer than a vector. Before AVX-512, a masked store is slower than storing by halves.
-template <class D>
-HWY_INLINE void store_lanes(hn::Vec<D> v, D d, hn::TFromD<D>* p, Index count) {
+/// Stores `count` lanes, fewer than a vector, of each of `Rows` vectors, in rows that lie `stride` apart. Before
+/// AVX-512, a masked store is slower than storing by halves.
+template <int Rows, class D>
+HWY_INLINE void store_lanes(const hn::Vec<D>* v, D d, hn::TFromD<D>* p, Index stride, Index count) {
 #if HWY_TARGET != HWY_SCALAR
   if constexpr (lanes_of<D> == 16 && has_masks<D>) {
-    hn::BlendedStore(v, hn::FirstN(d, count), d, p);
+    WEFT_UNROLL
+    for (int i = 0; i < Rows; ++i) hn::BlendedStore(v[i], hn::FirstN(d, count), d, p + i * stride);
   } else if constexpr (lanes_of<D> > 1) {
     const hn::Half<D> half;
     constexpr Index middle = lanes_of<D> / 2;
-    if (count < middle) return store_lanes(hn::LowerHalf(half, v), half, p, count);
-    hn::StoreU(hn::LowerHalf(half, v), half, p);
-    store_lanes(hn::UpperHalf(half, v), half, p + middle, count - middle);
+    hn::Vec<hn::Half<D>> rest[Rows];
+    WEFT_UNROLL
+    for (int i = 0; i < Rows; ++i) rest[i] = hn::LowerHalf(half, v[i]);
+    if (count & middle) {
+      WEFT_UNROLL
+      for (int i = 0; i < Rows; ++i) {
+        hn::StoreU(rest[i], half, p + i * stride);
+        rest[i] = hn::UpperHalf(half, v[i]);
+      }
+      p += middle;
+    }
+    store_lanes<Rows>(rest, half, p, stride, count);
   }
 #else
-  (void)v, (void)d, (void)p, (void)count;
+  (void)v, (void)d, (void)p, (void)stride, (void)count;
 #endif
 }
 
 template <class D, class T>
 HWY_INLINE hn::Vec<D> load_whole(D d, const T* p) {
+#if HWY_TARGET == HWY_AVX2
+  // The load fills both blocks at no extra cost, and then one shuffle does the work of an extension and a shift.
+  if constexpr (std::is_same_v<T, BFloat16> && lanes_of<D> == 8) {
+    alignas(32) static constexpr std::uint32_t order[8] = {0x01008080, 0x03028080, 0x05048080, 0x07068080,
+                                                           0x09088080, 0x0b0a8080, 0x0d0c8080, 0x0f0e8080};
+    const hn::RebindToUnsigned<D> words;
+    const auto both = hn::LoadDup128(hn::Repartition<std::uint16_t, D>(), reinterpret_cast<const std::uint16_t*>(p));
+    return hn::BitCast(d, hn::TableLookupBytesOr0(both, hn::Load(words, opaque(+order))));
+  }
+#endif
   return widen<T>(d, hn::LoadU(RawTag<T, D>(), reinterpret_cast<const Raw<T>*>(p)));
 }
 
 template <class D, class T>
 HWY_INLINE void store_whole(hn::Vec<D> v, D d, T* p) {
   hn::StoreU(narrow<T>(d, v), RawTag<T, D>(), reinterpret_cast<Raw<T>*>(p));
+}
+
+/// Stores two consecutive vectors, which for bf16 is faster than storing each.
+template <class D, class T>
+HWY_INLINE void store_pair(hn::Vec<D> first, hn::Vec<D> second, D d, T* p) {
+#if HWY_TARGET != HWY_SCALAR
+  if constexpr (std::is_same_v<T, BFloat16>) {
+    const hn::Repartition<std::uint16_t, D> halves;
+    const auto low = hn::BitCast(halves, rounded_to_bf16(d, first)),
+               high = hn::BitCast(halves, rounded_to_bf16(d, second));
+    return hn::StoreU(hn::ConcatOdd(halves, high, low), halves, reinterpret_cast<std::uint16_t*>(p));
+  }
+#endif
+  store_whole(first, d, p);
+  store_whole(second, d, p + lanes_of<D>);
 }
 
 /// Loads `count` elements, fewer than a vector, and zeroes the other lanes.
@@ -170,7 +220,8 @@ HWY_INLINE hn::Vec<D> load_partial(D d, const T* p, Index count) {
 /// Stores `count` elements, fewer than a vector.
 template <class D, class T>
 HWY_INLINE void store_partial(hn::Vec<D> v, D d, T* p, Index count) {
-  store_lanes(narrow<T>(d, v), RawTag<T, D>(), reinterpret_cast<Raw<T>*>(p), count);
+  const auto raw = narrow<T>(d, v);
+  store_lanes<1>(&raw, RawTag<T, D>(), reinterpret_cast<Raw<T>*>(p), 0, count);
 }
 
 /// Loads up to a vector of elements that lie `stride` apart. Lanes from `count` on are unspecified.
@@ -199,16 +250,13 @@ HWY_INLINE std::uintptr_t address_of(const T* p, Index offset = 0) {
   return reinterpret_cast<std::uintptr_t>(p) + offset * sizeof(T);
 }
 
-HWY_INLINE void prefetch(std::uintptr_t address) {
-  __builtin_prefetch(reinterpret_cast<const void*>(address));  // NOLINT(performance-no-int-to-ptr)
+/// Prefetches into L2, for data that is needed later.
+HWY_INLINE void prefetch_far(std::uintptr_t address) {
+  __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);  // NOLINT(performance-no-int-to-ptr)
 }
 
-/// Hides from the compiler how a value was computed. GCC would otherwise keep each multiple of a stride in its own
-/// register, and then spill those registers.
-template <class T>
-HWY_INLINE T opaque(T value) {
-  asm("" : "+r"(value));
-  return value;
+HWY_INLINE void prefetch(std::uintptr_t address) {
+  __builtin_prefetch(reinterpret_cast<const void*>(address));  // NOLINT(performance-no-int-to-ptr)
 }
 
 }  // namespace weft::inline v1::detail::HWY_NAMESPACE
