@@ -3,7 +3,6 @@
 #include <list>
 #include <mutex>
 
-#include "exec/cpu/processors.hpp"
 #include "exec/cpu/simd.hpp"
 #include "exec/dispatch/cpu_backend.hpp"
 #include "exec/kernel/random_values.hpp"
@@ -66,8 +65,9 @@ struct Executor::State {
     if (found != idle.end()) {
       taken.splice(taken.end(), idle, found);
     } else {
-      WEFT_ASSIGN(taken.emplace_back(), Plan::prepare(graph, weights, tensors,
-                                                      std::make_unique<CpuBackend>(options, packed, l2_cache_bytes())));
+      WEFT_ASSIGN(
+          taken.emplace_back(),
+          Plan::prepare(graph, weights, tensors, std::make_unique<CpuBackend>(options, packed, cache_sizes().second)));
     }
     most_running = std::max(most_running, ++running);
     return taken;

@@ -213,6 +213,16 @@ TEST(TunedKernels, AddRowsAndElementsAtIndices) {
   }
 }
 
+TEST(TunedKernels, CausalAttentionReadsAPartOfItsPackedKeys) {
+  for (const char* sizes : {"[3, 29, 130]", "[1, 100, 600]"}) {
+    const Graph graph = graph_of(fmt::format(
+        "input %x: f32{} %y = aten.scaled_dot_product_attention(%x, %x, %x, is_causal=true, scale=0.01) output %y",
+        sizes));
+    const std::vector<Tensor> inputs = must(random_inputs(graph));
+    EXPECT_EQ(difference(reference_result(graph, inputs), tuned_result(graph, inputs, "")), "") << sizes;
+  }
+}
+
 TEST(TunedKernels, LongSumsKeepTheirPrecision) {
   for (const char* sizes : {"[2000000, 1]", "[250000, 8]"}) {
     const Graph graph =

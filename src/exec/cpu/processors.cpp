@@ -1,7 +1,6 @@
 #include "exec/cpu/processors.hpp"
 
 #include <sched.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <cstdint>
@@ -60,11 +59,6 @@ void leave_processor(int processor, int threads) {
   cpu_set_t others = allowed;
   CPU_CLR(processor, &others);
   if (sched_setaffinity(0, sizeof others, &others) == 0) sched_setaffinity(0, sizeof allowed, &allowed);
-}
-
-std::int64_t l2_cache_bytes() {
-  static const std::int64_t reported = sysconf(_SC_LEVEL2_CACHE_SIZE);
-  return reported >= 1 << 16 ? reported : 1 << 19;
 }
 
 }  // namespace weft::inline v1::detail

@@ -1,7 +1,6 @@
 // The processors that the process runs on.
 #pragma once
 
-#include <cstdint>
 #include <filesystem>
 #include <optional>
 
@@ -18,8 +17,5 @@ int usable_processors();
 /// If the calling thread is running on this processor, and may use at least `threads` processors, moves the thread to
 /// another one. The thread's affinity mask is the same afterwards.
 void leave_processor(int processor, int threads);
-
-/// Returns the size of one core's L2 cache.
-std::int64_t l2_cache_bytes();
 
 }  // namespace weft::inline v1::detail

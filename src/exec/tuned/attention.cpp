@@ -32,7 +32,8 @@ struct Attention {
     for (Index top = 0, count = 0; top < rows.count; top += count) {
       const Index query = (rows.first + top) % query_count;
       count = std::min({block_rows(), rows.count - top, is_causal ? query_count - query : rows.count});
-      const Index seen = is_causal ? std::min(keys, query + count) : keys;
+      // Whole panels of the packed keys are a packed matrix themselves.
+      const Index seen = is_causal ? std::min(keys, round_up(query + count, panel_columns)) : keys;
       const cpu::Gemm match{.m = count,
                             .n = seen,
                             .k = depth,
@@ -43,7 +44,7 @@ struct Attention {
                             .alpha = scale,
                             .packed_b = packs_keys ? packed_keys : nullptr};
       cpu::grouped_gemm({&match, 1}, rows.worker.options);
-      for (Index i = 0; is_causal && query + i + 1 < seen; ++i)
+      for (Index i = 0; is_causal && i < count && query + i + 1 < seen; ++i)
         std::fill(from(scores, i, query + i + 1).data, from(scores, i, seen).data,
                   -std::numeric_limits<float>::infinity());
       rows.worker.kernels.softmax({count, seen, read_only(scores), scores}, SoftmaxKind::safe);
