@@ -213,8 +213,8 @@ TEST(TunedKernels, AddRowsAndElementsAtIndices) {
   }
 }
 
-TEST(TunedKernels, CausalAttentionReadsAPartOfItsPackedKeys) {
-  for (const char* sizes : {"[3, 29, 130]", "[1, 100, 600]"}) {
+TEST(TunedKernels, CausalAttentionReadsOnlySomeChunksOfItsKeys) {
+  for (const char* sizes : {"[3, 29, 130]", "[1, 200, 600]"}) {
     const Graph graph = graph_of(fmt::format(
         "input %x: f32{} %y = aten.scaled_dot_product_attention(%x, %x, %x, is_causal=true, scale=0.01) output %y",
         sizes));

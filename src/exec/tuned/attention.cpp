@@ -19,31 +19,39 @@ struct Attention {
   Index score_floats(Index rows) const { return std::min(rows, block_rows()) * score_stride(); }
   /// A causal block multiplies only the first rows of the values, which a packed copy does not allow.
   bool packs_values() const { return packs_keys && !is_causal; }
-  Index key_floats() const { return packs_keys ? cpu::packed_size(depth, keys) : 0; }
-  Index value_floats() const { return packs_values() ? cpu::packed_size(keys, width) : 0; }
+  /// A causal block needs only the first keys, so they are packed in chunks.
+  Index chunk_keys() const { return is_causal ? std::min(keys, block_rows()) : keys; }
+  Index chunk_floats() const { return round_up(cpu::packed_size(depth, chunk_keys()), 16); }
+  Index key_floats() const { return packs_keys ? ceil_div(keys, chunk_keys()) * chunk_floats() : 0; }
+  Index value_floats() const { return packs_values() ? round_up(cpu::packed_size(keys, width), 16) : 0; }
 
   Status operator()(const Rows& rows) const {
     float *const packed_keys = reinterpret_cast<float*>(rows.worker.scratch), *const packed_values =
                                                                                   packed_keys + key_floats();
     const cpu::Matrix<float> scores{packed_values + value_floats(), score_stride(), 1};
     const cpu::Matrix<const float> k = placed(transposed_keys, rows.data[2]), v = placed(values, rows.data[3]);
-    if (packs_keys) cpu::pack(k, depth, keys, packed_keys);
+    const auto chunk_at = [&](Index key) {
+      return packs_keys ? packed_keys + key / chunk_keys() * chunk_floats() : nullptr;
+    };
+    for (Index key = 0; packs_keys && key < keys; key += chunk_keys())
+      cpu::pack(from(k, 0, key), depth, std::min(chunk_keys(), keys - key), chunk_at(key));
     if (packs_values()) cpu::pack(v, keys, width, packed_values);
     for (Index top = 0, count = 0; top < rows.count; top += count) {
       const Index query = (rows.first + top) % query_count;
       count = std::min({block_rows(), rows.count - top, is_causal ? query_count - query : rows.count});
-      // Whole panels of the packed keys are a packed matrix themselves.
-      const Index seen = is_causal ? std::min(keys, round_up(query + count, panel_columns)) : keys;
-      const cpu::Gemm match{.m = count,
-                            .n = seen,
-                            .k = depth,
-                            .a = from(placed(queries, rows.data[1]), top, 0),
-                            .b = k,
-                            .bias = from(placed(mask, has_mask ? rows.data[4] : nullptr), top, 0),
-                            .c = scores,
-                            .alpha = scale,
-                            .packed_b = packs_keys ? packed_keys : nullptr};
-      cpu::grouped_gemm({&match, 1}, rows.worker.options);
+      const Index seen = is_causal ? std::min(keys, round_up(query + count, chunk_keys())) : keys;
+      for (Index key = 0; key < seen; key += chunk_keys()) {
+        const cpu::Gemm match{.m = count,
+                              .n = std::min(chunk_keys(), keys - key),
+                              .k = depth,
+                              .a = from(placed(queries, rows.data[1]), top, 0),
+                              .b = from(k, 0, key),
+                              .bias = from(placed(mask, has_mask ? rows.data[4] : nullptr), top, key),
+                              .c = from(scores, 0, key),
+                              .alpha = scale,
+                              .packed_b = chunk_at(key)};
+        cpu::grouped_gemm({&match, 1}, rows.worker.options);
+      }
       for (Index i = 0; is_causal && i < count && query + i + 1 < seen; ++i)
         std::fill(from(scores, i, query + i + 1).data, from(scores, i, seen).data,
                   -std::numeric_limits<float>::infinity());
