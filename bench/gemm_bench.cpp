@@ -54,11 +54,13 @@ void race(std::vector<Contender>& all) {
   for (int round = 0; round < 5 || spent < case_seconds; ++round) {
     for (Contender& each : all) {
       if (!each.run) continue;
-      // The other contenders have used the caches, so a short run is warmed first.
+      // The other contenders have used the caches, and it takes several runs to win a place there again.
       const bool is_long = round > 0 && each.seconds.back() > long_seconds;
-      const double warming = is_long ? 0 : seconds_for(each, 1);
+      const Index warming_runs = is_long ? 0 : round > 0 && each.seconds.back() < 3 * sample_seconds ? 4 : 1;
+      const double warming = is_long ? 0 : seconds_for(each, warming_runs);
       const auto repeats = static_cast<Index>(is_long ? 1 : std::ceil(sample_seconds / std::max(warming, 1e-7)));
-      spent += warming + static_cast<double>(repeats) * each.seconds.emplace_back(seconds_for(each, repeats));
+      spent += static_cast<double>(warming_runs) * warming +
+               static_cast<double>(repeats) * each.seconds.emplace_back(seconds_for(each, repeats));
     }
   }
 }

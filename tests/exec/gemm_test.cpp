@@ -65,8 +65,9 @@ class GemmTest : public testing::TestWithParam<DType> {
     for (Member& member : members_) member.c.read_back(dtype_);
     std::vector<float> results;
     for (const auto& [s, a, b, bias, c] : members_) {
-      EXPECT_EQ(c.written(), s.m * s.n) << describe(s);
-      for (Index e = 0; e < s.m * s.n; ++e) results.push_back(c.at(e / s.n, e % s.n));
+      Index numbers = 0;
+      for (Index e = 0; e < s.m * s.n; ++e) numbers += std::isnan(results.emplace_back(c.at(e / s.n, e % s.n))) ? 0 : 1;
+      EXPECT_EQ(c.written(), numbers) << "a stray write in " << describe(s);
     }
     return results;
   }
@@ -135,7 +136,8 @@ TEST_P(GemmTest, EveryDepthOfDotProducts) {
       add({1 + draw(40), few, k});
     }
   }
-  for (Index n = 1; n <= 17; ++n) add({1, n, 1000 + n});
+  for (Index n = 1; n <= 17; ++n) add({1, n, 1600 + n});
+  for (Index n = 4; n <= 13; ++n) add({3 * n, n, 127 + n % 3});
   for (Index m = 5; m <= 17; ++m) add({m, 30 + 3 * m, 130 + m});
   check();
 }
@@ -188,6 +190,46 @@ TEST_P(GemmTest, MoreRowsOrColumnsThanTheWorkspaceHolds) {
   add({.m = 3, .n = 7, .k = 9000, .beta = 2});
   add({.m = 40, .n = 3, .k = 4200, .a = Layout::scattered});
   check();
+}
+
+TEST_P(GemmTest, TallMembers) {
+  for (const Index m : {24, 25, 32, 33, 35, 36, 61}) {
+    for (const Index n : {7, 24, 37, 100})
+      add({.m = m, .n = n, .k = 19 + m % 4, .activation = m % 2 ? Activation::none : Activation::tanh});
+  }
+  add({13, 260, 1024});  // The rows of a share their cache sets.
+  check();
+}
+
+// Such a member may reuse what was worked out for the one before it.
+TEST_P(GemmTest, NeighboursThatDifferInOneWay) {
+  const Spec usual{7, 21, 9};
+  std::vector<Spec> others(13, usual);
+  others[0].m = 6;
+  others[1].n = 20;
+  others[2].k = 8;
+  others[3].a = Layout::padded;
+  others[4].a = Layout::column_major;
+  others[5].bias = Layout::row_major;
+  others[6].bias = Layout::column;
+  others[7].bias = Layout::absent;
+  others[8].c = Layout::padded;
+  others[9].alpha = 2;
+  others[10].beta = 0;
+  others[11].activation = Activation::relu;
+  others[12].activation = Activation::tanh;
+  for (Spec& other : others) {
+    for (const Spec& each : {usual, usual, other, other}) add(each);
+  }
+  check();
+}
+
+TEST_P(GemmTest, ReluKeepsNaN) {
+  for (const Index m : {1, 7}) add({.m = m, .n = 16, .k = 16, .activation = Activation::relu}).a.at(0, 0) = poison;
+  for (const std::string_view set : instruction_sets()) {
+    const std::vector<float> results = run({.instruction_set = set});
+    EXPECT_EQ(std::ranges::count_if(results, [](float x) { return std::isnan(x); }), 2 * 16) << set;
+  }
 }
 
 TEST_P(GemmTest, EveryActivationComesOnceAndLast) {
@@ -294,6 +336,34 @@ TEST(HalfGemm, EveryHalfIsWidenedExactlyAndRoundedToNearestEven) {
       }
     }
   }
+}
+
+TEST(TypedGemm, GivesWhatTheUntypedCallDoes) {
+  constexpr Index m = 9, n = 20, k = 11;
+  std::mt19937 random(5);
+  Operand a(m, k, Layout::padded, 0), b(k, n, Layout::column_major, 0), bias(m, n, Layout::row, 0);
+  for (Operand* each : {&a, &b, &bias}) each->randomize(random);
+  std::vector<float> packed(packed_size(k, n)), expected(m * n), actual(3 * m * n);
+  const AnyGemm untyped{
+      m, n, k, a.as(DType::f32), b.as(DType::f32), bias.as(DType::f32), {expected.data(), n}, 2, 3, Activation::relu};
+  ASSERT_TRUE(grouped_gemm(DType::f32, {&untyped, 1}));
+  pack(b.input(), k, n, packed.data());
+  std::vector<Gemm> group;
+  for (Index i = 0; i < 3; ++i) {
+    group.push_back({m,
+                     n,
+                     k,
+                     a.input(),
+                     b.input(),
+                     bias.input(),
+                     {&actual[i * m * n], n},
+                     2,
+                     3,
+                     Activation::relu,
+                     i < 2 ? packed.data() : nullptr});
+  }
+  grouped_gemm(group);
+  for (Index e = 0; e < 3 * m * n; ++e) ASSERT_NEAR(actual[e], expected[e % (m * n)], 1e-5) << e;
 }
 
 TEST(HalfGemm, OtherDtypesAreRefused) {

@@ -124,88 +124,84 @@ HWY_INLINE Panels panels_of(const GemmJob& g, Source source, Index p, Index j, I
 
 /// The operands of the next block, for prefetching.
 struct Upcoming {
-  Addresses a;
+  RowAddresses rows;
   std::uintptr_t b;
   Index b_bytes;
 };
 
 /// Describes the block that starts at row `top` and column `left`, and takes the steps of k from `p` on.
-template <class T>
-HWY_INLINE Upcoming upcoming(const cpu::BasicGemm<T>& g, DType dtype, Index top, Index left, Index p, Index depth) {
-  const Index steps = HWY_MIN(depth, g.k - p), size = bytes_of(dtype);
-  const Addresses a = addresses_of(g.a, top, p, dtype);
+HWY_INLINE Upcoming upcoming(const GemmJob& g, Index top, Index left, Index p, Index depth) {
+  const Index steps = HWY_MIN(depth, g.k - p), size = bytes_of(g.dtype);
+  const RowAddresses rows{addresses_of(g.a, top, p, g.dtype), addresses_of(g.c, top, left, g.c_dtype)};
   if (g.packed_b) {
-    return {a, reinterpret_cast<std::uintptr_t>(g.packed_b) + packed_offset(g.n, p, left, steps) * size,
+    return {rows, reinterpret_cast<std::uintptr_t>(g.packed_b) + packed_offset(g.n, p, left, steps) * size,
             steps * round_up(g.n - left, panel_columns) * size};
   }
-  // Of a b that is not packed, only the start is known to be contiguous.
-  return {a, reinterpret_cast<std::uintptr_t>(g.b.data), left == 0 && p == 0 ? g.k * g.n * size : 0};
+  // Of a b that is not packed, only the start is worth the guess that it is contiguous.
+  return {rows, reinterpret_cast<std::uintptr_t>(g.b.data), left == 0 && p == 0 ? g.k * g.n * size : 0};
 }
 
-/// Adds the terms for the steps of k from `p` on to one block of c.
+/// Makes the strips of a block share the prefetching of the next block's b.
+HWY_INLINE void plan_prefetching(const GemmJob& g, Index rows, const Upcoming& next, Block& block) {
+  // One or two rows of floats leave no time for prefetching, but then a tile reads several panels at once anyway. That
+  // is enough if the panels lie in different pages.
+  const bool fetches = rows > 2 || g.dtype != DType::f32 || block.k < 64;
+  const Index own_bytes = block.k * round_up(block.n, panel_columns) * bytes_of(g.dtype);
+  const Index part = fetches ? HWY_MIN(next.b_bytes, own_bytes) / Stream::parts : 0;
+  block.next_b = {next.b, next.b + part, part};
+  const Index lines = HWY_MIN(block.k, line_floats) * panel_columns * bytes_of(g.dtype) / line_bytes;
+  block.pace = ceil_div(rows <= tile_rows              ? lines
+                        : rows <= 3 * Index{tile_rows} ? ceil_div(lines, 2)
+                                                       : 1,
+                        Stream::parts);
+  block.fetches_rows = !g.gather && !g.scatter;
+}
+
+/// Adds the terms for the steps of k from `p` on to one block of c. Leaves in `block` what the kernels were given last.
 HWY_INLINE void multiply_block(const GemmJob& g, const Blocking& blocking, const Region& region, Index p,
-                               const Upcoming& next, GemmWorkspace& workspace) {
+                               const Upcoming& next, GemmWorkspace& workspace, Block& block) {
   const auto [top, bottom, left, right] = region;
   const Index steps = HWY_MIN(blocking.depth, g.k - p), columns = right - left;
-  const bool is_last = p + steps == g.k, has_bias = p > 0 || (g.bias.data && g.beta != 0);
-  const cpu::Activation activation = is_last ? g.activation : cpu::Activation::none;
-  Block block;
   block.n = columns;
   block.k = steps;
   block.b = panels_of(g, blocking.source, p, left, steps, columns, workspace.b);
-  // The strips share the prefetching evenly. One or two rows of floats leave no time for it, and read several panels at
-  // once anyway.
-  const Index step_bytes = panel_columns * bytes_of(g.dtype);
-  const Index ahead = g.m <= 2 && g.dtype == DType::f32
-                          ? 0
-                          : HWY_MIN(next.b_bytes, steps * ceil_div(columns, panel_columns) * step_bytes);
-  const auto strips = static_cast<std::uint32_t>(HWY_MIN(bottom - top + tile_rows - 1, 1024)) / tile_rows;
-  const Index pace = (static_cast<std::uint32_t>(4 * step_bytes) + strips - 1) / strips;
-  const Index part = pace > line_bytes ? ahead / Stream::fast_parts : 0;
-  block.next_b = {next.b, next.b + (part > 0 ? part : ahead), part,
-                  part > 0 ? ceil_div(pace, Stream::fast_parts) : pace};
   const bool is_dense =
       (blocking.copies_a || g.a.column_stride == 1) && block.b.row_stride == panel_columns * bytes_of(block.b.dtype);
   block.by_fours = is_dense ? steps & ~3 : 0;
+  plan_prefetching(g, bottom - top, next, block);
 
+  const bool is_last = p + steps == g.k, has_bias = p == 0 && g.bias.data && g.beta != 0;
+  const cpu::Activation activation = is_last ? g.activation : cpu::Activation::none;
   Epilogue& out = block.out;
   out.alpha = g.alpha;
   out.beta = p > 0 ? 1 : g.beta;
-  out.steps = (g.alpha != 1 ? Epilogue::scales : 0U) | (has_bias ? Epilogue::adds_bias : 0U) |
+  out.steps = (g.alpha != 1 ? Epilogue::scales : 0U) | (has_bias || p > 0 ? Epilogue::adds_bias : 0U) |
               (activation == cpu::Activation::relu ? Epilogue::applies_relu : 0U);
-  // Copies and an activation come back to rows, so then a few rows are done at a time.
-  const bool copies_bias = has_bias && p == 0 && (g.dtype != DType::f32 || (g.bias.column_stride != 1 && g.n > 1));
+
+  // Copies and an activation come back to rows, so then a few rows are done at a time. Long rows stay in L1 only if
+  // there are half as many.
+  const bool copies_bias = has_bias && (g.dtype != DType::f32 || g.bias.column_stride != 1);
   const bool comes_back = blocking.copies_a || blocking.copies_c || copies_bias || activation > cpu::Activation::relu;
-  // Long rows stay in L1 only if there are half as many. The last part is never the smallest.
   constexpr Index few = GemmWorkspace::rows;
   for (Index i = top; i < bottom; i += block.m) {
     const Index remaining = bottom - i;
     const bool takes_half = steps + columns > 96 || remaining < few + few / 2;
-    const Index rows = !comes_back || remaining <= few ? remaining : takes_half ? few / 2 : few;
-    block.m = rows;
+    const Index rows = block.m = !comes_back || remaining <= few ? remaining : takes_half ? few / 2 : few;
 
     const cpu::Matrix<const void> a = from(g.a, g.gather ? 0 : i, p, g.dtype);
-    if (blocking.copies_a) {
-      // Long rows are padded, so that they fall in different cache sets.
-      block.a = load_rows(g.dtype, a, g.gather ? g.gather + i : nullptr, steps > 0 ? rows : 0, steps,
-                          blocking.source == Source::columns ? workspace.b : workspace.a,
-                          steps % 256 == 0 ? steps + line_floats : steps);
-    } else {
-      block.a = matrix_cast<const float>(a);
-    }
-
-    if (blocking.copies_c) {
-      out.c = workspace.sums + (steps < g.k ? (i - top) * columns : 0);
-      out.c_stride = columns;
-    } else {
-      out.c = static_cast<float*>(g.c.data) + i * g.c.row_stride + left;
-      out.c_stride = g.c.row_stride;
-    }
+    float* const a_copy = blocking.source == Source::columns ? workspace.b : workspace.a;
+    // Long rows are padded, so that they fall in different cache sets.
+    block.a = blocking.copies_a ? load_rows(g.dtype, a, g.gather ? g.gather + i : nullptr, steps > 0 ? rows : 0, steps,
+                                            a_copy, steps % 256 == 0 ? steps + line_floats : steps)
+                                : matrix_cast<const float>(a);
+    out.c = blocking.copies_c ? workspace.sums + (steps < g.k ? (i - top) * columns : 0)
+                              : from(matrix_cast<float>(g.c), i, left).data;
+    out.c_stride = blocking.copies_c ? columns : g.c.row_stride;
 
     // Earlier steps have left their sums in c, and a bias that the kernels cannot read is copied there.
     out.bias = out.c;
     out.bias_stride = out.c_stride;
-    if (has_bias && p == 0) {
+    if (has_bias) {
       const cpu::Matrix<const void> bias = from(g.bias, i, left, g.dtype);
       if (!copies_bias) {
         out.bias = static_cast<const float*>(bias.data);
@@ -219,9 +215,10 @@ HWY_INLINE void multiply_block(const GemmJob& g, const Blocking& blocking, const
       }
     }
 
-    block.next_a = rows == remaining ? next.a : addresses_of(g.a, i + rows, p, g.dtype);
-    block.later_a = addresses_of(g.a, i + (blocking.copies_a ? HWY_MAX(rows - 4, 0) : 0), p, g.dtype);
-    block.later_c = addresses_of(g.c, i, left, g.c_dtype);
+    // The rows of a that were copied have been read already, so the strips prefetch the rows to copy next.
+    const Index copied = blocking.copies_a ? rows : 0;
+    block.own = {addresses_of(g.a, i + copied, p, g.dtype), addresses_of(g.c, i, left, g.c_dtype)};
+    block.next = rows == remaining ? next.rows : upcoming(g, i + rows, left, p, steps).rows;
     blocking.source == Source::columns ? multiply_dots(block) : multiply_tiled(block);
     finish_activation(activation, {out.c, out.c_stride, 1}, rows, columns);
     if (is_last && blocking.copies_c) store_rows(g, {i, i + rows, left, right}, out.c);
@@ -230,42 +227,27 @@ HWY_INLINE void multiply_block(const GemmJob& g, const Blocking& blocking, const
 
 inline void multiply(const GemmJob& g, const Region& region, const GemmJob* next, GemmWorkspace& workspace) {
   Blocking blocking = blocking_of(g, region);
+  Upcoming last = upcoming(next ? *next : g, 0, 0, 0, max_depth);
+  if (!next) last.b_bytes = 0;
+  Block block;
   for (Index left = region.left, right = 0; left < region.right; left = right) {
     right = HWY_MIN(left + blocking.columns, region.right);
-    if (blocking.source == Source::rows) {  // Only whole vectors can be read in place.
-      if (right - left < lanes)
-        blocking.source = Source::copied;
-      else
-        right -= (right - left) % lanes;
-    }
+    // Only whole vectors can be read in place.
+    if (blocking.source == Source::rows && right - left < lanes) blocking.source = Source::copied;
+    if (blocking.source == Source::rows) right -= (right - left) % lanes;
     for (Index top = region.top; top < region.bottom; top += blocking.rows) {
       const Index bottom = HWY_MIN(top + blocking.rows, region.bottom), depth = blocking.depth;
       Index p = 0;
       do {
-        const Upcoming after = p + depth < g.k          ? upcoming(g, g.dtype, top, left, p + depth, depth)
-                               : bottom < region.bottom ? upcoming(g, g.dtype, bottom, left, 0, depth)
-                               : right < region.right   ? upcoming(g, g.dtype, region.top, right, 0, depth)
-                               : next                   ? upcoming(*next, g.dtype, 0, 0, 0, max_depth)
-                                                        : Upcoming{addresses_of(g.a, 0, 0, g.dtype), 0, 0};
-        multiply_block(g, blocking, {top, bottom, left, right}, p, after, workspace);
+        const Upcoming after = p + depth < g.k          ? upcoming(g, top, left, p + depth, depth)
+                               : bottom < region.bottom ? upcoming(g, bottom, left, 0, depth)
+                               : right < region.right   ? upcoming(g, region.top, right, 0, depth)
+                                                        : last;
+        multiply_block(g, blocking, {top, bottom, left, right}, p, after, workspace, block);
         p += depth;
       } while (p < g.k);
     }
   }
-}
-
-template <class T>
-std::size_t multiply_small(std::span<const cpu::BasicGemm<T>> group, GemmWorkspace& workspace) {
-  const Index most = block_floats();
-  for (const cpu::BasicGemm<T>& g : group) {
-    const bool is_one_block = g.m > 0 && g.n > 0 && !packs_as_columns(g.k, g.n) && g.k > 0 && g.k <= max_depth &&
-                              g.k * g.n <= most && !is_crowded(g);
-    if (!g.packed_b || !is_one_block || g.a.column_stride != 1 || g.c.column_stride != 1) return &g - group.data();
-    const Upcoming next = &g == &group.back() ? Upcoming{addresses_of(g.a, 0, 0, DType::f32), 0, 0}
-                                              : upcoming((&g)[1], DType::f32, 0, 0, 0, max_depth);
-    multiply_block(job_of(g, DType::f32), {Source::packed, g.m, g.n, g.k}, {0, g.m, 0, g.n}, 0, next, workspace);
-  }
-  return group.size();
 }
 
 }  // namespace weft::inline v1::detail::HWY_NAMESPACE

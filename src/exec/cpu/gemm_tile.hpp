@@ -54,17 +54,26 @@ HWY_INLINE Addresses addresses_of(const cpu::Matrix<Void>& matrix, Index i, Inde
   return {whole.at(i, j), whole.row_bytes, whole.item_bytes};
 }
 
-/// A contiguous range of addresses that is prefetched bit by bit. A core draws more from memory if it reads several
-/// pages at once, so a range that is needed soon is read as `fast_parts` parts, side by side.
+struct RowAddresses {
+  Addresses a, c;
+};
+
+/// A contiguous range of addresses that is prefetched bit by bit. It is read as several parts side by side, because a
+/// core draws more from memory if it reads several pages at once.
 struct Stream {
-  static constexpr int fast_parts = 4;
+  static constexpr int parts = 4;
+
+  /// Prefetches the next `count` cache lines of each part.
+  HWY_INLINE void fetch(Index count) {
+    for (const std::uintptr_t stop = HWY_MIN(at + count * line_bytes, end); at < stop; at += line_bytes) {
+      WEFT_UNROLL
+      for (int part = 0; part < parts; ++part) prefetch_far(at + part * part_bytes);
+    }
+  }
 
   /// The position in the first part, and that part's end.
   std::uintptr_t at, end;
-  /// The size of a part in bytes, or 0 if the range is not divided.
-  Index part;
-  /// How far the position advances while a tile takes four steps through one panel. At most a cache line.
-  Index pace;
+  Index part_bytes;
 };
 
 /// A product of a[m, k] and b[k, n] as the kernels take it, and what to prefetch while computing it.
@@ -75,35 +84,22 @@ struct Block {
   cpu::Matrix<const float> a;
   Panels b;
   Epilogue out;
-  /// The strip of a that starts at row i prefetches `later_a` from row i on, but the last strip prefetches `next_a`.
-  Addresses later_a, next_a;
-  /// The tile that starts at element (i, j) prefetches a tile of `later_c` from there on.
-  Addresses later_c;
+  /// Whether to prefetch rows of a and c. Each strip but the last prefetches the rows of `own` that are a strip further
+  /// down, and the last prefetches the first rows of `next`.
+  bool fetches_rows;
+  RowAddresses own, next;
   /// What is left to prefetch of the next block of b.
   Stream next_b;
+  /// How many lines of each part to prefetch while a tile takes `line_floats` steps through one panel.
+  Index pace;
 };
 
-/// Evenly spaced addresses. One base register can address three of them, given the stride in another register.
-template <int Count>
-struct Spaced {
-  HWY_INLINE Spaced(const void* first, Index bytes_apart) : stride(opaque(bytes_apart)) {
-    WEFT_UNROLL
-    for (int i = 0; i < Count; i += 3) bases[i / 3] = static_cast<const char*>(first) + i * stride;
-  }
-
-  template <class T>
-  HWY_INLINE const T* at(int i) const {
-    return reinterpret_cast<const T*>(bases[i / 3] + i % 3 * stride);
-  }
-  HWY_INLINE void advance(Index bytes) {
-    WEFT_UNROLL
-    for (const char*& base : bases) base = opaque(base + bytes);
-    stride = opaque(stride);
-  }
-
-  const char* bases[(Count + 2) / 3];
-  Index stride;
-};
+/// Prefetches the cache line at `address` in each of several rows.
+template <int Rows>
+HWY_INLINE void prefetch_rows(std::uintptr_t address, Index row_bytes) {
+  WEFT_UNROLL
+  for (int row = 0; row < Rows; ++row, address = opaque(address + row_bytes)) prefetch_far(address);
+}
 
 /// sum += x y. When registers are scarce, GCC must be kept from putting the result in a factor's register, because GCC
 /// then moves and spills the sums to get them back into their own registers.
@@ -128,113 +124,103 @@ struct Tile {
   template <class B>
   HWY_INLINE void add_products(Sums& sum, int ahead) {
     Vector y[Vectors];
-    a.stride = opaque(a.stride);
+    // Otherwise GCC would compute each row's address in a register of its own.
+    p = opaque(p);
     WEFT_UNROLL
-    for (int i = 0; i < Rows; ++i) {
-      WEFT_UNROLL
-      for (int v = 0; v < Vectors; ++v) {
-        const int column = v * lanes;
-        if (i == 0)
-          y[v] = load_whole(floats,
-                            b.template at<B>(column / panel_columns) + ahead * panel_columns + column % panel_columns);
-        accumulate<(Rows > 1 && Vectors > 1)>(sum[i * Vectors + v], all(a.template at<float>(i)[ahead]), y[v]);
-      }
+    for (int t = 0; t < Rows * Vectors; ++t) {
+      const int column = t % Vectors * lanes;
+      if (t < Vectors)
+        y[t % Vectors] = load_whole(floats, reinterpret_cast<const B*>(b[column / panel_columns]) +
+                                                ahead * panel_columns + column % panel_columns);
+      accumulate<(Rows > 1 && Vectors > 1)>(sum[t], all((a[t / Vectors] + ahead)[p]), y[t % Vectors]);
     }
   }
 
-  /// Takes `count` steps, a multiple of four, through contiguous rows of a and packed panels of b. Each iteration
-  /// prefetches a cache line from one or two rows of `next_a`, since those rows are too short for the hardware
-  /// prefetcher.
-  template <class B>
-  HWY_INLINE void step_by_fours(Sums& sum, Index count, const Addresses* next_a, Stream& next_b) {
-    for (Index p = 0; p < count; p += 4) {
-      if (Rows > 2 && next_a) {
-        const std::uintptr_t row = next_a->at((p & 12) / (Rows > 4 ? 2 : 4), p);
-        prefetch_far(row);
-        if (Rows > 4) prefetch_far(row + next_a->row_bytes);
-      }
-      if (next_b.part != 0) {
-        WEFT_UNROLL
-        for (int panel = 0; panel < panels; ++panel, next_b.at = opaque(next_b.at + next_b.pace)) {
-          WEFT_UNROLL
-          for (int part = 0; part < Stream::fast_parts; ++part) prefetch_far(next_b.at + part * next_b.part);
-        }
-      } else if (Rows > 2) {
-        WEFT_UNROLL
-        for (int panel = 0; panel < panels; ++panel, next_b.at = opaque(next_b.at + next_b.pace))
-          prefetch_far(next_b.at);
-      }
-      WEFT_UNROLL
-      for (int ahead = 0; ahead < 4; ++ahead) add_products<B>(sum, ahead);
-      a.advance(4 * sizeof(float));
-      b.advance(4 * panel_columns * sizeof(B));
-    }
+  HWY_INLINE void advance(Index a_floats, Index b_bytes) {
+    p += a_floats;
+    WEFT_UNROLL
+    for (const char*& panel : b) panel = opaque(panel + b_bytes);
   }
 
+  /// Takes all steps of k. Each time that the tile starts on a cache line of its rows of a, it prefetches the same line
+  /// of `next_a`, whose rows are too short for the hardware prefetcher.
   template <class B>
-  HWY_INLINE void step_through(Sums& sum, const Block& block, const Addresses* next_a, Stream& next_b) {
+  HWY_INLINE void step_through(Sums& sum, Block& block, const Addresses* next_a, Index top) {
     // Unrolling costs compile time, so it is kept for the kernels that do most of the work.
     constexpr bool unrolls = std::is_same_v<B, float> ? lanes > 1 : lanes >= 8 && Vectors >= tile_vectors;
-    if constexpr (unrolls) step_by_fours<B>(sum, block.by_fours, next_a, next_b);
-    for (Index p = unrolls ? block.by_fours : 0; p < block.k; ++p) {
+    while (unrolls && p < block.by_fours) {
+      Index stop = block.by_fours;
+      if (next_a) {
+        prefetch_rows<Rows>(next_a->at(top, p), next_a->row_bytes);
+        stop = HWY_MIN(p + line_floats, stop);
+      }
+      if (block.next_b.at < block.next_b.end) {
+        block.next_b.fetch(block.pace * panels);
+        stop = HWY_MIN(p + line_floats, stop);
+      }
+      do {
+        WEFT_UNROLL
+        for (int ahead = 0; ahead < 4; ++ahead) add_products<B>(sum, ahead);
+        advance(4, 4 * panel_columns * sizeof(B));
+      } while (p != stop);
+    }
+    for (Index count = block.k - p; count > 0; --count) {
       add_products<B>(sum, 0);
-      a.advance(block.a.column_stride * Index{sizeof(float)});
-      b.advance(block.b.row_stride);
+      advance(block.a.column_stride, block.b.row_stride);
     }
   }
 
-  Spaced<Rows> a;
-  Spaced<panels> b;
+  const float* const (&a)[Rows];
+  /// The position in each row of a.
+  Index p = 0;
+  const char* b[panels] = {};
 };
 
 /// Computes the tiles that start in a region, strip by strip. A tile must start at the start of a panel or lie within
 /// one panel. The processor overlaps the end of one tile with the start of the next only if few instructions lie
 /// between them, so these loops are part of the kernel.
 template <int Rows, int Vectors>
-HWY_NOINLINE void multiply_tiles(Block& given, Index top, Index bottom, Index left, Index right) {
+HWY_NOINLINE void multiply_tiles(Block& block, Index top, Index bottom, Index left, Index right) {
   constexpr Index width = Vectors * lanes;
-  Stream next_b = given.next_b;
   for (Index i = top; i < bottom; i += Rows) {
-    const float* const strip = given.a.data + i * given.a.row_stride;
-    Addresses next_a = given.later_a;
-    next_a.start += (i + Rows) * next_a.row_bytes;
-    if (i + Rows == given.m) next_a = given.next_a;
+    const float* strip[Rows] = {block.a.data + i * block.a.row_stride};
+    WEFT_UNROLL
+    for (int row = 1; row < Rows; ++row) strip[row] = opaque(strip[row - 1] + block.a.row_stride);
+    const bool is_last = i + Rows == block.m;
+    const RowAddresses& later = is_last ? block.next : block.own;
+    const Index below = is_last ? 0 : i + Rows;
     for (Index j = left; j < right; j += width) {
-      const Block& block = *opaque(&given);
-      if (Rows > 2) {
-        const Spaced<Rows> later_c(reinterpret_cast<const void*>(block.later_c.at(i + Rows, j)),
-                                   block.later_c.row_bytes);
+      const Addresses* next_a = nullptr;
+      if (Rows > 2 && block.fetches_rows) {
         WEFT_UNROLL
-        for (int row = 0; row < Rows; ++row) {
-          WEFT_UNROLL
-          for (Index column = 0; column < width; column += line_floats)
-            prefetch(address_of(later_c.template at<float>(row), column));
-        }
+        for (Index column = 0; column < width; column += line_floats)
+          prefetch_rows<Rows>(later.c.at(below, j + column), later.c.row_bytes);
+        // Only the last tile of a strip prefetches a, which could otherwise evict the strip.
+        if (j + width >= right) next_a = &later.a;
       }
-      typename Tile<Rows, Vectors>::Sums sum;
+
+      Tile<Rows, Vectors> tile{strip};
+      const auto column = static_cast<std::size_t>(j);
+      tile.b[0] =
+          static_cast<const char*>(block.b.data) + static_cast<Index>(column / panel_columns) * block.b.panel_stride;
+      if (tile_columns < panel_columns) tile.b[0] += column % panel_columns * bytes_of(block.b.dtype);
+      WEFT_UNROLL
+      for (int panel = 1; panel < tile.panels; ++panel) tile.b[panel] = tile.b[panel - 1] + block.b.panel_stride;
+
+      Vector sum[Rows * Vectors];
       const Vector zero = new_zero(floats);
       WEFT_UNROLL
       for (Vector& value : sum) value = zero;
-      const auto column = static_cast<std::size_t>(j);
-      const Index within = tile_columns < panel_columns ? column % panel_columns * bytes_of(block.b.dtype) : 0;
-      const char* const panel = static_cast<const char*>(block.b.data) +
-                                static_cast<Index>(column / panel_columns) * block.b.panel_stride + within;
-      Tile<Rows, Vectors> tile{{strip, block.a.row_stride * Index{sizeof(float)}}, {panel, block.b.panel_stride}};
-      // Only the last tile of a strip prefetches a, which could otherwise evict the strip.
-      const Addresses* const fetched = j + width >= right ? &next_a : nullptr;
-      if (next_b.at >= block.next_b.end) next_b.part = next_b.pace = 0;
       if (!widens<Rows, Vectors> || HWY_LIKELY(block.b.dtype == DType::f32)) {
-        tile.template step_through<float>(sum, block, fetched, next_b);
+        tile.template step_through<float>(sum, block, next_a, below);
       } else if (block.b.dtype == DType::bf16) {
-        tile.template step_through<BFloat16>(sum, block, fetched, next_b);
+        tile.template step_through<BFloat16>(sum, block, next_a, below);
       } else {
-        tile.template step_through<Float16>(sum, block, fetched, next_b);
+        tile.template step_through<Float16>(sum, block, next_a, below);
       }
-      const Block& done = *opaque(&given);
-      store_tile<Rows, Vectors>(floats, done.out, sum, i, j, done.n - j - (Vectors - 1) * lanes);
+      store_tile<Rows, Vectors>(floats, block.out, sum, i, j, block.n - j - (Vectors - 1) * lanes);
     }
   }
-  given.next_b.at = next_b.at;
 }
 
 }  // namespace weft::inline v1::detail::HWY_NAMESPACE

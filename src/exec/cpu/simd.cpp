@@ -16,7 +16,7 @@
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
-#include "exec/cpu/gemm_blocks.hpp"
+#include "exec/cpu/gemm_small.hpp"
 #include "exec/cpu/row_kernels.hpp"
 
 namespace weft::inline v1::detail::HWY_NAMESPACE {
