@@ -156,6 +156,12 @@ TEST(TunedKernels, HandleTheUsualCallsInEveryFloatDtypeAndLayout) {
                          "conv2d(%shared, %planes, %c, 2, 1, 1, 2)",
                          "conv1d(%tall, %lines, none, 2, 3, 2, 110)",
                          "roll(%x, [-1, 40, 7], [1, 3, 2])",
+                         "log_softmax.int(%x, 2)",
+                         "adaptive_avg_pool2d(%x, 1)",
+                         R"(einsum("bchw,ij->bi", [%x, %matrix]))",
+                         "bitwise_and.Tensor(%mask, %mask)",
+                         "logical_not(%mask)",
+                         "zeros_like(%mask)",
                          R"(einsum("bchw,bdhw->bcd", [%x, %x]))",
                          R"(einsum("bchw,w,c->hb", [%x, %row, %c]))",
                          R"(einsum("bchw,dcij->jwbdhi", [%x, %kernel]))",
@@ -231,10 +237,43 @@ TEST(TunedKernels, LongSumsKeepTheirPrecision) {
   }
 }
 
-TEST(TunedKernels, EqualElementsHaveNoVariance) {
-  EXPECT_THAT(
-      must(tuned_result(graph_of("%x = aten.full([3, 7], 0.1, f32) %y = aten.std(%x) output %y"), {}, "").values()),
-      ElementsAre(0));
+TEST(TunedKernels, ADeviationIsAccurateAtAnyOffsetAndScale) {
+  const Graph graph = graph_of("input %x: f32[3] %y = aten.std(%x) output %y");
+  for (const auto& [x, wanted] : {std::pair(Numbers{0.1, 0.1, 0.1}, 0.0),
+                                  {{0x1p30, 0x1p30 + 128, 0x1p30 + 128}, 73.900834},
+                                  {{1e25, 2e25, 3e25}, 1e25},
+                                  {{1e-25, 2e-25, 3e-25}, 1e-25}})
+    EXPECT_NEAR(must(tuned_result(graph, {tensor({3}, x)}, "").values())[0], wanted, 1e-6 * wanted);
+}
+
+TEST(TunedKernels, UpdateOnePartOfATensorFromAnotherUnlessThePartsOverlap) {
+  for (const auto& [dim, start, overlaps] :
+       {std::tuple(0, 10, false), {1, 10, false}, {1, 13, false}, {0, 9, true}, {1, 9, true}}) {
+    const Graph graph =
+        graph_of(fmt::format("input %x: f32[20, 23] %y = aten.clone(%x) %a = aten.narrow(%y, {0}, {1}, 10) %b = "
+                             "aten.narrow(%y, {0}, 0, 10) %c = aten.add_.Tensor(%a, %b) output %y",
+                             dim, start));
+    const std::vector<Tensor> inputs = must(random_inputs(graph));
+    Executor executor = must(Executor::create(graph));
+    EXPECT_EQ(must(executor.profile(inputs)).back().is_reference, overlaps) << dim << start;
+    EXPECT_EQ(difference(reference_result(graph, inputs), must(executor.run(inputs))[0]), "") << dim << start;
+  }
+}
+
+TEST(TunedKernels, ALongSequenceIsConvolvedInParts) {
+  const Graph graph = graph_of(
+      "input %x: f32[2, 200, 1000] input %w: f32[3, 200, 5] %y = aten.conv1d(%x, %w, none, 2, 3, 2) output %y");
+  const std::vector<Tensor> inputs = must(random_inputs(graph));
+  EXPECT_EQ(difference(reference_result(graph, inputs), tuned_result(graph, inputs, "")), "");
+}
+
+TEST(TunedKernels, LeaveCallsWithoutElementsOrDimensionsToTheReference) {
+  EXPECT_THAT(must(must(run("%x = aten.full([], 2.0) %y = aten.roll(%x, 1, 0) output %y", {}))[0].values()),
+              ElementsAre(2));
+  EXPECT_THAT(error_of(run("%w = aten.zeros([2, 0]) %i = aten.full([1], 2) %o = aten.full([1], 0) %y, %a, %b, %c = "
+                           "aten.embedding_bag(%w, %i, %o) output %y",
+                           {})),
+              HasSubstr("out of range"));
 }
 
 TEST(TunedKernels, ANanAnywhereInALineReachesItsExtreme) {

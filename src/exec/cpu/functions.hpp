@@ -186,10 +186,11 @@ HWY_INLINE V floored_remainder(V x, V y) {
 
 HWY_INLINE Signed floored_quotient(Signed x, Signed y) { return has_wrong_sign(x % y, y) ? x / y - 1 : x / y; }
 
-/// Uses the exact remainder, since `x / y` may round up to the next integer.
+/// Uses the exact remainder, since `x / y` may round up to the next integer. A half is rounded down, as in ATen.
 HWY_INLINE Reals floored_quotient(Reals x, Reals y) {
-  const Reals remainder = truncated_remainder(x, y), quotient = rint((x - remainder) / y);
-  return y == 0 ? x / y : has_wrong_sign(remainder, y) ? quotient - 1 : quotient;
+  const Reals remainder = truncated_remainder(x, y), truncated = (x - remainder) / y;
+  const Reals quotient = has_wrong_sign(remainder, y) ? truncated - 1 : truncated, below = floor(quotient);
+  return y == 0 ? x / y : quotient == 0 ? copysign(quotient, x / y) : quotient - below > 0.5F ? below + 1 : below;
 }
 
 }  // namespace weft::inline v1::detail::HWY_NAMESPACE::functions

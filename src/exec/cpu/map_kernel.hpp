@@ -43,8 +43,8 @@ HWY_NOINLINE void apply(const Block& given, Index rows, Index columns) {
   WEFT_UNROLL
   for (int k = 0; k <= Arity; ++k) at[k] = given[k];
   for (Index i = 0; i < rows; ++i) {
-    // The hardware does not follow short rows that lie far apart. They are usually one part of a join, whose next part
-    // is written next.
+    // The hardware prefetcher does not follow short rows that lie far apart. They are usually one part of a join, whose
+    // next part is written next.
     prefetch(address_of(at[0].data, i * at[0].row_step + columns * vector_bytes + line_bytes));
     for (Index j = 0; j < columns; ++j) {
       V operands[4] = {};
@@ -76,6 +76,43 @@ inline constexpr std::array all_loops{WEFT_FORMULAS(WEFT_LOOPS)};
 /// A stored boolean, for which any non-zero byte is true.
 enum class Truth : std::uint8_t {};
 
+/// Converts the whole vectors of a contiguous row, for the two common pairs of types that compilers do not vectorise.
+/// Returns the number of elements done.
+template <bool Loads, class T, class Stored>
+HWY_INLINE Index transfer_vectors([[maybe_unused]] Stored* row, [[maybe_unused]] Index columns,
+                                  [[maybe_unused]] T* buffer) {
+  Index j = 0;
+  if constexpr (std::is_same_v<T, float> && std::is_same_v<Stored, Truth>) {
+    const hn::RebindToSigned<Floats> ints;
+    const hn::Rebind<std::uint8_t, Floats> bytes;
+    for (auto* const stored = reinterpret_cast<std::uint8_t*>(row); j + lanes <= columns; j += lanes) {
+      if constexpr (Loads) {
+        const Vector number = hn::ConvertTo(floats, hn::PromoteTo(ints, hn::LoadU(bytes, stored + j)));
+        hn::Store(hn::Min(number, hn::Set(floats, 1)), floats, buffer + j);
+      } else {
+        const auto is_zero = hn::RebindMask(ints, hn::Eq(hn::Load(floats, buffer + j), hn::Zero(floats)));
+        hn::StoreU(hn::DemoteTo(bytes, hn::IfThenZeroElse(is_zero, hn::Set(ints, 1))), bytes, stored + j);
+      }
+    }
+  } else if constexpr (std::is_same_v<T, std::int64_t> && std::is_same_v<Stored, std::int32_t>) {
+    using Narrow = std::int32_t __attribute__((vector_size(vector_bytes / 2)));
+    for (; j + width<T> <= columns; j += width<T>) {
+      Narrow narrow;
+      Signed wide;
+      if constexpr (Loads) {
+        std::memcpy(&narrow, row + j, sizeof narrow);
+        wide = __builtin_convertvector(narrow, Signed);
+        std::memcpy(buffer + j, &wide, sizeof wide);
+      } else {
+        std::memcpy(&wide, buffer + j, sizeof wide);
+        narrow = __builtin_convertvector(wide, Narrow);
+        std::memcpy(row + j, &narrow, sizeof narrow);
+      }
+    }
+  }
+  return j;
+}
+
 /// Copies `rows` rows of `columns` elements between a matrix and a buffer of `T`, in the direction that `Loads` says. A
 /// loaded row is padded with ones, on which no formula is slow.
 template <bool Loads, class T, class Stored>
@@ -100,12 +137,13 @@ HWY_NOINLINE void transfer_as(const AnyMatrix& matrix, Index rows, Index columns
         continue;
       }
     }
+    const Index done = stride == 1 ? transfer_vectors<Loads>(row, columns, buffer) : 0;
     if constexpr (!is_half && Loads) {
-      for (Index j = 0; j < columns; ++j)
+      for (Index j = done; j < columns; ++j)
         buffer[j] = is_truth ? T(row[j * stride] != Stored{}) : convert<T>(row[j * stride]);
       for (Index j = columns; j < buffer_stride; ++j) buffer[j] = 1;
     } else if constexpr (!is_half) {
-      for (Index j = 0; j < columns; ++j)
+      for (Index j = done; j < columns; ++j)
         row[j * stride] = is_truth ? static_cast<Stored>(buffer[j] != 0) : convert<Stored>(buffer[j]);
     }
   }

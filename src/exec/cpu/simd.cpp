@@ -11,7 +11,7 @@
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
 
-#include "exec/cpu/gemm_blocks.hpp"
+#include "exec/cpu/gemm_small.hpp"
 
 namespace weft::inline v1::detail::HWY_NAMESPACE {
 

@@ -18,7 +18,7 @@ bool lower_member(Lowering& lowering, KernelCall call) {
   if (separate && !has_tuned_kernels(result.dtype)) return false;
   if (separate) call.results[0] = lowering.temporary(result, result.dtype);
   if (!lower(lowering, call)) return false;
-  lowering.finish_call();
+  lowering.copy_results();
   if (separate) lowering.map(formulas::formula_of(separate->kind), result, {call.result()});
   return true;
 }
@@ -32,7 +32,9 @@ CpuBackend::CpuBackend(const ExecutorOptions& options, PackedWeights& packed, st
       workers_{{simd_kernels(options.instruction_set).rows, {options.parallel, options.instruction_set}}} {}
 
 std::optional<Tasks> CpuBackend::lower(const KernelCall& call, MakeTemporary make_temporary) {
-  if (!is_tuned_) return std::nullopt;
+  // A call without elements is left to the reference kernel, which may still have arguments to check.
+  const bool is_empty = call.results.size() == 1 && call.result().numel() == 0;
+  if (!is_tuned_ || is_empty) return std::nullopt;
   Lowering lowering(packable_, make_temporary);
   bool is_handled = true;
   const Status status = for_each_member(call, [&](const KernelCall& member) {

@@ -53,9 +53,9 @@
   F(log2,        1, real,     log2(x))                                                             \
   F(log10,       1, real,     log10(x))                                                            \
   F(log1p,       1, real,     log1p(x))                                                            \
-  F(sin,         1, real,     sin(x))                                                              \
+  F(sin,         1, real,     x == zero ? x : sin(x))                                              \
   F(cos,         1, real,     cos(x))                                                              \
-  F(tan,         1, real,     tan(x))                                                              \
+  F(tan,         1, real,     x == zero ? x : tan(x))                                              \
   F(asin,        1, real,     asin(x))                                                             \
   F(acos,        1, real,     acos(x))                                                             \
   F(atan,        1, real,     atan(x))                                                             \

@@ -27,6 +27,12 @@ std::int64_t View::numel(std::int64_t first, std::int64_t end) const {
                          std::multiplies());
 }
 
+std::int64_t View::span(std::int64_t first) const {
+  std::int64_t reach = 1;
+  for (std::int64_t d = first; d < rank(); ++d) reach += (sizes[d] - 1) * strides[d];
+  return reach;
+}
+
 bool View::broadcasts_to(const Extents& wanted) const {
   const auto fits = [](std::int64_t own, std::int64_t other) { return own == 1 || own == other; };
   return sizes.size() <= wanted.size() && std::equal(sizes.rbegin(), sizes.rend(), wanted.rbegin(), fits);

@@ -36,6 +36,8 @@ struct View {
   std::int64_t rank() const { return std::ssize(sizes); }
   /// The product of the sizes of the dimensions in [first, end).
   std::int64_t numel(std::int64_t first = 0, std::int64_t end = all_dimensions) const;
+  /// The number of elements of the storage that the dimensions from `first` on reach across. The view is not empty.
+  std::int64_t span(std::int64_t first = 0) const;
   /// The number of matrices in a batch, whose last two dimensions are those of a matrix.
   std::int64_t matrix_count() const { return numel(0, rank() - 2); }
   bool broadcasts_to(const Extents& wanted) const;

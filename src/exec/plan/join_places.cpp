@@ -16,6 +16,7 @@ void add_part_place(Value part, JoinPlace place, const Bindings& bindings, JoinP
     if (!place.meta.layout) return;
     chain.emplace_back(part, place);
   }
+  // Only the join may read the part. The schedule relies on nothing reading the buffer before all parts are written.
   const Node producer = part.producer();
   if (!producer || part.data_use_count() != 1 || part.aliasing() != Aliasing::fresh) return;
   // Scattering single elements would slow the kernel by more than the copy costs.

@@ -133,7 +133,8 @@ class Planner {
     return {};
   }
 
-  /// Returns the tasks of a call, if the backend has any. They leave out the by-products that nothing reads.
+  /// Returns the tasks of a call, if the backend has any. If nothing reads the later results of an op, such as the
+  /// indices of a max pool, the tasks compute only the first.
   std::optional<Tasks> lower(Node node, KernelCall call) {
     const auto is_unread = [](Value result) { return result.use_count() == 0; };
     if (const Values results = node.results(); !node.op().returns_list && call.results.size() > 1 &&
@@ -289,7 +290,8 @@ class Planner {
       const Bound result = scope.get(node.result());
       scope[absorbed.result()] = {result.type, result.buffer, result.place, true};
     }
-    // In Core ATen a layer norm always returns its statistics, but they are seldom read.
+    // In Core ATen a layer norm always returns its statistics, but they are seldom read. Kernels that are not tasks can
+    // leave those out too.
     if (node.is("aten.native_layer_norm") && node.result(1).use_count() + node.result(2).use_count() == 0)
       call.results.resize(1);
     if (std::optional<Tasks> tasks = lower(node, call)) {

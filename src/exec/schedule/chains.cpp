@@ -14,19 +14,19 @@ constexpr std::size_t max_chain_tasks = 64;
 /// The most tiles that are made only to give threads their share.
 constexpr double max_shared_tiles = 64;
 
-/// How the rows of a view divide its buffer: into `count` equal parts of `bytes` in all, which are touched in order.
+/// How the rows of a view divide the first `bytes` of its buffer: into `count` equal parts, which the rows touch one
+/// after another. A count of 1 means that the view does not divide its buffer.
 struct Division {
   std::int64_t count = 1, bytes = 0;
 };
 
 Division division_by(const View& view, std::int64_t outer) {
-  std::int64_t count = 1, stride = 0, d = 0, last = view.offset;
+  std::int64_t count = 1, stride = 0, d = 0;
   for (; d < outer && (view.sizes[d] == 1 || count == 1 || stride == view.sizes[d] * view.strides[d]); ++d) {
     if (view.sizes[d] > 1) stride = view.strides[d];
     count *= view.sizes[d];
   }
-  for (; d < view.rank(); ++d) last += (view.sizes[d] - 1) * view.strides[d];
-  return last < stride ? Division{count, count * stride * item_size(view.dtype)} : Division{};
+  return view.offset + view.span(d) <= stride ? Division{count, count * stride * item_size(view.dtype)} : Division{};
 }
 
 /// What the tasks of a chain do with one buffer.
@@ -73,7 +73,7 @@ Chain make_chain(const TaskGraph& graph, std::span<const std::size_t> tasks, std
   const std::uint64_t for_cache = std::bit_ceil(static_cast<std::uint64_t>(chain.linked_bytes / (cache_bytes / 8)));
   const auto limit = static_cast<std::uint64_t>(std::min(most_tiles, chain.units));
   chain.tiles = static_cast<std::int64_t>(std::bit_floor(std::min(std::max(for_threads, for_cache), limit)));
-  // A buffer that is longer than its division can be held only whole.
+  // A single tile needs no division, and holds its local buffers whole.
   if (chain.tiles == 1) chain.units = 1;
   for (const auto& [memory, own] : traffic) {
     const TaskGraph::Memory& whole = graph.memories[memory];
@@ -83,7 +83,7 @@ Chain make_chain(const TaskGraph& graph, std::span<const std::size_t> tasks, std
   return chain;
 }
 
-/// Returns the memory that the last task of `first` writes, if `second` goes on to use it.
+/// Returns the memory that `first` writes last, among those that `second` reads.
 std::optional<std::size_t> link_between(const TaskGraph& graph, const Chain& first, const Chain& second) {
   for (auto writer = first.tasks.rbegin(); writer != first.tasks.rend(); ++writer) {
     const std::size_t written = graph.uses[*writer][0];
@@ -102,7 +102,8 @@ std::optional<Chain> merged(const TaskGraph& graph, const Chain& first, const Ch
   const std::optional<std::size_t> link = link_between(graph, first, second);
   if (!link) return std::nullopt;
   Chain chain = make_chain(graph, {first.tasks.data(), size}, cache_bytes);
-  // With few tiles, threads share the work by taking different chains, so a fork or a join must stay between chains.
+  // With few tiles, threads can share the work only by taking different chains. If other tasks use the link too, they
+  // could have run beside one of these chains, but would have to wait for the merged one.
   const bool keeps_threads_busy =
       chain.tiles >= 4 || std::ranges::count(chain.locals, *link, &Chain::Local::memory) > 0;
   const bool fits = chain.linked_bytes / chain.tiles <= cache_bytes / 2;

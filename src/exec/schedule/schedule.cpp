@@ -25,8 +25,8 @@ class Scheduler {
   Steps scheduled(Steps steps) {
     for (PlannedStep& step : steps) {
       for (std::size_t point = step.point; Task & task : step.tasks) {
-        // Two inputs may be one tensor, and a failure shows which writes came before it, so these writes keep their
-        // place.
+        // A write to an input or a weight keeps its place. Two inputs may be one tensor, and if a later task fails, the
+        // caller sees which writes have happened.
         const bool is_barrier = buffer_of(task.views[0]).kind == Buffer::Kind::given;
         if (is_barrier) schedule_pending();
         if (pending_.empty()) first_point_ = point;

@@ -80,8 +80,10 @@ class RunStage {
  public:
   RunStage(TaskGraph& graph, std::span<const Chain> chains, Workers& workers, Buffer& scratch)
       : workers_(&workers), scratch_(&scratch.data) {
+    // A coarse chain is a single tile of several tasks. Unless there are enough of those for each thread to take some,
+    // the calling thread runs them, and divides each of their products among the threads.
     const auto is_coarse = [](const Chain& chain) { return chain.tiles == 1 && chain.tasks.size() > 1; };
-    // If there are too few undivided chains to go round, the threads do better to share each of their products.
+
     const bool shares_coarse = std::ranges::count_if(chains, is_coarse) >= 2 * std::ssize(workers.threads);
     for (const Chain& chain : chains) {
       const bool divides_itself = chain.tasks.size() == 1 && graph.tasks[chain.tasks[0]].kind != Task::Kind::plain;

@@ -5,7 +5,8 @@
 namespace weft::inline v1::detail {
 namespace {
 
-/// Returns the view with each of its last ranges of dimensions merged into one, or nothing if the strides forbid that.
+/// Merges each of the last ranges of dimensions into one dimension, which has size 1 if the range is empty. Returns
+/// nothing if the strides do not allow that.
 std::optional<View> as_matrices(View view, std::initializer_list<std::size_t> range_lengths) {
   std::int64_t end = view.rank();
   for (auto length = std::rbegin(range_lengths); length != std::rend(range_lengths); ++length) {
@@ -45,6 +46,25 @@ void add_pair(Lowering& lowering, const Labelled& a, const Labelled& b, const Pa
   if (!has_rows) lowering.copy(computed, c);
 }
 
+/// Sums an operand over the labels that nothing else has. A product would repeat its other operand for each such index.
+void sum_own_labels(Lowering& lowering, ContractionCall& parts, Labelled& operand) {
+  Dims own;
+  for (std::int64_t d = 0; d < operand.view.rank(); ++d) {
+    const std::int64_t label = operand.labels[d];
+    const auto shares = [&](const Labelled& other) { return &other != &operand && other.has(label); };
+    if (!parts.result.has(label) && std::ranges::none_of(parts.operands, shares) &&
+        std::ranges::count(operand.labels, label) == 1)
+      own.push_back(d);
+  }
+  if (own.empty()) return;
+  const View sum = lowering.temporary(reduced(operand.view, own), operand.view.dtype);
+  const View x = lowering.f32_operand(operand.view);
+  add_reduction(lowering, Fold::sum, x, own, lowering.f32_result(sum));
+  lowering.copy_results();
+  operand.view = sum;
+  for (const std::int64_t d : own) parts.extents[operand.labels[d]] = 1;
+}
+
 bool lower_contraction(Lowering& lowering, const KernelCall& call) {
   const DType dtype = call.result().dtype;
   if (!has_tuned_kernels(dtype) ||
@@ -53,6 +73,7 @@ bool lower_contraction(Lowering& lowering, const KernelCall& call) {
   ContractionCall parts(call);
   std::vector<Labelled>& operands = parts.operands;
 
+  for (Labelled& operand : operands) sum_own_labels(lowering, parts, operand);
   while (operands.size() > 1) {
     Pairing pair = next_pairing(operands, parts.result, parts.extents);
     const Labelled &a = operands[pair.first], &b = operands[pair.second];

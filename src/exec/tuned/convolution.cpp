@@ -12,6 +12,9 @@
 namespace weft::inline v1::detail {
 namespace {
 
+/// How many patches are made at a time, counted in floats.
+constexpr std::int64_t patch_floats = 1 << 17;
+
 /// A run of consecutive positions in one line of the grid, for all of which the tap falls inside the image.
 struct TapRun {
   std::int64_t tap, first, count, image_offset;
@@ -80,7 +83,7 @@ class Convolution {
     const std::int64_t width = grid_.sizes.back(), rows = groups_ * w.sizes[1], count = std::ssize(lines_);
     const std::int64_t at_once =
         is_pointwise_ ? count
-                      : std::clamp<std::int64_t>(std::max<std::int64_t>((1 << 17) / rows, 128) / width, 1, count);
+                      : std::clamp<std::int64_t>(std::max<std::int64_t>(patch_floats / rows, 128) / width, 1, count);
     Scratch<float> patches(is_pointwise_ ? 0 : rows * at_once * width);
     Scratch<cpu::Gemm> products(groups_);
     if (is_transposed_) start_with_bias();
@@ -203,12 +206,24 @@ bool lower_convolution(Lowering& lowering, const KernelCall& call) {
                            : lowering.f32_result(result, flattened(result, 2) ? result.rank() : 2);
   input = lowering.f32_operand(input);
   weight = lowering.f32_operand(weight);
-  Task task{.views = {result, input, weight},
-            .nanoseconds = static_cast<double>(conv.grid().numel()) * static_cast<double>(weight.numel(1)) / 40,
-            .kind = Task::Kind::whole};
-  if (bias) task.views.push_back(*(bias = lowering.f32_operand(*bias)));
-  task.kernel = Convolution(conv, kind_of(call.activation), lowering.packable());
-  lowering.add(std::move(task));
+  if (bias) bias = lowering.f32_operand(*bias);
+  // Patches are made for whole lines. The one line of a long sequence is therefore computed as several short
+  // convolutions.
+  const std::int64_t length = result.sizes.back(), last = result.rank() - 1;
+  const bool has_long_line = !is_transposed && slidings.size() == 1 && weight.sizes[2] > 1;
+  const std::int64_t most =
+      has_long_line ? round_up(std::max<Index>(patch_floats / (groups * weight.numel(1)), 192), 48) : length;
+  for (std::int64_t start = 0; start < length; start += most) {
+    ConvolutionCall part = conv;
+    part.result = result.narrowed(last, start, std::min(most, length - start));
+    part.slidings.back().padding -= start * slidings.back().stride;
+    Task task{.views = {part.result, input, weight},
+              .kernel = Convolution(part, kind_of(call.activation), lowering.packable()),
+              .nanoseconds = static_cast<double>(part.grid().numel()) * static_cast<double>(weight.numel(1)) / 40,
+              .kind = Task::Kind::whole};
+    if (bias) task.views.push_back(*bias);
+    lowering.add(std::move(task));
+  }
   if (activates_after) lowering.map(formulas::formula_of(call.activation->kind), given_result, {result});
   return true;
 }

@@ -238,7 +238,7 @@ bool add_update(Lowering& lowering, const KernelCall& call, bool (*select)(Lower
                 bool adds) {
   update.kind = adds ? LookupCall::Kind::add : LookupCall::Kind::write;
   update.factor = static_cast<float>(call.arg("alpha").number().value_or(1));
-  if (!may_run_in_any_order({}, call.result())) return false;
+  if (!has_distinct_elements(call.result())) return false;
   return (call.op.params[0].written || lowering.copy(call.tensor(0), call.result())) &&
          select(lowering, std::move(update));
 }

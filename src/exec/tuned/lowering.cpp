@@ -9,8 +9,8 @@ namespace weft::inline v1::detail {
 namespace {
 
 /// Makes the task of a kernel that treats every element alike, given views of one shape. Its rows run along the
-/// result's smallest stride. A row that is long enough to be worth dividing becomes rows of one element, which the
-/// kernels treat as one row again.
+/// result's smallest stride. Tiles never cut a row, so each element of a very long row is made a row by itself. The
+/// kernels vectorise across such rows.
 Task elementwise_task(std::vector<View> views, double nanoseconds_each) {
   std::int64_t rank = simplify_dimensions(views, views[0].rank());
   if (rank == 1 || views[0].sizes.back() >= 4096) {
@@ -113,7 +113,7 @@ Task* Lowering::copy(const View& from, View to) {
   const std::int64_t size = item_size(to.dtype);
   if (from.dtype != to.dtype) {
     const bool is_integer = !is_floating(from.dtype) && !is_floating(to.dtype);
-    // Passing through f32 would round what an integer and an f64 can both hold.
+    // A map computes in f32 unless both dtypes are integers, which would round a cast between an integer and an f64.
     const bool is_exact =
         from.dtype != DType::f64 ? is_floating(from.dtype) || to.dtype != DType::f64 : is_floating(to.dtype);
     if (!is_computable(from.dtype) || !is_computable(to.dtype) || !is_exact) return nullptr;
@@ -160,13 +160,13 @@ View Lowering::f32_result(const View& result, std::int64_t first) {
   return pending_.emplace_back(Move{staged, result}).from;
 }
 
-void Lowering::finish_call() {
+void Lowering::copy_results() {
   for (const auto& [from, to] : std::exchange(pending_, {})) copy(from, to);
 }
 
 std::optional<MapOperand> fill_operand(const Arg& number, DType dtype) {
   if (dtype >= DType::f64) return std::nullopt;
-  if (dtype == DType::boolean) return std::int64_t{number.number().value_or(0) != 0};
+  if (dtype == DType::boolean) return number.number().value_or(0) != 0 ? 1.0F : 0.0F;
   if (!is_floating(dtype)) return number_as<std::int64_t>(number);
   return number.get<double>() ? static_cast<float>(*number.get<double>()) : number_as<float>(number);
 }
@@ -175,14 +175,32 @@ bool has_tuned_floats(const KernelCall& call) {
   return call.all_views([](const View& view) { return has_tuned_kernels(view.dtype); });
 }
 
+bool has_distinct_elements(View view) {
+  sort_dimensions_by_stride(std::array{&view});
+  for (std::int64_t d = 0; d < view.rank(); ++d) {
+    if (view.sizes[d] > 1 && view.strides[d] < view.span(d + 1)) return false;
+  }
+  return true;
+}
+
 bool may_run_in_any_order(const View& read, const View& written) {
+  if (!has_distinct_elements(written)) return false;
+  if (read.storage != written.storage) return true;
+  if (read.dtype != written.dtype) return false;
+  if (read.offset + read.span() <= written.offset || written.offset + written.span() <= read.offset) return true;
+  if (read.broadcast_to(written.sizes).strides != written.strides) return false;
+  const std::int64_t distance = std::abs(read.offset - written.offset);
+  if (distance == 0) return true;
+  // Two ranges of columns interleave without touching. All addresses of a view are then close to one another modulo the
+  // stride of the rows.
   View sorted = written;
   sort_dimensions_by_stride(std::array{&sorted});
-  for (std::int64_t d = sorted.rank() - 1, span = 1; d >= 0; span += (sorted.sizes[d] - 1) * sorted.strides[d], --d) {
-    if (sorted.sizes[d] > 1 && sorted.strides[d] < span) return false;
+  for (std::int64_t d = 0, period = 0; d < sorted.rank() && sorted.sizes[d] > 1; ++d) {
+    period = std::gcd(period, sorted.strides[d]);
+    const std::int64_t span = sorted.span(d + 1);
+    if (span <= distance % period && distance % period + span <= period) return true;
   }
-  return read.storage != written.storage || (read.dtype == written.dtype && read.offset == written.offset &&
-                                             read.broadcast_to(written.sizes).strides == written.strides);
+  return false;
 }
 
 std::int64_t simplify_dimensions(std::vector<View>& views, std::int64_t count, bool reorders) {

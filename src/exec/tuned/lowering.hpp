@@ -49,9 +49,9 @@ class Lowering {
   /// Returns the operand, or a copy of it, in f32 and with the dimensions from `first` on contiguous.
   View f32_operand(View operand, std::int64_t first = all_dimensions);
   /// Returns where a kernel should write `result`: in f32, and with the dimensions from `first` on contiguous. If that
-  /// is a temporary, `finish_call` copies it to `result`.
+  /// is a temporary, `copy_results` copies it to `result`.
   View f32_result(const View& result, std::int64_t first = all_dimensions);
-  void finish_call();
+  void copy_results();
 
   /// Returns the tasks, or nothing if a temporary could not be made.
   std::optional<Tasks> take() { return has_failed_ ? std::nullopt : std::optional(std::move(tasks_)); }
@@ -70,7 +70,11 @@ std::optional<MapOperand> fill_operand(const Arg& number, DType dtype);
 /// Whether all tensors of the call are f32, bf16 or f16.
 bool has_tuned_floats(const KernelCall& call);
 
-/// Whether the elements of `written` are distinct, and `read` either lies in another storage or has the same elements.
+/// Whether the strides show that no two elements of the view have one address.
+bool has_distinct_elements(View view);
+
+/// Whether the elements of `written` may be computed from those of `read` in any order. That is so if they are
+/// distinct, and `read` has either exactly the same addresses or none of them.
 bool may_run_in_any_order(const View& read, const View& written);
 
 /// Merges the first `count` dimensions of views that share them, as far as the strides allow. If `reorders`, they are

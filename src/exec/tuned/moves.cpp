@@ -23,8 +23,8 @@ bool lower_moves(Lowering& lowering, const KernelCall& call) {
 
 bool add_fill(Lowering& lowering, const View& result, const Arg& number) {
   const std::optional<MapOperand> value = fill_operand(number, result.dtype);
-  if (!value || !may_run_in_any_order({}, result)) return false;
-  lowering.map(Formula::identity, result, {*value}, !is_floating(result.dtype));
+  if (!value || !has_distinct_elements(result)) return false;
+  lowering.map(Formula::identity, result, {*value}, std::holds_alternative<std::int64_t>(*value));
   return true;
 }
 
@@ -61,7 +61,7 @@ bool lower_repeat(Lowering& lowering, const KernelCall& call) {
 bool lower_roll(Lowering& lowering, const KernelCall& call) {
   const Arg::List dims = call.arg("dims").items(), shifts = call.arg("shifts").items();
   constexpr std::size_t most_dims = 4;
-  if (dims.empty() || dims.size() > most_dims) return false;
+  if (dims.empty() || call.result().rank() == 0 || dims.size() > most_dims) return false;
   std::vector<Move> moves{{call.tensor(0), call.result()}};
   for (std::size_t i = 0; i < dims.size(); ++i) {
     if (std::ranges::count(dims, dims[i]) > 1) return false;

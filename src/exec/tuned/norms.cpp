@@ -17,12 +17,30 @@ Task row_task(std::vector<View> views, std::int64_t first, double nanoseconds_ea
   return {.views = std::move(views), .outer = outer, .nanoseconds = nanoseconds};
 }
 
+/// Along a dimension that is not the densest, folds and maps fill their vectors where a kernel for rows would not.
+void add_strided_softmax(Lowering& lowering, const View& x, std::int64_t dim, const View& result, bool is_logarithm) {
+  const View largest = lowering.temporary(reduced(x, {dim})), sum = lowering.temporary(largest),
+             shifted = lowering.temporary(x), weights = lowering.temporary(x);
+  add_reduction(lowering, Fold::max, x, {dim}, largest);
+  lowering.map(Formula::sub, shifted, {x, largest, 1.0F});
+  lowering.map(Formula::exp, weights, {shifted});
+  add_reduction(lowering, Fold::sum, weights, {dim}, sum);
+  if (!is_logarithm) return static_cast<void>(lowering.map(Formula::div, result, {weights, sum}));
+  const View logarithm = lowering.temporary(sum);
+  lowering.map(Formula::log, logarithm, {sum});
+  lowering.map(Formula::sub, result, {shifted, logarithm, 1.0F});
+}
+
 template <SoftmaxKind Kind>
 bool lower_softmax(Lowering& lowering, const KernelCall& call) {
   const View input = call.tensor(0);
   const bool keeps_elements = input.dtype == call.result().dtype || call.result().dtype == DType::f32;
   if (!has_tuned_floats(call) || !keeps_elements || input.rank() == 0) return false;
   const std::int64_t dim = *call.arg("dim").get<std::int64_t>(), last = input.rank() - 1;
+  if (Kind != SoftmaxKind::safe && input.strides[dim] >= 8) {
+    add_strided_softmax(lowering, lowering.f32_operand(input), dim, call.result(), Kind == SoftmaxKind::logarithm);
+    return true;
+  }
   const View x = lowering.f32_operand(input.with_last(dim), last);
   Task task = row_task({lowering.f32_result(call.result().with_last(dim), last), x}, last, 0.6);
   task.kernel = [n = x.sizes.back(), result = matrix_of<float>(task.views[0]),
@@ -98,7 +116,7 @@ class ChannelNorm {
     if (spans_batch) dims.insert(dims.begin(), 0);
     const View mean = lowering_.temporary(reduced(x_, dims).sizes), variance = lowering_.temporary(mean);
     const double count = static_cast<double>(x_.numel()) / static_cast<double>(mean.numel());
-    add_moments(lowering_, x_, dims, mean, variance, count);
+    add_reduction(lowering_, Fold::sum_of_squares, add_deviations(lowering_, x_, dims, mean), dims, variance, count);
     return {mean, variance, count};
   }
 
@@ -160,7 +178,7 @@ bool lower_batch_norm(Lowering& lowering, const KernelCall& call) {
     const View kept = lowering.temporary(own);
     lowering.map(Formula::mul, kept, {*running, 1 - momentum});
     lowering.map(Formula::add, *running, {kept, own, static_cast<float>(momentum * factor)});
-    return may_run_in_any_order({}, *running) && running->storage != call.tensor(0).storage;
+    return has_distinct_elements(*running) && running->storage != call.tensor(0).storage;
   };
   return update(mean, measured.mean, 1) && update(variance, measured.variance, measured.count / (measured.count - 1));
 }

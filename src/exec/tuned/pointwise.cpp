@@ -43,11 +43,15 @@ bool lower_pointwise(Lowering& lowering, const KernelCall& call) {
   std::optional<Formula> formula = formula_named(parts.name);
   if (!formula || parts.common == DType::f64) return false;
   if (formula == Formula::pow) formula = power_formula(call.arg("exponent"));
-  const bool is_integer = !is_floating(parts.common);
+  // Booleans fit in f32, whose vectors have twice as many lanes as those of i64.
+  const bool is_logic = parts.common == DType::boolean, is_integer = !is_floating(parts.common) && !is_logic;
+  if (is_logic && parts.name.starts_with("bitwise"))
+    formula = formula_named("logical" + parts.name.substr(parts.name.find('_')));
   const auto& [name, arity, domain] = formulas::definition(*formula);
   if (domain == (is_integer ? formulas::Domain::real : formulas::Domain::bitwise)) return false;
   // A divisor that could be 0 is left to the reference kernel, which reports it.
-  if (is_integer && divides(*formula) && (parts.operands[1].view || parts.number<std::int64_t>(1) <= 0)) return false;
+  if (!is_floating(parts.common) && divides(*formula) && (parts.operands[1].view || parts.number<std::int64_t>(1) <= 0))
+    return false;
   // ATen rounds this quotient to 16 bits before it truncates.
   if (formula == Formula::div_trunc && !is_integer && parts.common != DType::f32) return false;
 
@@ -64,7 +68,8 @@ bool lower_pointwise(Lowering& lowering, const KernelCall& call) {
     if (!fits || !may_run_in_any_order(*view, call.result())) return false;
     operands.emplace_back(*view);
   }
-  // An op in place may have a narrower result than its operands, but a result of another kind would need two casts.
+  // An op in place may have a narrower result than its operands, but an integer result of floats is not handled, nor
+  // the reverse.
   const DType returned = call.result().dtype;
   if (returned != DType::boolean && (is_floating(returned) == is_integer || returned == DType::f64)) return false;
   lowering.map(*formula, call.result(), std::move(operands), is_integer);
@@ -89,7 +94,8 @@ bool lower_masked_fill(Lowering& lowering, const KernelCall& call) {
   if (tensor && (tensor->dtype != result.dtype || tensor->rank() > 0 || tensor->storage == result.storage))
     return false;
   if (!may_run_in_any_order(self, result) || !may_run_in_any_order(mask, result)) return false;
-  lowering.map(Formula::where, result, {mask, *value, self}, !is_floating(result.dtype));
+  lowering.map(Formula::where, result, {mask, *value, self},
+               !is_floating(result.dtype) && result.dtype != DType::boolean);
   return true;
 }
 

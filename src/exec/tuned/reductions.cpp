@@ -1,6 +1,6 @@
 // Reductions and pools. Each is a sequence of folds along one dimension: a reduction has one window there, and a pool
 // has one for each position of its result.
-#include <cmath>
+#include <limits>
 #include <numeric>
 
 #include "exec/kernel/pooling.hpp"
@@ -103,20 +103,40 @@ bool lower_variance(Lowering& lowering, const KernelCall& call) {
   const std::vector<View>& results = parts->results;
   const double correction = call.arg("correction").number().value_or(call.arg("unbiased") == false ? 0 : 1);
   const View mean = results.size() == 2 ? results[1] : lowering.temporary(results[0]);
-  const View variance = TakesRoot ? lowering.temporary(results[0]) : results[0];
-  add_moments(lowering, parts->x, parts->dims, mean, variance, std::max(parts->count() - correction, 0.0));
-  if (TakesRoot) lowering.map(Formula::sqrt, results[0], {variance});
+  // ATen squares in f64. Here the deviations are first divided by the largest, so that their squares fit in f32.
+  const View deviations = add_deviations(lowering, parts->x, parts->dims, mean),
+             scaled = lowering.temporary(deviations);
+  const View largest = lowering.temporary(mean), scale = lowering.temporary(mean), variance = lowering.temporary(mean),
+             partial = lowering.temporary(mean);
+  const View sizes = lowering.temporary(deviations);
+  lowering.map(Formula::abs, sizes, {deviations});
+  add_reduction(lowering, Fold::max, sizes, parts->dims, largest);
+  lowering.map(Formula::maximum, scale, {largest, std::numeric_limits<float>::min()});
+  lowering.map(Formula::div, scaled, {deviations, scale});
+  add_reduction(lowering, Fold::sum_of_squares, scaled, parts->dims, variance,
+                std::max(parts->count() - correction, 0.0));
+  lowering.map(TakesRoot ? Formula::sqrt : Formula::mul, partial, {variance, scale});
+  lowering.map(Formula::mul, results[0], {partial, scale});
   return true;
 }
 
-/// The outer dimensions come first, since their folds fill whole vectors and leave less for the last one.
+/// The outer dimensions are folded first. Their folds fill whole vectors, and leave fewer elements for the fold along
+/// the last dimension, which does not.
 bool lower_pool(Lowering& lowering, const KernelCall& call) {
   const auto [dimensions, is_mean] = *find_by_op(pooling_ops(), call.op);
   if (!has_tuned_floats(call) || call.results.size() > 1 || call.tensor(0).numel() == 0) return false;
   const auto divisor = call.arg("divisor_override").value_or<std::int64_t>(0);
   View x = lowering.f32_operand(call.tensor(0));
   const View result = lowering.f32_result(call.result());
-  for (std::int64_t first = x.rank() - dimensions, d = first; d < x.rank(); ++d) {
+  const std::int64_t first = x.rank() - dimensions;
+  if (result.numel(first) == 1 && !call.op.param_index("kernel_size")) {
+    Dims plane(dimensions);
+    std::iota(plane.begin(), plane.end(), first);
+    add_reduction(lowering, is_mean ? Fold::sum : Fold::max, x, plane, result,
+                  is_mean ? static_cast<double>(x.numel(first)) : 1);
+    return true;
+  }
+  for (std::int64_t d = first; d < x.rank(); ++d) {
     const bool is_last = d + 1 == x.rank();
     std::vector<Window> windows;
     for (std::int64_t i = 0; i < result.sizes[d]; ++i) {
@@ -164,8 +184,7 @@ void add_reduction(Lowering& lowering, Fold fold, View x, const Dims& dims, cons
   }
 }
 
-void add_moments(Lowering& lowering, const View& x, const Dims& dims, const View& mean, const View& variance,
-                 double divisor) {
+View add_deviations(Lowering& lowering, const View& x, const Dims& dims, const View& mean) {
   // Summing differences from the first element keeps the precision that a large mean would lose, and gives equal
   // elements a variance of exactly 0.
   const View first = reduced(x, dims), shifted = lowering.temporary(x), shift = lowering.temporary(mean),
@@ -175,7 +194,7 @@ void add_moments(Lowering& lowering, const View& x, const Dims& dims, const View
                 static_cast<double>(x.numel()) / static_cast<double>(mean.numel()));
   lowering.map(Formula::add, mean, {first, shift, 1.0F});
   lowering.map(Formula::sub, centred, {shifted, shift, 1.0F});
-  add_reduction(lowering, Fold::sum_of_squares, centred, dims, variance, divisor);
+  return centred;
 }
 
 void add_tuned_reductions(LowerTable& table) {

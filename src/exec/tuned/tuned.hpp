@@ -40,9 +40,8 @@ void add_depthwise(Lowering& lowering, const ConvolutionCall& conv, cpu::Activat
 /// Adds y = the fold of x over `dims`, divided by `divisor`. Both are f32, and `y` has size 1 in those dimensions.
 void add_reduction(Lowering& lowering, Fold fold, View x, const Dims& dims, const View& y, double divisor = 1);
 
-/// Adds the mean of `x` over `dims`, and its squared deviations divided by `divisor`, to views like the `y` above.
-void add_moments(Lowering& lowering, const View& x, const Dims& dims, const View& mean, const View& variance,
-                 double divisor);
+/// Adds the mean of `x` over `dims`, into a view like the `y` above. Returns `x - mean`.
+View add_deviations(Lowering& lowering, const View& x, const Dims& dims, const View& mean);
 
 /// Returns the view with size 1 in `dims`.
 View reduced(View view, const Dims& dims);
