@@ -112,6 +112,12 @@ def by_parameter(name, d):
     t, n = d.tensor, int((re.findall(r"(\d)d", name) or [2])[0])
     space, channel, maybe = [5, 4, 3][:n], lambda: d.centred(4), lambda x: d.pick([x, None])
     recipes = {
+        r"grouped_mm": lambda: dict(
+            self=d.mild(5, 8), mat2=d.mild(3, 8, 8), offs=torch.tensor([d.pick([0, 2]), 2, 5], dtype=torch.int32)
+        ),
+        r"histc": lambda: dict(
+            self=t(50, share=0), bins=d.pick([1, 7]), **d.pick([dict(min=0, max=0), dict(min=-2, max=3.5)])
+        ),
         r"embedding_bag": lambda: bags(name, d),
         # The order of equal elements is fixed only in a stable sort.
         r"sort|topk": lambda: dict(
@@ -222,7 +228,7 @@ def by_parameter(name, d):
             dtype=maybe(d.dtype),
         ),
         r"\.(new_)?(zeros?|ones|full|fill|scalar_tensor|empty)": lambda: dict(
-            self=t(3),
+            self=t(0 if "empty" in name else 3),
             size=[0 if "empty" in name else 3],
             value=t() if "Tensor" in name else d.number(),
             fill_value=d.number(),

@@ -1,4 +1,4 @@
-"""Every reference kernel against eager PyTorch, at edge values and in every dtype, and what may be folded with them."""
+"""Every CPU kernel against eager PyTorch, at edge values and in every dtype, and what may be folded with them."""
 
 import os
 import random
@@ -19,13 +19,14 @@ from torch.utils._pytree import tree_leaves, tree_map
 OPS = [op for op in OP_TABLE if not {"synonym", "fused"} & {*op["traits"]}]
 OPS = [op for op in OPS if op["kernels"] or ("decomposition" in op["traits"] and "view" not in op["traits"])]
 OPS = [op for op in OPS if op["name"] != "aten.dropout"]  # It runs only where it returns its operand.
+OPS = [op for op in OPS if not op["name"].startswith("transformers.")]  # It shares the kernels of `_grouped_mm`.
 DRAWS = int(os.environ.get("WEFT_DRAWS", "6"))
 DIVIDES = "_mode|floor_divide|remainder|fmod"
 TOLERANCE = {torch.float16: 4e-3, torch.bfloat16: 3e-2, torch.float32: 2e-5, torch.float64: 1e-10}
 # The messages with which weft may refuse a call. Refusing is safe, since the call is then carried and never computed.
 REFUSAL = (
     "no kernel|is not defined for|no consistent dtype|differs from self|not floats of one"
-    "|the length is not known|differ in dtype"
+    "|the length is not known|differ in dtype|rounds the counts"
 )
 
 
@@ -114,10 +115,11 @@ def write_model(calls, path):
 
 
 def run(calls, folder):
-    """For each call, its results and whether they were folded, or else the message with which weft refuses it."""
+    """For each call, its results from both sets of kernels and whether they were folded, or else weft's refusal."""
     write_model(calls, folder / "m.weft")
     commands = (
         ["run", folder / "m.weft", "--reference", "--threads", "1", "-o", folder / "out.safetensors"],
+        ["run", folder / "m.weft", "--threads", "1", "-o", folder / "tuned.safetensors"],
         ["opt", folder / "m.weft", "--passes", "constant_fold", "--config", folder / "c.json", "-o", folder / "f.weft"],
     )
     (folder / "c.json").write_text('{"max_weight_growth": 100}')
@@ -127,10 +129,16 @@ def run(calls, folder):
             assert done.returncode == 1, done.stderr
             half = len(calls) // 2
             return run(calls[:half], folder) + run(calls[half:], folder) if half else [done.stderr]
-    outputs, folded = load_file(folder / "out.safetensors"), (folder / "f.weft").read_text()
-    results = (outputs[f"output_{i}"].clone() for i in range(0, len(outputs), 2))
+
+    def results(name):
+        outputs = load_file(folder / name)
+        each = (outputs[f"output_{i}"].clone() for i in range(0, len(outputs), 2))
+        return [[next(each) for _ in call.results] for call in calls]
+
+    folded = (folder / "f.weft").read_text()
     stays = set(re.findall(r"(?m)^%r(\d+)_0: .* = (?!aten\.clone\(%[^k]|aten\.permute)", folded))
-    return [([next(results) for _ in call.results], str(i) not in stays) for i, call in enumerate(calls)]
+    both = zip(results("out.safetensors"), results("tuned.safetensors"), strict=True)
+    return [(plain, tuned, str(i) not in stays) for i, (plain, tuned) in enumerate(both)]
 
 
 def equal(a, b):
@@ -193,7 +201,10 @@ def test_a_kernel_agrees_with_pytorch_and_folds_only_where_it_is_exact(op, tmp_p
             faults += [] if re.search(REFUSAL, outcome) else [f"{call}: {outcome}"]
             continue
         compared += 1
-        if found := fault(call, *outcome):
+        plain, tuned, is_folded = outcome
+        if found := fault(call, plain, is_folded):
             faults.append(f"{call}: {found}")
+        elif not all(equal(a, b).all() for a, b in zip(plain, tuned, strict=True)):
+            faults += [f"{call}, tuned: {found}"] if (found := fault(call, tuned, False)) else []
     assert compared > 0
     assert not faults, f"{len(faults)} of {len(calls)}\n" + "\n".join(faults)
