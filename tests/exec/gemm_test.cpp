@@ -75,22 +75,24 @@ class GemmTest : public testing::TestWithParam<DType> {
   /// Compares every instruction set with an f64 loop, with b both unpacked and packed. A half may be rounded only once.
   void check() {
     settle();
-    std::vector<double> expected;
+    std::vector<double> expected, tolerances;
     for (const Member& member : members_) {
-      for (Index e = 0; e < member.spec.m * member.spec.n; ++e)
-        expected.push_back(exact(member, e / member.spec.n, e % member.spec.n));
+      for (Index e = 0; e < member.spec.m * member.spec.n; ++e) {
+        const double value = expected.emplace_back(exact(member, e / member.spec.n, e % member.spec.n));
+        const double rounding = dtype_ == DType::f32 || !std::isfinite(value) ? 0 : Format(dtype_).spacing(value) / 2;
+        tolerances.push_back(5e-7 * static_cast<double>(member.spec.k + 2) + rounding);
+      }
     }
     for (std::size_t i = 0; i < 2 * instruction_sets().size(); ++i) {
       const std::string set = std::string(instruction_sets()[i / 2]) + (i % 2 == 1 ? ", packed" : "");
       const std::vector<float> actual = run({.instruction_set = instruction_sets()[i / 2]}, i % 2 == 1);
       std::size_t next = 0;
       for (const auto& [s, a, b, bias, c] : members_) {
-        const double tolerance = 5e-7 * static_cast<double>(s.k + 2);
         for (Index e = 0; e < s.m * s.n; ++e, ++next) {
-          if (actual[next] == expected[next]) continue;  // Equal infinities would fail the tolerance check.
-          const double rounding = dtype_ == DType::f32 ? 0 : Format(dtype_).spacing(expected[next]) / 2;
-          ASSERT_NEAR(actual[next], expected[next], tolerance + rounding)
-              << set << ", element " << e << " of " << describe(s);
+          // The difference of equal infinities is NaN.
+          if (actual[next] == expected[next] || std::abs(actual[next] - expected[next]) <= tolerances[next]) continue;
+          FAIL() << set << ", element " << e << " of " << describe(s) << " is " << actual[next] << ", not "
+                 << expected[next];
         }
       }
     }
@@ -177,6 +179,12 @@ TEST_P(GemmTest, SeveralCacheBlocks) {
   add({.m = 13, .n = 390, .k = 700, .alpha = 0.5, .beta = 2});
   add({.m = 14, .n = 135, .k = 530, .a = Layout::column_major, .b = Layout::row_major, .bias = Layout::column});
   add({.m = 7, .n = 70, .k = 1030, .b = Layout::scattered, .c = Layout::scattered, .alpha = -1});
+  add({.m = 21,
+       .n = 21,
+       .k = 130,
+       .a = Layout::column_major,
+       .bias = Layout::column_major,
+       .c = Layout::padded_columns});
   add({.m = 9, .n = 150, .k = 100});
   add({.m = 31, .n = 70, .k = 150});
   for (const Index m : {1, 2, 5}) add({.m = m, .n = 203, .k = 90, .b = Layout::padded, .alpha = 0.25});
@@ -204,7 +212,7 @@ TEST_P(GemmTest, TallMembers) {
 // Such a member may reuse what was worked out for the one before it.
 TEST_P(GemmTest, NeighboursThatDifferInOneWay) {
   const Spec usual{7, 21, 9};
-  std::vector<Spec> others(13, usual);
+  std::vector<Spec> others(15, usual);
   others[0].m = 6;
   others[1].n = 20;
   others[2].k = 8;
@@ -218,9 +226,12 @@ TEST_P(GemmTest, NeighboursThatDifferInOneWay) {
   others[10].beta = 0;
   others[11].activation = Activation::relu;
   others[12].activation = Activation::tanh;
-  for (Spec& other : others) {
+  others[13].b = Layout::padded_columns;
+  others[14] = {3, 16, 9, Layout::row_major, Layout::row_major};
+  for (const Spec& other : others) {
     for (const Spec& each : {usual, usual, other, other}) add(each);
   }
+  for (int i = 0; i < 2; ++i) add({.m = 9, .n = 1, .k = 40, .bias = Layout::absent});
   check();
 }
 

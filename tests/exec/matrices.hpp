@@ -33,8 +33,9 @@ struct Format {
 
   /// Rounds to nearest even, and returns the bits of a 16-bit format.
   std::uint16_t encode(double x) const {
+    if (std::isnan(x)) return 0x7fff;
     const int infinity = 0x7fff >> bits << bits, sign = std::signbit(x) ? 0x8000 : 0;
-    if (!std::isfinite(x)) return std::isnan(x) ? 0x7fff : sign | infinity;
+    if (std::isinf(x)) return sign | infinity;
     const int exponent = std::ilogb(spacing(x)) + bits - least;
     return sign | std::min(infinity, (exponent << bits) + static_cast<int>(std::nearbyint(std::abs(x) / spacing(x))));
   }
@@ -92,8 +93,15 @@ class Operand {
   }
   /// Sets the cells to what the copy that `as` returned now holds.
   void read_back(DType dtype) {
-    std::ranges::transform(halves_, cells_.begin(),
-                           [format = Format(dtype)](std::uint16_t x) { return format.decode(x); });
+    if (halves_.empty()) return;
+    static const auto table_of = [](DType each) {
+      std::vector<float> values(1 << 16);
+      for (int code = 0; code < 1 << 16; ++code) values[code] = Format(each).decode(code);
+      return values;
+    };
+    static const std::vector<float> bf16 = table_of(DType::bf16), f16 = table_of(DType::f16);
+    const float* const values = (dtype == DType::f16 ? f16 : bf16).data();
+    for (std::size_t i = 0; i < halves_.size(); ++i) cells_[i] = values[halves_[i]];
   }
 
   void randomize(std::mt19937& random) {

@@ -42,10 +42,8 @@ HWY_INLINE Source source_of(const GemmJob& g) {
   if (suits_dots(g)) return Source::columns;
   // A row-major b needs no packing if it is read just once, a few rows at a time, or if it stays in L1 as it is.
   const bool is_resident = g.dtype == DType::f32 && std::abs(g.b.row_stride) * g.k <= resident_floats;
-  return g.k > 0 && g.b.column_stride == 1 &&
-                 (g.m <= (g.dtype == DType::f32 ? tile_rows : HWY_MIN(tile_rows, widening_rows)) || is_resident)
-             ? Source::rows
-             : Source::copied;
+  const bool is_read_once = g.m <= tile_rows && (g.dtype == DType::f32 || g.m <= widening_rows);
+  return g.k > 0 && g.b.column_stride == 1 && (is_read_once || is_resident) ? Source::rows : Source::copied;
 }
 
 /// How a region of a product is divided into blocks. Only `source` and `depth` affect rounding, and they do not depend
@@ -59,8 +57,7 @@ struct Blocking {
 
 /// Whether the rows of an f32 a all fall in the same sets of L1, where they evict each other, and are read often enough
 /// for a copy to pay.
-template <class T>
-HWY_INLINE bool is_crowded(const cpu::BasicGemm<T>& g) {
+HWY_INLINE bool is_crowded(const GemmJob& g) {
   return g.a.row_stride % 1024 == 0 && g.m > 2 * Index{tile_rows} && g.n >= 4 * tile_columns;
 }
 
@@ -73,9 +70,7 @@ HWY_INLINE Index block_floats() {
 HWY_INLINE Blocking blocking_of(const GemmJob& g, const Region& region) {
   Blocking blocking{source_of(g), region.bottom - region.top, region.right - region.left, slab_depth(g.k)};
   auto& [source, rows, columns, depth, copies_a, copies_c] = blocking;
-  const bool is_far = source == Source::columns
-                          ? g.a.column_stride != 1
-                          : std::abs(g.a.column_stride) * depth > resident_floats && columns > 2 * tile_columns;
+  const bool is_far = std::abs(g.a.column_stride) * depth > resident_floats && columns > 2 * tile_columns;
   copies_a = g.dtype != DType::f32 || g.gather || is_far || is_crowded(g) || g.k == 0;
   copies_c = g.dtype != DType::f32 || g.scatter || g.row_weights || (g.c.column_stride != 1 && g.n > 1);
 
@@ -150,11 +145,13 @@ HWY_INLINE void plan_prefetching(const GemmJob& g, Index rows, const Upcoming& n
   const Index part = fetches ? HWY_MIN(next.b_bytes, own_bytes) / Stream::parts : 0;
   block.next_b = {next.b, next.b + part, part};
   const Index lines = HWY_MIN(block.k, line_floats) * panel_columns * bytes_of(g.dtype) / line_bytes;
-  block.pace = ceil_div(rows <= tile_rows              ? lines
-                        : rows <= 3 * Index{tile_rows} ? ceil_div(lines, 2)
-                                                       : 1,
-                        Stream::parts);
+  const Index sharers = rows <= tile_rows ? 1 : rows <= 3 * Index{tile_rows} ? 2 : 4;
+  block.pace = ceil_div(lines, sharers * Stream::parts);
   block.fetches_rows = !g.gather && !g.scatter;
+}
+
+HWY_INLINE void run_kernels(Source source, Block& block) {
+  source == Source::columns ? multiply_dots(block) : multiply_tiled(block);
 }
 
 /// Adds the terms for the steps of k from `p` on to one block of c. Leaves in `block` what the kernels were given last.
@@ -219,7 +216,7 @@ HWY_INLINE void multiply_block(const GemmJob& g, const Blocking& blocking, const
     const Index copied = blocking.copies_a ? rows : 0;
     block.own = {addresses_of(g.a, i + copied, p, g.dtype), addresses_of(g.c, i, left, g.c_dtype)};
     block.next = rows == remaining ? next.rows : upcoming(g, i + rows, left, p, steps).rows;
-    blocking.source == Source::columns ? multiply_dots(block) : multiply_tiled(block);
+    run_kernels(blocking.source, block);
     finish_activation(activation, {out.c, out.c_stride, 1}, rows, columns);
     if (is_last && blocking.copies_c) store_rows(g, {i, i + rows, left, right}, out.c);
   }

@@ -102,7 +102,7 @@ HWY_NOINLINE void multiply_dot_rows(const Block& block, Index top, Index left, I
 /// tiled kernel pays a cost proportional to k for each column, to transpose b.
 HWY_INLINE bool suits_dots(const GemmJob& g) {
   const bool is_thin = g.m <= max_dot_rows || (g.m <= 16 && g.m * 8 <= g.k) || packs_as_columns(g.k, g.n);
-  return is_thin && !g.packed_b && g.k >= lanes && g.b.row_stride == 1;
+  return is_thin && !g.packed_b && g.k >= lanes && g.a.column_stride == 1 && g.b.row_stride == 1;
 }
 
 template <class B>

@@ -25,9 +25,10 @@ HWY_INLINE hn::Vec<D> load_blocks(D d, const hn::TFromD<D>* const* columns, Inde
   }
 }
 
-/// Packs one vector's width of a b whose columns are contiguous, by 4 x 4 transposes within blocks. Needs depth >= 4.
+/// Copies one vector's width of a matrix whose columns are contiguous to rows that lie `stride` apart, by 4 x 4
+/// transposes within blocks. Needs depth >= 4. Only `count` columns are read, but whole vectors are written.
 template <class From, class To>
-HWY_INLINE void pack_transposing(cpu::Matrix<const From> b, Index depth, Index count, To* out) {
+HWY_NOINLINE void transpose_band(cpu::Matrix<const From> b, Index depth, Index count, To* out, Index stride) {
   const Raw<From>* columns[lanes];
   WEFT_UNROLL
   for (Index j = 0; j < lanes; ++j)
@@ -39,11 +40,11 @@ HWY_INLINE void pack_transposing(cpu::Matrix<const From> b, Index depth, Index c
     for (int j = 0; j < 4; ++j) c[j] = widen<From>(floats, load_blocks(RawTag<From, Floats>(), columns + j, p));
     const Vector even01 = hn::InterleaveLower(floats, c[0], c[2]), even23 = hn::InterleaveUpper(floats, c[0], c[2]);
     const Vector odd01 = hn::InterleaveLower(floats, c[1], c[3]), odd23 = hn::InterleaveUpper(floats, c[1], c[3]);
-    To* rows = out + p * panel_columns;
+    To* rows = out + p * stride;
     store_whole(hn::InterleaveLower(floats, even01, odd01), floats, rows);
-    store_whole(hn::InterleaveUpper(floats, even01, odd01), floats, rows + panel_columns);
-    store_whole(hn::InterleaveLower(floats, even23, odd23), floats, rows + 2 * panel_columns);
-    store_whole(hn::InterleaveUpper(floats, even23, odd23), floats, rows + 3 * panel_columns);
+    store_whole(hn::InterleaveUpper(floats, even01, odd01), floats, rows + stride);
+    store_whole(hn::InterleaveLower(floats, even23, odd23), floats, rows + 2 * stride);
+    store_whole(hn::InterleaveUpper(floats, even23, odd23), floats, rows + 3 * stride);
     // Every four steps prefetch one cache line of each of the next columns.
     WEFT_UNROLL
     for (Index j = 0; j < lanes; j += 4)
@@ -61,7 +62,8 @@ HWY_NOINLINE void pack_panels(cpu::Matrix<const void> given, Index depth, Index 
 #if HWY_TARGET != HWY_SCALAR
   if (b.row_stride == 1 && b.column_stride != 1 && depth >= 4) {
     for (Index j = 0; j < columns; j += lanes) {
-      pack_transposing(from(b, 0, j), depth, columns - j, out + (j - j % panel_columns) * depth + j % panel_columns);
+      transpose_band(from(b, 0, j), depth, columns - j, out + (j - j % panel_columns) * depth + j % panel_columns,
+                     panel_columns);
     }
     return;
   }

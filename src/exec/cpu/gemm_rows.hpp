@@ -9,7 +9,7 @@
 
 #include <utility>
 
-#include "exec/cpu/vectors.hpp"
+#include "exec/cpu/gemm_pack.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace weft::inline v1::detail::HWY_NAMESPACE {
@@ -27,6 +27,23 @@ HWY_INLINE void convert(const From* source, Index count, To* target) {
   }
 }
 
+/// Copies a matrix whose columns are contiguous to rows that lie `stride` apart. Returns false, having done nothing, if
+/// the matrix is too small for vectors.
+template <class From, class To>
+HWY_INLINE bool copy_transposing(cpu::Matrix<const From> source, Index rows, Index columns, To* out, Index stride) {
+#if HWY_TARGET == HWY_SCALAR
+  (void)source, (void)rows, (void)columns, (void)out, (void)stride;
+  return false;
+#else
+  if (rows < 4 || columns < lanes) return false;
+  for (Index j = 0; j < columns; j += lanes) {
+    const Index first = HWY_MIN(j, columns - lanes);
+    transpose_band(from(source, 0, first), rows, lanes, out + first, stride);
+  }
+  return true;
+#endif
+}
+
 template <class T>
 HWY_NOINLINE void load_rows_as(cpu::Matrix<const void> given, const std::int32_t* gather, Index rows, Index columns,
                                float* out, Index out_stride) {
@@ -37,7 +54,10 @@ HWY_NOINLINE void load_rows_as(cpu::Matrix<const void> given, const std::int32_t
       convert(source.data + (gather ? gather[i] : i) * source.row_stride, columns, out + i * out_stride);
     return;
   }
-  // The rows are the inner loop, because the rows of a transposed matrix share their cache lines.
+  if (source.row_stride == 1 && source.column_stride != 0 && !gather &&
+      copy_transposing(source, rows, columns, out, out_stride))
+    return;
+  // The rows are the inner loop, because they may share their cache lines.
   for (Index j = 0; j < columns; j += lanes) {
     for (Index i = 0; i < rows; ++i) {
       const Vector v =
@@ -59,7 +79,10 @@ template <class T>
 HWY_NOINLINE void store_rows_as(const GemmJob& g, const Region& region, const float* sums) {
   const cpu::Matrix<T> c = from(matrix_cast<T>(g.c), 0, region.left);
   Index rows = region.bottom - region.top, columns = region.right - region.left;
-  const bool is_plain = c.column_stride == 1 && !g.scatter && !g.row_weights;
+  const bool is_copy = !g.scatter && !g.row_weights, is_plain = is_copy && c.column_stride == 1;
+  if (is_copy && !is_plain && c.row_stride == 1 &&
+      copy_transposing<float>({sums, 1, columns}, columns, rows, c.data + region.top, c.column_stride))
+    return;
   if (is_plain && c.row_stride == columns) columns *= std::exchange(rows, 1);
   for (Index i = region.top; i < region.top + rows; ++i, sums += columns) {
     T* const row = c.data + (g.scatter ? g.scatter[i] : i) * c.row_stride;

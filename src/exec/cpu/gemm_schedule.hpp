@@ -9,7 +9,6 @@
 #include <atomic>
 #include <cstddef>
 #include <memory>
-#include <utility>
 
 #include "exec/cpu/simd.hpp"
 
@@ -52,22 +51,6 @@ class Workspaces {
  private:
   std::span<GemmWorkspace> all_;
 };
-
-/// Whether computing cᵀ = bᵀ aᵀ is faster. The kernels vectorise along the rows of c, or along k if there are very few
-/// rows.
-inline bool faster_transposed(const GemmJob& g) {
-  if (g.gather || g.scatter || g.row_weights) return false;
-  if (std::min(g.m, g.n) <= max_dot_rows && g.a.column_stride == 1 && g.b.row_stride == 1) return g.n < g.m;
-  return g.c.row_stride == 1 && (g.n == 1 || (g.c.column_stride != 1 && g.m > 1));
-}
-
-/// Turns a product into the form in which it is computed fastest.
-inline void orient(GemmJob& g) {
-  g.k = std::max<Index>(g.k, 0);
-  if (g.packed_b && !packs_as_columns(g.k, g.n)) return;
-  if (g.packed_b) g.b = {std::exchange(g.packed_b, nullptr), 1, g.k};
-  if (faster_transposed(g)) static_cast<cpu::AnyGemm&>(g) = transposed(g);
-}
 
 inline bool has_no_results(const GemmJob& g) { return g.m <= 0 || g.n <= 0; }
 

@@ -1,11 +1,13 @@
 // The interface between the schedulers (gemm.cpp, rows.cpp) and the SIMD code (simd.cpp).
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <span>
 #include <string_view>
 #include <tuple>
 #include <type_traits>
+#include <utility>
 
 #include "weft/exec/rows.hpp"
 
@@ -76,7 +78,7 @@ struct SimdKernels {
   /// Computes a non-empty region, and meanwhile prefetches the start of `next`, unless `next` is null. An element's
   /// rounding does not depend on the region, so results do not depend on the number of threads.
   void (*multiply)(const GemmJob&, const Region&, const GemmJob* next, GemmWorkspace&);
-  /// Computes f32 members from the start of the group for as long as they are small and packed, which saves choosing a
+  /// Computes f32 members from the start of the group for as long as they are small, which saves choosing a
   /// method for each member. Returns the number of members computed.
   std::tuple<MultiplySmall<float>, MultiplySmall<void>> multiply_small;
   void (*pack)(DType, cpu::Matrix<const void> b, Index k, Index n, void* packed);
@@ -148,6 +150,22 @@ template <class T>
 constexpr cpu::BasicGemm<T> transposed(const cpu::BasicGemm<T>& g) {
   return {g.n,     g.m,    g.k,         transposed(g.b), transposed(g.a), transposed(g.bias), transposed(g.c),
           g.alpha, g.beta, g.activation};
+}
+
+/// Whether computing cᵀ = bᵀ aᵀ is faster. The kernels vectorise along the rows of c, or along k if there are very few
+/// rows.
+constexpr bool faster_transposed(const GemmJob& g) {
+  if (g.gather || g.scatter || g.row_weights) return false;
+  if (std::min(g.m, g.n) <= max_dot_rows && g.a.column_stride == 1 && g.b.row_stride == 1) return g.n < g.m;
+  return g.c.row_stride == 1 && (g.n == 1 || (g.c.column_stride != 1 && g.m > 1));
+}
+
+/// Turns a product into the form in which it is computed fastest.
+[[gnu::always_inline]] constexpr void orient(GemmJob& g) {
+  g.k = std::max<Index>(g.k, 0);
+  if (g.packed_b && !packs_as_columns(g.k, g.n)) return;
+  if (g.packed_b) g.b = {std::exchange(g.packed_b, nullptr), 1, g.k};
+  if (faster_transposed(g)) static_cast<cpu::AnyGemm&>(g) = transposed(g);
 }
 
 constexpr cpu::Matrix<const float> read_only(const cpu::Matrix<float>& matrix) {
