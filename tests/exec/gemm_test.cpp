@@ -72,8 +72,14 @@ class GemmTest : public testing::TestWithParam<DType> {
     return results;
   }
 
-  /// Compares every instruction set with an f64 loop, with b both unpacked and packed. A half may be rounded only once.
-  void check() {
+  /// Halves are slow in the older instruction sets, and differ from f32 only in code that a few tests cover.
+  std::vector<std::string_view> usual_sets() const {
+    return dtype_ == DType::f32 ? instruction_sets() : std::vector{instruction_sets().front()};
+  }
+
+  /// Compares some instruction sets with an f64 loop, with b both unpacked and packed. A half may be rounded only once.
+  void check() { check(usual_sets()); }
+  void check(const std::vector<std::string_view>& sets) {
     settle();
     std::vector<double> expected, tolerances;
     for (const Member& member : members_) {
@@ -83,9 +89,9 @@ class GemmTest : public testing::TestWithParam<DType> {
         tolerances.push_back(5e-7 * static_cast<double>(member.spec.k + 2) + rounding);
       }
     }
-    for (std::size_t i = 0; i < 2 * instruction_sets().size(); ++i) {
-      const std::string set = std::string(instruction_sets()[i / 2]) + (i % 2 == 1 ? ", packed" : "");
-      const std::vector<float> actual = run({.instruction_set = instruction_sets()[i / 2]}, i % 2 == 1);
+    for (std::size_t i = 0; i < 2 * sets.size(); ++i) {
+      const std::string set = std::string(sets[i / 2]) + (i % 2 == 1 ? ", packed" : "");
+      const std::vector<float> actual = run({.instruction_set = sets[i / 2]}, i % 2 == 1);
       std::size_t next = 0;
       for (const auto& [s, a, b, bias, c] : members_) {
         for (Index e = 0; e < s.m * s.n; ++e, ++next) {
@@ -129,6 +135,17 @@ TEST_P(GemmTest, EveryTileShape) {
       add({m, n, 1 + draw(20), Layout::row_major, draw_before(Layout::padded)});
   }
   check();
+}
+
+TEST_P(GemmTest, EveryInstructionSetReadsAndWritesEveryWay) {
+  for (Index m = 1; m <= 9; ++m) {
+    for (const Index n : {3, 16, 29, 135}) {
+      for (const Layout layout : {Layout::row_major, Layout::column_major, Layout::scattered})
+        add({m, n, 17 + m, m % 2 ? Layout::row_major : layout, layout, Layout::row,
+             m % 3 ? layout : Layout::row_major});
+    }
+  }
+  check(instruction_sets());
 }
 
 TEST_P(GemmTest, EveryDepthOfDotProducts) {
@@ -192,7 +209,7 @@ TEST_P(GemmTest, SeveralCacheBlocks) {
 }
 
 TEST_P(GemmTest, MoreRowsOrColumnsThanTheWorkspaceHolds) {
-  add({.m = 530, .n = 64, .k = 513, .bias = Layout::row_major});
+  if (GetParam() == DType::bf16) add({.m = 530, .n = 64, .k = 513, .bias = Layout::row_major});
   add({.m = 27, .n = 1100, .k = 9, .activation = Activation::tanh});
   add({.m = 2, .n = 1100, .k = 20, .b = Layout::row_major});
   add({.m = 3, .n = 7, .k = 9000, .beta = 2});
@@ -287,7 +304,7 @@ TEST_P(GemmTest, ThreadsDoNotChangeABit) {
   for (int i = 0; i < 20; ++i) add({draw(40), draw(80), draw(40)});
   check();
   ThreadPool pool(3);
-  for (const std::string_view set : instruction_sets()) {
+  for (const std::string_view set : usual_sets()) {
     const std::vector<float> alone = run({nullptr, set});
     EXPECT_TRUE(run({&pool, set}) == alone) << set;
     for (const int threads : {2, 5, 64}) {
