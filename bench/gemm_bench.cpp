@@ -119,7 +119,7 @@ class Field {
     add(name, Contender::Role::weft, workload,
         [=, dtype = workload.dtype, options = cpu::GemmOptions{parallel, settings_.instruction_set}] {
           for (std::size_t i = 0; i < group.size(); i += step)
-            (void)cpu::grouped_gemm(dtype, group.subspan(i, step), options);
+            (void)cpu::grouped_gemm_as(dtype, group.subspan(i, step), options);
         });
     if (parallel) contenders.back().clock = CLOCK_MONOTONIC;
   }

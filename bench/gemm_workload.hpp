@@ -41,7 +41,7 @@ class Workload {
     packed = unpacked;
     for (cpu::AnyGemm& g : packed) {
       T* const copy = allocate(cpu::packed_size(g.k, g.n));
-      if (cpu::pack(dtype, g.b, g.k, g.n, copy)) g.packed_b = copy;
+      if (cpu::pack_as(dtype, g.b, g.k, g.n, copy)) g.packed_b = copy;
     }
   }
 

@@ -58,10 +58,10 @@ class GemmTest : public testing::TestWithParam<DType> {
       g.c = members_[i].c.as<void>(dtype_);
       if (!packs) continue;
       std::byte* copy = packed.emplace_back(packed_size(g.k, g.n) * item_size(dtype_), std::byte{0xff}).data();
-      EXPECT_TRUE(pack(dtype_, std::exchange(g.b, {}), g.k, g.n, copy));
+      EXPECT_TRUE(pack_as(dtype_, std::exchange(g.b, {}), g.k, g.n, copy));
       g.packed_b = copy;
     }
-    EXPECT_TRUE(grouped_gemm(dtype_, group, options));
+    EXPECT_TRUE(grouped_gemm_as(dtype_, group, options));
     for (Member& member : members_) member.c.read_back(dtype_);
     std::vector<float> results;
     for (const auto& [s, a, b, bias, c] : members_) {
@@ -342,7 +342,7 @@ std::vector<std::uint16_t> scaled_halves(DType dtype, std::string_view set, cons
   const std::uint16_t one = Format(dtype).encode(1);
   std::vector<std::uint16_t> y(x.size());
   const AnyGemm g{.m = 1, .n = std::ssize(x), .k = 1, .a = {&one}, .b = {x.data()}, .c = {y.data()}, .alpha = alpha};
-  EXPECT_TRUE(grouped_gemm(dtype, {&g, 1}, {.instruction_set = set}));
+  EXPECT_TRUE(grouped_gemm_as(dtype, {&g, 1}, {.instruction_set = set}));
   return y;
 }
 
@@ -374,7 +374,7 @@ TEST(TypedGemm, GivesWhatTheUntypedCallDoes) {
   std::vector<float> packed(packed_size(k, n)), expected(m * n), actual(3 * m * n);
   const AnyGemm untyped{
       m, n, k, a.as(DType::f32), b.as(DType::f32), bias.as(DType::f32), {expected.data(), n}, 2, 3, Activation::relu};
-  ASSERT_TRUE(grouped_gemm(DType::f32, {&untyped, 1}));
+  ASSERT_TRUE(grouped_gemm_as(DType::f32, {&untyped, 1}));
   pack(b.input(), k, n, packed.data());
   std::vector<Gemm> group;
   for (Index i = 0; i < 3; ++i) {
@@ -396,8 +396,8 @@ TEST(TypedGemm, GivesWhatTheUntypedCallDoes) {
 
 TEST(HalfGemm, OtherDtypesAreRefused) {
   for (const DType dtype : {DType::i64, DType::f64, DType::u16}) {
-    EXPECT_FALSE(grouped_gemm(dtype, {}));
-    EXPECT_FALSE(pack(dtype, {}, 0, 0, nullptr));
+    EXPECT_FALSE(grouped_gemm_as(dtype, {}));
+    EXPECT_FALSE(pack_as(dtype, {}, 0, 0, nullptr));
     EXPECT_FALSE(routed_gemm(dtype, {}));
   }
 }

@@ -55,7 +55,7 @@ class Experts {
     packed_.resize(offsets_.size() * routed.b_stride * size);
     for (Index e = 0; e < std::ssize(offsets_); ++e) {
       const Matrix<const void> b{static_cast<const std::byte*>(g.b.data) + e * g.n * g.k * size, 1, g.k};
-      EXPECT_TRUE(pack(dtype_, b, g.k, g.n, packed_.data() + e * routed.b_stride * size));
+      EXPECT_TRUE(pack_as(dtype_, b, g.k, g.n, packed_.data() + e * routed.b_stride * size));
     }
     g.b = {};
     g.packed_b = packed_.data();

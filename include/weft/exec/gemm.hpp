@@ -11,7 +11,6 @@
 #include "weft/exec/matrix.hpp"
 #include "weft/exec/thread_pool.hpp"
 #include "weft/ir/dtype.hpp"
-
 #include "weft/support/result.hpp"
 
 namespace weft::inline v1::cpu {
@@ -31,7 +30,7 @@ struct BasicGemm {
   float alpha = 1;                           ///< The factor of the product.
   float beta = 1;                            ///< The factor of the bias.
   Activation activation = Activation::none;  ///< The function that is applied to each element last.
-  /// The copy of `b` that `pack` made, or null. If there is a packed copy, `b` itself is not read.
+  /// The copy of `b` that `pack` or `pack_as` made, or null. If there is a packed copy, `b` itself is not read.
   const T* packed_b = nullptr;
 };
 
@@ -53,12 +52,12 @@ void pack(Matrix<const float> b, std::int64_t k, std::int64_t n, float* packed);
 
 /// Packs a matrix of `dtype` into `packed_size(k, n)` elements of the same dtype. Fails unless `dtype` is f32, bf16 or
 /// f16.
-Status pack(DType dtype, Matrix<const void> b, std::int64_t k, std::int64_t n, void* packed);
+Status pack_as(DType dtype, Matrix<const void> b, std::int64_t k, std::int64_t n, void* packed);
 
 /// Returns the instruction sets that this binary has kernels for and this processor supports, best first.
 std::vector<std::string_view> instruction_sets();
 
-/// Controls how `grouped_gemm` and `routed_gemm` run.
+/// Controls how the products in this header run.
 struct GemmOptions {
   /// The threads that share the work, or null to do all work on the calling thread.
   Parallel* parallel = nullptr;
@@ -77,7 +76,7 @@ std::size_t workspace_size(int threads);
 void grouped_gemm(std::span<const Gemm> group, const GemmOptions& options = {});
 
 /// Computes a group whose matrices all have `dtype`. Fails unless `dtype` is f32, bf16 or f16.
-Status grouped_gemm(DType dtype, std::span<const AnyGemm> group, const GemmOptions& options = {});
+Status grouped_gemm_as(DType dtype, std::span<const AnyGemm> group, const GemmOptions& options = {});
 
 /// Chooses one row of a matrix for each row of a product. Rows may be chosen in any order, and more than once.
 struct RowIndices {

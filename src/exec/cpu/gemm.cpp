@@ -100,7 +100,7 @@ void pack(Matrix<const float> b, std::int64_t k, std::int64_t n, float* packed) 
   detail::pack_matrix(DType::f32, detail::matrix_cast<const void>(b), k, n, packed);
 }
 
-Status pack(DType dtype, Matrix<const void> b, std::int64_t k, std::int64_t n, void* packed) {
+Status pack_as(DType dtype, Matrix<const void> b, std::int64_t k, std::int64_t n, void* packed) {
   WEFT_TRY(detail::check_gemm_dtype(dtype));
   detail::pack_matrix(dtype, b, k, n, packed);
   return {};
@@ -114,7 +114,7 @@ void grouped_gemm(std::span<const Gemm> group, const GemmOptions& options) {
   detail::multiply_group(detail::ListedJobs<float>{DType::f32, group}, options);
 }
 
-Status grouped_gemm(DType dtype, std::span<const AnyGemm> group, const GemmOptions& options) {
+Status grouped_gemm_as(DType dtype, std::span<const AnyGemm> group, const GemmOptions& options) {
   WEFT_TRY(detail::check_gemm_dtype(dtype));
   detail::multiply_group(detail::ListedJobs<void>{dtype, group}, options);
   return {};

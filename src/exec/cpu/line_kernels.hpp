@@ -42,6 +42,8 @@ struct Folding {
   static HWY_INLINE float of_lanes(Vector v) {
     if constexpr (neutral == 0) return hn::GetLane(hn::SumOfLanes(floats, v));
     if (!hn::AllTrue(floats, hn::Eq(v, v))) return std::numeric_limits<float>::quiet_NaN();
+    // Highway's portable code starts from the largest finite number, and so never returns an infinite neutral element.
+    if (hn::AllTrue(floats, hn::Eq(v, all(neutral)))) return neutral;
     return hn::GetLane(Kind == Fold::max ? hn::MaxOfLanes(floats, v) : hn::MinOfLanes(floats, v));
   }
 
@@ -106,7 +108,7 @@ struct Folding {
     const Reduction r = given;  // A local copy cannot alias the stores, so it stays in registers.
     for (Index i = 0; i < r.m; ++i) {
       for (Index w = 0; w < std::ssize(r.windows); ++w) {
-        const Window window = r.windows[w];
+        const FoldWindow window = r.windows[w];
         const float* const x = r.x + i * r.x_strides[0] + window.first * r.x_strides[1];
         float* const y = r.y + i * r.y_strides[0] + w * r.y_strides[1];
         const Index step = window.step * r.x_strides[1];

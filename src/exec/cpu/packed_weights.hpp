@@ -23,7 +23,7 @@ class PackedWeights {
     const Result<std::shared_ptr<std::byte>> memory = allocate_bytes(size);
     if (!memory) return nullptr;
     std::fill_n(memory->get(), size, std::byte{0});  // `by_content_` compares the padding too.
-    if (!cpu::pack(dtype, b, k, n, memory->get())) return nullptr;
+    if (!cpu::pack_as(dtype, b, k, n, memory->get())) return nullptr;
     const auto [copy, is_new] = by_content_.try_emplace({reinterpret_cast<const char*>(memory->get()), size}, *memory);
     bytes_ += is_new ? size : 0;
     return known = copy->second.get();

@@ -35,7 +35,7 @@ struct Map {
 enum class Fold : std::uint8_t { sum, sum_of_squares, sum_of_magnitudes, max, min };
 
 /// The positions `first + i * step`, for each i below `count`, and the number that their fold is divided by.
-struct Window {
+struct FoldWindow {
   Index first = 0, count = 0, step = 1;
   float divisor = 1;
 };
@@ -44,7 +44,7 @@ struct Window {
 struct Reduction {
   Fold fold{};
   Index m = 0, n = 0;
-  std::span<const Window> windows{};
+  std::span<const FoldWindow> windows{};
   const float* x = nullptr;
   float* y = nullptr;
   std::array<Index, 3> x_strides{}, y_strides{};

@@ -20,7 +20,7 @@ struct alignas(64) Worker {
   /// Computes the queued products.
   Status flush() {
     if (queued.empty()) return {};
-    Status computed = cpu::grouped_gemm(queued_dtype, queued, options);
+    Status computed = cpu::grouped_gemm_as(queued_dtype, queued, options);
     queued.clear();
     return computed;
   }

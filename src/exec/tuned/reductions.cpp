@@ -10,7 +10,7 @@ namespace weft::inline v1::detail {
 namespace {
 
 /// Adds the fold of `x` along `dim`, in which `y` has one position for each window.
-void add_fold(Lowering& lowering, Fold fold, const View& x, std::int64_t dim, std::vector<Window> windows,
+void add_fold(Lowering& lowering, Fold fold, const View& x, std::int64_t dim, std::vector<FoldWindow> windows,
               const View& y) {
   std::vector<View> views{x.with_last(dim), y.with_last(dim)};
   std::int64_t outer = simplify_dimensions(views, x.rank() - 1);
@@ -138,7 +138,7 @@ bool lower_pool(Lowering& lowering, const KernelCall& call) {
   }
   for (std::int64_t d = first; d < x.rank(); ++d) {
     const bool is_last = d + 1 == x.rank();
-    std::vector<Window> windows;
+    std::vector<FoldWindow> windows;
     for (std::int64_t i = 0; i < result.sizes[d]; ++i) {
       const PoolWindow window = pool_window(call, d - first, x.sizes[d], i, result.sizes[d]);
       const std::int64_t own = !is_mean ? 1 : divisor == 0 ? window.divisor : is_last ? divisor : 1;
