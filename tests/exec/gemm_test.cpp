@@ -377,6 +377,7 @@ TEST(TypedGemm, GivesWhatTheUntypedCallDoes) {
   ASSERT_TRUE(grouped_gemm_as(DType::f32, {&untyped, 1}));
   pack(b.input(), k, n, packed.data());
   std::vector<Gemm> group;
+  group.reserve(3);
   for (Index i = 0; i < 3; ++i) {
     group.push_back({m,
                      n,

@@ -13,7 +13,7 @@ HWY_BEFORE_NAMESPACE();
 namespace weft::inline v1::detail::HWY_NAMESPACE {
 
 /// A group of at most this many floats is likely to be in a near cache, where prefetching costs more than it saves.
-constexpr Index near_floats = 512 * 1024;
+constexpr Index near_floats = Index{512} * 1024;
 
 /// Whether `multiply` could compute the product as one block, with a and c in place, and would round it the same way.
 HWY_INLINE bool is_small(const GemmJob& g, Index most_floats) {

@@ -16,7 +16,7 @@ HWY_BEFORE_NAMESPACE();
 namespace weft::inline v1::detail::HWY_NAMESPACE {
 
 /// This many independent sums hide the latency of an addition.
-inline constexpr int chains = 4;
+inline constexpr Index chains = 4;
 
 /// The most terms that one lane adds one after another.
 inline constexpr Index max_terms = 128;
@@ -59,6 +59,8 @@ struct Folding {
       for (int c = 0; c < chains; ++c)
         so_far[c] = add(so_far[c], hn::Sub(hn::LoadU(floats, x + j + c * lanes), all(centre)));
     }
+    for (; stride == 1 && j + lanes <= n; j += lanes)
+      so_far[0] = add(so_far[0], hn::Sub(hn::LoadU(floats, x + j), all(centre)));
     for (; j < n; j += lanes) {
       const Vector v = hn::Sub(load_strided(floats, x + j * stride, stride, n - j), all(centre));
       so_far[0] = add(so_far[0], n - j >= lanes ? v : hn::IfThenElse(hn::FirstN(floats, n - j), v, all(neutral)));

@@ -9,20 +9,19 @@ namespace weft::inline v1::detail {
 
 /// Workers are written by their threads, so each has cache lines of its own.
 struct alignas(64) Worker {
-  /// Queues a product. A group of products is faster than its members one by one, since each prefetches for the next.
-  Status queue(DType dtype, const cpu::AnyGemm& product) {
-    if (dtype != queued_dtype || queued.size() == max_queued) WEFT_TRY(flush());
+  /// Queues a copy of a product, which the caller then completes. A group of products is faster than its members one by
+  /// one, since each prefetches for the next.
+  cpu::AnyGemm& queue(DType dtype, const cpu::AnyGemm& product) {
+    if (dtype != queued_dtype || queued.size() == max_queued) flush();
     queued_dtype = dtype;
-    queued.push_back(product);
-    return {};
+    return queued.emplace_back(product);
   }
 
   /// Computes the queued products.
-  Status flush() {
-    if (queued.empty()) return {};
-    Status computed = cpu::grouped_gemm_as(queued_dtype, queued, options);
+  void flush() {
+    // The call fails only for a dtype that has no tuned kernels, and no task has one.
+    if (!queued.empty()) static_cast<void>(cpu::grouped_gemm_as(queued_dtype, queued, options));
     queued.clear();
-    return computed;
   }
 
   static constexpr std::size_t max_queued = 256;

@@ -15,7 +15,7 @@ struct RoutedProduct {
   /// Reads the offsets, and calls `visit` with the number and the product of each group whose result is not empty. ATen
   /// leaves the rows or columns after the last group unwritten. Here they are one more product, with k = 0, and so
   /// zeros.
-  Status for_each_group(FunctionRef<Status(const Product&, std::int64_t)> visit) const {
+  Status for_each_group(FunctionRef<void(const Product&, std::int64_t)> visit) const {
     const bool by_rows = whole.a.rank() == 2, by_columns = whole.b.rank() == 2, by_depth = by_rows && by_columns;
     const std::int64_t groups = (offsets ? *offsets : whole.c).sizes[0];
     const std::int64_t limit = by_depth ? whole.a.sizes[1] : whole.c.sizes[by_rows ? 0 : 1];
@@ -35,7 +35,7 @@ struct RoutedProduct {
         Product product{part(whole.a, by_depth ? 1 : 0), part(whole.b, by_depth ? 0 : 1),
                         part(whole.c, by_rows ? 0 : 1), std::nullopt};
         if (group == groups) product.a.sizes[1] = product.b.sizes[0] = 0;
-        WEFT_TRY(visit(product, group));
+        visit(product, group);
       }
       start = end;
     }

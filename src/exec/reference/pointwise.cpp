@@ -181,7 +181,7 @@ const std::map<std::string, ReferenceFormula, std::less<>>& reference_formulas()
 }
 
 template <class T>
-Elements<T> elements_of(const PointwiseCall& call, std::size_t index) {
+Elements<T> operand_elements(const PointwiseCall& call, std::size_t index) {
   const std::optional<View>& view = call.operands[index].view;
   if (!view) return Elements<T>::Constant(1, call.number<T>(index));
   Elements<T> loaded = load<T>(*view);
@@ -195,8 +195,8 @@ template <class T>
 Status compute(const PointwiseCall& call) {
   const std::string& name = call.name;
   const auto& operands = call.operands;
-  const std::array<Elements<T>, 4> given = {elements_of<T>(call, 0), elements_of<T>(call, 1), elements_of<T>(call, 2),
-                                            elements_of<T>(call, 3)};
+  const std::array<Elements<T>, 4> given = {operand_elements<T>(call, 0), operand_elements<T>(call, 1),
+                                            operand_elements<T>(call, 2), operand_elements<T>(call, 3)};
   // ATen truncates a float quotient after rounding it.
   const bool truncates = std::is_floating_point_v<T> && name == "div:trunc";
   const auto row = reference_formulas().find(truncates ? "div" : std::string_view(name));

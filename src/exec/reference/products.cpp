@@ -64,10 +64,7 @@ Step reference_product(const KernelCall& call) {
 
 Step reference_routed_product(const KernelCall& call) {
   return [routed = RoutedProduct(call), parallel = call.parallel] {
-    return routed.for_each_group([&](const Product& group, std::int64_t) {
-      multiply(group, parallel);
-      return Status();
-    });
+    return routed.for_each_group([&](const Product& group, std::int64_t) { multiply(group, parallel); });
   };
 }
 

@@ -7,8 +7,6 @@
 namespace weft::inline v1::detail {
 namespace {
 
-using Offsets = std::array<std::int64_t, max_task_views>;
-
 /// A task, ready to run. All offsets and steps are in bytes.
 class RowWalk {
  public:
@@ -36,21 +34,17 @@ class RowWalk {
 
   /// Runs the units from `begin` to `end`. Each local buffer starts with the part of unit `begin`.
   Status run(std::int64_t begin, std::int64_t end, Worker& worker, std::byte* locals) const {
-    for (std::int64_t row = begin * unit_rows_, last = end * unit_rows_; row < last;) {
-      const std::int64_t within = levels_.empty() ? row : row % run_;
-      Offsets offsets{};
-      for (std::int64_t rest = levels_.empty() ? 0 : row / run_; const auto& [size, steps] : levels_) {
-        for (std::size_t v = 0; v < view_count_; ++v) offsets[v] += rest % size * steps[v];
-        rest /= size;
-      }
-      Rows rows{{}, row, std::min(run_ - within, last - row), worker};
+    const std::int64_t last = end * unit_rows_;
+    for (Rows rows{{}, begin * unit_rows_, 0, worker}; rows.first < last; rows.first += rows.count) {
+      const std::int64_t within = levels_.empty() ? rows.first : rows.first % run_;
+      rows.count = std::min(run_ - within, last - rows.first);
       for (std::size_t v = 0; v < view_count_; ++v) {
         const auto& [storage, offset, unit_bytes, step] = views_[v];
-        rows.data[v] = (storage ? *storage : locals) + (offset + offsets[v] + within * step - begin * unit_bytes);
+        const std::int64_t outer = levels_.empty() ? 0 : outer_offset(v, rows.first / run_);
+        rows.data[v] = (storage ? *storage : locals) + (offset + outer + within * step - begin * unit_bytes);
       }
       if (const Status status = kernel_(rows); !status)
         return node_ ? status.error().at(describe(node_)) : status.error();
-      row += rows.count;
     }
     return {};
   }
@@ -63,8 +57,18 @@ class RowWalk {
   };
   struct Level {
     std::int64_t size;
-    Offsets steps{};
+    std::array<std::int64_t, max_task_views> steps{};
   };
+
+  /// `index` counts through the levels.
+  std::int64_t outer_offset(std::size_t view, std::int64_t index) const {
+    std::int64_t offset = 0;
+    for (const auto& [size, steps] : std::span(levels_).first(levels_.size() - 1)) {
+      offset += index % size * steps[view];
+      index /= size;
+    }
+    return offset + index * levels_.back().steps[view];
+  }
 
   std::function<Status(const Rows&)> kernel_;
   Node node_;
@@ -160,10 +164,11 @@ class RunStage {
     for (const Tile& tile : tiles) {
       for (std::size_t i = tile.first; i < tile.last; ++i) {
         WEFT_TRY(walks_[i].run(tile.begin, tile.end, worker, scratch));
-        if (tile.last - tile.first > 1) WEFT_TRY(worker.flush());
+        if (tile.last - tile.first > 1) worker.flush();
       }
     }
-    return worker.flush();
+    worker.flush();
+    return {};
   }
 
   Status run_shared() const {

@@ -94,14 +94,13 @@ Task& Lowering::map(Formula formula, View result, std::vector<MapOperand> operan
   for (std::size_t k = 0; k < arity; ++k)
     shape.operands[k] =
         view_of[k] ? matrix(task.views[view_of[k]]) : AnyMatrix{.dtype = is_integer ? DType::i64 : DType::f32};
-  task.kernel = [shape, numbers, view_of](const Rows& rows) {
-    std::array<Number, 4> own = numbers;
+  task.kernel = [shape, numbers, view_of, arity](const Rows& rows) {
     Map map = shape;
     map.m = rows.count;
     map.result.data = rows.data[0];
-    for (std::size_t k = 0; k < own.size(); ++k) {
-      void* const number = map.is_integer ? static_cast<void*>(&own[k].integer) : &own[k].real;
-      map.operands[k].data = view_of[k] ? rows.data[view_of[k]] : number;
+    for (std::size_t k = 0; k < arity; ++k) {
+      const void* const number = map.is_integer ? static_cast<const void*>(&numbers[k].integer) : &numbers[k].real;
+      map.operands[k].data = view_of[k] ? rows.data[view_of[k]] : const_cast<void*>(number);
     }
     rows.worker.kernels.map(map);
     return Status();

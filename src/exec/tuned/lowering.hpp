@@ -90,7 +90,7 @@ cpu::Matrix<T> matrix_of(const View& view, T* data = nullptr) {
 /// Returns `matrix` at another address.
 template <class T>
 cpu::Matrix<T> placed(cpu::Matrix<T> matrix, std::byte* data) {
-  matrix.data = static_cast<T*>(static_cast<void*>(data));
+  matrix.data = reinterpret_cast<T*>(data);
   return matrix;
 }
 

@@ -60,12 +60,11 @@ bool lower_routed_product(Lowering& lowering, const KernelCall& call) {
                  packed = whole.b.rank() == 3 ? packed_matrices(lowering, whole.b)
                                               : std::vector<const void*>()](const Rows& rows) {
     return routed.for_each_group([&](const Product& group, std::int64_t index) {
-      cpu::AnyGemm member = shape_of(group, activation);
+      cpu::AnyGemm& member = rows.worker.queue(group.c.dtype, shape_of(group, activation));
       member.a.data = group.a.data();
       member.b.data = group.b.data();
       member.c.data = group.c.data();
       if (!packed.empty() && member.k > 0) member.packed_b = packed[index];
-      return rows.worker.queue(group.c.dtype, member);
     });
   };
   lowering.add(std::move(task));
@@ -89,14 +88,14 @@ void add_product(Lowering& lowering, Product product, const fused::ActivationDef
             .shared_bytes = c.matrix_count() > 1 ? 0 : static_cast<std::size_t>(b.numel() * item_size(b.dtype))};
   if (bias) task.views.push_back(*bias);
   task.kernel = [shape, dtype = c.dtype, has_bias = bias.has_value(), packed = std::move(packed)](const Rows& rows) {
-    cpu::AnyGemm member = shape;
+    cpu::AnyGemm& member = rows.worker.queue(dtype, shape);
     member.m = rows.count;
     member.c.data = rows.data[0];
     member.a.data = rows.data[1];
     member.b.data = rows.data[2];
     if (has_bias) member.bias.data = rows.data[3];
     if (!packed.empty()) member.packed_b = packed[packed.size() == 1 ? 0 : rows.first / shape.m];
-    return rows.worker.queue(dtype, member);
+    return Status();
   };
   lowering.add(std::move(task));
 }
