@@ -3,10 +3,12 @@
 
 #include <algorithm>
 #include <cinttypes>
+#include <cmath>
 #include <cstdint>
 #include <cstdio>
 #include <functional>
 #include <optional>
+#include <random>
 #include <string>
 #include <vector>
 
@@ -40,6 +42,32 @@ inline std::vector<Case> standard_cases(bool on_gpu = false) {
   return cases;
 }
 
+inline Case uniform_case(Index members, Shape s) {
+  std::string name = std::to_string(members);
+  for (const Index size : {s.m, s.k, s.n}) name.append("x").append(std::to_string(size));
+  return {name, members, [=](Index) { return s; }};
+}
+
+/// Draws groups whose members have one shape. Sizes are log-uniform, and three groups in four have k and n rounded to
+/// multiples of 8. A seed gives the same groups with every standard library, and for every dtype.
+inline std::vector<Case> drawn_cases(std::uint64_t seed, std::size_t count, bool on_gpu = false) {
+  const double most_flops = on_gpu ? 300e9 : 2e9, most_floats = 2e9 / sizeof(float);
+  std::mt19937_64 random(seed);
+  const auto between = [&](double least, double most, Index multiple = 1) {
+    const double size = least * std::pow(most / least, static_cast<double>(random()) * 0x1p-64);
+    return std::llround(size / static_cast<double>(multiple)) * multiple;
+  };
+  std::vector<Case> cases;
+  while (cases.size() < count) {
+    const Index multiple = random() % 4 == 0 ? 1 : 8, members = between(2, 512);
+    const Shape s{between(1, 4096), between(8, 4096, multiple), between(8, 4096, multiple)};
+    if (static_cast<double>(2 * members * s.m * s.k * s.n) <= most_flops &&
+        static_cast<double>(members * ((s.m + s.n) * s.k + s.m * s.n)) <= most_floats)
+      cases.push_back(uniform_case(members, s));
+  }
+  return cases;
+}
+
 /// Parses a case of the form MEMBERSxMxKxN.
 inline std::optional<Case> parse_case(const char* text) {
   Index members = 0;
@@ -47,7 +75,21 @@ inline std::optional<Case> parse_case(const char* text) {
   // NOLINTNEXTLINE(bugprone-unchecked-string-to-number-conversion): a size that overflows could not be run anyway.
   const int read = std::sscanf(text, "%" SCNd64 "x%" SCNd64 "x%" SCNd64 "x%" SCNd64, &members, &s.m, &s.k, &s.n);
   if (read != 4 || std::min({members, s.m, s.k, s.n}) < 1) return std::nullopt;
-  return Case{text, members, [=](Index) { return s; }};
+  return uniform_case(members, s);
+}
+
+/// Returns the cases that an argument names: a standard case, MEMBERSxMxKxN or drawn:SEED:COUNT. Any other text names
+/// none.
+inline std::vector<Case> cases_named(const std::string& text, bool on_gpu = false) {
+  for (const Case& c : standard_cases(on_gpu)) {
+    if (c.name == text) return {c};
+  }
+  if (const std::optional<Case> c = parse_case(text.c_str())) return {*c};
+  std::uint64_t seed = 0;
+  std::uint16_t count = 0;
+  // NOLINTNEXTLINE(bugprone-unchecked-string-to-number-conversion): any seed and any count will do.
+  if (std::sscanf(text.c_str(), "drawn:%" SCNu64 ":%" SCNu16, &seed, &count) != 2) return {};
+  return drawn_cases(seed, count, on_gpu);
 }
 
 }  // namespace weft::bench
