@@ -287,6 +287,8 @@ TEST_F(GpuLaunch, ReplaysACaptureAfterLaterCalls) {
         later.used = end;
         later.launch(executor, others, stream());
       }
+      // The next inputs are copied on another stream, to where the first run had its tables.
+      must(detail::gpu::wait_for(stream()));
     }
     for (const std::uint64_t seed : {1, 2}) {
       const std::vector<Tensor> inputs = layer_inputs(7, seed);
