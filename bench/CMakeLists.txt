@@ -38,6 +38,11 @@ weft_own_target(weft_scaling_bench)
 target_link_libraries(weft_scaling_bench PRIVATE weft::weft)
 
 if(TARGET weft::cuda)
+  add_executable(weft_cuda_fit cuda/fit.cpp)
+  weft_own_target(weft_cuda_fit)
+  target_include_directories(weft_cuda_fit PRIVATE ../src)
+  target_link_libraries(weft_cuda_fit PRIVATE weft::weft)
+
   find_library(WEFT_CUBLAS cublas HINTS ${CMAKE_CUDA_IMPLICIT_LINK_DIRECTORIES})
   if(WEFT_CUBLAS)
     add_executable(weft_cuda_bench cuda/gemm_bench.cpp)

@@ -10,7 +10,7 @@
 namespace weft::test {
 namespace {
 
-using detail::gpu::TileKind;
+using detail::gpu::Tiling;
 
 enum class Lying { by_rows, by_columns, scattered, one_row };
 
@@ -128,19 +128,31 @@ class GpuGemm : public OnGpu {
     }
   }
 
-  /// With few multiprocessors, each block has many tiles.
-  void expect_right_with_every_kernel() {
-    for (const TileKind kind : {TileKind::dot, TileKind::small, TileKind::large, TileKind::hopper}) {
-      SCOPED_TRACE(fmt::format("{}, tiles of kind {}", to_string(options_.dtype), static_cast<int>(kind)));
-      detail::gpu::Gpu gpu = must(detail::gpu::current_gpu());
-      gpu.multiprocessors = 3;
-      detail::gpu::Program program(gpu);
-      must(detail::gpu::add_gemms(program, poisoned_group(), options_, kind));
-      const auto workspace = must(cuda::allocate(program.workspace_size()));
-      must(program.load({workspace.get(), program.workspace_size()}, stream()));
+  /// With few multiprocessors, each block has many tiles. A split tiling runs twice, since the second run needs the
+  /// counters that the first run leaves.
+  void expect_right_with(const Tiling& tiling) {
+    SCOPED_TRACE(fmt::format("{}, kind {}, {} × {} × {}, sharing {}", to_string(options_.dtype),
+                             static_cast<int>(tiling.kind), tiling.shape.rows, tiling.shape.columns, tiling.depth,
+                             static_cast<int>(tiling.sharing)));
+    detail::gpu::Gpu gpu = must(detail::gpu::current_gpu());
+    gpu.multiprocessors = 3;
+    detail::gpu::Program program(gpu);
+    must(detail::gpu::add_gemms(program, poisoned_group(), options_, tiling));
+    const auto workspace = must(cuda::allocate(program.workspace_size()));
+    must(program.load({workspace.get(), program.workspace_size()}, stream()));
+    for (int run = 0; run < (tiling.depth > 0 ? 2 : 1); ++run) {
+      if (run > 0) poisoned_group();
       must(program.run(stream()));
       must(detail::gpu::wait_for(stream()));
       expect_right_results();
+    }
+  }
+
+  void expect_right_with_every_kernel() {
+    for (Tiling tiling : detail::gpu::whole_tilings) {
+      expect_right_with(tiling);
+      tiling.depth = 64;
+      if (tiling.can_split()) expect_right_with(tiling);
     }
   }
 
@@ -179,6 +191,26 @@ TEST_F(GpuGemm, MatchesF64WhenAllFloatsLieInQuads) {
   }
 }
 
+TEST_F(GpuGemm, MatchesF64WhenMembersShareMapsAndResultsAreCopied) {
+  for (const cuda::GemmOptions& options : {cuda::GemmOptions{DType::f32, true}, {DType::bf16}, {DType::f16}}) {
+    options_ = options;
+    // Only the groups of one shape share maps, and have their results copied.
+    for (const auto& [narrow, wide] : {std::pair<std::size_t, std::size_t>{0, 4}, {32, 0}, {6, 2}}) {
+      members_.clear();
+      // Members are drawn until there are enough that lie alike, and whose results the copy engine can store.
+      while (members_.size() < narrow + wide) {
+        members_.size() < narrow ? add(37, 24, 136, true) : add(150, 296, 20, true);
+        cuda::Gemm& g = members_.back().gemm;
+        g.activation = static_cast<cuda::Activation>(members_.size() % 2);
+        const bool w_is_transposed = options.dtype == DType::f16;
+        if (g.c.column_stride != 1 || g.bias.row_stride != 0 || (g.b.row_stride != 1) != w_is_transposed)
+          members_.pop_back();
+      }
+      expect_right_with_every_kernel();
+    }
+  }
+}
+
 TEST_F(GpuGemm, LeavesLargeMembersToCublas) {
   // With one multiprocessor, these members count as large. Hopper's own kernel would keep the half-precision members
   // away from cuBLAS.
@@ -214,6 +246,21 @@ TEST_F(GpuGemm, LeavesLargeMembersToCublas) {
       must(program.load({workspace.get(), program.workspace_size()}, stream()));
       must(program.run(stream()));
     });
+    expect_right_results();
+  }
+}
+
+TEST_F(GpuGemm, AutotuningWritesNoResult) {
+  for (const DType dtype : {DType::bf16, DType::f32}) {
+    options_ = {.dtype = dtype, .autotune = true};
+    members_.clear();
+    for (int i = 0; i < 6; ++i) add(20 * i, 72, 1000, i % 3 != 2);
+    cuda::GroupedGemm gemm = must(cuda::GroupedGemm::prepare(poisoned_group(), options_));
+    for (Member& member : members_) EXPECT_EQ(member.c.download(), 0);
+    const auto workspace = must(cuda::allocate(gemm.workspace_size()));
+    must(gemm.load({workspace.get(), gemm.workspace_size()}, stream()));
+    must(gemm.run(stream()));
+    must(detail::gpu::wait_for(stream()));
     expect_right_results();
   }
 }

@@ -14,42 +14,63 @@ gpu::Tile product_of_halves(int m, int n, int k, int shift = 0) {
   return {.m = m, .n = n, .k = k, .a = {start + shift, k, 1}, .w = {start, k, 1}, .c = {nullptr, n, 1}};
 }
 
-std::vector<gpu::TileKind> kinds_for(const std::vector<gpu::Tile>& members, bool can_use_hopper = true) {
-  std::vector<gpu::TileKind> kinds;
+std::vector<gpu::Tiling> tilings_for(const std::vector<gpu::Tile>& members, bool has_hopper = true,
+                                     gpu::Arithmetic arithmetic = gpu::Arithmetic::bf16) {
+  std::vector<gpu::Tiling> tilings;
   std::size_t count = 0;
-  for (const gpu::Batch& batch : gpu::choose_kernels(members, gpu::Arithmetic::bf16, 132, can_use_hopper)) {
-    kinds.push_back(batch.kind);
+  for (const gpu::Batch& batch : gpu::choose_kernels(members, arithmetic, 132, has_hopper)) {
+    tilings.push_back(batch.tiling);
     count += batch.members.size();
   }
   EXPECT_EQ(count, members.size());
-  return kinds;
+  return tilings;
 }
 
-TEST(GpuSchedule, BlocksComputeEveryResultOnce) {
-  constexpr int m = 1100, n = 300, k = 3, blocks = 7;
+auto of_kind(gpu::TileKind kind) { return ::testing::Field(&gpu::Tiling::kind, kind); }
+
+TEST(GpuSchedule, BlocksComputeEveryProductOnce) {
+  constexpr int m = 1100, n = 300, k = 150, blocks = 6;
   std::vector<float> a(std::size_t{m} * k), w(std::size_t{n} * k), c(std::size_t{2} * m * n);
   std::iota(a.begin(), a.end(), 0);
   std::iota(w.begin(), w.end(), 0);
-  // The second member is column-major and smaller. The first element of a row of a or w identifies the row.
+  // The second member is column-major and smaller. An element of a or w identifies its row and column.
   const std::vector<gpu::Tile> members{
       {.m = m, .n = n, .k = 1, .a = {a.data(), k, 1}, .w = {w.data(), k, 1}, .c = {c.data(), n, 1}},
       {.m = 65, .n = 1, .k = k, .a = {a.data(), k, 1}, .w = {w.data(), k, 1}, .c = {&c[c.size() / 2], 1, m}}};
-  for (const gpu::TileKind kind :
-       {gpu::TileKind::dot, gpu::TileKind::small, gpu::TileKind::large, gpu::TileKind::hopper}) {
+  using enum gpu::TileKind;
+  for (const gpu::Tiling& tiling : {gpu::Tiling{dot, {8, 32}},
+                                    {small, {64, 64}, 64},
+                                    {large, {128, 128}},
+                                    {hopper_large, {128, 192}, 0, gpu::Sharing::a},
+                                    {hopper_large, {128, 256}, 0, gpu::Sharing::w}}) {
     std::ranges::fill(c, 0);
-    const std::vector<gpu::Tile> tiles = gpu::schedule(members, kind, gpu::Arithmetic::f32, blocks);
+    const auto [tiles, slots] = gpu::schedule(members, tiling, gpu::Arithmetic::f32, blocks);
+    EXPECT_EQ(gpu::work_of(gpu::forms_of(members, gpu::Arithmetic::f32), tiling, gpu::Arithmetic::f32).tiles,
+              tiles.size());
+    std::vector<int> uses(slots);
     for (int block = 0; block < blocks; ++block) {
       for (int index = block; index >= 0; index = tiles[index].next) {
         const gpu::Tile& t = tiles[index];
-        ASSERT_TRUE(t.m <= shape_of(kind).rows && t.n <= shape_of(kind).columns && t.k == members[t.member].k);
-        ASSERT_EQ(*static_cast<const float*>(t.a.data), t.row * k);
-        ASSERT_EQ(*static_cast<const float*>(t.w.data), t.column * k);
+        ASSERT_TRUE(t.m <= tiling.shape.rows && t.n <= tiling.shape.columns);
+        if (tiling.cluster_size() == 2) {
+          const gpu::Tile& partner = tiles[index ^ 1];
+          ASSERT_TRUE(index % 2 == block % 2 && partner.next == (t.next < 0 ? t.next : t.next ^ 1));
+          ASSERT_TRUE(tiling.sharing == gpu::Sharing::a ? partner.row == t.row : partner.column == t.column);
+        }
+        if (t.m == 0 || t.n == 0) continue;
+        if (t.parts > 1) ++uses.at(t.first_slot + t.part);
+        ASSERT_EQ(*static_cast<const float*>(t.a.data), t.row * k + t.part * tiling.depth);
+        ASSERT_EQ(*static_cast<const float*>(t.w.data), t.column * k + t.part * tiling.depth);
         for (std::int64_t e = 0; e < std::int64_t{t.m} * t.n; ++e)
-          ++static_cast<float*>(t.c.data)[e / t.n * t.c.row_stride + e % t.n * t.c.column_stride];
+          static_cast<float*>(t.c.data)[e / t.n * t.c.row_stride + e % t.n * t.c.column_stride] +=
+              static_cast<float>(t.k);
       }
     }
-    EXPECT_EQ(std::count(c.begin(), c.begin() + (m * n + 65), 1), m * n + 65);
+    EXPECT_EQ(std::count(c.begin(), c.begin() + std::ssize(c) / 2, 1), m * n);
+    EXPECT_EQ(std::count(c.begin() + std::ssize(c) / 2, c.end(), k), 65);
     EXPECT_EQ(std::ranges::count(c, 0), m * n - 65);
+    EXPECT_EQ(slots > 0, tiling.can_split());
+    EXPECT_EQ(std::ranges::count(uses, 1), slots);
   }
 }
 
@@ -58,7 +79,8 @@ TEST(GpuSchedule, BlocksGetEqualWork) {
   members.reserve(64);
   for (int i = 0; i < 64; ++i) members.push_back(product_of_halves(512, 128, 64 + 64 * (7 * i % 16)));
   constexpr int blocks = 20;
-  const std::vector<gpu::Tile> tiles = gpu::schedule(members, gpu::TileKind::large, gpu::Arithmetic::bf16, blocks);
+  const std::vector<gpu::Tile> tiles =
+      gpu::schedule(members, {gpu::TileKind::large, {128, 128}}, gpu::Arithmetic::bf16, blocks).tiles;
   std::vector<double> depths(blocks);
   for (int block = 0; block < blocks; ++block) {
     for (int index = block; index >= 0; index = tiles[index].next) depths[block] += tiles[index].k;
@@ -86,7 +108,11 @@ TEST(GpuSchedule, CallsCublasOnlyForMuchWork) {
   const std::vector big(1, product_of_halves(1024, 4096, 4096)), towers(64, product_of_halves(256, 128, 128));
   EXPECT_TRUE(gpu::is_cublas_faster(big, tf32, 132, false));
   EXPECT_TRUE(gpu::is_cublas_faster(big, bf16, 132, false));
+  EXPECT_TRUE(gpu::is_cublas_faster(big, f32, 132, true));
   EXPECT_FALSE(gpu::is_cublas_faster(big, bf16, 132, true));
+  EXPECT_FALSE(gpu::is_cublas_faster(big, tf32, 132, true));
+  for (const gpu::Arithmetic arithmetic : {f32, tf32, bf16})
+    EXPECT_TRUE(gpu::is_cublas_faster(std::vector(2, product_of_halves(128, 256, 520)), arithmetic, 1, false));
   EXPECT_FALSE(gpu::is_cublas_faster(towers, f32, 132, false));
   EXPECT_FALSE(gpu::is_cublas_faster(std::span(towers).first(1), tf32, 132, false));
 }
@@ -94,15 +120,25 @@ TEST(GpuSchedule, CallsCublasOnlyForMuchWork) {
 TEST(GpuSchedule, ChoosesKernelsByShapeAndAlignment) {
   using enum gpu::TileKind;
   std::vector big(8, product_of_halves(1024, 4096, 4096));
-  EXPECT_THAT(kinds_for({}), IsEmpty());
-  EXPECT_THAT(kinds_for({product_of_halves(256, 1, 8192)}), ElementsAre(dot));
-  EXPECT_THAT(kinds_for(std::vector(300, product_of_halves(64, 64, 64))), ElementsAre(small));
-  EXPECT_THAT(kinds_for(std::vector(64, product_of_halves(256, 128, 128))), ElementsAre(hopper));
-  EXPECT_THAT(kinds_for(big), ElementsAre(hopper));
-  EXPECT_THAT(kinds_for(big, false), ElementsAre(large));
-  EXPECT_THAT(kinds_for(std::vector(8, product_of_halves(1024, 4096, 4096, 1))), ElementsAre(large));
+  EXPECT_THAT(tilings_for({}), IsEmpty());
+  EXPECT_THAT(tilings_for({product_of_halves(256, 1, 8192)}), ElementsAre(of_kind(dot)));
+  EXPECT_THAT(tilings_for(std::vector(300, product_of_halves(16, 32, 32))), ElementsAre(of_kind(small)));
+  EXPECT_THAT(tilings_for(std::vector(64, product_of_halves(256, 128, 128))), ElementsAre(of_kind(hopper_small)));
+  EXPECT_THAT(tilings_for(big), ElementsAre(of_kind(hopper_large)));
+  EXPECT_THAT(tilings_for(big, false), ElementsAre(of_kind(large)));
+  EXPECT_THAT(tilings_for(big, true, gpu::Arithmetic::tf32), ElementsAre(of_kind(hopper_large)));
+  EXPECT_THAT(tilings_for(big, true, gpu::Arithmetic::f32), ElementsAre(of_kind(large)));
+  EXPECT_THAT(tilings_for(std::vector(8, product_of_halves(1024, 4096, 4096, 1))), ElementsAre(of_kind(large)));
   big.push_back(product_of_halves(200, 100, 17));
-  EXPECT_THAT(kinds_for(big), ElementsAre(hopper, small));
+  EXPECT_THAT(tilings_for(big), ElementsAre(of_kind(hopper_large), ::testing::_));
+}
+
+TEST(GpuSchedule, SplitsKOnlyIfTilesAreFew) {
+  const auto depth_with = [](std::size_t members) {
+    return tilings_for(std::vector(members, product_of_halves(64, 64, 4096)), false).at(0).depth;
+  };
+  EXPECT_GT(depth_with(16), 0);
+  EXPECT_EQ(depth_with(1024), 0);
 }
 
 }  // namespace

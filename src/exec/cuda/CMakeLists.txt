@@ -2,7 +2,25 @@
 set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20)
 set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20)
 
-# Only the kernels are CUDA code. Hopper gets its own instructions, and later GPUs compile the PTX for Ampere.
+# Each architecture from Ampere on gets machine code, and Hopper's uses its own instructions. The PTX for Ampere is
+# always kept, for any other GPU to compile.
+set(weft_architectures ${CMAKE_CUDA_ARCHITECTURES})
+if(CMAKE_CUDA_ARCHITECTURES MATCHES "^(all|all-major|native)$")
+  string(MAKE_C_IDENTIFIER ${CMAKE_CUDA_ARCHITECTURES} weft_keyword)
+  string(TOUPPER ${weft_keyword} weft_keyword)
+  set(weft_architectures ${CMAKE_CUDA_ARCHITECTURES_${weft_keyword}})
+endif()
+list(FILTER weft_architectures INCLUDE REGEX "^([89][0-9]|[1-9][0-9][0-9])[af]?(-real)?$")
+list(TRANSFORM weft_architectures REPLACE "-real$" "")
+list(TRANSFORM weft_architectures REPLACE "^90$" "90a")
+# If the variable is not given, it holds the compiler's default, which is older than Ampere.
+if(NOT weft_architectures)
+  set(weft_architectures 80 90a)
+endif()
+list(REMOVE_DUPLICATES weft_architectures)
+list(TRANSFORM weft_architectures REPLACE "^(.+)$" "-gencode=arch=compute_\\1,code=sm_\\1" OUTPUT_VARIABLE weft_gencodes)
+
+# Only the kernels are CUDA code.
 add_library(weft_cuda_kernels OBJECT
   kernels/dot_gemm.cu
   kernels/elementwise.cu
@@ -14,7 +32,7 @@ set_target_properties(weft_cuda_kernels PROPERTIES CUDA_STANDARD 20 CUDA_ARCHITE
 target_include_directories(weft_cuda_kernels PRIVATE ../.. "${PROJECT_SOURCE_DIR}/include")
 target_compile_options(weft_cuda_kernels PRIVATE
   --expt-relaxed-constexpr
-  -gencode=arch=compute_80,code=sm_80 -gencode=arch=compute_80,code=compute_80 -gencode=arch=compute_90a,code=sm_90a
+  ${weft_gencodes} -gencode=arch=compute_80,code=compute_80
   $<$<BOOL:${WEFT_WARNINGS_AS_ERRORS}>:-Werror=all-warnings>)
 
 # CUDA's runtime is linked statically, and loads the driver only on the first call into the runtime.
@@ -23,7 +41,7 @@ add_library(weft_cuda_runtime INTERFACE)
 target_include_directories(weft_cuda_runtime SYSTEM INTERFACE ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
 target_link_libraries(weft_cuda_runtime INTERFACE "${WEFT_CUDART}" Threads::Threads ${CMAKE_DL_LIBS} rt)
 
-add_library(weft_cuda STATIC backend.cpp cublas.cpp executor.cpp gemm.cpp launcher.cpp loops.cpp ops.cpp program.cpp
+add_library(weft_cuda STATIC autotune.cpp backend.cpp cublas.cpp executor.cpp gemm.cpp hopper_launch.cpp launcher.cpp loops.cpp ops.cpp program.cpp
   relocatable_plan.cpp runtime.cpp $<TARGET_OBJECTS:weft_cuda_kernels>)
 add_library(weft::cuda ALIAS weft_cuda)
 weft_own_target(weft_cuda)

@@ -101,7 +101,7 @@ Result<Step> GpuBackend::prepare_products(Calls calls) {
     for (const auto& [dtype, products] : by_dtype) {
       std::vector<cuda::Gemm> group;
       for (const auto& [product, activation] : products) add_members(product, activation, group);
-      WEFT_TRY(add_gemms(program_, group, {dtype, options_.allow_tf32, options_.allow_cublas}));
+      WEFT_TRY(add_gemms(program_, group, {dtype, options_.allow_tf32, options_.allow_cublas, options_.autotune}));
     }
     return {};
   };

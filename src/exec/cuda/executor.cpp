@@ -101,7 +101,10 @@ struct Executor::State {
     if (found != relocatable_plans.end()) {
       relocatable_plans.splice(relocatable_plans.begin(), relocatable_plans, found);
     } else {
-      WEFT_ASSIGN(auto plan, RelocatablePlan::prepare(graph, weights, given, gpu, options));
+      // Timing waits for the GPU, which `launch` must not do.
+      ExecutorOptions untimed = options;
+      untimed.autotune = false;
+      WEFT_ASSIGN(auto plan, RelocatablePlan::prepare(graph, weights, given, gpu, untimed));
       relocatable_plans.push_front(std::move(plan));
       if (relocatable_plans.size() > most_relocatable_plans) relocatable_plans.pop_back();
     }

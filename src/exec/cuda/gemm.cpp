@@ -1,10 +1,11 @@
 // Turns a group of products into tiles and launches.
 #include "exec/cuda/gemm.hpp"
 
-#include <cuda.h>
-
+#include "exec/cuda/autotune.hpp"
 #include "exec/cuda/cublas.hpp"
+#include "exec/cuda/hopper_launch.hpp"
 #include "exec/cuda/loops.hpp"
+#include "exec/cuda/schedule.hpp"
 #include "exec/cuda/series.hpp"
 #include "support/memory.hpp"
 
@@ -16,7 +17,7 @@ namespace {
 template <class T>
 cpu::Matrix<T> with_preferred_strides(cpu::Matrix<T> matrix, std::int64_t rows, std::int64_t columns) {
   if (columns == 1) matrix.column_stride = 1;
-  if (rows == 1) matrix.row_stride = divide_up(columns, 8) * 8;
+  if (rows == 1) matrix.row_stride = round_up(columns, 8);
   return matrix;
 }
 
@@ -46,56 +47,34 @@ Result<Tile> member_of(const cuda::Gemm& gemm, std::int64_t item_size) {
   return member;
 }
 
-/// Looks up the driver's function for making tensor maps. The driver is not linked, so that weft can start without it.
-Result<decltype(&cuTensorMapEncodeTiled)> tensor_map_encoder() {
-  void* function = nullptr;
-  WEFT_TRY(check(cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &function, 12000, cudaEnableDefault),
-                 "search its driver"));
-  if (!function) return unsupported("NVIDIA's driver has no tensor maps");
-  return reinterpret_cast<decltype(&cuTensorMapEncodeTiled)>(function);
-}
-
-/// Returns two tensor maps for each member, for a and for w. Only Hopper's kernel needs maps.
-Result<std::vector<CUtensorMap>> tensor_maps(const Batch& batch) {
-  std::vector<CUtensorMap> maps;
-  if (batch.kind != TileKind::hopper) return maps;
-  WEFT_ASSIGN(const auto encode, tensor_map_encoder());
-  const auto add = [&](const cpu::Matrix<const void>& matrix, cuuint64_t rows, cuuint64_t columns) -> Status {
-    const cuuint64_t sizes[] = {columns, rows}, row_bytes = 2 * matrix.row_stride;
-    const cuuint32_t box[] = {box_side, box_side}, steps[] = {1, 1};
-    const CUresult status =
-        encode(&maps.emplace_back(), CU_TENSOR_MAP_DATA_TYPE_UINT16, 2, const_cast<void*>(matrix.data), sizes,
-               &row_bytes, box, steps, CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
-               CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
-    if (status != CUDA_SUCCESS) return invalid("CUDA cannot make a tensor map: error {}", static_cast<int>(status));
-    return {};
-  };
-  for (const Tile& member : batch.members) {
-    WEFT_TRY(add(member.a, member.m, member.k));
-    WEFT_TRY(batch.w_is_transposed ? add(transposed(member.w), member.k, member.n) : add(member.w, member.n, member.k));
+/// Returns the members that have results.
+Result<std::vector<Tile>> members_of(std::span<const cuda::Gemm> group, Arithmetic arithmetic) {
+  std::vector<Tile> members;
+  for (std::size_t i = 0; i < group.size(); ++i) {
+    const Result<Tile> member = member_of(group[i], bytes_of(arithmetic));
+    if (!member) return member.error().at(fmt::format("member {}", i));
+    if (member->m > 0) members.push_back(*member);
   }
-  return maps;
+  return members;
 }
 
-/// Inserts a copy of the maps of block b's first tile as pair b of `maps`. The block can then fetch these maps without
-/// waiting for its tile to load.
-void put_first_maps_first(std::span<Tile> tiles, std::size_t blocks, std::vector<CUtensorMap>& maps) {
-  maps.insert(maps.begin(), 2 * blocks, {});
-  for (Tile& tile : tiles) tile.member += static_cast<std::int32_t>(blocks);
-  for (std::size_t b = 0; b < blocks; ++b) {
-    std::copy_n(&maps[2 * std::size_t(tiles[b].member)], 2, &maps[2 * b]);
-    tiles[b].member = static_cast<std::int32_t>(b);
-  }
-}
-
-DeviceKernel kernel_for(const Batch& batch, Arithmetic arithmetic) {
-  if (batch.kind == TileKind::dot) return dot_gemm_kernel(arithmetic);
-  if (batch.kind == TileKind::hopper) return hopper_gemm_kernel(arithmetic, batch.w_is_transposed);
-  if (bytes_of(arithmetic) == 2) return half_gemm_kernel(batch.kind, arithmetic);
+DeviceKernel portable_kernel_for(const Batch& batch, Arithmetic arithmetic) {
+  const TileKind kind = batch.tiling.kind;
+  if (kind == TileKind::dot) return dot_gemm_kernel(arithmetic);
+  if (bytes_of(arithmetic) == 2) return half_gemm_kernel(kind, arithmetic);
   const bool all_in_quads = std::ranges::all_of(batch.members, [](const Tile& member) {
     return member.k % 4 == 0 && has_aligned_rows(member.a, sizeof(float)) && has_aligned_rows(member.w, sizeof(float));
   });
-  return float_gemm_kernel(batch.kind, arithmetic == Arithmetic::tf32, all_in_quads);
+  return float_gemm_kernel(kind, arithmetic == Arithmetic::tf32, all_in_quads);
+}
+
+Status add_portable_launch(Program& program, const Batch& batch, Arithmetic arithmetic) {
+  const DeviceKernel kernel = portable_kernel_for(batch, arithmetic);
+  WEFT_ASSIGN(const int blocks, program.resident_blocks(kernel));
+  const auto [tiles, slots] = schedule(batch.members, batch.tiling, arithmetic, blocks);
+  program.add(kernel, std::min<std::size_t>(blocks, tiles.size()), tiles, std::vector<std::byte>(),
+              {batch.tiling.shape}, slots);
+  return {};
 }
 
 /// Appends a launch that applies each member's activation, if any, to its result in place.
@@ -117,12 +96,12 @@ Status add_activations(Program& program, std::span<const Tile> members, DType dt
 
 /// Appends calls for the members that cuBLASLt computes faster, and returns the other members.
 Result<std::vector<Tile>> add_cublas_calls(Program& program, std::span<const Tile> members, DType dtype,
-                                           Arithmetic arithmetic, bool can_use_hopper) {
+                                           Arithmetic arithmetic) {
   std::vector<Tile> for_cublas, kept;
   while (!members.empty()) {
     const std::span<const Tile> series = leading_series(members, bytes_of(arithmetic));
     const bool pays =
-        !series.empty() && is_cublas_faster(series, arithmetic, program.gpu().multiprocessors, can_use_hopper);
+        !series.empty() && is_cublas_faster(series, arithmetic, program.gpu().multiprocessors, program.gpu().is_hopper);
     const auto call = pays ? cublas_call(series, arithmetic, program.gpu()) : std::nullopt;
     if (call) program.add(*call);
     const std::size_t count = std::max<std::size_t>(series.size(), 1);
@@ -142,29 +121,45 @@ Result<Arithmetic> arithmetic_of(const cuda::GemmOptions& options) {
   return unsupported("the GPU multiplies f32, bf16 and f16, not {}", to_string(options.dtype));
 }
 
-Status add_gemms(Program& program, std::span<const cuda::Gemm> group, const cuda::GemmOptions& options,
-                 std::optional<TileKind> forced) {
+Result<std::vector<Tiling>> promising_tilings(const Gpu& gpu, std::span<const cuda::Gemm> group,
+                                              const cuda::GemmOptions& options, double margin) {
   WEFT_ASSIGN(const Arithmetic arithmetic, arithmetic_of(options));
-  std::vector<Tile> members;
-  for (std::size_t i = 0; i < group.size(); ++i) {
-    const Result<Tile> member = member_of(group[i], bytes_of(arithmetic));
-    if (!member) return member.error().at(fmt::format("member {}", i));
-    if (member->m > 0) members.push_back(*member);
+  WEFT_ASSIGN(const std::vector<Tile> members, members_of(group, arithmetic));
+  const std::vector<Form> forms = forms_of(members, arithmetic);
+  const auto time_with = [&](std::optional<Tiling> tiling) {
+    double time = 0;
+    bool is_used = false;
+    for (const Batch& batch : choose_kernels(members, arithmetic, gpu.multiprocessors, gpu.is_hopper, tiling)) {
+      time += batch.time;
+      is_used |= !tiling || batch.tiling == *tiling;
+    }
+    return is_used ? std::optional(time) : std::nullopt;
+  };
+  const std::optional<double> best = time_with(std::nullopt);
+  std::vector<Tiling> tilings;
+  for (const bool on_hopper : {false, true}) {
+    for (const Tiling& tiling : candidates_for(forms, gpu.multiprocessors, on_hopper)) {
+      if (const std::optional<double> time = time_with(tiling); best && time && *time <= margin * *best)
+        tilings.push_back(tiling);
+    }
   }
+  return tilings;
+}
+
+Status add_gemms(Program& program, std::span<const cuda::Gemm> group, const cuda::GemmOptions& options,
+                 std::optional<Tiling> forced) {
+  WEFT_ASSIGN(const Arithmetic arithmetic, arithmetic_of(options));
+  WEFT_ASSIGN(std::vector<Tile> members, members_of(group, arithmetic));
   const Gpu& gpu = program.gpu();
-  const bool can_use_hopper = gpu.is_hopper && bytes_of(arithmetic) == 2;
-  if (options.allow_cublas && !forced) {
-    WEFT_ASSIGN(members, add_cublas_calls(program, members, options.dtype, arithmetic, can_use_hopper));
+  if (options.autotune && !forced) {
+    WEFT_ASSIGN(forced, fastest_tiling(gpu, group, options));
   }
-  for (const Batch& batch :
-       choose_kernels(std::move(members), arithmetic, gpu.multiprocessors, can_use_hopper, forced)) {
-    const DeviceKernel kernel = kernel_for(batch, arithmetic);
-    WEFT_ASSIGN(const int blocks, program.resident_blocks(kernel));
-    std::vector<Tile> tiles = schedule(batch.members, batch.kind, arithmetic, blocks);
-    const std::size_t launched = std::min<std::size_t>(blocks, tiles.size());
-    WEFT_ASSIGN(std::vector<CUtensorMap> maps, tensor_maps(batch));
-    if (!maps.empty()) put_first_maps_first(tiles, launched, maps);
-    program.add(kernel, launched, tiles, maps);
+  if (options.allow_cublas && !forced) {
+    WEFT_ASSIGN(members, add_cublas_calls(program, members, options.dtype, arithmetic));
+  }
+  for (Batch& batch : choose_kernels(std::move(members), arithmetic, gpu.multiprocessors, gpu.is_hopper, forced)) {
+    WEFT_TRY(is_hopper(batch.tiling.kind) ? add_hopper_launch(program, std::move(batch), arithmetic)
+                                          : add_portable_launch(program, batch, arithmetic));
   }
   return {};
 }

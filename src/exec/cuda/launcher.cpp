@@ -21,9 +21,7 @@ class RelaxedCapture {
 
 Status Launcher::Slot::reserve(std::size_t size) {
   if (!last_use) {
-    cudaEvent_t event = nullptr;
-    WEFT_TRY(check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "make an event"));
-    last_use.reset(event, cudaEventDestroy);
+    WEFT_ASSIGN(last_use, make_event(cudaEventDisableTiming));
   }
   if (size <= capacity && !blocks.empty()) return {};
   WEFT_ASSIGN(std::shared_ptr<std::byte> block, cuda::allocate(std::bit_ceil(size)));

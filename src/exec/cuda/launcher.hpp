@@ -42,7 +42,7 @@ class Launcher {
     std::vector<std::shared_ptr<std::byte>> blocks;
     std::size_t capacity = 0;
     /// Follows the last work that uses the tables.
-    std::shared_ptr<CUevent_st> last_use;
+    OwnedEvent last_use;
 
     Status reserve(std::size_t size);
     Status replay() const;

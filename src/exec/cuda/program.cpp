@@ -7,16 +7,23 @@ namespace {
 
 /// If `overlaps` is set, the kernel may start before the previous kernel has ended, and must itself wait for that end.
 Status launch(const DeviceKernel& kernel, std::size_t blocks, void** arguments, cudaStream_t stream, bool overlaps) {
-  cudaLaunchAttribute attribute{};
-  attribute.id = cudaLaunchAttributeProgrammaticStreamSerialization;
-  attribute.val.programmaticStreamSerializationAllowed = 1;
+  cudaLaunchAttribute attributes[2] = {};
+  unsigned count = 0;
+  if (overlaps) {
+    attributes[count].id = cudaLaunchAttributeProgrammaticStreamSerialization;
+    attributes[count++].val.programmaticStreamSerializationAllowed = 1;
+  }
+  if (kernel.cluster_size > 1) {
+    attributes[count].id = cudaLaunchAttributeClusterDimension;
+    attributes[count++].val.clusterDim = {static_cast<unsigned>(kernel.cluster_size), 1, 1};
+  }
   cudaLaunchConfig_t config{};
   config.gridDim = dim3(static_cast<unsigned>(blocks));
   config.blockDim = dim3(kernel.threads);
   config.dynamicSmemBytes = kernel.shared_bytes;
   config.stream = stream;
-  config.attrs = &attribute;
-  config.numAttrs = overlaps ? 1 : 0;
+  config.attrs = attributes;
+  config.numAttrs = count;
   return check(cudaLaunchKernelExC(&config, kernel.function, arguments), "launch a kernel");
 }
 
@@ -30,13 +37,17 @@ Status upload_chunk(std::span<const std::byte> bytes, std::byte* to, cudaStream_
 
 }  // namespace
 
+Status grant_shared_memory(const DeviceKernel& kernel, int bytes) {
+  return check(cudaFuncSetAttribute(kernel.function, cudaFuncAttributeMaxDynamicSharedMemorySize, bytes),
+               "give a kernel its shared memory");
+}
+
 Result<int> Program::resident_blocks(const DeviceKernel& kernel) const {
-  const auto& [function, threads, shared_bytes] = kernel;
-  WEFT_TRY(check(cudaFuncSetAttribute(function, cudaFuncAttributeMaxDynamicSharedMemorySize, shared_bytes),
-                 "give a kernel its shared memory"));
+  WEFT_TRY(grant_shared_memory(kernel, kernel.shared_bytes));
   int each = 0;
   WEFT_TRY(
-      check(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&each, function, threads, shared_bytes), "query a kernel"));
+      check(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&each, kernel.function, kernel.threads, kernel.shared_bytes),
+            "query a kernel"));
   return std::max(each, 1) * gpu_.multiprocessors;
 }
 
@@ -78,13 +89,17 @@ Status Program::upload(std::byte* tables, cudaStream_t stream) const {
 }
 
 Status Program::run_at(std::byte* tables, std::byte* scratch, cudaStream_t stream, bool starts_early) const {
-  for (const auto& [kernel, blocks, offsets, call] : launches_) {
+  for (const auto& [kernel, blocks, offsets, constants, call] : launches_) {
     if (call.queue) {
       WEFT_TRY(call.queue(scratch, stream));
       continue;
     }
     std::byte* own_tables[] = {tables + offsets[0], tables + offsets[1]};
-    void* arguments[] = {static_cast<void*>(&own_tables[0]), static_cast<void*>(&own_tables[1])};
+    LaunchConstants placed = constants;
+    placed.counters = reinterpret_cast<unsigned*>(tables + offsets[2]);
+    placed.slots = reinterpret_cast<float*>(scratch);
+    // A kernel ignores the arguments that it does not declare.
+    void* arguments[] = {static_cast<void*>(&own_tables[0]), static_cast<void*>(&own_tables[1]), &placed};
     WEFT_TRY(launch(kernel, blocks, arguments, stream, gpu_.is_hopper && starts_early));
     starts_early = true;
   }

@@ -10,6 +10,9 @@
 
 namespace weft::inline v1::detail::gpu {
 
+/// Lets all launches of the kernel have up to `bytes` of shared memory. A later call replaces the limit.
+Status grant_shared_memory(const DeviceKernel& kernel, int bytes);
+
 class Program {
  public:
   /// A call of a library, such as cuBLASLt, which queues its own kernels.
@@ -26,13 +29,15 @@ class Program {
   /// memory, so it must be called before the kernel is added.
   Result<int> resident_blocks(const DeviceKernel& kernel) const;
 
-  /// Appends a launch, whose arguments are the two tables.
+  /// Appends a launch, whose arguments are the two tables and then `constants`. The launch gets counters and memory for
+  /// `slots` slots.
   template <class First, class Second>
   void add(const DeviceKernel& kernel, std::size_t blocks, const std::vector<First>& first,
-           const std::vector<Second>& second) {
-    if (blocks > 0)
-      launches_.push_back(
-          {kernel, blocks, {append(std::as_bytes(std::span(first))), append(std::as_bytes(std::span(second)))}});
+           const std::vector<Second>& second, LaunchConstants constants = {}, std::size_t slots = 0) {
+    if (blocks == 0) return;
+    const std::vector<unsigned> counters(slots * slot_warps);
+    launches_.push_back({kernel, blocks, {append(first), append(second), append(counters)}, constants});
+    scratch_size_ = std::max(scratch_size_, slots * slot_floats * sizeof(float));
   }
 
   void add(Call call) {
@@ -59,17 +64,22 @@ class Program {
   struct Launch {
     DeviceKernel kernel{};
     std::size_t blocks = 0;
-    std::size_t offsets[2] = {};
+    std::size_t offsets[3] = {};
+    LaunchConstants constants{};
     /// If set, this call runs instead of the kernel.
     Call call{};
   };
 
+  template <class T>
+  std::size_t append(const std::vector<T>& table) {
+    return append(std::as_bytes(std::span(table)));
+  }
   std::size_t append(std::span<const std::byte> table);
 
   Gpu gpu_;
   std::vector<std::byte> tables_;
   std::vector<Launch> launches_;
-  /// The size of the scratch memory that all calls share, which follows the tables in the workspace.
+  /// The size of the scratch memory that all launches and calls share, which follows the tables in the workspace.
   std::size_t scratch_size_ = 0;
   std::byte* loaded_ = nullptr;
 };

@@ -6,6 +6,23 @@
 namespace weft::inline v1 {
 namespace detail::gpu {
 
+namespace {
+
+/// Explains why CUDA cannot start, or cannot load weft's kernels.
+Error unusable(cudaError_t status) {
+  cudaGetLastError();
+  int driver = 0;
+  cudaDriverGetVersion(&driver);
+  if (driver == 0) return unsupported("there is no usable GPU: NVIDIA's driver is missing");
+  if (status != cudaErrorInsufficientDriver && status != cudaErrorUnsupportedPtxVersion)
+    return unsupported("there is no usable GPU: {}", cudaGetErrorString(status));
+  const auto version = [](int number) { return fmt::format("{}.{}", number / 1000, number % 1000 / 10); };
+  return unsupported("there is no usable GPU: NVIDIA's driver supports CUDA {}, which is too old for weft's CUDA {}",
+                     version(driver), version(CUDART_VERSION));
+}
+
+}  // namespace
+
 Status check(cudaError_t status, std::string_view doing) {
   if (status == cudaSuccess) return {};
   cudaGetLastError();  // Clears the error, which the host's next check would otherwise find.
@@ -15,19 +32,15 @@ Status check(cudaError_t status, std::string_view doing) {
 
 Result<Gpu> current_gpu() {
   Gpu gpu;
-  if (const cudaError_t status = cudaGetDevice(&gpu.index); status != cudaSuccess) {
-    cudaGetLastError();
-    return unsupported("there is no usable GPU: {}", status == cudaErrorInsufficientDriver
-                                                         ? "NVIDIA's driver is missing, or too old for this build"
-                                                         : cudaGetErrorString(status));
-  }
+  if (const cudaError_t status = cudaGetDevice(&gpu.index); status != cudaSuccess) return unusable(status);
   int major = 0;
   WEFT_TRY(check(cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, gpu.index), "query the GPU"));
   if (major < 8) return unsupported("weft needs a GPU of compute capability 8.0 or later, not {}.x", major);
   WEFT_TRY(
       check(cudaDeviceGetAttribute(&gpu.multiprocessors, cudaDevAttrMultiProcessorCount, gpu.index), "query the GPU"));
   cudaFuncAttributes loaded{};
-  WEFT_TRY(check(cudaFuncGetAttributes(&loaded, upload_kernel().function), "load weft's kernels"));
+  if (const cudaError_t status = cudaFuncGetAttributes(&loaded, upload_kernel().function); status != cudaSuccess)
+    return unusable(status);
   gpu.is_hopper = loaded.ptxVersion == 90;
   return gpu;
 }
@@ -57,6 +70,25 @@ Result<OwnedStream> make_stream() {
   cudaStream_t stream = nullptr;
   WEFT_TRY(check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "make a stream"));
   return OwnedStream(stream, cudaStreamDestroy);
+}
+
+Result<OwnedEvent> make_event(unsigned flags) {
+  cudaEvent_t event = nullptr;
+  WEFT_TRY(check(cudaEventCreateWithFlags(&event, flags), "make an event"));
+  return OwnedEvent(event, cudaEventDestroy);
+}
+
+Result<double> microseconds_of(cudaStream_t stream, int count, FunctionRef<Status()> queue) {
+  WEFT_ASSIGN(const OwnedEvent start, make_event());
+  WEFT_ASSIGN(const OwnedEvent end, make_event());
+  WEFT_TRY(queue());
+  WEFT_TRY(check(cudaEventRecord(start.get(), stream), "record an event"));
+  for (int i = 0; i < count; ++i) WEFT_TRY(queue());
+  WEFT_TRY(check(cudaEventRecord(end.get(), stream), "record an event"));
+  WEFT_TRY(wait_for(stream));
+  float milliseconds = 0;
+  WEFT_TRY(check(cudaEventElapsedTime(&milliseconds, start.get(), end.get()), "read a timer"));
+  return 1000.0 * milliseconds / count;
 }
 
 Result<bool> is_capturing(cudaStream_t stream) {

@@ -23,7 +23,7 @@ Status check(cudaError_t status, std::string_view doing);
 
 struct Gpu {
   int index = 0, multiprocessors = 0;
-  /// Whether the GPU runs the code that was built for Hopper. Other GPUs run the code that was built for Ampere.
+  /// Whether the GPU runs the code that was built for Hopper. All other code uses only Ampere's instructions.
   bool is_hopper = false;
 };
 
@@ -45,6 +45,14 @@ using OwnedStream = std::shared_ptr<CUstream_st>;
 
 /// Creates a stream that does not synchronise with the default stream.
 Result<OwnedStream> make_stream();
+
+using OwnedEvent = std::shared_ptr<CUevent_st>;
+
+Result<OwnedEvent> make_event(unsigned flags = cudaEventDefault);
+
+/// Returns the mean time on the GPU of the work that `queue` puts on `stream`. One run that is not timed keeps the GPU
+/// busy while the first of the `count` timed runs is queued.
+Result<double> microseconds_of(cudaStream_t stream, int count, FunctionRef<Status()> queue);
 
 Result<bool> is_capturing(cudaStream_t stream);
 

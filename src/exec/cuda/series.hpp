@@ -2,8 +2,9 @@
 #pragma once
 
 #include <array>
+#include <limits>
 
-#include "exec/cuda/schedule.hpp"
+#include "exec/cuda/launch_time.hpp"
 
 namespace weft::inline v1::detail::gpu {
 
@@ -56,18 +57,25 @@ inline std::span<const Tile> leading_series(std::span<const Tile> members, std::
 /// the activation is a separate pass, since cuBLASLt has few activations, and does not promise that its relu keeps a
 /// NaN.
 inline bool is_cublas_faster(std::span<const Tile> series, Arithmetic arithmetic, int multiprocessors,
-                             bool can_use_hopper) {
+                             bool has_hopper) {
   constexpr double call_time = 3000, bytes_per_ns = 2000;
   const double gain = arithmetic == Arithmetic::f32 ? 1.1 : arithmetic == Arithmetic::tf32 ? 2.5 : 1.5;
   const Tile& first = series[0];
-  if (can_use_hopper && (suits_hopper(first, false) || suits_hopper(first, true))) return false;
-  double cublas_time = call_time + estimated_time(series, TileKind::large, arithmetic, multiprocessors) / gain;
+  if (has_hopper && (suits_hopper(first, arithmetic, false) || suits_hopper(first, arithmetic, true))) return false;
+  const std::vector<Form> forms = forms_of(series, arithmetic);
+  double cublas_time =
+      call_time + launch_time(forms, {TileKind::large, {128, 128}}, arithmetic, multiprocessors) / gain;
   for (const Tile& member : series) {
     if (member.activation != cpu::Activation::none)
       cublas_time += 2.0 * member.m * member.n * static_cast<double>(bytes_of(arithmetic)) / bytes_per_ns;
   }
-  return std::ranges::all_of(portable_kinds, [&](TileKind kind) {
-    return cublas_time < load_of(series, kind, arithmetic).busy / multiprocessors;
+  return std::ranges::all_of(whole_tilings, [&](const Tiling& tiling) {
+    if (is_hopper(tiling.kind)) return true;
+    // The group's other members can use the multiprocessors that the series leaves idle.
+    const TileWork work = work_of(forms, tiling, arithmetic);
+    const double waves = work.tiles / multiprocessors;
+    return cublas_time < launch_time(work, tiling.kind, costs_of(tiling.kind, arithmetic), multiprocessors) * waves /
+                             std::ceil(waves);
   });
 }
 

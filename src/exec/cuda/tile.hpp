@@ -23,8 +23,13 @@ struct alignas(16) Tile {
   cpu::Matrix<void> c{};
   float alpha = 1, beta = 0;
   cpu::Activation activation = cpu::Activation::none;
-  /// The member that the tile was cut from and the tile's position in it, for a kernel that reads through tensor maps.
-  std::int32_t member = 0, row = 0, column = 0;
+  /// For Hopper's kernels: the index of the member's `TensorMaps`, the tile's position in the member, the member's
+  /// position in each of those maps, and how many rows of a and of w the copy engine delivers.
+  std::int32_t maps = 0, row = 0, column = 0, a_place = 0, w_place = 0, c_place = 0;
+  std::int16_t copied_rows = 0, copied_columns = 0;
+  /// If k is split, `parts` consecutive tiles compute the same results. They leave their sums in consecutive slots.
+  std::uint8_t part = 0, parts = 1;
+  std::int32_t first_slot = 0;
 };
 
 /// Whether rows are contiguous and begin at multiples of 16 bytes, so that they can be moved 16 bytes at a time.
@@ -34,24 +39,64 @@ WEFT_ON_BOTH_SIDES inline bool has_aligned_rows(const cpu::Matrix<Void>& matrix,
   return matrix.column_stride == 1 && bits % 16 == 0;
 }
 
+/// The kernels. Hopper's need aligned operands, since the copy engine (TMA) feeds their warpgroup products.
 enum class TileKind {
-  dot,     ///< For a few results of long sums. The threads of a block divide k among them.
-  small,   ///< For any operands.
-  large,   ///< For any operands, with half as many loads for each multiplication as `small`.
-  hopper,  ///< For aligned halves only. The copy engine (TMA) feeds warpgroup products.
+  dot,            ///< For few rows or few results. Several threads divide the k of each 4 × 4 results among them.
+  small,          ///< For any operands.
+  large,          ///< For any operands, with half as many loads for each multiplication as `small`.
+  hopper_small,   ///< One warpgroup multiplies.
+  hopper_medium,  ///< Two warpgroups multiply, while another block of the multiprocessor stores its results.
+  hopper_large,   ///< Two warpgroups multiply, with the fewest loads for each multiplication.
 };
 
-struct TileShape {
-  int rows, columns;
-};
+constexpr bool is_hopper(TileKind kind) { return kind >= TileKind::hopper_small; }
 
-constexpr TileShape shape_of(TileKind kind) {
-  constexpr TileShape shapes[] = {{4, 4}, {64, 64}, {128, 128}, {128, 256}};
-  return shapes[static_cast<int>(kind)];
+/// How many blocks of the kernel a multiprocessor of Hopper has registers for.
+constexpr int blocks_per_multiprocessor(TileKind kind) {
+  constexpr int blocks[] = {2, 4, 2, 3, 2, 1};
+  return blocks[static_cast<int>(kind)];
 }
 
+/// How many warps of one of Hopper's kernels multiply.
+constexpr int consumer_warps(TileKind kind) { return kind == TileKind::hopper_small ? 4 : 8; }
+
+struct TileShape {
+  int rows = 0, columns = 0;
+
+  bool operator==(const TileShape&) const = default;
+};
+
+inline constexpr int dot_side = 4, dot_threads = 256;
+
+/// Only tiles of at most 64 × 64 results, which four warps compute, are split along k. A slot holds one part's sums.
+inline constexpr int slot_warps = 4, slot_floats = 64 * 64;
+
+/// The operand that two blocks of `hopper_large` have in common, if they work as a pair. Each then loads half of that
+/// operand for both.
+enum class Sharing { none, a, w };
+
+/// What all tiles of a launch have in common.
+struct LaunchConstants {
+  /// The largest tile. For Hopper's kernels, the most rows of a and of w that a stage of the ring holds.
+  TileShape shape{};
+  /// The k of each part but the last.
+  int depth = 0;
+  Sharing sharing = Sharing::none;
+  /// The length of the ring, and the shared memory in which each warp stages its results.
+  int stages = 0, staging_bytes = 0;
+  /// Whether the copy engine stores the results, from two or four staged patches.
+  bool copies_results = false;
+  /// Whether block b finds the maps for its first tile at index b. Otherwise all tiles have the same maps.
+  bool has_many_maps = false;
+  /// For each slot and warp, the number of parts that have arrived. Every launch finds zeros, and leaves zeros.
+  unsigned* counters = nullptr;
+  float* slots = nullptr;
+};
+
 /// Halves (f16 and bf16 elements) are copied in square boxes with this side, so a row of a box is 128 bytes.
-inline constexpr int box_side = 64;
+inline constexpr int box_side = 64, box_row_bytes = 2 * box_side;
+/// A warp stores its results in patches of 16 rows of a box.
+inline constexpr int patch_rows = 16, patch_bytes = patch_rows * box_row_bytes;
 
 enum class Arithmetic { f32, tf32, bf16, f16 };
 

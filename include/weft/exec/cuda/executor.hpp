@@ -17,6 +17,7 @@ namespace weft::inline v1::cuda {
 struct ExecutorOptions {
   bool allow_tf32 = false;   ///< See `GemmOptions::allow_tf32`.
   bool allow_cublas = true;  ///< See `GemmOptions::allow_cublas`.
+  bool autotune = false;     ///< See `GemmOptions::autotune`. Applies to `prepare` and `run`, but not to `launch`.
 };
 
 /// A view of a tensor in GPU memory.

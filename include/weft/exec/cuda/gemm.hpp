@@ -40,6 +40,10 @@ struct GemmOptions {
   /// Whether cuBLASLt, if it is installed, may compute the large members for which it is faster than weft's kernels.
   /// The library is loaded by the first `GroupedGemm::prepare` that has such a member.
   bool allow_cublas = true;
+  /// Whether preparing a group times the promising kernels and tile sizes, instead of trusting estimates. Preparing
+  /// then allocates GPU memory, reads the operands and waits for the GPU, but writes no result. Rounding may differ
+  /// from one preparation to the next.
+  bool autotune = false;
 };
 
 /// A group of products that is ready to launch. Call `prepare`, then `load`, and then `run` any number of times. `load`
@@ -65,6 +69,7 @@ class GroupedGemm {
   Status load(std::span<std::byte> workspace, Stream stream);
 
   /// Queues every product on `stream`, which must be the stream that `load` was given or a stream that waits for it.
+  /// Runs share the workspace, so they must not overlap.
   Status run(Stream stream) const;
 
  private:

@@ -123,10 +123,20 @@ __device__ inline std::uint32_t shared_address(const void* pointer) {
   return static_cast<std::uint32_t>(__cvta_generic_to_shared(pointer));
 }
 
+/// Starts to bring the block's next tile into the cache, if there is such a tile.
+__device__ inline void prefetch_tile(const Tile* tiles, int index) {
+  if (index >= 0 && threadIdx.x < sizeof(Tile) / 16)
+    asm volatile("prefetch.global.L1 [%0];" ::"l"(reinterpret_cast<const uint4*>(tiles + index) + threadIdx.x));
+}
+
 /// A predicated store. For a plain `if` the compiler would emit a branch, and move all the address arithmetic into it.
 __device__ inline void store_if(bool wanted, void* to, uint4 bits) {
   asm volatile("{ .reg .pred p; setp.ne.b32 p, %0, 0; @p st.global.v4.b32 [%1], {%2, %3, %4, %5}; }" ::"r"(int{wanted}),
                "l"(to), "r"(bits.x), "r"(bits.y), "r"(bits.z), "r"(bits.w));
+}
+__device__ inline void store_if(bool wanted, void* to, std::uint16_t bits) {
+  asm volatile("{ .reg .pred p; setp.ne.b32 p, %0, 0; @p st.global.b16 [%1], %2; }" ::"r"(int{wanted}), "l"(to),
+               "h"(bits));
 }
 
 /// Starts to copy 16 bytes to shared memory. If `is_wanted` is false, zeros are written instead.

@@ -1,6 +1,7 @@
 // Products in f32. Operands are transposed on their way into shared memory, which holds one line for each k, with an
 // element from each row. Only this layout puts the registers of a multiplication in different banks.
-#include "exec/cuda/kernels/common.cuh"
+#include "exec/cuda/kernels/float_epilogue.cuh"
+#include "exec/cuda/kernels/split.cuh"
 
 namespace weft::inline v1::detail::gpu {
 namespace {
@@ -161,65 +162,6 @@ struct OnTensorCores {
   }
 };
 
-constexpr int staging_pitch = 64 + 4;
-
-/// The four columns that a lane stores, out of its warp's 64. The columns are adjacent if the lane can store them with
-/// one instruction, and otherwise 16 apart, so that adjacent lanes store adjacent columns.
-struct OwnColumns {
-  bool are_neighbours;
-
-  __device__ explicit OwnColumns(const Tile& tile)
-      : are_neighbours(has_aligned_rows(tile.c, sizeof(float)) && tile.n % 4 == 0) {}
-  __device__ int operator[](int e) const {
-    return are_neighbours ? threadIdx.x % 16 * 4 + e : threadIdx.x % 16 + 16 * e;
-  }
-
-  __device__ __forceinline__ void fetch_bias(const Tile& tile, int row, int column, float (&bias)[4]) const {
-#pragma unroll
-    for (int e = 0; e < 4; ++e)
-      bias[e] = tile.bias.data ? *element_at<float>(tile.bias, row, min(column + (*this)[e], tile.n - 1)) : 0;
-  }
-};
-
-/// Applies the epilogue to a warp's staged sums and stores them, two rows at a time. Loops keep the code short, which
-/// matters because a launch may run this code only once.
-__device__ __forceinline__ void finish_rows(const Tile& tile, int row, int rows, int column, const float* staged,
-                                            float (&bias)[4]) {
-  const OwnColumns own(tile);
-  const int end = min(row + rows, tile.m), columns = tile.n - column;
-  row += threadIdx.x / 16 % 2;
-  staged += threadIdx.x / 16 % 2 * staging_pitch + own[0];
-  float* to = element_at<float>(tile.c, row, column + own[0]);
-  if (own.are_neighbours && tile.bias.row_stride == 0 && tile.activation <= cpu::Activation::relu) {
-    const float least = tile.activation == cpu::Activation::relu ? 0 : -INFINITY;
-    if (own[0] >= columns) return;
-#pragma unroll 2
-    for (; row < end; row += 2, staged += 2 * staging_pitch, to += 2 * tile.c.row_stride) {
-      const float4 v = *reinterpret_cast<const float4*>(staged);
-      const auto f = [&](float sum, int e) { return larger(fmaf(tile.alpha, sum, tile.beta * bias[e]), least); };
-      *in_global(reinterpret_cast<float4*>(to)) = {f(v.x, 0), f(v.y, 1), f(v.z, 2), f(v.w, 3)};
-    }
-    return;
-  }
-  const int gap = own[1] - own[0];
-#pragma unroll 1
-  for (; row < end; row += 2, staged += 2 * staging_pitch, to += 2 * tile.c.row_stride) {
-    if (tile.bias.row_stride != 0) own.fetch_bias(tile, row, column, bias);
-    float v[4];
-#pragma unroll
-    for (int e = 0; e < 4; ++e) v[e] = fmaf(tile.alpha, staged[e * gap], tile.beta * bias[e]);
-    activate(tile.activation, v);
-    if (own.are_neighbours) {
-      store_if(own[0] < columns, to, pack<float>(v));
-      continue;
-    }
-#pragma unroll
-    for (int e = 0; e < 4; ++e) {
-      if (own[e] < columns) *in_global(to + 16 * e * tile.c.column_stride) = v[e];
-    }
-  }
-}
-
 template <int Side, int Patches>
 constexpr int float_threads = 32 * (Side / 16 / Patches) * (Side / 64);
 
@@ -227,7 +169,8 @@ constexpr int float_threads = 32 * (Side / 16 / Patches) * (Side / 64);
 /// improves register allocation.
 template <class Unit, int Side, int Patches, bool AllInQuads>
 __global__ __launch_bounds__(float_threads<Side, Patches>,
-                             Side == 64 ? 4 : 2) void float_gemm(const Tile* __restrict__ tiles, const void*) {
+                             Side == 64 ? 4 : 2) void float_gemm(const Tile* __restrict__ tiles, const void*,
+                                                                 LaunchConstants launch) {
   extern __shared__ __align__(128) float lines[];
   constexpr int threads = float_threads<Side, Patches>, rows = 16 * Patches, operand_floats = step_depth * pitch<Side>;
   const int warp = threadIdx.x / 32, row = warp % (Side / rows) * rows, column = warp / (Side / rows) * 64;
@@ -235,6 +178,7 @@ __global__ __launch_bounds__(float_threads<Side, Patches>,
   const auto w_lines = [&](int stage) { return a_lines(stage) + operand_floats; };
   for (int index = blockIdx.x; index >= 0;) {
     const Tile tile = tiles[index];
+    prefetch_tile(tiles, tile.next);
     const bool has_work = row < tile.m && column < tile.n;
     const int steps = (tile.k + step_depth - 1) / step_depth;
     await_earlier_kernels();
@@ -266,7 +210,7 @@ __global__ __launch_bounds__(float_threads<Side, Patches>,
     asm volatile("" : "+r"(index));
     const Tile finished = tiles[index];
     index = finished.next;
-    if (has_work) {
+    if (has_work && (Patches > 1 || gather_parts(finished, launch, sums[0]))) {
       float* const staged = lines + warp * rows * staging_pitch;
 #pragma unroll
       for (int i = 0; i < 32 * Patches; ++i) {

@@ -7,22 +7,27 @@
 
 namespace weft::inline v1::detail::gpu {
 
-inline constexpr int box_row_bytes = 2 * box_side, box_bytes = box_side * box_row_bytes;
-inline constexpr int patch_rows = 16, patch_bytes = patch_rows * box_row_bytes;
+inline constexpr int box_bytes = box_side * box_row_bytes;
 
 /// Returns the offset of a chunk of 16 bytes within a box. The same chunk of eight consecutive rows falls in different
 /// banks. This layout matches the swizzle of the copy engine (TMA).
 __device__ inline int swizzled(int row, int chunk) { return row * box_row_bytes + (chunk ^ (row % 8)) * 16; }
 
+template <class T>
+struct BiasPair {
+  T first, second;
+};
+
 /// Returns this lane's two columns of the bias, or zeros unless there is a bias that is the same for all rows. Kernels
 /// fetch the bias before they compute the sums.
-__device__ inline ushort2 fetch_bias(const Tile& tile, int column) {
+template <class T>
+__device__ inline BiasPair<T> fetch_bias(const Tile& tile, int column) {
   column += 2 * (threadIdx.x % 32);
   const int count = tile.bias.data && tile.bias.row_stride == 0 ? tile.n - column : 0;
-  const std::uint16_t* const from = element_at<std::uint16_t>(tile.bias, 0, column);
-  ushort2 pair{0, 0};
-  if (count > 0) pair.x = from[0];
-  if (count > 1) pair.y = from[tile.bias.column_stride];
+  const T* const from = element_at<T>(tile.bias, 0, column);
+  BiasPair<T> pair{};
+  if (count > 0) pair.first = from[0];
+  if (count > 1) pair.second = from[tile.bias.column_stride];
   return pair;
 }
 
@@ -53,13 +58,21 @@ class StagedPatch {
 
   /// Applies the epilogue to the sums that begin at `32 * patch`, and stores the results.
   template <int Count>
-  __device__ __forceinline__ void finish(const float (&sums)[Count], int patch, ushort2 row_bias) const {
+  __device__ __forceinline__ void finish(const float (&sums)[Count], int patch, BiasPair<T> row_bias) const {
     if (row_ >= tile_.m || column_ >= tile_.n) return;
-    float2 added[16];
-    scale_bias(row_bias, added);
-#pragma unroll
-    for (int p = 0; p < Count / 32; ++p) {
-      if (p == patch) round(sums + 32 * p, added);
+    const auto scaled = [&](float2 bias) { return float2{tile_.beta * bias.x, tile_.beta * bias.y}; };
+    if (tile_.bias.row_stride == 0) [[likely]] {
+      const float2 own = scaled({static_cast<float>(row_bias.first), static_cast<float>(row_bias.second)});
+      float2 added;
+      round(sums, patch, [&](int i) {
+        const int holder = 2 * i + lane() % 4;
+        if (i % 2 == 0) added = {__shfl_sync(whole_warp, own.x, holder), __shfl_sync(whole_warp, own.y, holder)};
+        return added;
+      });
+    } else {
+      stage_bias();
+      __syncwarp();
+      round(sums, patch, [&](int i) { return scaled(unpack<T>(pair(i))); });
     }
     __syncwarp();
     if (tile_.activation > cpu::Activation::relu) [[unlikely]]
@@ -89,43 +102,32 @@ class StagedPatch {
     return *reinterpret_cast<std::uint16_t*>(staging_ + swizzled(row, column / 8) + column % 8 * 2);
   }
 
-  /// Calls `visit(element of the matrix, staged element)` for this lane's share of the patch.
-  template <class Void, class Visit>
-  __device__ __forceinline__ void for_each_element(const cpu::Matrix<Void>& matrix, Visit visit) const {
-    auto* at = element_at<std::uint16_t>(matrix, row_, column_ + lane());
+  __device__ __forceinline__ void stage_bias() const {
+    const std::uint16_t* from = element_at<std::uint16_t>(tile_.bias, row_, column_ + lane());
     const int rows = min(tile_.m - row_, patch_rows), left = tile_.n - column_ - lane();
 #pragma unroll 2
-    for (int r = 0; r < rows; ++r, at += matrix.row_stride) {
-      if (left > 0) visit(*in_global(at), element(r, lane()));
-      if (left > 32) visit(*in_global(at + 32 * matrix.column_stride), element(r, lane() + 32));
+    for (int r = 0; r < rows; ++r, from += tile_.bias.row_stride) {
+      if (left > 0) element(r, lane()) = *in_global(from);
+      if (left > 32) element(r, lane() + 32) = *in_global(from + 32 * tile_.bias.column_stride);
     }
   }
 
-  __device__ __forceinline__ void scale_bias(ushort2 row_bias, float2 (&added)[16]) const {
-    const auto scaled = [&](std::uint32_t bits) {
-      return float2{tile_.beta * unpack<T>(bits).x, tile_.beta * unpack<T>(bits).y};
-    };
-    if (tile_.bias.row_stride == 0) [[likely]] {
-      const float2 own = scaled(row_bias.x | std::uint32_t{row_bias.y} << 16);
-#pragma unroll
-      for (int i = 0; i < 16; i += 2) {
-        const int holder = 2 * i + lane() % 4;
-        added[i] = added[i + 1] = {__shfl_sync(whole_warp, own.x, holder), __shfl_sync(whole_warp, own.y, holder)};
-      }
-      return;
-    }
-    for_each_element(tile_.bias, [](std::uint16_t bias, std::uint16_t& staged) { staged = bias; });
-    __syncwarp();
-#pragma unroll
-    for (int i = 0; i < 16; ++i) added[i] = scaled(pair(i));
-  }
-
-  __device__ __forceinline__ void round(const float* sums, const float2 (&added)[16]) const {
+  /// Stages the patch's results. `bias_of(i)` is the scaled bias of pair i, and is called for each i in turn.
+  template <int Count, class Bias>
+  __device__ __forceinline__ void round(const float (&sums)[Count], int patch, Bias bias_of) const {
     const float least = tile_.activation == cpu::Activation::relu ? 0 : -INFINITY;
 #pragma unroll
-    for (int i = 0; i < 16; ++i) {
-      const float x = fmaf(tile_.alpha, sums[2 * i], added[i].x), y = fmaf(tile_.alpha, sums[2 * i + 1], added[i].y);
-      pair(i) = larger_of_pairs<T>(pack<T>(x, y), pack<T>(least, least));
+    for (int p = 0; p < Count / 32; ++p) {
+      if (p != patch) continue;
+      std::uint32_t rounded[16];
+#pragma unroll
+      for (int i = 0; i < 16; ++i) {
+        const float2 added = bias_of(i);
+        const float* const two = sums + 32 * p + 2 * i;
+        rounded[i] = pack<T>(fmaf(tile_.alpha, two[0], added.x), fmaf(tile_.alpha, two[1], added.y));
+      }
+#pragma unroll
+      for (int i = 0; i < 16; ++i) pair(i) = larger_of_pairs<T>(rounded[i], pack<T>(least, least));
     }
   }
 
@@ -153,8 +155,23 @@ class StagedPatch {
     for (int i = 0; i < 4; ++i, to += 4 * tile_.c.row_stride) store_if(4 * i < rows, to, chunks[i]);
   }
 
+  /// Adjacent lanes store adjacent columns, eight rows at a time.
   __device__ __forceinline__ void store_elements() const {
-    for_each_element(tile_.c, [](std::uint16_t& result, std::uint16_t staged) { result = staged; });
+    const int rows = min(tile_.m - row_, patch_rows), columns = min(tile_.n - column_, box_side);
+#pragma unroll 1
+    for (int first = 0; first < columns; first += 32) {
+      const int column = first + lane(), own_rows = column < columns ? rows : 0;
+      std::uint16_t* to = element_at<std::uint16_t>(tile_.c, row_, column_ + column);
+#pragma unroll
+      for (int top = 0; top < patch_rows; top += 8) {
+        if (top >= rows) break;
+        std::uint16_t results[8];
+#pragma unroll
+        for (int r = 0; r < 8; ++r) results[r] = element(top + r, column);
+#pragma unroll
+        for (int r = 0; r < 8; ++r, to += tile_.c.row_stride) store_if(top + r < own_rows, to, results[r]);
+      }
+    }
   }
 
   const Tile& tile_;

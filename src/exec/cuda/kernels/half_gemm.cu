@@ -1,5 +1,6 @@
 // Products of halves with any strides and alignment, on the tensor cores of Ampere and later.
 #include "exec/cuda/kernels/half_epilogue.cuh"
+#include "exec/cuda/kernels/split.cuh"
 
 namespace weft::inline v1::detail::gpu {
 namespace {
@@ -16,17 +17,22 @@ class HalfOperand {
         stored_(is_transposed_ ? cpu::Matrix<const void>{matrix.data, matrix.column_stride, 1} : matrix),
         outers_(is_transposed_ ? depth : rows),
         inners_(is_transposed_ ? rows : depth),
-        is_aligned_(has_aligned_rows(stored_, sizeof(std::uint16_t))) {}
+        misalignment_(stored_.column_stride != 1
+                          ? 2
+                          : (reinterpret_cast<std::uintptr_t>(stored_.data) | 2 * stored_.row_stride) % 16) {}
 
-  /// Fills the box that begins at `row` and `depth`, with zeros beyond the operand's edges.
+  /// Fills the box that begins at `row` and `depth`, with zeros beyond the operand's edges up to a multiple of 16.
   __device__ __forceinline__ void load(std::byte* box, int row, int depth) const {
     const int outer = is_transposed_ ? depth : row, inner = is_transposed_ ? row : depth;
     const int outers = outers_ - outer, inners = inners_ - inner;
     if (outers <= 0 || inners <= 0) return;
     const auto* const corner = element_at<std::uint16_t>(stored_, outer, inner);
-    // Chunks are read whole, so a chunk that crosses the operand's edge could reach outside the allocation.
-    if (is_aligned_ && min(inners, box_side) % 8 == 0) [[likely]]
+    // Pieces are read whole, so a piece that crosses the operand's edge could reach outside the allocation.
+    const int odd_bytes = misalignment_ | 2 * min(inners, box_side);
+    if (odd_bytes % 16 == 0) [[likely]]
       return load_chunks(box, corner, outers, inners);
+    if (odd_bytes % 8 == 0) return load_pieces<8>(box, corner, outers, inners);
+    if (odd_bytes % 4 == 0) return load_pieces<4>(box, corner, outers, inners);
     load_elements(box, corner, outers, inners);
   }
 
@@ -43,30 +49,63 @@ class HalfOperand {
       start_copy(to + r * box_row_bytes, from + r * stored_.row_stride, first + r < outers && 8 * chunk < inners);
   }
 
+  /// Spreads the threads over rows in pieces of `Bytes`. Short rows take fewer threads, so that a box takes fewer
+  /// passes.
+  template <int Bytes>
+  struct Spread {
+    int rows_per_pass, row, inner, end;
+
+    __device__ Spread(int outers, int inners) {
+      const int shift = (inners > 32 ? 5 : inners > 16 ? 4 : 3) - Bytes / 8;
+      rows_per_pass = Threads >> shift;
+      row = threadIdx.x >> shift;
+      inner = (threadIdx.x & ((1 << shift) - 1)) * Bytes / 2;
+      end = min((outers + 15) / 16 * 16, box_side);
+    }
+    __device__ int offset(int r) const { return swizzled(r, inner / 8) + inner % 8 * 2; }
+  };
+
+  template <int Bytes>
+  __device__ __forceinline__ void load_pieces(std::byte* box, const std::uint16_t* corner, int outers,
+                                              int inners) const {
+    const Spread<Bytes> own(outers, inners);
+    const std::uint16_t* from = corner + own.row * stored_.row_stride + own.inner;
+    const int filled = own.inner < inners ? outers : 0;
+#pragma unroll 2
+    for (int r = own.row; r < own.end; r += own.rows_per_pass, from += own.rows_per_pass * stored_.row_stride) {
+      asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;" ::"r"(shared_address(box) + own.offset(r)),
+                   "l"(from), "n"(Bytes), "r"(r < filled ? Bytes : 0));
+    }
+  }
+
   /// Copies through registers, since no asynchronous copy is as small as a half.
   __device__ __forceinline__ void load_elements(std::byte* box, const std::uint16_t* corner, int outers,
                                                 int inners) const {
-    constexpr int warps = Threads / 32, count = box_side / warps;
-    const int lane = threadIdx.x % 32, first = threadIdx.x / 32;
-    const std::uint16_t* from = corner + first * stored_.row_stride + 2 * lane * stored_.column_stride;
-    std::uint32_t low[count], high[count];
+    constexpr int passes = box_side * 32 / Threads, batch = passes / 4;
+    const Spread<4> own(outers, inners);
+    const std::uint16_t* from = corner + own.row * stored_.row_stride + own.inner * stored_.column_stride;
+    const int low_rows = own.inner < inners ? min(outers, box_side) : 0,
+              high_rows = own.inner + 1 < inners ? low_rows : 0;
+    std::uint32_t low[passes], high[passes];
 #pragma unroll
-    for (int i = 0; i < count; ++i, from += warps * stored_.row_stride) {
-      const bool is_inside = first + i * warps < outers;
-      low[i] = is_inside && 2 * lane < inners ? *in_global(from) : 0;
-      high[i] = is_inside && 2 * lane + 1 < inners ? *in_global(from + stored_.column_stride) : 0;
+    for (int i = 0; i < passes; ++i, from += own.rows_per_pass * stored_.row_stride) {
+      if (i % batch == 0 && i * own.rows_per_pass >= own.end) break;
+      const int r = own.row + i * own.rows_per_pass;
+      low[i] = r < low_rows ? *in_global(from) : 0;
+      high[i] = r < high_rows ? *in_global(from + stored_.column_stride) : 0;
     }
 #pragma unroll
-    for (int i = 0; i < count; ++i) {
-      *reinterpret_cast<std::uint32_t*>(box + swizzled(first + i * warps, lane / 4) + lane % 4 * 4) =
-          low[i] | high[i] << 16;
+    for (int i = 0; i < passes; ++i) {
+      if (i % batch == 0 && i * own.rows_per_pass >= own.end) break;
+      *reinterpret_cast<std::uint32_t*>(box + own.offset(own.row + i * own.rows_per_pass)) = low[i] | high[i] << 16;
     }
   }
 
   bool is_transposed_;
   cpu::Matrix<const void> stored_;
   int outers_, inners_;
-  bool is_aligned_;
+  /// The low bits of the addresses at which rows begin, or 2 if the rows are not contiguous.
+  int misalignment_;
 };
 
 template <class T>
@@ -105,11 +144,14 @@ __device__ __forceinline__ uint4 fragment(std::uint32_t box, int row, int depth)
   return f;
 }
 
-/// Multiplies a box of a by a box of w, and adds the products to the warp's patches, which start at `row`.
+/// Multiplies a box of a by a box of w up to the k of `depths`, and adds the products to the warp's patches, which
+/// start at `row`.
 template <class T, bool AIsTransposed, bool WIsTransposed, int Count>
-__device__ __forceinline__ void multiply_boxes(float (&sums)[Count], std::uint32_t a, int row, std::uint32_t w) {
+__device__ __forceinline__ void multiply_boxes(float (&sums)[Count], std::uint32_t a, int row, std::uint32_t w,
+                                               int depths) {
 #pragma unroll
   for (int depth = 0; depth < box_side; depth += 16) {
+    if (depth > 0 && depth >= depths) break;
     uint4 left[Count / 32], right[4];
 #pragma unroll
     for (int i = 0; i < Count / 32; ++i) left[i] = fragment<true, AIsTransposed>(a, row + 16 * i, depth);
@@ -125,16 +167,19 @@ __device__ __forceinline__ void multiply_boxes(float (&sums)[Count], std::uint32
 
 /// A tile is `Boxes` boxes high and wide. Each warp has `Boxes` patches, one below the other.
 template <class T, int Boxes>
-__global__ __launch_bounds__(128 * Boxes, 4 / Boxes) void half_gemm(const Tile* __restrict__ tiles, const void*) {
+__global__ __launch_bounds__(128 * Boxes, 4 / Boxes) void half_gemm(const Tile* __restrict__ tiles, const void*,
+                                                                    LaunchConstants launch) {
   extern __shared__ __align__(128) std::byte boxes[];
   constexpr int stage_bytes = 2 * Boxes * box_bytes;
   const int warp = threadIdx.x / 32, row = warp % 4 * Boxes * patch_rows, column = warp / 4 * box_side;
   for (int index = blockIdx.x; index >= 0;) {
+    const bool is_first = index == static_cast<int>(blockIdx.x);
     const Tile tile = tiles[index];
     index = tile.next;
+    prefetch_tile(tiles, index);
     const HalfOperand<128 * Boxes> a(tile.a, tile.m, tile.k), w(tile.w, tile.n, tile.k);
-    await_earlier_kernels();
-    const ushort2 bias = fetch_bias(tile, column);
+    if (is_first) await_earlier_kernels();
+    const BiasPair<T> bias = fetch_bias<T>(tile, column);
     float sums[32 * Boxes] = {};
     const auto load = [&](int step, int stage) {
 #pragma unroll
@@ -143,24 +188,27 @@ __global__ __launch_bounds__(128 * Boxes, 4 / Boxes) void half_gemm(const Tile* 
         w.load(boxes + stage * stage_bytes + (Boxes + i) * box_bytes, i * box_side, step * box_side);
       }
     };
-    const auto compute = [&](int, int stage) {
+    const auto compute = [&](int step, int stage) {
       if (row >= tile.m || column >= tile.n) return;
+      const int depths = tile.k - step * box_side;
       const std::uint32_t start = shared_address(boxes) + stage * stage_bytes;
       const std::uint32_t a_box = start + row / box_side * box_bytes, w_box = start + (Boxes + warp / 4) * box_bytes;
       if (!a.is_transposed() && !w.is_transposed()) [[likely]] {
-        multiply_boxes<T, false, false>(sums, a_box, row % box_side, w_box);
+        multiply_boxes<T, false, false>(sums, a_box, row % box_side, w_box, depths);
       } else if (!a.is_transposed()) {
-        multiply_boxes<T, false, true>(sums, a_box, row % box_side, w_box);
+        multiply_boxes<T, false, true>(sums, a_box, row % box_side, w_box, depths);
       } else if (!w.is_transposed()) {
-        multiply_boxes<T, true, false>(sums, a_box, row % box_side, w_box);
+        multiply_boxes<T, true, false>(sums, a_box, row % box_side, w_box, depths);
       } else {
-        multiply_boxes<T, true, true>(sums, a_box, row % box_side, w_box);
+        multiply_boxes<T, true, true>(sums, a_box, row % box_side, w_box, depths);
       }
     };
     run_pipeline<half_stages>((tile.k + box_side - 1) / box_side, load, compute);
+    if (row < tile.m && (Boxes > 1 || gather_parts(tile, launch, sums))) {
 #pragma unroll 1
-    for (int i = 0; i < Boxes; ++i)
-      StagedPatch<T>(tile, row + i * patch_rows, column, boxes + warp * patch_bytes).finish(sums, i, bias);
+      for (int i = 0; i < Boxes; ++i)
+        StagedPatch<T>(tile, row + i * patch_rows, column, boxes + warp * patch_bytes).finish(sums, i, bias);
+    }
     if (index >= 0) __syncthreads();
   }
 }

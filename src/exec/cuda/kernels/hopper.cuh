@@ -11,6 +11,14 @@ class Barrier {
     asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(address()), "r"(arrivals) : "memory");
   }
   __device__ void arrive() { asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address()) : "memory"); }
+  /// Arrives at the barrier in the same place of block `rank` of the cluster.
+  __device__ void arrive_in(int rank) {
+    asm volatile(
+        "{ .reg .b32 there; mapa.shared::cluster.u32 there, %0, %1; mbarrier.arrive.shared::cluster.b64 _, [there]; "
+        "}" ::"r"(address()),
+        "r"(rank)
+        : "memory");
+  }
   /// Arrives, and makes the current phase also wait for `bytes` bytes from the copy engine.
   __device__ void arrive_and_expect(int bytes) {
     asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address()), "r"(bytes) : "memory");
@@ -29,7 +37,7 @@ class Barrier {
   std::uint64_t state_;
 };
 
-/// A `CUtensorMap`.
+/// A `CUtensorMap` of matrices that differ only in their addresses. The third coordinate, `place`, picks the matrix.
 struct alignas(128) TensorMap {
   std::byte opaque[128];
 
@@ -39,15 +47,40 @@ struct alignas(128) TensorMap {
   }
   __device__ void prefetch() const { asm volatile("prefetch.tensormap [%0];" ::"l"(this)); }
 
-  /// Starts to copy a box, with zeros beyond the matrix's edges. The copied bytes are counted by `barrier`.
-  __device__ void load(std::uint32_t box, int inner, int outer, const Barrier& barrier) const {
-    asm volatile(
-        "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2, %3}], [%4];" ::"r"(
-            box),
-        "l"(this), "r"(inner), "r"(outer), "r"(barrier.address())
-        : "memory");
+  /// Starts to copy a box, with zeros beyond the matrix's edges. The copied bytes are counted by `barrier`. With
+  /// `for_pair`, the box also arrives, and is counted, in the cluster's other block.
+  __device__ void load(std::uint32_t box, int inner, int outer, int place, const Barrier& barrier,
+                       bool for_pair) const {
+#define WEFT_LOAD(multicast, mask)                                                                          \
+  asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes" multicast      \
+               " [%0], [%1, {%2, %3, %4}], [%5]" mask ";" ::"r"(box),                                       \
+               "l"(this), "r"(inner), "r"(outer), "r"(place), "r"(barrier.address()), "h"(std::uint16_t{3}) \
+               : "memory")
+    if (for_pair) {
+      WEFT_LOAD(".multicast::cluster", ", %6");
+    } else {
+      WEFT_LOAD("", "");
+    }
+#undef WEFT_LOAD
+  }
+
+  /// Starts to copy a box to the matrix, leaving out what lies beyond the edges.
+  __device__ void store(std::uint32_t box, int inner, int outer, int place) const {
+    asm volatile("cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [%1, {%2, %3, %4}], [%0];" ::"r"(box),
+                 "l"(this), "r"(inner), "r"(outer), "r"(place)
+                 : "memory");
   }
 };
+
+struct TensorMaps {
+  TensorMap a, w, c;
+};
+
+/// Waits until the copy engine has read all but the last `Pending` groups of stores that this thread has committed.
+template <int Pending>
+__device__ inline void await_stores() {
+  asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(Pending) : "memory");
+}
 
 /// Returns the descriptor through which a warpgroup product reads swizzled boxes. The descriptor holds the address, the
 /// distance from one box to the next, and the distance from eight rows to the next eight.
@@ -74,36 +107,41 @@ __device__ inline std::uint64_t box_descriptor(std::uint32_t address) {
 #define WEFT_FOUR(i) "+f"(s[i]), "+f"(s[i + 1]), "+f"(s[i + 2]), "+f"(s[i + 3])
 #define WEFT_SIXTEEN(i) WEFT_FOUR(i), WEFT_FOUR(i + 4), WEFT_FOUR(i + 8), WEFT_FOUR(i + 12)
 #define WEFT_PATCH(p) WEFT_SIXTEEN(32 * p), WEFT_SIXTEEN(32 * p + 16)
-#define WEFT_WGMMA(shape, sums, operands, transposes, ...)                                               \
-  asm volatile("wgmma.mma_async.sync.aligned." shape " {" sums "}, " operands ", 1, 1, 1, 0, " transposes ";" \
+#define WEFT_WGMMA(shape, sums, operands, transposes, ...)                                                 \
+  asm volatile("wgmma.mma_async.sync.aligned." shape " {" sums "}, " operands ", 1, 1, 1" transposes ";"   \
                : __VA_ARGS__ : "l"(a), "l"(w), "n"(int{IsTransposed}))
-#define WEFT_ANY_WIDTH(type)                                                                             \
-  if constexpr (Patches == 1) {                                                                          \
-    WEFT_WGMMA("m64n64k16.f32" type, WEFT_SUMS_1, "%32, %33", "%34", WEFT_PATCH(0));                     \
-  } else if constexpr (Patches == 2) {                                                                   \
-    WEFT_WGMMA("m64n128k16.f32" type, WEFT_SUMS_2, "%64, %65", "%66", WEFT_PATCH(0), WEFT_PATCH(1));     \
-  } else if constexpr (Patches == 3) {                                                                   \
-    WEFT_WGMMA("m64n192k16.f32" type, WEFT_SUMS_3, "%96, %97", "%98", WEFT_PATCH(0), WEFT_PATCH(1),      \
-               WEFT_PATCH(2));                                                                           \
-  } else {                                                                                               \
-    WEFT_WGMMA("m64n256k16.f32" type, WEFT_SUMS_4, "%128, %129", "%130", WEFT_PATCH(0), WEFT_PATCH(1),   \
-               WEFT_PATCH(2), WEFT_PATCH(3));                                                            \
+#define WEFT_TRANSPOSES(operand) ", 0, " operand
+#define WEFT_CANNOT_TRANSPOSE(operand)
+#define WEFT_ANY_WIDTH(type, transposes)                                                                   \
+  if constexpr (Patches == 1) {                                                                            \
+    WEFT_WGMMA("m64n64" type, WEFT_SUMS_1, "%32, %33", transposes("%34"), WEFT_PATCH(0));                  \
+  } else if constexpr (Patches == 2) {                                                                     \
+    WEFT_WGMMA("m64n128" type, WEFT_SUMS_2, "%64, %65", transposes("%66"), WEFT_PATCH(0), WEFT_PATCH(1));  \
+  } else if constexpr (Patches == 3) {                                                                     \
+    WEFT_WGMMA("m64n192" type, WEFT_SUMS_3, "%96, %97", transposes("%98"), WEFT_PATCH(0), WEFT_PATCH(1),   \
+               WEFT_PATCH(2));                                                                             \
+  } else {                                                                                                 \
+    WEFT_WGMMA("m64n256" type, WEFT_SUMS_4, "%128, %129", transposes("%130"), WEFT_PATCH(0),               \
+               WEFT_PATCH(1), WEFT_PATCH(2), WEFT_PATCH(3));                                               \
   }
 // clang-format on
 
-/// Starts to add the products for 16 values of k to the first `Patches` patches of each of a warpgroup's four warps.
-template <class T, int Patches, bool IsTransposed>
-__device__ __forceinline__ void start_product(float (&s)[128], std::uint64_t a, std::uint64_t w) {
-  if constexpr (std::is_same_v<T, __half>) {
-    WEFT_ANY_WIDTH(".f16.f16")
+/// Starts to add the products for 32 bytes of k to the first `Patches` patches of each of a warpgroup's four warps.
+template <class T, int Patches, bool IsTransposed, int Count>
+__device__ __forceinline__ void start_product(float (&s)[Count], std::uint64_t a, std::uint64_t w) {
+  if constexpr (std::is_same_v<T, float>) {
+    WEFT_ANY_WIDTH("k8.f32.tf32.tf32", WEFT_CANNOT_TRANSPOSE)
+  } else if constexpr (std::is_same_v<T, __half>) {
+    WEFT_ANY_WIDTH("k16.f32.f16.f16", WEFT_TRANSPOSES)
   } else {
-    WEFT_ANY_WIDTH(".bf16.bf16")
+    WEFT_ANY_WIDTH("k16.f32.bf16.bf16", WEFT_TRANSPOSES)
   }
 }
 
 /// Keeps the compiler from moving uses of the sums past this point. The compiler does not know that asynchronous
 /// products are still writing the sums.
-__device__ __forceinline__ void pin(float (&sums)[128]) {
+template <int Count>
+__device__ __forceinline__ void pin(float (&sums)[Count]) {
 #pragma unroll
   for (float& sum : sums) asm volatile("" : "+f"(sum)::"memory");
 }

@@ -11,15 +11,21 @@ namespace weft::inline v1::detail::gpu {
 struct DeviceKernel {
   const void* function = nullptr;
   int threads = 0, shared_bytes = 0;
+  /// How many consecutive blocks form a cluster.
+  int cluster_size = 1;
 };
 
-// Each GEMM kernel takes two tables: the tiles, and the tensor maps of each member's a and w. Only Hopper's kernel
-// reads the maps.
+// Each GEMM kernel takes two tables, the tiles and the tensor maps of a, w and c, and then the
+// `LaunchConstants`. Only Hopper's kernels read the maps.
 DeviceKernel dot_gemm_kernel(Arithmetic arithmetic);
 /// `all_in_quads` means that the rows of every a and w consist of aligned runs of four floats.
 DeviceKernel float_gemm_kernel(TileKind kind, bool in_tf32, bool all_in_quads);
 DeviceKernel half_gemm_kernel(TileKind kind, Arithmetic arithmetic);
-DeviceKernel hopper_gemm_kernel(Arithmetic arithmetic, bool w_is_transposed);
+/// The kernel's `shared_bytes` leave out the ring and the staging memory, which are sized for each launch.
+DeviceKernel hopper_gemm_kernel(TileKind kind, Arithmetic arithmetic, bool w_is_transposed);
+inline constexpr int most_stages = 8;
+/// The staging memory that a warp needs to store floats without the copy engine.
+inline constexpr int float_staging_bytes = 2160;
 
 // Each loop kernel takes two tables: the slices and the loops.
 DeviceKernel copy_kernel();

@@ -1,0 +1,182 @@
+#include "exec/cuda/hopper_launch.hpp"
+
+#include <cuda.h>
+
+#include <bit>
+#include <map>
+#include <utility>
+
+namespace weft::inline v1::detail::gpu {
+namespace {
+
+/// The maps of a, w and c.
+using MemberMaps = std::array<CUtensorMap, 3>;
+
+/// Looks up the driver's function for making tensor maps. The driver is not linked, so that weft can start without it.
+Result<decltype(&cuTensorMapEncodeTiled)> tensor_map_encoder() {
+  void* function = nullptr;
+  WEFT_TRY(check(cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &function, 12000, cudaEnableDefault),
+                 "search its driver"));
+  if (!function) return unsupported("NVIDIA's driver has no tensor maps");
+  return reinterpret_cast<decltype(&cuTensorMapEncodeTiled)>(function);
+}
+
+/// A matrix as the copy engine sees it.
+struct Mapped {
+  std::uintptr_t address = 0;
+  std::int64_t rows = 0, columns = 0, row_stride = 0, box_rows = 0;
+
+  template <class T>
+  static Mapped of(const cpu::Matrix<T>& matrix, std::int64_t rows, std::int64_t columns, std::int64_t box_rows) {
+    return {reinterpret_cast<std::uintptr_t>(matrix.data), rows, columns, matrix.row_stride, box_rows};
+  }
+  auto operator<=>(const Mapped&) const = default;
+};
+
+/// Returns the member's a, w and c. The last is empty unless the copy engine stores the results.
+std::array<Mapped, 3> mapped_matrices(const Tile& member, bool w_is_transposed, const LaunchConstants& constants) {
+  const auto own_share = [&](int rows, Sharing operand) { return constants.sharing == operand ? rows / 2 : rows; };
+  return {Mapped::of(member.a, member.m, member.k, own_share(member.copied_rows, Sharing::a)),
+          w_is_transposed ? Mapped::of(transposed(member.w), member.k, member.n, box_side)
+                          : Mapped::of(member.w, member.n, member.k, own_share(member.copied_columns, Sharing::w)),
+          constants.copies_results ? Mapped::of(member.c, member.m, member.n, patch_rows) : Mapped()};
+}
+
+/// Returns the tensor maps, and tells each member where it is in them. The copy engine stalls whenever it meets another
+/// map, so with `shares`, members that differ only in their addresses share maps, whose third dimension steps through
+/// the addresses.
+Result<std::vector<MemberMaps>> map_members(Batch& batch, Arithmetic arithmetic, const LaunchConstants& constants,
+                                            bool shares) {
+  // A coordinate has 31 bits, which limits the addresses that one map reaches.
+  constexpr std::uintptr_t step = 16, reach = step << 31;
+  std::map<std::array<Mapped, 3>, std::vector<Tile*>> alike;
+  for (Tile& member : batch.members) {
+    std::array<Mapped, 3> key = mapped_matrices(member, batch.w_is_transposed, constants);
+    for (Mapped& matrix : key) matrix.address /= shares ? reach : 1;
+    alike[key].push_back(&member);
+  }
+  WEFT_ASSIGN(const auto encode, tensor_map_encoder());
+  const std::int64_t item_size = bytes_of(arithmetic);
+  std::vector<MemberMaps> maps;
+  for (const auto& [matrices, members] : alike) {
+    for (Tile* member : members) member->maps = static_cast<std::int32_t>(maps.size());
+    MemberMaps& made = maps.emplace_back();
+    for (std::size_t i = 0; i < (constants.copies_results ? 3 : 2); ++i) {
+      const auto address_of = [&](const Tile* member) {
+        return mapped_matrices(*member, batch.w_is_transposed, constants)[i].address;
+      };
+      const auto [lowest, highest] = std::ranges::minmax(members, {}, address_of);
+      const std::uintptr_t start = address_of(lowest);
+      for (Tile* member : members)
+        *std::array{&member->a_place, &member->w_place, &member->c_place}[i] =
+            static_cast<std::int32_t>((address_of(member) - start) / step);
+      const Mapped& matrix = matrices[i];
+      const cuuint64_t sizes[] = {cuuint64_t(matrix.columns), cuuint64_t(matrix.rows),
+                                  (address_of(highest) - start) / step + 1};
+      const cuuint64_t strides[] = {cuuint64_t(item_size * matrix.row_stride), step};
+      const cuuint32_t box[] = {cuuint32_t(box_row_bytes / item_size), cuuint32_t(matrix.box_rows), 1},
+                       ones[] = {1, 1, 1};
+      // The copy engine rounds operands to TF32, where a warpgroup product would only drop their last bits.
+      const CUtensorMapDataType type = item_size == 2 ? CU_TENSOR_MAP_DATA_TYPE_UINT16
+                                       : i < 2        ? CU_TENSOR_MAP_DATA_TYPE_TFLOAT32
+                                                      : CU_TENSOR_MAP_DATA_TYPE_FLOAT32;
+      const CUresult status = encode(&made[i], type, 3, std::bit_cast<void*>(start), sizes, strides, box, ones,
+                                     CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
+                                     CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+      if (status != CUDA_SUCCESS) return invalid("CUDA cannot make a tensor map: error {}", static_cast<int>(status));
+    }
+  }
+  return maps;
+}
+
+/// Inserts a copy of the maps of block b's first tile at index b of `maps`. The block can then fetch these maps without
+/// waiting for its tile to load.
+void put_first_maps_first(std::span<Tile> tiles, std::size_t blocks, std::vector<MemberMaps>& maps) {
+  maps.insert(maps.begin(), blocks, {});
+  for (Tile& tile : tiles) tile.maps += static_cast<std::int32_t>(blocks);
+  for (std::size_t b = 0; b < blocks; ++b) maps[b] = maps[std::exchange(tiles[b].maps, static_cast<std::int32_t>(b))];
+}
+
+/// Whether the copy engine can store the member's results. It stores whole patches, except at the member's edges.
+bool can_copy_results(const Tile& member, TileShape shape, Arithmetic arithmetic) {
+  const std::int64_t size = bytes_of(arithmetic);
+  const bool has_simple_epilogue = member.bias.row_stride == 0 && member.activation <= cpu::Activation::relu;
+  return has_mappable_rows({member.c.data, member.c.row_stride, member.c.column_stride}, size) &&
+         member.n * size % 16 == 0 && shape.columns % box_side == 0 && has_simple_epilogue;
+}
+
+/// Sets how many rows of a and w a stage holds for each member, and returns the largest numbers.
+TileShape size_stages(Batch& batch) {
+  const auto copied = [&](int size, int side, Sharing operand) {
+    constexpr std::int64_t swizzled_rows = 8;
+    const std::int64_t unit = operand == Sharing::w && batch.w_is_transposed ? box_side
+                              : operand == batch.tiling.sharing              ? 2 * swizzled_rows
+                                                                             : swizzled_rows;
+    return static_cast<std::int16_t>(round_up(std::min(size, side), unit));
+  };
+  TileShape most;
+  for (Tile& member : batch.members) {
+    member.copied_rows = copied(member.m, batch.tiling.shape.rows, Sharing::a);
+    member.copied_columns = copied(member.n, batch.tiling.shape.columns, Sharing::w);
+    most = {std::max<int>(most.rows, member.copied_rows), std::max<int>(most.columns, member.copied_columns)};
+  }
+  return most;
+}
+
+}  // namespace
+
+Status add_hopper_launch(Program& program, Batch batch, Arithmetic arithmetic) {
+  // A multiprocessor has this much shared memory, of which CUDA reserves a little for each block.
+  constexpr std::int64_t shared_bytes = 228 << 10, reserved_bytes = 1 << 10, least_stages = 3,
+                         least_streamed_rounds = 3;
+  const Tiling& tiling = batch.tiling;
+  const std::int64_t item_size = bytes_of(arithmetic);
+  DeviceKernel kernel = hopper_gemm_kernel(tiling.kind, arithmetic, batch.w_is_transposed);
+  kernel.cluster_size = tiling.cluster_size();
+  WEFT_TRY(grant_shared_memory(kernel, shared_bytes - reserved_bytes));
+
+  LaunchConstants constants{size_stages(batch), tiling.depth, tiling.sharing};
+  constants.staging_bytes = item_size == 2 ? patch_bytes : float_staging_bytes;
+  const int stage_bytes = (constants.shape.rows + constants.shape.columns) * box_row_bytes,
+            warps = consumer_warps(tiling.kind);
+  const auto stages_with = [&](std::int64_t blocks_each, int staging_bytes) {
+    return (shared_bytes / blocks_each - reserved_bytes - kernel.shared_bytes - std::int64_t{warps} * staging_bytes) /
+           stage_bytes;
+  };
+  std::int64_t blocks_each = blocks_per_multiprocessor(tiling.kind);
+  while (stages_with(blocks_each, constants.staging_bytes) < least_stages) --blocks_each;
+  const int multiprocessors = program.gpu().multiprocessors;
+  const std::vector<Form> forms = forms_of(batch.members, arithmetic);
+  const TileWork work = work_of(forms, tiling, arithmetic);
+  const auto count = static_cast<std::int64_t>(work.tiles);
+  const std::int64_t blocks = std::min(
+      count, std::max<std::int64_t>(blocks_each * multiprocessors / kernel.cluster_size, 1) * kernel.cluster_size);
+  blocks_each = std::min(blocks_each, divide_up(blocks, multiprocessors));
+
+  const std::int64_t steps = divide_up(static_cast<std::int64_t>(std::ceil(work.deepest)) * item_size, box_row_bytes);
+  const std::int64_t rounds = divide_up(count, blocks), wanted_stages = std::min(least_stages, steps + 1);
+  // Shared maps and copied results make a block start more slowly, and so pay only if it has several tiles of one form.
+  const bool streams = rounds >= least_streamed_rounds && forms.size() == 1;
+  constants.copies_results = streams && stages_with(blocks_each, 2 * patch_bytes) >= wanted_stages &&
+                             std::ranges::all_of(batch.members, [&](const Tile& member) {
+                               return can_copy_results(member, tiling.shape, arithmetic);
+                             });
+  if (constants.copies_results) {
+    const bool has_room = stages_with(blocks_each, 4 * patch_bytes) >= std::min<std::int64_t>(steps + 1, 4);
+    constants.staging_bytes = (has_room ? 4 : 2) * patch_bytes;
+  }
+  // The ring takes the rest of the block's memory, unless the block has fewer steps to make. A consumer releases a
+  // stage only when the next one has arrived, so the ring has at least two.
+  constants.stages = static_cast<int>(
+      std::min<std::int64_t>({most_stages, stages_with(blocks_each, constants.staging_bytes), steps * rounds + 1}));
+  kernel.shared_bytes += constants.stages * stage_bytes + warps * constants.staging_bytes;
+
+  WEFT_ASSIGN(std::vector<MemberMaps> maps, map_members(batch, arithmetic, constants, streams));
+  auto [tiles, slots] = schedule(batch.members, tiling, arithmetic, static_cast<int>(blocks));
+  constants.has_many_maps = maps.size() > 1;
+  if (constants.has_many_maps) put_first_maps_first(tiles, blocks, maps);
+  program.add(kernel, blocks, tiles, maps, constants, slots);
+  return {};
+}
+
+}  // namespace weft::inline v1::detail::gpu
