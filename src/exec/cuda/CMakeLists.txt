@@ -41,8 +41,8 @@ add_library(weft_cuda_runtime INTERFACE)
 target_include_directories(weft_cuda_runtime SYSTEM INTERFACE ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
 target_link_libraries(weft_cuda_runtime INTERFACE "${WEFT_CUDART}" Threads::Threads ${CMAKE_DL_LIBS} rt)
 
-add_library(weft_cuda STATIC autotune.cpp backend.cpp cublas.cpp executor.cpp gemm.cpp hopper_launch.cpp launcher.cpp loops.cpp ops.cpp program.cpp
-  relocatable_plan.cpp runtime.cpp $<TARGET_OBJECTS:weft_cuda_kernels>)
+add_library(weft_cuda STATIC autotune.cpp backend.cpp cublas.cpp executor.cpp gemm.cpp hopper_launch.cpp launcher.cpp
+  loops.cpp ops.cpp program.cpp relocatable_plan.cpp runtime.cpp $<TARGET_OBJECTS:weft_cuda_kernels>)
 add_library(weft::cuda ALIAS weft_cuda)
 weft_own_target(weft_cuda)
 set_target_properties(weft_cuda PROPERTIES LINKER_LANGUAGE CXX)
