@@ -48,6 +48,12 @@ if(TARGET weft::cuda)
   target_include_directories(weft_cuda_fit PRIVATE ../src)
   target_link_libraries(weft_cuda_fit PRIVATE weft::weft)
 
+  # bench/experts.py loads this library from the folder of the programs.
+  add_library(weft_cuda_experts MODULE cuda/experts.cpp)
+  weft_own_target(weft_cuda_experts)
+  set_target_properties(weft_cuda_experts PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/bin")
+  target_link_libraries(weft_cuda_experts PRIVATE weft::cuda)
+
   find_library(WEFT_CUBLAS cublas HINTS ${CMAKE_CUDA_IMPLICIT_LINK_DIRECTORIES})
   if(WEFT_CUBLAS)
     add_executable(weft_cuda_bench cuda/gemm_bench.cpp)

@@ -1,6 +1,7 @@
 // Compiles the manual's code blocks that are in no example. See docs.cmake.
 #include "support/support.hpp"
 #include "weft/exec/cuda/executor.hpp"
+#include "weft/exec/cuda/experts.hpp"
 #include "weft/exec/cuda/gemm.hpp"
 #include "weft/exec/gemm.hpp"
 
@@ -39,6 +40,24 @@ inline Status multiply_on_gpu(std::int64_t m, std::int64_t n, std::int64_t k, co
   WEFT_ASSIGN(auto group, cuda::GroupedGemm::prepare({&linear, 1}, {.dtype = DType::bf16}));
   WEFT_TRY(group.load(workspace, stream));  // Once, into group.workspace_size() bytes on the GPU.
   return group.run(stream);
+}
+
+inline Result<cuda::GroupedGemm> prepare_expert_layer(std::int64_t tokens, const void* x, const void* ids,
+                                                      const void* weights, const void* gate_up, const void* down,
+                                                      void* y) {
+  const cuda::ExpertLayer layer{.tokens = tokens,
+                                .experts = 128,
+                                .choices = 8,
+                                .hidden = 2048,
+                                .inner = 768,
+                                .x = x,
+                                .ids = ids,          // i64[tokens, 8]
+                                .weights = weights,  // f32[tokens, 8]
+                                .gate_up = gate_up,  // [128, 2 * 768, 2048]
+                                .down = down,        // [128, 2048, 768]
+                                .y = y};
+  WEFT_ASSIGN(auto experts, cuda::prepare_experts(layer, {.dtype = DType::bf16}));
+  return experts;
 }
 
 namespace {

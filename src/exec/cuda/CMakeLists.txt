@@ -25,9 +25,11 @@ add_library(weft_cuda_kernels OBJECT
   kernels/dot_gemm.cu
   kernels/elementwise.cu
   kernels/float_gemm.cu
+  kernels/gated_gemm.cu
   kernels/half_gemm.cu
   kernels/hopper_gemm.cu
-  kernels/lines.cu)
+  kernels/lines.cu
+  kernels/routing.cu)
 set_target_properties(weft_cuda_kernels PROPERTIES CUDA_STANDARD 20 CUDA_ARCHITECTURES OFF UNITY_BUILD OFF)
 target_include_directories(weft_cuda_kernels PRIVATE ../.. "${PROJECT_SOURCE_DIR}/include")
 target_compile_options(weft_cuda_kernels PRIVATE
@@ -41,8 +43,9 @@ add_library(weft_cuda_runtime INTERFACE)
 target_include_directories(weft_cuda_runtime SYSTEM INTERFACE ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
 target_link_libraries(weft_cuda_runtime INTERFACE "${WEFT_CUDART}" Threads::Threads ${CMAKE_DL_LIBS} rt)
 
-add_library(weft_cuda STATIC autotune.cpp backend.cpp cublas.cpp executor.cpp gemm.cpp hopper_launch.cpp launcher.cpp
-  loops.cpp ops.cpp program.cpp relocatable_plan.cpp runtime.cpp $<TARGET_OBJECTS:weft_cuda_kernels>)
+add_library(weft_cuda STATIC autotune.cpp backend.cpp cublas.cpp executor.cpp experts.cpp gemm.cpp hopper_launch.cpp
+  launcher.cpp loops.cpp ops.cpp program.cpp relocatable_plan.cpp routed_products.cpp runtime.cpp
+  $<TARGET_OBJECTS:weft_cuda_kernels>)
 add_library(weft::cuda ALIAS weft_cuda)
 weft_own_target(weft_cuda)
 set_target_properties(weft_cuda PROPERTIES LINKER_LANGUAGE CXX)

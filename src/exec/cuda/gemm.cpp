@@ -1,11 +1,12 @@
 // Turns a group of products into tiles and launches.
 #include "exec/cuda/gemm.hpp"
 
+#include <bit>
+
 #include "exec/cuda/autotune.hpp"
 #include "exec/cuda/cublas.hpp"
 #include "exec/cuda/hopper_launch.hpp"
 #include "exec/cuda/loops.hpp"
-#include "exec/cuda/schedule.hpp"
 #include "exec/cuda/series.hpp"
 #include "support/memory.hpp"
 
@@ -21,32 +22,6 @@ cpu::Matrix<T> with_preferred_strides(cpu::Matrix<T> matrix, std::int64_t rows, 
   return matrix;
 }
 
-Result<Tile> member_of(const cuda::Gemm& gemm, std::int64_t item_size) {
-  const auto& [m, n, k, a, b, bias, c, alpha, beta, activation] = gemm;
-  constexpr std::int64_t most = std::numeric_limits<std::int32_t>::max() - (1 << 16);
-  if (std::min({m, n, k}) < 0 || std::max({m, n, k}) > most)
-    return invalid("the sizes {}, {} and {} are not all between 0 and {}", m, n, k, most);
-  if (m == 0 || n == 0) return Tile{};
-  if (!c.data || (k > 0 && (!a.data || !b.data))) return invalid("a matrix is null");
-  Tile member{static_cast<std::int32_t>(m), static_cast<std::int32_t>(n), static_cast<std::int32_t>(k)};
-  if (k > 0) {
-    member.a = with_preferred_strides(a, m, k);
-    member.w = with_preferred_strides(transposed(b), n, k);
-  }
-  member.c = with_preferred_strides(c, m, n);
-  if (bias.data && beta != 0) {
-    member.bias = {bias.data, m == 1 ? 0 : bias.row_stride, bias.column_stride};
-    member.beta = beta;
-  }
-  member.alpha = alpha;
-  member.activation = activation;
-  for (const void* address : {member.a.data, member.w.data, member.bias.data, static_cast<const void*>(c.data)}) {
-    if (reinterpret_cast<std::uintptr_t>(address) % item_size != 0)
-      return invalid("a matrix is not aligned to its elements");
-  }
-  return member;
-}
-
 /// Returns the members that have results.
 Result<std::vector<Tile>> members_of(std::span<const cuda::Gemm> group, Arithmetic arithmetic) {
   std::vector<Tile> members;
@@ -58,22 +33,12 @@ Result<std::vector<Tile>> members_of(std::span<const cuda::Gemm> group, Arithmet
   return members;
 }
 
-DeviceKernel portable_kernel_for(const Batch& batch, Arithmetic arithmetic) {
-  const TileKind kind = batch.tiling.kind;
-  if (kind == TileKind::dot) return dot_gemm_kernel(arithmetic);
-  if (bytes_of(arithmetic) == 2) return half_gemm_kernel(kind, arithmetic);
-  const bool all_in_quads = std::ranges::all_of(batch.members, [](const Tile& member) {
-    return member.k % 4 == 0 && has_aligned_rows(member.a, sizeof(float)) && has_aligned_rows(member.w, sizeof(float));
-  });
-  return float_gemm_kernel(kind, arithmetic == Arithmetic::tf32, all_in_quads);
-}
-
 Status add_portable_launch(Program& program, const Batch& batch, Arithmetic arithmetic) {
   const DeviceKernel kernel = portable_kernel_for(batch, arithmetic);
   WEFT_ASSIGN(const int blocks, program.resident_blocks(kernel));
   const auto [tiles, slots] = schedule(batch.members, batch.tiling, arithmetic, blocks);
   program.add(kernel, std::min<std::size_t>(blocks, tiles.size()), tiles, std::vector<std::byte>(),
-              {batch.tiling.shape}, slots);
+              LaunchConstants{batch.tiling.shape}, slots);
   return {};
 }
 
@@ -121,6 +86,41 @@ Result<Arithmetic> arithmetic_of(const cuda::GemmOptions& options) {
   return unsupported("the GPU multiplies f32, bf16 and f16, not {}", to_string(options.dtype));
 }
 
+Result<Tile> member_of(const cuda::Gemm& gemm, std::int64_t item_size) {
+  const auto& [m, n, k, a, b, bias, c, alpha, beta, activation] = gemm;
+  if (std::min({m, n, k}) < 0 || std::max({m, n, k}) > largest_size)
+    return invalid("the sizes {}, {} and {} are not all between 0 and {}", m, n, k, largest_size);
+  if (m == 0 || n == 0) return Tile{};
+  if (!c.data || (k > 0 && (!a.data || !b.data))) return invalid("a matrix is null");
+  Tile member{static_cast<std::int32_t>(m), static_cast<std::int32_t>(n), static_cast<std::int32_t>(k)};
+  if (k > 0) {
+    member.a = with_preferred_strides(a, m, k);
+    member.w = with_preferred_strides(transposed(b), n, k);
+  }
+  member.c = with_preferred_strides(c, m, n);
+  if (bias.data && beta != 0) {
+    member.bias = {bias.data, m == 1 ? 0 : bias.row_stride, bias.column_stride};
+    member.beta = beta;
+  }
+  member.alpha = alpha;
+  member.activation = activation;
+  for (const void* address : {member.a.data, member.w.data, member.bias.data, static_cast<const void*>(c.data)}) {
+    if (reinterpret_cast<std::uintptr_t>(address) % item_size != 0)
+      return invalid("a matrix is not aligned to its elements");
+  }
+  return member;
+}
+
+DeviceKernel portable_kernel_for(const Batch& batch, Arithmetic arithmetic) {
+  const TileKind kind = batch.tiling.kind;
+  if (kind == TileKind::dot) return dot_gemm_kernel(arithmetic);
+  if (bytes_of(arithmetic) == 2) return half_gemm_kernel(kind, arithmetic);
+  const bool all_in_quads = std::ranges::all_of(batch.members, [](const Tile& member) {
+    return member.k % 4 == 0 && has_aligned_rows(member.a, sizeof(float)) && has_aligned_rows(member.w, sizeof(float));
+  });
+  return float_gemm_kernel(kind, arithmetic == Arithmetic::tf32, all_in_quads);
+}
+
 Result<std::vector<Tiling>> promising_tilings(const Gpu& gpu, std::span<const cuda::Gemm> group,
                                               const cuda::GemmOptions& options, double margin) {
   WEFT_ASSIGN(const Arithmetic arithmetic, arithmetic_of(options));
@@ -164,13 +164,27 @@ Status add_gemms(Program& program, std::span<const cuda::Gemm> group, const cuda
   return {};
 }
 
+Result<PlacedProgram> PlacedProgram::create(const Gpu& gpu, AddLaunches add) {
+  // The sizes of the tables and of the scratch memory are the same at every aligned address.
+  PlacedProgram placed{Program(gpu)};
+  WEFT_TRY(add(placed.program_, std::bit_cast<std::byte*>(memory_alignment)));
+  placed.add_ = std::move(add);
+  return placed;
+}
+
+Status PlacedProgram::load(std::span<std::byte> workspace, cudaStream_t stream) {
+  if (add_ && program_.workspace_size() > 0) {
+    WEFT_TRY(program_.check_workspace(workspace));
+    Program placed(program_.gpu());
+    WEFT_TRY(guarded([&] { return add_(placed, workspace.data() + program_.tables_size()); }));
+    program_ = std::move(placed);
+  }
+  return program_.load(workspace, stream);
+}
+
 }  // namespace detail::gpu
 
 namespace cuda {
-
-struct GroupedGemm::State : detail::gpu::Program {
-  using Program::Program;
-};
 
 GroupedGemm::GroupedGemm(std::unique_ptr<State> state) : state_(std::move(state)) {}
 GroupedGemm::GroupedGemm(GroupedGemm&&) noexcept = default;
@@ -180,15 +194,15 @@ GroupedGemm::~GroupedGemm() = default;
 Result<GroupedGemm> GroupedGemm::prepare(std::span<const Gemm> group, const GemmOptions& options) {
   return detail::guarded([&]() -> Result<GroupedGemm> {
     WEFT_ASSIGN(const detail::gpu::Gpu gpu, detail::gpu::current_gpu());
-    auto state = std::make_unique<State>(gpu);
-    WEFT_TRY(detail::gpu::add_gemms(*state, group, options));
-    return GroupedGemm(std::move(state));
+    detail::gpu::Program program(gpu);
+    WEFT_TRY(detail::gpu::add_gemms(program, group, options));
+    return GroupedGemm(std::make_unique<State>(State{detail::gpu::PlacedProgram(std::move(program))}));
   });
 }
 
-std::size_t GroupedGemm::workspace_size() const { return state_->workspace_size(); }
+std::size_t GroupedGemm::workspace_size() const { return state_->program().workspace_size(); }
 Status GroupedGemm::load(std::span<std::byte> workspace, Stream stream) { return state_->load(workspace, stream); }
-Status GroupedGemm::run(Stream stream) const { return state_->run(stream); }
+Status GroupedGemm::run(Stream stream) const { return state_->program().run(stream); }
 
 }  // namespace cuda
 }  // namespace weft::inline v1

@@ -1,7 +1,5 @@
 #include "exec/cuda/hopper_launch.hpp"
 
-#include <cuda.h>
-
 #include <bit>
 #include <map>
 #include <utility>
@@ -9,8 +7,8 @@
 namespace weft::inline v1::detail::gpu {
 namespace {
 
-/// The maps of a, w and c.
-using MemberMaps = std::array<CUtensorMap, 3>;
+/// Shared maps and copied results make a block start more slowly, and so pay only if it has several tiles of one form.
+constexpr std::int64_t least_streamed_rounds = 3;
 
 /// Looks up the driver's function for making tensor maps. The driver is not linked, so that weft can start without it.
 Result<decltype(&cuTensorMapEncodeTiled)> tensor_map_encoder() {
@@ -38,7 +36,8 @@ std::array<Mapped, 3> mapped_matrices(const Tile& member, bool w_is_transposed, 
   const auto own_share = [&](int rows, Sharing operand) { return constants.sharing == operand ? rows / 2 : rows; };
   return {Mapped::of(member.a, member.m, member.k, own_share(member.copied_rows, Sharing::a)),
           w_is_transposed ? Mapped::of(transposed(member.w), member.k, member.n, box_side)
-                          : Mapped::of(member.w, member.n, member.k, own_share(member.copied_columns, Sharing::w)),
+                          : Mapped::of(member.w, constants.first_up_row + member.n, member.k,
+                                       own_share(member.copied_columns, Sharing::w)),
           constants.copies_results ? Mapped::of(member.c, member.m, member.n, patch_rows) : Mapped()};
 }
 
@@ -123,44 +122,31 @@ TileShape size_stages(Batch& batch) {
   return most;
 }
 
-}  // namespace
-
-Status add_hopper_launch(Program& program, Batch batch, Arithmetic arithmetic) {
+/// Chooses the number of blocks for `tiles` tiles with a k of up to `deepest`, and divides their shared memory.
+/// `can_copy` allows the copy engine to store the results. Returns how many tiles a block has at most.
+Result<std::int64_t> fit_ring(GemmLaunch& launch, const Gpu& gpu, TileKind kind, std::int64_t item_size,
+                              std::int64_t tiles, std::int64_t deepest, bool can_copy) {
   // A multiprocessor has this much shared memory, of which CUDA reserves a little for each block.
-  constexpr std::int64_t shared_bytes = 228 << 10, reserved_bytes = 1 << 10, least_stages = 3,
-                         least_streamed_rounds = 3;
-  const Tiling& tiling = batch.tiling;
-  const std::int64_t item_size = bytes_of(arithmetic);
-  DeviceKernel kernel = hopper_gemm_kernel(tiling.kind, arithmetic, batch.w_is_transposed);
-  kernel.cluster_size = tiling.cluster_size();
+  constexpr std::int64_t shared_bytes = 228 << 10, reserved_bytes = 1 << 10, least_stages = 3;
+  DeviceKernel& kernel = launch.kernel;
+  LaunchConstants& constants = launch.constants;
   WEFT_TRY(grant_shared_memory(kernel, shared_bytes - reserved_bytes));
-
-  LaunchConstants constants{size_stages(batch), tiling.depth, tiling.sharing};
   constants.staging_bytes = item_size == 2 ? patch_bytes : float_staging_bytes;
   const int stage_bytes = (constants.shape.rows + constants.shape.columns) * box_row_bytes,
-            warps = consumer_warps(tiling.kind);
+            warps = consumer_warps(kind);
   const auto stages_with = [&](std::int64_t blocks_each, int staging_bytes) {
     return (shared_bytes / blocks_each - reserved_bytes - kernel.shared_bytes - std::int64_t{warps} * staging_bytes) /
            stage_bytes;
   };
-  std::int64_t blocks_each = blocks_per_multiprocessor(tiling.kind);
+  std::int64_t blocks_each = blocks_per_multiprocessor(kind);
   while (stages_with(blocks_each, constants.staging_bytes) < least_stages) --blocks_each;
-  const int multiprocessors = program.gpu().multiprocessors;
-  const std::vector<Form> forms = forms_of(batch.members, arithmetic);
-  const TileWork work = work_of(forms, tiling, arithmetic);
-  const auto count = static_cast<std::int64_t>(work.tiles);
-  const std::int64_t blocks = std::min(
-      count, std::max<std::int64_t>(blocks_each * multiprocessors / kernel.cluster_size, 1) * kernel.cluster_size);
-  blocks_each = std::min(blocks_each, divide_up(blocks, multiprocessors));
+  launch.blocks = std::min(
+      tiles, std::max<std::int64_t>(blocks_each * gpu.multiprocessors / kernel.cluster_size, 1) * kernel.cluster_size);
+  blocks_each = std::min(blocks_each, divide_up(launch.blocks, gpu.multiprocessors));
 
-  const std::int64_t steps = divide_up(static_cast<std::int64_t>(std::ceil(work.deepest)) * item_size, box_row_bytes);
-  const std::int64_t rounds = divide_up(count, blocks), wanted_stages = std::min(least_stages, steps + 1);
-  // Shared maps and copied results make a block start more slowly, and so pay only if it has several tiles of one form.
-  const bool streams = rounds >= least_streamed_rounds && forms.size() == 1;
-  constants.copies_results = streams && stages_with(blocks_each, 2 * patch_bytes) >= wanted_stages &&
-                             std::ranges::all_of(batch.members, [&](const Tile& member) {
-                               return can_copy_results(member, tiling.shape, arithmetic);
-                             });
+  const std::int64_t steps = divide_up(deepest * item_size, box_row_bytes), rounds = divide_up(tiles, launch.blocks);
+  constants.copies_results = can_copy && rounds >= least_streamed_rounds &&
+                             stages_with(blocks_each, 2 * patch_bytes) >= std::min(least_stages, steps + 1);
   if (constants.copies_results) {
     const bool has_room = stages_with(blocks_each, 4 * patch_bytes) >= std::min<std::int64_t>(steps + 1, 4);
     constants.staging_bytes = (has_room ? 4 : 2) * patch_bytes;
@@ -170,8 +156,41 @@ Status add_hopper_launch(Program& program, Batch batch, Arithmetic arithmetic) {
   constants.stages = static_cast<int>(
       std::min<std::int64_t>({most_stages, stages_with(blocks_each, constants.staging_bytes), steps * rounds + 1}));
   kernel.shared_bytes += constants.stages * stage_bytes + warps * constants.staging_bytes;
+  return rounds;
+}
 
-  WEFT_ASSIGN(std::vector<MemberMaps> maps, map_members(batch, arithmetic, constants, streams));
+}  // namespace
+
+Result<GemmLaunch> routed_hopper_launch(const Gpu& gpu, Batch& batch, Arithmetic arithmetic, std::int64_t tiles,
+                                        bool is_gated) {
+  const TileKind kind = batch.tiling.kind;
+  GemmLaunch launch{is_gated ? gated_gemm_kernel(arithmetic)
+                             : hopper_gemm_kernel(kind, arithmetic, batch.w_is_transposed)};
+  launch.constants.shape = size_stages(batch);
+  if (is_gated) {
+    launch.constants.shape.columns = 2 * batch.tiling.shape.columns;
+    launch.constants.first_up_row = batch.members[0].n;
+  }
+  // The copy engine would store whole patches, and so overwrite the first rows of the next group.
+  WEFT_TRY(fit_ring(launch, gpu, kind, bytes_of(arithmetic), tiles, batch.members[0].k, false));
+  WEFT_ASSIGN(launch.maps, map_members(batch, arithmetic, launch.constants, true));
+  return launch;
+}
+
+Status add_hopper_launch(Program& program, Batch batch, Arithmetic arithmetic) {
+  const Tiling& tiling = batch.tiling;
+  GemmLaunch launch{.kernel = hopper_gemm_kernel(tiling.kind, arithmetic, batch.w_is_transposed),
+                    .constants = {size_stages(batch), tiling.depth, tiling.sharing}};
+  auto& [kernel, blocks, constants, maps] = launch;
+  kernel.cluster_size = tiling.cluster_size();
+  const std::vector<Form> forms = forms_of(batch.members, arithmetic);
+  const TileWork work = work_of(forms, tiling, arithmetic);
+  const bool can_copy = forms.size() == 1 && std::ranges::all_of(batch.members, [&](const Tile& member) {
+                          return can_copy_results(member, batch.tiling.shape, arithmetic);
+                        });
+  WEFT_ASSIGN(const std::int64_t rounds, fit_ring(launch, program.gpu(), tiling.kind, bytes_of(arithmetic),
+                                                  std::llround(work.tiles), std::llround(work.deepest), can_copy));
+  WEFT_ASSIGN(maps, map_members(batch, arithmetic, constants, rounds >= least_streamed_rounds && forms.size() == 1));
   auto [tiles, slots] = schedule(batch.members, tiling, arithmetic, static_cast<int>(blocks));
   constants.has_many_maps = maps.size() > 1;
   if (constants.has_many_maps) put_first_maps_first(tiles, blocks, maps);

@@ -58,13 +58,18 @@ std::size_t Program::append(std::span<const std::byte> table) {
   return offset;
 }
 
-Status Program::load(std::span<std::byte> workspace, cudaStream_t stream) {
-  if (workspace_size() == 0) return {};
+Status Program::check_workspace(std::span<std::byte> workspace) const {
   WEFT_TRY(check_is_current(gpu_));
   if (workspace.size() < workspace_size())
     return invalid("the workspace has {} bytes, but needs {}", workspace.size(), workspace_size());
   if (!workspace.data() || reinterpret_cast<std::uintptr_t>(workspace.data()) % memory_alignment != 0)
     return invalid("the workspace is null, or not aligned to {} bytes", memory_alignment);
+  return {};
+}
+
+Status Program::load(std::span<std::byte> workspace, cudaStream_t stream) {
+  if (workspace_size() == 0) return {};
+  WEFT_TRY(check_workspace(workspace));
   loaded_ = nullptr;
   WEFT_TRY(upload(workspace.data(), stream));
   // The first kernel of `run` starts early, so an empty chunk separates it from the kernels that write the tables.
@@ -89,19 +94,23 @@ Status Program::upload(std::byte* tables, cudaStream_t stream) const {
 }
 
 Status Program::run_at(std::byte* tables, std::byte* scratch, cudaStream_t stream, bool starts_early) const {
-  for (const auto& [kernel, blocks, offsets, constants, call] : launches_) {
+  for (const auto& [kernel, blocks, offsets, constants, routed_tiles, call] : launches_) {
     if (call.queue) {
       WEFT_TRY(call.queue(scratch, stream));
       continue;
     }
-    std::byte* own_tables[] = {tables + offsets[0], tables + offsets[1]};
-    LaunchConstants placed = constants;
-    placed.counters = reinterpret_cast<unsigned*>(tables + offsets[2]);
-    placed.slots = reinterpret_cast<float*>(scratch);
+    void* own_tables[] = {routed_tiles ? static_cast<void*>(routed_tiles) : tables + offsets[0], tables + offsets[1]};
+    Constants placed = constants;
+    if (auto* const gemm = std::get_if<LaunchConstants>(&placed)) {
+      gemm->counters = reinterpret_cast<unsigned*>(tables + offsets[2]);
+      gemm->slots = reinterpret_cast<float*>(scratch);
+    }
     // A kernel ignores the arguments that it does not declare.
-    void* arguments[] = {static_cast<void*>(&own_tables[0]), static_cast<void*>(&own_tables[1]), &placed};
+    void* arguments[] = {static_cast<void*>(&own_tables[0]), static_cast<void*>(&own_tables[1]),
+                         std::visit([](auto& last) -> void* { return &last; }, placed)};
     WEFT_TRY(launch(kernel, blocks, arguments, stream, gpu_.is_hopper && starts_early));
-    starts_early = true;
+    // A kernel that starts early would read its tiles while the routing kernel is writing them.
+    starts_early = !std::holds_alternative<Routing>(constants);
   }
   return {};
 }

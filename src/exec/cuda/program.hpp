@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <functional>
+#include <variant>
 #include <vector>
 
 #include "exec/cuda/kernels/kernels.hpp"
@@ -21,6 +22,9 @@ class Program {
     std::size_t scratch_size = 0;
   };
 
+  /// A kernel's last argument.
+  using Constants = std::variant<LaunchConstants, Routing, RowMix>;
+
   explicit Program(Gpu gpu) : gpu_(gpu) {}
 
   const Gpu& gpu() const { return gpu_; }
@@ -33,17 +37,29 @@ class Program {
   /// `slots` slots.
   template <class First, class Second>
   void add(const DeviceKernel& kernel, std::size_t blocks, const std::vector<First>& first,
-           const std::vector<Second>& second, LaunchConstants constants = {}, std::size_t slots = 0) {
+           const std::vector<Second>& second, const Constants& constants = {}, std::size_t slots = 0) {
     if (blocks == 0) return;
     const std::vector<unsigned> counters(slots * slot_warps);
     launches_.push_back({kernel, blocks, {append(first), append(second), append(counters)}, constants});
-    scratch_size_ = std::max(scratch_size_, slots * slot_floats * sizeof(float));
+    reserve_scratch(slots * slot_floats * sizeof(float));
+  }
+
+  /// Appends a launch of a GEMM kernel, whose tiles an earlier launch with a `Routing` writes.
+  template <class Maps>
+  void add(const DeviceKernel& kernel, const RoutedTiles& routed, const std::vector<Maps>& maps,
+           const LaunchConstants& constants) {
+    if (routed.blocks > 0)
+      launches_.push_back(
+          {kernel, static_cast<std::size_t>(routed.blocks), {0, append(maps)}, constants, routed.tiles});
   }
 
   void add(Call call) {
-    scratch_size_ = std::max(scratch_size_, call.scratch_size);
+    reserve_scratch(call.scratch_size);
     launches_.push_back({.call = std::move(call)});
   }
+
+  /// Makes the scratch memory at least this large. Slots and calls use it from its start.
+  void reserve_scratch(std::size_t size) { scratch_size_ = std::max(scratch_size_, size); }
 
   std::size_t call_count() const { return std::ranges::count(launches_, std::size_t{0}, &Launch::blocks); }
   std::size_t tables_size() const { return tables_.size(); }
@@ -56,6 +72,8 @@ class Program {
   /// tables while the stream's previous kernel may still be running, so that kernel must not be part of the upload.
   Status run_at(std::byte* tables, std::byte* scratch, cudaStream_t stream, bool starts_early = false) const;
 
+  /// Fails unless `load` can use the workspace.
+  Status check_workspace(std::span<std::byte> workspace) const;
   // `load` and `run` have the same contracts as in `cuda::GroupedGemm`.
   Status load(std::span<std::byte> workspace, cudaStream_t stream);
   Status run(cudaStream_t stream) const;
@@ -65,7 +83,9 @@ class Program {
     DeviceKernel kernel{};
     std::size_t blocks = 0;
     std::size_t offsets[3] = {};
-    LaunchConstants constants{};
+    Constants constants{};
+    /// If set, these tiles replace the first table.
+    Tile* routed_tiles = nullptr;
     /// If set, this call runs instead of the kernel.
     Call call{};
   };

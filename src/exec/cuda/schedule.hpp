@@ -10,42 +10,25 @@
 
 namespace weft::inline v1::detail::gpu {
 
-/// Appends a member's tiles, ordered so that tiles that run at the same time share their operands in the cache.
-/// `slots` counts the slots that split tiles have taken.
+/// Appends a member's tiles. `slots` counts the slots that split tiles have taken.
 inline void cut_into_tiles(const Tile& member, const Tiling& tiling, std::int64_t item_size, std::vector<Tile>& tiles,
                            std::int32_t& slots) {
-  constexpr std::int64_t band = 1024;
-  const auto move = [&]<class T>(cpu::Matrix<T>& matrix, std::int64_t row, std::int64_t column) {
-    using Byte = std::conditional_t<std::is_const_v<T>, const char, char>;
-    if (matrix.data)
-      matrix.data =
-          static_cast<Byte*>(matrix.data) + (row * matrix.row_stride + column * matrix.column_stride) * item_size;
-  };
   const auto parts = static_cast<std::uint8_t>(tiling.parts_of(member.k));
-  const auto add = [&](std::int64_t row, std::int64_t column) {
+  const auto add = [&](int row, int column) {
     for (std::uint8_t part = 0; part < parts; ++part) {
-      Tile& tile = tiles.emplace_back(member);
       const std::int32_t depth = part * tiling.depth;
-      tile.row = static_cast<std::int32_t>(row);
-      tile.column = static_cast<std::int32_t>(column);
-      tile.m = std::clamp(member.m - tile.row, 0, tiling.shape.rows);
-      tile.n = std::clamp(member.n - tile.column, 0, tiling.shape.columns);
+      Tile& tile = tiles.emplace_back(tile_of(member, row, column, depth, tiling.shape, item_size));
       tile.k = part + 1 < parts ? tiling.depth : member.k - depth;
       tile.part = part;
       tile.parts = parts;
       tile.first_slot = slots;
-      if (tile.m == 0 || tile.n == 0) continue;
-      move(tile.a, row, depth);
-      move(tile.w, column, depth);
-      move(tile.bias, row, column);
-      move(tile.c, row, column);
     }
     if (parts > 1) slots += parts;
   };
   const auto [rows, columns] = tiling.cluster_shape();
-  for (std::int64_t top = 0; top < member.m; top += band) {
-    for (std::int64_t column = 0; column < member.n; column += columns) {
-      for (std::int64_t row = top; row < std::min<std::int64_t>(top + band, member.m); row += rows) {
+  for (int top = 0; top < member.m; top += band_rows) {
+    for (int column = 0; column < member.n; column += columns) {
+      for (int row = top; row < std::min(top + band_rows, member.m); row += rows) {
         add(row, column);
         // The partner may lie beyond the edge, and then only loads.
         if (tiling.cluster_size() > 1) add(row + rows - tiling.shape.rows, column + columns - tiling.shape.columns);

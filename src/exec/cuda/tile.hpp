@@ -2,7 +2,9 @@
 // product. Block b of a launch computes tile b, and then follows `next`.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
+#include <type_traits>
 
 #include "weft/exec/gemm.hpp"
 
@@ -66,6 +68,32 @@ struct TileShape {
   bool operator==(const TileShape&) const = default;
 };
 
+/// Returns the tile of a member that begins at `row`, `column` and `depth`, with the member's k. A tile beyond an edge
+/// is empty.
+WEFT_ON_BOTH_SIDES inline Tile tile_of(Tile tile, int row, int column, int depth, TileShape shape,
+                                       std::int64_t item_size) {
+  const auto move = [&]<class T>(cpu::Matrix<T>& matrix, std::int64_t down, std::int64_t across) {
+    using Byte = std::conditional_t<std::is_const_v<T>, const char, char>;
+    if (matrix.data)
+      matrix.data =
+          static_cast<Byte*>(matrix.data) + (down * matrix.row_stride + across * matrix.column_stride) * item_size;
+  };
+  tile.row = row;
+  tile.column = column;
+  tile.m = std::max(std::min(tile.m - row, shape.rows), 0);
+  tile.n = std::max(std::min(tile.n - column, shape.columns), 0);
+  if (tile.m == 0 || tile.n == 0) return tile;
+  move(tile.a, row, depth);
+  move(tile.w, column, depth);
+  move(tile.bias, row, column);
+  move(tile.c, row, column);
+  return tile;
+}
+
+/// A member's tiles go down each column of a band of this many rows, so that tiles that run at the same time share
+/// their operands in the cache.
+inline constexpr int band_rows = 1024;
+
 inline constexpr int dot_side = 4, dot_threads = 256;
 
 /// Only tiles of at most 64 × 64 results, which four warps compute, are split along k. A slot holds one part's sums.
@@ -86,11 +114,14 @@ struct LaunchConstants {
   int stages = 0, staging_bytes = 0;
   /// Whether the copy engine stores the results, from two or four staged patches.
   bool copies_results = false;
-  /// Whether block b finds the maps for its first tile at index b. Otherwise all tiles have the same maps.
+  /// Whether block b finds the maps for its first tile at index b. Otherwise it begins with the maps at index 0.
   bool has_many_maps = false;
   /// For each slot and warp, the number of parts that have arrived. Every launch finds zeros, and leaves zeros.
   unsigned* counters = nullptr;
   float* slots = nullptr;
+  /// For the gated kernel: the row of a that each row of a member stands for, and the row of w at which `up` begins.
+  const std::int32_t* sources = nullptr;
+  int first_up_row = 0;
 };
 
 /// Halves (f16 and bf16 elements) are copied in square boxes with this side, so a row of a box is 128 bytes.

@@ -46,6 +46,9 @@ struct GemmOptions {
   bool autotune = false;
 };
 
+struct ExpertLayer;
+struct RoutedGemm;
+
 /// A group of products that is ready to launch. Call `prepare`, then `load`, and then `run` any number of times. `load`
 /// and `run` neither allocate GPU memory nor wait for the GPU, so they can be captured in a CUDA graph.
 class GroupedGemm {
@@ -73,6 +76,9 @@ class GroupedGemm {
   Status run(Stream stream) const;
 
  private:
+  friend Result<GroupedGemm> prepare_routed(const RoutedGemm& routed, const GemmOptions& options);
+  friend Result<GroupedGemm> prepare_experts(const ExpertLayer& layer, const GemmOptions& options);
+
   struct State;
   explicit GroupedGemm(std::unique_ptr<State> state);
   std::unique_ptr<State> state_;

@@ -23,6 +23,10 @@ class Barrier {
   __device__ void arrive_and_expect(int bytes) {
     asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(address()), "r"(bytes) : "memory");
   }
+  /// Arrives once all copies that this thread has begun with `start_copy` have ended.
+  __device__ void arrive_after_copies() {
+    asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(address()) : "memory");
+  }
   /// Waits for the end of the latest phase with this parity. A new barrier behaves as if an odd phase had just ended.
   __device__ void wait(int parity) {
     asm volatile(

@@ -4,7 +4,7 @@
 #include <cstddef>
 
 #include "exec/cuda/loop.hpp"
-#include "exec/cuda/tile.hpp"
+#include "exec/cuda/routing.hpp"
 
 namespace weft::inline v1::detail::gpu {
 
@@ -23,9 +23,18 @@ DeviceKernel float_gemm_kernel(TileKind kind, bool in_tf32, bool all_in_quads);
 DeviceKernel half_gemm_kernel(TileKind kind, Arithmetic arithmetic);
 /// The kernel's `shared_bytes` leave out the ring and the staging memory, which are sized for each launch.
 DeviceKernel hopper_gemm_kernel(TileKind kind, Arithmetic arithmetic, bool w_is_transposed);
+/// A variant of `hopper_large` for halves, whose stages have twice the columns of its tiles: 128 or 256.
+DeviceKernel gated_gemm_kernel(Arithmetic arithmetic);
 inline constexpr int most_stages = 8;
 /// The staging memory that a warp needs to store floats without the copy engine.
 inline constexpr int float_staging_bytes = 2160;
+
+/// This kernel takes two tables, of which the first holds the members, and then a `Routing`. It may be launched with
+/// fewer threads.
+DeviceKernel routing_kernel();
+/// This kernel takes two empty tables and then a `RowMix`. A thread computes one result, or 16 bytes with `in_chunks`.
+DeviceKernel row_mix_kernel(Arithmetic arithmetic, bool in_chunks);
+inline constexpr int mix_threads = 128;
 
 // Each loop kernel takes two tables: the slices and the loops.
 DeviceKernel copy_kernel();
