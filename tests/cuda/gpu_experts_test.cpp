@@ -29,8 +29,6 @@ class GpuIntegers {
   std::shared_ptr<std::byte> memory_;
 };
 
-const cuda::GemmOptions all_arithmetics[] = {{DType::bf16}, {DType::f16}, {DType::f32}, {DType::f32, true}};
-
 class GpuRouting : public OnGpu {
  protected:
   /// Loads a program into a workspace that is full of NaN, and returns a function that replays one graph of its run.

@@ -120,12 +120,14 @@ TEST_F(GpuGemm, MatchesF64InTf32) { test_all_shapes({DType::f32, true}); }
 TEST_F(GpuGemm, MatchesF64InBf16) { test_all_shapes({DType::bf16}); }
 TEST_F(GpuGemm, MatchesF64InF16) { test_all_shapes({DType::f16}); }
 
-TEST_F(GpuGemm, MatchesF64WhenAllFloatsLieInQuads) {
-  for (const bool allow_tf32 : {false, true}) {
-    options_.allow_tf32 = allow_tf32;
+TEST_F(GpuGemm, MatchesF64WhenAllRowsLieInChunks) {
+  for (const cuda::GemmOptions& options : all_arithmetics) {
+    options_ = options;
     members_.clear();
-    for (std::int64_t i = 0; i < 24; ++i) {
-      add(1 + 37 * i % 200, 1 + 53 * i % 150, 4 + 4 * i, true);
+    for (std::int64_t i = 0; i < 48; ++i) {
+      const std::int64_t chunk = 16 / item_size(options.dtype), n = 1 + 53 * i % 150;
+      add(1 + 37 * i % 300, i % 2 == 0 ? n : n * chunk % 328, chunk * (1 + i * i % 83), true);
+      if (i % 3 != 0) members_.back().gemm.activation = static_cast<cuda::Activation>(i % 3 - 1);
       if (members_.back().gemm.b.row_stride != 1) members_.pop_back();
     }
     ASSERT_GT(members_.size(), 5);

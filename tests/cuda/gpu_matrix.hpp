@@ -8,6 +8,8 @@
 
 namespace weft::test {
 
+inline constexpr cuda::GemmOptions all_arithmetics[] = {{DType::bf16}, {DType::f16}, {DType::f32}, {DType::f32, true}};
+
 enum class Lying { by_rows, by_columns, scattered, one_row };
 
 /// A matrix in its own allocation, which ends at the matrix's last element. The rest of the allocation is NaN.

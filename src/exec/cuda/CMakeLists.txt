@@ -22,6 +22,7 @@ list(TRANSFORM weft_architectures REPLACE "^(.+)$" "-gencode=arch=compute_\\1,co
 
 # Only the kernels are CUDA code.
 add_library(weft_cuda_kernels OBJECT
+  kernels/direct_gemm.cu
   kernels/dot_gemm.cu
   kernels/elementwise.cu
   kernels/float_gemm.cu

@@ -114,11 +114,11 @@ Result<Tile> member_of(const cuda::Gemm& gemm, std::int64_t item_size) {
 DeviceKernel portable_kernel_for(const Batch& batch, Arithmetic arithmetic) {
   const TileKind kind = batch.tiling.kind;
   if (kind == TileKind::dot) return dot_gemm_kernel(arithmetic);
+  const bool all_in_chunks = std::ranges::all_of(
+      batch.members, [&](const Tile& member) { return is_in_chunks(member, bytes_of(arithmetic)); });
+  if (kind == TileKind::direct) return direct_gemm_kernel(arithmetic, all_in_chunks);
   if (bytes_of(arithmetic) == 2) return half_gemm_kernel(kind, arithmetic);
-  const bool all_in_quads = std::ranges::all_of(batch.members, [](const Tile& member) {
-    return member.k % 4 == 0 && has_aligned_rows(member.a, sizeof(float)) && has_aligned_rows(member.w, sizeof(float));
-  });
-  return float_gemm_kernel(kind, arithmetic == Arithmetic::tf32, all_in_quads);
+  return float_gemm_kernel(kind, arithmetic == Arithmetic::tf32, all_in_chunks);
 }
 
 Result<std::vector<Tiling>> promising_tilings(const Gpu& gpu, std::span<const cuda::Gemm> group,
@@ -138,7 +138,7 @@ Result<std::vector<Tiling>> promising_tilings(const Gpu& gpu, std::span<const cu
   const std::optional<double> best = time_with(std::nullopt);
   std::vector<Tiling> tilings;
   for (const bool on_hopper : {false, true}) {
-    for (const Tiling& tiling : candidates_for(forms, gpu.multiprocessors, on_hopper)) {
+    for (const Tiling& tiling : candidates_for(forms, arithmetic, gpu.multiprocessors, on_hopper)) {
       if (const std::optional<double> time = time_with(tiling); best && time && *time <= margin * *best)
         tilings.push_back(tiling);
     }

@@ -33,7 +33,8 @@ Batch routed_batch(std::vector<Tile> members, Arithmetic arithmetic, const Gpu& 
   batch.w_is_transposed = !all_suit(false);
   const auto is_possible = [&](const Tiling& tiling) {
     if (is_gated && (tiling.kind != TileKind::hopper_large || tiling.shape.columns % (2 * box_side) != 0)) return false;
-    return tiling.sharing == Sharing::none && (can_use_hopper || !is_hopper(tiling.kind));
+    return tiling.sharing == Sharing::none && tiling.supports(arithmetic) &&
+           (can_use_hopper || !is_hopper(tiling.kind));
   };
 
   Form form = form_of(batch.members.back(), arithmetic);

@@ -46,6 +46,7 @@ enum class TileKind {
   dot,            ///< For few rows or few results. Several threads divide the k of each 4 × 4 results among them.
   small,          ///< For any operands.
   large,          ///< For any operands, with half as many loads for each multiplication as `small`.
+  direct,         ///< For a short side or a short k, unless in f32. Each warp loads its own operands.
   hopper_small,   ///< One warpgroup multiplies.
   hopper_medium,  ///< Two warpgroups multiply, while another block of the multiprocessor stores its results.
   hopper_large,   ///< Two warpgroups multiply, with the fewest loads for each multiplication.
@@ -55,7 +56,7 @@ constexpr bool is_hopper(TileKind kind) { return kind >= TileKind::hopper_small;
 
 /// How many blocks of the kernel a multiprocessor of Hopper has registers for.
 constexpr int blocks_per_multiprocessor(TileKind kind) {
-  constexpr int blocks[] = {2, 4, 2, 3, 2, 1};
+  constexpr int blocks[] = {2, 4, 2, 2, 3, 2, 1};
   return blocks[static_cast<int>(kind)];
 }
 
@@ -94,7 +95,7 @@ WEFT_ON_BOTH_SIDES inline Tile tile_of(Tile tile, int row, int column, int depth
 /// their operands in the cache.
 inline constexpr int band_rows = 1024;
 
-inline constexpr int dot_side = 4, dot_threads = 256;
+inline constexpr int dot_side = 4, dot_threads = 256, direct_side = 32, direct_warps = 8;
 
 /// Only tiles of at most 64 × 64 results, which four warps compute, are split along k. A slot holds one part's sums.
 inline constexpr int slot_warps = 4, slot_floats = 64 * 64;

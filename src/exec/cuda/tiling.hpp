@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <span>
 #include <tuple>
+#include <utility>
 #include <vector>
 
 #include "exec/cuda/tile.hpp"
@@ -35,6 +36,14 @@ inline bool suits_hopper(const Tile& member, Arithmetic arithmetic, bool w_is_tr
          has_mappable_rows(w_is_transposed ? transposed(member.w) : member.w, size);
 }
 
+/// Whether the rows of a and w consist of aligned chunks of 16 bytes, and their strides in bytes have 32 bits.
+inline bool is_in_chunks(const Tile& member, std::int64_t item_size) {
+  const auto is_near = [&](const cpu::Matrix<const void>& matrix) {
+    return has_aligned_rows(matrix, item_size) && std::in_range<std::uint32_t>(matrix.row_stride * item_size);
+  };
+  return member.k * item_size % 16 == 0 && is_near(member.a) && is_near(member.w);
+}
+
 /// A kernel, and the size of its tiles.
 struct Tiling {
   TileKind kind = TileKind::small;
@@ -54,9 +63,16 @@ struct Tiling {
   /// The kernel skips rows and columns beyond an edge only in units of this size.
   TileShape unit() const {
     if (kind == TileKind::dot) return {dot_side, dot_side};
+    if (kind == TileKind::direct) return {direct_side, direct_side};
     return {kind == TileKind::small ? patch_rows : box_side, box_side};
   }
-  bool can_split() const { return kind != TileKind::dot && shape.rows <= box_side && shape.columns <= box_side; }
+  /// How many threads of `dot`, or warps of `direct`, divide the k of a unit among them. Other kernels have no teams.
+  int team_size() const {
+    const int members = kind == TileKind::dot ? dot_threads : kind == TileKind::direct ? direct_warps : 0;
+    return members * unit().rows * unit().columns / (shape.rows * shape.columns);
+  }
+  bool can_split() const { return team_size() == 0 && shape.rows <= box_side && shape.columns <= box_side; }
+  bool supports(Arithmetic arithmetic) const { return kind != TileKind::direct || arithmetic != Arithmetic::f32; }
 };
 
 /// The tilings that leave k whole. Those of one kind begin with the smallest.
@@ -74,6 +90,16 @@ inline constexpr auto whole_tilings = [] {
                                 {dot, {64, 8}},
                                 {small, {64, 64}},
                                 {large, {128, 128}},
+                                {direct, {32, 32}},
+                                {direct, {32, 64}},
+                                {direct, {64, 32}},
+                                {direct, {32, 128}},
+                                {direct, {64, 64}},
+                                {direct, {128, 32}},
+                                {direct, {32, 256}},
+                                {direct, {64, 128}},
+                                {direct, {128, 64}},
+                                {direct, {256, 32}},
                                 {hopper_small, {32, 32}},
                                 {hopper_small, {64, 32}},
                                 {hopper_small, {64, 64}},
@@ -99,6 +125,7 @@ struct Form {
   std::int64_t m, n, k;
   /// The number of bytes, up to 128, to which the contiguous runs of both operands are aligned, and the same for c.
   int load_alignment, store_alignment;
+  bool is_in_chunks;
   std::int64_t count = 1;
 };
 
@@ -112,11 +139,15 @@ inline Form form_of(const Tile& member, Arithmetic arithmetic) {
   const auto of_operand = [&](const cpu::Matrix<const void>& matrix) {
     return std::max(of_rows(matrix), size == 2 ? of_rows(transposed(matrix)) : 0);
   };
-  return {member.m, member.n, member.k, std::min(of_operand(member.a), of_operand(member.w)), of_rows(member.c)};
+  return {member.m,          member.n,
+          member.k,          std::min(of_operand(member.a), of_operand(member.w)),
+          of_rows(member.c), is_in_chunks(member, size)};
 }
 
 inline std::vector<Form> forms_of(std::span<const Tile> members, Arithmetic arithmetic) {
-  const auto key = [](const Form& f) { return std::tuple(f.m, f.n, f.k, f.load_alignment, f.store_alignment); };
+  const auto key = [](const Form& f) {
+    return std::tuple(f.m, f.n, f.k, f.load_alignment, f.store_alignment, f.is_in_chunks);
+  };
   std::vector<Form> forms;
   for (const Tile& member : members) {
     const Form form = form_of(member, arithmetic);
@@ -131,7 +162,8 @@ inline std::vector<Form> forms_of(std::span<const Tile> members, Arithmetic arit
 
 /// Returns the tilings that are worth comparing, for Hopper's kernels or else for the others. A tiling is left out if
 /// a smaller one of its kind makes as few tiles, and k is split only while the tiles are too few to fill the GPU.
-inline std::vector<Tiling> candidates_for(std::span<const Form> forms, int multiprocessors, bool on_hopper) {
+inline std::vector<Tiling> candidates_for(std::span<const Form> forms, Arithmetic arithmetic, int multiprocessors,
+                                          bool on_hopper) {
   constexpr std::int64_t most_parts = 16, least_depth = 2 * std::int64_t{box_side}, most_tiles_each = 8;
   std::int64_t m = 0, n = 0, k = 0;
   for (const Form& form : forms) m = std::max(m, form.m), n = std::max(n, form.n), k = std::max(k, form.k);
@@ -147,7 +179,9 @@ inline std::vector<Tiling> candidates_for(std::span<const Form> forms, int multi
     };
     const bool has_no_partner =
         (tiling.sharing == Sharing::a && n <= columns) || (tiling.sharing == Sharing::w && m <= rows);
-    if (is_hopper(tiling.kind) != on_hopper || has_no_partner || std::ranges::any_of(candidates, is_as_good)) continue;
+    if (is_hopper(tiling.kind) != on_hopper || !tiling.supports(arithmetic) || has_no_partner ||
+        std::ranges::any_of(candidates, is_as_good))
+      continue;
     candidates.push_back(tiling);
     for (std::int64_t parts = 2; tiling.can_split() && parts <= most_parts && k >= parts * least_depth; parts *= 2) {
       tiling.depth = static_cast<std::int32_t>(round_up(divide_up(k, parts), box_side));

@@ -1,6 +1,7 @@
 // Products in f32. Operands are transposed on their way into shared memory, which holds one line for each k, with an
 // element from each row. Only this layout puts the registers of a multiplication in different banks.
 #include "exec/cuda/kernels/float_epilogue.cuh"
+#include "exec/cuda/kernels/mma.cuh"
 #include "exec/cuda/kernels/split.cuh"
 
 namespace weft::inline v1::detail::gpu {
@@ -132,12 +133,6 @@ struct OnTensorCores {
   __device__ static int row(int i) { return threadIdx.x % 32 / 4 + i % 2 * 8; }
   __device__ static int column(int i) { return threadIdx.x % 4 * 2 + i / 2 * 8; }
 
-  __device__ static std::uint32_t rounded(float x) {
-    std::uint32_t bits;
-    asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(x));
-    return bits;
-  }
-
   template <int Pitch, int Columns, int Patches>
   __device__ __forceinline__ static void multiply(float (&sums)[Patches][32], const float* a, const float* w) {
     // The values of k may be summed in any order, and this order makes the lanes read different banks.
@@ -145,18 +140,15 @@ struct OnTensorCores {
 #pragma unroll
     for (int k = 0; k < step_depth; k += 8) {
       const auto at = [&](const float* lines, int row, int half) {
-        return rounded(lines[own + (k + half) * Pitch + row]);
+        return rounded_to_tf32(lines[own + (k + half) * Pitch + row]);
       };
 #pragma unroll
       for (int i = 0; i < 8 * Patches; ++i) {
         const int row = i / 8 * 16, column = i % 8 * 8;
         if (column >= Columns) continue;
-        float* const s = &sums[i / 8][i % 8 * 4];
-        asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, "
-            "{%0, %1, %2, %3};"
-            : "+f"(s[0]), "+f"(s[1]), "+f"(s[2]), "+f"(s[3])
-            : "r"(at(a, row, 0)), "r"(at(a, row + 8, 0)), "r"(at(a, row, 1)), "r"(at(a, row + 8, 1)),
-              "r"(at(w, column, 0)), "r"(at(w, column, 1)));
+        multiply_fragments<float>(&sums[i / 8][i % 8 * 4],
+                                  {at(a, row, 0), at(a, row + 8, 0), at(a, row, 1), at(a, row + 8, 1)},
+                                  at(w, column, 0), at(w, column, 1));
       }
     }
   }

@@ -1,5 +1,6 @@
 // Products of halves with any strides and alignment, on the tensor cores of Ampere and later.
 #include "exec/cuda/kernels/half_epilogue.cuh"
+#include "exec/cuda/kernels/mma.cuh"
 #include "exec/cuda/kernels/split.cuh"
 
 namespace weft::inline v1::detail::gpu {
@@ -108,21 +109,6 @@ class HalfOperand {
   int misalignment_;
 };
 
-template <class T>
-__device__ __forceinline__ void multiply(float* sums, uint4 a, std::uint32_t b0, std::uint32_t b1) {
-#define WEFT_MMA(type)                                                       \
-  asm("mma.sync.aligned.m16n8k16.row.col.f32." type "." type                 \
-      ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
-      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])           \
-      : "r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w), "r"(b0), "r"(b1))
-  if constexpr (std::is_same_v<T, __half>) {
-    WEFT_MMA("f16");
-  } else {
-    WEFT_MMA("bf16");
-  }
-#undef WEFT_MMA
-}
-
 /// Loads the 16 × 16 matrix at `row` and `depth` as four 8 × 8 matrices, in the order that `mma` needs for its left or
 /// right operand.
 template <bool IsLeft, bool IsTransposed>
@@ -159,8 +145,8 @@ __device__ __forceinline__ void multiply_boxes(float (&sums)[Count], std::uint32
     for (int j = 0; j < 4; ++j) right[j] = fragment<false, WIsTransposed>(w, 16 * j, depth);
 #pragma unroll
     for (int i = 0; i < Count / 8; ++i) {
-      multiply<T>(&sums[8 * i], left[i / 4], right[i % 4].x, right[i % 4].y);
-      multiply<T>(&sums[8 * i + 4], left[i / 4], right[i % 4].z, right[i % 4].w);
+      multiply_fragments<T>(&sums[8 * i], left[i / 4], right[i % 4].x, right[i % 4].y);
+      multiply_fragments<T>(&sums[8 * i + 4], left[i / 4], right[i % 4].z, right[i % 4].w);
     }
   }
 }

@@ -18,8 +18,9 @@ struct DeviceKernel {
 // Each GEMM kernel takes two tables, the tiles and the tensor maps of a, w and c, and then the
 // `LaunchConstants`. Only Hopper's kernels read the maps.
 DeviceKernel dot_gemm_kernel(Arithmetic arithmetic);
-/// `all_in_quads` means that the rows of every a and w consist of aligned runs of four floats.
-DeviceKernel float_gemm_kernel(TileKind kind, bool in_tf32, bool all_in_quads);
+/// `all_in_chunks` means that `is_in_chunks` holds for every member.
+DeviceKernel direct_gemm_kernel(Arithmetic arithmetic, bool all_in_chunks);
+DeviceKernel float_gemm_kernel(TileKind kind, bool in_tf32, bool all_in_chunks);
 DeviceKernel half_gemm_kernel(TileKind kind, Arithmetic arithmetic);
 /// The kernel's `shared_bytes` leave out the ring and the staging memory, which are sized for each launch.
 DeviceKernel hopper_gemm_kernel(TileKind kind, Arithmetic arithmetic, bool w_is_transposed);
