@@ -12,11 +12,10 @@ struct RoutedGemm {
   std::int64_t groups = 0;       ///< The number of groups, which is at most 8192.
   std::int64_t b_stride = 0;     ///< The distance from one group's `b` to the next, in elements.
   std::int64_t bias_stride = 0;  ///< The distance from one group's bias to the next, in elements.
-  /// For each group, the row after its last, in device memory. Rows after the last group's are not written. An end that
-  /// is less than the previous end, or 0, or more than `gemm.m`, is out of range, and counts as that limit.
+  /// For each group, the row after its last, in device memory. Rows after the last group's are not written. An end is
+  /// clamped between its group's start and `gemm.m`, and is out of range if that changes it.
   const std::int32_t* ends = nullptr;
-  /// Null, or a flag in memory that the GPU can write. A run sets it to 1 if an end is out of range, and never clears
-  /// it.
+  /// Null, or a flag that the GPU can write. A run sets the flag to 1 if an end is out of range, and never clears it.
   std::int32_t* out_of_range = nullptr;
 };
 
@@ -40,8 +39,7 @@ struct ExpertLayer {
   DType id_dtype = DType::i64;    ///< The dtype of `ids`: i32 or i64.
   DType weight_dtype = DType::f32;           ///< The dtype of `weights`: f32, or the dtype of the matrices.
   Activation activation = Activation::silu;  ///< The function that is applied to the gate.
-  /// Null, or a flag in memory that the GPU can write. A run sets it to 1 if an id is out of range, and never clears
-  /// it.
+  /// Null, or a flag that the GPU can write. A run sets the flag to 1 if an id is out of range, and never clears it.
   std::int32_t* out_of_range = nullptr;
 };
 

@@ -86,7 +86,7 @@ class Groups {
 
   __device__ int tile_count() const { return strip_ends_[routing_.groups - 1] * launch_.across; }
 
-  /// Returns one of the launch's tiles, which are in the order that `cut_into_tiles` gives them on the host.
+  /// Returns one of the launch's tiles, which are ordered by group, and within a group by band.
   __device__ Tile tile_at(const Tile* members, int index) const {
     int group = 0;
     for (int last = routing_.groups - 1; group < last;) {
