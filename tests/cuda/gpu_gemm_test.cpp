@@ -1,69 +1,13 @@
 #include <dlfcn.h>
 
-#include <cmath>
-#include <random>
-
-#include "cuda/gpu.hpp"
+#include "cuda/gpu_matrix.hpp"
 #include "exec/cuda/gemm.hpp"
 #include "exec/matrices.hpp"
 
 namespace weft::test {
 namespace {
 
-using detail::gpu::TileKind;
-
-enum class Lying { by_rows, by_columns, scattered, one_row };
-
-/// A matrix in its own allocation, which ends at the matrix's last element. The rest of the allocation is NaN.
-class GpuMatrix {
- public:
-  GpuMatrix(DType dtype, std::int64_t rows, std::int64_t columns, Lying lying, bool is_aligned)
-      : dtype_(dtype), rows_(rows), columns_(columns), offset_(is_aligned ? 8 : 3) {
-    const auto padded = [&](std::int64_t size) { return is_aligned ? (size + 15) / 8 * 8 : size + 1; };
-    row_stride_ = lying == Lying::by_columns ? 1
-                  : lying == Lying::one_row  ? 0
-                                             : padded(columns) * (lying == Lying::scattered ? 2 : 1);
-    column_stride_ = lying == Lying::by_columns ? padded(rows) : lying == Lying::scattered ? 2 : 1;
-    values_.assign(rows * columns == 0 ? offset_ + 1 : place(rows - 1, columns - 1) + 1, std::nan(""));
-    memory_ = must(cuda::allocate(values_.size() * item_size(dtype)));
-  }
-
-  /// Without `random`, every element is NaN.
-  void upload(std::mt19937* random = nullptr) {
-    std::ranges::fill(values_, std::nan(""));
-    for (std::int64_t e = 0; random && e < rows_ * columns_; ++e)
-      values_[place(e / columns_, e % columns_)] = std::uniform_real_distribution<double>(-1, 1)(*random);
-    const Tensor rounded = must(Tensor::from_values(meta(), values_));
-    values_ = must(rounded.values());
-    must(detail::gpu::transfer(rounded.storage(), memory_.get(), nullptr));
-  }
-
-  /// Returns how many elements of the allocation are not NaN.
-  std::int64_t download() {
-    const Tensor copy = must(Tensor::allocate(meta()));
-    must(detail::gpu::transfer({memory_.get(), copy.storage().size()}, copy.storage().data(), nullptr));
-    values_ = must(copy.values());
-    return std::ranges::count_if(values_, [](double value) { return !std::isnan(value); });
-  }
-
-  double operator()(std::int64_t row, std::int64_t column) const { return values_[place(row, column)]; }
-
-  template <class T = const void>
-  cuda::Matrix<T> matrix() const {
-    return {memory_.get() + offset_ * item_size(dtype_), row_stride_, column_stride_};
-  }
-
- private:
-  std::int64_t place(std::int64_t row, std::int64_t column) const {
-    return offset_ + row * row_stride_ + column * column_stride_;
-  }
-  TensorMeta meta() const { return contiguous_tensor(dtype_, {std::ssize(values_)}); }
-
-  DType dtype_;
-  std::int64_t rows_, columns_, offset_, row_stride_, column_stride_;
-  std::vector<double> values_;
-  std::shared_ptr<std::byte> memory_;
-};
+using detail::gpu::Tiling;
 
 class GpuGemm : public OnGpu {
  protected:
@@ -116,31 +60,41 @@ class GpuGemm : public OnGpu {
   }
 
   void expect_right_results() {
-    const double rounding = options_.dtype == DType::bf16 ? 0x1p-7 : options_.dtype == DType::f16 ? 0x1p-10 : 0x1p-21;
     for (auto& [a, b, bias, c, g, sums] : members_) {
       SCOPED_TRACE(fmt::format("m {}, n {}, k {}, activation {}", g.m, g.n, g.k, static_cast<int>(g.activation)));
       ASSERT_EQ(c.download(), g.m * g.n);
-      const double summing = (options_.allow_tf32 ? 1e-3 : 2e-6) * std::sqrt(g.k + 1);
       for (std::int64_t e = 0; e < g.m * g.n; ++e) {
         const double wanted = cpu::activated(g.activation, sums[e]);
-        ASSERT_NEAR(c(e / g.n, e % g.n), wanted, summing + rounding * (std::abs(sums[e]) + std::abs(wanted))) << e;
+        ASSERT_NEAR(c(e / g.n, e % g.n), wanted, allowed_error(options_, g.k, sums[e], wanted)) << e;
       }
     }
   }
 
-  /// With few multiprocessors, each block has many tiles.
-  void expect_right_with_every_kernel() {
-    for (const TileKind kind : {TileKind::dot, TileKind::small, TileKind::large, TileKind::hopper}) {
-      SCOPED_TRACE(fmt::format("{}, tiles of kind {}", to_string(options_.dtype), static_cast<int>(kind)));
-      detail::gpu::Gpu gpu = must(detail::gpu::current_gpu());
-      gpu.multiprocessors = 3;
-      detail::gpu::Program program(gpu);
-      must(detail::gpu::add_gemms(program, poisoned_group(), options_, kind));
-      const auto workspace = must(cuda::allocate(program.workspace_size()));
-      must(program.load({workspace.get(), program.workspace_size()}, stream()));
+  /// With few multiprocessors, each block has many tiles. A split tiling runs twice, since the second run needs the
+  /// counters that the first run leaves.
+  void expect_right_with(const Tiling& tiling) {
+    SCOPED_TRACE(fmt::format("{}, kind {}, {} × {} × {}, sharing {}", to_string(options_.dtype),
+                             static_cast<int>(tiling.kind), tiling.shape.rows, tiling.shape.columns, tiling.depth,
+                             static_cast<int>(tiling.sharing)));
+    detail::gpu::Gpu gpu = must(detail::gpu::current_gpu());
+    gpu.multiprocessors = 3;
+    detail::gpu::Program program(gpu);
+    must(detail::gpu::add_gemms(program, poisoned_group(), options_, tiling));
+    const auto workspace = must(cuda::allocate(program.workspace_size()));
+    must(program.load({workspace.get(), program.workspace_size()}, stream()));
+    for (int run = 0; run < (tiling.depth > 0 ? 2 : 1); ++run) {
+      if (run > 0) poisoned_group();
       must(program.run(stream()));
       must(detail::gpu::wait_for(stream()));
       expect_right_results();
+    }
+  }
+
+  void expect_right_with_every_kernel() {
+    for (Tiling tiling : detail::gpu::whole_tilings) {
+      expect_right_with(tiling);
+      tiling.depth = 64;
+      if (tiling.can_split()) expect_right_with(tiling);
     }
   }
 
@@ -166,16 +120,38 @@ TEST_F(GpuGemm, MatchesF64InTf32) { test_all_shapes({DType::f32, true}); }
 TEST_F(GpuGemm, MatchesF64InBf16) { test_all_shapes({DType::bf16}); }
 TEST_F(GpuGemm, MatchesF64InF16) { test_all_shapes({DType::f16}); }
 
-TEST_F(GpuGemm, MatchesF64WhenAllFloatsLieInQuads) {
-  for (const bool allow_tf32 : {false, true}) {
-    options_.allow_tf32 = allow_tf32;
+TEST_F(GpuGemm, MatchesF64WhenAllRowsLieInChunks) {
+  for (const cuda::GemmOptions& options : all_arithmetics) {
+    options_ = options;
     members_.clear();
-    for (std::int64_t i = 0; i < 24; ++i) {
-      add(1 + 37 * i % 200, 1 + 53 * i % 150, 4 + 4 * i, true);
+    for (std::int64_t i = 0; i < 48; ++i) {
+      const std::int64_t chunk = 16 / item_size(options.dtype), n = 1 + 53 * i % 150;
+      add(1 + 37 * i % 300, i % 2 == 0 ? n : n * chunk % 328, chunk * (1 + i * i % 83), true);
+      if (i % 3 != 0) members_.back().gemm.activation = static_cast<cuda::Activation>(i % 3 - 1);
       if (members_.back().gemm.b.row_stride != 1) members_.pop_back();
     }
     ASSERT_GT(members_.size(), 5);
     expect_right_with_every_kernel();
+  }
+}
+
+TEST_F(GpuGemm, MatchesF64WhenMembersShareMapsAndResultsAreCopied) {
+  for (const cuda::GemmOptions& options : {cuda::GemmOptions{DType::f32, true}, {DType::bf16}, {DType::f16}}) {
+    options_ = options;
+    // Only the groups of one shape share maps, and have their results copied.
+    for (const auto& [narrow, wide] : {std::pair<std::size_t, std::size_t>{0, 4}, {32, 0}, {6, 2}}) {
+      members_.clear();
+      // Members are drawn until there are enough that lie alike, and whose results the copy engine can store.
+      while (members_.size() < narrow + wide) {
+        members_.size() < narrow ? add(37, 24, 136, true) : add(150, 296, 20, true);
+        cuda::Gemm& g = members_.back().gemm;
+        g.activation = static_cast<cuda::Activation>(members_.size() % 2);
+        const bool w_is_transposed = options.dtype == DType::f16;
+        if (g.c.column_stride != 1 || g.bias.row_stride != 0 || (g.b.row_stride != 1) != w_is_transposed)
+          members_.pop_back();
+      }
+      expect_right_with_every_kernel();
+    }
   }
 }
 
@@ -214,6 +190,21 @@ TEST_F(GpuGemm, LeavesLargeMembersToCublas) {
       must(program.load({workspace.get(), program.workspace_size()}, stream()));
       must(program.run(stream()));
     });
+    expect_right_results();
+  }
+}
+
+TEST_F(GpuGemm, AutotuningWritesNoResult) {
+  for (const DType dtype : {DType::bf16, DType::f32}) {
+    options_ = {.dtype = dtype, .autotune = true};
+    members_.clear();
+    for (int i = 0; i < 6; ++i) add(20 * i, 72, 1000, i % 3 != 2);
+    cuda::GroupedGemm gemm = must(cuda::GroupedGemm::prepare(poisoned_group(), options_));
+    for (Member& member : members_) EXPECT_EQ(member.c.download(), 0);
+    const auto workspace = must(cuda::allocate(gemm.workspace_size()));
+    must(gemm.load({workspace.get(), gemm.workspace_size()}, stream()));
+    must(gemm.run(stream()));
+    must(detail::gpu::wait_for(stream()));
     expect_right_results();
   }
 }

@@ -7,16 +7,23 @@ namespace {
 
 /// If `overlaps` is set, the kernel may start before the previous kernel has ended, and must itself wait for that end.
 Status launch(const DeviceKernel& kernel, std::size_t blocks, void** arguments, cudaStream_t stream, bool overlaps) {
-  cudaLaunchAttribute attribute{};
-  attribute.id = cudaLaunchAttributeProgrammaticStreamSerialization;
-  attribute.val.programmaticStreamSerializationAllowed = 1;
+  cudaLaunchAttribute attributes[2] = {};
+  unsigned count = 0;
+  if (overlaps) {
+    attributes[count].id = cudaLaunchAttributeProgrammaticStreamSerialization;
+    attributes[count++].val.programmaticStreamSerializationAllowed = 1;
+  }
+  if (kernel.cluster_size > 1) {
+    attributes[count].id = cudaLaunchAttributeClusterDimension;
+    attributes[count++].val.clusterDim = {static_cast<unsigned>(kernel.cluster_size), 1, 1};
+  }
   cudaLaunchConfig_t config{};
   config.gridDim = dim3(static_cast<unsigned>(blocks));
   config.blockDim = dim3(kernel.threads);
   config.dynamicSmemBytes = kernel.shared_bytes;
   config.stream = stream;
-  config.attrs = &attribute;
-  config.numAttrs = overlaps ? 1 : 0;
+  config.attrs = attributes;
+  config.numAttrs = count;
   return check(cudaLaunchKernelExC(&config, kernel.function, arguments), "launch a kernel");
 }
 
@@ -30,13 +37,17 @@ Status upload_chunk(std::span<const std::byte> bytes, std::byte* to, cudaStream_
 
 }  // namespace
 
+Status grant_shared_memory(const DeviceKernel& kernel, int bytes) {
+  return check(cudaFuncSetAttribute(kernel.function, cudaFuncAttributeMaxDynamicSharedMemorySize, bytes),
+               "give a kernel its shared memory");
+}
+
 Result<int> Program::resident_blocks(const DeviceKernel& kernel) const {
-  const auto& [function, threads, shared_bytes] = kernel;
-  WEFT_TRY(check(cudaFuncSetAttribute(function, cudaFuncAttributeMaxDynamicSharedMemorySize, shared_bytes),
-                 "give a kernel its shared memory"));
+  WEFT_TRY(grant_shared_memory(kernel, kernel.shared_bytes));
   int each = 0;
   WEFT_TRY(
-      check(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&each, function, threads, shared_bytes), "query a kernel"));
+      check(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&each, kernel.function, kernel.threads, kernel.shared_bytes),
+            "query a kernel"));
   return std::max(each, 1) * gpu_.multiprocessors;
 }
 
@@ -47,13 +58,18 @@ std::size_t Program::append(std::span<const std::byte> table) {
   return offset;
 }
 
-Status Program::load(std::span<std::byte> workspace, cudaStream_t stream) {
-  if (workspace_size() == 0) return {};
+Status Program::check_workspace(std::span<std::byte> workspace) const {
   WEFT_TRY(check_is_current(gpu_));
   if (workspace.size() < workspace_size())
     return invalid("the workspace has {} bytes, but needs {}", workspace.size(), workspace_size());
   if (!workspace.data() || reinterpret_cast<std::uintptr_t>(workspace.data()) % memory_alignment != 0)
     return invalid("the workspace is null, or not aligned to {} bytes", memory_alignment);
+  return {};
+}
+
+Status Program::load(std::span<std::byte> workspace, cudaStream_t stream) {
+  if (workspace_size() == 0) return {};
+  WEFT_TRY(check_workspace(workspace));
   loaded_ = nullptr;
   WEFT_TRY(upload(workspace.data(), stream));
   // The first kernel of `run` starts early, so an empty chunk separates it from the kernels that write the tables.
@@ -78,15 +94,23 @@ Status Program::upload(std::byte* tables, cudaStream_t stream) const {
 }
 
 Status Program::run_at(std::byte* tables, std::byte* scratch, cudaStream_t stream, bool starts_early) const {
-  for (const auto& [kernel, blocks, offsets, call] : launches_) {
+  for (const auto& [kernel, blocks, offsets, constants, routed_tiles, call] : launches_) {
     if (call.queue) {
       WEFT_TRY(call.queue(scratch, stream));
       continue;
     }
-    std::byte* own_tables[] = {tables + offsets[0], tables + offsets[1]};
-    void* arguments[] = {static_cast<void*>(&own_tables[0]), static_cast<void*>(&own_tables[1])};
+    void* own_tables[] = {routed_tiles ? static_cast<void*>(routed_tiles) : tables + offsets[0], tables + offsets[1]};
+    Constants placed = constants;
+    if (auto* const gemm = std::get_if<LaunchConstants>(&placed)) {
+      gemm->counters = reinterpret_cast<unsigned*>(tables + offsets[2]);
+      gemm->slots = reinterpret_cast<float*>(scratch);
+    }
+    // A kernel ignores the arguments that it does not declare.
+    void* arguments[] = {static_cast<void*>(&own_tables[0]), static_cast<void*>(&own_tables[1]),
+                         std::visit([](auto& last) -> void* { return &last; }, placed)};
     WEFT_TRY(launch(kernel, blocks, arguments, stream, gpu_.is_hopper && starts_early));
-    starts_early = true;
+    // A kernel that starts early would read its tiles while the routing kernel is writing them.
+    starts_early = !std::holds_alternative<Routing>(constants);
   }
   return {};
 }
