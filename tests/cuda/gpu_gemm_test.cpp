@@ -198,7 +198,7 @@ TEST_F(GpuGemm, AutotuningWritesNoResult) {
   for (const DType dtype : {DType::bf16, DType::f32}) {
     options_ = {.dtype = dtype, .autotune = true};
     members_.clear();
-    for (int i = 0; i < 6; ++i) add(20 * i, 72, 1000, i % 3 != 2);
+    for (std::int64_t i = 0; i < 6; ++i) add(20 * i, 72, 1000, i % 3 != 2);
     cuda::GroupedGemm gemm = must(cuda::GroupedGemm::prepare(poisoned_group(), options_));
     for (Member& member : members_) EXPECT_EQ(member.c.download(), 0);
     const auto workspace = must(cuda::allocate(gemm.workspace_size()));

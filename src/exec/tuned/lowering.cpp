@@ -207,6 +207,7 @@ std::int64_t simplify_dimensions(std::vector<View>& views, std::int64_t count, b
   std::iota(order.begin(), order.end(), 0);
   if (reorders) std::ranges::stable_sort(order, std::greater(), [&](std::int64_t d) { return views[0].strides[d]; });
   std::vector<View*> all;
+  all.reserve(views.size());
   for (View& view : views) all.push_back(&(view = view.permuted(order)));
   return merge_dimensions(all, 0, count);
 }
