@@ -11,10 +11,15 @@ TEST(Executor, ListsEveryMissingKernelBeforeItRuns) {
 }
 
 TEST(Executor, RunningOutOfMemoryIsAKindOfError) {
-  // Twenty buffers of about 2^60 bytes overflow the plan's total size, so no allocation is even attempted.
-  std::string text;
-  for (int i = 0; i < 20; ++i) text += fmt::format("%z{} = aten.zeros([268435456, 1000000000]) ", i);
-  for (int i = 0; i < 20; ++i) text += fmt::format("%s{0} = aten.sum(%z{0}) output %s{0} ", i);
+  // Twenty buffers of about 2^60 bytes overflow the plan's total size, so no allocation is even attempted. Each buffer
+  // is read before and after the last total is known, so that no order of the steps lets two of them share memory.
+  std::string text = "%t0 = aten.zeros([]) ";
+  for (int i = 0; i < 20; ++i) {
+    text += fmt::format("%z{0} = aten.zeros([268435456, 1000000000]) %s{0} = aten.sum(%z{0}) ", i);
+    text += fmt::format("%t{1} = aten.add.Tensor(%t{0}, %s{0}) ", i, i + 1);
+  }
+  for (int i = 0; i < 20; ++i)
+    text += fmt::format("%a{0} = aten.add.Tensor(%z{0}, %t20) %r{0} = aten.sum(%a{0}) output %r{0} ", i);
   EXPECT_EQ(run(text, {}).error().kind, Error::Kind::out_of_memory);
 }
 
