@@ -32,6 +32,7 @@ add_library(weft
   exec/evaluator.cpp
   exec/executor.cpp
   exec/kernel/kernel.cpp
+  exec/kernel/lookups.cpp
   exec/kernel/members.cpp
   exec/kernel/moves.cpp
   exec/kernel/view.cpp

@@ -26,6 +26,7 @@ Result<Timings> time_on_gpu(Job job, double seconds) {
     return detail::gpu::wait_for(stream.get());
   };
   WEFT_TRY(replay());
+  WEFT_TRY(plan.check(stream.get()));
   // Each measurement launches the plan repeatedly for about a millisecond, with the inputs already on the GPU, and
   // gives the mean time. The cost of waiting for the stream is then negligible.
   const auto measure = [&]() -> Result<double> {

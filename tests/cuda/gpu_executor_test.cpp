@@ -1,4 +1,7 @@
 #include "cuda/gpu.hpp"
+#include "exec/cuda/backend.hpp"
+#include "exec/plan/plan.hpp"
+#include "support/parallel_programs.hpp"
 #include "weft/exec/cuda/executor.hpp"
 #include "weft/io/model.hpp"
 
@@ -135,6 +138,118 @@ TEST_F(GpuExecutor, ComputesPointwiseOps) {
   expect_all("input %x: T[0, 3]", {"exp(%x)"});
 }
 
+TEST_F(GpuExecutor, ComputesTheRarerFormulas) {
+  expect_all("input %x: T[3, 5, 12] input %z: T[3, 5, 12] input %mask: bool[5, 1]",
+             {"mish(%x)",
+              "selu(%x)",
+              "celu(%x, 2)",
+              "log_sigmoid(%x)",
+              "glu(%x, 2)",
+              "tan(%z)",
+              "asin(%x)",
+              "acos(%x)",
+              "atan(%x)",
+              "atan2(%x, %z)",
+              "sinh(%x)",
+              "cosh(%x)",
+              "asinh(%x)",
+              "acosh(%x)",
+              "atanh(%x)",
+              "erfc(%x)",
+              "exp2(%x)",
+              "log2(%x)",
+              "log10(%x)",
+              "frac(%x)",
+              "nan_to_num(%x)",
+              "threshold(%x, 0.1, 2)",
+              "hardshrink(%x)",
+              "softshrink(%x)",
+              "isnan(%x)",
+              "isinf(%x)",
+              "isfinite(%x)",
+              "fmod.Scalar(%x, 0.25)",
+              "remainder.Scalar(%x, -0.25)",
+              "div.Scalar_mode(%x, 0.25, \"floor\")",
+              "div.Scalar_mode(%x, 0.25, \"trunc\")",
+              "logical_xor(%mask, %x)",
+              "bitwise_not(%mask)",
+              "pow.Tensor_Tensor(%x, %z)"},
+             &add_extremes);
+}
+
+/// Fills each integer input with numbers below `limit`, which are distinct if there are at most that many.
+auto with_integers_below(std::int64_t limit) {
+  return [limit](const Tensor& input) {
+    if (input.meta().dtype != DType::i64 && input.meta().dtype != DType::i32) return;
+    std::vector<double> values;
+    for (std::int64_t i = 0; i < input.meta().numel().constant(); ++i)
+      values.push_back(static_cast<double>((7919 * i + 2) % limit));
+    std::ranges::copy(must(Tensor::from_values(input.meta(), values)).storage(), input.storage().begin());
+  };
+}
+
+TEST_F(GpuExecutor, ComputesWithIntegers) {
+  expect_all(
+      "input %x: T[4, 9] input %i: i64[4, 9] input %j: i32[9] %big = aten.mul.Scalar(%i, -16777217) %k = "
+      "aten.add.Scalar(%j, 1)",
+      {"add.Tensor(%big, %j, alpha=3)", "clamp(%big, max=-16777218)", "eq.Tensor(%i, %j)", "floor_divide(%big, %k)",
+       "remainder.Tensor(%big, %k)", "pow.Tensor_Tensor(%i, %k)", "bitwise_xor.Tensor(%big, %i)", "abs(%big)",
+       "floor(%big)", "_to_copy(%big, dtype=i8)", "_to_copy(%big, dtype=f64)", "full_like(%i, 16777217)",
+       "full_like(%x, 0.1, dtype=f64)", "mul.Tensor(%x, %i)",
+       "%m = aten.gt.Scalar(%x, 0) %y = aten.masked_fill.Scalar(%big, %m, 16777217)"},
+      with_integers_below(5));
+}
+
+TEST_F(GpuExecutor, LooksUpAndScatters) {
+  expect_all(
+      "input %x: T[5, 6, 16] input %i: i64[4] input %j: i32[3, 4] input %g: i64[5, 1, 2] input %v: T[4, 6, 16] %t = "
+      "aten.select.int(%x, 1, 2)",
+      {"embedding(%t, %j)", "index_select(%x, 1, %i)", "index_select(%x, 2, %i)", "index.Tensor(%x, [none, %i, %j])",
+       "index.Tensor(%x, [%j, none, %i])", "%n = aten.neg(%i) %y = aten.index.Tensor(%x, [%n])", "gather(%x, 2, %g)",
+       "index_copy(%x, 0, %i, %v)", "index_add(%x, 0, %i, %v, alpha=2)", "index_put_(%x, [%i], %v)",
+       "scatter.value(%x, 2, %g, 3)", "scatter_add(%x, 2, %g, %x)", "constant_pad_nd(%x, [1, 2, 0, 3], 4)",
+       "repeat(%t, [2, 1, 3])", "roll(%x, [2], [1])", "repeat_interleave.self_int(%x, 3, 1)",
+       "repeat_interleave.self_int(%t, 2)"},
+      with_integers_below(5));
+}
+
+TEST_F(GpuExecutor, Sorts) {
+  expect_all("input %x: T[3, 70, 130]",
+             {"%v, %y = aten.topk(%x, 8, 2) output %v", "%v, %y = aten.topk(%x, 2, 1, false) output %v",
+              "%v, %y = aten.sort.stable(%x, true, 2) output %v", "argsort(%x, 0, true)"},
+             &add_extremes);
+}
+
+TEST_F(GpuExecutor, RoutesRowsToGroups) {
+  const auto set_ends = [](const Tensor& input) {
+    if (input.meta().dtype == DType::i32)
+      std::ranges::copy(must(Tensor::from_values(input.meta(), std::array{9.0, 9.0, 80.0})).storage(),
+                        input.storage().begin());
+  };
+  expect_all(
+      "input %a: T[80, 24] input %b: T[3, 24, 40] input %w: T[3, 40, 24] input %c: T[40, 80] input %ends: i32[3]",
+      {"_grouped_mm(%a, %b, %ends)", "%t = aten.transpose.int(%w, 1, 2) %y = aten._grouped_mm(%a, %t, %ends)",
+       "_grouped_mm(%b, %c, %ends)", "_grouped_mm(%b, %w)"},
+      set_ends);
+  expect_all(
+      "input %x: T[33, 64] input %ids: i64[33, 2] input %p: f32[33, 2] input %gate_up: T[4, 48, 64] input %down: T[4, "
+      "64, 24] "
+      "%e = weft.expert_layer(%x, %ids, %p, %gate_up, %down, \"silu\")",
+      {"add.Tensor(%e, %x)", "cat([%e, %x], 1)"}, with_integers_below(5));
+}
+
+TEST_F(GpuExecutor, RunsChainsOfLayers) {
+  for (const auto& [m, k, n] : {std::array{1, 8, 8}, {37, 13, 50}, {256, 383, 64}, {1000, 128, 128}, {70, 520, 17}}) {
+    expect_all(fmt::format("input %x: T[{0}, {1}] input %w: T[{2}, {1}] input %v: T[{2}, {2}] input %bias: T[{2}] "
+                           "%a = aten.linear(%x, %w, %bias)",
+                           m, k, n),
+               {fmt::format("%b = aten.layer_norm(%a, [{}], %bias) %c = aten.mish(%b) %y = aten.mm(%c, %v)", n),
+                "%b = aten.softmax.int(%a, 1) %c = aten.cat([%b, %a], 1) %y = aten.mean.dim(%c, [1]) output %b",
+                "%b = aten.linear(%x, %w) %c = aten.tanh(%b) %y = aten.mul.Tensor(%c, %a)",
+                "%b = aten.sum.dim_IntList(%a, [0]) %c = aten.mul_.Scalar(%a, 2) %y = aten.add.Tensor(%c, %b)"});
+  }
+}
+
 TEST_F(GpuExecutor, MovesElements) {
   expect_all("input %x: T[4, 6, 16] input %z: T[4, 6, 16]{1, 4, 24} input %i: i64[4, 6, 16] input %part: T[4, 16]",
              {"clone(%x)", "contiguous(%z)", "reshape(%z, [24, 16])", "cat([%x, %z, %x], 1)", "stack([%x, %z], 3)",
@@ -219,12 +334,42 @@ TEST_F(GpuExecutor, KeepsStateAcrossSizesAndPlans) {
 }
 
 TEST_F(GpuExecutor, NamesWhatItCannotRun) {
-  EXPECT_THAT(error_on_gpu("input %x: i64[2] %y = aten.add.Tensor(%x, %x) output %y"), HasSubstr("not in i64"));
+  EXPECT_THAT(error_on_gpu("input %x: f64[2] %y = aten.add.Tensor(%x, %x) output %y"), HasSubstr("not in f64"));
   EXPECT_THAT(error_on_gpu("input %x: f64[2, 2] %y = aten.mm(%x, %x) output %y"), HasSubstr("not in f64"));
-  EXPECT_THAT(error_on_gpu("input %x: i64[2] %y = aten._to_copy(%x, dtype=i32) output %y"),
-              HasSubstr("cannot convert i64 to i32"));
-  EXPECT_THAT(error_on_gpu("input %x: i64[2] %y = aten.full_like(%x, 16777217) output %y"),
-              HasSubstr("f32 does not hold"));
+  EXPECT_THAT(error_on_gpu("input %x: f64[2] %y = aten._to_copy(%x, dtype=i32) output %y"),
+              HasSubstr("cannot convert f64 to i32"));
+  EXPECT_THAT(error_on_gpu("input %x: f32[9000] %y = aten.argsort(%x) output %y"), HasSubstr("sorts up to 8192"));
+}
+
+TEST_F(GpuExecutor, ReportsDataThatPyTorchRefuses) {
+  const std::string head = "input %x: f32[3, 4] %i = aten.new_full(%x, [2], ";
+  for (const char* call : {"index_select(%x, 0, %i)", "index.Tensor(%x, [%i])", "embedding(%x, %i)"}) {
+    EXPECT_THAT(error_on_gpu(fmt::format("{}3, dtype=i64) %y = aten.{} output %y", head, call)),
+                HasSubstr("out of range"));
+    EXPECT_THAT(error_on_gpu(fmt::format("{}-4, dtype=i64) %y = aten.{} output %y", head, call)),
+                HasSubstr("out of range"));
+  }
+  EXPECT_THAT(error_on_gpu(head + "0, dtype=i64) %y = aten.remainder.Tensor(%i, %i) output %y"),
+              HasSubstr("division by zero"));
+  EXPECT_THAT(error_on_gpu(
+                  head + "5, dtype=i32) %b = aten.new_ones(%x, [2, 4, 4]) %y = aten._grouped_mm(%x, %b, %i) output %y"),
+              HasSubstr("offsets"));
+
+  const Graph graph = graph_of("input %x: f32[3] input %i: i64[1] %y = aten.index_select(%x, 0, %i) output %y");
+  const cuda::Executor executor = must(cuda::Executor::create(graph));
+  const cuda::Plan plan = must(executor.prepare(std::array{TensorMeta{DType::f32, {3}}, TensorMeta{DType::i64, {1}}}));
+  const auto launch_with = [&](double index) {
+    must(plan.upload(
+        std::array{must(random_inputs(graph))[0], must(Tensor::from_values({DType::i64, {1}}, std::array{index}))},
+        stream()));
+    return plan.launch(stream());
+  };
+  must(launch_with(7));
+  EXPECT_THAT(error_of(plan.check(stream())), HasSubstr("out of range"));
+  must(launch_with(7));
+  EXPECT_THAT(error_of(launch_with(2)), HasSubstr("out of range"));
+  must(launch_with(2));
+  must(plan.check(stream()));
 }
 
 TEST_F(GpuExecutor, SurvivesRunningOutOfMemory) {
@@ -234,6 +379,58 @@ TEST_F(GpuExecutor, SurvivesRunningOutOfMemory) {
           "%y, %y, %y, %y, %y, %y, %y, %y, %y, %y, %y, %y, %y, %y, %y, %y, %y, %y, %y, %y, %y, %y, %y, %y]) output %z"),
       HasSubstr("out of memory"));
   expect_all("input %x: T[3]", {"neg(%x)"});
+}
+
+/// Returns the number of levels in the graph's plan for an H100, which need not be there.
+Result<std::size_t> level_count(const Graph& graph) {
+  WEFT_TRY(detail::check_runnable(graph, detail::gpu::has_kernel, "the GPU"));
+  std::map<ValueId, Tensor> weights;
+  for (const Value input : graph.inputs()) {
+    if (input.input()->kind != InputKind::user)
+      weights.emplace(input, must(Tensor::copy_of(input.meta(), input.input()->data)));
+  }
+  auto backend = std::make_unique<detail::gpu::GpuBackend>(detail::gpu::Gpu{0, 132, true}, cuda::ExecutorOptions());
+  const auto& levels = backend->levels();
+  WEFT_ASSIGN(const auto plan, detail::Plan::prepare(graph, weights, must(random_inputs(graph)), std::move(backend)));
+  return levels.size();
+}
+
+Graph for_gpu(Graph graph, std::uint64_t seed) {
+  must(optimize(graph, {.contract = {.mode = seed % 2 == 0 ? Mode::frozen : Mode::inference},
+                        .target = must(standard_target("cuda"))}));
+  return graph;
+}
+
+TEST_F(GpuExecutor, AgreesWithTheCpuOnRandomPrograms) {
+  for (std::uint64_t seed = 0; seed < 600; ++seed) {
+    const Graph graph = draw_parallel_program(seed);
+    if (!level_count(graph)) continue;
+    SCOPED_TRACE(fmt::format("seed {}", seed));
+    expect_as_on_cpu(graph);
+    expect_as_on_cpu(for_gpu(graph, seed));
+  }
+}
+
+TEST(GpuOps, ThePassesMakeOnlyWhatTheGpuRuns) {
+  int runnable = 0;
+  for (std::uint64_t seed = 0; seed < 600; ++seed) {
+    const Graph graph = draw_parallel_program(seed);
+    if (!level_count(graph)) continue;
+    ++runnable;
+    const Result<std::size_t> after = level_count(for_gpu(graph, seed));
+    EXPECT_TRUE(after) << "seed " << seed << ": " << error_of(after);
+  }
+  EXPECT_GT(runnable, 100);
+}
+
+TEST(GpuOps, JoinOnlyWhereTilesStayApart) {
+  const auto levels = [](const std::string& rest) {
+    return must(level_count(graph_of(
+        "input %x: bf16[256, 64] input %w: bf16[64, 64] input %z: bf16[4096, 512] %a = aten.linear(%x, %w) " + rest)));
+  };
+  EXPECT_EQ(levels("%b = aten.layer_norm(%a, [64]) %c = aten.mish(%b) %y = aten.linear(%c, %w) output %y"), 1);
+  EXPECT_EQ(levels("%b = aten.softmax.int(%x, 0) output %a output %b"), 1);
+  EXPECT_EQ(levels("%b = aten.softmax.int(%z, 1) %y = aten.softmax.int(%b, 0) output %y output %a"), 2);
 }
 
 TEST(GpuOps, AreCheckedWithoutAGpu) {

@@ -22,14 +22,13 @@ list(TRANSFORM weft_architectures REPLACE "^(.+)$" "-gencode=arch=compute_\\1,co
 
 # Only the kernels are CUDA code.
 add_library(weft_cuda_kernels OBJECT
+  kernels/chain.cu
   kernels/direct_gemm.cu
   kernels/dot_gemm.cu
-  kernels/elementwise.cu
   kernels/float_gemm.cu
   kernels/gated_gemm.cu
   kernels/half_gemm.cu
   kernels/hopper_gemm.cu
-  kernels/lines.cu
   kernels/routing.cu)
 set_target_properties(weft_cuda_kernels PROPERTIES CUDA_STANDARD 20 CUDA_ARCHITECTURES OFF UNITY_BUILD OFF)
 target_include_directories(weft_cuda_kernels PRIVATE ../.. "${PROJECT_SOURCE_DIR}/include")
@@ -44,11 +43,13 @@ add_library(weft_cuda_runtime INTERFACE)
 target_include_directories(weft_cuda_runtime SYSTEM INTERFACE ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
 target_link_libraries(weft_cuda_runtime INTERFACE "${WEFT_CUDART}" Threads::Threads ${CMAKE_DL_LIBS} rt)
 
-add_library(weft_cuda STATIC autotune.cpp backend.cpp cublas.cpp executor.cpp experts.cpp gemm.cpp hopper_launch.cpp
-  launcher.cpp loops.cpp ops.cpp program.cpp relocatable_plan.cpp routed_products.cpp runtime.cpp
+add_library(weft_cuda STATIC autotune.cpp backend.cpp chain_launch.cpp chain_time.cpp cublas.cpp executor.cpp
+  experts.cpp faults.cpp gemm.cpp hopper_launch.cpp launcher.cpp levels.cpp loops.cpp lowering.cpp program.cpp
+  relocatable_plan.cpp routed_lowering.cpp routed_products.cpp runtime.cpp
   $<TARGET_OBJECTS:weft_cuda_kernels>)
 add_library(weft::cuda ALIAS weft_cuda)
 weft_own_target(weft_cuda)
 set_target_properties(weft_cuda PROPERTIES LINKER_LANGUAGE CXX)
 target_include_directories(weft_cuda PRIVATE ../..)
-target_link_libraries(weft_cuda PUBLIC weft::weft PRIVATE $<BUILD_INTERFACE:weft_cuda_runtime> $<INSTALL_INTERFACE:weft::cudart>)
+target_link_libraries(weft_cuda PUBLIC weft::weft
+  PRIVATE $<BUILD_INTERFACE:Eigen3::Eigen> $<BUILD_INTERFACE:weft_cuda_runtime> $<INSTALL_INTERFACE:weft::cudart>)

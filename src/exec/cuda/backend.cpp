@@ -1,141 +1,151 @@
 #include "exec/cuda/backend.hpp"
 
-#include <bit>
-
+#include "exec/cuda/chain_time.hpp"
 #include "exec/cuda/gemm.hpp"
-#include "exec/cuda/ops.hpp"
 
 namespace weft::inline v1::detail::gpu {
 namespace {
 
-/// Returns the range of bytes that the view spans in its storage, from its first element to just past its last.
-std::pair<std::int64_t, std::int64_t> extent_of(const View& view) {
-  std::int64_t last = view.offset;
-  for (std::int64_t d = 0; d < view.rank(); ++d) last += (view.sizes[d] - 1) * view.strides[d];
-  return {view.offset * item_size(view.dtype), (last + 1) * item_size(view.dtype)};
-}
-
-/// Whether a thread could overwrite an element of `read` before another thread has read the element.
-bool races(const View& read, const View& written) {
-  if (read.storage != written.storage) return false;
-  const bool is_same = read.offset == written.offset && item_size(read.dtype) == item_size(written.dtype) &&
-                       read.broadcast_to(written.sizes).strides == written.strides;
-  const auto [read_start, read_end] = extent_of(read);
-  const auto [written_start, written_end] = extent_of(written);
-  return !is_same && read_start < written_end && written_start < read_end;
-}
-
-template <class T>
-cuda::Matrix<T> matrix_of(const View& view, std::int64_t index) {
-  return {*view.storage + view.matrix_offset(index) * item_size(view.dtype), view.strides.end()[-2],
-          view.strides.back()};
-}
-
-void add_members(const Product& product, cuda::Activation activation, std::vector<cuda::Gemm>& group) {
-  const auto& [a, b, c, bias, alpha, beta] = product;
-  for (std::int64_t i = 0; i < c.numel(0, c.rank() - 2); ++i) {
-    group.push_back({c.sizes.end()[-2], c.sizes.back(), a.sizes.back(), matrix_of<const void>(a, i),
-                     matrix_of<const void>(b, i), bias ? matrix_of<const void>(*bias, i) : cuda::Matrix<const void>(),
-                     matrix_of<void>(c, i), static_cast<float>(*alpha.number()), static_cast<float>(*beta.number()),
-                     activation});
+/// Appends one member for each matrix of a product's batch.
+void add_members(const Loop& product, std::vector<cuda::Gemm>& group) {
+  const std::int64_t m = product.rank - 3, n = m + 1, k = m + 2;
+  const Extents& sizes = product.result().sizes;
+  for (std::int64_t i = 0; i < product.result().numel(0, m); ++i) {
+    const auto matrix = [&]<class T>(int v, std::int64_t row, std::int64_t column, T*) -> cuda::Matrix<T> {
+      if (!product.views[v]) return {};
+      const View& view = *product.views[v];
+      std::int64_t offset = 0;
+      for (std::int64_t d = m, rest = i; d-- > 0; rest /= sizes[d]) offset += rest % sizes[d] * view.strides[d];
+      return {view.data() + offset * item_size(view.dtype), view.strides[row], view.strides[column]};
+    };
+    constexpr const void* read = nullptr;
+    constexpr void* written = nullptr;
+    group.push_back({sizes[m], sizes[n], product.combines_nothing ? 0 : sizes[k], matrix(1, m, k, read),
+                     matrix(2, k, n, read), matrix(3, m, n, read), matrix(0, m, n, written), product.arguments.alpha,
+                     product.arguments.beta, product.arguments.activation});
   }
+}
+
+bool may_fault(const Loop& loop) {
+  const LoopKind kind = loop.arguments.kind;
+  if (kind == LoopKind::integer_map)
+    return formulas::divides(loop.arguments.formula) && (loop.views[2] || loop.arguments.integers[1] == 0);
+  return loop.can_fault || (kind != LoopKind::map && loop.arguments.arity > 0);
 }
 
 }  // namespace
 
 bool GpuBackend::applies_activation(Node node) const {
-  const OpDef& op = node.op();
-  const bool is_norm = works_on_lines(op) && op.param_index("eps");
-  const bool is_formula = op.family == OpFamily::pointwise && is_pointwise(op) && !find_by_op(fillers(), op);
-  return (is_product_op(op) || is_norm || is_formula) && check_arithmetic(node.result().dtype());
+  const OpGroup* const group = group_of(node.op());
+  if (!group) return false;
+  const bool is_norm = *group == OpGroup::lines && node.op().param_index("eps");
+  return (*group == OpGroup::product || *group == OpGroup::pointwise || is_norm) &&
+         check_arithmetic(node.result().dtype());
 }
 
-Result<Step> GpuBackend::prepare(KernelCall call) {
-  return prepare_members(call, [&](Calls calls) { return prepare_together(calls); });
+Result<Step> GpuBackend::prepare(KernelCall call, MakeTemporary make_temporary, bool overwrites) {
+  return prepare_members(call, [&](std::span<const KernelCall> members) -> Result<Step> {
+    LoopLowering lowering(make_temporary, options_.allow_tf32);
+    for (const KernelCall& member : members) WEFT_TRY(lowering.add(member));
+    return add_rounds(lowering, overwrites);
+  });
 }
 
-Result<Step> GpuBackend::prepare_together(Calls calls) {
-  const OpDef& op = calls[0].op;
-  if (is_product_op(op)) return prepare_products(calls);
-  if (const Mover* mover = find_by_op(movers(), op)) {
-    std::vector<Step> steps;
-    for (const KernelCall& call : calls) {
-      WEFT_ASSIGN(const Rounds rounds, (*mover)(call));
-      for (const std::vector<Move>& moves : rounds) {
-        WEFT_ASSIGN(steps.emplace_back(), prepare_moves(moves));
+Result<Step> GpuBackend::prepare_copy(const View& from, const View& to) {
+  const auto no_temporary = [](DType, const Extents&) -> Result<View> {
+    return invalid("the views of a copy overlap");
+  };
+  LoopLowering lowering(no_temporary, false);
+  WEFT_TRY(lowering.add_move({from, to}));
+  return add_rounds(lowering, true);
+}
+
+Step GpuBackend::add_rounds(LoopLowering& lowering, bool overwrites) {
+  for (std::vector<Loop>& round : lowering.take_rounds()) {
+    can_fault_ |= std::ranges::any_of(round, may_fault);
+    // A later round may write over what an earlier one wrote.
+    builder_.add(std::move(round), std::exchange(overwrites, true));
+  }
+  return in_sequence({});
+}
+
+Status GpuBackend::finish(std::deque<Steps>& sequences, std::deque<Buffer>& buffers) {
+  struct Use {
+    Buffer* buffer;
+    /// The first chain that touches the temporary.
+    const Chain* chain = nullptr;
+    bool is_shared = false, is_in_memory = false;
+  };
+  std::unordered_map<ChainLaunch::Storage, Use> temporaries;
+  for (Buffer& buffer : buffers) {
+    if (buffer.kind == Buffer::Kind::temporary) temporaries.emplace(&buffer.data, Use{&buffer});
+  }
+  const auto for_each_temporary = [&](const Loop& loop, auto visit) {
+    for (const std::optional<View>& view : loop.views) {
+      if (const auto found = view ? temporaries.find(view->storage) : temporaries.end(); found != temporaries.end())
+        visit(found->second);
+    }
+  };
+  // The levels take the place of the plan's program points.
+  const std::vector<std::vector<const Chain*>> levels = builder_.levels();
+  for (std::size_t level = 0; level < levels.size(); ++level) {
+    for (const Chain* chain : levels[level]) {
+      for (const Loop* loop : chain->loops) {
+        for_each_temporary(*loop, [&](Use& use) {
+          if (!use.chain) use.chain = chain, use.buffer->live_start = level;
+          use.buffer->live_end = level;
+          use.is_shared |= use.chain != chain;
+        });
       }
     }
-    return in_sequence(std::move(steps));
   }
-  const bool on_lines = works_on_lines(op);
-  if (!on_lines && !is_pointwise(op)) return unsupported("the GPU has no kernel for {}", op.name);
-  std::vector<LoopDraft> drafts;
-  for (const KernelCall& call : calls) {
-    if (std::ranges::all_of(call.results, [](const View& result) { return result.numel() == 0; })) continue;
-    WEFT_ASSIGN(drafts.emplace_back(), on_lines ? line_draft(call) : pointwise_draft(call));
-  }
-  return on_lines ? launch_step(LoopKind::lines, std::move(drafts))
-                  : prepare_elementwise(LoopKind::pointwise, std::move(drafts));
-}
-
-Result<Step> GpuBackend::prepare_products(Calls calls) {
-  std::map<DType, std::vector<std::pair<Product, cuda::Activation>>> by_dtype;
-  for (const KernelCall& call : calls) {
-    const DType dtype = call.result().dtype;
-    WEFT_TRY(check_arithmetic(dtype));
-    if (!call.all_views([&](const View& view) { return view.dtype == dtype; }))
-      return unsupported("the GPU multiplies only operands of one dtype");
-    Product product = product_of(call);
-    if (product.c.numel() == 0) continue;
-    fold_batch_into_rows(product);
-    by_dtype[dtype].emplace_back(std::move(product), kind_of(call.activation));
-  }
-  return [this, by_dtype = std::move(by_dtype)]() -> Status {
-    for (const auto& [dtype, products] : by_dtype) {
-      std::vector<cuda::Gemm> group;
-      for (const auto& [product, activation] : products) add_members(product, activation, group);
-      WEFT_TRY(add_gemms(program_, group, {dtype, options_.allow_tf32, options_.allow_cublas, options_.autotune}));
-    }
-    return {};
+  const auto is_private = [&](ChainLaunch::Storage storage) {
+    const auto found = temporaries.find(storage);
+    return found != temporaries.end() && !found->second.is_shared && dev("W_SHARED", 1) > 0;
   };
-}
-
-Result<Step> GpuBackend::prepare_moves(const std::vector<Move>& moves) {
-  std::vector<LoopDraft> copies, conversions;
-  for (const Move& move : moves) {
-    if (move.to.numel() == 0) continue;
-    const auto size = static_cast<std::uint32_t>(item_size(move.to.dtype));
-    if (move.from.dtype == move.to.dtype && std::has_single_bit(size) && size <= 16) {
-      copies.emplace_back(LoopDraft{.result = move.to, .operands = {move.from}}).loop.item_size = size;
-    } else {
-      WEFT_ASSIGN(conversions.emplace_back(), conversion_draft(move));
+  for (const std::vector<const Chain*>& chains : levels) {
+    const LevelPlan plan = plan_level(chains, gpu_);
+    const Level& level = levels_.emplace_back(Level{plan.products, plan.others, ChainLaunch(plan, gpu_, is_private)});
+    for (const auto* loops : {&level.products, &level.others}) {
+      for (const Loop* loop : *loops) for_each_temporary(*loop, [](Use& use) { use.is_in_memory = true; });
+    }
+    for (const ChainLaunch::Storage storage : level.chains.storages()) {
+      if (const auto found = temporaries.find(storage); found != temporaries.end()) found->second.is_in_memory = true;
     }
   }
-  std::vector<Step> steps(2);
-  WEFT_ASSIGN(steps[0], prepare_elementwise(LoopKind::copy, std::move(copies)));
-  WEFT_ASSIGN(steps[1], prepare_elementwise(LoopKind::pointwise, std::move(conversions)));
-  return in_sequence(std::move(steps));
-}
-
-Result<Step> GpuBackend::prepare_elementwise(LoopKind kind, std::vector<LoopDraft> drafts) {
-  std::vector<Move> operand_copies;
-  for (LoopDraft& draft : drafts) {
-    for (std::optional<View>& operand : draft.operands) {
-      if (!operand || !races(*operand, draft.result)) continue;
-      const OperandCopy& copy = operand_copies_.emplace_back(OperandCopy{operand_copies_size_});
-      operand_copies_size_ += aligned_size(operand->numel() * item_size(operand->dtype));
-      const View saved = View::row_major(&copy.data, operand->dtype, operand->sizes);
-      operand_copies.push_back({*std::exchange(operand, saved), saved});
-    }
-    WEFT_TRY(arrange(draft, kind));
+  for (const auto& [storage, use] : temporaries) {
+    if (!use.is_in_memory) use.buffer->size = 0;
   }
-  if (operand_copies.empty()) return launch_step(kind, std::move(drafts));
-  WEFT_ASSIGN(Step save, prepare_moves(operand_copies));
-  return in_sequence({std::move(save), launch_step(kind, std::move(drafts))});
+  sequences[0].clear();
+  return {};
 }
 
-Step GpuBackend::launch_step(LoopKind kind, std::vector<LoopDraft> drafts) {
-  return infallible([this, kind, drafts = std::move(drafts)] { add_loops(program_, kind, drafts); });
+bool GpuBackend::needs_scratch_address() const {
+  return std::ranges::any_of(levels_, [](const Level& level) { return !level.others.empty(); });
+}
+
+Status GpuBackend::add_products(Program& program, std::span<const Loop* const> products) const {
+  std::map<DType, std::vector<cuda::Gemm>> groups;
+  for (const Loop* product : products) add_members(*product, groups[product->result().dtype]);
+  for (const auto& [dtype, group] : groups)
+    WEFT_TRY(add_gemms(program, group, {dtype, options_.allow_tf32, options_.allow_cublas, options_.autotune}));
+  return {};
+}
+
+Status GpuBackend::add_to(Program& program, std::byte* scratch, Faults* faults) const {
+  for (const auto& [products, others, chains] : levels_) {
+    if (const int most = static_cast<int>(dev("W_LEVELS", 1e6));
+        &chains - &levels_[0].chains >= 0 && reinterpret_cast<const Level*>(&products) - levels_.data() >= most)
+      break;
+    const std::size_t earlier = program.launch_count();
+    for (const Loop* loop : others) WEFT_TRY(loop->own_launches(program, scratch, faults));
+    WEFT_TRY(add_products(program, products));
+    // A library's kernel may let the next kernel start before it has itself waited for the earlier levels.
+    const bool is_independent =
+        program.launch_count() > earlier && program.ends_with_own_kernel() && dev("W_BESIDE", 1) > 0;
+    WEFT_TRY(chains.add_to(program, {faults, is_independent, static_cast<int>(dev("W_PREFETCH", 1))}));
+  }
+  return {};
 }
 
 }  // namespace weft::inline v1::detail::gpu

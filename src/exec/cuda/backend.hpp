@@ -1,12 +1,10 @@
-// The backend through which a plan runs on a GPU. The plan's steps do not launch kernels themselves. They run
-// whenever the addresses have changed, and append launches to a `Program`.
+// The backend through which a plan runs on a GPU. It turns the plan's calls into loops, and sorts those into levels.
+// The plan's own steps do nothing but give the buffers their addresses, from which `add_to` makes the launches.
 #pragma once
 
-#include <deque>
-
-#include "exec/cuda/loops.hpp"
-#include "exec/cuda/tables.hpp"
-#include "exec/kernel/moves.hpp"
+#include "exec/cuda/chain_launch.hpp"
+#include "exec/cuda/levels.hpp"
+#include "exec/cuda/lowering.hpp"
 #include "exec/plan/backend.hpp"
 #include "weft/exec/cuda/executor.hpp"
 
@@ -14,42 +12,41 @@ namespace weft::inline v1::detail::gpu {
 
 class GpuBackend final : public Backend {
  public:
-  GpuBackend(Program& program, const cuda::ExecutorOptions& options) : program_(program), options_(options) {}
+  /// The launches of one level.
+  struct Level {
+    std::vector<const Loop*> products, others;
+    ChainLaunch chains;
+  };
 
-  Result<Step> prepare(KernelCall call) override;
-  Result<Step> prepare_copy(const View& from, const View& to) override { return prepare_moves({{from, to}}); }
+  /// Preparing a plan does not use the GPU.
+  GpuBackend(const Gpu& gpu, const cuda::ExecutorOptions& options) : gpu_(gpu), options_(options), builder_(gpu) {}
+
+  Result<Step> prepare(KernelCall call, MakeTemporary make_temporary, bool overwrites) override;
+  Result<Step> prepare_copy(const View& from, const View& to) override;
   bool applies_activation(Node node) const override;
   bool can_branch() const override { return false; }
   bool reads_host_memory() const override { return false; }
   HasKernel kernels() const override { return has_kernel; }
+  Status finish(std::deque<Steps>& sequences, std::deque<Buffer>& buffers) override;
 
-  /// The number of bytes that the steps need for copies of operands, which is a multiple of `memory_alignment`.
-  std::size_t operand_copies_size() const { return operand_copies_size_; }
-  /// Tells the steps where those bytes are. Must be called before the steps run.
-  void move_operand_copies_to(std::byte* memory) {
-    for (OperandCopy& copy : operand_copies_) copy.data = memory + copy.offset;
-  }
+  const std::vector<Level>& levels() const { return levels_; }
+  /// Whether a kernel may set one of the `Faults`.
+  bool can_fault() const { return can_fault_; }
+  /// Whether the launches depend on the address of the program's scratch memory.
+  bool needs_scratch_address() const;
+
+  /// Appends all launches, for the addresses that the plan's buffers have now.
+  Status add_to(Program& program, std::byte* scratch, Faults* faults) const;
 
  private:
-  using Calls = std::span<const KernelCall>;
+  Step add_rounds(LoopLowering& lowering, bool overwrites);
+  Status add_products(Program& program, std::span<const Loop* const> products) const;
 
-  Result<Step> prepare_together(Calls calls);
-  Result<Step> prepare_products(Calls calls);
-  Result<Step> prepare_moves(const std::vector<Move>& moves);
-
-  /// Prepares one launch for all the loops. An operand that races with its loop's result is first copied to new memory.
-  Result<Step> prepare_elementwise(LoopKind kind, std::vector<LoopDraft> drafts);
-  Step launch_step(LoopKind kind, std::vector<LoopDraft> drafts);
-
-  struct OperandCopy {
-    std::size_t offset = 0;
-    std::byte* data = nullptr;
-  };
-
-  Program& program_;
+  Gpu gpu_;
   cuda::ExecutorOptions options_;
-  std::deque<OperandCopy> operand_copies_;
-  std::size_t operand_copies_size_ = 0;
+  LevelBuilder builder_;
+  std::vector<Level> levels_;
+  bool can_fault_ = false;
 };
 
 }  // namespace weft::inline v1::detail::gpu

@@ -5,6 +5,7 @@
 #include <list>
 #include <mutex>
 
+#include "exec/cuda/faults.hpp"
 #include "exec/cuda/launcher.hpp"
 #include "exec/reference/reference.hpp"
 #include "support/memory.hpp"
@@ -13,7 +14,6 @@
 namespace weft::inline v1::cuda {
 namespace {
 
-using detail::gpu::check;
 using detail::gpu::RelocatablePlan;
 using detail::gpu::transfer;
 
@@ -29,12 +29,25 @@ Result<Tensor> download(const TensorMeta& meta, std::span<const std::byte> stora
   return Tensor::borrow(meta, {memory.get(), storage.size()}, memory);
 }
 
+/// Waits only if there may be something to report, and if waiting is possible.
+Status check_runs(detail::gpu::Faults* faults, bool can_fault, Stream stream) {
+  if (!can_fault) return {};
+  WEFT_ASSIGN(const bool is_captured, detail::gpu::is_capturing(stream));
+  if (!is_captured) WEFT_TRY(detail::gpu::wait_for(stream));
+  return detail::gpu::take_fault(faults);
+}
+
 }  // namespace
 
 struct Plan::State {
   explicit State(const detail::gpu::Gpu& gpu) : program(gpu) {}
 
+  Status queue(Stream stream) const { return program.run_at(tables, scratch, stream, true); }
+
   detail::gpu::Program program;
+  std::byte *tables = nullptr, *scratch = nullptr;
+  detail::gpu::Faults* faults = nullptr;
+  bool can_fault = false;
   /// Keeps alive all the memory that the program uses, including the weights.
   std::vector<std::shared_ptr<void>> owners;
   std::size_t allocated_bytes = 0;
@@ -55,9 +68,12 @@ std::size_t Plan::allocated_bytes() const { return state_->allocated_bytes; }
 Status Plan::launch(Stream stream) const {
   WEFT_TRY(detail::gpu::check_is_current(state_->program.gpu()));
   WEFT_ASSIGN(const bool is_captured, detail::gpu::is_capturing(stream));
-  if (is_captured) return state_->program.run(stream);
-  return check(cudaGraphLaunch(state_->graph.get(), stream), "launch a graph");
+  WEFT_TRY(detail::gpu::take_fault(state_->faults));
+  if (is_captured) return state_->queue(stream);
+  return detail::gpu::check(cudaGraphLaunch(state_->graph.get(), stream), "launch a graph");
 }
+
+Status Plan::check(Stream stream) const { return check_runs(state_->faults, state_->can_fault, stream); }
 
 Status Plan::upload(std::span<const Tensor> inputs, Stream stream) const {
   if (inputs.size() != state_->inputs.size())
@@ -81,6 +97,9 @@ struct Executor::State {
   ExecutorOptions options;
   detail::gpu::Gpu gpu;
   detail::gpu::OwnedStream stream;
+  detail::gpu::Faults* faults;
+  /// Whether any plan that `launch` has used may set one of the faults.
+  std::atomic<bool> can_fault = false;
   Values inputs{};
   std::vector<bool> is_written{};
   std::map<ValueId, Tensor> weights{};
@@ -104,7 +123,8 @@ struct Executor::State {
       // Timing waits for the GPU, which `launch` must not do.
       ExecutorOptions untimed = options;
       untimed.autotune = false;
-      WEFT_ASSIGN(auto plan, RelocatablePlan::prepare(graph, weights, given, gpu, untimed));
+      WEFT_ASSIGN(auto plan, RelocatablePlan::prepare(graph, weights, given, gpu, untimed, faults));
+      if (plan->backend().can_fault()) can_fault = true;
       relocatable_plans.push_front(std::move(plan));
       if (relocatable_plans.size() > most_relocatable_plans) relocatable_plans.pop_back();
     }
@@ -173,7 +193,8 @@ Result<Executor> Executor::create(Graph graph, ExecutorOptions options) {
   WEFT_TRY(detail::check_runnable(graph, detail::gpu::has_kernel, "the GPU"));
   WEFT_ASSIGN(const detail::gpu::Gpu gpu, detail::gpu::current_gpu());
   WEFT_ASSIGN(const detail::gpu::OwnedStream stream, detail::gpu::make_stream());
-  auto state = std::make_unique<State>(std::move(graph), options, gpu, stream);
+  WEFT_ASSIGN(detail::gpu::Faults* const faults, detail::gpu::make_faults());
+  auto state = std::make_unique<State>(std::move(graph), options, gpu, stream, faults);
   state->inputs = tensor_inputs(state->graph);
   const StorageAnalysis storage(state->graph);
   for (const Value input : state->inputs) state->is_written.push_back(storage.is_written(input));
@@ -183,6 +204,8 @@ Result<Executor> Executor::create(Graph graph, ExecutorOptions options) {
 
 Result<Plan> Executor::prepare(std::span<const TensorMeta> inputs) const {
   State& state = *state_;
+  // Each plan has its own flags, so that it reports only its own runs.
+  WEFT_ASSIGN(detail::gpu::Faults* const faults, detail::gpu::make_faults());
   WEFT_TRY(state.check_input_count(inputs.size()));
   return detail::guarded([&]() -> Result<Plan> {
     const std::scoped_lock lock(state.mutex);
@@ -202,17 +225,25 @@ Result<Plan> Executor::prepare(std::span<const TensorMeta> inputs) const {
       made->inputs.push_back({meta, {memory, storage_bytes(meta)}});
     }
     WEFT_ASSIGN(const auto plan,
-                RelocatablePlan::prepare(state.graph, state.weights, made->inputs, state.gpu, state.options));
-    WEFT_ASSIGN(const detail::gpu::Placement placement, plan->place(made->inputs, allocate_owned));
-    WEFT_ASSIGN(made->program, plan->program_at(placement));
+                RelocatablePlan::prepare(state.graph, state.weights, made->inputs, state.gpu, state.options, faults));
+    WEFT_ASSIGN(detail::gpu::Placement placement, plan->place(made->inputs, allocate_owned));
+    do {
+      WEFT_ASSIGN(made->program, plan->program_at(placement));
+      if (made->program.scratch_size() <= placement.scratch.size()) break;
+      WEFT_ASSIGN(std::byte* const scratch, allocate_owned(made->program.scratch_size()));
+      placement.scratch = {scratch, made->program.scratch_size()};
+    } while (plan->backend().needs_scratch_address());
+    made->scratch = placement.scratch.data();
     made->outputs = plan->outputs_at(placement);
     made->allocated_bytes = plan->allocated_bytes();
+    made->faults = faults;
+    made->can_fault = plan->backend().can_fault();
 
     const Stream stream = state.stream.get();
-    WEFT_ASSIGN(std::byte* const workspace, allocate_owned(made->program.workspace_size()));
-    WEFT_TRY(made->program.load({workspace, made->program.workspace_size()}, stream));
+    WEFT_ASSIGN(made->tables, allocate_owned(made->program.tables_size()));
+    WEFT_TRY(made->program.upload(made->tables, stream));
     WEFT_TRY(detail::gpu::wait_for(stream));
-    WEFT_ASSIGN(made->graph, detail::gpu::capture(stream, [&] { return made->program.run(stream); }));
+    WEFT_ASSIGN(made->graph, detail::gpu::capture(stream, [&] { return made->queue(stream); }));
     return Plan(std::move(made));
   });
 }
@@ -236,6 +267,7 @@ Result<std::vector<Tensor>> Executor::run(std::span<const Tensor> inputs) {
     const Plan& plan = state.plans.front();
     WEFT_TRY(plan.upload(inputs, state.stream.get()));
     WEFT_TRY(plan.launch(state.stream.get()));
+    WEFT_TRY(plan.check(state.stream.get()));
     return state.collect(plan, inputs);
   });
 }
@@ -246,19 +278,22 @@ Result<std::vector<DeviceTensor>> Executor::launch(std::span<const DeviceTensor>
   WEFT_TRY(state.check_input_count(inputs.size()));
   return detail::guarded([&]() -> Result<std::vector<DeviceTensor>> {
     WEFT_TRY(detail::gpu::check_is_current(state.gpu));
+    WEFT_TRY(detail::gpu::take_fault(state.faults));
     WEFT_ASSIGN(const auto plan, state.relocatable_plan_for(inputs));
     // No lock is held here, because the allocator may take a lock of its own, such as Python's.
-    WEFT_ASSIGN(const detail::gpu::Placement placement, plan->place(inputs, allocate));
+    WEFT_ASSIGN(detail::gpu::Placement placement, plan->place(inputs, allocate));
     std::vector<DeviceTensor> outputs = plan->outputs_at(placement);
-    WEFT_TRY(state.launcher.launch(*plan, placement, stream, allocate));
+    WEFT_TRY(state.launcher.launch(*plan, std::move(placement), stream, allocate));
     return outputs;
   });
 }
 
+Status Executor::check(Stream stream) const { return check_runs(state_->faults, state_->can_fault, stream); }
+
 Result<Tensor> Executor::weight(std::string_view target) const {
   const std::scoped_lock lock(state_->mutex);
   WEFT_TRY(detail::gpu::check_is_current(state_->gpu));
-  WEFT_TRY(check(cudaDeviceSynchronize(), "finish its work"));
+  WEFT_TRY(detail::gpu::check(cudaDeviceSynchronize(), "finish its work"));
   for (const auto& [value, tensor] : state_->weights) {
     if (state_->graph[value].input()->target != target) continue;
     WEFT_ASSIGN(const Tensor copy, download(tensor.meta(), tensor.storage(), state_->stream.get()));

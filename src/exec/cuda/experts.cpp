@@ -1,6 +1,6 @@
 #include "exec/cuda/experts.hpp"
 
-#include "exec/cuda/loops.hpp"
+#include "exec/cuda/chain_launch.hpp"
 #include "exec/cuda/routed_products.hpp"
 #include "support/memory.hpp"
 
@@ -97,10 +97,9 @@ class LayerBuilder {
     std::byte* const addresses[] = {static_cast<std::byte*>(gated.data), static_cast<std::byte*>(gate.data),
                                     static_cast<std::byte*>(up.data)};
     const auto view = [&](int i) { return View{&addresses[i], dtype_, {rows_, layer_.inner}, {gate.row_stride, 1}}; };
-    LoopDraft draft{{.formula = Formula::mul, .common = static_cast<Element>(dtype_)}, view(0), {view(1), view(2)}};
-    WEFT_TRY(arrange(draft, LoopKind::pointwise));
-    add_loops(program_, LoopKind::pointwise, {&draft, 1});
-    return {};
+    WEFT_ASSIGN(const Loop loop, map_loop({.formula = Formula::mul}, view(0),
+                                          std::array{std::optional(view(1)), std::optional(view(2))}));
+    return add_loops(program_, {&loop, 1});
   }
 
   /// Rows begin at cache lines, where the copy engine is fastest.
@@ -149,58 +148,51 @@ class LayerBuilder {
   std::int32_t *sources_ = products_.take<std::int32_t>(rows_), *places_ = products_.take<std::int32_t>(rows_);
 };
 
-template <class Operation>
-Result<PlacedProgram> program_for_current_gpu(const Operation& operation, const cuda::GemmOptions& options) {
-  WEFT_ASSIGN(const Gpu gpu, current_gpu());
-  return program_for(gpu, operation, options);
-}
-
 }  // namespace
 
-Result<PlacedProgram> program_for(const Gpu& gpu, const cuda::RoutedGemm& routed, const cuda::GemmOptions& options,
-                                  std::optional<Tiling> forced) {
+Status add_launches(Program& program, std::byte* scratch, const cuda::RoutedGemm& routed,
+                    const cuda::GemmOptions& options, std::optional<Tiling> forced) {
   WEFT_ASSIGN(const Arithmetic arithmetic, arithmetic_of(options));
   if (routed.groups < 0 || routed.groups > most_groups)
     return invalid("the number of groups, {}, is not between 0 and {}", routed.groups, most_groups);
-  if (routed.groups == 0) return PlacedProgram(Program(gpu));
+  if (routed.groups == 0) return {};
   WEFT_TRY(check_array("ends", routed.ends, sizeof(std::int32_t)));
   WEFT_TRY(check_flag(routed.out_of_range));
-  return PlacedProgram::create(gpu, [=](Program& program, std::byte* scratch) -> Status {
-    RoutedProducts products(program, scratch, arithmetic, forced);
-    WEFT_TRY(products.plan(routed));
-    WEFT_TRY(products.add_routing({.groups = static_cast<int>(routed.groups),
-                                   .rows = static_cast<int>(routed.gemm.m),
-                                   .ends = routed.ends,
-                                   .out_of_range = routed.out_of_range}));
-    products.add_product(0);
-    return {};
-  });
+  RoutedProducts products(program, scratch, arithmetic, forced);
+  WEFT_TRY(products.plan(routed));
+  WEFT_TRY(products.add_routing({.groups = static_cast<int>(routed.groups),
+                                 .rows = static_cast<int>(routed.gemm.m),
+                                 .ends = routed.ends,
+                                 .out_of_range = routed.out_of_range}));
+  products.add_product(0);
+  return {};
 }
 
-Result<PlacedProgram> program_for(const Gpu& gpu, const cuda::ExpertLayer& layer, const cuda::GemmOptions& options,
-                                  std::optional<Tiling> forced) {
+Status add_launches(Program& program, std::byte* scratch, const cuda::ExpertLayer& layer,
+                    const cuda::GemmOptions& options, std::optional<Tiling> forced) {
   WEFT_ASSIGN(const Arithmetic arithmetic, arithmetic_of(options));
   WEFT_TRY(check_layer(layer, options.dtype));
-  if (layer.tokens == 0) return PlacedProgram(Program(gpu));
-  return PlacedProgram::create(gpu, [=](Program& program, std::byte* scratch) {
-    return LayerBuilder(program, scratch, layer, options.dtype, arithmetic, forced).add();
+  return layer.tokens == 0 ? Status() : LayerBuilder(program, scratch, layer, options.dtype, arithmetic, forced).add();
+}
+
+template <class Operation>
+Result<PlacedProgram> program_for_current_gpu(const Operation& operation, const cuda::GemmOptions& options) {
+  return guarded([&]() -> Result<PlacedProgram> {
+    WEFT_ASSIGN(const Gpu gpu, current_gpu());
+    return program_for(gpu, operation, options);
   });
 }
 
 }  // namespace detail::gpu
 
 Result<cuda::GroupedGemm> cuda::prepare_routed(const RoutedGemm& routed, const GemmOptions& options) {
-  return detail::guarded([&]() -> Result<GroupedGemm> {
-    WEFT_ASSIGN(detail::gpu::PlacedProgram program, detail::gpu::program_for_current_gpu(routed, options));
-    return GroupedGemm(std::make_unique<GroupedGemm::State>(GroupedGemm::State{std::move(program)}));
-  });
+  WEFT_ASSIGN(detail::gpu::PlacedProgram program, detail::gpu::program_for_current_gpu(routed, options));
+  return GroupedGemm(std::make_unique<GroupedGemm::State>(GroupedGemm::State{std::move(program)}));
 }
 
 Result<cuda::GroupedGemm> cuda::prepare_experts(const ExpertLayer& layer, const GemmOptions& options) {
-  return detail::guarded([&]() -> Result<GroupedGemm> {
-    WEFT_ASSIGN(detail::gpu::PlacedProgram program, detail::gpu::program_for_current_gpu(layer, options));
-    return GroupedGemm(std::make_unique<GroupedGemm::State>(GroupedGemm::State{std::move(program)}));
-  });
+  WEFT_ASSIGN(detail::gpu::PlacedProgram program, detail::gpu::program_for_current_gpu(layer, options));
+  return GroupedGemm(std::make_unique<GroupedGemm::State>(GroupedGemm::State{std::move(program)}));
 }
 
 }  // namespace weft::inline v1

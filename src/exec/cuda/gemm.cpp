@@ -4,9 +4,9 @@
 #include <bit>
 
 #include "exec/cuda/autotune.hpp"
+#include "exec/cuda/chain_launch.hpp"
 #include "exec/cuda/cublas.hpp"
 #include "exec/cuda/hopper_launch.hpp"
-#include "exec/cuda/loops.hpp"
 #include "exec/cuda/series.hpp"
 #include "support/memory.hpp"
 
@@ -45,18 +45,15 @@ Status add_portable_launch(Program& program, const Batch& batch, Arithmetic arit
 /// Appends a launch that applies each member's activation, if any, to its result in place.
 Status add_activations(Program& program, std::span<const Tile> members, DType dtype) {
   std::vector<std::byte*> addresses(members.size());
-  std::vector<LoopDraft> drafts;
+  std::vector<Loop> loops;
   for (std::size_t i = 0; i < members.size(); ++i) {
     const Tile& member = members[i];
     if (member.activation == cuda::Activation::none) continue;
     addresses[i] = static_cast<std::byte*>(member.c.data);
     const View c{&addresses[i], dtype, {member.m, member.n}, {member.c.row_stride, member.c.column_stride}};
-    const Loop loop{
-        .activation = member.activation, .formula = Formula::identity, .common = static_cast<Element>(dtype)};
-    WEFT_TRY(arrange(drafts.emplace_back(LoopDraft{loop, c, {c}}), LoopKind::pointwise));
+    WEFT_ASSIGN(loops.emplace_back(), map_loop({.activation = member.activation}, c, std::array{std::optional(c)}));
   }
-  add_loops(program, LoopKind::pointwise, drafts);
-  return {};
+  return add_loops(program, loops);
 }
 
 /// Appends calls for the members that cuBLASLt computes faster, and returns the other members.

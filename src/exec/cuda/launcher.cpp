@@ -3,21 +3,6 @@
 #include <bit>
 
 namespace weft::inline v1::detail::gpu {
-namespace {
-
-/// While any thread captures a stream, CUDA by default refuses calls such as `cudaMalloc`, and spoils the capture. This
-/// scope allows such calls, for state that no replay needs to make again: cuBLASLt's handle, and a slot's memory.
-class RelaxedCapture {
- public:
-  RelaxedCapture() { cudaThreadExchangeStreamCaptureMode(&mode_); }
-  RelaxedCapture(const RelaxedCapture&) = delete;
-  ~RelaxedCapture() { cudaThreadExchangeStreamCaptureMode(&mode_); }
-
- private:
-  cudaStreamCaptureMode mode_ = cudaStreamCaptureModeRelaxed;
-};
-
-}  // namespace
 
 Status Launcher::Slot::reserve(std::size_t size) {
   if (!last_use) {
@@ -69,28 +54,32 @@ Status Launcher::record(Slot& slot, const Program& program, std::byte* scratch) 
   return {};
 }
 
-Status Launcher::launch(RelocatablePlan& plan, const Placement& placement, cudaStream_t stream,
-                        cuda::Allocator allocate) {
+Status Launcher::launch(RelocatablePlan& plan, Placement placement, cudaStream_t stream, cuda::Allocator allocate) {
   WEFT_ASSIGN(const bool is_captured, is_capturing(stream));
   const RelaxedCapture relaxed;
   std::unique_lock lock(mutex_);
   Slot* const slot = is_captured ? nullptr : &slot_for(plan, placement, stream);
   if (slot && slot->graph) return slot->replay();
 
-  WEFT_ASSIGN(const Program program, plan.program_at(placement));
-  std::byte* scratch = placement.scratch.data();
+  WEFT_ASSIGN(Program program, plan.program_at(placement));
   const bool has_scratch = program.scratch_size() <= placement.scratch.size();
   // Only the second run is recorded. If that fails, as when the caller's allocator holds all of the GPU's memory, the
   // placement's runs go on without a graph.
-  if (slot && has_scratch && ++slot->runs == 2 && record(*slot, program, scratch)) return slot->replay();
+  if (slot && has_scratch && ++slot->runs == 2 && record(*slot, program, placement.scratch.data()))
+    return slot->replay();
 
   lock.unlock();
   if (!has_scratch) {
-    WEFT_ASSIGN(scratch, allocate_with(allocate, program.scratch_size()));
+    WEFT_ASSIGN(std::byte* const scratch, allocate_with(allocate, program.scratch_size()));
+    placement.scratch = {scratch, program.scratch_size()};
+  }
+  if (!has_scratch && plan.backend().needs_scratch_address()) {
+    const std::scoped_lock relocked(mutex_);
+    WEFT_ASSIGN(program, plan.program_at(placement));
   }
   WEFT_ASSIGN(std::byte* const tables, allocate_with(allocate, program.tables_size()));
   WEFT_TRY(program.upload(tables, stream));
-  return program.run_at(tables, scratch, stream);
+  return program.run_at(tables, placement.scratch.data(), stream);
 }
 
 }  // namespace weft::inline v1::detail::gpu

@@ -25,7 +25,7 @@ class Launcher {
 
   /// Safe to call from several threads, provided that only this launcher makes the plan's programs. No lock is held
   /// while `allocate` runs.
-  Status launch(RelocatablePlan& plan, const Placement& placement, cudaStream_t stream, cuda::Allocator allocate);
+  Status launch(RelocatablePlan& plan, Placement placement, cudaStream_t stream, cuda::Allocator allocate);
 
  private:
   /// A remembered placement. When a slot passes to another placement it keeps its memory, because freeing GPU memory

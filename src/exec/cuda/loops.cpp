@@ -1,168 +1,120 @@
 #include "exec/cuda/loops.hpp"
 
-#include <bit>
 #include <numeric>
-
-#include "exec/cuda/schedule.hpp"
 
 namespace weft::inline v1::detail::gpu {
 namespace {
 
 static_assert(static_cast<int>(Element::f64) == static_cast<int>(DType::f64));
 
-std::vector<View*> views_of(LoopDraft& draft) {
-  std::vector<View*> views{&draft.result};
-  for (std::optional<View>* view :
-       {&draft.operands[0], &draft.operands[1], &draft.operands[2], &draft.mean, &draft.inverse_deviation}) {
-    if (*view) views.push_back(&**view);
+Status check_limits(Loop& loop) {
+  constexpr std::int64_t most_elements = (std::int64_t{1} << 32) - (1 << 16);
+  for (const View* view : loop.present_views()) {
+    if (view->rank() > most_loop_dimensions)
+      return unsupported("the GPU supports up to {} dimensions that cannot be merged, not {}", most_loop_dimensions,
+                         view->rank());
+    const std::int64_t most = std::max(view->numel(0, loop.rank), std::ranges::max(view->sizes));
+    if (most > most_elements) return unsupported("the GPU supports up to {} elements, not {}", most_elements, most);
   }
-  return views;
+  return {};
 }
 
-/// Returns the bitwise or of the view's address and outer strides. Its lowest set bit is the alignment of all rows.
-std::uint64_t row_bits(const DeviceView& walker) {
-  return std::accumulate(std::begin(walker.strides), std::end(walker.strides),
-                         std::uint64_t{reinterpret_cast<std::uintptr_t>(walker.data)}, std::bit_or<std::uint64_t>());
-}
-
-DeviceView walker_of(const View& view) {
-  const std::int64_t size = item_size(view.dtype);
-  DeviceView walker{
-      .data = view.data(), .element = static_cast<Element>(view.dtype), .step = view.strides.back() * size};
-  for (std::int64_t d = 0; d + 1 < view.rank(); ++d) walker.strides[d] = view.strides.end()[-2 - d] * size;
-  const bool is_narrow_float = is_floating(view.dtype) && view.dtype < DType::f64;
-  walker.has_quads = is_narrow_float && walker.step == size && row_bits(walker) % (4 * size) == 0;
-  return walker;
-}
-
-/// Makes a copy move adjacent elements as one item of up to 16 bytes, as far as the alignment of both views allows.
-void widen_items(Loop& loop) {
-  DeviceView &to = loop.result, &from = loop.operands[0];
-  if (to.step != loop.item_size || from.step != loop.item_size) return;
-  const std::uint64_t row_bytes = std::uint64_t{loop.length} * loop.item_size;
-  loop.item_size = 1U << std::countr_zero(row_bits(to) | row_bits(from) | row_bytes | 16);
-  loop.length = static_cast<std::uint32_t>(row_bytes / loop.item_size);
-  to.step = from.step = loop.item_size;
-}
-
-Loop loop_of(const LoopDraft& draft, LoopKind kind) {
-  Loop loop = draft.loop;
-  loop.result = walker_of(draft.result);
-  for (std::size_t i = 0; i < draft.operands.size(); ++i) {
-    if (draft.operands[i]) loop.operands[i] = walker_of(*draft.operands[i]);
-  }
-  if (draft.mean) loop.mean = walker_of(*draft.mean);
-  if (draft.inverse_deviation) loop.inverse_deviation = walker_of(*draft.inverse_deviation);
-  if (kind == LoopKind::copy) widen_items(loop);
-  return loop;
-}
-
-std::int64_t row_count(const Loop& loop) {
-  return std::accumulate(loop.sizes, loop.sizes + loop.rank, std::int64_t{1}, std::multiplies());
-}
-
-/// Chooses the number of threads for each line. A short line gets one thread for every two quads. A line gets more than
-/// a warp, or more than one thread if the lines are interleaved in memory, only while the lines are too few to fill the
-/// GPU.
-std::uint32_t lanes_for(const LoopDraft& draft, std::int64_t lines) {
-  constexpr std::int64_t enough_threads = 1 << 16;
-  const View& source = *draft.operands[0];
-  const bool lines_are_neighbours = source.strides.back() != 1 && lines >= 32;
-  const std::int64_t quads = divide_up(draft.loop.length, 4), filling = divide_up(enough_threads, lines);
-  const std::int64_t lanes =
-      std::min({divide_up(quads, 2), std::max<std::int64_t>(lines_are_neighbours ? 1 : 32, filling),
-                std::int64_t{loop_threads}});
-  return std::bit_floor(static_cast<std::uint32_t>(std::max<std::int64_t>(lanes, 1)));
-}
-
-/// Whether the op writes whole lines that fit in a block's registers, and all its views consist of aligned chunks of 16
-/// bytes with the dtype `element`.
-bool can_hold(const Loop& loop, Element element) {
-  const std::int64_t size = item_size(static_cast<DType>(element));
-  const auto is_in_chunks = [&](const DeviceView& walker) {
-    return !walker.data || (walker.has_quads && walker.element == element && row_bits(walker) % 16 == 0);
-  };
-  return loop.segments == 1 && loop.length > 0 && loop.length <= held_elements * loop_threads &&
-         loop.length * size % 16 == 0 && is_in_chunks(loop.result) && std::ranges::all_of(loop.operands, is_in_chunks);
+/// Gives the combined dimensions size 1 if they are empty, and drops the operands that would have no elements.
+void note_if_empty(Loop& loop, std::initializer_list<int> operands) {
+  loop.combines_nothing = loop.result().numel(loop.rank - loop.combined, loop.rank) == 0;
+  if (!loop.combines_nothing) return;
+  for (const int operand : operands) loop.views[operand].reset();
+  for (View* view : loop.present_views()) std::fill_n(view->sizes.end() - loop.combined, loop.combined, 1);
 }
 
 }  // namespace
 
-Status arrange(LoopDraft& draft, LoopKind kind, std::span<const std::int64_t> combined) {
-  const Extents sizes = kind == LoopKind::lines ? draft.operands[0]->sizes : draft.result.sizes;
-  const std::vector<View*> views = views_of(draft);
-  for (View* view : views) *view = view->broadcast_to(sizes);
-  std::int64_t kept = 0;
-  if (kind == LoopKind::lines) {
-    Extents order(sizes.size());
-    std::iota(order.begin(), order.end(), 0);
-    const auto is_kept = [&](std::int64_t d) { return std::ranges::count(combined, d) == 0; };
-    kept = std::ranges::stable_partition(order, is_kept).begin() - order.begin();
-    for (View* view : views) *view = view->permuted(order);
-    kept = merge_dimensions(views, 0, kept);
-  } else {
-    sort_dimensions_by_stride(views);
+std::vector<View*> Loop::present_views() {
+  std::vector<View*> present;
+  for (std::optional<View>& view : views) {
+    if (view) present.push_back(&*view);
   }
-  merge_dimensions(views, kept, views[0]->rank());
-
-  const View& shape = draft.result;
-  const std::int64_t outer = shape.rank() - 1;
-  if (outer > max_outer_rank)
-    return unsupported("the GPU supports up to {} dimensions that cannot be merged, not {}", max_outer_rank + 1,
-                       outer + 1);
-  constexpr std::int64_t most_elements = (std::int64_t{1} << 32) - (1 << 16);
-  if (std::max(shape.numel(), shape.numel(0, outer)) > most_elements)
-    return unsupported("the GPU supports up to {} elements, not {}", most_elements, shape.numel());
-  Loop& loop = draft.loop;
-  loop.length = static_cast<std::uint32_t>(shape.sizes.back());
-  loop.rank = static_cast<std::uint32_t>(outer);
-  std::reverse_copy(shape.sizes.begin(), shape.sizes.end() - 1, loop.sizes);
-  if (kind != LoopKind::lines) return {};
-  loop.segments = static_cast<std::uint32_t>(shape.numel(kept, outer));
-  if (loop.segments == 0) {  // An empty line is one row without elements.
-    loop.length = 0;
-    loop.segments = 1;
-    std::fill_n(loop.sizes, outer - kept, 1);
-  }
-  loop.lanes = lanes_for(draft, shape.numel(0, kept));
-  return {};
+  return present;
 }
 
-void add_loops(Program& program, LoopKind kind, std::span<const LoopDraft> drafts) {
-  struct Work {
-    /// The number of items in the loop, in the units of a `Slice`, and the number that a block processes at once.
-    std::int64_t items, at_once;
+Result<Loop> elementwise_loop(Loop loop) {
+  const std::vector<View*> views = loop.present_views();
+  // Rows run along the smallest stride of a view that indices do not select in.
+  const bool scatters = loop.arguments.kind == LoopKind::scatter || loop.arguments.kind == LoopKind::scatter_add;
+  const View& dense = *loop.views[scatters ? 1 : 0];
+  Extents order(loop.rank);
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, std::greater(),
+                           [&](std::int64_t d) { return std::pair(dense.sizes[d] == 1, dense.strides[d]); });
+  for (View* view : views) *view = loop.rank == 0 ? view->unsqueezed(0) : view->permuted(order);
+  // Rows stay a dimension of their own, since a chain may be cut along them or between them.
+  loop.rank = merge_dimensions(views, 0, std::max<std::int64_t>(loop.rank - 1, 0)) + 1;
+  WEFT_TRY(check_limits(loop));
+  return loop;
+}
+
+Result<Loop> map_loop(LoopArguments arguments, const View& result, std::span<const std::optional<View>> operands) {
+  arguments.arity = static_cast<std::uint8_t>(formulas::definition(arguments.formula).arity);
+  Loop loop{arguments, {result}, result.rank()};
+  for (std::size_t k = 0; k < std::min<std::size_t>(operands.size(), arguments.arity); ++k) {
+    if (operands[k]) loop.views[k + 1] = operands[k]->broadcast_to(result.sizes);
+  }
+  return elementwise_loop(std::move(loop));
+}
+
+Result<Loop> line_loop(Loop loop, const Extents& combined) {
+  const std::vector<View*> views = loop.present_views();
+  Extents order(loop.rank);
+  std::iota(order.begin(), order.end(), 0);
+  const auto is_kept = [&](std::int64_t d) { return std::ranges::count(combined, d) == 0; };
+  const std::int64_t kept = std::ranges::stable_partition(order, is_kept).begin() - order.begin();
+  for (View* view : views) *view = view->permuted(order);
+  loop.combined = merge_dimensions(views, kept, loop.rank);
+  loop.rank = merge_dimensions(views, 0, kept) + loop.combined;
+  note_if_empty(loop, {1, 2, 3});
+  WEFT_TRY(check_limits(loop));
+  return loop;
+}
+
+Loop product_loop(const Product& product, Arithmetic arithmetic, cpu::Activation activation) {
+  const auto& [a, b, c, bias, alpha, beta] = product;
+  Loop loop{.arguments = {.kind = LoopKind::product,
+                          .activation = activation,
+                          .arithmetic = arithmetic,
+                          .alpha = static_cast<float>(*alpha.number()),
+                          .beta = static_cast<float>(*beta.number())},
+            .rank = c.rank() + 1,
+            .combined = 1};
+  Extents sizes = c.sizes;
+  sizes.push_back(a.sizes.back());
+  const std::int64_t m = c.rank() - 2, n = m + 1, k = m + 2;
+  loop.views = {c.unsqueezed(k).broadcast_to(sizes), a.unsqueezed(n).broadcast_to(sizes),
+                b.transposed().unsqueezed(m).broadcast_to(sizes)};
+  if (bias && loop.arguments.beta != 0) loop.views[3] = bias->unsqueezed(k).broadcast_to(sizes);
+  merge_batch(loop);
+  note_if_empty(loop, {1, 2});
+  return loop;
+}
+
+void merge_batch(Loop& product) {
+  const std::vector<View*> views = product.present_views();
+  const std::int64_t count = merge_dimensions(views, 0, product.rank - 2);
+  product.rank = count + 2;
+  // A single row has merged into the batch, along which b changes.
+  const std::optional<View>& b = product.views[2];
+  if (!b || b->strides[count - 1] == 0 || b->sizes[count - 1] == 1) return;
+  for (View* view : views) *view = view->unsqueezed(count);
+  ++product.rank;
+}
+
+bool fits_chain(const Loop& loop) {
+  if (!loop.is_product()) return !loop.own_launches;
+  constexpr std::int64_t limit = std::numeric_limits<std::int32_t>::max() / 2;
+  const auto is_near = [&](const std::optional<View>& view) {
+    return view && view->span(loop.rank - 3) * item_size(view->dtype) < limit && view->sizes.back() < limit;
   };
-  std::vector<Loop> loops;
-  for (const LoopDraft& draft : drafts) loops.push_back(loop_of(draft, kind));
-  if (loops.empty()) return;
-  const Element element = loops[0].result.element;
-  const bool holds_lines =
-      kind == LoopKind::lines && std::ranges::all_of(loops, [&](const Loop& loop) { return can_hold(loop, element); });
-  std::vector<Work> work;
-  std::int64_t rounds = 0;
-  for (Loop& loop : loops) {
-    if (holds_lines) loop.lanes = std::bit_ceil(static_cast<std::uint32_t>(divide_up(loop.length, held_elements)));
-    work.push_back(kind == LoopKind::lines
-                       ? Work{row_count(loop) / loop.segments, loop_threads / loop.lanes}
-                       : Work{row_count(loop) * divide_up(loop.length, kind == LoopKind::copy ? 1 : 4), loop_threads});
-    rounds += divide_up(work.back().items, work.back().at_once);
-  }
-  // Each block waits for two dependent loads from the tables, so there are only enough blocks to keep the GPU full.
-  const std::int64_t rounds_each =
-      divide_up(rounds, std::int64_t{kind == LoopKind::copy ? 8 : 4} * program.gpu().multiprocessors);
-  std::vector<Slice> slices;
-  for (std::uint32_t i = 0; i < loops.size(); ++i) {
-    const std::int64_t items = work[i].items, each = rounds_each * work[i].at_once;
-    for (std::int64_t first = 0; first < items; first += each)
-      slices.push_back(
-          {i, static_cast<std::uint32_t>(first), static_cast<std::uint32_t>(std::min(each, items - first))});
-  }
-  const DeviceKernel kernel = kind == LoopKind::copy    ? copy_kernel()
-                              : holds_lines             ? held_line_kernel(element)
-                              : kind == LoopKind::lines ? line_kernel()
-                                                        : pointwise_kernel();
-  program.add(kernel, slices.size(), slices, loops);
+  return loop.rank <= most_loop_dimensions && loop.result().numel(0, loop.rank - 1) < limit && is_near(loop.views[1]) &&
+         is_near(loop.views[2]);
 }
 
 }  // namespace weft::inline v1::detail::gpu

@@ -23,7 +23,7 @@ class Program {
   };
 
   /// A kernel's last argument.
-  using Constants = std::variant<LaunchConstants, Routing, RowMix>;
+  using Constants = std::variant<LaunchConstants, Routing, RowMix, ChainConstants>;
 
   explicit Program(Gpu gpu) : gpu_(gpu) {}
 
@@ -61,6 +61,8 @@ class Program {
   /// Makes the scratch memory at least this large. Slots and calls use it from its start.
   void reserve_scratch(std::size_t size) { scratch_size_ = std::max(scratch_size_, size); }
 
+  std::size_t launch_count() const { return launches_.size(); }
+  bool ends_with_own_kernel() const { return !launches_.empty() && !launches_.back().call.queue; }
   std::size_t call_count() const { return std::ranges::count(launches_, std::size_t{0}, &Launch::blocks); }
   std::size_t tables_size() const { return tables_.size(); }
   std::size_t scratch_size() const { return scratch_size_; }

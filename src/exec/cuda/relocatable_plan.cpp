@@ -1,5 +1,7 @@
 #include "exec/cuda/relocatable_plan.hpp"
 
+#include <bit>
+
 #include "support/memory.hpp"
 
 namespace weft::inline v1::detail::gpu {
@@ -27,14 +29,14 @@ Result<std::byte*> allocate_with(cuda::Allocator allocate, std::size_t size) {
   return memory;
 }
 
-RelocatablePlan::RelocatablePlan(const Gpu& gpu) : id_(next_plan_id()), program_(gpu) {}
+RelocatablePlan::RelocatablePlan(const Gpu& gpu, Faults* faults) : id_(next_plan_id()), gpu_(gpu), faults_(faults) {}
 
 Result<std::shared_ptr<RelocatablePlan>> RelocatablePlan::prepare(const Graph& graph,
                                                                   const std::map<ValueId, Tensor>& weights,
                                                                   std::span<const cuda::DeviceTensor> inputs,
-                                                                  const Gpu& gpu,
-                                                                  const cuda::ExecutorOptions& options) {
-  auto made = std::make_shared<RelocatablePlan>(gpu);
+                                                                  const Gpu& gpu, const cuda::ExecutorOptions& options,
+                                                                  Faults* faults) {
+  auto made = std::make_shared<RelocatablePlan>(gpu, faults);
   std::vector<Tensor> tensors;
   for (const auto& [meta, storage] : inputs) {
     Result<Tensor> tensor = Tensor::borrow(meta, storage);
@@ -42,7 +44,7 @@ Result<std::shared_ptr<RelocatablePlan>> RelocatablePlan::prepare(const Graph& g
     tensors.push_back(*std::move(tensor));
     made->inputs_.push_back(meta);
   }
-  auto backend = std::make_unique<GpuBackend>(made->program_, options);
+  auto backend = std::make_unique<GpuBackend>(gpu, options);
   made->backend_ = backend.get();
   WEFT_ASSIGN(made->plan_, Plan::prepare(graph, weights, tensors, std::move(backend)));
   made->sizes_ = made->plan_->storage_sizes();
@@ -72,8 +74,8 @@ Result<Placement> RelocatablePlan::place(std::span<const cuda::DeviceTensor> inp
   for (std::size_t i = inputs.size(); i + 1 < sizes_.size(); ++i) {
     WEFT_ASSIGN(storages[i], allocate_with(allocate, sizes_[i]));
   }
-  // The block holds the arena, then the copies of operands, and then the scratch memory.
-  const std::size_t scratch_start = aligned_size(sizes_.back()) + backend_->operand_copies_size();
+  // The block holds the arena, and then the scratch memory.
+  const std::size_t scratch_start = aligned_size(sizes_.back());
   const std::size_t scratch_size = scratch_size_;
   WEFT_ASSIGN(std::byte* const block, allocate_with(allocate, scratch_start + scratch_size));
   storages.back() = block;
@@ -81,11 +83,14 @@ Result<Placement> RelocatablePlan::place(std::span<const cuda::DeviceTensor> inp
 }
 
 Result<Program> RelocatablePlan::program_at(const Placement& placement) {
-  program_ = Program(program_.gpu());
-  backend_->move_operand_copies_to(placement.storages.back() + aligned_size(sizes_.back()));
   WEFT_TRY(plan_->run_at(placement.storages));
-  scratch_size_ = std::max(scratch_size_.load(), program_.scratch_size());
-  return std::exchange(program_, Program(program_.gpu()));
+  Program program(gpu_);
+  // Without scratch memory, any aligned address serves to find out how much the program needs.
+  std::byte* const scratch =
+      placement.scratch.empty() ? std::bit_cast<std::byte*>(memory_alignment) : placement.scratch.data();
+  WEFT_TRY(backend_->add_to(program, scratch, faults_));
+  scratch_size_ = std::max(scratch_size_.load(), program.scratch_size());
+  return program;
 }
 
 std::vector<cuda::DeviceTensor> RelocatablePlan::outputs_at(const Placement& placement) const {

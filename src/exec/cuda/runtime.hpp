@@ -56,6 +56,18 @@ Result<double> microseconds_of(cudaStream_t stream, int count, FunctionRef<Statu
 
 Result<bool> is_capturing(cudaStream_t stream);
 
+/// While any thread captures a stream, CUDA by default refuses calls such as `cudaMalloc`, and spoils the capture. This
+/// scope allows such calls, for state that no replay needs to make again: cuBLASLt's handle, for example.
+class RelaxedCapture {
+ public:
+  RelaxedCapture() { cudaThreadExchangeStreamCaptureMode(&mode_); }
+  RelaxedCapture(const RelaxedCapture&) = delete;
+  ~RelaxedCapture() { cudaThreadExchangeStreamCaptureMode(&mode_); }
+
+ private:
+  cudaStreamCaptureMode mode_ = cudaStreamCaptureModeRelaxed;
+};
+
 using OwnedGraph = std::shared_ptr<CUgraphExec_st>;
 
 /// Returns a CUDA graph of the work that `queue` puts on `stream`. The work is not run.

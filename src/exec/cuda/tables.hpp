@@ -2,17 +2,12 @@
 #pragma once
 
 #include "exec/cuda/loop.hpp"
+#include "exec/kernel/lookups.hpp"
 #include "exec/kernel/moves.hpp"
+#include "exec/kernel/routed_product.hpp"
+#include "exec/reference/reference.hpp"
 
 namespace weft::inline v1::detail::gpu {
-
-inline const Formula* formula_of(const OpDef& op) {
-#define WEFT_ROW(name, expression) {#name, Formula::name},
-  static const std::map<std::string, Formula, std::less<>> all = {
-      WEFT_GPU_FORMULAS(WEFT_ROW){"aten.max.other", Formula::maximum}, {"aten.min.other", Formula::minimum}};
-#undef WEFT_ROW
-  return find_by_op(all, op);
-}
 
 inline const LineOp* line_op_of(const OpDef& op) {
   using enum LineOp;
@@ -24,7 +19,9 @@ inline const LineOp* line_op_of(const OpDef& op) {
                                                                  {"aten.min", min},
                                                                  {"linalg_vector_norm", norm},
                                                                  {"var", variance},
+                                                                 {"var_mean", variance},
                                                                  {"std", deviation},
+                                                                 {"std_mean", deviation},
                                                                  {"logsumexp", log_sum_exp},
                                                                  {"softmax", softmax},
                                                                  {"_softmax", softmax},
@@ -37,21 +34,30 @@ inline const LineOp* line_op_of(const OpDef& op) {
   return find_by_op(all, op);
 }
 
-/// Whether the pointwise kernel computes the op, which is then a formula, an activation or a fill.
-inline bool is_pointwise(const OpDef& op) {
-  const bool is_activation = fused::activation_of(op, "none") != nullptr;
-  return formula_of(op) || is_activation || find_by_op(fillers(), op);
-}
+/// The ways in which ops become loops. Each is a function of `LoopLowering`.
+enum class OpGroup { pointwise, masked_fill, glu, fill, move, pieces, lookup, lines, sort, product, routed, experts };
 
-inline bool works_on_lines(const OpDef& op) { return line_op_of(op) != nullptr; }
-
-inline bool is_product_op(const OpDef& op) {
-  return op.is_known() && std::ranges::count(product_ops, kernel_name(op)) > 0;
+inline const OpGroup* group_of(const OpDef& op) {
+  using enum OpGroup;
+  static const auto all = [] {
+    std::map<std::string, OpGroup, std::less<>> table{
+        {"masked_fill", masked_fill},  {"glu", glu}, {"sort", sort}, {"argsort", sort}, {"topk", sort},
+        {"weft.expert_layer", experts}};
+    for (const std::string& name : pointwise_ops()) table[name] = pointwise;
+    for (const auto& [name, value] : fillers()) table[name] = fill;
+    for (const auto& [name, mover] : movers()) table[name] = move;
+    for (const auto& [name, cut] : piecewise_ops()) table[name] = pieces;
+    for (const auto& [name, describe] : lookups()) table[name] = lookup;
+    for (const char* name : product_ops) table[name] = product;
+    for (const char* name : routed_product_ops) table[name] = routed;
+    return table;
+  }();
+  static constexpr OpGroup on_lines = lines;
+  return line_op_of(op) ? &on_lines : find_by_op(all, op);
 }
 
 inline bool has_kernel(const Context& /*context*/, const OpDef& op) {
-  return op.role == OpRole::grouped || op.role == OpRole::foreach || is_product_op(op) || find_by_op(movers(), op) ||
-         is_pointwise(op) || works_on_lines(op);
+  return op.role == OpRole::grouped || op.role == OpRole::foreach || group_of(op);
 }
 
 }  // namespace weft::inline v1::detail::gpu

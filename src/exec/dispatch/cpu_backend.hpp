@@ -14,7 +14,7 @@ class CpuBackend final : public Backend {
   /// Chains of tasks are fitted to a cache of `cache_bytes`.
   CpuBackend(const ExecutorOptions& options, PackedWeights& packed, std::int64_t cache_bytes);
 
-  Result<Step> prepare(KernelCall call) override {
+  Result<Step> prepare(KernelCall call, MakeTemporary /*make_temporary*/, bool /*overwrites*/) override {
     call.parallel = workers_.caller.options.parallel;
     return prepare_kernel(call);
   }

@@ -133,6 +133,9 @@ inline constexpr std::array definitions{WEFT_FORMULAS(WEFT_DEFINITION)};
 
 constexpr const FormulaDef& definition(Formula formula) { return definitions[static_cast<std::size_t>(formula)]; }
 
+/// Whether the formula fails for integers if its second argument is 0.
+constexpr bool divides(Formula formula) { return formula >= Formula::div_trunc && formula <= Formula::remainder; }
+
 constexpr Formula formula_of(fused::Activation activation) {
   using enum Formula;
   constexpr std::array in_order{identity, relu, tanh, sigmoid, silu, gelu, gelu_tanh};

@@ -1,5 +1,7 @@
 #include "exec/kernel/moves.hpp"
 
+#include "weft/detail/ops/rearrangements.hpp"
+
 namespace weft::inline v1::detail {
 namespace {
 
@@ -42,6 +44,67 @@ Result<Rounds> move_into_view(const KernelCall& call) {
   return Rounds{{{call.tensor(0), result}}, {{call.tensor(1), View::of(*part, result.storage)}}};
 }
 
+/// Only the borders are filled, so that no element is written twice.
+std::optional<Pieces> pieces_of_pad(const KernelCall& call) {
+  View x = call.tensor(0), y = call.result();
+  const Arg::List& amounts = call.args[1].items();
+  const auto crops = [](const Arg& amount) { return *amount.get<std::int64_t>() < 0; };
+  if (padding_mode(call.op, call.arg("mode")) != "constant" || std::ranges::any_of(amounts, crops)) return std::nullopt;
+  if (x.numel() == 0) return Pieces{.borders = {y}};
+  Pieces pieces;
+  for (std::int64_t pair = 0; pair < std::ssize(amounts) / 2; ++pair) {
+    const std::int64_t d = y.rank() - 1 - pair, start = *amounts[2 * pair].get<std::int64_t>(),
+                       end = start + x.sizes[d];
+    for (const View& border : {y.narrowed(d, 0, start), y.narrowed(d, end, y.sizes[d] - end)}) {
+      if (border.numel() > 0) pieces.borders.push_back(border);
+    }
+    y = y.narrowed(d, start, x.sizes[d]);
+  }
+  pieces.moves.push_back({x, y});
+  return pieces;
+}
+
+/// Each dimension of the result is split in two, and the operand is broadcast along the outer one.
+std::optional<Pieces> pieces_of_repeat(const KernelCall& call) {
+  View x = call.tensor(0), y = call.result();
+  while (x.rank() < y.rank()) x = x.unsqueezed(0);
+  for (std::int64_t d = y.rank() - 1; d >= 0; --d) {
+    y = y.unflattened(d, y.sizes[d] / x.sizes[d]);
+    x = x.unsqueezed(d);
+  }
+  return Pieces{{{x, y}}};
+}
+
+/// The repeated dimension of the result is split in two, and the operand is broadcast along the inner one.
+std::optional<Pieces> pieces_of_interleave(const KernelCall& call) {
+  const View x = call.tensor(0);
+  View y = call.result();
+  if (call.arg("dim").is_none() || x.rank() == 0) {
+    for (std::int64_t d = 0; d < x.rank(); ++d) y = y.unflattened(d, x.sizes[d]);
+    return Pieces{{{x.unsqueezed(x.rank()), y}}};
+  }
+  const std::int64_t d = *call.arg("dim").get<std::int64_t>();
+  return Pieces{{{x.unsqueezed(d + 1), y.unflattened(d, x.sizes[d])}}};
+}
+
+/// Each shifted dimension is cut in two parts, which change places.
+std::optional<Pieces> pieces_of_roll(const KernelCall& call) {
+  const Arg::List dims = call.arg("dims").items(), shifts = call.arg("shifts").items();
+  constexpr std::size_t most_dims = 4;
+  if (dims.empty() || call.result().rank() == 0 || dims.size() > most_dims) return std::nullopt;
+  std::vector<Move> moves{{call.tensor(0), call.result()}};
+  for (std::size_t i = 0; i < dims.size(); ++i) {
+    if (std::ranges::count(dims, dims[i]) > 1) return std::nullopt;
+    const std::int64_t d = *dims[i].get<std::int64_t>(), size = call.result().sizes[d];
+    const std::int64_t shift = (*shifts[i].get<std::int64_t>() % size + size) % size;
+    for (const auto& [from, to] : std::exchange(moves, {})) {
+      moves.push_back({from.narrowed(d, 0, size - shift), to.narrowed(d, shift, size - shift)});
+      if (shift > 0) moves.push_back({from.narrowed(d, size - shift, shift), to.narrowed(d, 0, shift)});
+    }
+  }
+  return Pieces{std::move(moves)};
+}
+
 }  // namespace
 
 const std::map<std::string, Mover, std::less<>>& movers() {
@@ -56,6 +119,16 @@ const std::map<std::string, Mover, std::less<>>& movers() {
       table[name] = move_into_view;
     return table;
   }();
+  return all;
+}
+
+const std::map<std::string, CutIntoPieces, std::less<>>& piecewise_ops() {
+  static const std::map<std::string, CutIntoPieces, std::less<>> all{
+      {"pad", pieces_of_pad},
+      {"constant_pad_nd", pieces_of_pad},
+      {"repeat", pieces_of_repeat},
+      {"aten.repeat_interleave.self_int", pieces_of_interleave},
+      {"roll", pieces_of_roll}};
   return all;
 }
 

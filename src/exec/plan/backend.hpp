@@ -12,7 +12,8 @@ class Backend {
  public:
   virtual ~Backend() = default;
 
-  virtual Result<Step> prepare(KernelCall call) = 0;
+  /// Unless `overwrites` is set, the call writes only elements that no earlier step has read or written.
+  virtual Result<Step> prepare(KernelCall call, MakeTemporary make_temporary, bool overwrites) = 0;
   /// Prepares a copy that broadcasts and converts `from` into `to`. The views must not overlap.
   virtual Result<Step> prepare_copy(const View& from, const View& to) = 0;
 

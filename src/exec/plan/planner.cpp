@@ -133,21 +133,29 @@ class Planner {
     return {};
   }
 
-  /// Returns the tasks of a call, if the backend has any. If nothing reads the later results of an op, such as the
-  /// indices of a max pool, the tasks compute only the first.
-  std::optional<Tasks> lower(Node node, KernelCall call) {
-    const auto is_unread = [](Value result) { return result.use_count() == 0; };
-    if (const Values results = node.results(); !node.op().returns_list && call.results.size() > 1 &&
-                                               std::all_of(results.begin() + 1, results.end(), is_unread))
-      call.results.resize(1);
-    const std::size_t buffer_count = plan_.buffers_.size();
-    std::optional<Tasks> tasks = backend_.lower(call, [&](DType dtype, const Extents& sizes) -> Result<View> {
+  /// Adds the call's tasks if the backend has any, and otherwise its step.
+  Status add_call(Steps& steps, Node node, KernelCall call) {
+    const auto make_temporary = [&](DType dtype, const Extents& sizes) -> Result<View> {
       const TensorMeta meta = contiguous_tensor(dtype, {sizes.begin(), sizes.end()});
       WEFT_TRY(check_meta(meta));
       return use(allocate(meta));
-    });
-    if (!tasks) plan_.buffers_.resize(buffer_count);
-    return tasks;
+    };
+    const bool overwrites = node.effects().writes || copies_the_storage(node);
+    // If nothing reads the later results of an op, such as the indices of a max pool, tasks compute only the first.
+    KernelCall trimmed = call;
+    const auto is_unread = [](Value result) { return result.use_count() == 0; };
+    if (const Values results = node.results(); !node.op().returns_list && call.results.size() > 1 &&
+                                               std::all_of(results.begin() + 1, results.end(), is_unread))
+      trimmed.results.resize(1);
+    const std::size_t buffer_count = plan_.buffers_.size();
+    if (std::optional<Tasks> tasks = backend_.lower(trimmed, make_temporary)) {
+      add_tasks(steps, node, std::move(*tasks), overwrites);
+      return {};
+    }
+    plan_.buffers_.resize(buffer_count);
+    WEFT_ASSIGN(Step step, backend_.prepare(std::move(call), make_temporary, overwrites));
+    add_step(steps, node, std::move(step));
+    return {};
   }
 
   Status plan_nodes(const Graph& graph, Scope& scope, Steps& steps) {
@@ -290,17 +298,7 @@ class Planner {
       const Bound result = scope.get(node.result());
       scope[absorbed.result()] = {result.type, result.buffer, result.place, true};
     }
-    // In Core ATen a layer norm always returns its statistics, but they are seldom read. Kernels that are not tasks can
-    // leave those out too.
-    if (node.is("aten.native_layer_norm") && node.result(1).use_count() + node.result(2).use_count() == 0)
-      call.results.resize(1);
-    if (std::optional<Tasks> tasks = lower(node, call)) {
-      add_tasks(steps, node, std::move(*tasks), node.effects().writes || copies_the_storage(node));
-      return {};
-    }
-    WEFT_ASSIGN(Step step, backend_.prepare(std::move(call)));
-    add_step(steps, node, std::move(step));
-    return {};
+    return add_call(steps, node, std::move(call));
   }
 
   /// Plans the decomposition of a call whose results have their buffers, and then the copies into those buffers.

@@ -3,6 +3,33 @@
 namespace weft::inline v1::detail {
 namespace {
 
+using formulas::Formula;
+
+/// Returns the formula for a name that a `PointwiseCall` may have.
+std::optional<Formula> formula_named(std::string name) {
+  static const auto all = [] {
+    std::map<std::string, Formula, std::less<>> table{{"gelu_none", Formula::gelu},
+                                                      {"hardtanh", Formula::clamp},
+                                                      {"clamp_min", Formula::maximum},
+                                                      {"clamp_max", Formula::minimum}};
+    for (std::size_t i = 0; i < formulas::definitions.size(); ++i)
+      table.emplace(formulas::definitions[i].name, static_cast<Formula>(i));
+    return table;
+  }();
+  std::ranges::replace(name, ':', '_');
+  const auto found = all.find(name);
+  return found == all.end() ? std::nullopt : std::optional(found->second);
+}
+
+/// The usual exponents have formulas that are much faster than `pow`.
+Formula power_formula(const Arg& exponent) {
+  using enum Formula;
+  for (const auto& [number, formula] : {std::pair{2.0, square}, {3.0, cube}, {-0.5, rsqrt}, {-1.0, reciprocal}}) {
+    if (exponent.number() == number) return formula;
+  }
+  return pow;
+}
+
 double largest_finite(DType dtype) {
   if (dtype == DType::f16) return 0x1.ffcp15;
   if (dtype == DType::bf16) return 0x1.fep127;
@@ -52,6 +79,12 @@ PointwiseCall::PointwiseCall(const KernelCall& call)
   // ATen computes this power as a square root, which differs from `pow` at -inf.
   if (name == "pow" && call.arg("exponent").number() == 0.5) name = "sqrt";
   if (name == "bitwise_not" && result.dtype == DType::boolean) name = "logical_not";
+}
+
+std::optional<Formula> PointwiseCall::formula() const {
+  if (name == "pow") return operands[1].view ? Formula::pow : power_formula(operands[1].number);
+  const bool is_logic = common == DType::boolean && name.starts_with("bitwise");
+  return formula_named(is_logic ? "logical" + name.substr(name.find('_')) : name);
 }
 
 }  // namespace weft::inline v1::detail

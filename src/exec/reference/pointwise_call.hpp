@@ -1,12 +1,10 @@
 // How ATen reads the arguments of a pointwise op. Both the reference and the tuned kernels follow these rules.
 #pragma once
 
+#include "exec/kernel/formulas.hpp"
 #include "exec/reference/elements.hpp"
 
 namespace weft::inline v1::detail {
-
-/// Returns the keys, as in a `KernelTable`, of the ops that a `PointwiseCall` describes.
-std::vector<std::string> pointwise_ops();
 
 /// A pointwise op is a function of its first four arguments, tensors or numbers, in the order of its schema.
 struct PointwiseCall {
@@ -22,6 +20,11 @@ struct PointwiseCall {
 
   /// The ops that compute what a differently named op does, keyed like a `KernelTable`.
   static const std::map<std::string, std::string, std::less<>>& other_names();
+
+  /// Returns the formula with which the tuned kernels of the CPU and the GPU compute the call, if there is one.
+  std::optional<formulas::Formula> formula() const;
+  /// Whether the formula is computed in i64. Booleans fit in f32, which takes half as much room.
+  bool is_integer() const { return !is_floating(common) && common != DType::boolean; }
 
   bool is_remainder() const { return name == "remainder" || name == "fmod"; }
 

@@ -5,6 +5,9 @@
 
 namespace weft::inline v1::detail {
 
+/// Returns the keys, as in a `KernelTable`, of the ops that a `PointwiseCall` describes.
+std::vector<std::string> pointwise_ops();
+
 /// Returns the op's reference kernel, or null if the op has none.
 const Kernel* reference_kernel(const OpDef& op);
 

@@ -1,6 +1,6 @@
-// The ops that read or write a table at positions given by index tensors. They share one kernel, which moves elements
-// between the table and a dense tensor, and sees both and each index with the dense tensor's sizes. The table has
-// stride 0 along the dimensions that come from the indices, and each index has stride 0 along the others.
+// All lookups share one kernel, which moves elements between the table and the dense tensor.
+#include "exec/kernel/lookups.hpp"
+
 #include <cstring>
 
 #include "exec/kernel/indices.hpp"
@@ -8,23 +8,6 @@
 
 namespace weft::inline v1::detail {
 namespace {
-
-/// An index tensor, and the dimension of the table that it gives positions in.
-struct LookupIndex {
-  View positions;
-  std::int64_t dim;
-};
-
-struct LookupCall {
-  enum class Kind { read, write, add };
-
-  View table, dense;
-  std::vector<LookupIndex> indices;
-  bool counts_from_end = false;
-  Kind kind = Kind::read;
-  /// What the dense tensor is multiplied by before it is added.
-  float factor = 1;
-};
 
 class Lookup {
  public:
@@ -141,13 +124,16 @@ class Lookup {
   bool counts_from_end_, varies_by_row_ = false, moves_rows_ = true;
 };
 
-/// `spread` is the table with the sizes of the selected elements, to which the dense tensor and the indices broadcast.
-bool add_lookup(Lowering& lowering, const LookupCall& call, const View& spread) {
+bool lower_lookup(Lowering& lowering, const KernelCall& whole) {
+  const std::optional<LookupCall> described = (*find_by_op(lookups(), whole.op))(whole);
+  if (!described || !described->dense.storage) return false;
+  const LookupCall& call = *described;
   const bool reads = call.kind == LookupCall::Kind::read;
-  const View& table = call.table;
+  const View &table = call.table, &spread = call.spread;
   const bool has_dtype = is_computable(table.dtype) && call.dense.dtype == table.dtype &&
                          (call.kind != LookupCall::Kind::add || table.dtype == DType::f32);
   if (!has_dtype || table.numel() == 0 || spread.numel() == 0 || call.indices.size() + 2 > max_task_views) return false;
+  if (!reads && (!has_distinct_elements(table) || (call.source && !lowering.copy(*call.source, table)))) return false;
   std::vector<View> views{spread, call.dense};
   for (const LookupIndex& index : call.indices) views.push_back(index.positions);
   for (std::size_t v = 1; v < views.size(); ++v) {
@@ -176,101 +162,10 @@ bool add_lookup(Lowering& lowering, const LookupCall& call, const View& spread) 
   return true;
 }
 
-/// Selects `table[indices]`. The indices' broadcast shape replaces the indexed dimensions if those are adjacent, and
-/// otherwise comes first.
-bool add_indexing(Lowering& lowering, LookupCall call) {
-  std::vector<LookupIndex>& indices = call.indices;
-  if (indices.empty() || indices.back().dim >= call.table.rank()) return false;
-  View spread = call.table;
-  Extents common;
-  for (auto index = indices.rbegin(); index != indices.rend(); ++index) {
-    spread.erase_dimension(index->dim);
-    const Extents& sizes = index->positions.sizes;
-    if (common.size() < sizes.size()) common.insert(common.begin(), sizes.size() - common.size(), 1);
-    for (std::ptrdiff_t d = -1; d >= -std::ssize(sizes); --d) {
-      if (common.end()[d] == 1) common.end()[d] = sizes.end()[d];
-    }
-  }
-  std::int64_t place = indices.back().dim - indices[0].dim + 1 == std::ssize(indices) ? indices[0].dim : 0;
-  for (LookupIndex& index : indices) {
-    for (std::int64_t d = place; d < spread.rank(); ++d)
-      index.positions = index.positions.unsqueezed(index.positions.rank());
-  }
-  for (const std::int64_t size : common) {
-    spread = spread.unsqueezed(place).narrowed(place, 0, size);
-    ++place;
-  }
-  return (call.kind != LookupCall::Kind::read || spread.sizes == call.dense.sizes) &&
-         add_lookup(lowering, call, spread);
-}
-
-/// Selects as `gather` and `scatter` do: each element of the index stands for the element of the table with the same
-/// coordinates, except that its value is the coordinate along the indexed dimension.
-bool add_along(Lowering& lowering, LookupCall call) {
-  const View& positions = call.indices[0].positions;
-  const std::int64_t dim = call.indices[0].dim, rank = call.table.rank();
-  if (rank == 0 || positions.rank() != rank || call.dense.rank() != rank) return false;
-  for (std::int64_t d = 0; d < rank; ++d) {
-    if (positions.sizes[d] > call.dense.sizes[d] || (d != dim && positions.sizes[d] > call.table.sizes[d]))
-      return false;
-  }
-  View spread = reduced(call.table, {dim});
-  spread.sizes = call.dense.sizes = positions.sizes;
-  return add_lookup(lowering, call, spread);
-}
-
-std::vector<LookupIndex> listed_indices(const KernelCall& call) {
-  std::vector<LookupIndex> indices;
-  for (std::int64_t dim = 0; const Arg& item : call.args[1].items()) {
-    if (const std::optional<View> positions = call.view(item)) indices.push_back({*positions, dim});
-    ++dim;
-  }
-  return indices;
-}
-
-/// Returns the index of an op whose arguments are `self`, `dim` and `index`.
-std::vector<LookupIndex> index_along_dim(const KernelCall& call) {
-  return {{call.tensor(2), *call.args[1].get<std::int64_t>()}};
-}
-
-/// A functional op first copies `self` to its result, and updates the copy.
-bool add_update(Lowering& lowering, const KernelCall& call, bool (*select)(Lowering&, LookupCall), LookupCall update,
-                bool adds) {
-  update.kind = adds ? LookupCall::Kind::add : LookupCall::Kind::write;
-  update.factor = static_cast<float>(call.arg("alpha").number().value_or(1));
-  if (!has_distinct_elements(call.result())) return false;
-  return (call.op.params[0].written || lowering.copy(call.tensor(0), call.result())) &&
-         select(lowering, std::move(update));
-}
-
 }  // namespace
 
 void add_tuned_lookups(LowerTable& table) {
-  table["embedding"] = [](Lowering& lowering, const KernelCall& call) {
-    return add_indexing(lowering, {call.tensor(0), call.result(), {{call.tensor(1), 0}}});
-  };
-  table["index"] = table["_unsafe_index"] = [](Lowering& lowering, const KernelCall& call) {
-    return add_indexing(lowering, {call.tensor(0), call.result(), listed_indices(call), true});
-  };
-  table["index_select"] = [](Lowering& lowering, const KernelCall& call) {
-    return add_indexing(lowering, {call.tensor(0), call.result(), index_along_dim(call)});
-  };
-  table["gather"] = [](Lowering& lowering, const KernelCall& call) {
-    return add_along(lowering, {call.tensor(0), call.result(), index_along_dim(call)});
-  };
-  table["index_put"] = table["_unsafe_index_put"] = [](Lowering& lowering, const KernelCall& call) {
-    return add_update(lowering, call, add_indexing, {call.result(), call.tensor(2), listed_indices(call), true},
-                      call.arg("accumulate") == true);
-  };
-  table["index_copy"] = table["index_add"] = [](Lowering& lowering, const KernelCall& call) {
-    return add_update(lowering, call, add_indexing, {call.result(), call.tensor(3), index_along_dim(call)},
-                      call.op.param_index("alpha").has_value());
-  };
-  table["scatter"] = table["scatter_add"] = [](Lowering& lowering, const KernelCall& call) {
-    const std::optional<View> source = call.view(call.args[3]);
-    return source && add_update(lowering, call, add_along, {call.result(), *source, index_along_dim(call)},
-                                kernel_name(call.op) == "scatter_add");
-  };
+  for (const auto& [name, describe] : lookups()) table[name] = lower_lookup;
 }
 
 }  // namespace weft::inline v1::detail

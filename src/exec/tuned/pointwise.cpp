@@ -5,48 +5,17 @@
 namespace weft::inline v1::detail {
 namespace {
 
-/// Returns the formula for a name that a `PointwiseCall` may have.
-std::optional<Formula> formula_named(std::string name) {
-  static const auto all = [] {
-    std::map<std::string, Formula, std::less<>> table{{"gelu_none", Formula::gelu},
-                                                      {"hardtanh", Formula::clamp},
-                                                      {"clamp_min", Formula::maximum},
-                                                      {"clamp_max", Formula::minimum}};
-    for (std::size_t i = 0; i < formulas::definitions.size(); ++i)
-      table.emplace(formulas::definitions[i].name, static_cast<Formula>(i));
-    return table;
-  }();
-  std::ranges::replace(name, ':', '_');
-  const auto found = all.find(name);
-  return found == all.end() ? std::nullopt : std::optional(found->second);
-}
-
-/// The usual exponents have formulas that are much faster than `pow`.
-Formula power_formula(const Arg& exponent) {
-  using enum Formula;
-  for (const auto& [number, formula] : {std::pair{2.0, square}, {3.0, cube}, {-0.5, rsqrt}, {-1.0, reciprocal}}) {
-    if (exponent.number() == number) return formula;
-  }
-  return pow;
-}
-
 /// Whether loading an element of `dtype` as f32 or i64 gives the number that ATen computes with in `common`.
 bool loads_as(DType dtype, DType common) {
   if (dtype == common || dtype == DType::boolean || common == DType::f32) return true;
   return !is_floating(common) && promote(dtype, common) == common;
 }
 
-bool divides(Formula formula) { return formula >= Formula::div_trunc && formula <= Formula::remainder; }
-
 bool lower_pointwise(Lowering& lowering, const KernelCall& call) {
   const PointwiseCall parts(call);
-  std::optional<Formula> formula = formula_named(parts.name);
+  const std::optional<Formula> formula = parts.formula();
   if (!formula || parts.common == DType::f64) return false;
-  if (formula == Formula::pow) formula = power_formula(call.arg("exponent"));
-  // Booleans fit in f32, whose vectors have twice as many lanes as those of i64.
-  const bool is_logic = parts.common == DType::boolean, is_integer = !is_floating(parts.common) && !is_logic;
-  if (is_logic && parts.name.starts_with("bitwise"))
-    formula = formula_named("logical" + parts.name.substr(parts.name.find('_')));
+  const bool is_integer = parts.is_integer();
   const auto& [name, arity, domain] = formulas::definition(*formula);
   if (domain == (is_integer ? formulas::Domain::real : formulas::Domain::bitwise)) return false;
   // A divisor that could be 0 is left to the reference kernel, which reports it.

@@ -46,8 +46,12 @@ class Plan {
   std::span<const DeviceTensor> outputs() const;
 
   /// Queues one run of the graph on `stream`, and returns without waiting. The call can be captured in a CUDA graph.
-  /// Fails if the plan's GPU is not the current GPU.
+  /// Fails if the plan's GPU is not the current GPU, or with an error of an earlier launch that `check` has not
+  /// returned.
   Status launch(Stream stream) const;
+
+  /// Does for the plan's launches what `Executor::check` does for the executor's.
+  Status check(Stream stream) const;
 
   /// Copies host tensors to `inputs()`, and waits for the copies to finish. Fails unless the tensors match `inputs()`
   /// in number and in metadata.
@@ -98,6 +102,12 @@ class Executor {
   /// The call can be captured in a CUDA graph, whose replays use the same memory, and need only the weights to stay
   /// alive.
   Result<std::vector<DeviceTensor>> launch(std::span<const DeviceTensor> inputs, Stream stream, Allocator allocate);
+
+  /// Returns the error of a launch on `stream` whose data were wrong, as with an index that is out of range. Such a
+  /// launch touches no memory outside its tensors, but its results are meaningless. The error is returned once, by this
+  /// function or else by a later `launch`. The call waits for the stream only if the graph has an op that can fail in
+  /// this way, and the stream is not being captured.
+  Status check(Stream stream) const;
 
   /// Waits for the GPU to finish its work, and returns a host copy of the weight whose qualified name is `target`.
   /// Fails if there is no such weight.

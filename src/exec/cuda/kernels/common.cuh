@@ -28,6 +28,22 @@ __device__ inline void await_earlier_kernels() {
 #endif
 }
 
+/// Takes the place of `await_earlier_kernels` if the previous kernel has called that function, and touches nothing that
+/// this kernel does. The fence drops what the multiprocessor has cached from before that call.
+__device__ inline void start_beside_previous_kernel() {
+#if __CUDA_ARCH__ >= 900
+  __threadfence();
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+__device__ inline void prefetch(const void* address) { asm volatile("prefetch.global.L1 [%0];" ::"l"(address)); }
+__device__ inline void touch(void* sink, const void* address) {
+  asm volatile(
+      "cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(static_cast<std::uint32_t>(__cvta_generic_to_shared(sink))),
+      "l"(reinterpret_cast<std::uintptr_t>(address) & ~3ULL));
+}
+
 /// `larger` and `smaller` return NaN if either argument is NaN, as ATen does.
 __device__ inline float larger(float a, float b) {
   asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
@@ -44,19 +60,22 @@ __device__ __forceinline__ void transform(float (&values)[N], F change) {
   for (int i = 0; i < N; ++i) values[i] = change(values[i]);
 }
 
+__device__ __forceinline__ float sigmoid(float x) { return __fdividef(1, 1 + expf(-x)); }
+__device__ __forceinline__ float gelu(float x) { return x / 2 * (1 + erff(x * 0.70710678F)); }
+/// (1 + tanh(u)) / 2 = sigmoid(2 u). This function returns the 2 u of gelu's tanh form.
+__device__ __forceinline__ float gelu_gate(float x) { return x * (1.59576912F + 0.0713548163F * x * x); }
+__device__ __forceinline__ float gelu_tanh(float x) { return x * sigmoid(gelu_gate(x)); }
+
 template <int N>
 __device__ __forceinline__ void activate(cpu::Activation activation, float (&values)[N]) {
   using Kind = cpu::Activation;
   if (activation == Kind::none) return;
   if (activation == Kind::relu) return transform(values, [](float x) { return larger(x, 0); });
   if (activation == Kind::tanh) return transform(values, [](float x) { return tanhf(x); });
-  if (activation == Kind::gelu) return transform(values, [](float x) { return x / 2 * (1 + erff(x * 0.70710678F)); });
+  if (activation == Kind::gelu) return transform(values, gelu);
   // Sigmoid, silu and the tanh form of gelu share one logistic function.
   const bool is_gelu = activation == Kind::gelu_tanh, is_gated = activation != Kind::sigmoid;
-  transform(values, [=](float x) {
-    const float gate = is_gelu ? x * (1.59576912F + 0.0713548163F * x * x) : x;
-    return __fdividef(is_gated ? x : 1, 1 + expf(-gate));
-  });
+  transform(values, [=](float x) { return __fdividef(is_gated ? x : 1, 1 + expf(is_gelu ? -gelu_gate(x) : -x)); });
 }
 
 /// Rounds two floats to halves, and packs them into one register.
@@ -126,7 +145,7 @@ __device__ inline std::uint32_t shared_address(const void* pointer) {
 /// Starts to bring the block's next tile into the cache, if there is such a tile.
 __device__ inline void prefetch_tile(const Tile* tiles, int index) {
   if (index >= 0 && threadIdx.x < sizeof(Tile) / 16)
-    asm volatile("prefetch.global.L1 [%0];" ::"l"(reinterpret_cast<const uint4*>(tiles + index) + threadIdx.x));
+    prefetch(reinterpret_cast<const uint4*>(tiles + index) + threadIdx.x);
 }
 
 /// A predicated store. For a plain `if` the compiler would emit a branch, and move all the address arithmetic into it.

@@ -37,11 +37,9 @@ DeviceKernel routing_kernel();
 DeviceKernel row_mix_kernel(Arithmetic arithmetic, bool in_chunks);
 inline constexpr int mix_threads = 128;
 
-// Each loop kernel takes two tables: the slices and the loops.
-DeviceKernel copy_kernel();
-DeviceKernel pointwise_kernel();
-DeviceKernel line_kernel();
-DeviceKernel held_line_kernel(Element element);
+/// The first table holds the slices and then the loops, and the second the addresses of the loops' views. The last
+/// argument is a `ChainConstants`. The kernel's `shared_bytes` are set for each launch.
+DeviceKernel chain_kernel(bool has_products);
 
 /// Bytes that are uploaded as a kernel's argument. Unlike a copy from pageable memory, such an upload never waits, and
 /// a CUDA graph that captures the upload holds the bytes themselves.

@@ -1,163 +1,171 @@
-// The threads that work on one line (see `LineOp`), and two ways for them to pass over the line.
+// Reductions, norms and softmax. The threads of a line pass over the line up to three times: to find its centre (a mean
+// or an extreme), to find its spread around the centre, and to write the result.
 #pragma once
 
 #include "exec/cuda/kernels/walk.cuh"
 
 namespace weft::inline v1::detail::gpu {
 
-class LineThreads {
+/// One thread's share of a line. Its first octet stays in registers, and each pass reads any others again.
+class Line {
  public:
-  /// If `wanted` is false, the threads read and write nothing, but they still take part in `combined`.
-  __device__ LineThreads(const Loop& loop, std::uint32_t index, bool wanted)
+  /// If `wanted` is false, the thread reads and writes nothing, but it still takes part in `reduce`.
+  __device__ Line(const DeviceLoop& loop, std::uint32_t index, bool wanted)
       : loop_(loop),
+        lanes_(1 << loop.lane_bits),
         first_row_(index * loop.segments),
-        segments_(wanted ? loop.segments : 0),
-        lane_(threadIdx.x & (loop.lanes - 1)) {}
-
-  __device__ float size() const { return static_cast<float>(loop_.segments) * static_cast<float>(loop_.length); }
-
-  /// Stores one number as the result for the whole line.
-  __device__ void put(const DeviceView& walker, float value) const {
-    if (!walker.data || lane_ != 0 || segments_ == 0) return;
-    std::int64_t offset[1];
-    locate(loop_, first_row_, {&walker}, offset);
-    scatter(walker.data + offset[0], 0, walker.element, 1, {value});
+        first_position_(octet * (threadIdx.x & (lanes_ - 1))),
+        segments_(wanted ? loop.segments : 0) {
+    if (wanted && first_position_ < loop.sizes[0]) held_ = load(0, first_position_);
   }
 
- protected:
-  /// Combines the `own` values of the line's threads. Every thread gets the result.
-  template <class Combine>
-  __device__ __forceinline__ float combined(float own, float start, Combine combine) const {
-#pragma unroll 1
-    for (unsigned distance = min(loop_.lanes, 32U) / 2; distance > 0; distance /= 2)
-      own = combine(own, __shfl_xor_sync(whole_warp, own, distance));
-    if (loop_.lanes <= 32) return own;
-    __shared__ float of_warps[loop_threads / 32];
+  __device__ float size() const { return static_cast<float>(loop_.segments) * static_cast<float>(loop_.sizes[0]); }
+
+  /// Combines `term(x)` over the line. Every thread of the line gets the result.
+  template <class Term, class Combine>
+  __device__ __forceinline__ float reduce(float start, Term term, Combine combine) const {
+    float own = start;
+    for_each_octet([&](std::uint32_t, std::uint32_t position, Octet x) {
+      transform(x.values, term);
+      if (const int count = count_at(loop_, position); count < octet) {
+#pragma unroll
+        for (int i = 1; i < octet; ++i) x.values[i] = i < count ? x.values[i] : start;
+      }
+      const auto quad = [&](const float* v) { return combine(combine(v[0], v[1]), combine(v[2], v[3])); };
+      own = combine(own, combine(quad(x.values), quad(x.values + 4)));
+    });
+#pragma unroll
+    for (unsigned distance = 16; distance > 0; distance /= 2) {
+      if (distance < lanes_) own = combine(own, __shfl_xor_sync(whole_warp, own, distance));
+    }
+    if (lanes_ <= 32) return own;
+    float* const of_warps = warp_results();
     __syncthreads();
     if (threadIdx.x % 32 == 0) of_warps[threadIdx.x / 32] = own;
     __syncthreads();
     own = start;
 #pragma unroll 1
-    for (unsigned i = 0; i < loop_.lanes / 32; ++i) own = combine(own, of_warps[(threadIdx.x - lane_) / 32 + i]);
+    for (unsigned i = 0; i < lanes_ / 32; ++i) own = combine(own, of_warps[(threadIdx.x & ~(lanes_ - 1)) / 32 + i]);
     return own;
   }
 
-  const Loop& loop_;
-  std::uint32_t first_row_, segments_, lane_;
-};
+  /// Stores one number as the result for the whole line.
+  __device__ void put(const DeviceView& view, float value) const {
+    if (view.home == Home::none || first_position_ != 0 || segments_ == 0) return;
+    std::byte* start[1];
+    locate(loop_, first_row_, start, &view);
+    scatter(start[0], 0, view.element, 1, {value});
+  }
 
-/// Handles any line. Each pass reads the line again, from the cache.
-class WalkedLine : public LineThreads {
- public:
-  using LineThreads::LineThreads;
-
-  /// Combines `term(x)` over the line.
-  template <class Term, class Combine>
-  __device__ __forceinline__ float reduce(float start, Term term, Combine combine) const {
-    float own = start;
-    for_each_quad({loop_.operands}, [&](Quad quad, const std::int64_t(&offsets)[1]) {
-      float x[4];
-      quad.load(loop_.operands[0], offsets[0], x);
-      const auto at = [&](int i) { return i < quad.count ? term(x[i]) : start; };
-      own = combine(own, combine(combine(at(0), at(1)), combine(at(2), at(3))));
+  /// Stores `activation(x * weight + bias)` for each octet x, once `change` has been applied to the octet.
+  template <class Change>
+  __device__ __forceinline__ void write(Change change) const {
+    const DeviceView *const views = loop_.views, &weight = views[2], &bias = views[3];
+    for_each_octet([&](std::uint32_t segment, std::uint32_t position, Octet x) {
+      const int count = count_at(loop_, position);
+      std::byte* starts[4];
+      locate(loop_, first_row_ + segment, starts, views);
+      const Place in_weight(weight, starts[2], position, count), in_bias(bias, starts[3], position, count);
+      Octet factors{}, addends{};
+      in_weight.start_load(weight, factors);
+      in_bias.start_load(bias, addends);
+      change(x);
+      in_weight.finish_load(weight, count, 1, factors);
+      in_bias.finish_load(bias, count, 0, addends);
+#pragma unroll
+      for (int i = 0; i < octet; ++i) x.values[i] = fmaf(x.values[i], factors.values[i], addends.values[i]);
+      activate(loop_.arguments.activation, x);
+      Place(views[0], starts[0], position, count).store(views[0], count, x);
     });
-    return combined(own, start, combine);
-  }
-
-  /// Stores `activation(change(x) * weight + bias)` for each element x.
-  template <class Change>
-  __device__ __forceinline__ void write(Change change) const {
-    const DeviceView* const operands = loop_.operands;
-    for_each_quad({operands, operands + 1, operands + 2, &loop_.result},
-                  [&](Quad quad, const std::int64_t(&offsets)[4]) {
-                    float v[3][4];
-#pragma unroll
-                    for (int a = 0; a < 3; ++a) quad.load(operands[a], offsets[a], v[a]);
-#pragma unroll
-                    for (int i = 0; i < 4; ++i) v[0][i] = fmaf(change(v[0][i]), v[1][i], v[2][i]);
-                    activate(loop_.activation, v[0]);
-                    quad.store(loop_.result, offsets[3], v[0]);
-                  });
   }
 
  private:
-  template <int N, class Visit>
-  __device__ __forceinline__ void for_each_quad(const DeviceView* const (&walkers)[N], Visit visit) const {
-    for (std::uint32_t segment = 0; segment < segments_; ++segment) {
-      std::int64_t offsets[N];
-      locate(loop_, first_row_ + segment, walkers, offsets);
+  __device__ static float* warp_results() {
+    __shared__ float results[32];
+    return results;
+  }
+
+  __device__ __forceinline__ Octet load(std::uint32_t segment, std::uint32_t position) const {
+    const DeviceView& view = loop_.views[1];
+    std::byte* start[1];
+    locate(loop_, first_row_ + segment, start, &view);
+    const int count = count_at(loop_, position);
+    const Place place(view, start[0], position, count);
+    Octet x{};
+    place.start_load(view, x);
+    place.finish_load(view, count, 0, x);
+    return x;
+  }
+
+  template <class Visit>
+  __device__ __forceinline__ void for_each_octet(Visit visit) const {
+    const std::uint32_t length = loop_.sizes[0];
+    if (segments_ == 0 || first_position_ >= length) return;
+    Octet x = held_;
+    for (std::uint32_t segment = 0, position = first_position_;; x = load(segment, position)) {
+      visit(segment, position, x);
+      position += octet * lanes_;
+      if (position < length) continue;
+      if (++segment == segments_) return;
+      position = first_position_;
+    }
+  }
+
+  const DeviceLoop& loop_;
+  std::uint32_t lanes_, first_row_, first_position_, segments_;
+  Octet held_{};
+};
+
+template <class Term>
+__device__ __forceinline__ float sum(const Line& line, Term term) {
+  return line.reduce(0, term, [](float a, float b) { return a + b; });
+}
+
+/// Computes the ops whose first pass finds the largest or the smallest element.
+__device__ __forceinline__ void from_extreme(const DeviceLoop& loop, const Line& line) {
+  const LineOp op = loop.arguments.line_op;
+  const float sign = op == LineOp::min ? -1 : 1;
+  const float top = sign * line.reduce(-INFINITY, [=](float x) { return sign * x; }, larger);
+  if (op == LineOp::max || op == LineOp::min) return line.put(loop.views[0], top);
+  const float shift = op == LineOp::log_sum_exp && isinf(top) ? 0 : top;
+  const float total = sum(line, [=](float x) { return expf(x - shift); });
+  if (op == LineOp::log_sum_exp) return line.put(loop.views[0], shift + logf(total));
+  const bool is_masked = op == LineOp::safe_softmax && top == -INFINITY;
+  const float last = op == LineOp::log_softmax ? logf(total) : 1 / total;
+  line.write([=](Octet& x) {
+    if (op == LineOp::log_softmax) return transform(x.values, [=](float value) { return value - top - last; });
+    transform(x.values, [=](float value) { return is_masked ? 0 : expf(value - top) * last; });
+  });
+}
+
+/// Computes the ops whose first pass finds the sum or the sum of squares.
+__device__ __forceinline__ void from_sums(const DeviceLoop& loop, const Line& line) {
+  const LineOp op = loop.arguments.line_op;
+  const float eps_or_correction = loop.arguments.eps_or_correction;
+  const float total = op == LineOp::norm || op == LineOp::rms_norm ? 0 : sum(line, [](float x) { return x; });
+  const float mean = total / line.size();
+  if (op == LineOp::sum || op == LineOp::mean) return line.put(loop.views[0], op == LineOp::sum ? total : mean);
+  const float squares = sum(line, [=](float x) { return (x - mean) * (x - mean); });
+  line.put(loop.views[4], mean);
+  if (op == LineOp::norm || op == LineOp::variance || op == LineOp::deviation) {
+    const float spread = op == LineOp::norm ? squares : squares / fmaxf(line.size() - eps_or_correction, 0);
+    return line.put(loop.views[0], op == LineOp::variance ? spread : sqrtf(spread));
+  }
+  const float scale = rsqrtf(__fdividef(squares, line.size()) + eps_or_correction);
+  line.put(loop.views[5], scale);
+  line.write([=](Octet& x) { transform(x.values, [=](float value) { return (value - mean) * scale; }); });
+}
+
+/// `loop.rows` counts lines here.
+__device__ __forceinline__ void run_lines(const DeviceLoop& loop) {
+  const std::uint32_t bits = loop.lane_bits, own = threadIdx.x >> bits;
+  // A warp that has no line stops, unless the lines are so wide that all warps must meet.
+  const std::uint32_t first_of_warp = bits > 5 ? 0 : threadIdx.x / 32 * 32 >> bits;
 #pragma unroll 1
-      for (std::uint32_t position = 4 * lane_; position < loop_.length; position += 4 * loop_.lanes)
-        visit(quad_at(loop_, position), offsets);
-    }
+  for (std::uint32_t first = 0; first + first_of_warp < loop.rows; first += blockDim.x >> bits) {
+    const Line line(loop, first + own, first + own < loop.rows);
+    loop.arguments.line_op >= LineOp::max ? from_extreme(loop, line) : from_sums(loop, line);
   }
-};
-
-/// Like `WalkedLine`, but for a short line of aligned chunks of 16 bytes, which is read once and stays in registers.
-template <class T>
-class RegisterLine : public LineThreads {
- public:
-  __device__ RegisterLine(const Loop& loop, std::uint32_t index, bool wanted) : LineThreads(loop, index, wanted) {
-    const DeviceView* const operands = loop.operands;
-    locate(loop, index, {operands, operands + 1, operands + 2, &loop.result}, offsets_);
-#pragma unroll
-    for (int c = 0; c < chunks; ++c) {
-      held_[c] = has(c) ? *chunk_of(operands[0], offsets_[0], c) : uint4{};
-      for (int a = 1; a < 3; ++a) {
-        if (has(c) && operands[a].data)
-          asm volatile("prefetch.global.L1 [%0];" ::"l"(chunk_of(operands[a], offsets_[a], c)));
-      }
-    }
-  }
-
-  template <class Term, class Combine>
-  __device__ __forceinline__ float reduce(float start, Term term, Combine combine) const {
-    float own = start;
-#pragma unroll
-    for (int c = 0; c < chunks; ++c) {
-      float x[each];
-      unpack<T>(held_[c], x);
-      float part = term(x[0]);
-#pragma unroll
-      for (int i = 1; i < each; ++i) part = combine(part, term(x[i]));
-      own = has(c) ? combine(own, part) : own;
-    }
-    return combined(own, start, combine);
-  }
-
-  template <class Change>
-  __device__ __forceinline__ void write(Change change) const {
-    float results[held_elements];
-#pragma unroll
-    for (int c = 0; c < chunks; ++c) {
-      float v[3][each];
-      unpack<T>(held_[c], v[0]);
-#pragma unroll
-      for (int a = 1; a < 3; ++a) {
-        const DeviceView& walker = loop_.operands[a];
-        transform(v[a], [&](float) { return walker.number; });
-        if (has(c) && walker.data) unpack<T>(*chunk_of(walker, offsets_[a], c), v[a]);
-      }
-#pragma unroll
-      for (int i = 0; i < each; ++i) results[c * each + i] = fmaf(change(v[0][i]), v[1][i], v[2][i]);
-    }
-    activate(loop_.activation, results);
-#pragma unroll
-    for (int c = 0; c < chunks; ++c)
-      store_if(has(c), chunk_of(loop_.result, offsets_[3], c), pack<T>(results + c * each));
-  }
-
- private:
-  static constexpr int each = 16 / sizeof(T), chunks = held_elements / each;
-
-  __device__ std::uint32_t place(int chunk) const { return lane_ + chunk * loop_.lanes; }
-  __device__ bool has(int chunk) const { return segments_ > 0 && place(chunk) * each < loop_.length; }
-  __device__ uint4* chunk_of(const DeviceView& walker, std::int64_t offset, int chunk) const {
-    return in_global(reinterpret_cast<uint4*>(walker.data + offset) + place(chunk));
-  }
-
-  std::int64_t offsets_[4];
-  uint4 held_[chunks];
-};
+}
 
 }  // namespace weft::inline v1::detail::gpu

@@ -1,4 +1,5 @@
-// Reads and writes the views of a loop as f32, a quad at a time. A quad is four adjacent elements of a row.
+// Walks the views of a loop, and reads and writes their elements. An octet is eight adjacent elements of a row, as f32.
+// A view may lie in global or in shared memory, so all addresses here are generic.
 #pragma once
 
 #include "exec/cuda/kernels/common.cuh"
@@ -6,28 +7,33 @@
 
 namespace weft::inline v1::detail::gpu {
 
-/// Copies the block's loop into shared memory. All threads of the block take part, so that one load each is enough.
-__device__ inline const Loop& fetch(const Loop& loop) {
-  static_assert(sizeof(Loop) <= 4 * loop_threads);
-  __shared__ alignas(Loop) std::byte copy[sizeof(Loop)];
-  if (4 * threadIdx.x < sizeof(Loop))
-    memcpy(copy + 4 * threadIdx.x, reinterpret_cast<const std::uint32_t*>(&loop) + threadIdx.x, 4);
-  __syncthreads();
-  return *reinterpret_cast<const Loop*>(copy);
+/// Finds the start of a row in each of the first N views. `Inner` dimensions make up the row.
+template <int N, int Inner = 1>
+__device__ __forceinline__ void locate(const DeviceLoop& loop, std::uint32_t row, std::byte* (&starts)[N],
+                                       const DeviceView* views) {
+#pragma unroll
+  for (int i = 0; i < N; ++i) starts[i] = views[i].data;
+#pragma unroll 1
+  for (std::uint32_t d = Inner; row > 0; ++d) {
+    const std::uint32_t size = loop.sizes[d], rest = row < size ? 0 : row / size, position = row - rest * size;
+#pragma unroll
+    for (int i = 0; i < N; ++i) starts[i] += position * views[i].strides[d];
+    row = rest;
+  }
 }
 
-/// Computes the offset of a row, in bytes, in each of the views.
-template <int N>
-__device__ __forceinline__ void locate(const Loop& loop, std::uint32_t row, const DeviceView* const (&walkers)[N],
-                                       std::int64_t (&offsets)[N]) {
-#pragma unroll
-  for (std::int64_t& offset : offsets) offset = 0;
+/// Divides the loop's rows among the block, in runs of `Run` elements. `visit` takes the start of the row in each of
+/// the first N views, and the position of the run in the row.
+template <int N, int Run, class Visit>
+__device__ __forceinline__ void for_each_run(const DeviceLoop& loop, Visit visit) {
+  const std::uint32_t bits = loop.lane_bits, rows = loop.rows, length = loop.sizes[0];
 #pragma unroll 1
-  for (std::uint32_t d = 0; d < loop.rank; ++d) {
-    const std::uint32_t rest = d + 1 < loop.rank ? row / loop.sizes[d] : 0, position = row - rest * loop.sizes[d];
-#pragma unroll
-    for (int i = 0; i < N; ++i) offsets[i] += position * walkers[i]->strides[d];
-    row = rest;
+  for (std::uint32_t row = threadIdx.x >> bits; row < rows; row += blockDim.x >> bits) {
+    std::byte* starts[N];
+    locate(loop, row, starts, loop.views);
+#pragma unroll 1
+    for (std::uint32_t position = Run * (threadIdx.x & ((1 << bits) - 1)); position < length; position += Run << bits)
+      visit(starts, position);
   }
 }
 
@@ -48,74 +54,108 @@ __device__ __forceinline__ auto with_type(Element element, F body) {
   }
 }
 
-/// Loads `count` elements, at most four, of any dtype and stride. The rest of the quad repeats the last element.
-__device__ __noinline__ inline float4 gather(const std::byte* at, std::int64_t step, Element element, int count) {
+__device__ __forceinline__ bool is_aligned(const void* address, unsigned size) {
+  return reinterpret_cast<std::uintptr_t>(address) % size == 0;
+}
+
+/// The element is a boolean or an integer.
+__device__ __forceinline__ std::int64_t load_integer(const std::byte* at, Element element) {
+  if (element == Element::i64) return *reinterpret_cast<const std::int64_t*>(at);
+  if (element == Element::i32) return *reinterpret_cast<const std::int32_t*>(at);
+  if (element == Element::i16) return *reinterpret_cast<const std::int16_t*>(at);
+  const std::uint8_t bits = *reinterpret_cast<const std::uint8_t*>(at);
+  return element == Element::i8 ? static_cast<std::int8_t>(bits) : bits;
+}
+
+struct Octet {
+  float values[octet];
+};
+
+/// Loads `count` elements of any dtype and stride. The rest of the octet repeats the last element.
+__device__ __noinline__ inline Octet gather(const std::byte* at, std::int64_t step, Element element, int count) {
   return with_type(element, [&]<class T>(T*) {
-    const auto get = [&](int i) {
-      return static_cast<float>(*in_global(reinterpret_cast<const T*>(at + min(i, count - 1) * step)));
-    };
-    return float4{get(0), get(1), get(2), get(3)};
+    Octet x;
+#pragma unroll
+    for (int i = 0; i < octet; ++i, at += i < count ? step : 0)
+      x.values[i] = static_cast<float>(*reinterpret_cast<const T*>(at));
+    return x;
   });
 }
 
-__device__ __noinline__ inline void scatter(std::byte* at, std::int64_t step, Element element, int count, float4 quad) {
-  const float values[] = {quad.x, quad.y, quad.z, quad.w};
+__device__ __noinline__ inline void scatter(std::byte* at, std::int64_t step, Element element, int count, Octet x) {
   with_type(element, [&]<class T>(T*) {
     // As in ATen, an integer wraps.
     using Wide = std::conditional_t<std::is_integral_v<T> && !std::is_same_v<T, bool>, std::int64_t, float>;
 #pragma unroll
-    for (int i = 0; i < 4; ++i) {
-      if (i < count) *in_global(reinterpret_cast<T*>(at + i * step)) = static_cast<T>(static_cast<Wide>(values[i]));
+    for (int i = 0; i < octet; ++i, at += step) {
+      if (i < count) *reinterpret_cast<T*>(at) = static_cast<T>(static_cast<Wide>(x.values[i]));
     }
   });
 }
 
-/// Up to four adjacent elements of a row: `count` elements, from `position` on. `load` and `store` take the row's
-/// offset in bytes.
-struct Quad {
-  std::uint32_t position;
-  int count;
+/// Up to eight adjacent elements of a view. A load has two halves, so that the loads of several views can overlap.
+class Place {
+ public:
+  Place() = default;
+  __device__ Place(const DeviceView& view, std::byte* row, std::uint32_t position, int count)
+      : at_(row + position * view.strides[0]), is_whole_(view.has_octets && count == octet && is_aligned(at_, 16)) {}
 
-  __device__ __forceinline__ void load(const DeviceView& walker, std::int64_t offset, float (&values)[4]) const {
-    float4 quad{walker.number, walker.number, walker.number, walker.number};
-    if (walker.data) {
-      const std::byte* const at = in_global(walker.data + offset + position * walker.step);
-      if (!walker.has_quads || count < 4) {
-        quad = gather(at, walker.step, walker.element, count);
-      } else if (walker.element == Element::f32) {
-        quad = *reinterpret_cast<const float4*>(at);
-      } else {
-        const uint2 bits = *reinterpret_cast<const uint2*>(at);
-        const auto widen = [&](std::uint32_t pair) {
-          return walker.element == Element::f16 ? unpack<__half>(pair) : unpack<__nv_bfloat16>(pair);
-        };
-        quad = {widen(bits.x).x, widen(bits.x).y, widen(bits.y).x, widen(bits.y).y};
-      }
-    }
-    values[0] = quad.x, values[1] = quad.y, values[2] = quad.z, values[3] = quad.w;
+  /// Leaves the bits of the elements in `x`, if they are aligned and contiguous.
+  __device__ __forceinline__ void start_load(const DeviceView& view, Octet& x) const {
+    const auto load_quad = [&](int i) {
+      const float4 quad = reinterpret_cast<const float4*>(at_)[i];
+      x.values[4 * i] = quad.x, x.values[4 * i + 1] = quad.y, x.values[4 * i + 2] = quad.z,
+                   x.values[4 * i + 3] = quad.w;
+    };
+    if (is_whole_) load_quad(0);
+    if (is_whole_ && view.element == Element::f32) load_quad(1);
   }
 
-  __device__ __forceinline__ void store(const DeviceView& walker, std::int64_t offset, const float (&v)[4]) const {
-    std::byte* const at = in_global(walker.data + offset + position * walker.step);
-    if (!walker.has_quads || count < 4) {
-      scatter(at, walker.step, walker.element, count, {v[0], v[1], v[2], v[3]});
-    } else if (walker.element == Element::f32) {
-      *reinterpret_cast<float4*>(at) = {v[0], v[1], v[2], v[3]};
-    } else if (walker.element == Element::f16) {
-      *reinterpret_cast<uint2*>(at) = {pack<__half>(v[0], v[1]), pack<__half>(v[2], v[3])};
+  /// `number` is the value of a view that has no home.
+  __device__ __forceinline__ void finish_load(const DeviceView& view, int count, float number, Octet& x) const {
+    const uint4 bits = pack<float>(x.values);
+    if (is_whole_) {
+      if (view.element == Element::bf16) unpack<__nv_bfloat16>(bits, x.values);
+      if (view.element == Element::f16) unpack<__half>(bits, x.values);
+    } else if (view.home == Home::none) {
+      transform(x.values, [=](float) { return number; });
     } else {
-      *reinterpret_cast<uint2*>(at) = {pack<__nv_bfloat16>(v[0], v[1]), pack<__nv_bfloat16>(v[2], v[3])};
+      x = gather(at_, view.strides[0], view.element, count);
     }
   }
+
+  __device__ __forceinline__ void store(const DeviceView& view, int count, const Octet& x) const {
+    auto* const to = reinterpret_cast<uint4*>(at_);
+    if (!is_whole_) {
+      scatter(at_, view.strides[0], view.element, count, x);
+    } else if (view.element == Element::bf16) {
+      *to = pack<__nv_bfloat16>(x.values);
+    } else if (view.element == Element::f16) {
+      *to = pack<__half>(x.values);
+    } else {
+      to[0] = pack<float>(x.values), to[1] = pack<float>(x.values + 4);
+    }
+  }
+
+ private:
+  std::byte* at_;
+  bool is_whole_;
 };
 
-__device__ inline Quad quad_at(const Loop& loop, std::uint32_t position) {
-  return {position, static_cast<int>(min(loop.length - position, 4U))};
+/// The number of elements in the octet that begins at `position`.
+__device__ __forceinline__ int count_at(const DeviceLoop& loop, std::uint32_t position) {
+  return static_cast<int>(min(loop.sizes[0] - position, std::uint32_t{octet}));
 }
 
-__device__ __forceinline__ void round_to(Element element, float (&values)[4]) {
-  if (element == Element::f16) transform(values, [](float x) { return __half2float(__float2half(x)); });
-  if (element == Element::bf16) transform(values, [](float x) { return __bfloat162float(__float2bfloat16(x)); });
+/// All kinds of loop share this one copy of the activations, which keeps the kernel within the instruction cache.
+__device__ __noinline__ inline Octet activated(cpu::Activation activation, Octet x) {
+  activate(activation, x.values);
+  return x;
+}
+
+__device__ __forceinline__ void activate(cpu::Activation activation, Octet& x) {
+  if (activation == cpu::Activation::relu) transform(x.values, [](float value) { return larger(value, 0); });
+  if (activation > cpu::Activation::relu) x = activated(activation, x);
 }
 
 }  // namespace weft::inline v1::detail::gpu

@@ -1,0 +1,285 @@
+// Times are in nanoseconds, for Hopper. They only choose between ways to compute the same results.
+#include "exec/cuda/chain_time.hpp"
+
+#include <bit>
+#include <cmath>
+#include <cstdlib>
+
+#include "exec/cuda/launch_time.hpp"
+
+namespace weft::inline v1::detail::gpu {
+
+double dev(const char* name, double fallback) {
+  const char* text = std::getenv(name);
+  return text ? std::atof(text) : fallback;
+}
+
+namespace {
+
+constexpr double chain_launch_time = 1500, tile_latency = 200;
+/// The bandwidth of one multiprocessor, and that of the L2 cache, in bytes for each nanosecond.
+constexpr double own_bandwidth = 80, cache_bandwidth = 4000;
+
+double real(std::int64_t value) { return static_cast<double>(value); }
+
+struct TileCost {
+  /// The time of one block that has its multiprocessor to itself, and the time for which a block keeps others waiting.
+  double latency = 0, busy = 0;
+  /// The bytes that go to and from global memory, and the most that one loop has in shared memory.
+  double traffic = 0, shared = 0;
+};
+
+/// Whether the rows of a view are contiguous, and aligned to 16 bytes if the storage is.
+bool has_chunks(const View& view, std::int64_t rank) {
+  std::int64_t bits = view.offset;
+  for (std::int64_t d = 0; d + 1 < rank; ++d) bits |= view.sizes[d] > 1 ? view.strides[d] : 0;
+  return view.strides[rank - 1] == 1 && bits * item_size(view.dtype) % 16 == 0;
+}
+
+/// The time of one loop, as a function of its tile.
+class LoopModel {
+ public:
+  /// Bit v of `passed` is set if view v passes between loops of the chain.
+  LoopModel(const Loop& loop, unsigned passed) : loop_(loop), passed_(passed) {
+    const LoopArguments& arguments = loop.arguments;
+    const auto slowdown = [&](int v) {
+      const std::optional<View>& view = loop.views[v];
+      if (!view || has_chunks(*view, loop.rank)) return 1.0;
+      return view->strides[loop.rank - 1] != 1 ? 5.0 : (passed >> v & 1) != 0 ? 1.0 : 3.0;
+    };
+    const bool is_curved = arguments.activation > cpu::Activation::relu ||
+                           formulas::definition(arguments.formula).domain == formulas::Domain::real;
+    item_time_ = is_curved ? 0.9 : 0;
+    if (loop.is_product()) {
+      const bool is_exact = arguments.arithmetic == Arithmetic::f32;
+      slowdown_ = (slowdown(1) + slowdown(2)) / 2 * (is_exact ? 12 : arguments.arithmetic == Arithmetic::tf32 ? 2 : 1);
+      item_time_ += 0.4;
+    } else if (arguments.kind == LoopKind::map || arguments.kind == LoopKind::lines) {
+      run_ = octet;
+      item_time_ += (arguments.kind == LoopKind::map ? 0.5 : 1.2) + 0.2 * (slowdown(1) - 1);
+    } else {
+      const bool widens = arguments.kind == LoopKind::copy && slowdown(0) == 1 && slowdown(1) == 1;
+      run_ = widens ? std::max<std::int64_t>(16 / item_size(loop.result().dtype), 1) : 1;
+      item_time_ = arguments.kind == LoopKind::sort ? 0.05 * real(loop.result().sizes[loop.rank - 1]) : 0.35;
+    }
+  }
+
+  void add_cost(std::span<const std::int64_t> sizes, int threads, TileCost& cost) const {
+    const auto count_before = [&](std::size_t end) {
+      return std::accumulate(sizes.begin(), sizes.end() - static_cast<std::ptrdiff_t>(end), std::int64_t{1},
+                             std::multiplies());
+    };
+    if (loop_.is_product()) {
+      const std::int64_t matrices = count_before(3), m = sizes.end()[-3], n = sizes.end()[-2], k = sizes.back();
+      const auto [rows, columns, team] = squares_for(matrices, m, n, k, threads);
+      const double quarters = real(matrices * divide_up(m, 16) * divide_up(n, 16));
+      const std::int64_t rounds = divide_up(matrices * divide_up(m, rows) * divide_up(n, columns), threads / 32);
+      cost.busy += quarters * (real(divide_up(k, 32)) * 6 * slowdown_ + 32 * item_time_);
+      cost.latency += 150 + real(rounds) * (250 + real(divide_up(k, 64 * team)) * 150 * slowdown_);
+    } else {
+      // A row that has been cut short wastes a part of each memory transaction.
+      const bool is_cut = sizes.back() < loop_.result().sizes[loop_.rank - 1];
+      const std::int64_t items = count_before(1) * divide_up(round_up(sizes.back(), is_cut ? 32 : 1), run_);
+      cost.busy += real(items) * item_time_;
+      cost.latency += 150 + real(divide_up(items, threads)) * (loop_.combined > 0 ? 400 : 200);
+    }
+    double shared = 0;
+    for (int v = 0; v < loop_views; ++v) {
+      if (!loop_.views[v]) continue;
+      const View& view = *loop_.views[v];
+      double bytes = real(item_size(view.dtype));
+      for (std::int64_t d = 0; d < loop_.rank; ++d)
+        bytes *= view.strides[d] == 0 && view.rank() == loop_.rank ? 1 : real(sizes[d]);
+      ((passed_ >> v & 1) != 0 ? shared : cost.traffic) += bytes;
+    }
+    cost.shared = std::max(cost.shared, shared);
+  }
+
+ private:
+  const Loop& loop_;
+  unsigned passed_;
+  /// How many elements a thread takes at a time, and the time for which each such run occupies the multiprocessor.
+  std::int64_t run_ = 1;
+  double item_time_ = 0;
+  /// How much longer a product takes than one of aligned halves.
+  double slowdown_ = 1;
+};
+
+/// Returns the next smaller size of a tile: 96, 64, 48, 32, 16, 8 and so on, which the kernel's steps divide.
+std::int64_t next_smaller(std::int64_t size) {
+  const auto power = static_cast<std::int64_t>(std::bit_floor(static_cast<std::uint64_t>(size - 1)));
+  return power >= 32 && power + power / 2 < size ? power + power / 2 : power;
+}
+
+class ChainModel {
+ public:
+  explicit ChainModel(const Chain& chain) : chain_(chain) {
+    std::vector<std::byte* const*> written, read;
+    for (const Loop* loop : chain.loops) {
+      for (int v = 0; v < loop_views; ++v) {
+        if (loop->views[v]) (is_result(loop->arguments.kind, v) ? written : read).push_back(loop->views[v]->storage);
+      }
+    }
+    for (const Loop* loop : chain.loops) {
+      unsigned passed = 0;
+      for (int v = 0; v < loop_views && chain.loops.size() > 1; ++v) {
+        const auto is_in = [&](const auto& list) { return std::ranges::count(list, loop->views[v]->storage) > 0; };
+        if (loop->views[v] && is_in(written) && is_in(read)) passed |= 1U << v;
+      }
+      loops_.emplace_back(*loop, passed);
+    }
+    whole_.fill(1);
+    std::ranges::transform(chain.axes, whole_.begin(), &ChainAxis::parts);
+  }
+
+  /// A measure of the chain's work, by which the chains of a launch share the GPU.
+  double weight(int threads) const {
+    const TileCost cost = cost_of(whole_, threads);
+    return cost.latency + cost.busy + cost.traffic / own_bandwidth;
+  }
+
+  /// Shrinks the tile step by step, each time along the best axis. Returns the best tile on the way, and its time.
+  /// `copies` chains like this one run side by side.
+  std::pair<TiledChain, double> best_tile(double copies, int threads, int resident, const Gpu& gpu) const {
+    const auto evaluate = [&](const TileSizes& tile) {
+      const TileCost cost = cost_of(tile, threads);
+      double tiles = copies;
+      for (std::size_t a = 0; a < tile.size(); ++a) tiles *= real(divide_up(whole_[a], tile[a]));
+      const double waves = std::ceil(tiles / gpu.multiprocessors * 0.99),
+                   busy = cost.busy + cost.traffic / own_bandwidth;
+      const double time =
+          overlapped(cost.latency * std::ceil(waves / resident) + busy * waves, tiles * cost.traffic / cache_bandwidth);
+      return std::pair(TiledChain{&chain_, tile, cost.latency + busy}, time);
+    };
+    auto best = evaluate(whole_);
+    for (auto current = best; current.second < 2 * best.second;) {
+      const TileSizes tile = current.first.tile;
+      current.second = std::numeric_limits<double>::infinity();
+      for (std::size_t a = 0; a < tile.size(); ++a) {
+        if (tile[a] == 1) continue;
+        TileSizes smaller = tile;
+        smaller[a] = next_smaller(tile[a]);
+        if (const auto tried = evaluate(smaller); tried.second < current.second) current = tried;
+      }
+      if (current.second < best.second) best = current;
+    }
+    return best;
+  }
+
+ private:
+  TileCost cost_of(const TileSizes& tile, int threads) const {
+    TileCost cost{.latency = tile_latency};
+    for (std::size_t i = 0; i < loops_.size(); ++i) {
+      const Loop& loop = *chain_.loops[i];
+      std::array<std::int64_t, most_loop_dimensions> sizes{};
+      std::copy_n(loop.result().sizes.begin(), loop.rank, sizes.begin());
+      for (std::size_t a = 0; a < chain_.axes.size(); ++a) {
+        std::int64_t& size = sizes[chain_.axes[a].dims[i]];
+        size = size / whole_[a] * tile[a];
+      }
+      loops_[i].add_cost(std::span(sizes).first(loop.rank), threads, cost);
+    }
+    // What does not fit in shared memory passes through global memory.
+    if (cost.shared > 0.75 * most_chain_shared_bytes) cost.traffic += cost.shared * real(std::ssize(loops_));
+    return cost;
+  }
+
+  const Chain& chain_;
+  std::vector<LoopModel> loops_;
+  TileSizes whole_{};
+};
+
+/// Returns the plan of one launch of the chain kernel.
+LevelPlan plan_chains(std::span<const Chain* const> chains, const Gpu& gpu) {
+  LevelPlan best;
+  if (chains.empty()) return best;
+  std::vector<ChainModel> models;
+  bool has_products = false;
+  for (const Chain* chain : chains) {
+    models.emplace_back(*chain);
+    has_products |= std::ranges::any_of(chain->loops, &Loop::is_product);
+  }
+  for (const int threads : {256, 512}) {
+    if (threads == 512 && (!has_products || dev("W_THREADS", 0) == 256)) break;
+    if (threads == 256 && has_products && dev("W_THREADS", 0) == 512) continue;
+    LevelPlan plan{.threads = threads};
+    double total = 0;
+    for (const ChainModel& model : models) total += model.weight(threads);
+    for (const ChainModel& model : models) {
+      const auto [tiled, time] = model.best_tile(total / model.weight(threads) * dev("W_COPIES", 1), threads,
+                                                 has_products ? 512 / threads : 3, gpu);
+      plan.chains.push_back(tiled);
+      plan.time = std::max(plan.time, chain_launch_time + time);
+    }
+    if (best.chains.empty() || plan.time < best.time) best = std::move(plan);
+  }
+  return best;
+}
+
+/// Returns the time of the products in the GEMM kernels, if the storages are aligned.
+double gemm_time(std::span<const Loop* const> products, const Gpu& gpu) {
+  if (products.empty()) return 0;
+  const Arithmetic arithmetic = products[0]->arguments.arithmetic;
+  std::vector<Form> forms;
+  bool suits_copy_engine = gpu.is_hopper && arithmetic != Arithmetic::f32;
+  for (const Loop* loop : products) {
+    const std::int64_t rank = loop->rank, size = bytes_of(arithmetic);
+    const View& c = loop->result();
+    const auto is_aligned = [&](int v) { return !loop->views[v] || has_chunks(*loop->views[v], rank); };
+    const bool has_aligned_columns = loop->views[2] && size == 2 && has_chunks(loop->views[2]->transposed(), rank);
+    const bool loads_fast = is_aligned(1) && (is_aligned(2) || has_aligned_columns);
+    const auto alignment = [&](bool is_fast) { return is_fast ? box_row_bytes : static_cast<int>(size); };
+    forms.push_back({c.sizes[rank - 3], c.sizes[rank - 2], c.sizes[rank - 1], alignment(loads_fast),
+                     alignment(has_chunks(c, rank - 1)),
+                     is_aligned(1) && is_aligned(2) && c.sizes.back() * size % 16 == 0, c.numel(0, rank - 3)});
+    suits_copy_engine &= loads_fast;
+  }
+  double time = std::numeric_limits<double>::infinity();
+  for (const bool on_hopper : {false, true}) {
+    if (on_hopper && !suits_copy_engine) break;
+    for (const Tiling& tiling : candidates_for(forms, arithmetic, gpu.multiprocessors, on_hopper))
+      time = std::min(time, launch_time(forms, tiling, arithmetic, gpu.multiprocessors));
+  }
+  return time * dev("W_GEMM", 1);
+}
+
+}  // namespace
+
+SquareShape squares_for(std::int64_t matrices, std::int64_t m, std::int64_t n, std::int64_t k, int threads) {
+  SquareShape shape;
+  const auto leaves_half_idle = [&] {
+    return 2 * shape.team * matrices * divide_up(m, shape.rows) * divide_up(n, shape.columns) <= threads / 32;
+  };
+  // Narrow squares come first, because low ones would load the weights twice.
+  if (leaves_half_idle()) shape.columns = 16;
+  if (leaves_half_idle()) shape.rows = 16;
+  while (leaves_half_idle() && k >= 64 * shape.team) shape.team *= 2;
+  return shape;
+}
+
+LevelPlan plan_level(std::span<const Chain* const> chains, const Gpu& gpu) {
+  std::vector<const Chain*> all, longer;
+  std::vector<const Loop*> products, large_products, others;
+  for (const Chain* chain : chains) {
+    const Loop* const first = chain->loops[0];
+    if (!fits_chain(*first)) {
+      (first->is_product() ? large_products : others).push_back(first);
+      continue;
+    }
+    all.push_back(chain);
+    chain->is_lone_product() ? products.push_back(first) : longer.push_back(chain);
+  }
+  // A launch that overlaps another still costs a little, and the GEMM kernels' estimates are the more reliable.
+  constexpr double overlap_time = 500, margin = 1.15;
+  LevelPlan plan = plan_chains(longer, gpu);
+  if (!products.empty()) {
+    plan.time = overlapped(plan.time, gemm_time(products, gpu)) + (longer.empty() ? 0 : overlap_time);
+    plan.products = std::move(products);
+    if (LevelPlan together = plan_chains(all, gpu); margin * together.time < plan.time) plan = std::move(together);
+  }
+  plan.products.insert(plan.products.end(), large_products.begin(), large_products.end());
+  plan.others = std::move(others);
+  return plan;
+}
+
+}  // namespace weft::inline v1::detail::gpu
