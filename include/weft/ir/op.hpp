@@ -217,8 +217,8 @@ struct OpDef {
   /// For a scatter op: the view that selects the elements to replace. This is the reverse of `scatter_twin`.
   std::string view_twin{};
 
-  /// For an op that PyTorch lacks: the op's decomposition into ATen ops. Setting this field sets `decompose`, and also
-  /// makes the op a fused op, which is decomposed when it is written to a `.pt2` file.
+  /// For an op that PyTorch lacks: the op's decomposition into ATen ops. Setting this field makes the op a fused op,
+  /// which is lowered when it is written to a `.pt2` file. The function is also the default for `decompose`.
   std::function<Values(Builder&, Node)> lower{};
 
   // Traits that only some ops need

@@ -19,6 +19,8 @@ inline constexpr std::string_view grouped_layer_norm = "weft.grouped_layer_norm"
 inline constexpr std::string_view grouped_pointwise = "weft.grouped_pointwise";
 /// The matrix product that can read either operand with its last two dimensions swapped.
 inline constexpr std::string_view transposed_matmul = "weft.transposed_matmul";
+/// The op that computes the gated MLPs which each token has chosen, and adds their weighted results.
+inline constexpr std::string_view expert_layer = "weft.expert_layer";
 
 /// The metadata key that lets the CPU executor pack a weight once, when the executor prepares a plan.
 inline constexpr std::string_view prepack_mark = "prepack";

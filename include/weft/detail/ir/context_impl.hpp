@@ -10,7 +10,7 @@ WEFT_INLINE Status Context::add_op(std::string_view schema, OpDef op) {
   if (!op.infer) return invalid("{} has no inference", op.name);
   WEFT_TRY(detail::check_role(op));
   op.ordered |= op.barrier;
-  if (op.lower) op.decompose = op.lower;
+  if (!op.decompose) op.decompose = op.lower;
   if (!op.clone_list.empty() && !op.param_index(op.clone_list))
     return invalid("{}: its clone_list {} is not a parameter", op.name, detail::quote(op.clone_list));
   const std::string name = op.name;

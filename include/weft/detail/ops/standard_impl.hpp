@@ -10,6 +10,7 @@
 #include "weft/detail/ops/decompositions/reductions.hpp"
 #include "weft/detail/ops/decompositions/views.hpp"
 #include "weft/detail/ops/distances.hpp"
+#include "weft/detail/ops/expert_layer.hpp"
 #include "weft/detail/ops/factories.hpp"
 #include "weft/detail/ops/foreach.hpp"
 #include "weft/detail/ops/gemm.hpp"
@@ -50,6 +51,7 @@ WEFT_INLINE Status register_standard_ops(Context& context) {
   detail::add_contraction_ops(fallbacks);
   detail::add_copy_ops(table, fallbacks);
   detail::add_distance_ops(fallbacks);
+  detail::add_expert_layer_op(table);
   detail::add_factory_ops(table, fallbacks);
   detail::add_gemm_ops(table);
   detail::add_grouped_ops(table, context);

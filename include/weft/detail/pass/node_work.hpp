@@ -252,6 +252,9 @@ class NodeWork {
   }
 
   double product_flops() const {
+    // Each choice of each token goes through the matrices of one expert.
+    if (const Value gate_up = node_.operand("gate_up"))
+      return 3 * elements(node_.operand("ids")) * at(gate_up.size(1)) * at(gate_up.size(2));
     double total = 0;
     if (node_.op().is_fused() && node_.op().param_index("weights")) {
       const std::size_t count = grouped_member_count(node_);

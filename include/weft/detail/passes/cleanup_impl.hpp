@@ -38,7 +38,7 @@ WEFT_INLINE Pass remove_unused() {
 
 WEFT_INLINE Pass lower_to_aten() {
   const auto lower = [](const Match& match, Rewrite& rw) {
-    rw.replace(match.root(), match.root().op().decompose(rw, match.root()));
+    rw.replace(match.root(), match.root().op().lower(rw, match.root()));
   };
   return rule_pass("lower_to_aten", Stage::freezing, "lowers weft's fused ops to ATen, as writing a .pt2 does",
                    {{pattern::op_if(&OpDef::is_fused), lower}});
