@@ -42,6 +42,7 @@
 #include "weft/detail/passes/algebra/remove_duplicates_impl.hpp"
 #include "weft/detail/passes/cleanup_impl.hpp"
 #include "weft/detail/passes/conv_bn/conv_bn_impl.hpp"
+#include "weft/detail/passes/experts/fuse_experts_impl.hpp"
 #include "weft/detail/passes/freezing/concat_linear_impl.hpp"
 #include "weft/detail/passes/freezing/constant_fold_impl.hpp"
 #include "weft/detail/passes/freezing/prepack_weights_impl.hpp"

@@ -7,6 +7,7 @@
 
 #include "weft/pass/pipeline.hpp"
 #include "weft/passes/algebra/flatten_matmul.hpp"
+#include "weft/passes/algebra/fuse_experts.hpp"
 #include "weft/passes/algebra/merge_sums.hpp"
 #include "weft/passes/algebra/recompose_layers.hpp"
 #include "weft/passes/algebra/remove_duplicates.hpp"

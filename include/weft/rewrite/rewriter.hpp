@@ -128,6 +128,12 @@ class Rewriter {
   /// has results, writes, or is a barrier is no assertion, and stays.
   bool remove_unused(std::span<const Node> proved_checks = {});
 
+  /// Erases the dead nodes, counting as dead a node whose only effect is to write temporaries that nothing reads
+  /// afterwards. Returns whether it erased any.
+  ///
+  /// If any node is erased, the analyses are discarded, so references from `storage` and `constness` become invalid.
+  bool remove_dead_writes();
+
  private:
   detail::Analyses& analyses() const;
   Rewrite begin_rewrite(pass_helpers::Pieces& pieces);

@@ -43,6 +43,9 @@ inline ModuleConversion conversion_of_input(Value value) {
           input.kind != InputKind::user};
 }
 
+/// Whether the node is a layer of experts. Its result has the dtype of its matrices, whatever that of its weights.
+inline bool is_routed(Node node) { return node.op().is_fused() && node.op().param_index("gate_up"); }
+
 /// The `ModuleConversion` of every value of a graph.
 class ModuleState {
  public:
@@ -79,7 +82,7 @@ class ModuleState {
       const ModuleConversion given = conversion(operand);
       own.follows_device |= given.follows_device;
       own.has_weight |= given.has_weight;
-      if (!is_float(operand)) continue;
+      if (!is_float(operand) || (is_routed(node) && operand == node.operand("weights"))) continue;
       std::optional<DTypeConversion>& joined = promoted[operand.rank() > 0 ? 1 : 0];
       joined = joined.value_or(given.dtype) == given.dtype ? given.dtype : DTypeConversion::widens;
       first = first.value_or(given.dtype);

@@ -54,6 +54,12 @@ inline Status infer_empty(Call& call) {
   return is_plain ? infer_filled(call) : unsupported("the memory format is not contiguous");
 }
 
+inline Status infer_empty_permuted(Call& call) {
+  Arg::List plain;
+  for (std::int64_t d = 0; d < std::ssize(call.arg("size").items()); ++d) plain.emplace_back(d);
+  return call.arg("physical_layout") == plain ? infer_filled(call) : unsupported("the layout is not contiguous");
+}
+
 inline void add_factory_ops(OpTable& table, OpTable& fallbacks) {
   const auto add = [&](std::string_view head, Status (*infer)(Call&)) {
     const char* format = infer == infer_like || infer == infer_empty ? ", MemoryFormat? memory_format=None" : "";
@@ -76,6 +82,7 @@ inline void add_factory_ops(OpTable& table, OpTable& fallbacks) {
     add(head, infer_like);
   }
   add("empty.memory_format(int[] size", infer_empty);
+  add("empty_permuted(int[] size, int[] physical_layout", infer_empty_permuted);
   for (const char* head : {"arange(Scalar end", "arange.start(Scalar start, Scalar end",
                            "arange.start_step(Scalar start, Scalar end, Scalar step=1"}) {
     add(head, infer_arange);

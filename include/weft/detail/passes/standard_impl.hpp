@@ -47,7 +47,7 @@ WEFT_INLINE Status register_standard_passes(Context& context) {
   }
   // A host that was written for an earlier release may have passes of its own under these names.
   for (const auto make : {remove_duplicates, merge_sums, flatten_matmul, batch_ops, batch_linear_padded, merge_views,
-                          recompose_layers, transpose_weights, legalize})
+                          recompose_layers, transpose_weights, legalize, fuse_experts})
     WEFT_TRY(context.registry<PassRegistry>().add_fallback(make()));
   return {};
 }
@@ -71,7 +71,8 @@ WEFT_INLINE Pipeline standard_pipeline(Mode mode) {
   };
   // `remove_unused` runs again to drop the checks that stood before needless casts.
   add(Stage::pre_grad, {remove_unused(), remove_identity(), unnecessary_dtype_convert(), remove_unused(),
-                        remove_reshape(), fallback(remove_duplicates()), fallback(recompose_layers()), quant_lift_up(),
+                        remove_reshape(), fallback(remove_duplicates()), fallback(recompose_layers()),
+                        fallback(with_default(fuse_experts(), "only_if_profitable", true)), quant_lift_up(),
                         split_cat(), fuse_split_linear_add()});
   // Computed weights, such as those under weight norm, are folded first, so that the next passes see plain constants.
   if (mode == Mode::frozen) add(Stage::pre_grad, {with_default(constant_fold(), "only_weights", true)});

@@ -150,6 +150,40 @@ WEFT_INLINE bool Rewriter::remove_unused(std::span<const Node> proved_checks) {
   return any;
 }
 
+WEFT_INLINE bool Rewriter::remove_dead_writes() {
+  const StorageAnalysis& aliases = storage();
+  SideTable<ValueId, bool> is_read_later;
+  for (const Output& output : graph_.outputs()) {
+    output.value.for_each_leaf([&](const Arg& leaf) {
+      if (leaf.get<Value>()) is_read_later[aliases.storage_of(*leaf.get<Value>())] = true;
+    });
+  }
+  const auto is_needed = [&](Node node) {
+    for (std::size_t i = 0; i < node.operand_count(); ++i) {
+      const Value operand = node.operand(i);
+      if (node.access(i) == Access::write &&
+          (aliases.facts(operand).external || is_read_later.get(aliases.storage_of(operand))))
+        return true;
+    }
+    return node.effects().ordered || (node.effects().writes && !node.op().is_known());
+  };
+  Edit edit;
+  const std::vector<Node> nodes = graph_.nodes();
+  for (auto node = nodes.rbegin(); node != nodes.rend(); ++node) {
+    if (!is_needed(*node) && detail::erase_if_unread(graph_, *node)) {
+      edit.removed.push_back(*node);
+      continue;
+    }
+    for (std::size_t i = 0; i < node->operand_count(); ++i) {
+      if (node->access(i) != Access::metadata) is_read_later[aliases.storage_of(node->operand(i))] = true;
+    }
+  }
+  if (edit.removed.empty()) return false;
+  analyses_.reset();
+  policy_.committed(edit);
+  return true;
+}
+
 /// The analyses are computed on first use, since most passes find nothing to do in most graphs.
 WEFT_INLINE detail::Analyses& Rewriter::analyses() const {
   if (!analyses_)

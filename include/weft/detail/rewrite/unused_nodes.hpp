@@ -70,13 +70,12 @@ inline bool erase_if_assertions(Graph& graph, const std::vector<Use>& uses) {
   return true;
 }
 
-/// Erases `node` if it has no effects and nothing needs its results, and returns whether the node was erased.
+/// Erases `node`, whatever its effects, if nothing needs its results, and returns whether the node was erased.
 ///
 /// Metadata assertions on the results are erased with the node. Size queries on the results are redirected to the
 /// node's operands or to the new values of `replacements`. Any use that remains keeps the node.
-inline bool erase_if_unused(Graph& graph, Node node, const std::vector<Replacement>& replacements = {}) {
-  if (!node.is_placed() || node.effects().any() || node.result_count() == 0 || node.read_result_count() > 0)
-    return false;
+inline bool erase_if_unread(Graph& graph, Node node, const std::vector<Replacement>& replacements = {}) {
+  if (!node.is_placed() || node.result_count() == 0 || node.read_result_count() > 0) return false;
   std::vector<Use> left;
   Values others;
   for (const Value result : node.results()) {
@@ -93,6 +92,11 @@ inline bool erase_if_unused(Graph& graph, Node node, const std::vector<Replaceme
   if (!erase_if_assertions(graph, left)) return false;
   graph.erase(node);
   return true;
+}
+
+/// Like `erase_if_unread`, but keeps a node that has effects.
+inline bool erase_if_unused(Graph& graph, Node node, const std::vector<Replacement>& replacements = {}) {
+  return !node.effects().any() && erase_if_unread(graph, node, replacements);
 }
 
 }  // namespace weft::inline v1::detail

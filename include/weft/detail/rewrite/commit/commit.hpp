@@ -224,6 +224,8 @@ class Commit {
       // A fused op, which may be a host's, converts as the calls that it lowers to do. The analysis cannot see those.
       // And a target that cannot run one of the other ops is not PyTorch, so it has no module to convert.
       if (from.producer().op().is_fused() || !rw_.policy_.is_legal(from.producer())) continue;
+      // A layer of experts ends in a cast to the dtype of its input, which an export has recorded as a fixed dtype.
+      if (is_routed(to.producer())) continue;
       const ModuleConversion before = state.conversion(from), after = state.conversion(to);
       // If the old value keeps its dtype, `Rewriter` will mark the new constants to keep theirs too.
       if (before.dtype == DTypeConversion::stays && !plan_.constants.empty()) continue;
