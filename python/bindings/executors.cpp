@@ -1,4 +1,4 @@
-// Runs whole graphs, and single grouped ops, for Python.
+// Runs whole graphs, and single fused ops, for Python.
 #include <nanobind/stl/string.h>
 
 #include <unordered_map>
@@ -97,7 +97,7 @@ nb::list run_op(std::string op, const nb::list& args, int threads, bool allow_tf
     if (runners->size() == most_runners) runners->erase(runners->begin());
     runners->emplace(key, runner);
   }
-  // The results of a grouped op are new tensors, so nothing needs to keep the operands alive.
+  // The results of a fused op are new tensors, so nothing needs to keep the operands alive.
   return runner->run(call.tensors(), nullptr, queue_of(gpu));
 }
 

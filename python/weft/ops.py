@@ -1,22 +1,28 @@
-"""weft's grouped kernels as PyTorch ops. Importing this module registers them under `torch.ops.weft`.
+"""weft's fused kernels as PyTorch ops. Importing this module registers them under `torch.ops.weft`.
 
-Each op stands for several independent calls, whose shapes may differ, and returns a list of their results.
+Each grouped op stands for several independent calls, whose shapes may differ, and returns a list of their results.
 
     grouped_linear(inputs, weights, biases)
     grouped_linear.fused(inputs, weights, biases, activations=None, cat_dim=None)
     grouped_layer_norm(inputs, weights, biases, normalized_shape, eps, activations=None, cat_dim=None)
 
 `activations` names one for each call. With `cat_dim`, the list holds only the concatenated results.
+
+    expert_layer(x, ids, weights, gate_up, down, activation)
+
+This op adds up, for each row of `x`, the weighted results of the gated MLPs that `ids` chooses. An id that names no
+expert adds nothing.
 """
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 from torch.autograd import forward_ad
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 from torch.utils.dlpack import to_dlpack
 
 from weft import _native
@@ -27,6 +33,7 @@ __all__: list[str] = []
 
 _Tensors = Sequence[Tensor]
 _OptionalTensors = Sequence[Tensor | None]
+_Result = TypeVar("_Result")
 
 _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "none": lambda x: x,
@@ -67,18 +74,21 @@ def _has_kernel(inputs: _Tensors) -> bool:
     return bool(inputs) and inputs[0].dtype in _TUNED_DTYPES.get(inputs[0].device.type, ())
 
 
+def _run_op(name: str, device: torch.device, arguments: list[object]) -> list[Tensor]:
+    return run_on(device, functools.partial(_native.run_op, name, arguments, torch.get_num_threads(), allows_tf32()))
+
+
 def _kernel(name: str, one_by_one: Callable[..., list[Tensor]]) -> Callable[..., list[Tensor]]:
     def run(inputs: _Tensors, weights: _OptionalTensors, biases: _OptionalTensors, *others: object) -> list[Tensor]:
         if not _has_kernel(inputs):
             return one_by_one(inputs, weights, biases, *others)
         lists = [[None if x is None else to_dlpack(x) for x in tensors] for tensors in (inputs, weights, biases)]
-        call = functools.partial(_native.run_op, name, [*lists, *others], torch.get_num_threads(), allows_tf32())
-        return run_on(inputs[0].device, call)
+        return _run_op(name, inputs[0].device, [*lists, *others])
 
     return run
 
 
-def _below_autograd(op: Callable[..., list[Tensor]], *arguments: object) -> list[Tensor]:
+def _below_autograd(op: Callable[..., _Result], *arguments: object) -> _Result:
     with torch._C._AutoDispatchBelowAutograd():
         return op(*arguments)
 
@@ -125,33 +135,99 @@ def _differentiable_linears(
     return _epilogue(list(_GroupedLinear.apply(*inputs, *weights, *biases)), *epilogue)
 
 
+def _empty_expert_layer(
+    x: Tensor, ids: Tensor, weights: Tensor, gate_up: Tensor, down: Tensor, activation: str
+) -> Tensor:
+    """Checks the operands, and returns a result whose elements are not set."""
+    if [each.dim() for each in (x, ids, weights, gate_up, down)] != [2, 2, 2, 3, 3]:
+        raise _native.Error("x, ids and weights must have two dimensions, and gate_up and down three")
+    if not (x.is_floating_point() and x.dtype == gate_up.dtype == down.dtype):
+        raise _native.Error("x, gate_up and down must have one floating dtype")
+    if ids.dtype not in (torch.int32, torch.int64) or weights.dtype not in (torch.float32, x.dtype):
+        raise _native.Error("the ids must be int32 or int64, and the weights float32 or of the dtype of x")
+    if activation == "none" or activation not in _ACTIVATIONS:
+        raise _native.Error(f"there is no activation {activation!r}")
+    (tokens, hidden), choices, (experts, _, inner) = x.shape, ids.shape[1], down.shape
+    shapes = [tuple(each.shape) for each in (ids, weights, gate_up, down)]
+    wanted = [(tokens, choices), (tokens, choices), (experts, 2 * inner, hidden), (experts, hidden, inner)]
+    if shapes != wanted:
+        raise _native.Error(f"ids, weights, gate_up and down have the shapes {shapes} instead of {wanted}")
+    if 0 in (hidden, choices, experts, inner):
+        raise _native.Error("only the number of tokens may be 0")
+    return x.new_empty(x.shape)
+
+
+def _experts(x: Tensor, ids: Tensor, weights: Tensor, gate_up: Tensor, down: Tensor, activation: str) -> Tensor:
+    """Computes the layer with ATen ops whose shapes do not depend on the ids, so that PyTorch can trace them."""
+
+    def mlp(rows: Tensor, first: Tensor, second: Tensor) -> Tensor:
+        gate, up = (rows @ first.mT).chunk(2, -1)
+        return (_ACTIVATIONS[activation](gate) * up) @ second.mT
+
+    # Autocast gives the products operands of one dtype, whatever they had.
+    if not torch.is_autocast_enabled(x.device.type):
+        _empty_expert_layer(x, ids, weights, gate_up, down, activation)
+    chosen = ids.clamp(0, down.shape[0] - 1)
+    # The matrices are gathered only if the copies take no more memory than the layer's own.
+    if statically_known_true(ids.numel() <= down.shape[0]):
+        results = mlp(x[:, None, None], gate_up[chosen], down[chosen]).squeeze(2)
+    else:
+        results = mlp(x[None], gate_up, down)[chosen, torch.arange(x.shape[0], device=x.device)[:, None]]
+    terms = results * weights.to(torch.promote_types(x.dtype, torch.float32))[..., None]
+    return terms.masked_fill((ids != chosen)[..., None], 0).sum(1).to(x.dtype).contiguous()
+
+
+def _experts_kernel(x: Tensor, ids: Tensor, weights: Tensor, gate_up: Tensor, down: Tensor, activation: str) -> Tensor:
+    # In 16 bits on a CPU too, weft's sorted products do a fraction of the arithmetic of `_experts`.
+    if x.device.type not in _TUNED_DTYPES or x.dtype not in _TUNED_DTYPES["cuda"]:
+        return _experts(x, ids, weights, gate_up, down, activation)
+    return _run_op("weft.expert_layer", x.device, [*map(to_dlpack, (x, ids, weights, gate_up, down)), activation])[0]
+
+
 def _register(
-    schema: str, one_by_one: Callable[..., list[Tensor]], differentiable: Callable[..., list[Tensor]]
+    schema: str,
+    kernel: Callable[..., Any],
+    in_aten: Callable[..., Any],
+    differentiable: Callable[..., Any],
+    fake: Callable[..., Any],
 ) -> None:
     """The kernels keep no intermediate results for a backward pass, so autograd records `differentiable` instead."""
     name = schema.partition("(")[0]
-    _library.define(f"{schema} -> Tensor[]", tags=torch.Tag.pt2_compliant_tag)
+    _library.define(schema, tags=torch.Tag.pt2_compliant_tag)
     packet, _, overload = name.partition(".")
     op = getattr(getattr(torch.ops.weft, packet), overload or "default")
 
-    def autograd(*arguments: Any) -> list[Tensor]:
+    def autograd(*arguments: Any) -> Any:
         # Forward mode and the transforms of torch.func have derivatives only for ATen's ops.
         if forward_ad._current_level >= 0 or torch._C._are_functorch_transforms_active():
-            return one_by_one(*arguments)
-        if torch.is_grad_enabled() and any(x is not None and x.requires_grad for each in arguments[:3] for x in each):
-            return (differentiable if _has_kernel(arguments[0]) else one_by_one)(*arguments)
+            return in_aten(*arguments)
+        operands = (x for each in arguments for x in (each if isinstance(each, list) else [each]))
+        if torch.is_grad_enabled() and any(isinstance(x, Tensor) and x.requires_grad for x in operands):
+            return differentiable(*arguments)
         return _below_autograd(op, *arguments)
 
-    _library.impl(name, _kernel(f"weft.{name}", one_by_one), "CompositeExplicitAutograd")
+    _library.impl(name, kernel, "CompositeExplicitAutograd")
     _library.impl(name, autograd, "Autograd")
     for key in ("AutocastCPU", "AutocastCUDA"):
-        _library.impl(name, one_by_one, key)
-    torch.library.register_fake(op, one_by_one, lib=_library)
+        _library.impl(name, in_aten, key)
+    torch.library.register_fake(op, fake, lib=_library)
+
+
+def _register_grouped(
+    schema: str, one_by_one: Callable[..., list[Tensor]], differentiable: Callable[..., list[Tensor]]
+) -> None:
+    def recorded(inputs: _Tensors, *others: object) -> list[Tensor]:
+        return (differentiable if _has_kernel(inputs) else one_by_one)(inputs, *others)
+
+    kernel = _kernel(f"weft.{schema.partition('(')[0]}", one_by_one)
+    _register(f"{schema} -> Tensor[]", kernel, one_by_one, recorded, one_by_one)
 
 
 _LINEAR = "Tensor[] inputs, Tensor[] weights, Tensor?[] biases"
 _NORM = "Tensor[] inputs, Tensor?[] weights, Tensor?[] biases, SymInt[] normalized_shape, float eps"
 _EPILOGUE = "str[]? activations=None, int? cat_dim=None"
-_register(f"grouped_linear({_LINEAR})", _linears, _differentiable_linears)
-_register(f"grouped_linear.fused({_LINEAR}, {_EPILOGUE})", _linears, _differentiable_linears)
-_register(f"grouped_layer_norm({_NORM}, {_EPILOGUE})", _layer_norms, _layer_norms)
+_register_grouped(f"grouped_linear({_LINEAR})", _linears, _differentiable_linears)
+_register_grouped(f"grouped_linear.fused({_LINEAR}, {_EPILOGUE})", _linears, _differentiable_linears)
+_register_grouped(f"grouped_layer_norm({_NORM}, {_EPILOGUE})", _layer_norms, _layer_norms)
+_EXPERTS = "Tensor x, Tensor ids, Tensor weights, Tensor gate_up, Tensor down, str activation"
+_register(f"expert_layer({_EXPERTS}) -> Tensor", _experts_kernel, _experts, _experts, _empty_expert_layer)
