@@ -19,9 +19,12 @@ inline bool is_index_dtype(DType dtype) { return dtype == DType::i32 || dtype ==
 
 /// Whether the node gives its operand's elements in the same order and on the same device, in any dtype.
 inline bool keeps_order(Node node) {
-  return (is_reshape(node) || is_cast(node) || node.has_role(OpRole::clone) || node.has_role(OpRole::alias) ||
-          node.is("aten.contiguous")) &&
-         node.result().meta().device == node.operand(0).meta().device;
+  const Value source = node.operand(0);
+  // An export keeps the slice of `x[:, None]` if the size is symbolic.
+  const bool is_whole_slice = node.has_role(OpRole::slice) && node.result().sizes() == source.sizes();
+  return (is_reshape(node) || is_whole_slice || is_cast(node) || node.has_role(OpRole::clone) ||
+          node.has_role(OpRole::alias) || node.is("aten.contiguous")) &&
+         node.result().meta().device == source.meta().device;
 }
 
 /// Walks back from `value` through reshapes, copies and casts that change nothing.
