@@ -61,11 +61,11 @@ class ExpertLayerSteps {
 
   /// Sorts the pairs by their experts, so that each expert makes one product of all its rows.
   Value sorted() {
-    const Values by_expert = b_.call("aten.sort", {b_.flatten(chosen_)}, 2);
-    const Value order = by_expert[1], rows = pick(x_, b_("aten.div.Tensor_mode", {order, b_.size(ids_, 1), "floor"}));
-    const Value bounds = b_.unsqueeze(count_to(experts_), 1);
-    const Value ends =
-        b_("aten.sum.dim_IntList", {b_("aten.le.Tensor", {by_expert[0], bounds}), Arg::List{1}, false, DType::i32});
+    const Value experts = b_.flatten(chosen_), order = b_("aten.argsort", {experts});
+    const Value rows = pick(x_, b_("aten.div.Tensor_mode", {order, b_.size(ids_, 1), "floor"}));
+    const Value zeros = b_("aten.new_zeros", {experts, Arg::List{experts_}});
+    const Value counts = b_("aten.scatter_add", {zeros, 0, experts, b_("aten.ones_like", {experts})});
+    const Value ends = b_("aten.cumsum", {counts, 0, DType::i32});
     const auto product = [&](Value left, Value matrices) {
       return b_("aten._grouped_mm", {left, b_.transpose(matrices, 1, 2), ends});
     };

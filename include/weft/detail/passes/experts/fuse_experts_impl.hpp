@@ -372,33 +372,34 @@ class ExpertLayerMatch {
     return ids.order ? same_ids(before_sorting(same, ids.order)) : same;
   }
 
+  static bool is_wide(DType dtype) { return is_index_dtype(dtype) || dtype == DType::f32 || dtype == DType::f64; }
+
   /// Returns the tensor of which `ends[e]` counts the elements from 0 to `e`, or null if `ends` is no such count.
   Value counted_ids(Value ends) const {
     // These casts keep counts exact, and move no id into or out of the experts' range.
     const auto before_wide_casts = [](Value value, bool holds_counts) {
       return walk_back(value, [&](Value each) {
-        const auto is_wide = [](DType dtype) {
-          return is_index_dtype(dtype) || dtype == DType::f32 || dtype == DType::f64;
-        };
         return keeps_order(each.producer()) && is_wide(each.producer().operand(0).dtype()) &&
                (holds_counts ? is_wide(each.dtype()) : each.dtype() == DType::f32 || each.dtype() == DType::f64);
       });
     };
-    const Value totals = before_wide_casts(ends, true);
-    const Node total = totals.producer();
-    if (totals.rank() != 1) return {};
-    if (total.is("aten.cumsum")) {
-      const Node histogram = before_wide_casts(total.operand(0), true).producer();
+    const Node total = before_wide_casts(ends, true).producer();
+    if (!total.is("aten.cumsum") || total.result().rank() != 1) return {};
+    const Node counter = before_wide_casts(total.operand(0), true).producer();
+    if (!is_wide(counter.result().dtype())) return {};
+    if (counter.is("aten.histc")) {
       // With bounds that are equal, `histc` takes those of the data.
-      const bool counts = histogram.is("aten.histc") && experts_ > 1 && experts_ <= most_counted_experts &&
-                          histogram.arg("min").number() == 0.0 && histogram.arg("max").number() == experts_ - 1;
-      return counts ? before_wide_casts(histogram.operand(0), false) : Value();
+      const bool counts = experts_ > 1 && experts_ <= most_counted_experts && counter.arg("min").number() == 0.0 &&
+                          counter.arg("max").number() == experts_ - 1;
+      return counts ? before_wide_casts(counter.operand(0), false) : Value();
     }
-    const Node compare = total.operand(0).producer();
-    const bool counts = total.is("aten.sum.dim_IntList") && total.arg("dim") == Arg::List{1} &&
-                        compare.is("aten.le.Tensor") && compare.operand(0).rank() == 1 &&
-                        compare.operand(1).sizes() == Sizes{experts_, 1} && counts_to(compare.operand(1), experts_);
-    return counts ? compare.operand(0) : Value();
+    // A scatter fails on an id that names no expert, and the op would not.
+    const Value ids = counter.operand(1);
+    const bool counts = computes(counter, {"aten.scatter_add"}) && ids.rank() == 1 &&
+                        computes(counter.operand(0).producer(), {"aten.zeros", "aten.new_zeros", "aten.zeros_like"}) &&
+                        computes(counter.operand(2).producer(), {"aten.ones", "aten.new_ones", "aten.ones_like"}) &&
+                        range_of(ids, counter).is_within({0, experts_ - 1});
+    return counts ? ids : Value();
   }
 
   /// Returns the expert by which `product` multiplies each pair, in the order of the tokens.
