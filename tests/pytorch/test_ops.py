@@ -76,6 +76,7 @@ x.topk(3)[0]; x[0, 0, 0, 0].sort()[1]; (torch.arange(12) * 5 % 12).view(3, 4).to
 x.movedim(1, -1); x.movedim((0, -1), (2, 0)); x.moveaxis(3, 0); x[0, 0, 0, 0].movedim(0, 0); F.pixel_unshuffle(x, 2)
 F.pixel_shuffle(x.transpose(1, 2), 2); F.channel_shuffle(x.reshape(2, 6, 8), 2); x.repeat_interleave(3, -2)
 torch.empty_like(x).fill_(2); torch.histc(x.float(), 7, -2, 3); torch.histc(x[0].double(), 5)
+x.new_empty(2, 3).fill_(1); torch.empty_permuted((2, 3), (0, 1)).fill_(1)
 x.repeat_interleave(2); x[0, 0, 0, 0].repeat_interleave(2); x.repeat_interleave(0, 1)
 """
 # PyTorch's own kernels disagree on gelu of infinity.

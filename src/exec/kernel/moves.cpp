@@ -62,7 +62,8 @@ const std::map<std::string, Mover, std::less<>>& movers() {
 const std::map<std::string, Arg, std::less<>>& fillers() {
   static const auto all = [] {
     std::map<std::string, Arg, std::less<>> table{{"scalar_tensor", "s"}, {"fill", "value"}};
-    for (const char* name : {"zeros", "zeros_like", "new_zeros", "zero", "empty", "empty_like", "empty_permuted"})
+    for (const char* name :
+         {"zeros", "zeros_like", "new_zeros", "zero", "empty", "empty_like", "empty_permuted", "new_empty"})
       table[name] = 0;
     for (const char* name : {"ones", "ones_like", "new_ones"}) table[name] = 1;
     for (const char* name : {"full", "full_like", "new_full"}) table[name] = "fill_value";

@@ -63,7 +63,7 @@ inline Status infer_empty_permuted(Call& call) {
 inline void add_factory_ops(OpTable& table, OpTable& fallbacks) {
   const auto add = [&](std::string_view head, Status (*infer)(Call&)) {
     const char* format = infer == infer_like || infer == infer_empty ? ", MemoryFormat? memory_format=None" : "";
-    (head.starts_with("empty") ? fallbacks : table)
+    (head.starts_with("empty") || head.starts_with("new_empty") ? fallbacks : table)
         .add(fmt::format(
                  "aten.{}, DType? dtype=None, Layout? layout=None, Device? device=None, bool? pin_memory=None{})", head,
                  format),
@@ -72,9 +72,10 @@ inline void add_factory_ops(OpTable& table, OpTable& fallbacks) {
               .differentiable = false,
               .is_exact = infer == infer_arange ? is_exact_range : every_call});
   };
-  for (const char* head : {"zeros(int[] size", "ones(int[] size", "full(int[] size, Scalar fill_value",
-                           "new_zeros(Like self, int[] size", "new_ones(Like self, int[] size",
-                           "new_full(Like self, int[] size, Scalar fill_value", "scalar_tensor(Scalar s"}) {
+  for (const char* head :
+       {"zeros(int[] size", "ones(int[] size", "full(int[] size, Scalar fill_value", "new_zeros(Like self, int[] size",
+        "new_ones(Like self, int[] size", "new_empty(Like self, int[] size",
+        "new_full(Like self, int[] size, Scalar fill_value", "scalar_tensor(Scalar s"}) {
     add(head, infer_filled);
   }
   for (const char* head : {"zeros_like(Like self", "ones_like(Like self", "full_like(Like self, Scalar fill_value",
