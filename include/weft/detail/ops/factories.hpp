@@ -54,10 +54,16 @@ inline Status infer_empty(Call& call) {
   return is_plain ? infer_filled(call) : unsupported("the memory format is not contiguous");
 }
 
+inline Status infer_empty_permuted(Call& call) {
+  Arg::List plain;
+  for (std::int64_t d = 0; d < std::ssize(call.arg("size").items()); ++d) plain.emplace_back(d);
+  return call.arg("physical_layout") == plain ? infer_filled(call) : unsupported("the layout is not contiguous");
+}
+
 inline void add_factory_ops(OpTable& table, OpTable& fallbacks) {
   const auto add = [&](std::string_view head, Status (*infer)(Call&)) {
     const char* format = infer == infer_like || infer == infer_empty ? ", MemoryFormat? memory_format=None" : "";
-    (head.starts_with("empty") ? fallbacks : table)
+    (head.starts_with("empty") || head.starts_with("new_empty") ? fallbacks : table)
         .add(fmt::format(
                  "aten.{}, DType? dtype=None, Layout? layout=None, Device? device=None, bool? pin_memory=None{})", head,
                  format),
@@ -66,9 +72,10 @@ inline void add_factory_ops(OpTable& table, OpTable& fallbacks) {
               .differentiable = false,
               .is_exact = infer == infer_arange ? is_exact_range : every_call});
   };
-  for (const char* head : {"zeros(int[] size", "ones(int[] size", "full(int[] size, Scalar fill_value",
-                           "new_zeros(Like self, int[] size", "new_ones(Like self, int[] size",
-                           "new_full(Like self, int[] size, Scalar fill_value", "scalar_tensor(Scalar s"}) {
+  for (const char* head :
+       {"zeros(int[] size", "ones(int[] size", "full(int[] size, Scalar fill_value", "new_zeros(Like self, int[] size",
+        "new_ones(Like self, int[] size", "new_empty(Like self, int[] size",
+        "new_full(Like self, int[] size, Scalar fill_value", "scalar_tensor(Scalar s"}) {
     add(head, infer_filled);
   }
   for (const char* head : {"zeros_like(Like self", "ones_like(Like self", "full_like(Like self, Scalar fill_value",
@@ -76,6 +83,7 @@ inline void add_factory_ops(OpTable& table, OpTable& fallbacks) {
     add(head, infer_like);
   }
   add("empty.memory_format(int[] size", infer_empty);
+  add("empty_permuted(int[] size, int[] physical_layout", infer_empty_permuted);
   for (const char* head : {"arange(Scalar end", "arange.start(Scalar start, Scalar end",
                            "arange.start_step(Scalar start, Scalar end, Scalar step=1"}) {
     add(head, infer_arange);
