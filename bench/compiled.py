@@ -1,27 +1,32 @@
-"""Times the architectures of parallel.py in Inductor, frozen and in bf16, as replays of CUDA graphs.
+"""Times the architectures of parallel.py on a GPU, frozen and in bf16, as replays of CUDA graphs.
 
-`alone` is Inductor with all its own batching, `weft` is Inductor after `weft opt --freeze`, and `hand` is Inductor on
-the form batched by hand. Results are checked against f32 first. Compiling takes far longer than timing, so each model
-and variant has its own process. They all compile at once, and are then timed one at a time.
+`alone` is Inductor with all its own batching, `weft` is Inductor after `weft opt --freeze`, `hand` is Inductor on the
+form batched by hand, and `executor` is weft's own executor. Results are checked against f32 first. Compiling takes far
+longer than timing, so each model and variant has its own process. They all compile at once, and are then timed one at
+a time.
 """
 
+import json
 import os
 import statistics
 import sys
+import tempfile
 import traceback
 from argparse import Namespace
 from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
 from multiprocessing.connection import Connection
+from pathlib import Path
 
 import torch
 from parallel import ARCHITECTURES
-from timing import check_results, interleaved, optimised, replayed, report_mean, suite_parser, write_json
+from safetensors.torch import load_file, save_file
+from timing import check_results, interleaved, optimised, replayed, report_mean, run, suite_parser, write_json
 from torch import Tensor
 from workers import Report, Worker, stop, wait_until_ready
 
-VARIANTS = ("alone", "weft", "hand")
+VARIANTS = ("alone", "weft", "hand", "executor")
 
 # In PyTorch 2.10 this pass of Inductor's changes the model's results, by 2% even in f32.
 WRONG_PASSES = {"ple": ["unbind_stack_to_slices_pass"]}
@@ -40,10 +45,8 @@ def best_settings(model: str) -> dict[str, object]:
     return {"freezing": True, "combo_kernels": True, **batch_fusions(model)}
 
 
-def compile_variant(name: str, variant: str, options: Namespace) -> tuple[Callable[[], Tensor], Tensor]:
-    """Returns a call of the compiled model, and the result that the original gives in f32."""
-    from torch._inductor import async_compile, config
-
+def in_bf16(name: str) -> tuple[torch.nn.Module, tuple[Tensor, ...], Tensor]:
+    """Returns the model with its weights rounded to bf16, its inputs in bf16, and the result that they give in f32."""
     architecture = ARCHITECTURES[name]
     model, inputs = architecture.build(architecture.full_rows)
 
@@ -52,7 +55,29 @@ def compile_variant(name: str, variant: str, options: Namespace) -> tuple[Callab
 
     # The reference starts from the same rounded numbers, so that only the arithmetic differs.
     inputs = cast(torch.bfloat16)
-    wanted = model.bfloat16().float()(*cast(torch.float32))
+    return model, inputs, model.bfloat16().float()(*cast(torch.float32))
+
+
+def executor_timer(name: str, options: Namespace, folder: Path) -> Callable[[], float]:
+    """Checks the result of weft's executor, and returns a function that gives its time in microseconds."""
+    model, inputs, wanted = in_bf16(name)
+    program = torch.export.export(model.bfloat16().eval(), inputs)
+    archive, frozen, given, taken = (folder / file for file in ("a.pt2", "b.weft", "c.safetensors", "d.safetensors"))
+    torch.export.save(program, archive)
+    save_file(dict(zip(map(str, program.graph_signature.user_inputs), inputs, strict=True)), given)
+    run(options.weft, "opt", archive, "--freeze", "--target", options.device, "-o", frozen)
+    job = frozen, "--inputs", given, "--device", options.device
+    run(options.weft, "run", *job, "-o", taken)
+    check_results(load_file(taken)["output_0"], wanted, torch.bfloat16)
+    return lambda: json.loads(run(options.weft, "bench", *job, "--seconds", options.seconds, "--json"))["median_us"]
+
+
+def compile_variant(name: str, variant: str, options: Namespace) -> tuple[Callable[[], Tensor], Tensor]:
+    """Returns a call of the compiled model, and the result that the original gives in f32."""
+    from torch._inductor import async_compile, config
+
+    architecture = ARCHITECTURES[name]
+    model, inputs, wanted = in_bf16(name)
     inputs = tuple(x.to(options.device) for x in inputs)
     model = (architecture.batched(model) if variant == "hand" else model).to(options.device, torch.bfloat16).eval()
     if variant == "weft":
@@ -102,6 +127,13 @@ def serve(name: str, variant: str, options: Namespace, parent: Connection) -> No
     torch.set_num_threads(1)
     torch.set_grad_enabled(False)
     try:
+        if variant == "executor":
+            with tempfile.TemporaryDirectory() as folder:
+                timer = executor_timer(name, options, Path(folder))
+                parent.send({})
+                while (request := parent.recv()) != "exit":
+                    parent.send({"us": timer()} if request == "time" else {"kernels": []})
+            return
         call, wanted = compile_variant(name, variant, options)
         launch = checked_launch(call, wanted, options.device)
         parent.send({})
@@ -122,7 +154,7 @@ def summarise(reports: list[Report]) -> dict[str, float]:
         if "us" in report:
             times[report["variant"]][report["model"]] = report["us"]
     means = {}
-    for above, below in (("alone", "weft"), ("alone", "hand"), ("weft", "hand")):
+    for above, below in (("alone", "weft"), ("alone", "hand"), ("weft", "hand"), ("hand", "executor")):
         if ratios := {name: us / times[below][name] for name, us in times[above].items() if name in times[below]}:
             means[f"{above}_over_{below}"] = report_mean(f"{above} ÷ {below}", ratios)
     return means

@@ -21,7 +21,10 @@ GpuQueue queue_of(nb::handle gpu) {
 nb::list run_graph(nb::pointer_and_handle<Runner> self, const nb::list& capsules, nb::handle gpu) {
   std::vector<const DLTensor*> inputs;
   for (const nb::handle capsule : capsules) inputs.push_back(&tensor_in(capsule));
-  return self.p->run(inputs, owner_of(nb::make_tuple(self.h, capsules)), queue_of(gpu));
+  const GpuQueue queue = queue_of(gpu);
+  nb::list outputs = self.p->run(inputs, owner_of(nb::make_tuple(self.h, capsules)), queue);
+  self.p->check(queue);
+  return outputs;
 }
 
 /// One call of an op. Its arguments are capsules, None, numbers, strings and lists of those.

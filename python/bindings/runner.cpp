@@ -61,6 +61,16 @@ nb::list Runner::run(std::span<const DLTensor* const> inputs, const std::shared_
   return run_on_cpu(inputs, owner);
 }
 
+void Runner::check([[maybe_unused]] const GpuQueue& queue) const {
+#ifdef WEFT_HAS_CUDA
+  const auto wait = [&] {
+    const nb::gil_scoped_release released;
+    return gpu_->check(std::bit_cast<cuda::Stream>(queue.stream));
+  };
+  if (gpu_) must(wait());
+#endif
+}
+
 nb::list Runner::run_on_cpu(std::span<const DLTensor* const> inputs, const std::shared_ptr<void>& owner) {
   std::vector<Tensor> tensors;
   tensors.reserve(inputs.size());

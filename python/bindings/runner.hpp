@@ -37,6 +37,8 @@ class Runner {
   /// Returns a capsule for each output. `owner` keeps the inputs and the weights alive, for outputs that view them.
   nanobind::list run(std::span<const DLTensor* const> inputs, const std::shared_ptr<void>& owner,
                      const GpuQueue& queue);
+  /// Raises the error of a run on the GPU whose data were wrong, as `cuda::Executor::check` finds it.
+  void check(const GpuQueue& queue) const;
 
  private:
   nanobind::list run_on_cpu(std::span<const DLTensor* const> inputs, const std::shared_ptr<void>& owner);

@@ -143,7 +143,7 @@ Status GpuBackend::add_to(Program& program, std::byte* scratch, Faults* faults) 
     // A library's kernel may let the next kernel start before it has itself waited for the earlier levels.
     const bool is_independent =
         program.launch_count() > earlier && program.ends_with_own_kernel() && dev("W_BESIDE", 1) > 0;
-    WEFT_TRY(chains.add_to(program, {faults, is_independent, static_cast<int>(dev("W_PREFETCH", 1))}));
+    WEFT_TRY(chains.add_to(program, {faults, is_independent}));
   }
   return {};
 }

@@ -3,6 +3,7 @@
 #include <bit>
 
 #include "exec/cuda/chain_time.hpp"
+#include "exec/cuda/plain_forms.hpp"
 #include "exec/cuda/shared_layout.hpp"
 #include "exec/plan/arena.hpp"
 
@@ -81,27 +82,6 @@ std::int64_t place_in_shared_memory(std::vector<TileLoop>& loops, std::int64_t s
   return end;
 }
 
-/// Marks the dense operands that the chain does not write itself, as far as they fit in the cache.
-void choose_prefetches(std::vector<TileLoop>& loops) {
-  std::int64_t room = static_cast<std::int64_t>(dev("W_ROOM", 160)) << 10;
-  std::set<ChainLaunch::Storage> written;
-  for (auto& [loop, device] : loops) {
-    for (int v = 0; v < loop_views; ++v) {
-      if (device.views[v].home != Home::global) continue;
-      const View& view = *loop.views[v];
-      if (is_result(loop.arguments.kind, v)) written.insert(view.storage);
-      const std::int64_t bytes = view.span() * item_size(view.dtype);
-      // The first loop is about to load its operands anyway, but a product loads them only a part of k at a time.
-      const bool comes_later = &loop != &loops[0].loop || loop.is_product();
-      if (!comes_later || written.contains(view.storage) || view.rank() > loop.rank || bytes > room ||
-          bytes > 2 * distinct_bytes(view))
-        continue;
-      device.views[v].prefetched = narrow(bytes);
-      room -= bytes;
-    }
-  }
-}
-
 /// Makes a copy move adjacent elements as one item of up to 16 bytes, as far as the views' strides allow.
 void widen_items(const Loop& loop, DeviceLoop& device) {
   std::uint64_t bits = std::uint64_t{device.sizes[0]} * device.item_size | 16;
@@ -135,6 +115,29 @@ std::int64_t lanes_for_lines(const DeviceLoop& device, int threads) {
   const bool are_interleaved = device.views[1].strides[0] > device.views[1].item_size;
   return std::min(power_of_two_from(divide_up(device.sizes[0], octet)),
                   std::max<std::int64_t>(are_interleaved ? 1 : 32, threads / power_of_two_from(device.rows)));
+}
+
+/// Chooses the short code that a described loop may run, if all its tiles are aligned as the first is.
+void choose_plain_form(const Loop& loop, DeviceLoop& device, int threads) {
+  const auto keeps_alignment = [&](int v, std::int64_t bytes) {
+    return std::ranges::all_of(device.views[v].tile_strides, [&](std::int64_t stride) { return stride % bytes == 0; });
+  };
+  if (loop.is_product()) {
+    device.has_plain_operands = has_plain_operands(loop) && keeps_alignment(1, 16) && keeps_alignment(2, 16);
+    device.has_plain_results = has_plain_results(loop) && keeps_alignment(0, 8) && keeps_alignment(3, 8);
+    return;
+  }
+  if (!std::ranges::all_of(std::array{0, 1, 2, 3}, [&](int v) { return keeps_alignment(v, 16); })) return;
+  device.form = plain_form_of(loop);
+  const std::int64_t length = std::max<std::int64_t>(device.sizes[0], 1),
+                     spare = threads / power_of_two_from(device.rows);
+  // A norm's threads take one octet each while there are enough threads, and otherwise two.
+  const std::int64_t octets = power_of_two_from(divide_up(length, octet));
+  const std::int64_t lanes = device.form == PlainForm::norm
+                                 ? (octets <= spare ? octets : octets / 2)
+                                 : std::min(power_of_two_from(divide_up(length, 4)),
+                                            octet * std::int64_t{threads} / power_of_two_from(device.rows));
+  device.plain_lane_bits = static_cast<std::uint8_t>(bits_of(std::clamp<std::int64_t>(lanes, 1, 32)));
 }
 
 /// Merges the loop's dimensions, and fills in the rest of its description.
@@ -246,10 +249,11 @@ class ChainLaunch::Builder {
         std::ssize(loops) * std::int64_t{sizeof(DeviceLoop)} + (has_products ? threads * team_bytes_per_thread : 0);
     launch_.kernel_.shared_bytes =
         std::max(launch_.kernel_.shared_bytes, static_cast<int>(place_in_shared_memory(loops, start, is_private_)));
-    choose_prefetches(loops);
+
     std::string description;
     for (auto& [loop, device] : loops) {
       describe(loop, device, threads);
+      choose_plain_form(loop, device, threads);
       description.append(reinterpret_cast<const char*>(&device), sizeof device);
       for (int v = 0; v < loop_views; ++v) {
         Address& address = launch_.addresses_.emplace_back();
@@ -306,12 +310,15 @@ std::set<ChainLaunch::Storage> ChainLaunch::storages() const {
   return all;
 }
 
-Status ChainLaunch::add_to(Program& program, const ChainConstants& constants) const {
+Status ChainLaunch::add_to(Program& program, ChainConstants constants) const {
   if (blocks_ == 0) return {};
   WEFT_TRY(grant_shared_memory(kernel_, most_chain_shared_bytes));
   std::vector<std::byte*> addresses;
   addresses.reserve(addresses_.size());
   for (const auto& [storage, offset] : addresses_) addresses.push_back(storage ? *storage + offset : nullptr);
+  constants.is_aligned = std::ranges::all_of(addresses_, [](const Address& address) {
+    return !address.storage || reinterpret_cast<std::uintptr_t>(*address.storage) % 16 == 0;
+  });
   program.add(kernel_, blocks_, table_, addresses, constants);
   return {};
 }

@@ -20,7 +20,7 @@ class ChainLaunch {
   std::set<Storage> storages() const;
 
   /// Appends the launch, for the addresses that the storages have now.
-  Status add_to(Program& program, const ChainConstants& constants) const;
+  Status add_to(Program& program, ChainConstants constants) const;
 
  private:
   class Builder;

@@ -6,6 +6,7 @@
 #include <cstdlib>
 
 #include "exec/cuda/launch_time.hpp"
+#include "exec/cuda/plain_forms.hpp"
 
 namespace weft::inline v1::detail::gpu {
 
@@ -16,7 +17,9 @@ double dev(const char* name, double fallback) {
 
 namespace {
 
-constexpr double chain_launch_time = 1500, tile_latency = 200;
+constexpr double chain_launch_time = 1500, tile_latency = 400, loop_latency = 250, load_latency = 250;
+/// The time for which one instruction of a warp occupies the multiprocessor, and the time for which the warp waits.
+constexpr double issue_time = 0.15, instruction_latency = 1.7;
 /// The bandwidth of one multiprocessor, and that of the L2 cache, in bytes for each nanosecond.
 constexpr double own_bandwidth = 80, cache_bandwidth = 4000;
 
@@ -29,13 +32,6 @@ struct TileCost {
   double traffic = 0, shared = 0;
 };
 
-/// Whether the rows of a view are contiguous, and aligned to 16 bytes if the storage is.
-bool has_chunks(const View& view, std::int64_t rank) {
-  std::int64_t bits = view.offset;
-  for (std::int64_t d = 0; d + 1 < rank; ++d) bits |= view.sizes[d] > 1 ? view.strides[d] : 0;
-  return view.strides[rank - 1] == 1 && bits * item_size(view.dtype) % 16 == 0;
-}
-
 /// The time of one loop, as a function of its tile.
 class LoopModel {
  public:
@@ -44,23 +40,31 @@ class LoopModel {
     const LoopArguments& arguments = loop.arguments;
     const auto slowdown = [&](int v) {
       const std::optional<View>& view = loop.views[v];
-      if (!view || has_chunks(*view, loop.rank)) return 1.0;
+      if (!view || is_aligned_along(*view, loop.rank - 1)) return 1.0;
       return view->strides[loop.rank - 1] != 1 ? 5.0 : (passed >> v & 1) != 0 ? 1.0 : 3.0;
     };
     const bool is_curved = arguments.activation > cpu::Activation::relu ||
                            formulas::definition(arguments.formula).domain == formulas::Domain::real;
-    item_time_ = is_curved ? 0.9 : 0;
+    instructions_ = is_curved ? 150 : 0;
     if (loop.is_product()) {
       const bool is_exact = arguments.arithmetic == Arithmetic::f32;
-      slowdown_ = (slowdown(1) + slowdown(2)) / 2 * (is_exact ? 12 : arguments.arithmetic == Arithmetic::tf32 ? 2 : 1);
-      item_time_ += 0.4;
+      slowdown_ = has_plain_operands(loop)
+                      ? 1
+                      : (slowdown(1) + slowdown(2)) * (is_exact                                   ? 6
+                                                       : arguments.arithmetic == Arithmetic::tf32 ? 2
+                                                                                                  : 1);
+      instructions_ += has_plain_results(loop) ? 45 : 180;
     } else if (arguments.kind == LoopKind::map || arguments.kind == LoopKind::lines) {
+      const PlainForm form = plain_form_of(loop);
       run_ = octet;
-      item_time_ += (arguments.kind == LoopKind::map ? 0.5 : 1.2) + 0.2 * (slowdown(1) - 1);
+      is_across_ = form == PlainForm::columns;
+      instructions_ += form == PlainForm::none   ? (arguments.kind == LoopKind::map ? 160 : 500) + 30 * slowdown(1)
+                       : form == PlainForm::norm ? 130
+                                                 : 60;
     } else {
       const bool widens = arguments.kind == LoopKind::copy && slowdown(0) == 1 && slowdown(1) == 1;
       run_ = widens ? std::max<std::int64_t>(16 / item_size(loop.result().dtype), 1) : 1;
-      item_time_ = arguments.kind == LoopKind::sort ? 0.05 * real(loop.result().sizes[loop.rank - 1]) : 0.35;
+      instructions_ = arguments.kind == LoopKind::sort ? 15 * real(loop.result().sizes[loop.rank - 1]) : 100;
     }
   }
 
@@ -74,14 +78,22 @@ class LoopModel {
       const auto [rows, columns, team] = squares_for(matrices, m, n, k, threads);
       const double quarters = real(matrices * divide_up(m, 16) * divide_up(n, 16));
       const std::int64_t rounds = divide_up(matrices * divide_up(m, rows) * divide_up(n, columns), threads / 32);
-      cost.busy += quarters * (real(divide_up(k, 32)) * 6 * slowdown_ + 32 * item_time_);
-      cost.latency += 150 + real(rounds) * (250 + real(divide_up(k, 64 * team)) * 150 * slowdown_);
+      const double squares = real(matrices * divide_up(m, rows) * divide_up(n, columns)),
+                   steps = real(divide_up(k, 32)) * slowdown_;
+      const double each = 150 + quarters / squares * (instructions_ + 14 * steps / real(team));
+      cost.busy += squares * real(team) * each * issue_time;
+      cost.latency +=
+          loop_latency + real(rounds) * (each * instruction_latency + steps / real(2 * team) * load_latency);
     } else {
       // A row that has been cut short wastes a part of each memory transaction.
       const bool is_cut = sizes.back() < loop_.result().sizes[loop_.rank - 1];
-      const std::int64_t items = count_before(1) * divide_up(round_up(sizes.back(), is_cut ? 32 : 1), run_);
-      cost.busy += real(items) * item_time_;
-      cost.latency += 150 + real(divide_up(items, threads)) * (loop_.combined > 0 ? 400 : 200);
+      // The threads of a fold across lines take octets of adjacent lines, and a few steps along them at once.
+      const std::int64_t items = is_across_
+                                     ? divide_up(sizes.end()[-2], 4 * octet) * count_before(2) * sizes.back()
+                                     : count_before(1) * divide_up(round_up(sizes.back(), is_cut ? 32 : 1), run_);
+      cost.busy += real(divide_up(items, 32)) * instructions_ * issue_time;
+      cost.latency +=
+          loop_latency + real(divide_up(items, threads)) * (instructions_ * instruction_latency + load_latency / 2);
     }
     double shared = 0;
     for (int v = 0; v < loop_views; ++v) {
@@ -98,9 +110,10 @@ class LoopModel {
  private:
   const Loop& loop_;
   unsigned passed_;
-  /// How many elements a thread takes at a time, and the time for which each such run occupies the multiprocessor.
+  /// How many elements a thread takes at a time, and the instructions that it spends on them.
   std::int64_t run_ = 1;
-  double item_time_ = 0;
+  double instructions_ = 0;
+  bool is_across_ = false;
   /// How much longer a product takes than one of aligned halves.
   double slowdown_ = 1;
 };
@@ -130,6 +143,15 @@ class ChainModel {
     }
     whole_.fill(1);
     std::ranges::transform(chain.axes, whole_.begin(), &ChainAxis::parts);
+    // A tile keeps whole octets of a contiguous dimension.
+    least_.fill(1);
+    for (std::size_t a = 0; a < chain.axes.size(); ++a) {
+      for (std::size_t i = 0; i < chain.loops.size(); ++i) {
+        const View& result = chain.loops[i]->result();
+        const std::int64_t d = chain.axes[a].dims[i];
+        if (result.strides[d] == 1 && result.sizes[d] == whole_[a]) least_[a] = octet;
+      }
+    }
   }
 
   /// A measure of the chain's work, by which the chains of a launch share the GPU.
@@ -156,7 +178,7 @@ class ChainModel {
       const TileSizes tile = current.first.tile;
       current.second = std::numeric_limits<double>::infinity();
       for (std::size_t a = 0; a < tile.size(); ++a) {
-        if (tile[a] == 1) continue;
+        if (tile[a] <= least_[a]) continue;
         TileSizes smaller = tile;
         smaller[a] = next_smaller(tile[a]);
         if (const auto tried = evaluate(smaller); tried.second < current.second) current = tried;
@@ -186,7 +208,7 @@ class ChainModel {
 
   const Chain& chain_;
   std::vector<LoopModel> loops_;
-  TileSizes whole_{};
+  TileSizes whole_{}, least_{};
 };
 
 /// Returns the plan of one launch of the chain kernel.
@@ -225,12 +247,12 @@ double gemm_time(std::span<const Loop* const> products, const Gpu& gpu) {
   for (const Loop* loop : products) {
     const std::int64_t rank = loop->rank, size = bytes_of(arithmetic);
     const View& c = loop->result();
-    const auto is_aligned = [&](int v) { return !loop->views[v] || has_chunks(*loop->views[v], rank); };
-    const bool has_aligned_columns = loop->views[2] && size == 2 && has_chunks(loop->views[2]->transposed(), rank);
+    const auto is_aligned = [&](int v) { return !loop->views[v] || is_aligned_along(*loop->views[v], rank - 1); };
+    const bool has_aligned_columns = loop->views[2] && size == 2 && is_aligned_along(*loop->views[2], rank - 2);
     const bool loads_fast = is_aligned(1) && (is_aligned(2) || has_aligned_columns);
     const auto alignment = [&](bool is_fast) { return is_fast ? box_row_bytes : static_cast<int>(size); };
     forms.push_back({c.sizes[rank - 3], c.sizes[rank - 2], c.sizes[rank - 1], alignment(loads_fast),
-                     alignment(has_chunks(c, rank - 1)),
+                     alignment(is_aligned_along(c, rank - 2)),
                      is_aligned(1) && is_aligned(2) && c.sizes.back() * size % 16 == 0, c.numel(0, rank - 3)});
     suits_copy_engine &= loads_fast;
   }

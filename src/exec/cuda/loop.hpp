@@ -79,6 +79,12 @@ struct LoopArguments {
   std::int64_t integers[4] = {};
 };
 
+/// The loops that have short code of their own, in kernels/plain.cuh.
+enum class PlainForm : std::uint8_t { none, map, norm, columns };
+
+/// The formulas of `PlainForm::map`, besides `identity`. They are those that usually stand between products.
+#define WEFT_PLAIN_FORMULAS(F) F(add) F(sub) F(mul) F(glu) F(mish) F(silu)
+
 enum class Home : std::uint8_t { none, global, shared };
 
 /// A view of one tile. Strides are in bytes, and the innermost dimension comes first.
@@ -90,8 +96,7 @@ struct alignas(16) DeviceView {
   /// Whether the view holds f32 or halves, in contiguous rows.
   bool has_octets = false;
   std::uint8_t item_size = 0;
-  /// How many bytes from the view's start are brought into the cache while earlier loops run.
-  std::uint32_t prefetched = 0;
+  std::uint32_t unused = 0;
   std::int64_t strides[most_loop_dimensions] = {};
   /// The distance from one tile to the next, along each axis of the chain.
   std::int64_t tile_strides[most_chain_axes] = {};
@@ -112,6 +117,12 @@ struct alignas(16) DeviceLoop {
   /// A warp computes 16 or 32 rows and columns of a product, and 2 to the power `team_bits` warps divide the k of
   /// those.
   std::uint32_t square_rows = 0, square_columns = 0, team_bits = 0;
+  /// These hold only in a launch whose storages are all aligned.
+  PlainForm form = PlainForm::none;
+  bool has_plain_operands = false, has_plain_results = false;
+  /// Takes the place of `lane_bits` in the short code.
+  std::uint8_t plain_lane_bits = 0;
+  std::uint32_t unused[3] = {};
   DeviceView views[loop_views] = {};
 };
 
@@ -134,7 +145,8 @@ struct ChainConstants {
   Faults* faults = nullptr;
   /// Whether the launch touches nothing that the previous launch does, and so need not wait for that launch to end.
   bool is_independent = false;
-  int dev = 0;
+  /// Whether every storage begins at a multiple of 16 bytes.
+  bool is_aligned = false;
 };
 
 /// A block's shared memory holds its loops, then the partial sums of any teams, and then the chain's own tensors.

@@ -2,6 +2,7 @@
 #include "exec/cuda/kernels/line.cuh"
 #include "exec/cuda/kernels/map.cuh"
 #include "exec/cuda/kernels/move.cuh"
+#include "exec/cuda/kernels/plain.cuh"
 #include "exec/cuda/kernels/product.cuh"
 
 namespace weft::inline v1::detail::gpu {
@@ -28,8 +29,39 @@ __device__ __noinline__ void run(int index, Faults* faults) {
 }
 
 template <class T, bool UsesTensorCores = true>
-__device__ __noinline__ void multiply(int index, int loop_count) {
-  run_product<T, UsesTensorCores>(block_loops()[index], reinterpret_cast<float*>(block_loops() + loop_count));
+__device__ __noinline__ void multiply(int index, int loop_count, bool is_aligned) {
+  run_product<T, UsesTensorCores>(block_loops()[index], reinterpret_cast<float*>(block_loops() + loop_count),
+                                  is_aligned);
+}
+
+template <class T>
+__device__ __noinline__ void run_plain(int index) {
+  const DeviceLoop& loop = block_loops()[index];
+  loop.form == PlainForm::map    ? run_plain_map<T>(loop)
+  : loop.form == PlainForm::norm ? run_plain_norm<T>(loop)
+                                 : run_plain_columns<T>(loop);
+}
+
+template <bool HasProducts>
+__device__ __forceinline__ void run_loop(int i, int loop_count, const ChainConstants& launch) {
+  const DeviceLoop& loop = block_loops()[i];
+  const LoopKind kind = loop.arguments.kind;
+  if (HasProducts && kind == LoopKind::product) {
+    const Arithmetic arithmetic = loop.arguments.arithmetic;
+    if (arithmetic == Arithmetic::bf16) return multiply<__nv_bfloat16>(i, loop_count, launch.is_aligned);
+    if (arithmetic == Arithmetic::f16) return multiply<__half>(i, loop_count, launch.is_aligned);
+    return arithmetic == Arithmetic::tf32 ? multiply<float>(i, loop_count, false)
+                                          : multiply<float, false>(i, loop_count, false);
+  }
+  if (launch.is_aligned && loop.form != PlainForm::none) {
+    const Element element = loop.views[0].element;
+    if (element == Element::bf16) return run_plain<__nv_bfloat16>(i);
+    return element == Element::f16 ? run_plain<__half>(i) : run_plain<float>(i);
+  }
+  if (kind == LoopKind::map) return run<LoopKind::map>(i, launch.faults);
+  if (kind == LoopKind::lines) return run<LoopKind::lines>(i, launch.faults);
+  if (kind == LoopKind::integer_map) return run<LoopKind::integer_map>(i, launch.faults);
+  kind == LoopKind::sort ? run<LoopKind::sort>(i, launch.faults) : run<LoopKind::copy>(i, launch.faults);
 }
 
 /// Gives a view the address of one tile. `start` is the address of the first tile, for a view in global memory.
@@ -41,33 +73,6 @@ __device__ __forceinline__ void place_view(DeviceView& view, std::byte* start, c
     tile = rest;
   }
   view.data = view.home == Home::shared ? reinterpret_cast<std::byte*>(block_memory) + view.shared_offset : start;
-}
-
-/// Brings the weights of all loops into the cache at once, so that each loop does not wait for its own.
-__device__ __forceinline__ void prefetch_views(int loop_count, int dev) {
-  const int lane = threadIdx.x % 32;
-#pragma unroll 1
-  for (int first = 0; first < loop_count * loop_views; first += 32) {
-    const auto view_at = [&](int i) -> const DeviceView& {
-      return block_loops()[i / loop_views].views[i % loop_views];
-    };
-    unsigned wanted =
-        __ballot_sync(whole_warp, first + lane < loop_count * loop_views && view_at(first + lane).prefetched > 0);
-#pragma unroll 1
-    for (; wanted != 0; wanted &= wanted - 1) {
-      const DeviceView& view = view_at(first + __ffs(wanted) - 1);
-      const std::byte* const start = view.data;
-      const std::uint32_t size = view.prefetched;
-      if (dev == 1) {
-        for (std::uint32_t at = 128 * threadIdx.x; at < size; at += 128 * blockDim.x) prefetch(start + at);
-      } else if (dev == 2) {
-        for (std::uint32_t at = 32 * threadIdx.x; at < size; at += 32 * blockDim.x) prefetch(start + at);
-      } else if (dev == 3) {
-        __shared__ std::uint32_t sink[32];
-        for (std::uint32_t at = 32 * threadIdx.x; at + 4 <= size; at += 32 * blockDim.x) touch(sink + lane, start + at);
-      }
-    }
-  }
 }
 
 template <bool HasProducts>
@@ -90,28 +95,10 @@ __global__ __launch_bounds__(HasProducts ? 512 : 256,
       place_view(block_loops()[threadIdx.x / loop_views].views[threadIdx.x % loop_views], start, slice,
                  slice.first_tile + tile);
     __syncthreads();
-    if (tile == 0) {
-      launch.is_independent ? start_beside_previous_kernel() : await_earlier_kernels();
-      if (launch.dev) prefetch_views(loop_count, launch.dev);
-    }
+    if (tile == 0) launch.is_independent ? start_beside_previous_kernel() : await_earlier_kernels();
 #pragma unroll 1
     for (int i = 0; i < loop_count; ++i) {
-      const LoopArguments& arguments = block_loops()[i].arguments;
-      switch (arguments.kind) {
-        case LoopKind::map: run<LoopKind::map>(i, launch.faults); break;
-        case LoopKind::integer_map: run<LoopKind::integer_map>(i, launch.faults); break;
-        case LoopKind::lines: run<LoopKind::lines>(i, launch.faults); break;
-        case LoopKind::sort: run<LoopKind::sort>(i, launch.faults); break;
-        case LoopKind::product:
-          if constexpr (HasProducts) {
-            arguments.arithmetic == Arithmetic::bf16   ? multiply<__nv_bfloat16>(i, loop_count)
-            : arguments.arithmetic == Arithmetic::f16  ? multiply<__half>(i, loop_count)
-            : arguments.arithmetic == Arithmetic::tf32 ? multiply<float>(i, loop_count)
-                                                       : multiply<float, false>(i, loop_count);
-          }
-          break;
-        default: run<LoopKind::copy>(i, launch.faults);
-      }
+      run_loop<HasProducts>(i, loop_count, launch);
       __syncthreads();
     }
   }

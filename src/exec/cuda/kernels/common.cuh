@@ -37,13 +37,6 @@ __device__ inline void start_beside_previous_kernel() {
 #endif
 }
 
-__device__ inline void prefetch(const void* address) { asm volatile("prefetch.global.L1 [%0];" ::"l"(address)); }
-__device__ inline void touch(void* sink, const void* address) {
-  asm volatile(
-      "cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(static_cast<std::uint32_t>(__cvta_generic_to_shared(sink))),
-      "l"(reinterpret_cast<std::uintptr_t>(address) & ~3ULL));
-}
-
 /// `larger` and `smaller` return NaN if either argument is NaN, as ATen does.
 __device__ inline float larger(float a, float b) {
   asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
@@ -145,7 +138,7 @@ __device__ inline std::uint32_t shared_address(const void* pointer) {
 /// Starts to bring the block's next tile into the cache, if there is such a tile.
 __device__ inline void prefetch_tile(const Tile* tiles, int index) {
   if (index >= 0 && threadIdx.x < sizeof(Tile) / 16)
-    prefetch(reinterpret_cast<const uint4*>(tiles + index) + threadIdx.x);
+    asm volatile("prefetch.global.L1 [%0];" ::"l"(reinterpret_cast<const uint4*>(tiles + index) + threadIdx.x));
 }
 
 /// A predicated store. For a plain `if` the compiler would emit a branch, and move all the address arithmetic into it.

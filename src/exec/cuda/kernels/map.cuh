@@ -54,7 +54,7 @@ WEFT_CALLED(truncated_remainder, fmodf(x, y))
 
 /// tanh(log(1 + e)) = u / (u + 2), where u = e (e + 2). From x = 20 on, that is 1.
 __device__ __forceinline__ float mish(float x) {
-  const float e = expf(fminf(x, 20)), u = e * (e + 2);
+  const float e = __expf(fminf(x, 20)), u = e * (e + 2);
   return x * __fdividef(u, u + 2);
 }
 

@@ -17,39 +17,32 @@ class ChainSquare {
   /// `starts` has the start of the matrix in each of the loop's views, whose first three dimensions are k, n and m.
   __device__ ChainSquare(const DeviceLoop& loop, std::byte* const (&starts)[4], int top, int left)
       : loop_(loop),
-        starts_(starts),
+        starts_{starts[0], starts[1], starts[2], starts[3]},
         top_(top),
         left_(left),
         is_high_(loop.square_rows > 16 && top + 16 < static_cast<int>(loop.sizes[2])),
         is_wide_(loop.square_columns > 16 && left + 16 < static_cast<int>(loop.sizes[1])) {}
 
   /// Adds the products for the share of k that falls to the warp at `place` in its team.
-  __device__ __forceinline__ void multiply(int place, int team) {
+  __device__ __forceinline__ void multiply(int place, int team, bool is_plain) {
     const int k = loop_.sizes[0];
     const ChunkRows<T> a = rows_of(1, 2, [&](int i) { return top_ + g() + 8 * i; });
     if constexpr (UsesTensorCores) {
       constexpr int run = 4 * chunk;
       const ChunkRows<T> w = rows_of(2, 1, [&](int i) { return column_of(i / 2, g() / 2) + i % 2 * 2 + g() % 2; });
       int depth = run * place;
-      if (__all_sync(whole_warp, a.is_aligned() && w.is_aligned())) {
-        // The loads of two runs are in flight at once.
-#pragma unroll 1
-        for (; depth + run * team + run <= k; depth += 2 * run * team) {
-          uint4 left[2][4], right[2][4];
-#pragma unroll
-          for (int i = 0; i < 2; ++i) w.load_aligned(depth + run * team * i + t() * chunk, is_wide_, right[i]);
-#pragma unroll
-          for (int i = 0; i < 2; ++i) a.load_aligned(depth + run * team * i + t() * chunk, is_high_, left[i]);
-#pragma unroll
-          for (int i = 0; i < 2; ++i) add_products(left[i], right[i]);
-        }
+      if (sizeof(T) == 2 && is_plain) {
+        const int stride = run * team;
+        if (is_high_)
+          return is_wide_ ? multiply_plain<4, 4>(a, w, depth, stride) : multiply_plain<4, 2>(a, w, depth, stride);
+        return is_wide_ ? multiply_plain<2, 4>(a, w, depth, stride) : multiply_plain<2, 2>(a, w, depth, stride);
       }
 #pragma unroll 1
       for (; depth < k; depth += run * team) {
         uint4 left[4], right[4];
         w.load(depth, run, t() * chunk, k, is_wide_, right);
         a.load(depth, run, t() * chunk, k, is_high_, left);
-        add_products(left, right);
+        add_products(left, right, is_high_, is_wide_);
       }
     } else {
 #pragma unroll
@@ -77,6 +70,43 @@ class ChainSquare {
     for (int place = 1; place < team; ++place) {
 #pragma unroll
       for (int i = 0; i < octet; ++i) sums_[0][0][i] += staged[i * blockDim.x + threadIdx.x + 32 * place];
+    }
+  }
+
+  /// Does what `store` does, for halves with `has_plain_results`.
+  __device__ __forceinline__ void store_plain() const {
+    const int m = loop_.sizes[2] - top_ - g(), n = loop_.sizes[1] - column_of(0, t());
+    const float alpha = loop_.arguments.alpha, beta = loop_.arguments.beta;
+    const cpu::Activation activation = loop_.arguments.activation;
+    const std::int64_t stride = loop_.views[0].strides[2];
+    std::byte* const start = starts_[0] + (top_ + g()) * stride + column_of(0, t()) * sizeof(T);
+    uint2 biases[2] = {};
+#pragma unroll
+    for (int across = 0; across < 2; ++across) {
+      if (starts_[3] && 16 * across < n)
+        biases[across] = *reinterpret_cast<const uint2*>(starts_[3] + column_of(across, t()) * sizeof(T));
+    }
+#pragma unroll
+    for (int across = 0; across < 2; ++across) {
+      if ((across == 1 && !is_wide_) || 16 * across >= n) break;
+      const float2 low = unpack<T>(biases[across].x), high = unpack<T>(biases[across].y);
+      const float added[] = {beta * low.x, beta * low.y, beta * high.x, beta * high.y};
+#pragma unroll
+      for (int down = 0; down < 2; ++down) {
+        if (down == 1 && !is_high_) break;
+        Octet x;
+#pragma unroll
+        for (int i = 0; i < octet; ++i)
+          x.values[i] = fmaf(alpha, sums_[down][across][sum_of(i / 4, i % 4)], added[i % 4]);
+        activate(activation, x);
+#pragma unroll
+        for (int r = 0; r < 2; ++r) {
+          const float* const v = x.values + 4 * r;
+          if (16 * down + 8 * r < m)
+            *reinterpret_cast<uint2*>(start + (16 * down + 8 * r) * stride + 16 * across * sizeof(T)) = {
+                pack<T>(v[0], v[1]), pack<T>(v[2], v[3])};
+        }
+      }
     }
   }
 
@@ -114,7 +144,34 @@ class ChainSquare {
     return rows;
   }
 
-  __device__ __forceinline__ void add_products(const uint4 (&a)[4], const uint4 (&w)[4]) {
+  /// The operands consist of aligned chunks, and a lane loads `Rows` rows of a and `Columns` rows of w.
+  template <int Rows, int Columns>
+  __device__ __forceinline__ void multiply_plain(const ChunkRows<T>& a, const ChunkRows<T>& w, int first, int stride) {
+    // The loads of this many runs are in flight at once.
+    constexpr int runs = Rows + Columns > 4 ? 2 : 4;
+    const int k = loop_.sizes[0];
+#pragma unroll 1
+    for (; first + (runs - 1) * stride + 4 * chunk <= k; first += runs * stride) {
+      uint4 left[runs][4], right[runs][4];
+#pragma unroll
+      for (int i = 0; i < runs; ++i) w.load_aligned(first + stride * i + t() * chunk, Columns == 4, right[i]);
+#pragma unroll
+      for (int i = 0; i < runs; ++i) a.load_aligned(first + stride * i + t() * chunk, Rows == 4, left[i]);
+#pragma unroll
+      for (int i = 0; i < runs; ++i) add_products(left[i], right[i], Rows == 4, Columns == 4);
+    }
+#pragma unroll 1
+    for (; first < k; first += stride) {
+      uint4 left[4] = {}, right[4] = {};
+      if (first + t() * chunk < k) {
+        w.load_aligned(first + t() * chunk, Columns == 4, right);
+        a.load_aligned(first + t() * chunk, Rows == 4, left);
+      }
+      add_products(left, right, Rows == 4, Columns == 4);
+    }
+  }
+
+  __device__ __forceinline__ void add_products(const uint4 (&a)[4], const uint4 (&w)[4], bool is_high, bool is_wide) {
     const auto word = [](uint4 bits, int i) {
       const std::uint32_t own = i == 0 ? bits.x : i == 1 ? bits.y : i == 2 ? bits.z : bits.w;
       return sizeof(T) == 2 ? own : rounded_to_tf32(__uint_as_float(own));
@@ -130,9 +187,9 @@ class ChainSquare {
       }
     };
     add_quarter(0, 0);
-    if (is_wide_) add_quarter(0, 1);
-    if (is_high_) add_quarter(1, 0);
-    if (is_high_ && is_wide_) add_quarter(1, 1);
+    if (is_wide) add_quarter(0, 1);
+    if (is_high) add_quarter(1, 0);
+    if (is_high && is_wide) add_quarter(1, 1);
   }
 
   /// Multiplies floats on the CUDA cores, for which each lane has loaded the operands of its own results.
@@ -199,7 +256,7 @@ class ChainSquare {
   }
 
   const DeviceLoop& loop_;
-  std::byte* const (&starts_)[4];
+  std::byte* starts_[4];
   int top_, left_;
   bool is_high_, is_wide_;
   float sums_[2][2][octet] = {};
@@ -207,7 +264,7 @@ class ChainSquare {
 
 /// `loop.rows` counts matrices here. If there are teams, each has at most one square.
 template <class T, bool UsesTensorCores>
-__device__ __forceinline__ void run_product(const DeviceLoop& loop, float* staged) {
+__device__ __forceinline__ void run_product(const DeviceLoop& loop, float* staged, bool is_aligned) {
   const auto count_of = [](std::uint32_t size, std::uint32_t side) { return (size + side - 1) >> (side > 16 ? 5 : 4); };
   const std::uint32_t down = count_of(loop.sizes[2], loop.square_rows),
                       across = count_of(loop.sizes[1], loop.square_columns);
@@ -222,14 +279,14 @@ __device__ __forceinline__ void run_product(const DeviceLoop& loop, float* stage
     locate<4, 3>(loop, matrix, starts, loop.views);
     ChainSquare<T, UsesTensorCores> square(loop, starts, (band - matrix * down) * loop.square_rows,
                                            (own - band * across) * loop.square_columns);
-    if (own < squares) square.multiply(place, team);
+    if (own < squares) square.multiply(place, team, is_aligned && loop.has_plain_operands);
     if (team > 1) {
       square.stage(staged);
       __syncthreads();
       if (own >= squares || place > 0) break;
       square.add_staged(staged, team);
     }
-    square.store();
+    sizeof(T) == 2 && is_aligned&& loop.has_plain_results ? square.store_plain() : square.store();
   }
 }
 
