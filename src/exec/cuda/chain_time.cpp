@@ -19,9 +19,10 @@ namespace {
 
 constexpr double chain_launch_time = 1500, tile_latency = 400, loop_latency = 250, load_latency = 250;
 /// The time for which one instruction of a warp occupies the multiprocessor, and the time for which the warp waits.
-constexpr double issue_time = 0.15, instruction_latency = 1.7;
+const double issue_time = dev("W_IS", 0.15), instruction_latency = dev("W_IL", 3.2),
+             square_instructions = dev("W_PB", 350);
 /// The bandwidth of one multiprocessor, and that of the L2 cache, in bytes for each nanosecond.
-constexpr double own_bandwidth = 80, cache_bandwidth = 4000;
+const double own_bandwidth = dev("W_BW", 40), cache_bandwidth = dev("W_CB", 3000), team_k = dev("W_TK", 128);
 
 double real(std::int64_t value) { return static_cast<double>(value); }
 
@@ -80,7 +81,7 @@ class LoopModel {
       const std::int64_t rounds = divide_up(matrices * divide_up(m, rows) * divide_up(n, columns), threads / 32);
       const double squares = real(matrices * divide_up(m, rows) * divide_up(n, columns)),
                    steps = real(divide_up(k, 32)) * slowdown_;
-      const double each = 150 + quarters / squares * (instructions_ + 14 * steps / real(team));
+      const double each = square_instructions + quarters / squares * (instructions_ + 14 * steps / real(team));
       cost.busy += squares * real(team) * each * issue_time;
       cost.latency +=
           loop_latency + real(rounds) * (each * instruction_latency + steps / real(2 * team) * load_latency);
@@ -275,7 +276,7 @@ SquareShape squares_for(std::int64_t matrices, std::int64_t m, std::int64_t n, s
   // Narrow squares come first, because low ones would load the weights twice.
   if (leaves_half_idle()) shape.columns = 16;
   if (leaves_half_idle()) shape.rows = 16;
-  while (leaves_half_idle() && k >= 64 * shape.team) shape.team *= 2;
+  while (leaves_half_idle() && k >= team_k * shape.team) shape.team *= 2;
   return shape;
 }
 

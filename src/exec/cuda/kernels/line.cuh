@@ -34,10 +34,9 @@ class Line {
       const auto quad = [&](const float* v) { return combine(combine(v[0], v[1]), combine(v[2], v[3])); };
       own = combine(own, combine(quad(x.values), quad(x.values + 4)));
     });
-#pragma unroll
-    for (unsigned distance = 16; distance > 0; distance /= 2) {
-      if (distance < lanes_) own = combine(own, __shfl_xor_sync(whole_warp, own, distance));
-    }
+#pragma unroll 1
+    for (unsigned distance = min(lanes_, 32U) / 2; distance > 0; distance /= 2)
+      own = combine(own, __shfl_xor_sync(whole_warp, own, distance));
     if (lanes_ <= 32) return own;
     float* const of_warps = warp_results();
     __syncthreads();
@@ -57,9 +56,22 @@ class Line {
     scatter(start[0], 0, view.element, 1, {value});
   }
 
-  /// Stores `activation(x * weight + bias)` for each octet x, once `change` has been applied to the octet.
+  /// Stores each octet, once `change` has been applied to it.
   template <class Change>
   __device__ __forceinline__ void write(Change change) const {
+    const DeviceView& result = loop_.views[0];
+    for_each_octet([&](std::uint32_t segment, std::uint32_t position, Octet x) {
+      const int count = count_at(loop_, position);
+      std::byte* start[1];
+      locate(loop_, first_row_ + segment, start, &result);
+      change(x);
+      Place(result, start[0], position, count).store(result, count, x);
+    });
+  }
+
+  /// Stores `activation(x * weight + bias)` for each octet x, once `change` has been applied to the octet.
+  template <class Change>
+  __device__ __forceinline__ void write_affine(Change change) const {
     const DeviceView *const views = loop_.views, &weight = views[2], &bias = views[3];
     for_each_octet([&](std::uint32_t segment, std::uint32_t position, Octet x) {
       const int count = count_at(loop_, position);
@@ -153,7 +165,7 @@ __device__ __forceinline__ void from_sums(const DeviceLoop& loop, const Line& li
   }
   const float scale = rsqrtf(__fdividef(squares, line.size()) + eps_or_correction);
   line.put(loop.views[5], scale);
-  line.write([=](Octet& x) { transform(x.values, [=](float value) { return (value - mean) * scale; }); });
+  line.write_affine([=](Octet& x) { transform(x.values, [=](float value) { return (value - mean) * scale; }); });
 }
 
 /// `loop.rows` counts lines here.
