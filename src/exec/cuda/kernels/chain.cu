@@ -19,7 +19,7 @@ __device__ __forceinline__ DeviceLoop* block_loops() { return reinterpret_cast<D
 
 /// Each kind of loop is a function of its own, so that the kinds do not compete for registers.
 template <LoopKind Kind>
-__device__ __noinline__ void run(int index, Faults* faults) {
+__device__ __forceinline__ void run(int index, Faults* faults) {
   const DeviceLoop& loop = block_loops()[index];
   if constexpr (Kind == LoopKind::map) run_map(loop);
   if constexpr (Kind == LoopKind::integer_map) run_integer_map(loop, faults);
@@ -29,13 +29,13 @@ __device__ __noinline__ void run(int index, Faults* faults) {
 }
 
 template <class T, bool UsesTensorCores = true>
-__device__ __noinline__ void multiply(int index, int loop_count, bool is_aligned) {
+__device__ __forceinline__ void multiply(int index, int loop_count, bool is_aligned) {
   run_product<T, UsesTensorCores>(block_loops()[index], reinterpret_cast<float*>(block_loops() + loop_count),
                                   is_aligned);
 }
 
 template <class T>
-__device__ __noinline__ void run_plain(int index) {
+__device__ __forceinline__ void run_plain(int index) {
   const DeviceLoop& loop = block_loops()[index];
   loop.form == PlainForm::map    ? run_plain_map<T>(loop)
   : loop.form == PlainForm::norm ? run_plain_norm<T>(loop)
