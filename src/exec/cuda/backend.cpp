@@ -101,7 +101,7 @@ Status GpuBackend::finish(std::deque<Steps>& sequences, std::deque<Buffer>& buff
   }
   const auto is_private = [&](ChainLaunch::Storage storage) {
     const auto found = temporaries.find(storage);
-    return found != temporaries.end() && !found->second.is_shared && dev("W_SHARED", 1) > 0;
+    return found != temporaries.end() && !found->second.is_shared;
   };
   for (const std::vector<const Chain*>& chains : levels) {
     const LevelPlan plan = plan_level(chains, gpu_);
@@ -134,15 +134,11 @@ Status GpuBackend::add_products(Program& program, std::span<const Loop* const> p
 
 Status GpuBackend::add_to(Program& program, std::byte* scratch, Faults* faults) const {
   for (const auto& [products, others, chains] : levels_) {
-    if (const int most = static_cast<int>(dev("W_LEVELS", 1e6));
-        &chains - &levels_[0].chains >= 0 && reinterpret_cast<const Level*>(&products) - levels_.data() >= most)
-      break;
     const std::size_t earlier = program.launch_count();
     for (const Loop* loop : others) WEFT_TRY(loop->own_launches(program, scratch, faults));
     WEFT_TRY(add_products(program, products));
     // A library's kernel may let the next kernel start before it has itself waited for the earlier levels.
-    const bool is_independent =
-        program.launch_count() > earlier && program.ends_with_own_kernel() && dev("W_BESIDE", 1) > 0;
+    const bool is_independent = program.launch_count() > earlier && program.ends_with_own_kernel();
     WEFT_TRY(chains.add_to(program, {faults, is_independent}));
   }
   return {};

@@ -46,9 +46,9 @@ struct TiledChain {
 struct LevelPlan {
   /// The products that go to the GEMM kernels, and the loops that have their own launches.
   std::vector<const Loop*> products{}, others{};
-  /// These share one launch of the chain kernel, with blocks of `threads` threads.
+  /// These share one launch of the chain kernel.
   std::vector<TiledChain> chains{};
-  int threads = 0;
+
   /// An estimate in nanoseconds.
   double time = 0;
 };

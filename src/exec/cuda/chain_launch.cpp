@@ -99,10 +99,12 @@ void widen_items(const Loop& loop, DeviceLoop& device) {
 }
 
 /// Returns the number of threads for each row with which a block needs the fewest rounds.
-std::int64_t lanes_for_rows(std::int64_t rows, std::int64_t runs, int threads) {
+std::int64_t lanes_for_rows(std::int64_t rows, std::int64_t runs) {
   constexpr std::int64_t least_for_coalescing = 8;
-  const auto rounds = [&](std::int64_t lanes) { return divide_up(rows, threads / lanes) * divide_up(runs, lanes); };
-  std::int64_t best = std::min<std::int64_t>(power_of_two_from(runs), threads);
+  const auto rounds = [&](std::int64_t lanes) {
+    return divide_up(rows, chain_threads / lanes) * divide_up(runs, lanes);
+  };
+  std::int64_t best = std::min<std::int64_t>(power_of_two_from(runs), chain_threads);
   for (std::int64_t lanes = best / 2; lanes >= least_for_coalescing; lanes /= 2) {
     if (rounds(lanes) < rounds(best)) best = lanes;
   }
@@ -111,14 +113,14 @@ std::int64_t lanes_for_rows(std::int64_t rows, std::int64_t runs, int threads) {
 
 /// A line gets more than a warp, or more than one thread if the lines are interleaved in memory, only while the lines
 /// are too few to occupy the block.
-std::int64_t lanes_for_lines(const DeviceLoop& device, int threads) {
+std::int64_t lanes_for_lines(const DeviceLoop& device) {
   const bool are_interleaved = device.views[1].strides[0] > device.views[1].item_size;
   return std::min(power_of_two_from(divide_up(device.sizes[0], octet)),
-                  std::max<std::int64_t>(are_interleaved ? 1 : 32, threads / power_of_two_from(device.rows)));
+                  std::max<std::int64_t>(are_interleaved ? 1 : 32, chain_threads / power_of_two_from(device.rows)));
 }
 
 /// Chooses the short code that a described loop may run, if all its tiles are aligned as the first is.
-void choose_plain_form(const Loop& loop, DeviceLoop& device, int threads) {
+void choose_plain_form(const Loop& loop, DeviceLoop& device) {
   const auto keeps_alignment = [&](int v, std::int64_t bytes) {
     return std::ranges::all_of(device.views[v].tile_strides, [&](std::int64_t stride) { return stride % bytes == 0; });
   };
@@ -130,18 +132,18 @@ void choose_plain_form(const Loop& loop, DeviceLoop& device, int threads) {
   if (!std::ranges::all_of(std::array{0, 1, 2, 3}, [&](int v) { return keeps_alignment(v, 16); })) return;
   device.form = plain_form_of(loop);
   const std::int64_t length = std::max<std::int64_t>(device.sizes[0], 1),
-                     spare = threads / power_of_two_from(device.rows);
+                     spare = chain_threads / power_of_two_from(device.rows);
   // A norm's threads take one octet each while there are enough threads, and otherwise two.
   const std::int64_t octets = power_of_two_from(divide_up(length, octet));
   const std::int64_t lanes = device.form == PlainForm::norm
                                  ? (octets <= spare ? octets : octets / 2)
                                  : std::min(power_of_two_from(divide_up(length, 4)),
-                                            octet * std::int64_t{threads} / power_of_two_from(device.rows));
+                                            octet * std::int64_t{chain_threads} / power_of_two_from(device.rows));
   device.plain_lane_bits = static_cast<std::uint8_t>(bits_of(std::clamp<std::int64_t>(lanes, 1, 32)));
 }
 
 /// Merges the loop's dimensions, and fills in the rest of its description.
-void describe(Loop& loop, DeviceLoop& device, int threads) {
+void describe(Loop& loop, DeviceLoop& device) {
   const LoopKind kind = loop.arguments.kind;
   if (loop.is_product()) {
     merge_batch(loop);
@@ -168,17 +170,16 @@ void describe(Loop& loop, DeviceLoop& device, int threads) {
   device.rows = narrow(result.numel(0, rank - (loop.is_product() ? 3 : std::max<std::int64_t>(loop.combined, 1))));
   device.item_size = device.views[0].item_size;
   if (loop.is_product()) {
-    const auto [rows, columns, team] =
-        squares_for(device.rows, device.sizes[2], device.sizes[1], device.sizes[0], threads);
+    const auto [rows, columns, team] = squares_for(device.rows, device.sizes[2], device.sizes[1], device.sizes[0]);
     device.square_rows = narrow(rows), device.square_columns = narrow(columns), device.team_bits = bits_of(team);
   } else if (kind == LoopKind::lines) {
     device.segments = narrow(result.numel(rank - loop.combined, rank - 1));
-    device.lane_bits = bits_of(lanes_for_lines(device, threads));
+    device.lane_bits = bits_of(lanes_for_lines(device));
     if (loop.combines_nothing) device.sizes[0] = 0;
   } else {
     if (kind == LoopKind::copy || kind == LoopKind::scatter) widen_items(loop, device);
     const std::int64_t runs = divide_up(device.sizes[0], kind == LoopKind::map ? octet : 1);
-    device.lane_bits = bits_of(lanes_for_rows(device.rows, runs, threads));
+    device.lane_bits = bits_of(lanes_for_rows(device.rows, runs));
   }
 }
 
@@ -243,17 +244,16 @@ class ChainLaunch::Builder {
 
  private:
   void add(Slice slice, std::vector<TileLoop> loops) {
-    const int threads = launch_.kernel_.threads;
     const bool has_products = std::ranges::any_of(loops, [](const TileLoop& own) { return own.loop.is_product(); });
-    const std::int64_t start =
-        std::ssize(loops) * std::int64_t{sizeof(DeviceLoop)} + (has_products ? threads * team_bytes_per_thread : 0);
+    const std::int64_t start = std::ssize(loops) * std::int64_t{sizeof(DeviceLoop)} +
+                               (has_products ? chain_threads * team_bytes_per_thread : 0);
     launch_.kernel_.shared_bytes =
         std::max(launch_.kernel_.shared_bytes, static_cast<int>(place_in_shared_memory(loops, start, is_private_)));
 
     std::string description;
     for (auto& [loop, device] : loops) {
-      describe(loop, device, threads);
-      choose_plain_form(loop, device, threads);
+      describe(loop, device);
+      choose_plain_form(loop, device);
       description.append(reinterpret_cast<const char*>(&device), sizeof device);
       for (int v = 0; v < loop_views; ++v) {
         Address& address = launch_.addresses_.emplace_back();
@@ -280,27 +280,12 @@ ChainLaunch::ChainLaunch(const LevelPlan& plan, const Gpu& gpu, FunctionRef<bool
   std::vector<TiledChain> chains = plan.chains;
   kernel_ = chain_kernel(std::ranges::any_of(
       chains, [](const TiledChain& tiled) { return std::ranges::any_of(tiled.chain->loops, &Loop::is_product); }));
-  kernel_.threads = plan.threads;
+
   // The longest tiles start first, so that short ones are left to balance the multiprocessors at the end.
   std::ranges::stable_sort(chains, std::greater(), &TiledChain::tile_time);
   Builder builder(*this, is_private);
   for (const TiledChain& tiled : chains) builder.add(tiled);
   builder.finish(gpu);
-  if (dev("W_LOG", 0) > 0) {
-    fmt::print("  level: est {:.0f}, {} gemms, {} chains, {} blocks x {}, smem {}, table {}\n", plan.time,
-               plan.products.size(), chains.size(), blocks_, plan.threads, kernel_.shared_bytes, table_.size());
-    for (std::size_t i = 0; i < chains.size(); i += std::max<std::size_t>(1, chains.size() - 1)) {
-      fmt::print("    ");
-      for (std::size_t a = 0; a < chains[i].chain->axes.size(); ++a)
-        fmt::print("{}/{} ", chains[i].tile[a], chains[i].chain->axes[a].parts);
-      for (const Loop* l : chains[i].chain->loops) {
-        fmt::print("{}[", "micsalSP"[int(l->arguments.kind)]);
-        for (auto s : l->result().sizes) fmt::print("{},", s);
-        fmt::print("] ");
-      }
-      fmt::print("\n");
-    }
-  }
 }
 
 std::set<ChainLaunch::Storage> ChainLaunch::storages() const {

@@ -3,26 +3,21 @@
 
 #include <bit>
 #include <cmath>
-#include <cstdlib>
 
 #include "exec/cuda/launch_time.hpp"
 #include "exec/cuda/plain_forms.hpp"
 
 namespace weft::inline v1::detail::gpu {
 
-double dev(const char* name, double fallback) {
-  const char* text = std::getenv(name);
-  return text ? std::atof(text) : fallback;
-}
-
 namespace {
 
 constexpr double chain_launch_time = 1500, tile_latency = 400, loop_latency = 250, load_latency = 250;
 /// The time for which one instruction of a warp occupies the multiprocessor, and the time for which the warp waits.
-const double issue_time = dev("W_IS", 0.15), instruction_latency = dev("W_IL", 3.2),
-             square_instructions = dev("W_PB", 350);
+constexpr double issue_time = 0.15, instruction_latency = 1.7;
+/// The instructions with which a warp finds its square of a product.
+constexpr double square_instructions = 150;
 /// The bandwidth of one multiprocessor, and that of the L2 cache, in bytes for each nanosecond.
-const double own_bandwidth = dev("W_BW", 40), cache_bandwidth = dev("W_CB", 3000), team_k = dev("W_TK", 128);
+constexpr double own_bandwidth = 80, cache_bandwidth = 3000;
 
 double real(std::int64_t value) { return static_cast<double>(value); }
 
@@ -69,16 +64,16 @@ class LoopModel {
     }
   }
 
-  void add_cost(std::span<const std::int64_t> sizes, int threads, TileCost& cost) const {
+  void add_cost(std::span<const std::int64_t> sizes, TileCost& cost) const {
     const auto count_before = [&](std::size_t end) {
       return std::accumulate(sizes.begin(), sizes.end() - static_cast<std::ptrdiff_t>(end), std::int64_t{1},
                              std::multiplies());
     };
     if (loop_.is_product()) {
       const std::int64_t matrices = count_before(3), m = sizes.end()[-3], n = sizes.end()[-2], k = sizes.back();
-      const auto [rows, columns, team] = squares_for(matrices, m, n, k, threads);
+      const auto [rows, columns, team] = squares_for(matrices, m, n, k);
       const double quarters = real(matrices * divide_up(m, 16) * divide_up(n, 16));
-      const std::int64_t rounds = divide_up(matrices * divide_up(m, rows) * divide_up(n, columns), threads / 32);
+      const std::int64_t rounds = divide_up(matrices * divide_up(m, rows) * divide_up(n, columns), chain_threads / 32);
       const double squares = real(matrices * divide_up(m, rows) * divide_up(n, columns)),
                    steps = real(divide_up(k, 32)) * slowdown_;
       const double each = square_instructions + quarters / squares * (instructions_ + 14 * steps / real(team));
@@ -93,8 +88,8 @@ class LoopModel {
                                      ? divide_up(sizes.end()[-2], 4 * octet) * count_before(2) * sizes.back()
                                      : count_before(1) * divide_up(round_up(sizes.back(), is_cut ? 32 : 1), run_);
       cost.busy += real(divide_up(items, 32)) * instructions_ * issue_time;
-      cost.latency +=
-          loop_latency + real(divide_up(items, threads)) * (instructions_ * instruction_latency + load_latency / 2);
+      cost.latency += loop_latency +
+                      real(divide_up(items, chain_threads)) * (instructions_ * instruction_latency + load_latency / 2);
     }
     double shared = 0;
     for (int v = 0; v < loop_views; ++v) {
@@ -156,16 +151,16 @@ class ChainModel {
   }
 
   /// A measure of the chain's work, by which the chains of a launch share the GPU.
-  double weight(int threads) const {
-    const TileCost cost = cost_of(whole_, threads);
+  double weight() const {
+    const TileCost cost = cost_of(whole_);
     return cost.latency + cost.busy + cost.traffic / own_bandwidth;
   }
 
   /// Shrinks the tile step by step, each time along the best axis. Returns the best tile on the way, and its time.
   /// `copies` chains like this one run side by side.
-  std::pair<TiledChain, double> best_tile(double copies, int threads, int resident, const Gpu& gpu) const {
+  std::pair<TiledChain, double> best_tile(double copies, int resident, const Gpu& gpu) const {
     const auto evaluate = [&](const TileSizes& tile) {
-      const TileCost cost = cost_of(tile, threads);
+      const TileCost cost = cost_of(tile);
       double tiles = copies;
       for (std::size_t a = 0; a < tile.size(); ++a) tiles *= real(divide_up(whole_[a], tile[a]));
       const double waves = std::ceil(tiles / gpu.multiprocessors * 0.99),
@@ -190,7 +185,7 @@ class ChainModel {
   }
 
  private:
-  TileCost cost_of(const TileSizes& tile, int threads) const {
+  TileCost cost_of(const TileSizes& tile) const {
     TileCost cost{.latency = tile_latency};
     for (std::size_t i = 0; i < loops_.size(); ++i) {
       const Loop& loop = *chain_.loops[i];
@@ -200,7 +195,7 @@ class ChainModel {
         std::int64_t& size = sizes[chain_.axes[a].dims[i]];
         size = size / whole_[a] * tile[a];
       }
-      loops_[i].add_cost(std::span(sizes).first(loop.rank), threads, cost);
+      loops_[i].add_cost(std::span(sizes).first(loop.rank), cost);
     }
     // What does not fit in shared memory passes through global memory.
     if (cost.shared > 0.75 * most_chain_shared_bytes) cost.traffic += cost.shared * real(std::ssize(loops_));
@@ -214,29 +209,21 @@ class ChainModel {
 
 /// Returns the plan of one launch of the chain kernel.
 LevelPlan plan_chains(std::span<const Chain* const> chains, const Gpu& gpu) {
-  LevelPlan best;
-  if (chains.empty()) return best;
+  LevelPlan plan;
   std::vector<ChainModel> models;
   bool has_products = false;
   for (const Chain* chain : chains) {
     models.emplace_back(*chain);
     has_products |= std::ranges::any_of(chain->loops, &Loop::is_product);
   }
-  for (const int threads : {256, 512}) {
-    if (threads == 512 && (!has_products || dev("W_THREADS", 0) == 256)) break;
-    if (threads == 256 && has_products && dev("W_THREADS", 0) == 512) continue;
-    LevelPlan plan{.threads = threads};
-    double total = 0;
-    for (const ChainModel& model : models) total += model.weight(threads);
-    for (const ChainModel& model : models) {
-      const auto [tiled, time] = model.best_tile(total / model.weight(threads) * dev("W_COPIES", 1), threads,
-                                                 has_products ? 512 / threads : 3, gpu);
-      plan.chains.push_back(tiled);
-      plan.time = std::max(plan.time, chain_launch_time + time);
-    }
-    if (best.chains.empty() || plan.time < best.time) best = std::move(plan);
+  double total = 0;
+  for (const ChainModel& model : models) total += model.weight();
+  for (const ChainModel& model : models) {
+    const auto [tiled, time] = model.best_tile(total / model.weight(), resident_chain_blocks(has_products), gpu);
+    plan.chains.push_back(tiled);
+    plan.time = std::max(plan.time, chain_launch_time + time);
   }
-  return best;
+  return plan;
 }
 
 /// Returns the time of the products in the GEMM kernels, if the storages are aligned.
@@ -263,20 +250,20 @@ double gemm_time(std::span<const Loop* const> products, const Gpu& gpu) {
     for (const Tiling& tiling : candidates_for(forms, arithmetic, gpu.multiprocessors, on_hopper))
       time = std::min(time, launch_time(forms, tiling, arithmetic, gpu.multiprocessors));
   }
-  return time * dev("W_GEMM", 1);
+  return time;
 }
 
 }  // namespace
 
-SquareShape squares_for(std::int64_t matrices, std::int64_t m, std::int64_t n, std::int64_t k, int threads) {
+SquareShape squares_for(std::int64_t matrices, std::int64_t m, std::int64_t n, std::int64_t k) {
   SquareShape shape;
   const auto leaves_half_idle = [&] {
-    return 2 * shape.team * matrices * divide_up(m, shape.rows) * divide_up(n, shape.columns) <= threads / 32;
+    return 2 * shape.team * matrices * divide_up(m, shape.rows) * divide_up(n, shape.columns) <= chain_threads / 32;
   };
   // Narrow squares come first, because low ones would load the weights twice.
   if (leaves_half_idle()) shape.columns = 16;
   if (leaves_half_idle()) shape.rows = 16;
-  while (leaves_half_idle() && k >= team_k * shape.team) shape.team *= 2;
+  while (leaves_half_idle() && k >= 128 * shape.team) shape.team *= 2;
   return shape;
 }
 

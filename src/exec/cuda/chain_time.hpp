@@ -14,11 +14,9 @@ struct SquareShape {
 };
 
 /// Returns the largest squares that keep all warps busy.
-SquareShape squares_for(std::int64_t matrices, std::int64_t m, std::int64_t n, std::int64_t k, int threads);
+SquareShape squares_for(std::int64_t matrices, std::int64_t m, std::int64_t n, std::int64_t k);
 
 /// Plans chains that do not depend on each other.
 LevelPlan plan_level(std::span<const Chain* const> chains, const Gpu& gpu);
-
-double dev(const char* name, double fallback);
 
 }  // namespace weft::inline v1::detail::gpu

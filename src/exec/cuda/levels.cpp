@@ -105,7 +105,7 @@ bool LevelBuilder::try_to_join(std::size_t first, std::span<const Needs> needs) 
   const std::size_t chain_count = chains_.size();
   std::set<std::size_t> absorbed;
   std::vector<Chain> alone;
-  bool can_join = dev("W_JOIN", 1) > 0;
+  bool can_join = true;
   for (std::size_t i = 0; i < needs.size() && can_join; ++i) {
     if (needs[i].conflicts.empty() && !needs[i].is_crowded) continue;
     std::optional<PlacedChain> chain = joined(first + i, needs[i]);
@@ -125,7 +125,7 @@ bool LevelBuilder::try_to_join(std::size_t first, std::span<const Needs> needs) 
     if (!absorbed.contains(index)) after.push_back(&chains_[index]);
   }
   const auto time_of = [&](const std::vector<const Chain*>& chains) { return plan_level(chains, gpu_).time; };
-  if (can_join && time_of(after) < (time_of(before) + time_of(own)) * dev("W_JOIN", 1)) {
+  if (can_join && time_of(after) < time_of(before) + time_of(own)) {
     for (const std::size_t index : absorbed) chains_[index] = {};
     return true;
   }

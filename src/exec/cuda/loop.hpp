@@ -18,6 +18,11 @@ enum class Element : std::uint8_t { boolean, u8, i8, i16, i32, i64, f16, bf16, f
 
 inline constexpr int loop_views = 6, most_loop_dimensions = 8, most_chain_axes = 3, most_chain_loops = 24;
 
+inline constexpr int chain_threads = 256;
+
+/// How many blocks of the chain kernel a multiprocessor has registers for.
+constexpr int resident_chain_blocks(bool has_products) { return has_products ? 2 : 3; }
+
 /// A thread computes this many adjacent elements of a row at a time.
 inline constexpr int octet = 8;
 

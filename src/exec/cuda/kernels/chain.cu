@@ -17,51 +17,33 @@ extern __shared__ uint4 block_memory[];
 
 __device__ __forceinline__ DeviceLoop* block_loops() { return reinterpret_cast<DeviceLoop*>(block_memory); }
 
-/// Each kind of loop is a function of its own, so that the kinds do not compete for registers.
-template <LoopKind Kind>
-__device__ __forceinline__ void run(int index, Faults* faults) {
-  const DeviceLoop& loop = block_loops()[index];
-  if constexpr (Kind == LoopKind::map) run_map(loop);
-  if constexpr (Kind == LoopKind::integer_map) run_integer_map(loop, faults);
-  if constexpr (Kind == LoopKind::copy) run_move(loop, faults);
-  if constexpr (Kind == LoopKind::lines) run_lines(loop);
-  if constexpr (Kind == LoopKind::sort) run_sort(loop);
-}
-
-template <class T, bool UsesTensorCores = true>
-__device__ __forceinline__ void multiply(int index, int loop_count, bool is_aligned) {
-  run_product<T, UsesTensorCores>(block_loops()[index], reinterpret_cast<float*>(block_loops() + loop_count),
-                                  is_aligned);
-}
-
 template <class T>
-__device__ __forceinline__ void run_plain(int index) {
-  const DeviceLoop& loop = block_loops()[index];
-  loop.form == PlainForm::map    ? run_plain_map<T>(loop)
-  : loop.form == PlainForm::norm ? run_plain_norm<T>(loop)
-                                 : run_plain_columns<T>(loop);
+__device__ __forceinline__ void run_plain(const DeviceLoop& loop) {
+  if (loop.form == PlainForm::map) return run_plain_map<T>(loop);
+  loop.form == PlainForm::norm ? run_plain_norm<T>(loop) : run_plain_columns<T>(loop);
 }
 
+/// All kinds of loop are inlined, since a call would save registers in local memory, which costs more than a short
+/// loop.
 template <bool HasProducts>
-__device__ __forceinline__ void run_loop(int i, int loop_count, const ChainConstants& launch) {
-  const DeviceLoop& loop = block_loops()[i];
+__device__ __forceinline__ void run_loop(const DeviceLoop& loop, float* staged, const ChainConstants& launch) {
   const LoopKind kind = loop.arguments.kind;
   if (HasProducts && kind == LoopKind::product) {
     const Arithmetic arithmetic = loop.arguments.arithmetic;
-    if (arithmetic == Arithmetic::bf16) return multiply<__nv_bfloat16>(i, loop_count, launch.is_aligned);
-    if (arithmetic == Arithmetic::f16) return multiply<__half>(i, loop_count, launch.is_aligned);
-    return arithmetic == Arithmetic::tf32 ? multiply<float>(i, loop_count, false)
-                                          : multiply<float, false>(i, loop_count, false);
+    if (arithmetic == Arithmetic::bf16) return run_product<__nv_bfloat16, true>(loop, staged, launch.is_aligned);
+    if (arithmetic == Arithmetic::f16) return run_product<__half, true>(loop, staged, launch.is_aligned);
+    if (arithmetic == Arithmetic::tf32) return run_product<float, true>(loop, staged, false);
+    return run_product<float, false>(loop, staged, false);
   }
   if (launch.is_aligned && loop.form != PlainForm::none) {
     const Element element = loop.views[0].element;
-    if (element == Element::bf16) return run_plain<__nv_bfloat16>(i);
-    return element == Element::f16 ? run_plain<__half>(i) : run_plain<float>(i);
+    if (element == Element::bf16) return run_plain<__nv_bfloat16>(loop);
+    return element == Element::f16 ? run_plain<__half>(loop) : run_plain<float>(loop);
   }
-  if (kind == LoopKind::map) return run<LoopKind::map>(i, launch.faults);
-  if (kind == LoopKind::lines) return run<LoopKind::lines>(i, launch.faults);
-  if (kind == LoopKind::integer_map) return run<LoopKind::integer_map>(i, launch.faults);
-  kind == LoopKind::sort ? run<LoopKind::sort>(i, launch.faults) : run<LoopKind::copy>(i, launch.faults);
+  if (kind == LoopKind::map) return run_map(loop);
+  if (kind == LoopKind::lines) return run_lines(loop);
+  if (kind == LoopKind::integer_map) return run_integer_map(loop, launch.faults);
+  kind == LoopKind::sort ? run_sort(loop) : run_move(loop, launch.faults);
 }
 
 /// Gives a view the address of one tile. `start` is the address of the first tile, for a view in global memory.
@@ -76,17 +58,17 @@ __device__ __forceinline__ void place_view(DeviceView& view, std::byte* start, c
 }
 
 template <bool HasProducts>
-__global__ __launch_bounds__(HasProducts ? 512 : 256,
-                             HasProducts ? 1 : 3) void chains(const uint4* __restrict__ table,
-                                                              std::byte* const* __restrict__ addresses,
-                                                              ChainConstants launch) {
+__global__ __launch_bounds__(chain_threads,
+                             resident_chain_blocks(HasProducts)) void chains(const uint4* __restrict__ table,
+                                                                             std::byte* const* __restrict__ addresses,
+                                                                             ChainConstants launch) {
   const Slice slice = reinterpret_cast<const Slice*>(table)[blockIdx.x];
   const int loop_count = slice.loop_count;
   // Each of the first threads looks after one view.
   const bool has_view = threadIdx.x < slice.loop_count * loop_views;
   std::byte* const start = has_view ? addresses[slice.addresses + threadIdx.x] : nullptr;
 #pragma unroll 4
-  for (std::uint32_t i = threadIdx.x; i < slice.loop_count * (sizeof(DeviceLoop) / 16); i += blockDim.x)
+  for (std::uint32_t i = threadIdx.x; i < slice.loop_count * (sizeof(DeviceLoop) / 16); i += chain_threads)
     block_memory[i] = table[slice.loops + i];
   __syncthreads();
 #pragma unroll 1
@@ -98,7 +80,7 @@ __global__ __launch_bounds__(HasProducts ? 512 : 256,
     if (tile == 0) launch.is_independent ? start_beside_previous_kernel() : await_earlier_kernels();
 #pragma unroll 1
     for (int i = 0; i < loop_count; ++i) {
-      run_loop<HasProducts>(i, loop_count, launch);
+      run_loop<HasProducts>(block_loops()[i], reinterpret_cast<float*>(block_loops() + loop_count), launch);
       __syncthreads();
     }
   }
@@ -110,6 +92,8 @@ __global__ __launch_bounds__(HasProducts ? 512 : 256,
 
 DeviceKernel upload_kernel() { return describe(deliver, 256); }
 
-DeviceKernel chain_kernel(bool has_products) { return describe(has_products ? chains<true> : chains<false>, 256); }
+DeviceKernel chain_kernel(bool has_products) {
+  return describe(has_products ? chains<true> : chains<false>, chain_threads);
+}
 
 }  // namespace weft::inline v1::detail::gpu

@@ -174,7 +174,7 @@ __device__ __forceinline__ void run_lines(const DeviceLoop& loop) {
   // A warp that has no line stops, unless the lines are so wide that all warps must meet.
   const std::uint32_t first_of_warp = bits > 5 ? 0 : threadIdx.x / 32 * 32 >> bits;
 #pragma unroll 1
-  for (std::uint32_t first = 0; first + first_of_warp < loop.rows; first += blockDim.x >> bits) {
+  for (std::uint32_t first = 0; first + first_of_warp < loop.rows; first += chain_threads >> bits) {
     const Line line(loop, first + own, first + own < loop.rows);
     loop.arguments.line_op >= LineOp::max ? from_extreme(loop, line) : from_sums(loop, line);
   }

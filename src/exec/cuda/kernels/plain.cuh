@@ -85,7 +85,7 @@ __device__ __forceinline__ void run_plain_norm(const DeviceLoop& loop) {
     return sum * share;
   };
 #pragma unroll 1
-  for (std::uint32_t first = 0; first + first_of_warp < rows; first += blockDim.x >> bits) {
+  for (std::uint32_t first = 0; first + first_of_warp < rows; first += chain_threads >> bits) {
     std::byte* starts[2];
     locate(loop, min(first + own, rows - 1), starts, loop.views);
     Packed<T> held[2];
@@ -130,7 +130,7 @@ __device__ __forceinline__ void run_plain_columns(const DeviceLoop& loop) {
   const std::int64_t step = loop.views[1].strides[0];
   const auto run = [&](float start, float factor, auto combine) {
 #pragma unroll 1
-    for (std::uint32_t first = threadIdx.x / 32 * side_by_side; first < octets; first += blockDim.x >> bits) {
+    for (std::uint32_t first = threadIdx.x / 32 * side_by_side; first < octets; first += chain_threads >> bits) {
       std::byte* starts[2];
       locate(loop, min(first + own, octets - 1) * octet, starts, loop.views);
       Octet total;

@@ -63,13 +63,13 @@ class ChainSquare {
   /// A team computes one quarter. Its first warp adds up the others' sums, in the order of their places.
   __device__ __forceinline__ void stage(float* staged) const {
 #pragma unroll
-    for (int i = 0; i < octet; ++i) staged[i * blockDim.x + threadIdx.x] = sums_[0][0][i];
+    for (int i = 0; i < octet; ++i) staged[i * chain_threads + threadIdx.x] = sums_[0][0][i];
   }
   __device__ __forceinline__ void add_staged(const float* staged, int team) {
 #pragma unroll 1
     for (int place = 1; place < team; ++place) {
 #pragma unroll
-      for (int i = 0; i < octet; ++i) sums_[0][0][i] += staged[i * blockDim.x + threadIdx.x + 32 * place];
+      for (int i = 0; i < octet; ++i) sums_[0][0][i] += staged[i * chain_threads + threadIdx.x + 32 * place];
     }
   }
 
@@ -271,7 +271,7 @@ __device__ __forceinline__ void run_product(const DeviceLoop& loop, float* stage
   const std::uint32_t bits = loop.team_bits, squares = loop.rows * down * across;
   const int team = 1 << bits, place = threadIdx.x / 32 & (team - 1);
 #pragma unroll 1
-  for (std::uint32_t first = 0; first < squares; first += blockDim.x / 32) {
+  for (std::uint32_t first = 0; first < squares; first += chain_threads / 32) {
     const std::uint32_t own = first + (threadIdx.x / 32 >> bits);
     if (own >= squares && team == 1) break;
     const std::uint32_t band = min(own, squares - 1) / across, matrix = band < down ? 0 : band / down;

@@ -28,7 +28,7 @@ template <int N, int Run, class Visit>
 __device__ __forceinline__ void for_each_run(const DeviceLoop& loop, Visit visit) {
   const std::uint32_t bits = loop.lane_bits, rows = loop.rows, length = loop.sizes[0];
 #pragma unroll 1
-  for (std::uint32_t row = threadIdx.x >> bits; row < rows; row += blockDim.x >> bits) {
+  for (std::uint32_t row = threadIdx.x >> bits; row < rows; row += chain_threads >> bits) {
     std::byte* starts[N];
     locate(loop, row, starts, loop.views);
 #pragma unroll 1
