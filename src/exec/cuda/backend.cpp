@@ -113,8 +113,8 @@ Status GpuBackend::finish(std::deque<Steps>& sequences, std::deque<Buffer>& buff
       if (const auto found = temporaries.find(storage); found != temporaries.end()) found->second.is_in_memory = true;
     }
   }
-  for (const auto& [storage, use] : temporaries) {
-    if (!use.is_in_memory) use.buffer->size = 0;
+  for (Buffer& buffer : buffers) {
+    if (buffer.kind == Buffer::Kind::temporary && !temporaries.at(&buffer.data).is_in_memory) buffer.size = 0;
   }
   sequences[0].clear();
   return {};

@@ -310,8 +310,8 @@ Status ChainLaunch::add_to(Program& program, ChainConstants constants) const {
 
 Status add_loops(Program& program, std::span<const Loop> loops) {
   std::vector<Chain> chains(loops.size());
-  std::vector<const Chain*> level;
-  for (std::size_t i = 0; i < loops.size(); ++i) level.push_back(&(chains[i] = Chain::of(loops[i])));
+  std::vector<const Chain*> level(loops.size());
+  for (std::size_t i = 0; i < loops.size(); ++i) level[i] = &(chains[i] = Chain::of(loops[i]));
   const auto is_private = [](ChainLaunch::Storage) { return false; };
   return ChainLaunch(plan_level(level, program.gpu()), program.gpu(), is_private).add_to(program, {});
 }

@@ -84,9 +84,9 @@ class LoopModel {
       // A row that has been cut short wastes a part of each memory transaction.
       const bool is_cut = sizes.back() < loop_.result().sizes[loop_.rank - 1];
       // The threads of a fold across lines take octets of adjacent lines, and a few steps along them at once.
-      const std::int64_t items = is_across_
-                                     ? divide_up(sizes.end()[-2], 4 * octet) * count_before(2) * sizes.back()
-                                     : count_before(1) * divide_up(round_up(sizes.back(), is_cut ? 32 : 1), run_);
+      const std::int64_t items =
+          is_across_ ? divide_up(sizes.end()[-2], std::int64_t{4} * octet) * count_before(2) * sizes.back()
+                     : count_before(1) * divide_up(round_up(sizes.back(), is_cut ? 32 : 1), run_);
       cost.busy += real(divide_up(items, 32)) * instructions_ * issue_time;
       cost.latency += loop_latency +
                       real(divide_up(items, chain_threads)) * (instructions_ * instruction_latency + load_latency / 2);

@@ -13,6 +13,7 @@ void LevelBuilder::add(std::vector<Loop> loops, bool overwrites) {
   constexpr std::int64_t window_bytes = 64 << 20;
   const std::size_t first = loops_.size();
   std::vector<Needs> needs;
+  needs.reserve(loops.size());
   for (Loop& loop : loops) needs.push_back(needs_of(loops_.emplace_back(std::move(loop)), overwrites));
   chain_of_.resize(loops_.size());
 
