@@ -69,7 +69,8 @@ class ExpertLayerSteps {
     const auto product = [&](Value left, Value matrices) {
       return b_("aten._grouped_mm", {left, b_.transpose(matrices, 1, 2), ends});
     };
-    return by_token(pick(product(gated(product(rows, gate_up_)), down_), b_("aten.argsort", {order})));
+    const Value results = product(gated(product(rows, gate_up_)), down_);
+    return by_token(pick(results, b_("aten.argsort", {order})));
   }
 
   /// Copies an expert's matrices for each pair.
