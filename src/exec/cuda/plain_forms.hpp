@@ -51,8 +51,9 @@ inline PlainForm plain_form_of(const Loop& loop) {
   if (arguments.kind != LoopKind::lines || loop.combined != 1) return PlainForm::none;
   const LineOp op = arguments.line_op;
   if (op == LineOp::layer_norm || op == LineOp::rms_norm)
-    return loop.result().sizes[last] <= 32 * 2 * octet && has_only_octets(loop, last, 4) ? PlainForm::norm
-                                                                                         : PlainForm::none;
+    return loop.result().sizes[last] <= std::int64_t{32} * 2 * octet && has_only_octets(loop, last, 4)
+               ? PlainForm::norm
+               : PlainForm::none;
   const bool folds = op == LineOp::sum || op == LineOp::mean || op == LineOp::max || op == LineOp::min;
   return folds && has_only_octets(loop, last - 1, 2) ? PlainForm::columns : PlainForm::none;
 }
