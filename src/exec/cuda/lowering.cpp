@@ -199,7 +199,7 @@ Status LoopLowering::add_moves(const KernelCall& call) {
 }
 
 Status LoopLowering::add_pieces(const KernelCall& call) {
-  const std::optional<Pieces> pieces = (*find_by_op(piecewise_ops(), call.op))(call);
+  const std::optional<MovesAndFills> pieces = (*find_by_op(piecewise_ops(), call.op))(call);
   if (!pieces) return unsupported_form(call);
   for (const View& border : pieces->borders) WEFT_TRY(add_fill(border, call.arg("value")));
   for (const Move& move : pieces->moves) WEFT_TRY(add_move(move));

@@ -45,13 +45,13 @@ Result<Rounds> move_into_view(const KernelCall& call) {
 }
 
 /// Only the borders are filled, so that no element is written twice.
-std::optional<Pieces> pieces_of_pad(const KernelCall& call) {
+std::optional<MovesAndFills> pieces_of_pad(const KernelCall& call) {
   View x = call.tensor(0), y = call.result();
   const Arg::List& amounts = call.args[1].items();
   const auto crops = [](const Arg& amount) { return *amount.get<std::int64_t>() < 0; };
   if (padding_mode(call.op, call.arg("mode")) != "constant" || std::ranges::any_of(amounts, crops)) return std::nullopt;
-  if (x.numel() == 0) return Pieces{.borders = {y}};
-  Pieces pieces;
+  if (x.numel() == 0) return MovesAndFills{.borders = {y}};
+  MovesAndFills pieces;
   for (std::int64_t pair = 0; pair < std::ssize(amounts) / 2; ++pair) {
     const std::int64_t d = y.rank() - 1 - pair, start = *amounts[2 * pair].get<std::int64_t>(),
                        end = start + x.sizes[d];
@@ -65,30 +65,30 @@ std::optional<Pieces> pieces_of_pad(const KernelCall& call) {
 }
 
 /// Each dimension of the result is split in two, and the operand is broadcast along the outer one.
-std::optional<Pieces> pieces_of_repeat(const KernelCall& call) {
+std::optional<MovesAndFills> pieces_of_repeat(const KernelCall& call) {
   View x = call.tensor(0), y = call.result();
   while (x.rank() < y.rank()) x = x.unsqueezed(0);
   for (std::int64_t d = y.rank() - 1; d >= 0; --d) {
     y = y.unflattened(d, y.sizes[d] / x.sizes[d]);
     x = x.unsqueezed(d);
   }
-  return Pieces{{{x, y}}};
+  return MovesAndFills{{{x, y}}};
 }
 
 /// The repeated dimension of the result is split in two, and the operand is broadcast along the inner one.
-std::optional<Pieces> pieces_of_interleave(const KernelCall& call) {
+std::optional<MovesAndFills> pieces_of_interleave(const KernelCall& call) {
   const View x = call.tensor(0);
   View y = call.result();
   if (call.arg("dim").is_none() || x.rank() == 0) {
     for (std::int64_t d = 0; d < x.rank(); ++d) y = y.unflattened(d, x.sizes[d]);
-    return Pieces{{{x.unsqueezed(x.rank()), y}}};
+    return MovesAndFills{{{x.unsqueezed(x.rank()), y}}};
   }
   const std::int64_t d = *call.arg("dim").get<std::int64_t>();
-  return Pieces{{{x.unsqueezed(d + 1), y.unflattened(d, x.sizes[d])}}};
+  return MovesAndFills{{{x.unsqueezed(d + 1), y.unflattened(d, x.sizes[d])}}};
 }
 
 /// Each shifted dimension is cut in two parts, which change places.
-std::optional<Pieces> pieces_of_roll(const KernelCall& call) {
+std::optional<MovesAndFills> pieces_of_roll(const KernelCall& call) {
   const Arg::List dims = call.arg("dims").items(), shifts = call.arg("shifts").items();
   constexpr std::size_t most_dims = 4;
   if (dims.empty() || call.result().rank() == 0 || dims.size() > most_dims) return std::nullopt;
@@ -102,7 +102,7 @@ std::optional<Pieces> pieces_of_roll(const KernelCall& call) {
       if (shift > 0) moves.push_back({from.narrowed(d, size - shift, shift), to.narrowed(d, 0, shift)});
     }
   }
-  return Pieces{std::move(moves)};
+  return MovesAndFills{std::move(moves)};
 }
 
 }  // namespace

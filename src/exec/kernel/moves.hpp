@@ -19,14 +19,14 @@ using Mover = Result<Rounds> (*)(const KernelCall& call);
 const std::map<std::string, Mover, std::less<>>& movers();
 
 /// Moves and fills that together write each element of a result once. None of them is empty.
-struct Pieces {
+struct MovesAndFills {
   std::vector<Move> moves{};
   /// The parts that get the call's `value`.
   std::vector<View> borders{};
 };
 
 /// Takes a call whose result is not empty. Returns nothing for a form of the op that needs more than a few pieces.
-using CutIntoPieces = std::optional<Pieces> (*)(const KernelCall& call);
+using CutIntoPieces = std::optional<MovesAndFills> (*)(const KernelCall& call);
 
 /// The rearrangements whose usual forms are a few pieces, keyed like a `KernelTable`.
 const std::map<std::string, CutIntoPieces, std::less<>>& piecewise_ops();

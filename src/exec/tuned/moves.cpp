@@ -28,7 +28,7 @@ bool add_fill(Lowering& lowering, const View& result, const Arg& number) {
 }
 
 bool lower_pieces(Lowering& lowering, const KernelCall& call) {
-  const std::optional<Pieces> pieces = (*find_by_op(piecewise_ops(), call.op))(call);
+  const std::optional<MovesAndFills> pieces = (*find_by_op(piecewise_ops(), call.op))(call);
   const auto fill = [&](const View& border) { return add_fill(lowering, border, call.arg("value")); };
   const auto copy = [&](const Move& move) { return lowering.copy(move.from, move.to) != nullptr; };
   return pieces && std::ranges::all_of(pieces->borders, fill) && std::ranges::all_of(pieces->moves, copy);
