@@ -1,5 +1,5 @@
 // The backend through which a plan runs on a GPU. It turns the plan's calls into loops, and sorts those into levels.
-// The plan's own steps do nothing but give the buffers their addresses, from which `add_to` makes the launches.
+// The finished plan has no steps. Running it only gives the buffers their addresses, which `add_to` then reads.
 #pragma once
 
 #include "exec/cuda/chain_launch.hpp"

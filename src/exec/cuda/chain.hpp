@@ -29,6 +29,7 @@ struct Chain {
     return chain;
   }
 
+  bool has_products() const { return std::ranges::any_of(loops, &Loop::is_product); }
   bool is_lone_product() const { return loops.size() == 1 && loops[0]->is_product(); }
 };
 

@@ -278,8 +278,8 @@ class ChainLaunch::Builder {
 
 ChainLaunch::ChainLaunch(const LevelPlan& plan, const Gpu& gpu, FunctionRef<bool(Storage)> is_private) {
   std::vector<TiledChain> chains = plan.chains;
-  kernel_ = chain_kernel(std::ranges::any_of(
-      chains, [](const TiledChain& tiled) { return std::ranges::any_of(tiled.chain->loops, &Loop::is_product); }));
+  kernel_ =
+      chain_kernel(std::ranges::any_of(chains, [](const TiledChain& tiled) { return tiled.chain->has_products(); }));
 
   // The longest tiles start first, so that short ones are left to balance the multiprocessors at the end.
   std::ranges::stable_sort(chains, std::greater(), &TiledChain::tile_time);

@@ -73,9 +73,9 @@ class LoopModel {
       const std::int64_t matrices = count_before(3), m = sizes.end()[-3], n = sizes.end()[-2], k = sizes.back();
       const auto [rows, columns, team] = squares_for(matrices, m, n, k);
       const double quarters = real(matrices * divide_up(m, 16) * divide_up(n, 16));
-      const std::int64_t rounds = divide_up(matrices * divide_up(m, rows) * divide_up(n, columns), chain_threads / 32);
-      const double squares = real(matrices * divide_up(m, rows) * divide_up(n, columns)),
-                   steps = real(divide_up(k, 32)) * slowdown_;
+      const std::int64_t count = matrices * divide_up(m, rows) * divide_up(n, columns),
+                         rounds = divide_up(count, chain_threads / 32);
+      const double squares = real(count), steps = real(divide_up(k, 32)) * slowdown_;
       const double each = square_instructions + quarters / squares * (instructions_ + 14 * steps / real(team));
       cost.busy += squares * real(team) * each * issue_time;
       cost.latency +=
@@ -148,13 +148,12 @@ class ChainModel {
         if (result.strides[d] == 1 && result.sizes[d] == whole_[a]) least_[a] = octet;
       }
     }
+    const TileCost cost = cost_of(whole_);
+    weight_ = cost.latency + cost.busy + cost.traffic / own_bandwidth;
   }
 
   /// A measure of the chain's work, by which the chains of a launch share the GPU.
-  double weight() const {
-    const TileCost cost = cost_of(whole_);
-    return cost.latency + cost.busy + cost.traffic / own_bandwidth;
-  }
+  double weight() const { return weight_; }
 
   /// Shrinks the tile step by step, each time along the best axis. Returns the best tile on the way, and its time.
   /// `copies` chains like this one run side by side.
@@ -205,6 +204,7 @@ class ChainModel {
   const Chain& chain_;
   std::vector<LoopModel> loops_;
   TileSizes whole_{}, least_{};
+  double weight_ = 0;
 };
 
 /// Returns the plan of one launch of the chain kernel.
@@ -214,7 +214,7 @@ LevelPlan plan_chains(std::span<const Chain* const> chains, const Gpu& gpu) {
   bool has_products = false;
   for (const Chain* chain : chains) {
     models.emplace_back(*chain);
-    has_products |= std::ranges::any_of(chain->loops, &Loop::is_product);
+    has_products |= chain->has_products();
   }
   double total = 0;
   for (const ChainModel& model : models) total += model.weight();
@@ -226,9 +226,8 @@ LevelPlan plan_chains(std::span<const Chain* const> chains, const Gpu& gpu) {
   return plan;
 }
 
-/// Returns the time of the products in the GEMM kernels, if the storages are aligned.
+/// Returns the time of one or more products in the GEMM kernels, if the storages are aligned.
 double gemm_time(std::span<const Loop* const> products, const Gpu& gpu) {
-  if (products.empty()) return 0;
   const Arithmetic arithmetic = products[0]->arguments.arithmetic;
   std::vector<Form> forms;
   bool suits_copy_engine = gpu.is_hopper && arithmetic != Arithmetic::f32;
