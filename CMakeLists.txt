@@ -25,9 +25,11 @@ if(PROJECT_IS_TOP_LEVEL)
   find_program(WEFT_CCACHE ccache)
   if(WEFT_CCACHE AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
     set(CMAKE_CUDA_COMPILER_LAUNCHER "${WEFT_CCACHE}")
-    # ccache keeps what uses a precompiled header only with these settings.
-    set(CMAKE_CXX_COMPILER_LAUNCHER "${WEFT_CCACHE}")
-    list(PREPEND CMAKE_CXX_COMPILER_LAUNCHER "${CMAKE_COMMAND}" -E env CCACHE_SLOPPINESS=pch_defines,time_macros)
+    # ccache keeps what uses a precompiled header only with this sloppiness. Its depend mode compares the headers' bytes.
+    # Its default mode ignores comments, and so can return a precompiled header that GCC's `#pragma once` does not
+    # match to the edited file. The namespace keeps out entries that were made in that mode.
+    set(CMAKE_CXX_COMPILER_LAUNCHER "${CMAKE_COMMAND}" -E env CCACHE_SLOPPINESS=pch_defines,time_macros CCACHE_DEPEND=1
+                                    CCACHE_NAMESPACE=weft "${WEFT_CCACHE}")
   endif()
 endif()
 list(PREPEND CMAKE_MODULE_PATH "${PROJECT_SOURCE_DIR}/cmake")
