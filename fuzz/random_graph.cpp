@@ -30,6 +30,7 @@ class Generator {
       for (std::int64_t loose = dice_.below(4); loose > 0; --loose) add_loose_step();
     }
     if (dice_.percent(4)) add_decoder_layer();
+    if (dice_.percent(6)) add_expert_layer();
     add_outputs();
   }
 
@@ -142,6 +143,37 @@ class Generator {
     Value y = p_("aten.mul.Tensor", {x, p_("aten.rsqrt", {p_("aten.add.Tensor", {mean, 1e-5})})});
     if (dice_.percent(70)) y = p_("aten.mul.Tensor", {p_.weight(dtype_, {width}), y});
     p_("aten.linear", {y, p_("aten.neg", {p_.weight(dtype_, {width, width})})});
+  }
+
+  /// Adds a mixture of experts, which either sorts its rows by expert or gathers a matrix for each row.
+  void add_expert_layer() {
+    // PyTorch's grouped product needs rows of a multiple of 16 bytes, and has no f64.
+    constexpr std::int64_t tokens = 3, width = 8, experts = 4;
+    const DType dtype = dtype_ == DType::f64 ? DType::f32 : dtype_;
+    const std::int64_t choices = 1 + dice_.below(3);
+    const Value x = p_.data(dtype, {tokens, width});
+    const Values chosen = p_.call("aten.topk", {p_.data(DType::f32, {tokens, experts}), choices});
+    const Value ids = p_("aten.reshape", {chosen[1], Arg::List{-1}});
+    const auto take = [&](Value table, Value indices) { return p_("aten.index.Tensor", {table, Arg::List{indices}}); };
+    Value rows = p_("aten.repeat_interleave.self_int", {x, choices, 0}), order, ends;
+    if (dice_.percent(50)) {
+      order = p_.call("aten.sort", {ids})[1];
+      rows = take(rows, order);
+      const Value counts = p_("aten.histc", {p_("aten.to.dtype", {ids, DType::f32}), experts, 0, experts - 1});
+      ends = p_("aten.cumsum", {counts, 0, DType::i32});
+    }
+    const auto multiply = [&](Value left, std::int64_t outputs) {
+      const Value matrices = p_("aten.contiguous", {p_.weight(dtype, {experts, outputs, width})});
+      if (order) return p_("aten._grouped_mm", {left, p_("aten.transpose.int", {matrices, 1, 2}), ends});
+      return p_("aten.squeeze.dim", {p_("aten.bmm", {take(matrices, ids), p_("aten.unsqueeze", {left, 2})}), 2});
+    };
+    const Values halves = p_.call("aten.chunk", {multiply(rows, 2 * width), 2, 1});
+    const Value gate = p_(dice_.pick({"aten.silu", "aten.gelu", "aten.relu", "aten.abs"}), {halves[0]});
+    rows = multiply(p_("aten.mul.Tensor", {gate, halves[1]}), width);
+    if (order) rows = take(rows, p_("aten.argsort", {order}));
+    rows = p_("aten.reshape", {rows, Arg::List{tokens, choices, width}});
+    const Value terms = p_("aten.mul.Tensor", {rows, p_("aten.unsqueeze", {chosen[0], 2})});
+    p_("aten.to.dtype", {p_("aten.sum.dim_IntList", {terms, Arg::List{1}}), dtype});
   }
 
   /// Joins the members by a cat if `how` is 0 to 2, a stack if it is 3 or 4, and a sum if it is 5. Otherwise does
