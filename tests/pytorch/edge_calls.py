@@ -230,6 +230,7 @@ def by_parameter(name, d):
         r"\.(new_)?(zeros?|ones|full|fill|scalar_tensor|empty)": lambda: dict(
             self=t(0 if "empty" in name else 3),
             size=[0 if "empty" in name else 3],
+            physical_layout=[0],
             value=t() if "Tensor" in name else d.number(),
             fill_value=d.number(),
             s=d.number(),
