@@ -4,7 +4,7 @@
 #include <set>
 
 #include "exec/cuda/chain_time.hpp"
-#include "exec/cuda/overlap.hpp"
+#include "exec/kernel/overlap.hpp"
 
 namespace weft::inline v1::detail::gpu {
 

@@ -6,7 +6,7 @@
 #include <numeric>
 
 #include "exec/cuda/gemm.hpp"
-#include "exec/cuda/overlap.hpp"
+#include "exec/kernel/overlap.hpp"
 #include "exec/reference/pointwise_call.hpp"
 
 namespace weft::inline v1::detail::gpu {
@@ -43,6 +43,34 @@ void set_fill_operand(LoopArguments& arguments, int k, const Arg& number, DType&
                           : dtype == DType::boolean ? number.number().value_or(0) != 0
                                                     : number_as<std::int64_t>(number);
   if (dtype == DType::f64) dtype = DType::i64;
+}
+
+/// Makes one move of consecutive moves that differ only in their offsets, if those rise in equal steps. A join of the
+/// pieces of one tensor is then one loop, which can follow that tensor's loop in a chain.
+std::vector<Move> in_series(std::span<const Move> moves) {
+  const auto step_of = [&](std::size_t i, View Move::* side) -> std::int64_t {
+    const View &first = moves[i].*side, &second = moves[i + 1].*side;
+    const bool are_alike = first.storage == second.storage && first.dtype == second.dtype &&
+                           first.sizes == second.sizes && first.strides == second.strides;
+    return are_alike ? second.offset - first.offset : -1;
+  };
+  const auto steps_of = [&](std::size_t i) { return std::pair(step_of(i, &Move::from), step_of(i, &Move::to)); };
+  std::vector<Move> merged;
+  for (std::size_t first = 0, end = 1; first < moves.size(); first = end++) {
+    auto& [from, to] = merged.emplace_back(moves[first]);
+    if (end == moves.size() || from.sizes != to.sizes || from.storage == to.storage ||
+        to.rank() >= most_loop_dimensions)
+      continue;
+    const auto steps = steps_of(first);
+    if (steps.first < 0 || steps.second <= 0) continue;
+    const auto longest = static_cast<std::size_t>(most_loop_elements / std::max<std::int64_t>(to.numel(), 1));
+    while (end < moves.size() && end - first < longest && steps_of(end - 1) == steps) ++end;
+    for (const auto& [view, step] : {std::pair(&from, steps.first), std::pair(&to, steps.second)}) {
+      view->sizes.push_back(static_cast<std::int64_t>(end - first));
+      view->strides.push_back(step);
+    }
+  }
+  return merged;
 }
 
 }  // namespace
@@ -192,7 +220,7 @@ Status LoopLowering::add_glu(const KernelCall& call) {
 Status LoopLowering::add_moves(const KernelCall& call) {
   WEFT_ASSIGN(const Rounds rounds, (*find_by_op(movers(), call.op))(call));
   for (const std::vector<Move>& moves : rounds) {
-    for (const Move& move : moves) WEFT_TRY(add_move(move));
+    for (const Move& move : in_series(moves)) WEFT_TRY(add_move(move));
     ++round_;
   }
   return {};
@@ -202,7 +230,7 @@ Status LoopLowering::add_pieces(const KernelCall& call) {
   const std::optional<MovesAndFills> pieces = (*find_by_op(piecewise_ops(), call.op))(call);
   if (!pieces) return unsupported_form(call);
   for (const View& border : pieces->borders) WEFT_TRY(add_fill(border, call.arg("value")));
-  for (const Move& move : pieces->moves) WEFT_TRY(add_move(move));
+  for (const Move& move : in_series(pieces->moves)) WEFT_TRY(add_move(move));
   return {};
 }
 

@@ -3,6 +3,7 @@
 #include <cstring>
 #include <numeric>
 
+#include "exec/kernel/overlap.hpp"
 #include "exec/reference/elements.hpp"
 
 namespace weft::inline v1::detail {
@@ -183,23 +184,8 @@ bool has_distinct_elements(View view) {
 }
 
 bool may_run_in_any_order(const View& read, const View& written) {
-  if (!has_distinct_elements(written)) return false;
-  if (read.storage != written.storage) return true;
-  if (read.dtype != written.dtype) return false;
-  if (read.offset + read.span() <= written.offset || written.offset + written.span() <= read.offset) return true;
-  if (read.broadcast_to(written.sizes).strides != written.strides) return false;
-  const std::int64_t distance = std::abs(read.offset - written.offset);
-  if (distance == 0) return true;
-  // Two ranges of columns interleave without touching. All addresses of a view are then close to one another modulo the
-  // stride of the rows.
-  View sorted = written;
-  sort_dimensions_by_stride(std::array{&sorted});
-  for (std::int64_t d = 0, period = 0; d < sorted.rank() && sorted.sizes[d] > 1; ++d) {
-    period = std::gcd(period, sorted.strides[d]);
-    const std::int64_t span = sorted.span(d + 1);
-    if (span <= distance % period && distance % period + span <= period) return true;
-  }
-  return false;
+  return has_distinct_elements(written) &&
+         (read.storage != written.storage || (read.dtype == written.dtype && is_free_of_races(read, written)));
 }
 
 std::int64_t simplify_dimensions(std::vector<View>& views, std::int64_t count, bool reorders) {

@@ -5,7 +5,7 @@
 
 #include "exec/kernel/view.hpp"
 
-namespace weft::inline v1::detail::gpu {
+namespace weft::inline v1::detail {
 
 /// A view, divided at a stride. Modulo `period`, all of its elements lie within `span` elements of its offset.
 struct Residues {
@@ -69,4 +69,4 @@ inline bool have_matching_parts(const View& a, std::int64_t dim_a, const View& b
   return distance + span_b <= step && span_a - distance <= step;
 }
 
-}  // namespace weft::inline v1::detail::gpu
+}  // namespace weft::inline v1::detail
