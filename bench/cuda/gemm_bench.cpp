@@ -125,7 +125,7 @@ class Comparison {
   }
 
   void sweep(const Case& c) {
-    constexpr double margin = 2.5;
+    constexpr double margin = 4;
     const GpuWorkload workload(c, numbers_);
     const std::vector<cuda::Gemm>& group = workload.group();
     const gpu::Gpu card = must(gpu::current_gpu());

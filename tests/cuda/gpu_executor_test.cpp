@@ -251,13 +251,14 @@ TEST_F(GpuExecutor, RunsChainsOfLayers) {
 }
 
 TEST_F(GpuExecutor, MovesElements) {
-  expect_all("input %x: T[4, 6, 16] input %z: T[4, 6, 16]{1, 4, 24} input %i: i64[4, 6, 16] input %part: T[4, 16]",
-             {"clone(%x)", "contiguous(%z)", "reshape(%z, [24, 16])", "cat([%x, %z, %x], 1)", "stack([%x, %z], 3)",
-              "cat([%i, %i], 2)", "cat([%x, %i], 0)", "_to_copy(%x, dtype=f32)", "_to_copy(%z, dtype=bf16)",
-              "_to_copy(%x, dtype=i32)", "_to_copy(%i, dtype=bool)", "copy_(%z, %x)", "select_scatter(%x, %part, 1, 2)",
-              "ones_like(%i)",
-              "%a = aten.slice.Tensor(%x, 2, 1, 16) %b = aten.slice.Tensor(%x, 2, 0, 15) %y = aten.copy_(%a, %b)",
-              "%y = aten.neg(%z) mutate %x = %y", "%a = aten.exp(%x) %y = aten.select.int(%a, 0, 1) output %a"});
+  expect_all(
+      "input %x: T[4, 6, 16] input %z: T[4, 6, 16]{1, 4, 24} input %i: i64[4, 6, 16] input %part: T[4, 16]",
+      {"clone(%x)", "contiguous(%z)", "reshape(%z, [24, 16])", "cat([%x, %z, %x], 1)", "stack([%x, %z], 3)",
+       "cat([%i, %i], 2)", "cat([%x, %i], 0)", "_to_copy(%x, dtype=f32)", "_to_copy(%z, dtype=bf16)",
+       "_to_copy(%x, dtype=i32)", "_to_copy(%i, dtype=bool)", "copy_(%z, %x)", "select_scatter(%x, %part, 1, 2)",
+       "ones_like(%i)", "%a, %b, %c, %d = aten.unbind.int(%z) %y = aten.cat([%a, %b, %c, %c, %c, %d, %a, %part], 0)",
+       "%a = aten.slice.Tensor(%x, 2, 1, 16) %b = aten.slice.Tensor(%x, 2, 0, 15) %y = aten.copy_(%a, %b)",
+       "%y = aten.neg(%z) mutate %x = %y", "%a = aten.exp(%x) %y = aten.select.int(%a, 0, 1) output %a"});
 }
 
 TEST_F(GpuExecutor, ComputesAlongLines) {
@@ -300,6 +301,17 @@ TEST_F(GpuExecutor, Multiplies) {
        "matmul(%w, %b)", "%a = aten.linear(%x, %w) %y = aten.gelu(%a)",
        "%y = weft.grouped_linear.fused([%x, %x], [%w, %w], [%bias, none], [\"tanh\", none], 2)",
        "%a = aten.linear(%w, %w) %d = aten.relu(%w) %y = aten.cat([%d, %a], 1)"});
+}
+
+TEST_F(GpuExecutor, MultipliesByVectors) {
+  for (const auto& [rows, k] : {std::array{1, 8}, {3, 8200}, {300, 264}, {129, 15}, {5000, 6}}) {
+    expect_all(
+        fmt::format("input %x: T[{0}, {1}] input %w: T[1, {1}] input %bias: T[1] input %b: T[{0}, {1}, 24] "
+                    "%a = aten.softmax.int(%x, 1) %row = aten.unsqueeze(%a, 1)",
+                    rows, k),
+        {"linear(%x, %w, %bias)", "%c = aten.linear(%a, %w) %y = aten.sigmoid(%c)", "linear(%w, %a)", "bmm(%row, %b)",
+         "%c = aten.baddbmm(%bias, %row, %b, beta=0, alpha=3) %y = aten.tanh(%c)", "baddbmm(%bias, %row, %b)"});
+  }
 }
 
 TEST_F(GpuExecutor, RunsAModelBeforeAndAfterFusion) {
@@ -389,7 +401,8 @@ Result<std::size_t> level_count(const Graph& graph) {
     if (input.input()->kind != InputKind::user)
       weights.emplace(input, must(Tensor::copy_of(input.meta(), input.input()->data)));
   }
-  auto backend = std::make_unique<detail::gpu::GpuBackend>(detail::gpu::Gpu{0, 132, true}, cuda::ExecutorOptions());
+  auto backend =
+      std::make_unique<detail::gpu::GpuBackend>(detail::gpu::Gpu{0, 132, true, 227 << 10}, cuda::ExecutorOptions());
   const auto& levels = backend->levels();
   WEFT_ASSIGN(const auto plan, detail::Plan::prepare(graph, weights, must(random_inputs(graph)), std::move(backend)));
   return levels.size();

@@ -11,9 +11,6 @@ namespace weft::inline v1::detail::gpu {
 namespace {
 
 std::uint32_t narrow(std::int64_t value) { return static_cast<std::uint32_t>(value); }
-std::int64_t power_of_two_from(std::int64_t value) {
-  return static_cast<std::int64_t>(std::bit_ceil(static_cast<std::uint64_t>(value)));
-}
 std::uint32_t bits_of(std::int64_t power) { return std::countr_zero(static_cast<std::uint64_t>(power)); }
 std::int64_t distinct_bytes(const View& view) { return view.without_repeats().numel() * item_size(view.dtype); }
 
@@ -127,19 +124,14 @@ void choose_plain_form(const Loop& loop, DeviceLoop& device) {
   if (loop.is_product()) {
     device.has_plain_operands = has_plain_operands(loop) && keeps_alignment(1, 16) && keeps_alignment(2, 16);
     device.has_plain_results = has_plain_results(loop) && keeps_alignment(0, 8) && keeps_alignment(3, 8);
-    return;
   }
-  if (!std::ranges::all_of(std::array{0, 1, 2, 3}, [&](int v) { return keeps_alignment(v, 16); })) return;
-  device.form = plain_form_of(loop);
-  const std::int64_t length = std::max<std::int64_t>(device.sizes[0], 1),
-                     spare = chain_threads / power_of_two_from(device.rows);
-  // A norm's threads take one octet each while there are enough threads, and otherwise two.
-  const std::int64_t octets = power_of_two_from(divide_up(length, octet));
-  const std::int64_t lanes = device.form == PlainForm::norm
-                                 ? (octets <= spare ? octets : octets / 2)
-                                 : std::min(power_of_two_from(divide_up(length, 4)),
-                                            octet * std::int64_t{chain_threads} / power_of_two_from(device.rows));
-  device.plain_lane_bits = static_cast<std::uint8_t>(bits_of(std::clamp<std::int64_t>(lanes, 1, 32)));
+  const PlainForm form = plain_form_of(loop);
+  for (int v = 0; v < loop_views; ++v) {
+    if (moves_in_octets(loop, form, v) && !keeps_alignment(v, 16)) return;
+  }
+  device.form = form;
+  device.lines = narrow(loop.result().numel(0, loop.rank - 1));
+  device.plain_lane_bits = static_cast<std::uint8_t>(bits_of(plain_lanes(form, device.lines, device.sizes[0])));
 }
 
 /// Merges the loop's dimensions, and fills in the rest of its description.

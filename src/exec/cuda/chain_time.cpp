@@ -8,16 +8,34 @@
 #include "exec/cuda/plain_forms.hpp"
 
 namespace weft::inline v1::detail::gpu {
-
 namespace {
 
-constexpr double chain_launch_time = 1500, tile_latency = 400, loop_latency = 250, load_latency = 250;
+// The constants began as readings of traces and counts of instructions. A search on an H200 then scaled them, to
+// shorten the models of bench/parallel.py at an eighth of their rows, at all of them and at four times as many. A count
+// of instructions therefore also stands for stalls that the model leaves out.
+
+constexpr double chain_launch_time = 1500, tile_latency = 400, loop_latency = 250, load_latency = 210;
+/// The time for which starting a tile occupies the multiprocessor.
+constexpr double tile_time = 130;
+/// What a launch loses if its blocks fill the multiprocessors, so that it cannot start beside the launch before it, nor
+/// the next launch beside it.
+constexpr double crowding_time = 850;
 /// The time for which one instruction of a warp occupies the multiprocessor, and the time for which the warp waits.
-constexpr double issue_time = 0.15, instruction_latency = 1.7;
-/// The instructions with which a warp finds its square of a product.
-constexpr double square_instructions = 150;
+constexpr double issue_time = 0.11, instruction_latency = 2.6;
+/// The instructions with which a warp finds its square of a product, and those for a quarter of a square and 32 of its
+/// k.
+constexpr double square_instructions = 290, step_instructions = 14;
+/// The instructions that store a quarter, in the short code and in the general code.
+constexpr double plain_store_instructions = 58, store_instructions = 550;
+/// The instructions for an octet in the short code, and those that a curve such as tanh adds.
+constexpr double map_instructions = 83, line_instructions = 170, curve_instructions = 520;
 /// The bandwidth of one multiprocessor, and that of the L2 cache, in bytes for each nanosecond.
-constexpr double own_bandwidth = 80, cache_bandwidth = 3000;
+constexpr double own_bandwidth = 30, cache_bandwidth = 2200;
+/// What a launch of the GEMM kernels adds to its own estimate when it stands between other launches, and what a launch
+/// of chains beside it adds.
+constexpr double gemm_launch_time = 270, overlap_time = 500;
+/// Makes this file's estimates comparable with those of the GEMM kernels.
+constexpr double chain_margin = 0.942;
 
 double real(std::int64_t value) { return static_cast<double>(value); }
 
@@ -41,42 +59,47 @@ class LoopModel {
     };
     const bool is_curved = arguments.activation > cpu::Activation::relu ||
                            formulas::definition(arguments.formula).domain == formulas::Domain::real;
-    instructions_ = is_curved ? 150 : 0;
-    if (loop.is_product()) {
+    instructions_ = is_curved ? curve_instructions : 0;
+    form_ = plain_form_of(loop);
+    if (loop.is_product() && form_ == PlainForm::none) {
       const bool is_exact = arguments.arithmetic == Arithmetic::f32;
       slowdown_ = has_plain_operands(loop)
                       ? 1
                       : (slowdown(1) + slowdown(2)) * (is_exact                                   ? 6
                                                        : arguments.arithmetic == Arithmetic::tf32 ? 2
                                                                                                   : 1);
-      instructions_ += has_plain_results(loop) ? 45 : 180;
+      instructions_ += has_plain_results(loop) ? plain_store_instructions : store_instructions;
+    } else if (form_ != PlainForm::none) {
+      run_ = form_ == PlainForm::softmax ? softmax_elements : form_ == PlainForm::dots ? 4 * octet : octet;
+      instructions_ = form_ == PlainForm::map ? instructions_ / 2 + map_instructions : line_instructions;
     } else if (arguments.kind == LoopKind::map || arguments.kind == LoopKind::lines) {
-      const PlainForm form = plain_form_of(loop);
       run_ = octet;
-      is_across_ = form == PlainForm::columns;
-      instructions_ += form == PlainForm::none   ? (arguments.kind == LoopKind::map ? 160 : 500) + 30 * slowdown(1)
-                       : form == PlainForm::norm ? 130
-                                                 : 60;
+      instructions_ += (arguments.kind == LoopKind::map ? 160 : 500) + 30 * slowdown(1);
     } else {
       const bool widens = arguments.kind == LoopKind::copy && slowdown(0) == 1 && slowdown(1) == 1;
       run_ = widens ? std::max<std::int64_t>(16 / item_size(loop.result().dtype), 1) : 1;
-      instructions_ = arguments.kind == LoopKind::sort ? 15 * real(loop.result().sizes[loop.rank - 1]) : 100;
+      instructions_ = arguments.kind == LoopKind::sort ? 15 * real(loop.result().sizes[loop.rank - 1])
+                      : arguments.arity > 0            ? 100
+                                                       : 50;
     }
   }
+
+  PlainForm form() const { return form_; }
 
   void add_cost(std::span<const std::int64_t> sizes, TileCost& cost) const {
     const auto count_before = [&](std::size_t end) {
       return std::accumulate(sizes.begin(), sizes.end() - static_cast<std::ptrdiff_t>(end), std::int64_t{1},
                              std::multiplies());
     };
-    if (loop_.is_product()) {
+    if (loop_.is_product() && form_ == PlainForm::none) {
       const std::int64_t matrices = count_before(3), m = sizes.end()[-3], n = sizes.end()[-2], k = sizes.back();
       const auto [rows, columns, team] = squares_for(matrices, m, n, k);
       const double quarters = real(matrices * divide_up(m, 16) * divide_up(n, 16));
       const std::int64_t count = matrices * divide_up(m, rows) * divide_up(n, columns),
                          rounds = divide_up(count, chain_threads / 32);
       const double squares = real(count), steps = real(divide_up(k, 32)) * slowdown_;
-      const double each = square_instructions + quarters / squares * (instructions_ + 14 * steps / real(team));
+      const double each =
+          square_instructions + quarters / squares * (instructions_ + step_instructions * steps / real(team));
       cost.busy += squares * real(team) * each * issue_time;
       cost.latency +=
           loop_latency + real(rounds) * (each * instruction_latency + steps / real(2 * team) * load_latency);
@@ -85,8 +108,9 @@ class LoopModel {
       const bool is_cut = sizes.back() < loop_.result().sizes[loop_.rank - 1];
       // The threads of a fold across lines take octets of adjacent lines, and a few steps along them at once.
       const std::int64_t items =
-          is_across_ ? divide_up(sizes.end()[-2], std::int64_t{4} * octet) * count_before(2) * sizes.back()
-                     : count_before(1) * divide_up(round_up(sizes.back(), is_cut ? 32 : 1), run_);
+          form_ == PlainForm::columns
+              ? divide_up(sizes.end()[-2], std::int64_t{4} * octet) * count_before(2) * sizes.back()
+              : count_before(1) * divide_up(round_up(sizes.back(), is_cut ? 32 : 1), run_);
       cost.busy += real(divide_up(items, 32)) * instructions_ * issue_time;
       cost.latency += loop_latency +
                       real(divide_up(items, chain_threads)) * (instructions_ * instruction_latency + load_latency / 2);
@@ -109,7 +133,7 @@ class LoopModel {
   /// How many elements a thread takes at a time, and the instructions that it spends on them.
   std::int64_t run_ = 1;
   double instructions_ = 0;
-  bool is_across_ = false;
+  PlainForm form_ = PlainForm::none;
   /// How much longer a product takes than one of aligned halves.
   double slowdown_ = 1;
 };
@@ -145,7 +169,8 @@ class ChainModel {
       for (std::size_t i = 0; i < chain.loops.size(); ++i) {
         const View& result = chain.loops[i]->result();
         const std::int64_t d = chain.axes[a].dims[i];
-        if (result.strides[d] == 1 && result.sizes[d] == whole_[a]) least_[a] = octet;
+        if (result.strides[d] == 1 && result.sizes[d] == whole_[a] && loops_[i].form() != PlainForm::dots)
+          least_[a] = octet;
       }
     }
     const TileCost cost = cost_of(whole_);
@@ -164,8 +189,9 @@ class ChainModel {
       for (std::size_t a = 0; a < tile.size(); ++a) tiles *= real(divide_up(whole_[a], tile[a]));
       const double waves = std::ceil(tiles / gpu.multiprocessors * 0.99),
                    busy = cost.busy + cost.traffic / own_bandwidth;
-      const double time =
-          overlapped(cost.latency * std::ceil(waves / resident) + busy * waves, tiles * cost.traffic / cache_bandwidth);
+      const double time = overlapped(cost.latency * std::ceil(waves / resident) + busy * waves,
+                                     tiles * cost.traffic / cache_bandwidth) +
+                          (waves >= resident ? crowding_time : 0);
       return std::pair(TiledChain{&chain_, tile, cost.latency + busy}, time);
     };
     auto best = evaluate(whole_);
@@ -185,7 +211,7 @@ class ChainModel {
 
  private:
   TileCost cost_of(const TileSizes& tile) const {
-    TileCost cost{.latency = tile_latency};
+    TileCost cost{.latency = tile_latency, .busy = tile_time};
     for (std::size_t i = 0; i < loops_.size(); ++i) {
       const Loop& loop = *chain_.loops[i];
       std::array<std::int64_t, most_loop_dimensions> sizes{};
@@ -240,7 +266,8 @@ double gemm_time(std::span<const Loop* const> products, const Gpu& gpu) {
     const auto alignment = [&](bool is_fast) { return is_fast ? box_row_bytes : static_cast<int>(size); };
     forms.push_back({c.sizes[rank - 3], c.sizes[rank - 2], c.sizes[rank - 1], alignment(loads_fast),
                      alignment(is_aligned_along(c, rank - 2)),
-                     is_aligned(1) && is_aligned(2) && c.sizes.back() * size % 16 == 0, c.numel(0, rank - 3)});
+                     is_aligned(1) && is_aligned(2) && c.sizes.back() * size % 16 == 0,
+                     loop->arguments.activation > cpu::Activation::relu, c.numel(0, rank - 3)});
     suits_copy_engine &= loads_fast;
   }
   double time = std::numeric_limits<double>::infinity();
@@ -278,13 +305,13 @@ LevelPlan plan_level(std::span<const Chain* const> chains, const Gpu& gpu) {
     all.push_back(chain);
     chain->is_lone_product() ? products.push_back(first) : longer.push_back(chain);
   }
-  // A launch that overlaps another still costs a little, and the GEMM kernels' estimates are the more reliable.
-  constexpr double overlap_time = 500, margin = 1.15;
   LevelPlan plan = plan_chains(longer, gpu);
   if (!products.empty()) {
-    plan.time = overlapped(plan.time, gemm_time(products, gpu)) + (longer.empty() ? 0 : overlap_time);
+    plan.time =
+        overlapped(plan.time, gemm_launch_time + gemm_time(products, gpu)) + (longer.empty() ? 0 : overlap_time);
     plan.products = std::move(products);
-    if (LevelPlan together = plan_chains(all, gpu); margin * together.time < plan.time) plan = std::move(together);
+    if (LevelPlan together = plan_chains(all, gpu); chain_margin * together.time < plan.time)
+      plan = std::move(together);
   }
   plan.products.insert(plan.products.end(), large_products.begin(), large_products.end());
   plan.others = std::move(others);

@@ -34,7 +34,7 @@ Result<std::vector<Tile>> members_of(std::span<const cuda::Gemm> group, Arithmet
 }
 
 Status add_portable_launch(Program& program, const Batch& batch, Arithmetic arithmetic) {
-  const DeviceKernel kernel = portable_kernel_for(batch, arithmetic);
+  const DeviceKernel kernel = portable_kernel_for(batch, arithmetic, program.gpu());
   WEFT_ASSIGN(const int blocks, program.resident_blocks(kernel));
   const auto [tiles, slots] = schedule(batch.members, batch.tiling, arithmetic, blocks);
   program.add(kernel, std::min<std::size_t>(blocks, tiles.size()), tiles, std::vector<std::byte>(),
@@ -108,13 +108,13 @@ Result<Tile> member_of(const cuda::Gemm& gemm, std::int64_t item_size) {
   return member;
 }
 
-DeviceKernel portable_kernel_for(const Batch& batch, Arithmetic arithmetic) {
+DeviceKernel portable_kernel_for(const Batch& batch, Arithmetic arithmetic, const Gpu& gpu) {
   const TileKind kind = batch.tiling.kind;
   if (kind == TileKind::dot) return dot_gemm_kernel(arithmetic);
   const bool all_in_chunks = std::ranges::all_of(
       batch.members, [&](const Tile& member) { return is_in_chunks(member, bytes_of(arithmetic)); });
   if (kind == TileKind::direct) return direct_gemm_kernel(arithmetic, all_in_chunks);
-  if (bytes_of(arithmetic) == 2) return half_gemm_kernel(kind, arithmetic);
+  if (bytes_of(arithmetic) == 2) return half_gemm_kernel(kind, arithmetic, gpu.most_shared_bytes);
   return float_gemm_kernel(kind, arithmetic == Arithmetic::tf32, all_in_chunks);
 }
 

@@ -18,7 +18,7 @@ Result<Arithmetic> arithmetic_of(const cuda::GemmOptions& options);
 Result<Tile> member_of(const cuda::Gemm& gemm, std::int64_t item_size);
 
 /// Returns the kernel for a batch whose tiling is not one of Hopper's.
-DeviceKernel portable_kernel_for(const Batch& batch, Arithmetic arithmetic);
+DeviceKernel portable_kernel_for(const Batch& batch, Arithmetic arithmetic, const Gpu& gpu);
 
 /// Returns the tilings whose estimated time for the group is at most `margin` times the best estimate.
 Result<std::vector<Tiling>> promising_tilings(const Gpu& gpu, std::span<const cuda::Gemm> group,

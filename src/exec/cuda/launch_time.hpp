@@ -18,6 +18,8 @@ struct TileWork {
   double products = 0;
   /// Thousands of elements, and again those that a lack of alignment slows.
   double loaded = 0, unaligned_loaded = 0, stored = 0, unaligned_stored = 0;
+  /// Thousands of results whose activation is dearer than relu.
+  double curved = 0;
   /// The number of partial sums that make up a result, for the parts of split tiles and for tiles with teams.
   double addends = 0;
   /// The size of all operands and results, and the largest k of a tile.
@@ -25,10 +27,9 @@ struct TileWork {
 };
 
 /// Returns how much loads of this alignment are slowed, from 0 to 1. The copy engine is fastest with whole cache lines.
-constexpr double unaligned_share(TileKind kind, Arithmetic arithmetic, int alignment) {
+constexpr double unaligned_share(TileKind kind, int alignment) {
   if (is_hopper(kind)) return alignment >= box_row_bytes ? 0 : alignment >= 32 ? 0.6 : 1;
-  if (alignment >= 16) return 0;
-  return kind != TileKind::dot && bytes_of(arithmetic) == 2 && alignment > 2 ? 2.0 / alignment : 1;
+  return alignment >= 16 ? 0 : 1;
 }
 
 /// Computes the work without creating the tiles.
@@ -50,7 +51,7 @@ inline TileWork work_of(std::span<const Form> forms, const Tiling& tiling, Arith
     const double places = count * high * wide * tiling.cluster_size(), parts = real(tiling.parts_of(form.k));
     const double depth = real(round_up(form.k, 16)), loaded = count * (m * wide + n * high) * depth / 1000;
     const double stored = count * m * n / 1000,
-                 unaligned = loads_elements ? 1 : unaligned_share(tiling.kind, arithmetic, form.load_alignment);
+                 unaligned = loads_elements ? 1 : unaligned_share(tiling.kind, form.load_alignment);
     work.tiles += places * parts;
     if (parts > 1 || tiling.cluster_size() > 1 || (tiling.kind == TileKind::direct && team > 1))
       work.joint_tiles += places * parts;
@@ -67,6 +68,7 @@ inline TileWork work_of(std::span<const Form> forms, const Tiling& tiling, Arith
     work.unaligned_loaded += unaligned * loaded;
     work.stored += stored * parts;
     if (form.store_alignment < 16) work.unaligned_stored += stored;
+    if (form.is_curved) work.curved += stored;
     if (parts > 1) work.addends += places * parts * parts;
     work.addends += places * team;
     work.bytes += count * ((m + n) * k + m * n) * real(bytes_of(arithmetic));
@@ -87,7 +89,7 @@ struct KernelCosts {
 };
 
 inline const KernelCosts& costs_of(TileKind kind, Arithmetic arithmetic) {
-  // `weft_cuda_fit` prints this table. The rows for f32 were fitted on an H200, and the others on an H100. f16 takes
+  // `weft_cuda_fit` prints this table. The rows for TF32 were fitted on an H100, and the others on an H200. f16 takes
   // the rows of bf16, and a zero stands for work that the kernel never has.
   // clang-format off
   static constexpr KernelCosts table[3][7] = {
@@ -106,13 +108,13 @@ inline const KernelCosts& costs_of(TileKind kind, Arithmetic arithmetic) {
           {3387, 1889, 2.821, 0.05, 290.5, 0.05, 47.79, 0.05216, 3.884, 713.6, 0.05, 0.05, 185.3, 0.05, 0},
       },
       {  // bf16
-          {1690, 743.6, 64.66, 138, 0.0805, 0, 41.88, 86.62, 3.742, 679.8, 6.634, 6.165, 2208, 0, 6.19},
-          {1468, 575.9, 4.906, 46.63, 42.24, 1501, 14.35, 70.46, 4.066, 1385, 12.24, 22.53, 0.05431, 2.02, 216.4},
-          {1591, 1267, 3.507, 6.292, 104.2, 0, 21.55, 103.4, 9.107, 1754, 13.68, 24.6, 148.8, 0, 0},
-          {1832, 409.7, 6.401, 36.29, 266.1, 534.9, 12.06, 108.2, 4.102, 20.34, 8.19, 42.71, 142.8, 1370, 0.05},
-          {1788, 650.4, 1.842, 115.5, 37.08, 1695, 20.87, 16.84, 0.3288, 1807, 0.4695, 0.05959, 78.17, 398.9, 266.5},
-          {2018, 1486, 2.117, 44.74, 94.81, 0, 32.15, 4.46, 0.8538, 1750, 0.4274, 0.3907, 181.9, 0, 0},
-          {3359, 1524, 1.081, 50.55, 76.88, 0.05, 27.47, 11.04, 1.376, 642.8, 1.817, 0.05, 0.1982, 0.2882, 0},
+          {1656, 804.9, 65.29, 0.8938, 0.05, 0, 28.42, 107.3, 3.85, 441.2, 7.057, 6.998, 1903, 0, 6.628},
+          {1839, 663, 4.707, 40.66, 102.2, 1594, 0.5988, 49.37, 3.937, 1646, 10.68, 6.751, 0.1399, 535.5, 157.6},
+          {1306, 1718, 3.176, 12.55, 63.99, 0, 0.05034, 55.68, 10.15, 2511, 15.8, 11.08, 126.1, 0, 0},
+          {1745, 318.7, 6.084, 56.27, 319.4, 709.1, 7.545, 120.6, 4.838, 0.07218, 6.483, 40.96, 142.3, 985.7, 0.05},
+          {1378, 575.4, 1.613, 130.5, 80.34, 1771, 23.39, 16.95, 0.08738, 2191, 1.192, 0.2494, 7.416, 147.1, 324.6},
+          {1898, 1617, 2.296, 0.05257, 109.8, 0, 20.53, 18.76, 0.5601, 1752, 0.2919, 0.06159, 187.4, 0, 0},
+          {3128, 1612, 1.225, 9.519, 112.4, 0.1151, 19.22, 8.557, 1.805, 178.7, 0.05, 0.05011, 105, 0.306, 0},
       },
   };
   // clang-format on
@@ -122,11 +124,16 @@ inline const KernelCosts& costs_of(TileKind kind, Arithmetic arithmetic) {
 /// Combines the times of things that overlap. The result is the longest time, or somewhat more if others come near it.
 inline double overlapped(double a, double b) { return std::sqrt(std::sqrt(a * a * a * a + b * b * b * b)); }
 
+/// The time that a curved activation takes for a thousand results, in a busy multiprocessor and in a lone warp. The
+/// benchmark applies only relu, so these are read from traces and not fitted.
+inline constexpr double curve_time = 75, lone_curve_time = 900;
+
 /// The time for which the tiles occupy multiprocessors, if other tiles hide all latency.
 inline double busy_time(const TileWork& work, const KernelCosts& costs) {
   return overlapped(
       costs.tile * work.tiles + costs.product * work.products + costs.stored * work.stored +
-          costs.unaligned_stored * work.unaligned_stored + costs.joint_tile * work.joint_tiles,
+          costs.unaligned_stored * work.unaligned_stored + costs.joint_tile * work.joint_tiles +
+          curve_time * work.curved,
       costs.loaded * work.loaded + costs.unaligned_loaded * work.unaligned_loaded + costs.depth * work.depth);
 }
 
@@ -139,7 +146,8 @@ inline double launch_time(const TileWork& work, TileKind kind, const KernelCosts
                rounds = std::ceil(waves / blocks_per_multiprocessor(kind));
   const double lone = costs.lone_tile * work.tiles + costs.lone_depth * work.depth +
                       costs.lone_unaligned_depth * work.unaligned_depth + costs.lone_stored * work.stored +
-                      costs.lone_joint_tile * work.joint_tiles + costs.lone_addend * work.addends;
+                      costs.lone_joint_tile * work.joint_tiles + costs.lone_addend * work.addends +
+                      lone_curve_time * work.curved / consumer_warps(kind);
   // Members with a much larger k than the others take longer than the average tile suggests.
   const double longest = work.deepest / std::max(work.depth, 1.0) * work.tiles;
   const double own =

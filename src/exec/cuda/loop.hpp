@@ -85,7 +85,10 @@ struct LoopArguments {
 };
 
 /// The loops that have short code of their own, in kernels/plain.cuh.
-enum class PlainForm : std::uint8_t { none, map, norm, columns };
+enum class PlainForm : std::uint8_t { none, map, norm, softmax, columns, dots };
+
+/// A thread of `PlainForm::softmax` holds up to this many elements.
+inline constexpr int softmax_elements = 4;
 
 /// The formulas of `PlainForm::map`, besides `identity`. They are those that usually stand between products.
 #define WEFT_PLAIN_FORMULAS(F) F(add) F(sub) F(mul) F(glu) F(mish) F(silu)
@@ -125,9 +128,9 @@ struct alignas(16) DeviceLoop {
   /// These hold only in a launch whose storages are all aligned.
   PlainForm form = PlainForm::none;
   bool has_plain_operands = false, has_plain_results = false;
-  /// Takes the place of `lane_bits` in the short code.
+  /// These take the place of `lane_bits` and `rows` in the short code, for which each result of a product is a line.
   std::uint8_t plain_lane_bits = 0;
-  std::uint32_t unused[3] = {};
+  std::uint32_t lines = 0, unused[2] = {};
   DeviceView views[loop_views] = {};
 };
 

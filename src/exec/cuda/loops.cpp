@@ -8,13 +8,13 @@ namespace {
 static_assert(static_cast<int>(Element::f64) == static_cast<int>(DType::f64));
 
 Status check_limits(Loop& loop) {
-  constexpr std::int64_t most_elements = (std::int64_t{1} << 32) - (1 << 16);
   for (const View* view : loop.present_views()) {
     if (view->rank() > most_loop_dimensions)
       return unsupported("the GPU supports up to {} dimensions that cannot be merged, not {}", most_loop_dimensions,
                          view->rank());
     const std::int64_t most = std::max(view->numel(0, loop.rank), std::ranges::max(view->sizes));
-    if (most > most_elements) return unsupported("the GPU supports up to {} elements, not {}", most_elements, most);
+    if (most > most_loop_elements)
+      return unsupported("the GPU supports up to {} elements, not {}", most_loop_elements, most);
   }
   return {};
 }

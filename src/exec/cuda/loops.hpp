@@ -9,6 +9,9 @@
 
 namespace weft::inline v1::detail::gpu {
 
+/// The kernel counts a loop's elements in 32 bits, and needs room to round up.
+inline constexpr std::int64_t most_loop_elements = (std::int64_t{1} << 32) - (1 << 16);
+
 struct Loop {
   /// Appends launches, once the views have their addresses. `scratch` is the address of the program's scratch memory.
   using OwnLaunches = std::function<Status(Program& program, std::byte* scratch, Faults* faults)>;

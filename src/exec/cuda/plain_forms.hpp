@@ -2,6 +2,7 @@
 #pragma once
 
 #include "exec/cuda/loops.hpp"
+#include "exec/cuda/tiling.hpp"
 
 namespace weft::inline v1::detail::gpu {
 
@@ -38,10 +39,21 @@ inline bool has_plain_results(const Loop& product) {
          (!bias || (is_aligned_along(*bias, n, 8) && bias->strides[n - 1] == 0));
 }
 
-/// Returns the short code for a loop that is not a product, if there is any.
+/// A product with one row or one column uses each element of its larger operand once, so tensor cores gain nothing.
+inline PlainForm plain_form_of_product(const Loop& product) {
+  const std::int64_t k = product.rank - 1, n = k - 1, m = k - 2;
+  const View &c = product.result(), &a = *product.views[1], &b = *product.views[2];
+  if (c.sizes[m] > 1 && c.sizes[n] > 1) return PlainForm::none;
+  if (c.sizes[k] % octet == 0 && is_aligned_along(a, k) && is_aligned_along(b, k)) return PlainForm::dots;
+  const bool has_octets = c.sizes[n] % octet == 0 && is_aligned_along(b, n) && is_aligned_along(c, n);
+  return has_octets && !product.views[3] ? PlainForm::columns : PlainForm::none;
+}
+
+/// Returns the short code for a loop, if there is any.
 inline PlainForm plain_form_of(const Loop& loop) {
   const LoopArguments& arguments = loop.arguments;
   const std::int64_t last = loop.rank - 1;
+  if (loop.is_product()) return plain_form_of_product(loop);
   if (arguments.kind == LoopKind::map) {
 #define WEFT_IS(name) || arguments.formula == Formula::name
     const bool is_listed = arguments.formula == Formula::identity WEFT_PLAIN_FORMULAS(WEFT_IS);
@@ -54,8 +66,37 @@ inline PlainForm plain_form_of(const Loop& loop) {
     return loop.result().sizes[last] <= std::int64_t{32} * 2 * octet && has_only_octets(loop, last, 4)
                ? PlainForm::norm
                : PlainForm::none;
+  if (op == LineOp::softmax || op == LineOp::safe_softmax)
+    return loop.result().sizes[last] <= std::int64_t{32} * softmax_elements && loop.views[1] &&
+                   loop.views[1]->dtype == loop.result().dtype
+               ? PlainForm::softmax
+               : PlainForm::none;
   const bool folds = op == LineOp::sum || op == LineOp::mean || op == LineOp::max || op == LineOp::min;
   return folds && has_only_octets(loop, last - 1, 2) ? PlainForm::columns : PlainForm::none;
+}
+
+/// Whether the short code needs the view with this number to be aligned.
+inline bool moves_in_octets(const Loop& loop, PlainForm form, int view) {
+  if (form == PlainForm::dots) return view == 1 || view == 2;
+  return form != PlainForm::softmax && !(loop.is_product() && view == 1);
+}
+
+/// Returns how many threads share each of a tile's lines in the short code.
+inline std::int64_t plain_lanes(PlainForm form, std::int64_t lines, std::int64_t length) {
+  const auto for_each_to_take = [&](std::int64_t elements) { return power_of_two_from(divide_up(length, elements)); };
+  const std::int64_t spare = chain_threads / power_of_two_from(lines);
+  // A thread takes more elements only if there are too few threads.
+  const auto between = [&](std::int64_t fewest, std::int64_t most) {
+    return std::min(for_each_to_take(fewest), std::max(for_each_to_take(most), spare));
+  };
+  switch (form) {
+    case PlainForm::norm: return std::min<std::int64_t>(between(octet, std::int64_t{2} * octet), 32);
+    case PlainForm::softmax: return std::min<std::int64_t>(between(1, softmax_elements), 32);
+    case PlainForm::dots: return std::min(for_each_to_take(octet), std::max<std::int64_t>(spare, 4));
+    default:
+      return std::clamp<std::int64_t>(octet * std::int64_t{chain_threads} / power_of_two_from(lines), 1,
+                                      std::min<std::int64_t>(for_each_to_take(4), 32));
+  }
 }
 
 }  // namespace weft::inline v1::detail::gpu

@@ -75,7 +75,7 @@ Status RoutedProducts::plan(const cuda::RoutedGemm& product, const std::int32_t*
     WEFT_ASSIGN(launch, routed_hopper_launch(program_.gpu(), batch, arithmetic_, tiles, sources != nullptr));
     launch.constants.sources = sources;
   } else {
-    launch = {.kernel = portable_kernel_for(batch, arithmetic_), .constants = {shape}};
+    launch = {.kernel = portable_kernel_for(batch, arithmetic_, program_.gpu()), .constants = {shape}};
     WEFT_ASSIGN(const int resident, program_.resident_blocks(launch.kernel));
     launch.blocks = std::min<std::int64_t>(resident, tiles);
   }

@@ -38,6 +38,8 @@ Result<Gpu> current_gpu() {
   if (major < 8) return unsupported("weft needs a GPU of compute capability 8.0 or later, not {}.x", major);
   WEFT_TRY(
       check(cudaDeviceGetAttribute(&gpu.multiprocessors, cudaDevAttrMultiProcessorCount, gpu.index), "query the GPU"));
+  WEFT_TRY(check(cudaDeviceGetAttribute(&gpu.most_shared_bytes, cudaDevAttrMaxSharedMemoryPerBlockOptin, gpu.index),
+                 "query the GPU"));
   cudaFuncAttributes loaded{};
   if (const cudaError_t status = cudaFuncGetAttributes(&loaded, upload_kernel().function); status != cudaSuccess)
     return unusable(status);

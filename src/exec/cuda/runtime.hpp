@@ -25,6 +25,8 @@ struct Gpu {
   int index = 0, multiprocessors = 0;
   /// Whether the GPU runs the code that was built for Hopper. All other code uses only Ampere's instructions.
   bool is_hopper = false;
+  /// The shared memory that one block may have.
+  int most_shared_bytes = 0;
 };
 
 /// Returns the calling thread's current GPU. Fails if weft cannot use that GPU.

@@ -60,8 +60,10 @@ constexpr int blocks_per_multiprocessor(TileKind kind) {
   return blocks[static_cast<int>(kind)];
 }
 
-/// How many warps of one of Hopper's kernels multiply.
-constexpr int consumer_warps(TileKind kind) { return kind == TileKind::hopper_small ? 4 : 8; }
+/// How many of a block's warps multiply, and store the results.
+constexpr int consumer_warps(TileKind kind) {
+  return kind == TileKind::small || kind == TileKind::hopper_small ? 4 : 8;
+}
 
 struct TileShape {
   int rows = 0, columns = 0;

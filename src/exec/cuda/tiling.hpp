@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cstdint>
 #include <span>
 #include <tuple>
@@ -17,6 +18,10 @@ namespace weft::inline v1::detail::gpu {
 constexpr std::int64_t bytes_of(Arithmetic arithmetic) { return arithmetic < Arithmetic::bf16 ? 4 : 2; }
 constexpr std::int64_t divide_up(std::int64_t count, std::int64_t part) { return (count + part - 1) / part; }
 constexpr std::int64_t round_up(std::int64_t count, std::int64_t part) { return divide_up(count, part) * part; }
+
+constexpr std::int64_t power_of_two_from(std::int64_t value) {
+  return static_cast<std::int64_t>(std::bit_ceil(static_cast<std::uint64_t>(value)));
+}
 
 inline cpu::Matrix<const void> transposed(const cpu::Matrix<const void>& matrix) {
   return {matrix.data, matrix.column_stride, matrix.row_stride};
@@ -126,6 +131,8 @@ struct Form {
   /// The number of bytes, up to 128, to which the contiguous runs of both operands are aligned, and the same for c.
   int load_alignment, store_alignment;
   bool is_in_chunks;
+  /// Whether the activation is dearer than relu.
+  bool is_curved = false;
   std::int64_t count = 1;
 };
 
@@ -139,14 +146,18 @@ inline Form form_of(const Tile& member, Arithmetic arithmetic) {
   const auto of_operand = [&](const cpu::Matrix<const void>& matrix) {
     return std::max(of_rows(matrix), size == 2 ? of_rows(transposed(matrix)) : 0);
   };
-  return {member.m,          member.n,
-          member.k,          std::min(of_operand(member.a), of_operand(member.w)),
-          of_rows(member.c), is_in_chunks(member, size)};
+  return {member.m,
+          member.n,
+          member.k,
+          std::min(of_operand(member.a), of_operand(member.w)),
+          of_rows(member.c),
+          is_in_chunks(member, size),
+          member.activation > cpu::Activation::relu};
 }
 
 inline std::vector<Form> forms_of(std::span<const Tile> members, Arithmetic arithmetic) {
   const auto key = [](const Form& f) {
-    return std::tuple(f.m, f.n, f.k, f.load_alignment, f.store_alignment, f.is_in_chunks);
+    return std::tuple(f.m, f.n, f.k, f.load_alignment, f.store_alignment, f.is_in_chunks, f.is_curved);
   };
   std::vector<Form> forms;
   for (const Tile& member : members) {

@@ -17,17 +17,27 @@ extern __shared__ uint4 block_memory[];
 
 __device__ __forceinline__ DeviceLoop* block_loops() { return reinterpret_cast<DeviceLoop*>(block_memory); }
 
-template <class T>
-__device__ __forceinline__ void run_plain(const DeviceLoop& loop) {
-  if (loop.form == PlainForm::map) return run_plain_map<T>(loop);
-  loop.form == PlainForm::norm ? run_plain_norm<T>(loop) : run_plain_columns<T>(loop);
+template <class T, bool HasProducts>
+__device__ __forceinline__ void run_plain(const DeviceLoop& loop, float* staged) {
+  const PlainForm form = loop.form;
+  if (form == PlainForm::map) return run_plain_map<T>(loop);
+  if (form == PlainForm::norm) return run_plain_norm<T>(loop);
+  if (HasProducts && form == PlainForm::dots) return run_plain_dots<T>(loop, staged);
+  form == PlainForm::softmax ? run_plain_softmax<T>(loop) : run_plain_columns<T>(loop);
 }
 
 /// All kinds of loop are inlined, since a call would save registers in local memory, which costs more than a short
 /// loop.
 template <bool HasProducts>
 __device__ __forceinline__ void run_loop(const DeviceLoop& loop, float* staged, const ChainConstants& launch) {
+  if (launch.is_aligned && loop.form != PlainForm::none) {
+    const Element element = loop.views[0].element;
+    if (element == Element::bf16) return run_plain<__nv_bfloat16, HasProducts>(loop, staged);
+    return element == Element::f16 ? run_plain<__half, HasProducts>(loop, staged)
+                                   : run_plain<float, HasProducts>(loop, staged);
+  }
   const LoopKind kind = loop.arguments.kind;
+  if (kind == LoopKind::copy && loop.arguments.arity == 0) return run_copy(loop);
   if (HasProducts && kind == LoopKind::product) {
     const Arithmetic arithmetic = loop.arguments.arithmetic;
     if (arithmetic == Arithmetic::bf16) return run_product<__nv_bfloat16, true>(loop, staged, launch.is_aligned);
@@ -35,11 +45,7 @@ __device__ __forceinline__ void run_loop(const DeviceLoop& loop, float* staged, 
     if (arithmetic == Arithmetic::tf32) return run_product<float, true>(loop, staged, false);
     return run_product<float, false>(loop, staged, false);
   }
-  if (launch.is_aligned && loop.form != PlainForm::none) {
-    const Element element = loop.views[0].element;
-    if (element == Element::bf16) return run_plain<__nv_bfloat16>(loop);
-    return element == Element::f16 ? run_plain<__half>(loop) : run_plain<float>(loop);
-  }
+
   if (kind == LoopKind::map) return run_map(loop);
   if (kind == LoopKind::lines) return run_lines(loop);
   if (kind == LoopKind::integer_map) return run_integer_map(loop, launch.faults);

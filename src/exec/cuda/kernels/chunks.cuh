@@ -5,17 +5,6 @@
 
 namespace weft::inline v1::detail::gpu {
 
-/// Returns the 16 bytes that begin `shift` bytes into `low`, and go on in `high`.
-__device__ __forceinline__ uint4 shifted(uint4 low, uint4 high, unsigned shift) {
-  std::uint32_t words[] = {low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w};
-#pragma unroll
-  for (int i = 0; i < 6; ++i) words[i] = shift & 8 ? words[i + 2] : words[i];
-#pragma unroll
-  for (int i = 0; i < 5; ++i) words[i] = shift & 4 ? words[i + 1] : words[i];
-  const auto word = [&](int i) { return __funnelshift_r(words[i], words[i + 1], 8 * shift); };
-  return {word(0), word(1), word(2), word(3)};
-}
-
 /// Four rows, of which the last two are loaded only if `all` is set. Each is less than 4 GB from `start`.
 template <class T>
 struct ChunkRows {

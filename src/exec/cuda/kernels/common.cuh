@@ -54,7 +54,17 @@ __device__ __forceinline__ void transform(float (&values)[N], F change) {
 }
 
 __device__ __forceinline__ float sigmoid(float x) { return __fdividef(1, 1 + expf(-x)); }
-__device__ __forceinline__ float gelu(float x) { return x / 2 * (1 + erff(x * 0.70710678F)); }
+/// x Φ(x), in under half the instructions of `erff`. The polynomial is a minimax fit to log₂ Φ(-|x|), which leaves an
+/// error of 1.4e-7 in Φ, and falls without bound beyond the range that it was fitted on.
+__device__ __forceinline__ float gelu(float x) {
+  constexpr float coefficients[] = {8.12360486e-06F,  -2.71984409e-05F, -5.37080108e-04F, 7.58894766e-03F,
+                                    -5.28454483e-02F, -0.459104359F,    -1.15111506F,     -1};
+  float tail = -4.35862518e-07F;
+#pragma unroll
+  for (const float coefficient : coefficients) tail = fmaf(tail, fabsf(x), coefficient);
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(tail));
+  return x * (x > 0 ? 1 - tail : tail);
+}
 /// (1 + tanh(u)) / 2 = sigmoid(2 u). This function returns the 2 u of gelu's tanh form.
 __device__ __forceinline__ float gelu_gate(float x) { return x * (1.59576912F + 0.0713548163F * x * x); }
 __device__ __forceinline__ float gelu_tanh(float x) { return x * sigmoid(gelu_gate(x)); }
@@ -117,6 +127,17 @@ __device__ inline uint4 pack(const float* v) {
   }
 }
 
+/// Returns the 16 bytes that begin `shift` bytes into `low`, and go on in `high`.
+__device__ __forceinline__ uint4 shifted(uint4 low, uint4 high, unsigned shift) {
+  std::uint32_t words[] = {low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w};
+#pragma unroll
+  for (int i = 0; i < 6; ++i) words[i] = shift & 8 ? words[i + 2] : words[i];
+#pragma unroll
+  for (int i = 0; i < 5; ++i) words[i] = shift & 4 ? words[i + 1] : words[i];
+  const auto word = [&](int i) { return __funnelshift_r(words[i], words[i + 1], 8 * shift); };
+  return {word(0), word(1), word(2), word(3)};
+}
+
 /// Tells the compiler that an address is in global memory. The compiler cannot see that for an address from a table,
 /// and would use slower instructions.
 template <class T>
@@ -146,35 +167,29 @@ __device__ inline void store_if(bool wanted, void* to, uint4 bits) {
   asm volatile("{ .reg .pred p; setp.ne.b32 p, %0, 0; @p st.global.v4.b32 [%1], {%2, %3, %4, %5}; }" ::"r"(int{wanted}),
                "l"(to), "r"(bits.x), "r"(bits.y), "r"(bits.z), "r"(bits.w));
 }
+__device__ inline void store_if(bool wanted, void* to, std::uint32_t bits) {
+  asm volatile("{ .reg .pred p; setp.ne.b32 p, %0, 0; @p st.global.b32 [%1], %2; }" ::"r"(int{wanted}), "l"(to),
+               "r"(bits));
+}
 __device__ inline void store_if(bool wanted, void* to, std::uint16_t bits) {
   asm volatile("{ .reg .pred p; setp.ne.b32 p, %0, 0; @p st.global.b16 [%1], %2; }" ::"r"(int{wanted}), "l"(to),
                "h"(bits));
 }
 
-/// Starts to copy 16 bytes to shared memory. If `is_wanted` is false, zeros are written instead.
+/// Starts to copy 4, 8 or 16 bytes to shared memory. If `is_wanted` is false, zeros are written instead.
+template <int Bytes = 16>
 __device__ inline void start_copy(std::uint32_t to, const void* from, bool is_wanted) {
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(is_wanted ? 16 : 0));
-}
-
-/// Calls `compute(step, stage)` for each step, once the copies that `load(step, stage)` started have arrived for the
-/// whole block. On return, no thread is using any stage.
-template <int Stages, class Load, class Compute>
-__device__ __forceinline__ void run_pipeline(int steps, Load load, Compute compute) {
-  int filled = 0, ready = 0;
-#pragma unroll 1
-  for (int step = 1 - Stages; step < steps; ++step) {
-    if (step >= 0) {
-      asm volatile("cp.async.wait_group %0;" ::"n"(Stages - 2) : "memory");
-      __syncthreads();
-    }
-    if (step + Stages - 1 < steps) load(step + Stages - 1, filled);
-    asm volatile("cp.async.commit_group;" ::: "memory");
-    filled = filled + 1 == Stages ? 0 : filled + 1;
-    if (step < 0) continue;
-    compute(step, ready);
-    ready = ready + 1 == Stages ? 0 : ready + 1;
+#define WEFT_COPY(cache)                                               \
+  asm volatile("{ .reg .pred p; setp.eq.b32 p, %3, 0; cp.async." cache \
+               ".shared.global [%0], [%1], %2, p; }" ::"r"(to),        \
+               "l"(from), "n"(Bytes), "r"(int{is_wanted}))
+  // Only whole chunks can bypass the L1 cache.
+  if constexpr (Bytes == 16) {
+    WEFT_COPY("cg");
+  } else {
+    WEFT_COPY("ca");
   }
-  __syncthreads();
+#undef WEFT_COPY
 }
 
 }  // namespace weft::inline v1::detail::gpu

@@ -13,6 +13,10 @@ inline constexpr int box_bytes = box_side * box_row_bytes;
 /// banks. This layout matches the swizzle of the copy engine (TMA).
 __device__ inline int swizzled(int row, int chunk) { return row * box_row_bytes + (chunk ^ (row % 8)) * 16; }
 
+__device__ inline std::uint16_t& element_of(std::byte* box, unsigned row, unsigned column) {
+  return *reinterpret_cast<std::uint16_t*>(box + swizzled(row, column / 8) + column % 8 * 2);
+}
+
 template <class T>
 struct BiasPair {
   T first, second;
@@ -80,6 +84,8 @@ class StagedPatch {
     const int columns = tile_.n - column_;
     if (has_aligned_rows(tile_.c, sizeof(T)) && (columns >= box_side || columns % 8 == 0)) [[likely]] {
       store_chunks();
+    } else if (tile_.c.column_stride == 1) {
+      store_words();
     } else {
       store_elements();
     }
@@ -98,9 +104,7 @@ class StagedPatch {
   __device__ uint4& chunk(int i) const {
     return *reinterpret_cast<uint4*>(staging_ + swizzled(4 * i + lane() / 8, lane() % 8));
   }
-  __device__ std::uint16_t& element(int row, int column) const {
-    return *reinterpret_cast<std::uint16_t*>(staging_ + swizzled(row, column / 8) + column % 8 * 2);
-  }
+  __device__ std::uint16_t& element(int row, int column) const { return element_of(staging_, row, column); }
 
   __device__ __forceinline__ void stage_bias() const {
     const std::uint16_t* from = element_at<std::uint16_t>(tile_.bias, row_, column_ + lane());
@@ -155,23 +159,44 @@ class StagedPatch {
     for (int i = 0; i < 4; ++i, to += 4 * tile_.c.row_stride) store_if(4 * i < rows, to, chunks[i]);
   }
 
-  /// Adjacent lanes store adjacent columns, eight rows at a time.
-  __device__ __forceinline__ void store_elements() const {
-    const int rows = min(tile_.m - row_, patch_rows), columns = min(tile_.n - column_, box_side);
+  /// Each lane stores an aligned pair of each row. That may leave a row's first and last element, which come
+  /// afterwards.
+  __device__ __forceinline__ void store_words() const {
+    const int rows = tile_.m - row_, columns = min(tile_.n - column_, box_side);
+    std::uint16_t* const corner = element_at<std::uint16_t>(tile_.c, row_, column_);
+    const auto head_of = [&](const std::uint16_t* start) -> int {
+      return reinterpret_cast<std::uintptr_t>(start) / 2 % 2;
+    };
+    // Every second row has the same alignment.
 #pragma unroll 1
-    for (int first = 0; first < columns; first += 32) {
-      const int column = first + lane(), own_rows = column < columns ? rows : 0;
-      std::uint16_t* to = element_at<std::uint16_t>(tile_.c, row_, column_ + column);
+    for (int first = 0; first < 2; ++first) {
+      std::uint16_t* to = corner + first * tile_.c.row_stride;
+      const int head = head_of(to), own_rows = head + 2 * lane() + 1 < columns ? rows - first : 0;
+      const int place = swizzled(first, lane() / 4) + lane() % 4 * 4;
+      std::uint32_t words[patch_rows / 2];
 #pragma unroll
-      for (int top = 0; top < patch_rows; top += 8) {
-        if (top >= rows) break;
-        std::uint16_t results[8];
+      for (int r = 0; r < patch_rows; r += 2)
+        words[r / 2] = *reinterpret_cast<const std::uint32_t*>(staging_ + (place ^ r % 8 * 16) + r * box_row_bytes);
+      if (head > 0) {
 #pragma unroll
-        for (int r = 0; r < 8; ++r) results[r] = element(top + r, column);
-#pragma unroll
-        for (int r = 0; r < 8; ++r, to += tile_.c.row_stride) store_if(top + r < own_rows, to, results[r]);
+        for (std::uint32_t& word : words) word = __funnelshift_r(word, __shfl_down_sync(whole_warp, word, 1), 16);
       }
+      to += head + 2 * lane();
+#pragma unroll
+      for (int r = 0; r < patch_rows; r += 2, to += 2 * tile_.c.row_stride) store_if(r < own_rows, to, words[r / 2]);
     }
+    const int row = lane() % patch_rows, column = lane() < patch_rows ? 0 : columns - 1;
+    std::uint16_t* const to = corner + row * tile_.c.row_stride + column;
+    store_if(row < rows && (head_of(to) > 0) == (lane() < patch_rows), to, element(row, column));
+  }
+
+  /// Adjacent lanes store adjacent rows, which suits a transposed result.
+  __device__ __forceinline__ void store_elements() const {
+    const int row = lane() % patch_rows, columns = row_ + row < tile_.m ? min(tile_.n - column_, box_side) : 0;
+    std::uint16_t* const to = element_at<std::uint16_t>(tile_.c, row_ + row, column_);
+#pragma unroll 4
+    for (int column = lane() / patch_rows; column < columns; column += 32 / patch_rows)
+      *in_global(to + column * tile_.c.column_stride) = element(row, column);
   }
 
   const Tile& tile_;

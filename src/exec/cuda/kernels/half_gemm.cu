@@ -1,113 +1,37 @@
 // Products of halves with any strides and alignment, on the tensor cores of Ampere and later.
 #include "exec/cuda/kernels/half_epilogue.cuh"
+#include "exec/cuda/kernels/half_operand.cuh"
 #include "exec/cuda/kernels/mma.cuh"
 #include "exec/cuda/kernels/split.cuh"
 
 namespace weft::inline v1::detail::gpu {
 namespace {
 
-constexpr int half_stages = 3;
+constexpr int stage_bytes_of(int boxes) { return 2 * boxes * long_box_bytes; }
 
-/// Loads a or w into boxes in shared memory. A box keeps the operand's own orientation, so a transposed operand is
-/// copied as fast as any other.
-template <int Threads>
-class HalfOperand {
- public:
-  __device__ HalfOperand(const cpu::Matrix<const void>& matrix, int rows, int depth)
-      : is_transposed_(matrix.row_stride == 1 && matrix.column_stride != 1),
-        stored_(is_transposed_ ? cpu::Matrix<const void>{matrix.data, matrix.column_stride, 1} : matrix),
-        outers_(is_transposed_ ? depth : rows),
-        inners_(is_transposed_ ? rows : depth),
-        misalignment_(stored_.column_stride != 1
-                          ? 2
-                          : (reinterpret_cast<std::uintptr_t>(stored_.data) | 2 * stored_.row_stride) % 16) {}
-
-  /// Fills the box that begins at `row` and `depth`, with zeros beyond the operand's edges up to a multiple of 16.
-  __device__ __forceinline__ void load(std::byte* box, int row, int depth) const {
-    const int outer = is_transposed_ ? depth : row, inner = is_transposed_ ? row : depth;
-    const int outers = outers_ - outer, inners = inners_ - inner;
-    if (outers <= 0 || inners <= 0) return;
-    const auto* const corner = element_at<std::uint16_t>(stored_, outer, inner);
-    // Pieces are read whole, so a piece that crosses the operand's edge could reach outside the allocation.
-    const int odd_bytes = misalignment_ | 2 * min(inners, box_side);
-    if (odd_bytes % 16 == 0) [[likely]]
-      return load_chunks(box, corner, outers, inners);
-    if (odd_bytes % 8 == 0) return load_pieces<8>(box, corner, outers, inners);
-    if (odd_bytes % 4 == 0) return load_pieces<4>(box, corner, outers, inners);
-    load_elements(box, corner, outers, inners);
-  }
-
-  __device__ bool is_transposed() const { return is_transposed_; }
-
- private:
-  __device__ __forceinline__ void load_chunks(std::byte* box, const std::uint16_t* corner, int outers,
-                                              int inners) const {
-    const int chunk = threadIdx.x % 8, first = threadIdx.x / 8;
-    const std::uint32_t to = shared_address(box) + swizzled(first, chunk);
-    const std::uint16_t* const from = corner + first * stored_.row_stride + 8 * chunk;
-#pragma unroll
-    for (int r = 0; r < box_side; r += Threads / 8)
-      start_copy(to + r * box_row_bytes, from + r * stored_.row_stride, first + r < outers && 8 * chunk < inners);
-  }
-
-  /// Spreads the threads over rows in pieces of `Bytes`. Short rows take fewer threads, so that a box takes fewer
-  /// passes.
-  template <int Bytes>
-  struct Spread {
-    int rows_per_pass, row, inner, end;
-
-    __device__ Spread(int outers, int inners) {
-      const int shift = (inners > 32 ? 5 : inners > 16 ? 4 : 3) - Bytes / 8;
-      rows_per_pass = Threads >> shift;
-      row = threadIdx.x >> shift;
-      inner = (threadIdx.x & ((1 << shift) - 1)) * Bytes / 2;
-      end = min((outers + 15) / 16 * 16, box_side);
+/// Each step is loaded into one of two or three stages, finished by each warp once its own copies have arrived, and
+/// then computed by the whole block. On return, no thread is using any stage.
+template <class Load, class Finish, class Compute>
+__device__ __forceinline__ void run_pipeline(int stages, int steps, Load load, Finish finish, Compute compute) {
+  int filled = 0, ready = 0;
+#pragma unroll 1
+  for (int step = 1 - stages; step < steps; ++step) {
+    if (step >= 0) {
+      if (stages == 2) asm volatile("cp.async.wait_group 0;" ::: "memory");
+      asm volatile("cp.async.wait_group 1;" ::: "memory");
+      __syncwarp();
+      finish(step, ready);
+      __syncthreads();
     }
-    __device__ int offset(int r) const { return swizzled(r, inner / 8) + inner % 8 * 2; }
-  };
-
-  template <int Bytes>
-  __device__ __forceinline__ void load_pieces(std::byte* box, const std::uint16_t* corner, int outers,
-                                              int inners) const {
-    const Spread<Bytes> own(outers, inners);
-    const std::uint16_t* from = corner + own.row * stored_.row_stride + own.inner;
-    const int filled = own.inner < inners ? outers : 0;
-#pragma unroll 2
-    for (int r = own.row; r < own.end; r += own.rows_per_pass, from += own.rows_per_pass * stored_.row_stride) {
-      asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;" ::"r"(shared_address(box) + own.offset(r)),
-                   "l"(from), "n"(Bytes), "r"(r < filled ? Bytes : 0));
-    }
+    if (step + stages - 1 < steps) load(step + stages - 1, filled);
+    asm volatile("cp.async.commit_group;" ::: "memory");
+    filled = filled + 1 == stages ? 0 : filled + 1;
+    if (step < 0) continue;
+    compute(step, ready);
+    ready = ready + 1 == stages ? 0 : ready + 1;
   }
-
-  /// Copies through registers, since no asynchronous copy is as small as a half.
-  __device__ __forceinline__ void load_elements(std::byte* box, const std::uint16_t* corner, int outers,
-                                                int inners) const {
-    constexpr int passes = box_side * 32 / Threads, batch = passes / 4;
-    const Spread<4> own(outers, inners);
-    const std::uint16_t* from = corner + own.row * stored_.row_stride + own.inner * stored_.column_stride;
-    const int low_rows = own.inner < inners ? min(outers, box_side) : 0,
-              high_rows = own.inner + 1 < inners ? low_rows : 0;
-    std::uint32_t low[passes], high[passes];
-#pragma unroll
-    for (int i = 0; i < passes; ++i, from += own.rows_per_pass * stored_.row_stride) {
-      if (i % batch == 0 && i * own.rows_per_pass >= own.end) break;
-      const int r = own.row + i * own.rows_per_pass;
-      low[i] = r < low_rows ? *in_global(from) : 0;
-      high[i] = r < high_rows ? *in_global(from + stored_.column_stride) : 0;
-    }
-#pragma unroll
-    for (int i = 0; i < passes; ++i) {
-      if (i % batch == 0 && i * own.rows_per_pass >= own.end) break;
-      *reinterpret_cast<std::uint32_t*>(box + own.offset(own.row + i * own.rows_per_pass)) = low[i] | high[i] << 16;
-    }
-  }
-
-  bool is_transposed_;
-  cpu::Matrix<const void> stored_;
-  int outers_, inners_;
-  /// The low bits of the addresses at which rows begin, or 2 if the rows are not contiguous.
-  int misalignment_;
-};
+  __syncthreads();
+}
 
 /// Loads the 16 × 16 matrix at `row` and `depth` as four 8 × 8 matrices, in the order that `mma` needs for its left or
 /// right operand.
@@ -156,29 +80,35 @@ template <class T, int Boxes>
 __global__ __launch_bounds__(128 * Boxes, 4 / Boxes) void half_gemm(const Tile* __restrict__ tiles, const void*,
                                                                     LaunchConstants launch) {
   extern __shared__ __align__(128) std::byte boxes[];
-  constexpr int stage_bytes = 2 * Boxes * box_bytes;
+  constexpr int stage_bytes = stage_bytes_of(Boxes);
+  int shared_bytes;
+  asm("mov.u32 %0, %%dynamic_smem_size;" : "=r"(shared_bytes));
   const int warp = threadIdx.x / 32, row = warp % 4 * Boxes * patch_rows, column = warp / 4 * box_side;
   for (int index = blockIdx.x; index >= 0;) {
     const bool is_first = index == static_cast<int>(blockIdx.x);
     const Tile tile = tiles[index];
-    index = tile.next;
-    prefetch_tile(tiles, index);
-    const HalfOperand<128 * Boxes> a(tile.a, tile.m, tile.k), w(tile.w, tile.n, tile.k);
+    prefetch_tile(tiles, tile.next);
+    const HalfOperand<128 * Boxes> a(tiles[index].a, tile.m, tile.k), w(tiles[index].w, tile.n, tile.k);
     if (is_first) await_earlier_kernels();
     const BiasPair<T> bias = fetch_bias<T>(tile, column);
     float sums[32 * Boxes] = {};
-    const auto load = [&](int step, int stage) {
+    const auto for_each_box = [&](auto visit) {
+      return [&, visit](int step, int stage) {
 #pragma unroll
-      for (int i = 0; i < Boxes; ++i) {
-        a.load(boxes + stage * stage_bytes + i * box_bytes, i * box_side, step * box_side);
-        w.load(boxes + stage * stage_bytes + (Boxes + i) * box_bytes, i * box_side, step * box_side);
-      }
+        for (int i = 0; i < Boxes; ++i) {
+          visit(a, boxes + stage * stage_bytes + i * long_box_bytes, i * box_side, step * box_side);
+          visit(w, boxes + stage * stage_bytes + (Boxes + i) * long_box_bytes, i * box_side, step * box_side);
+        }
+      };
     };
+    const auto load = for_each_box([](const auto& operand, auto... box) { operand.load(box...); });
+    const auto finish = for_each_box([](const auto& operand, auto... box) { operand.shift_into_place(box...); });
     const auto compute = [&](int step, int stage) {
       if (row >= tile.m || column >= tile.n) return;
       const int depths = tile.k - step * box_side;
       const std::uint32_t start = shared_address(boxes) + stage * stage_bytes;
-      const std::uint32_t a_box = start + row / box_side * box_bytes, w_box = start + (Boxes + warp / 4) * box_bytes;
+      const std::uint32_t a_box = start + row / box_side * long_box_bytes,
+                          w_box = start + (Boxes + warp / 4) * long_box_bytes;
       if (!a.is_transposed() && !w.is_transposed()) [[likely]] {
         multiply_boxes<T, false, false>(sums, a_box, row % box_side, w_box, depths);
       } else if (!a.is_transposed()) {
@@ -189,26 +119,31 @@ __global__ __launch_bounds__(128 * Boxes, 4 / Boxes) void half_gemm(const Tile* 
         multiply_boxes<T, true, true>(sums, a_box, row % box_side, w_box, depths);
       }
     };
-    run_pipeline<half_stages>((tile.k + box_side - 1) / box_side, load, compute);
-    if (row < tile.m && (Boxes > 1 || gather_parts(tile, launch, sums))) {
+    run_pipeline(shared_bytes < 3 * stage_bytes ? 2 : 3, (tile.k + box_side - 1) / box_side, load, finish, compute);
+    // The tile is read again, so that it occupies no registers during the main loop.
+    asm volatile("" : "+r"(index));
+    const Tile finished = tiles[index];
+    index = finished.next;
+    if (row < finished.m && (Boxes > 1 || gather_parts(finished, launch, sums))) {
 #pragma unroll 1
       for (int i = 0; i < Boxes; ++i)
-        StagedPatch<T>(tile, row + i * patch_rows, column, boxes + warp * patch_bytes).finish(sums, i, bias);
+        StagedPatch<T>(finished, row + i * patch_rows, column, boxes + warp * patch_bytes).finish(sums, i, bias);
     }
     if (index >= 0) __syncthreads();
   }
 }
 
 template <int Boxes>
-DeviceKernel half_gemm_of(Arithmetic arithmetic) {
+DeviceKernel half_gemm_of(Arithmetic arithmetic, int most_shared_bytes) {
+  const int stages = most_shared_bytes < 3 * stage_bytes_of(Boxes) ? 2 : 3;
   return describe(arithmetic == Arithmetic::f16 ? half_gemm<__half, Boxes> : half_gemm<__nv_bfloat16, Boxes>,
-                  128 * Boxes, half_stages * 2 * Boxes * box_bytes);
+                  128 * Boxes, stages * stage_bytes_of(Boxes));
 }
 
 }  // namespace
 
-DeviceKernel half_gemm_kernel(TileKind kind, Arithmetic arithmetic) {
-  return kind == TileKind::small ? half_gemm_of<1>(arithmetic) : half_gemm_of<2>(arithmetic);
+DeviceKernel half_gemm_kernel(TileKind kind, Arithmetic arithmetic, int most_shared_bytes) {
+  return (kind == TileKind::small ? half_gemm_of<1> : half_gemm_of<2>)(arithmetic, most_shared_bytes);
 }
 
 }  // namespace weft::inline v1::detail::gpu

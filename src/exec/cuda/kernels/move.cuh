@@ -8,13 +8,16 @@ namespace weft::inline v1::detail::gpu {
 /// Moves `size` bytes, a power of two up to 16, in the largest words that the addresses allow.
 __device__ __forceinline__ void move_item(std::byte* to, const std::byte* from, unsigned size) {
   const unsigned bits = reinterpret_cast<std::uintptr_t>(to) | reinterpret_cast<std::uintptr_t>(from) | size;
+  if (bits % 16 == 0) {
+    *reinterpret_cast<uint4*>(to) = *reinterpret_cast<const uint4*>(from);
+    return;
+  }
   const auto move = [&]<class Word>(Word) {
 #pragma unroll 1
     for (unsigned i = 0; i < size; i += sizeof(Word))
       *reinterpret_cast<Word*>(to + i) = *reinterpret_cast<const Word*>(from + i);
   };
-  bits % 16 == 0  ? move(uint4{})
-  : bits % 8 == 0 ? move(uint2{})
+  bits % 8 == 0   ? move(uint2{})
   : bits % 4 == 0 ? move(std::uint32_t{})
   : bits % 2 == 0 ? move(std::uint16_t{})
                   : move(std::uint8_t{});
@@ -34,6 +37,14 @@ __device__ __noinline__ inline void add_item(std::byte* to, const std::byte* fro
   : element == Element::f16  ? add(__half{})
   : element == Element::i32  ? add(0U)
                              : add(0ULL);
+}
+
+__device__ __forceinline__ void run_copy(const DeviceLoop& loop) {
+  const std::int64_t to_step = loop.views[0].strides[0], from_step = loop.views[1].strides[0];
+  const std::uint32_t size = loop.item_size;
+  for_each_run<2, 1>(loop, [&](std::byte* const(&starts)[2], std::uint32_t position) {
+    move_item(starts[0] + position * to_step, starts[1] + position * from_step, size);
+  });
 }
 
 /// An index that is out of range reads zeros, or writes nothing.

@@ -2,6 +2,8 @@
 // its time goes to issuing instructions, and the general code spends most of those on telling cases apart.
 #pragma once
 
+#include <functional>
+
 #include "exec/cuda/kernels/map.cuh"
 
 namespace weft::inline v1::detail::gpu {
@@ -61,6 +63,16 @@ __device__ __forceinline__ void run_plain_map(const DeviceLoop& loop) {
   });
 }
 
+/// Combines a value over `lanes` adjacent threads of a warp, all of which get the result.
+template <class Combine>
+__device__ __forceinline__ float across_lanes(float value, unsigned lanes, Combine combine) {
+#pragma unroll
+  for (unsigned distance = 16; distance > 0; distance /= 2) {
+    if (distance < lanes) value = combine(value, __shfl_xor_sync(whole_warp, value, distance));
+  }
+  return value;
+}
+
 /// A layer or RMS norm. Each of a line's threads, which are within one warp, holds up to two octets.
 template <class T>
 __device__ __forceinline__ void run_plain_norm(const DeviceLoop& loop) {
@@ -79,11 +91,7 @@ __device__ __forceinline__ void run_plain_norm(const DeviceLoop& loop) {
     if (has_weight && positions[h] < length) weights[h].load(loop.views[2].data, positions[h]);
     if (has_bias && positions[h] < length) biases[h].load(loop.views[3].data, positions[h]);
   }
-  const auto mean_of = [&](float sum) {
-#pragma unroll 1
-    for (unsigned distance = lanes / 2; distance > 0; distance /= 2) sum += __shfl_xor_sync(whole_warp, sum, distance);
-    return sum * share;
-  };
+  const auto mean_of = [&](float sum) { return across_lanes(sum, lanes, std::plus<float>()) * share; };
 #pragma unroll 1
   for (std::uint32_t first = 0; first + first_of_warp < rows; first += chain_threads >> bits) {
     std::byte* starts[2];
@@ -119,40 +127,135 @@ __device__ __forceinline__ void run_plain_norm(const DeviceLoop& loop) {
   }
 }
 
-/// A sum, a mean or an extreme of lines that lie side by side. A thread takes eight lines, and shares their length with
-/// other threads of its warp.
+/// A softmax of short lines, with any strides.
+template <class T>
+__device__ __forceinline__ void run_plain_softmax(const DeviceLoop& loop) {
+  const std::uint32_t bits = loop.plain_lane_bits, lanes = 1 << bits, length = loop.sizes[0], rows = loop.lines;
+  const std::uint32_t own = threadIdx.x >> bits, first_of_warp = threadIdx.x / 32 * 32 >> bits,
+                      lane = threadIdx.x & (lanes - 1);
+  const std::int64_t to_step = loop.views[0].strides[0], from_step = loop.views[1].strides[0];
+  const bool is_safe = loop.arguments.line_op == LineOp::safe_softmax;
+#pragma unroll 1
+  for (std::uint32_t first = 0; first + first_of_warp < rows; first += chain_threads >> bits) {
+    std::byte* starts[2];
+    locate(loop, min(first + own, rows - 1), starts, loop.views);
+    float x[softmax_elements];
+#pragma unroll
+    for (int i = 0; i < softmax_elements; ++i) {
+      const std::uint32_t position = lane + i * lanes;
+      x[i] = position < length ? static_cast<float>(*reinterpret_cast<const T*>(starts[1] + position * from_step))
+                               : -INFINITY;
+    }
+    static_assert(softmax_elements == 4);
+    const float top = across_lanes(larger(larger(x[0], x[1]), larger(x[2], x[3])), lanes, larger);
+    transform(x, [=](float value) { return expf(value - top); });
+    const float share = __fdividef(1, across_lanes(x[0] + x[1] + x[2] + x[3], lanes, std::plus<float>()));
+#pragma unroll
+    for (int i = 0; i < softmax_elements; ++i) {
+      const std::uint32_t position = lane + i * lanes;
+      if (position < length && first + own < rows)
+        *reinterpret_cast<T*>(starts[0] + position * to_step) =
+            static_cast<T>(is_safe && top == -INFINITY ? 0 : x[i] * share);
+    }
+  }
+}
+
+/// A sum, a mean or an extreme of lines that lie side by side, or the product of a row with a matrix of such lines. A
+/// thread takes eight lines, and shares their length with other threads of its warp.
 template <class T>
 __device__ __forceinline__ void run_plain_columns(const DeviceLoop& loop) {
-  const std::uint32_t bits = loop.plain_lane_bits, length = loop.sizes[0], octets = loop.rows / octet;
+  const std::uint32_t bits = loop.plain_lane_bits, length = loop.sizes[0], octets = loop.lines / octet;
   const std::uint32_t side_by_side = 32 >> bits, lane = threadIdx.x % 32 >> (5 - bits),
                       own = threadIdx.x & (side_by_side - 1);
-  const LineOp op = loop.arguments.line_op;
-  const std::int64_t step = loop.views[1].strides[0];
-  const auto run = [&](float start, float factor, auto combine) {
+  const auto run = [&]<int View>(float start, float factor, auto combine) {
+    const std::int64_t step = loop.views[View].strides[0], weight_step = loop.views[1].strides[0];
 #pragma unroll 1
     for (std::uint32_t first = threadIdx.x / 32 * side_by_side; first < octets; first += chain_threads >> bits) {
-      std::byte* starts[2];
+      std::byte* starts[View + 1];
       locate(loop, min(first + own, octets - 1) * octet, starts, loop.views);
       Octet total;
       transform(total.values, [=](float) { return start; });
-#pragma unroll 4
-      for (std::uint32_t position = lane; position < length; position += 1 << bits) {
-        Packed<T> held;
-        held.load(starts[1] + position * step, 0);
-        const Octet x = held.unpacked();
+#pragma unroll 1
+      for (std::uint32_t position = lane; position < length; position += 4 << bits) {
+        Packed<T> held[4];
+        T weights[4] = {};
 #pragma unroll
-        for (int i = 0; i < octet; ++i) total.values[i] = combine(total.values[i], x.values[i]);
+        for (int j = 0; j < 4; ++j) {
+          const std::uint32_t at = position + (j << bits);
+          if (at < length) held[j].load(starts[View] + at * step, 0);
+          if (at < length && View == 2) weights[j] = *reinterpret_cast<const T*>(starts[1] + at * weight_step);
+        }
+#pragma unroll
+        for (int j = 0; j < 4; ++j) {
+          if (position + (j << bits) >= length) break;
+          const Octet x = held[j].unpacked();
+#pragma unroll
+          for (int i = 0; i < octet; ++i)
+            total.values[i] =
+                combine(total.values[i], View == 2 ? static_cast<float>(weights[j]) * x.values[i] : x.values[i]);
+        }
       }
 #pragma unroll 1
       for (unsigned distance = side_by_side; distance < 32; distance *= 2)
         transform(total.values, [&](float x) { return combine(x, __shfl_xor_sync(whole_warp, x, distance)); });
-      transform(total.values, [=](float x) { return x / factor; });
+      if (factor != 1) transform(total.values, [=](float x) { return View == 2 ? x * factor : x / factor; });
+      if (View == 2) activate(loop.arguments.activation, total);
       if (lane == 0 && first + own < octets) Packed<T>::store(starts[0], 0, total);
     }
   };
-  if (op == LineOp::max) return run(-INFINITY, 1, larger);
-  if (op == LineOp::min) return run(INFINITY, 1, smaller);
-  run(0, op == LineOp::mean ? static_cast<float>(length) : 1, [](float a, float b) { return a + b; });
+  if (loop.arguments.kind == LoopKind::product)
+    return run.template operator()<2>(0, loop.arguments.alpha, std::plus<float>());
+  const LineOp op = loop.arguments.line_op;
+  if (op == LineOp::max) return run.template operator()<1>(-INFINITY, 1, larger);
+  if (op == LineOp::min) return run.template operator()<1>(INFINITY, 1, smaller);
+  run.template operator()<1>(0, op == LineOp::mean ? static_cast<float>(length) : 1, std::plus<float>());
+}
+
+/// A product of which each result is computed on its own, by up to the whole block. `staged` has room for each warp's
+/// sum.
+template <class T>
+__device__ __forceinline__ void run_plain_dots(const DeviceLoop& loop, float* staged) {
+  const std::uint32_t bits = loop.plain_lane_bits, lanes = 1 << bits, length = loop.sizes[0], rows = loop.lines;
+  const std::uint32_t own = threadIdx.x >> bits, lane = threadIdx.x & (lanes - 1);
+  // There is only one round if a line has several warps, and all warps meet in it.
+  const std::uint32_t first_of_warp = bits > 5 ? 0 : threadIdx.x / 32 * 32 >> bits;
+#pragma unroll 1
+  for (std::uint32_t first = 0; first + first_of_warp < rows; first += chain_threads >> bits) {
+    std::byte* starts[4];
+    locate(loop, min(first + own, rows - 1), starts, loop.views);
+    const T bias = starts[3] ? *reinterpret_cast<const T*>(starts[3]) : T{};
+    float sums[2] = {};
+    constexpr int at_once = 8 / sizeof(T);
+#pragma unroll 1
+    for (std::uint32_t position = octet * lane; position < length; position += at_once * octet << bits) {
+      Packed<T> a[at_once], b[at_once];
+#pragma unroll
+      for (int j = 0; j < at_once; ++j) {
+        const std::uint32_t at = position + (j * octet << bits);
+        if (at < length) a[j].load(starts[1], at), b[j].load(starts[2], at);
+      }
+#pragma unroll
+      for (int j = 0; j < at_once; ++j) {
+        if (position + (j * octet << bits) >= length) break;
+        const Octet x = a[j].unpacked(), y = b[j].unpacked();
+#pragma unroll
+        for (int i = 0; i < octet; ++i) sums[i % 2] = fmaf(x.values[i], y.values[i], sums[i % 2]);
+      }
+    }
+    float total[] = {across_lanes(sums[0] + sums[1], lanes, std::plus<float>())};
+    if (bits > 5) {
+      if (threadIdx.x % 32 == 0) staged[threadIdx.x / 32] = total[0];
+      __syncthreads();
+#pragma unroll
+      for (std::uint32_t i = 1; i < chain_threads / 32; ++i) {
+        if (lane == 0 && 32 * i < lanes) total[0] += staged[threadIdx.x / 32 + i];
+      }
+    }
+    if (lane != 0 || first + own >= rows) continue;
+    total[0] = fmaf(loop.arguments.alpha, total[0], starts[3] ? loop.arguments.beta * static_cast<float>(bias) : 0);
+    activate(loop.arguments.activation, total);
+    *reinterpret_cast<T*>(starts[0]) = static_cast<T>(total[0]);
+  }
 }
 
 }  // namespace weft::inline v1::detail::gpu

@@ -93,22 +93,25 @@ __device__ __noinline__ inline void scatter(std::byte* at, std::int64_t step, El
   });
 }
 
-/// Up to eight adjacent elements of a view. A load has two halves, so that the loads of several views can overlap.
+/// Up to eight adjacent elements of a view. A load has two halves, so that the loads of several views can overlap. The
+/// elements move 8 bytes at a time, which more rows allow than the 16 of the short code.
 class Place {
  public:
   Place() = default;
   __device__ Place(const DeviceView& view, std::byte* row, std::uint32_t position, int count)
-      : at_(row + position * view.strides[0]), is_whole_(view.has_octets && count == octet && is_aligned(at_, 16)) {}
+      : at_(row + position * view.strides[0]), is_whole_(view.has_octets && count == octet && is_aligned(at_, 8)) {}
 
   /// Leaves the bits of the elements in `x`, if they are aligned and contiguous.
   __device__ __forceinline__ void start_load(const DeviceView& view, Octet& x) const {
-    const auto load_quad = [&](int i) {
-      const float4 quad = reinterpret_cast<const float4*>(at_)[i];
-      x.values[4 * i] = quad.x, x.values[4 * i + 1] = quad.y, x.values[4 * i + 2] = quad.z,
-                   x.values[4 * i + 3] = quad.w;
+    const auto load_half = [&](int first) {
+#pragma unroll
+      for (int i = first; i < first + 4; i += 2) {
+        const float2 words = reinterpret_cast<const float2*>(at_)[i / 2];
+        x.values[i] = words.x, x.values[i + 1] = words.y;
+      }
     };
-    if (is_whole_) load_quad(0);
-    if (is_whole_ && view.element == Element::f32) load_quad(1);
+    if (is_whole_) load_half(0);
+    if (is_whole_ && view.element == Element::f32) load_half(4);
   }
 
   /// `number` is the value of a view that has no home.
@@ -125,15 +128,18 @@ class Place {
   }
 
   __device__ __forceinline__ void store(const DeviceView& view, int count, const Octet& x) const {
-    auto* const to = reinterpret_cast<uint4*>(at_);
+    const auto put = [&](int chunk, uint4 bits) {
+      auto* const to = reinterpret_cast<uint2*>(at_) + 2 * chunk;
+      to[0] = {bits.x, bits.y}, to[1] = {bits.z, bits.w};
+    };
     if (!is_whole_) {
       scatter(at_, view.strides[0], view.element, count, x);
     } else if (view.element == Element::bf16) {
-      *to = pack<__nv_bfloat16>(x.values);
+      put(0, pack<__nv_bfloat16>(x.values));
     } else if (view.element == Element::f16) {
-      *to = pack<__half>(x.values);
+      put(0, pack<__half>(x.values));
     } else {
-      to[0] = pack<float>(x.values), to[1] = pack<float>(x.values + 4);
+      put(0, pack<float>(x.values)), put(1, pack<float>(x.values + 4));
     }
   }
 
