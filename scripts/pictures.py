@@ -52,7 +52,7 @@ def table_with(*columns: str) -> list[dict[str, str]]:
 def plot_fusion() -> None:
     panels = [
         ("One AMD Zen 3 core, f32", "GFLOP/s: more is better", "Case", "Unfused", "Fused", "linear"),
-        ("NVIDIA H100, bf16", "µs on a log scale: less is better", "bf16", "Unfused", "Fused", "log"),
+        ("NVIDIA H200, bf16", "µs on a log scale: less is better", "bf16", "Unfused", "Fused", "log"),
     ]
     figure, axes = pyplot.subplots(1, 2, figsize=(9, 3.6), layout="constrained")
     for plot, (title, unit, case, unfused, fused, scale) in zip(axes, panels, strict=True):
