@@ -11,6 +11,7 @@ add_executable(weft_tests
   exec/gemm_test.cpp
   exec/host_kernels_test.cpp
   exec/kernels_test.cpp
+  exec/overlap_test.cpp
   exec/routed_gemm_test.cpp
   exec/rows_test.cpp
   exec/running.cpp
@@ -95,7 +96,8 @@ if(TARGET weft::cuda)
   target_sources(weft_release_tests PRIVATE release/0.1/cuda_test.cpp)
   target_link_libraries(weft_release_tests PRIVATE weft::cuda weft_cuda_runtime)
   target_sources(weft_tests PRIVATE
-    cuda/gpu_executor_test.cpp cuda/gpu_experts_test.cpp cuda/gpu_gemm_test.cpp cuda/gpu_launch_test.cpp)
+    cuda/gpu_executor_test.cpp cuda/gpu_experts_test.cpp cuda/gpu_gemm_test.cpp cuda/gpu_launch_test.cpp
+    cuda/levels_test.cpp)
   target_link_libraries(weft_tests PRIVATE weft::cuda weft_cuda_runtime)
 endif()
 if(WEFT_BUILD_TOOLS)
