@@ -122,7 +122,9 @@ TEST(GpuSchedule, ChoosesKernelsByShapeAndAlignment) {
   std::vector big(8, product_of_halves(1024, 4096, 4096));
   EXPECT_THAT(tilings_for({}), IsEmpty());
   EXPECT_THAT(tilings_for({product_of_halves(256, 1, 8192)}), ElementsAre(of_kind(dot)));
-  EXPECT_THAT(tilings_for(std::vector(300, product_of_halves(16, 32, 32))), ElementsAre(of_kind(small)));
+  EXPECT_THAT(tilings_for(std::vector(300, product_of_halves(16, 32, 32))), ElementsAre(of_kind(hopper_small)));
+  EXPECT_THAT(tilings_for(std::vector(300, product_of_halves(16, 32, 32)), false), ElementsAre(of_kind(small)));
+  EXPECT_THAT(tilings_for(std::vector(300, product_of_halves(64, 64, 64, 1))), ElementsAre(of_kind(small)));
   EXPECT_THAT(tilings_for(std::vector(64, product_of_halves(256, 128, 128))), ElementsAre(of_kind(hopper_small)));
   EXPECT_THAT(tilings_for(big), ElementsAre(of_kind(hopper_large)));
   EXPECT_THAT(tilings_for(big, false), ElementsAre(of_kind(large)));
