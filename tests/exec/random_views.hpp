@@ -3,17 +3,16 @@
 
 #include <algorithm>
 #include <numeric>
-#include <random>
+#include <vector>
 
+#include "../../fuzz/dice.hpp"
 #include "exec/kernel/view.hpp"
 
 namespace weft::test {
 
-class RandomViews {
+class RandomViews : public fuzz::Dice {
  public:
-  explicit RandomViews(unsigned seed) : random_(seed) {}
-
-  std::int64_t below(std::int64_t count) { return static_cast<std::int64_t>(random_()) % count; }
+  using Dice::Dice;
 
   std::int64_t divisor_of(std::int64_t count) {
     std::int64_t divisor = 1 + below(count);
@@ -47,8 +46,6 @@ class RandomViews {
     const std::int64_t d = below(view.rank());
     return view.unflattened(d, divisor_of(view.sizes[d]));
   }
-
-  std::mt19937 random_;
 };
 
 /// Calls `visit` with the coordinates and the offset of each element.
