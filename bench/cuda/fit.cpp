@@ -95,7 +95,7 @@ class Fit {
   void print(std::string_view dtype) const {
     fmt::print("      {{  // {}\n", dtype);
     for (const Costs& costs : costs_) {
-      if (costs[0] > 0) fmt::print("          {{{:.4g}}},\n", fmt::join(costs, ", "));
+      fmt::print("          {{{:.4g}}},\n", fmt::join(std::span(costs).first(costs[0] > 0 ? costs.size() : 0), ", "));
     }
     fmt::print("      }},\n");
   }

@@ -92,6 +92,7 @@ class GpuGemm : public OnGpu {
 
   void expect_right_with_every_kernel() {
     for (Tiling tiling : detail::gpu::whole_tilings) {
+      if (tiling.kind == detail::gpu::TileKind::panel) continue;  // It takes only a short k.
       expect_right_with(tiling);
       tiling.depth = 64;
       if (tiling.can_split()) expect_right_with(tiling);
@@ -132,6 +133,33 @@ TEST_F(GpuGemm, MatchesF64WhenAllRowsLieInChunks) {
     }
     ASSERT_GT(members_.size(), 5);
     expect_right_with_every_kernel();
+  }
+}
+
+TEST_F(GpuGemm, MatchesF64WhenKIsShort) {
+  for (const cuda::GemmOptions& options : all_arithmetics) {
+    options_ = options;
+    const detail::gpu::Arithmetic arithmetic = must(detail::gpu::arithmetic_of(options));
+    // Only the smaller tiles have room for the longer k.
+    for (const std::int64_t most_k : {16, 120}) {
+      members_.clear();
+      // Members are drawn until there are enough whose operands have contiguous rows. Their results lie in any way.
+      for (std::int64_t i = 0; i < 24; i = std::ssize(members_)) {
+        const std::int64_t k = i % 6 == 0 ? most_k : 1 + 37 * i % most_k;
+        add(1 + 37 * i % 290, i % 4 == 1 ? 8 + 24 * (i % 13) : 1 + 53 * i % 300, k, i % 3 == 0);
+        const cuda::Gemm& g = members_.back().gemm;
+        if (g.a.column_stride != 1 || g.b.row_stride != 1) members_.pop_back();
+      }
+      int tested = 0;
+      for (const Tiling& tiling : detail::gpu::whole_tilings) {
+        if (tiling.kind != detail::gpu::TileKind::panel ||
+            tiling.panel_bytes(most_k, arithmetic) > detail::gpu::most_panel_bytes)
+          continue;
+        expect_right_with(tiling);
+        ++tested;
+      }
+      EXPECT_GT(tested, 0);
+    }
   }
 }
 

@@ -29,6 +29,7 @@ add_library(weft_cuda_kernels OBJECT
   kernels/gated_gemm.cu
   kernels/half_gemm.cu
   kernels/hopper_gemm.cu
+  kernels/panel_gemm.cu
   kernels/routing.cu)
 set_target_properties(weft_cuda_kernels PROPERTIES CUDA_STANDARD 20 CUDA_ARCHITECTURES OFF UNITY_BUILD OFF)
 target_include_directories(weft_cuda_kernels PRIVATE ../.. "${PROJECT_SOURCE_DIR}/include")

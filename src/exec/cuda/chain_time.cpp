@@ -264,9 +264,11 @@ double gemm_time(std::span<const Loop* const> products, const Gpu& gpu) {
     const bool has_aligned_columns = loop->views[2] && size == 2 && is_aligned_along(*loop->views[2], rank - 2);
     const bool loads_fast = is_aligned(1) && (is_aligned(2) || has_aligned_columns);
     const auto alignment = [&](bool is_fast) { return is_fast ? box_row_bytes : static_cast<int>(size); };
+    const auto is_contiguous = [&](int v) { return loop->views[v] && loop->views[v]->strides[rank - 1] == 1; };
+    const bool is_in_chunks = is_aligned(1) && is_aligned(2) && c.sizes.back() * size % 16 == 0;
     forms.push_back({c.sizes[rank - 3], c.sizes[rank - 2], c.sizes[rank - 1], alignment(loads_fast),
                      alignment(is_aligned_along(c, rank - 2)),
-                     is_aligned(1) && is_aligned(2) && c.sizes.back() * size % 16 == 0,
+                     is_contiguous(1) && is_contiguous(2) ? (is_in_chunks ? 16 : static_cast<int>(size)) : 0,
                      loop->arguments.activation > cpu::Activation::relu, c.numel(0, rank - 3)});
     suits_copy_engine &= loads_fast;
   }

@@ -111,8 +111,12 @@ Result<Tile> member_of(const cuda::Gemm& gemm, std::int64_t item_size) {
 DeviceKernel portable_kernel_for(const Batch& batch, Arithmetic arithmetic, const Gpu& gpu) {
   const TileKind kind = batch.tiling.kind;
   if (kind == TileKind::dot) return dot_gemm_kernel(arithmetic);
+  if (kind == TileKind::panel) {
+    const std::int32_t k = std::ranges::max(batch.members, {}, &Tile::k).k;
+    return panel_gemm_kernel(arithmetic, static_cast<int>(batch.tiling.panel_bytes(k, arithmetic)));
+  }
   const bool all_in_chunks = std::ranges::all_of(
-      batch.members, [&](const Tile& member) { return is_in_chunks(member, bytes_of(arithmetic)); });
+      batch.members, [&](const Tile& member) { return piece_of(member, bytes_of(arithmetic)) == 16; });
   if (kind == TileKind::direct) return direct_gemm_kernel(arithmetic, all_in_chunks);
   if (bytes_of(arithmetic) == 2) return half_gemm_kernel(kind, arithmetic, gpu.most_shared_bytes);
   return float_gemm_kernel(kind, arithmetic == Arithmetic::tf32, all_in_chunks);

@@ -27,7 +27,9 @@ struct TileWork {
 };
 
 /// Returns how much loads of this alignment are slowed, from 0 to 1. The copy engine is fastest with whole cache lines.
-constexpr double unaligned_share(TileKind kind, int alignment) {
+constexpr double unaligned_share(TileKind kind, const Form& form) {
+  const int alignment = form.load_alignment;
+  if (kind == TileKind::panel) return form.piece == 16 ? 0 : form.piece >= 4 ? 0.4 : 1;
   if (is_hopper(kind)) return alignment >= box_row_bytes ? 0 : alignment >= 32 ? 0.6 : 1;
   return alignment >= 16 ? 0 : 1;
 }
@@ -51,7 +53,7 @@ inline TileWork work_of(std::span<const Form> forms, const Tiling& tiling, Arith
     const double places = count * high * wide * tiling.cluster_size(), parts = real(tiling.parts_of(form.k));
     const double depth = real(round_up(form.k, 16)), loaded = count * (m * wide + n * high) * depth / 1000;
     const double stored = count * m * n / 1000,
-                 unaligned = loads_elements ? 1 : unaligned_share(tiling.kind, form.load_alignment);
+                 unaligned = loads_elements ? 1 : unaligned_share(tiling.kind, form);
     work.tiles += places * parts;
     if (parts > 1 || tiling.cluster_size() > 1 || (tiling.kind == TileKind::direct && team > 1))
       work.joint_tiles += places * parts;
@@ -92,17 +94,20 @@ inline const KernelCosts& costs_of(TileKind kind, Arithmetic arithmetic) {
   // `weft_cuda_fit` prints this table. The rows for TF32 were fitted on an H100, and the others on an H200. f16 takes
   // the rows of bf16, and a zero stands for work that the kernel never has.
   // clang-format off
-  static constexpr KernelCosts table[3][7] = {
+  static constexpr KernelCosts table[3][8] = {
       {  // f32
           {1348, 604.4, 72.96, 4.72, 0.09834, 0, 9.854, 194.7, 3.47, 1017, 5.48, 13.02, 709.7, 0, 6.063},
           {2288, 438.7, 26.39, 0.06354, 218.7, 1753, 104.3, 52.76, 3.955, 113.2, 36.75, 5.495, 202.6, 0.07846, 102.8},
           {1251, 903, 14.96, 47.92, 158.6, 0, 0.05203, 221, 78.15, 2144, 156.6, 49.16, 185.9, 0, 0},
+          {},
+          {1600, 400, 30, 30, 10, 0, 15, 60, 1, 1500, 2, 10, 40, 0, 0},
       },
       {  // tf32
           {1468, 480.8, 126.9, 0.3977, 0.1863, 0, 1.242, 143.3, 3.824, 1075, 4.331, 8.316, 1082, 0, 5.883},
           {1849, 619.6, 15.37, 37.3, 123.9, 2702, 59.58, 41.2, 12.4, 1225, 17.32, 13.21, 348.1, 2.914, 171.7},
           {1553, 1524, 9.45, 0.639, 160.3, 0, 0.3832, 0.3332, 42.68, 1723, 25.43, 17.58, 256.3, 0, 0},
           {1697, 759.3, 14.84, 2.765, 193.6, 430.3, 21.08, 87.07, 3.915, 575.5, 9.881, 51.18, 194.1, 293.6, 0.05},
+          {1600, 400, 8, 30, 10, 0, 15, 60, 1, 1500, 2, 10, 40, 0, 0},
           {1377, 709, 4.174, 238.9, 120.5, 2243, 39.68, 0.05, 1.133, 2404, 1.945, 0.05959, 121.1, 1.044, 415.7},
           {3050, 1450, 3.85, 151.5, 151.7, 0, 61.5, 0.05, 0.09873, 5.885, 0.07495, 2.186, 315.6, 0, 0},
           {3387, 1889, 2.821, 0.05, 290.5, 0.05, 47.79, 0.05216, 3.884, 713.6, 0.05, 0.05, 185.3, 0.05, 0},
@@ -112,6 +117,7 @@ inline const KernelCosts& costs_of(TileKind kind, Arithmetic arithmetic) {
           {1839, 663, 4.707, 40.66, 102.2, 1594, 0.5988, 49.37, 3.937, 1646, 10.68, 6.751, 0.1399, 535.5, 157.6},
           {1306, 1718, 3.176, 12.55, 63.99, 0, 0.05034, 55.68, 10.15, 2511, 15.8, 11.08, 126.1, 0, 0},
           {1745, 318.7, 6.084, 56.27, 319.4, 709.1, 7.545, 120.6, 4.838, 0.07218, 6.483, 40.96, 142.3, 985.7, 0.05},
+          {1600, 400, 4, 30, 10, 0, 15, 60, 1, 1500, 2, 10, 40, 0, 0},
           {1378, 575.4, 1.613, 130.5, 80.34, 1771, 23.39, 16.95, 0.08738, 2191, 1.192, 0.2494, 7.416, 147.1, 324.6},
           {1898, 1617, 2.296, 0.05257, 109.8, 0, 20.53, 18.76, 0.5601, 1752, 0.2919, 0.06159, 187.4, 0, 0},
           {3128, 1612, 1.225, 9.519, 112.4, 0.1151, 19.22, 8.557, 1.805, 178.7, 0.05, 0.05011, 105, 0.306, 0},

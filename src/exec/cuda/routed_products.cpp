@@ -31,11 +31,6 @@ Batch routed_batch(std::vector<Tile> members, Arithmetic arithmetic, const Gpu& 
   };
   const bool can_use_hopper = all_suit(false) || all_suit(true);
   batch.w_is_transposed = !all_suit(false);
-  const auto is_possible = [&](const Tiling& tiling) {
-    if (is_gated && (tiling.kind != TileKind::hopper_large || tiling.shape.columns % (2 * box_side) != 0)) return false;
-    return tiling.sharing == Sharing::none && tiling.supports(arithmetic) &&
-           (can_use_hopper || !is_hopper(tiling.kind));
-  };
 
   Form form = form_of(batch.members.back(), arithmetic);
   const std::int64_t used = std::min(form.m, std::ssize(batch.members)), mean = divide_up(form.m, used);
@@ -43,6 +38,11 @@ Batch routed_batch(std::vector<Tile> members, Arithmetic arithmetic, const Gpu& 
   std::array<Form, 2> forms{form, form};
   forms[0].m = mean + mean / 4, forms[0].count = used - used / 2;
   forms[1].m = mean - mean / 4, forms[1].count = used / 2;
+  const auto is_possible = [&](const Tiling& tiling) {
+    if (is_gated && (tiling.kind != TileKind::hopper_large || tiling.shape.columns % (2 * box_side) != 0)) return false;
+    return tiling.sharing == Sharing::none && tiling.supports(forms, arithmetic) &&
+           (can_use_hopper || !is_hopper(tiling.kind));
+  };
   if (forced && is_possible(*forced)) {
     batch.tiling = *forced;
   } else {

@@ -96,7 +96,7 @@ inline std::vector<Batch> choose_kernels(std::vector<Tile> members, Arithmetic a
     Batch batch{std::move(some)};
     if (batch.members.empty()) return batch;
     const std::vector<Form> forms = forms_of(batch.members, arithmetic);
-    const bool is_forced = forced && is_hopper(forced->kind) == on_hopper && forced->supports(arithmetic);
+    const bool is_forced = forced && is_hopper(forced->kind) == on_hopper && forced->supports(forms, arithmetic);
     batch.time = std::numeric_limits<double>::infinity();
     for (const Tiling& tiling :
          is_forced ? std::vector{*forced} : candidates_for(forms, arithmetic, multiprocessors, on_hopper)) {

@@ -70,7 +70,7 @@ inline bool is_cublas_faster(std::span<const Tile> series, Arithmetic arithmetic
       cublas_time += 2.0 * member.m * member.n * static_cast<double>(bytes_of(arithmetic)) / bytes_per_ns;
   }
   return std::ranges::all_of(whole_tilings, [&](const Tiling& tiling) {
-    if (is_hopper(tiling.kind) || !tiling.supports(arithmetic)) return true;
+    if (is_hopper(tiling.kind) || !tiling.supports(forms, arithmetic)) return true;
     // The group's other members can use the multiprocessors that the series leaves idle.
     const TileWork work = work_of(forms, tiling, arithmetic);
     const double waves = work.tiles / multiprocessors;

@@ -47,6 +47,7 @@ enum class TileKind {
   small,          ///< For any operands.
   large,          ///< For any operands, with half as many loads for each multiplication as `small`.
   direct,         ///< For a short side or a short k, unless in f32. Each warp loads its own operands.
+  panel,          ///< For a short k, all of which is in shared memory at once.
   hopper_small,   ///< One warpgroup multiplies.
   hopper_medium,  ///< Two warpgroups multiply, while another block of the multiprocessor stores its results.
   hopper_large,   ///< Two warpgroups multiply, with the fewest loads for each multiplication.
@@ -56,7 +57,7 @@ constexpr bool is_hopper(TileKind kind) { return kind >= TileKind::hopper_small;
 
 /// How many blocks of the kernel a multiprocessor of Hopper has registers for.
 constexpr int blocks_per_multiprocessor(TileKind kind) {
-  constexpr int blocks[] = {2, 4, 2, 2, 3, 2, 1};
+  constexpr int blocks[] = {2, 4, 2, 2, 3, 3, 2, 1};
   return blocks[static_cast<int>(kind)];
 }
 
@@ -131,6 +132,19 @@ struct LaunchConstants {
 inline constexpr int box_side = 64, box_row_bytes = 2 * box_side;
 /// A warp stores its results in patches of 16 rows of a box.
 inline constexpr int patch_rows = 16, patch_bytes = patch_rows * box_row_bytes;
+
+/// A warp of `panel` computes this many columns at a time, out of at most `most_panel_columns`.
+inline constexpr int panel_step = 32, most_panel_columns = 256;
+
+/// Returns the length of a line of `panel`, which holds one row of a or w. An odd number of chunks puts the same chunk
+/// of consecutive lines in different banks.
+constexpr int panel_pitch(int k, int item_size) { return (k * item_size + 31) / 32 * 32 + 16; }
+
+/// Returns where a line begins. The lines follow the bias, which has a margin of one step at each end. The lanes of a
+/// warp read lines of w that are as far apart as a chunk has elements, so those are moved to different banks too.
+constexpr unsigned panel_line_offset(unsigned line, int pitch, int item_size) {
+  return (most_panel_columns + 2 * panel_step) * sizeof(float) + line * pitch + line / (16 / item_size) * 32;
+}
 
 enum class Arithmetic { f32, tf32, bf16, f16 };
 

@@ -41,13 +41,68 @@ inline bool suits_hopper(const Tile& member, Arithmetic arithmetic, bool w_is_tr
          has_mappable_rows(w_is_transposed ? transposed(member.w) : member.w, size);
 }
 
-/// Whether the rows of a and w consist of aligned chunks of 16 bytes, and their strides in bytes have 32 bits.
-inline bool is_in_chunks(const Tile& member, std::int64_t item_size) {
-  const auto is_near = [&](const cpu::Matrix<const void>& matrix) {
-    return has_aligned_rows(matrix, item_size) && std::in_range<std::uint32_t>(matrix.row_stride * item_size);
-  };
-  return member.k * item_size % 16 == 0 && is_near(member.a) && is_near(member.w);
+/// Returns the size of the aligned pieces, of up to 16 bytes, that the rows of a and w consist of. Returns 0 unless the
+/// rows are contiguous, and their strides in bytes have 32 bits.
+inline int piece_of(const Tile& member, std::int64_t item_size) {
+  std::uintptr_t bits = member.k * item_size | 16;
+  for (const cpu::Matrix<const void>& matrix : {member.a, member.w}) {
+    if (matrix.column_stride != 1 || !std::in_range<std::uint32_t>(matrix.row_stride * item_size)) return 0;
+    bits |= reinterpret_cast<std::uintptr_t>(matrix.data) | matrix.row_stride * item_size;
+  }
+  return static_cast<int>(bits & -bits);
 }
+
+/// Consecutive members that no estimate can tell apart.
+struct Form {
+  std::int64_t m, n, k;
+  /// The number of bytes, up to 128, to which the contiguous runs of both operands are aligned, and the same for c.
+  int load_alignment, store_alignment;
+  /// See `piece_of`.
+  int piece;
+  /// Whether the activation is dearer than relu.
+  bool is_curved = false;
+  std::int64_t count = 1;
+
+  bool is_in_chunks() const { return piece == 16; }
+};
+
+inline Form form_of(const Tile& member, Arithmetic arithmetic) {
+  const std::int64_t size = bytes_of(arithmetic);
+  const auto of_rows = [&](const auto& matrix) {
+    const auto bits = reinterpret_cast<std::uintptr_t>(matrix.data) | matrix.row_stride * size | box_row_bytes;
+    return static_cast<int>(matrix.column_stride == 1 ? bits & -bits : size);
+  };
+  // Only the kernels for halves read a transposed operand as fast as any other.
+  const auto of_operand = [&](const cpu::Matrix<const void>& matrix) {
+    return std::max(of_rows(matrix), size == 2 ? of_rows(transposed(matrix)) : 0);
+  };
+  return {member.m,
+          member.n,
+          member.k,
+          std::min(of_operand(member.a), of_operand(member.w)),
+          of_rows(member.c),
+          piece_of(member, size),
+          member.activation > cpu::Activation::relu};
+}
+
+inline std::vector<Form> forms_of(std::span<const Tile> members, Arithmetic arithmetic) {
+  const auto key = [](const Form& f) {
+    return std::tuple(f.m, f.n, f.k, f.load_alignment, f.store_alignment, f.piece, f.is_curved);
+  };
+  std::vector<Form> forms;
+  for (const Tile& member : members) {
+    const Form form = form_of(member, arithmetic);
+    if (!forms.empty() && key(forms.back()) == key(form)) {
+      ++forms.back().count;
+    } else {
+      forms.push_back(form);
+    }
+  }
+  return forms;
+}
+
+/// As many blocks of `panel` as Hopper has registers for each get this much shared memory.
+inline constexpr std::int64_t most_panel_bytes = 75 << 10;
 
 /// A kernel, and the size of its tiles.
 struct Tiling {
@@ -69,6 +124,7 @@ struct Tiling {
   TileShape unit() const {
     if (kind == TileKind::dot) return {dot_side, dot_side};
     if (kind == TileKind::direct) return {direct_side, direct_side};
+    if (kind == TileKind::panel) return {patch_rows, panel_step};
     return {kind == TileKind::small ? patch_rows : box_side, box_side};
   }
   /// How many threads of `dot`, or warps of `direct`, divide the k of a unit among them. Other kernels have no teams.
@@ -76,8 +132,22 @@ struct Tiling {
     const int members = kind == TileKind::dot ? dot_threads : kind == TileKind::direct ? direct_warps : 0;
     return members * unit().rows * unit().columns / (shape.rows * shape.columns);
   }
-  bool can_split() const { return team_size() == 0 && shape.rows <= box_side && shape.columns <= box_side; }
-  bool supports(Arithmetic arithmetic) const { return kind != TileKind::direct || arithmetic != Arithmetic::f32; }
+  bool can_split() const {
+    return team_size() == 0 && kind != TileKind::panel && shape.rows <= box_side && shape.columns <= box_side;
+  }
+  /// The shared memory of `panel` for members with this k. To align their stores, the strips may take as many times 16
+  /// lines as a chunk has elements.
+  std::int64_t panel_bytes(std::int64_t k, Arithmetic arithmetic) const {
+    const auto size = static_cast<int>(bytes_of(arithmetic));
+    const auto lines = static_cast<unsigned>(round_up(shape.rows, std::int64_t{patch_rows} * 16 / size) + shape.columns + panel_step);
+    return panel_line_offset(lines, panel_pitch(static_cast<int>(std::min(k, most_panel_bytes / lines)), size), size);
+  }
+  bool supports(std::span<const Form> forms, Arithmetic arithmetic) const {
+    if (kind != TileKind::panel) return kind != TileKind::direct || arithmetic != Arithmetic::f32;
+    return std::ranges::all_of(forms, [&](const Form& form) {
+      return form.piece > 0 && panel_bytes(form.k, arithmetic) <= most_panel_bytes;
+    });
+  }
 };
 
 /// The tilings that leave k whole. Those of one kind begin with the smallest.
@@ -105,6 +175,20 @@ inline constexpr auto whole_tilings = [] {
                                 {direct, {64, 128}},
                                 {direct, {128, 64}},
                                 {direct, {256, 32}},
+                                {panel, {16, 128}},
+                                {panel, {32, 32}},
+                                {panel, {32, 64}},
+                                {panel, {32, 256}},
+                                {panel, {64, 64}},
+                                {panel, {64, 128}},
+                                {panel, {64, 256}},
+                                {panel, {128, 32}},
+                                {panel, {128, 64}},
+                                {panel, {128, 128}},
+                                {panel, {128, 256}},
+                                {panel, {256, 64}},
+                                {panel, {256, 128}},
+                                {panel, {256, 256}},
                                 {hopper_small, {32, 32}},
                                 {hopper_small, {64, 32}},
                                 {hopper_small, {64, 64}},
@@ -125,52 +209,6 @@ inline constexpr auto whole_tilings = [] {
                                 {hopper_large, {128, 256}, 0, Sharing::w}});
 }();
 
-/// Consecutive members that no estimate can tell apart.
-struct Form {
-  std::int64_t m, n, k;
-  /// The number of bytes, up to 128, to which the contiguous runs of both operands are aligned, and the same for c.
-  int load_alignment, store_alignment;
-  bool is_in_chunks;
-  /// Whether the activation is dearer than relu.
-  bool is_curved = false;
-  std::int64_t count = 1;
-};
-
-inline Form form_of(const Tile& member, Arithmetic arithmetic) {
-  const std::int64_t size = bytes_of(arithmetic);
-  const auto of_rows = [&](const auto& matrix) {
-    const auto bits = reinterpret_cast<std::uintptr_t>(matrix.data) | matrix.row_stride * size | box_row_bytes;
-    return static_cast<int>(matrix.column_stride == 1 ? bits & -bits : size);
-  };
-  // Only the kernels for halves read a transposed operand as fast as any other.
-  const auto of_operand = [&](const cpu::Matrix<const void>& matrix) {
-    return std::max(of_rows(matrix), size == 2 ? of_rows(transposed(matrix)) : 0);
-  };
-  return {member.m,
-          member.n,
-          member.k,
-          std::min(of_operand(member.a), of_operand(member.w)),
-          of_rows(member.c),
-          is_in_chunks(member, size),
-          member.activation > cpu::Activation::relu};
-}
-
-inline std::vector<Form> forms_of(std::span<const Tile> members, Arithmetic arithmetic) {
-  const auto key = [](const Form& f) {
-    return std::tuple(f.m, f.n, f.k, f.load_alignment, f.store_alignment, f.is_in_chunks, f.is_curved);
-  };
-  std::vector<Form> forms;
-  for (const Tile& member : members) {
-    const Form form = form_of(member, arithmetic);
-    if (!forms.empty() && key(forms.back()) == key(form)) {
-      ++forms.back().count;
-    } else {
-      forms.push_back(form);
-    }
-  }
-  return forms;
-}
-
 /// Returns the tilings that are worth comparing, for Hopper's kernels or else for the others. A tiling is left out if
 /// a smaller one of its kind makes as few tiles, and k is split only while the tiles are too few to fill the GPU.
 inline std::vector<Tiling> candidates_for(std::span<const Form> forms, Arithmetic arithmetic, int multiprocessors,
@@ -190,7 +228,7 @@ inline std::vector<Tiling> candidates_for(std::span<const Form> forms, Arithmeti
     };
     const bool has_no_partner =
         (tiling.sharing == Sharing::a && n <= columns) || (tiling.sharing == Sharing::w && m <= rows);
-    if (is_hopper(tiling.kind) != on_hopper || !tiling.supports(arithmetic) || has_no_partner ||
+    if (is_hopper(tiling.kind) != on_hopper || !tiling.supports(forms, arithmetic) || has_no_partner ||
         std::ranges::any_of(candidates, is_as_good))
       continue;
     candidates.push_back(tiling);

@@ -24,7 +24,7 @@ class Square {
   static constexpr int chunk = 16 / sizeof(T), pitch = direct_side + 4;
 
   /// Lane 4g + t has rows g, g + 8, g + 16 and g + 24. Returns the column of its sum i, out of eight in each row.
-  __device__ static constexpr int column_of(int t, int i) { return (i / chunk * 4 + t) * chunk + i % chunk; }
+  __device__ static constexpr int column_of(int t, int i) { return adjacent_column<T>(t, i); }
   __device__ static int g() { return threadIdx.x % 32 / 4; }
   __device__ static int t() { return threadIdx.x % 4; }
 

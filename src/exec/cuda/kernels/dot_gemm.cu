@@ -7,37 +7,77 @@ namespace {
 
 constexpr int smallest_team = 8;
 
-/// Adds the products for `Count` consecutive values of k. A row beyond the edge repeats the last row, so that no load
-/// needs a bounds check.
-template <class T, int Count>
-__device__ __forceinline__ void add_products(const Tile& tile, int top, int left, int depth,
-                                             float (&sums)[dot_side][dot_side]) {
-  float a[dot_side][Count], w[dot_side][Count];
-  const auto load = [&](const cpu::Matrix<const void>& matrix, int row, float(&values)[Count]) {
-    const T* const from = element_at<T>(matrix, row, depth);
-    if constexpr (Count == 1) {
-      values[0] = static_cast<float>(*from);
-    } else {
-      unpack<T>(*reinterpret_cast<const uint4*>(from), values);
+/// One thread's share of the products for `Rows` × 4 results. A row beyond the edge repeats the last row, so that no
+/// load needs a bounds check.
+template <class T, int Rows>
+class DotShare {
+ public:
+  __device__ DotShare(const Tile& tile, int top, int left, float (&sums)[dot_side][dot_side])
+      : tile_(tile), sums_(sums) {
+#pragma unroll
+    for (int i = 0; i < lines; ++i)
+      starts_[i] = i < Rows ? element_at<T>(tile.a, min(top + i, tile.m - 1), 0)
+                            : element_at<T>(tile.w, min(left + i - Rows, tile.n - 1), 0);
+  }
+
+  __device__ __forceinline__ void multiply(int place, int team_size) {
+    const bool is_aligned = has_aligned_rows(tile_.a, sizeof(T)) && has_aligned_rows(tile_.w, sizeof(T));
+    const int whole = is_aligned ? tile_.k / chunk * chunk : 0;
+#pragma unroll 2
+    for (int k = place * chunk; k < whole; k += team_size * chunk) add_chunk(k);
+    if (whole + place < tile_.k) add_elements(whole + place, team_size);
+  }
+
+ private:
+  static constexpr int chunk = 16 / sizeof(T), lines = Rows + dot_side, at_once = Rows == dot_side ? 5 : 8;
+
+  __device__ __forceinline__ void add_chunk(int k) {
+    float values[lines][chunk];
+#pragma unroll
+    for (int i = 0; i < lines; ++i) unpack<T>(*in_global(reinterpret_cast<const uint4*>(starts_[i] + k)), values[i]);
+#pragma unroll
+    for (int j = 0; j < chunk; ++j) add_products([&](int i) { return values[i][j]; });
+  }
+
+  /// Takes several values of k at a time, so that all their loads are in flight at once.
+  __device__ __forceinline__ void add_elements(int k, int spacing) {
+    const auto advance = [&](int i, int count) { starts_[i] += count * (i < Rows ? tile_.a : tile_.w).column_stride; };
+#pragma unroll
+    for (int i = 0; i < lines; ++i) advance(i, k);
+#pragma unroll 1
+    for (int left = tile_.k - k; left > 0;) {
+      float values[at_once][lines];
+#pragma unroll
+      for (int j = 0; j < at_once; ++j, left -= spacing) {
+#pragma unroll
+        for (int i = 0; i < lines; advance(i++, spacing))
+          values[j][i] = left > 0 ? static_cast<float>(*in_global(starts_[i])) : 0;
+      }
+#pragma unroll
+      for (int j = 0; j < at_once; ++j) add_products([&](int i) { return values[j][i]; });
     }
-  };
-#pragma unroll
-  for (int i = 0; i < dot_side; ++i) {
-    load(tile.a, min(top + i, tile.m - 1), a[i]);
-    load(tile.w, min(left + i, tile.n - 1), w[i]);
   }
+
+  template <class ValueOf>
+  __device__ __forceinline__ void add_products(ValueOf value_of) {
 #pragma unroll
-  for (int e = 0; e < Count * dot_side * dot_side; ++e) {
-    const int k = e / (dot_side * dot_side), i = e / dot_side % dot_side, j = e % dot_side;
-    sums[i][j] = fmaf(a[i][k], w[j][k], sums[i][j]);
+    for (int e = 0; e < Rows * dot_side; ++e) {
+      float& sum = sums_[e / dot_side][e % dot_side];
+      sum = fmaf(value_of(e / dot_side), value_of(Rows + e % dot_side), sum);
+    }
   }
-}
+
+  const Tile& tile_;
+  float (&sums_)[dot_side][dot_side];
+  /// The rows of a, and then those of w.
+  const T* starts_[lines];
+};
 
 /// The sides of `launch.shape` are powers of two.
 template <class T>
 __global__ __launch_bounds__(dot_threads, 2) void dot_gemm(const Tile* __restrict__ tiles, const void*,
                                                            LaunchConstants launch) {
-  constexpr int chunk = 16 / sizeof(T), results = dot_side * dot_side, most_results_each = results / smallest_team;
+  constexpr int results = dot_side * dot_side, most_results_each = results / smallest_team;
   __shared__ __align__(16) float partial[results][dot_threads + 4];
   const int column_bits = __ffs(launch.shape.columns) - 1, column_mask = launch.shape.columns - 1;
   const int team_size = dot_threads * results >> (column_bits + __ffs(launch.shape.rows) - 1);
@@ -61,12 +101,11 @@ __global__ __launch_bounds__(dot_threads, 2) void dot_gemm(const Tile* __restric
       for_each_result([&](int i, int row, int column) { bias[i] = *element_at<T>(tile.bias, row, column); });
     if (top < tile.m && left < tile.n) {
       float sums[dot_side][dot_side] = {};
-      const int whole =
-          has_aligned_rows(tile.a, sizeof(T)) && has_aligned_rows(tile.w, sizeof(T)) ? tile.k / chunk * chunk : 0;
-#pragma unroll 2
-      for (int k = place * chunk; k < whole; k += team_size * chunk) add_products<T, chunk>(tile, top, left, k, sums);
-#pragma unroll 4
-      for (int k = whole + place; k < tile.k; k += team_size) add_products<T, 1>(tile, top, left, k, sums);
+      if (tile.m <= 2) {
+        DotShare<T, 2>(tile, top, left, sums).multiply(place, team_size);
+      } else {
+        DotShare<T, dot_side>(tile, top, left, sums).multiply(place, team_size);
+      }
 #pragma unroll
       for (int i = 0; i < results; ++i) partial[i][threadIdx.x] = sums[i / dot_side][i % dot_side];
     }

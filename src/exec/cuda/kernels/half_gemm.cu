@@ -41,17 +41,7 @@ __device__ __forceinline__ uint4 fragment(std::uint32_t box, int row, int depth)
   const bool low_is_outer = IsLeft != IsTransposed;
   const std::uint32_t own = box + swizzled(lane % 8 + 8 * (low_is_outer ? low : high), low_is_outer ? high : low);
   const std::uint32_t address = (own ^ 2 * (IsTransposed ? row : depth)) + (IsTransposed ? depth : row) * box_row_bytes;
-  uint4 f;
-  if constexpr (IsTransposed) {
-    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(f.x), "=r"(f.y), "=r"(f.z), "=r"(f.w)
-                 : "r"(address));
-  } else {
-    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(f.x), "=r"(f.y), "=r"(f.z), "=r"(f.w)
-                 : "r"(address));
-  }
-  return f;
+  return load_fragments<IsTransposed>(address);
 }
 
 /// Multiplies a box of a by a box of w up to the k of `depths`, and adds the products to the warp's patches, which

@@ -18,8 +18,9 @@ struct DeviceKernel {
 // Each GEMM kernel takes two tables, the tiles and the tensor maps of a, w and c, and then the
 // `LaunchConstants`. Only Hopper's kernels read the maps.
 DeviceKernel dot_gemm_kernel(Arithmetic arithmetic);
-/// `all_in_chunks` means that `is_in_chunks` holds for every member.
+/// `all_in_chunks` means that `piece_of` is 16 for every member.
 DeviceKernel direct_gemm_kernel(Arithmetic arithmetic, bool all_in_chunks);
+DeviceKernel panel_gemm_kernel(Arithmetic arithmetic, int shared_bytes);
 DeviceKernel float_gemm_kernel(TileKind kind, bool in_tf32, bool all_in_chunks);
 DeviceKernel half_gemm_kernel(TileKind kind, Arithmetic arithmetic, int most_shared_bytes);
 /// The kernel's `shared_bytes` leave out the ring and the staging memory, which are sized for each launch.

@@ -11,6 +11,38 @@ __device__ inline std::uint32_t rounded_to_tf32(float x) {
   return bits;
 }
 
+/// Returns 16 bytes of operands as the tensor cores take them, which for floats means rounded to TF32.
+template <class T>
+__device__ __forceinline__ uint4 rounded_operands(uint4 bits) {
+  const auto word = [](std::uint32_t own) { return sizeof(T) == 2 ? own : rounded_to_tf32(__uint_as_float(own)); };
+  return {word(bits.x), word(bits.y), word(bits.z), word(bits.w)};
+}
+
+/// Loads four matrices of eight rows of 16 bytes from shared memory. Each lane gives the address of one row.
+template <bool IsTransposed = false>
+__device__ __forceinline__ uint4 load_fragments(std::uint32_t address) {
+  uint4 f;
+#define WEFT_LOAD(order)                                                                   \
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4" order ".shared.b16 {%0, %1, %2, %3}, [%4];" \
+               : "=r"(f.x), "=r"(f.y), "=r"(f.z), "=r"(f.w)                                \
+               : "r"(address))
+  if constexpr (IsTransposed) {
+    WEFT_LOAD(".trans");
+  } else {
+    WEFT_LOAD("");
+  }
+#undef WEFT_LOAD
+  return f;
+}
+
+/// The tensor cores do not care which row of w stands where, so 32 columns can be ordered to let each lane store 16
+/// adjacent bytes. Returns the column of sum i, out of the eight that lane 4g + t then has in each of its rows.
+template <class T>
+__device__ constexpr int adjacent_column(int t, int i) {
+  constexpr int chunk = 16 / sizeof(T);
+  return (i / chunk * 4 + t) * chunk + i % chunk;
+}
+
 /// Adds the products for 32 bytes of k to 16 × 8 sums. Floats must have been rounded to TF32.
 template <class T>
 __device__ __forceinline__ void multiply_fragments(float* sums, uint4 a, std::uint32_t b0, std::uint32_t b1) {
