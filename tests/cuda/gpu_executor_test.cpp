@@ -250,6 +250,24 @@ TEST_F(GpuExecutor, RunsChainsOfLayers) {
   }
 }
 
+TEST_F(GpuExecutor, AddsResidualsToProducts) {
+  for (const auto& [m, k, n] : {std::array{1, 64, 64}, {37, 24, 72}, {200, 520, 328}}) {
+    expect_all(fmt::format("input %x: T[2, {0}, {1}] input %w: T[{2}, {1}] input %z: T[2, {0}, {2}]", m, k, n),
+               {"%a = aten.linear(%x, %w) %y = aten.add.Tensor(%a, %z)",
+                "%a = aten.linear(%x, %w) %b = aten.add.Tensor(%z, %a) %y = aten.tanh(%b)",
+                "%a = aten.linear(%x, %w) %y = aten.add.Tensor(%z, %a) output %a",
+                "%a = aten.linear(%x, %w) %y = aten.add.Tensor(%z, %a) %b = aten.zero_(%z)",
+                "%b = aten.sin(%z) %a = aten.linear(%x, %w) %y = aten.add.Tensor(%b, %a)",
+                "%a = aten.linear(%x, %w) %b = aten.add.Tensor(%z, %a) %y = aten.cat([%b, %z])"});
+  }
+}
+
+TEST_F(GpuExecutor, ReadsEarlyOnlyTheWeightsThatNothingWrites) {
+  expect_all("input %x: T[64, 1024] input %w: T[512, 1024] %a = aten.softmax.int(%x, 0)",
+             {"%y = aten.linear(%a, %w)", "%v = aten.softmax.int(%w, 0) %y = aten.linear(%a, %v)",
+              "%v = aten.neg_(%w) %y = aten.linear(%a, %v)"});
+}
+
 TEST_F(GpuExecutor, MovesElements) {
   expect_all(
       "input %x: T[4, 6, 16] input %z: T[4, 6, 16]{1, 4, 24} input %i: i64[4, 6, 16] input %part: T[4, 16]",
@@ -445,6 +463,16 @@ TEST(GpuOps, JoinOnlyWhereTilesStayApart) {
   EXPECT_EQ(levels("%b = aten.layer_norm(%a, [64]) %c = aten.mish(%b) %y = aten.linear(%c, %w) output %y"), 1);
   EXPECT_EQ(levels("%b = aten.softmax.int(%x, 0) output %a output %b"), 1);
   EXPECT_EQ(levels("%b = aten.softmax.int(%z, 1) %y = aten.softmax.int(%b, 0) output %y output %a"), 2);
+}
+
+TEST(GpuOps, AResidualBecomesABiasOnlyIfItIsReadyAndTheProductHasNoOtherReader) {
+  const auto levels = [](const std::string& rest) {
+    return must(level_count(graph_of("input %x: bf16[512, 2048] input %w: bf16[2048, 2048] " + rest + " output %y")));
+  };
+  EXPECT_EQ(levels("%a = aten.linear(%x, %w) %y = aten.add.Tensor(%x, %a)"), 1);
+  EXPECT_EQ(levels("%a = aten.linear(%x, %w) %y = aten.add.Tensor(%x, %a) output %a"), 2);
+  EXPECT_EQ(levels("%a = aten.linear(%x, %w) %y = aten.add.Tensor(%x, %a, alpha=2)"), 2);
+  EXPECT_EQ(levels("%z = aten.sin(%x) %a = aten.linear(%x, %w) %y = aten.add.Tensor(%z, %a)"), 2);
 }
 
 TEST(GpuOps, AreCheckedWithoutAGpu) {

@@ -2,6 +2,7 @@
 
 #include "exec/cuda/chain_time.hpp"
 #include "exec/cuda/gemm.hpp"
+#include "exec/cuda/plain_forms.hpp"
 
 namespace weft::inline v1::detail::gpu {
 namespace {
@@ -44,6 +45,7 @@ bool GpuBackend::applies_activation(Node node) const {
 }
 
 Result<Step> GpuBackend::prepare(KernelCall call, MakeTemporary make_temporary, bool overwrites) {
+  if (!overwrites && try_to_add_as_bias(call)) return in_sequence({});
   return prepare_members(call, [&](std::span<const KernelCall> members) -> Result<Step> {
     LoopLowering lowering(make_temporary, options_.allow_tf32);
     for (const KernelCall& member : members) WEFT_TRY(lowering.add(member));
@@ -58,6 +60,37 @@ Result<Step> GpuBackend::prepare_copy(const View& from, const View& to) {
   LoopLowering lowering(no_temporary, false);
   WEFT_TRY(lowering.add_move({from, to}));
   return add_rounds(lowering, true);
+}
+
+bool GpuBackend::try_to_add_as_bias(const KernelCall& call) {
+  const Loop* const latest = builder_.latest_lone_loop();
+  if (call.op.name != "aten.add.Tensor" || call.arg("alpha").number() != 1.0 || !latest || !latest->is_product() ||
+      latest->views[3] || latest->arguments.activation != cpu::Activation::none)
+    return false;
+  // Such a bias keeps a product from cuBLASLt, and only aligned halves are added quickly.
+  if (!gpu_.is_hopper || bytes_of(latest->arguments.arithmetic) != 2) return false;
+  for (const std::size_t i : {0, 1}) {
+    const std::optional<View> product = call.view(call.args[i]), residual = call.view(call.args[1 - i]);
+    if (!product || !residual || product->storage != latest->result().storage) continue;
+    const Value value = *call.args[i].get<Value>();
+    const OpGroup* const group = value.producer() ? group_of(value.producer().op()) : nullptr;
+    const auto lies_alike = [&](const View& view) {
+      return view.dtype == product->dtype && view.sizes == product->sizes && view.strides == product->strides;
+    };
+    if (!group || *group != OpGroup::product || value.use_count() != 1 || value.aliasing() != Aliasing::fresh ||
+        !lies_alike(*residual) || !lies_alike(call.result()))
+      return false;
+    const auto in_place_of_result = [&](const View& view) {
+      return View{view.storage, view.dtype, latest->result().sizes, latest->result().strides, view.offset};
+    };
+    Loop sum = *latest;
+    sum.views[0] = in_place_of_result(call.result());
+    sum.views[3] = in_place_of_result(*residual);
+    sum.arguments.beta = 1;
+    sum.arguments.activation = kind_of(call.activation);
+    return is_aligned_along(*sum.views[3], sum.rank - 2) && builder_.try_to_replace_latest(std::move(sum));
+  }
+  return false;
 }
 
 Step GpuBackend::add_rounds(LoopLowering& lowering, bool overwrites) {
@@ -127,8 +160,12 @@ bool GpuBackend::needs_scratch_address() const {
 Status GpuBackend::add_products(Program& program, std::span<const Loop* const> products) const {
   std::map<DType, std::vector<cuda::Gemm>> groups;
   for (const Loop* product : products) add_members(*product, groups[product->result().dtype]);
-  for (const auto& [dtype, group] : groups)
-    WEFT_TRY(add_gemms(program, group, {dtype, options_.allow_tf32, options_.allow_cublas, options_.autotune}));
+  const bool has_constant_b = std::ranges::none_of(
+      products, [&](const Loop* product) { return product->views[2] && builder_.is_written(*product->views[2]); });
+  for (const auto& [dtype, group] : groups) {
+    WEFT_TRY(add_gemms(program, group, {dtype, options_.allow_tf32, options_.allow_cublas, options_.autotune},
+                       std::nullopt, has_constant_b));
+  }
   return {};
 }
 

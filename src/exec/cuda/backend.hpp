@@ -39,6 +39,8 @@ class GpuBackend final : public Backend {
   Status add_to(Program& program, std::byte* scratch, Faults* faults) const;
 
  private:
+  /// Makes the latest product compute the call, if that adds a residual to the product's result.
+  bool try_to_add_as_bias(const KernelCall& call);
   Step add_rounds(LoopLowering& lowering, bool overwrites);
   Status add_products(Program& program, std::span<const Loop* const> products) const;
 

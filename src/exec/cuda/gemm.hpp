@@ -25,8 +25,9 @@ Result<std::vector<Tiling>> promising_tilings(const Gpu& gpu, std::span<const cu
                                               const cuda::GemmOptions& options, double margin);
 
 /// Appends the launches for a group. `forced`, if set, is used for all the members that its kernel supports.
+/// `has_constant_b` means that no launch of the program writes any member's b.
 Status add_gemms(Program& program, std::span<const cuda::Gemm> group, const cuda::GemmOptions& options,
-                 std::optional<Tiling> forced = std::nullopt);
+                 std::optional<Tiling> forced = std::nullopt, bool has_constant_b = false);
 
 /// Appends launches whose tables hold addresses in the program's scratch memory, which begins at `scratch`.
 using AddLaunches = std::function<Status(Program& program, std::byte* scratch)>;

@@ -177,13 +177,18 @@ Result<GemmLaunch> routed_hopper_launch(const Gpu& gpu, Batch& batch, Arithmetic
   return launch;
 }
 
-Status add_hopper_launch(Program& program, Batch batch, Arithmetic arithmetic) {
+Status add_hopper_launch(Program& program, Batch batch, Arithmetic arithmetic, bool has_constant_w) {
   const Tiling& tiling = batch.tiling;
   GemmLaunch launch{.kernel = hopper_gemm_kernel(tiling.kind, arithmetic, batch.w_is_transposed),
                     .constants = {size_stages(batch), tiling.depth, tiling.sharing}};
   auto& [kernel, blocks, constants, maps] = launch;
   kernel.cluster_size = tiling.cluster_size();
   const std::vector<Form> forms = forms_of(batch.members, arithmetic);
+  // Work from before the program may write w. It has ended once one of weft's kernels lets the next one start.
+  constants.has_constant_w = has_constant_w && program.ends_with_own_kernel();
+  const TileShape covered = tiling.cluster_shape();
+  constants.streams_a = std::ranges::all_of(forms, [&](const Form& form) { return form.n <= covered.columns; });
+  constants.streams_w = std::ranges::all_of(forms, [&](const Form& form) { return form.m <= covered.rows; });
   const TileWork work = work_of(forms, tiling, arithmetic);
   const bool can_copy = forms.size() == 1 && std::ranges::all_of(batch.members, [&](const Tile& member) {
                           return can_copy_results(member, batch.tiling.shape, arithmetic);

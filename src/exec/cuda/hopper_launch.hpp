@@ -24,7 +24,7 @@ struct GemmLaunch {
 Result<GemmLaunch> routed_hopper_launch(const Gpu& gpu, Batch& batch, Arithmetic arithmetic, std::int64_t tiles,
                                         bool is_gated);
 
-/// All members of the batch must suit Hopper's kernels.
-Status add_hopper_launch(Program& program, Batch batch, Arithmetic arithmetic);
+/// All members of the batch must suit Hopper's kernels. `has_constant_w` means that no launch of the program writes w.
+Status add_hopper_launch(Program& program, Batch batch, Arithmetic arithmetic, bool has_constant_w);
 
 }  // namespace weft::inline v1::detail::gpu

@@ -18,11 +18,10 @@ void LevelBuilder::add(std::vector<Loop> loops, bool overwrites) {
   chain_of_.resize(loops_.size());
 
   const bool has_joined = try_to_join(first, needs);
-  const auto has_conflicts = [](const Needs& own) { return own.is_crowded || !own.conflicts.empty(); };
   std::size_t level = floor_;
-  for (const Needs& own : needs) level = std::max(level, own.level + (has_conflicts(own) && !has_joined ? 1 : 0));
+  for (const Needs& own : needs) level = std::max(level, own.level + (own.has_conflicts() && !has_joined ? 1 : 0));
   for (std::size_t i = first; i < loops_.size(); ++i) {
-    if (!has_joined || !has_conflicts(needs[i - first])) place({Chain::of(loops_[i]), level, {i}});
+    if (!has_joined || !needs[i - first].has_conflicts()) place({Chain::of(loops_[i]), level, {i}});
   }
   for (std::size_t i = first; i < loops_.size(); ++i) {
     record_accesses(i);
@@ -31,12 +30,29 @@ void LevelBuilder::add(std::vector<Loop> loops, bool overwrites) {
   if (recent_bytes_ > window_bytes) floor_ = level_count_, recent_bytes_ = 0;
 }
 
+const Loop* LevelBuilder::latest_lone_loop() const {
+  return !loops_.empty() && chains_[chain_of_.back()].loops.size() == 1 ? &loops_.back() : nullptr;
+}
+
+bool LevelBuilder::try_to_replace_latest(Loop loop) {
+  const Needs needs = needs_of(loop, false);
+  if (needs.level + (needs.has_conflicts() ? 1 : 0) > chains_[chain_of_.back()].level) return false;
+  loops_.back() = std::move(loop);
+  record_accesses(loops_.size() - 1);
+  return true;
+}
+
 std::vector<std::vector<const Chain*>> LevelBuilder::levels() const {
   std::vector<std::vector<const Chain*>> levels(level_count_);
   for (const PlacedChain& chain : chains_) {
     if (!chain.loops.empty()) levels[chain.level].push_back(&chain);
   }
   return levels;
+}
+
+bool LevelBuilder::is_written(const View& view) const {
+  const auto history = histories_.find(view.storage);
+  return history != histories_.end() && !history->second.writes.listed.empty();
 }
 
 LevelBuilder::Needs LevelBuilder::needs_of(const Loop& loop, bool overwrites) const {
@@ -108,7 +124,7 @@ bool LevelBuilder::try_to_join(std::size_t first, std::span<const Needs> needs) 
   std::vector<Chain> alone;
   bool can_join = true;
   for (std::size_t i = 0; i < needs.size() && can_join; ++i) {
-    if (needs[i].conflicts.empty() && !needs[i].is_crowded) continue;
+    if (!needs[i].has_conflicts()) continue;
     std::optional<PlacedChain> chain = joined(first + i, needs[i]);
     can_join = chain.has_value();
     if (!chain) break;

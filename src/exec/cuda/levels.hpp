@@ -21,8 +21,17 @@ class LevelBuilder {
   /// none does. Unless `overwrites` is set, they write only elements that no earlier loop has touched.
   void add(std::vector<Loop> loops, bool overwrites);
 
+  /// Returns the latest loop if it has joined no chain, and otherwise null.
+  const Loop* latest_lone_loop() const;
+  /// Replaces the loop that `latest_lone_loop` returns by one of the same shape, unless that needs a later level. The
+  /// new loop overwrites nothing, and no loop may touch the old loop's result. Returns whether it was replaced.
+  bool try_to_replace_latest(Loop loop);
+
   /// Returns the chains of each level, which live as long as the builder.
   std::vector<std::vector<const Chain*>> levels() const;
+
+  /// Whether any loop writes to the view's storage.
+  bool is_written(const View& view) const;
 
  private:
   /// One view of one loop.
@@ -49,6 +58,8 @@ class LevelBuilder {
     /// The accesses in that level, each with the loop's own view that conflicts with it.
     std::vector<std::pair<Access, int>> conflicts{};
     bool is_crowded = false;
+
+    bool has_conflicts() const { return is_crowded || !conflicts.empty(); }
   };
 
   struct PlacedChain : Chain {

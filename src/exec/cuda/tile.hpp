@@ -120,6 +120,10 @@ struct LaunchConstants {
   bool copies_results = false;
   /// Whether block b finds the maps for its first tile at index b. Otherwise it begins with the maps at index 0.
   bool has_many_maps = false;
+  /// Whether w may be read while earlier kernels are still running, since none of them writes it.
+  bool has_constant_w = false;
+  /// Whether each part of a, or of w, is loaded only once, and so need not stay in the L2 cache.
+  bool streams_a = false, streams_w = false;
   /// For each slot and warp, the number of parts that have arrived. Every launch finds zeros, and leaves zeros.
   unsigned* counters = nullptr;
   float* slots = nullptr;

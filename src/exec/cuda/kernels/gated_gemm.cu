@@ -39,11 +39,11 @@ __device__ __forceinline__ void gather_into_ring(Ring<V> ring, const Tile* tiles
 #pragma unroll 1
     for (int depth = 0; depth < tile.k; depth += V::step_depth, ring.advance()) {
       ring.await_emptied();
-      Barrier& filled = ring.barriers().filled[ring.stage];
+      Barrier& filled = ring.filled();
       if (thread == 0) {
         filled.arrive_and_expect(2 * tile.copied_columns * box_row_bytes);
-        w.load(ring.w(), depth, tile.column, tile.w_place, filled, false);
-        w.load(ring.w() + half_bytes, depth, launch.first_up_row + tile.column, tile.w_place, filled, false);
+        w.load(ring.w(), depth, tile.column, tile.w_place, filled, false, false);
+        w.load(ring.w() + half_bytes, depth, launch.first_up_row + tile.column, tile.w_place, filled, false, false);
       }
       const std::uint32_t to = ring.a() + swizzled(first, chunk);
 #pragma unroll

@@ -17,23 +17,38 @@ __device__ inline std::uint16_t& element_of(std::byte* box, unsigned row, unsign
   return *reinterpret_cast<std::uint16_t*>(box + swizzled(row, column / 8) + column % 8 * 2);
 }
 
+/// A lane's two columns of a patch's bias. Each has a register to itself, because packing two halves into one would
+/// make the warp wait for their loads at once.
 template <class T>
-struct BiasPair {
-  T first, second;
-};
+class BiasPair {
+ public:
+  BiasPair() = default;
 
-/// Returns this lane's two columns of the bias, or zeros unless there is a bias that is the same for all rows. Kernels
-/// fetch the bias before they compute the sums.
-template <class T>
-__device__ inline BiasPair<T> fetch_bias(const Tile& tile, int column) {
-  column += 2 * (threadIdx.x % 32);
-  const int count = tile.bias.data && tile.bias.row_stride == 0 ? tile.n - column : 0;
-  const T* const from = element_at<T>(tile.bias, 0, column);
-  BiasPair<T> pair{};
-  if (count > 0) pair.first = from[0];
-  if (count > 1) pair.second = from[tile.bias.column_stride];
-  return pair;
-}
+  /// Starts to load the columns, which stay zero unless there is a bias that is the same for all rows. Kernels do so
+  /// before they compute the sums.
+  __device__ BiasPair(const Tile& tile, int column) {
+    column += 2 * (threadIdx.x % 32);
+    const int count = tile.bias.data && tile.bias.row_stride == 0 ? tile.n - column : 0;
+    const T* from = static_cast<const T*>(tile.bias.data) + column * tile.bias.column_stride;
+#pragma unroll
+    for (int i = 0; i < 2; ++i, from += tile.bias.column_stride) {
+      asm volatile("{ .reg .pred p; setp.gt.s32 p, %2, 0; @p ld.global.b%3 %0, [%1]; }"
+                   : "+r"(bits_[i])
+                   : "l"(from), "r"(count - i), "n"(8 * sizeof(T)));
+    }
+  }
+
+  __device__ float2 times(float factor) const {
+    const auto value = [](std::uint32_t bits) {
+      if constexpr (std::is_same_v<T, float>) return __uint_as_float(bits);
+      return unpack<T>(bits).x;
+    };
+    return {factor * value(bits_[0]), factor * value(bits_[1])};
+  }
+
+ private:
+  std::uint32_t bits_[2] = {};
+};
 
 /// Returns the larger of each pair of packed halves, or NaN if either half is NaN.
 template <class T>
@@ -46,10 +61,26 @@ __device__ inline std::uint32_t larger_of_pairs(std::uint32_t a, std::uint32_t b
   return a;
 }
 
-/// A fast tanh that is accurate to 11 bits, which is enough for the 8 bits of bf16.
-__device__ inline float rough_tanh(float x) {
-  asm("tanh.approx.f32 %0, %0;" : "+f"(x));
-  return x;
+/// Does what `activate` does for a curve, but only as exactly as the halves need.
+template <class T, int N>
+__device__ __forceinline__ void activate_for(cpu::Activation activation, float (&values)[N]) {
+  using Kind = cpu::Activation;
+  if (activation == Kind::gelu) return transform(values, gelu);
+  if (activation == Kind::tanh) {
+    // The instruction is accurate to 11 bits, which is enough for the 8 bits of bf16.
+    return transform(values, [](float x) {
+      if constexpr (std::is_same_v<T, __half>) return tanhf(x);
+      asm("tanh.approx.f32 %0, %0;" : "+f"(x));
+      return x;
+    });
+  }
+  const bool is_gelu = activation == Kind::gelu_tanh, is_gated = activation != Kind::sigmoid;
+  transform(values, [=](float x) {
+    constexpr float log2_of_e = 1.44269504F;
+    float share = -log2_of_e * (is_gelu ? gelu_gate(x) : x);
+    asm("ex2.approx.ftz.f32 %0, %0; add.f32 %0, %0, 1.0; rcp.approx.ftz.f32 %0, %0;" : "+f"(share));
+    return is_gated ? x * share : share;
+  });
 }
 
 /// Stores a patch by way of `patch_bytes` of shared memory that only the patch's warp uses. A short launch runs this
@@ -66,7 +97,7 @@ class StagedPatch {
     if (row_ >= tile_.m || column_ >= tile_.n) return;
     const auto scaled = [&](float2 bias) { return float2{tile_.beta * bias.x, tile_.beta * bias.y}; };
     if (tile_.bias.row_stride == 0) [[likely]] {
-      const float2 own = scaled({static_cast<float>(row_bias.first), static_cast<float>(row_bias.second)});
+      const float2 own = row_bias.times(tile_.beta);
       float2 added;
       round(sums, patch, [&](int i) {
         const int holder = 2 * i + lane() % 4;
@@ -78,11 +109,10 @@ class StagedPatch {
       __syncwarp();
       round(sums, patch, [&](int i) { return scaled(unpack<T>(pair(i))); });
     }
-    __syncwarp();
     if (tile_.activation > cpu::Activation::relu) [[unlikely]]
       activate_all();
-    const int columns = tile_.n - column_;
-    if (has_aligned_rows(tile_.c, sizeof(T)) && (columns >= box_side || columns % 8 == 0)) [[likely]] {
+    __syncwarp();
+    if (has_whole_chunks(tile_.c)) [[likely]] {
       store_chunks();
     } else if (tile_.c.column_stride == 1) {
       store_words();
@@ -106,7 +136,23 @@ class StagedPatch {
   }
   __device__ std::uint16_t& element(int row, int column) const { return element_of(staging_, row, column); }
 
+  template <class Void>
+  __device__ bool has_whole_chunks(const cpu::Matrix<Void>& matrix) const {
+    const int columns = tile_.n - column_;
+    return has_aligned_rows(matrix, sizeof(T)) && (columns >= box_side || columns % 8 == 0);
+  }
+
   __device__ __forceinline__ void stage_bias() const {
+    if (has_whole_chunks(tile_.bias)) {
+      const int column = column_ + lane() % 8 * 8;
+#pragma unroll
+      for (int i = 0; i < 4; ++i) {
+        const int row = row_ + 4 * i + lane() / 8;
+        start_copy(shared_address(&chunk(i)), element_at<T>(tile_.bias, row, column), row < tile_.m && column < tile_.n);
+      }
+      asm volatile("cp.async.wait_all;" ::: "memory");
+      return;
+    }
     const std::uint16_t* from = element_at<std::uint16_t>(tile_.bias, row_, column_ + lane());
     const int rows = min(tile_.m - row_, patch_rows), left = tile_.n - column_ - lane();
 #pragma unroll 2
@@ -138,17 +184,17 @@ class StagedPatch {
   /// Applies the activation to the rounded values, as a separate op in PyTorch would.
   __device__ __forceinline__ void activate_all() const {
 #pragma unroll 1
-    for (int i = 0; i < 4; ++i) {
-      float v[8];
-      unpack<T>(chunk(i), v);
-      if (std::is_same_v<T, __nv_bfloat16> && tile_.activation == cpu::Activation::tanh) {
-        transform(v, rough_tanh);
-      } else {
-        activate(tile_.activation, v);
+    for (int first = 0; first < 16 && column_ + 4 * first < tile_.n; first += 8) {
+      float v[16];
+#pragma unroll
+      for (int i = 0; i < 8; ++i) {
+        const float2 two = unpack<T>(pair(first + i));
+        v[2 * i] = two.x, v[2 * i + 1] = two.y;
       }
-      chunk(i) = pack<T>(v);
+      activate_for<T>(tile_.activation, v);
+#pragma unroll
+      for (int i = 0; i < 8; ++i) pair(first + i) = pack<T>(v[2 * i], v[2 * i + 1]);
     }
-    __syncwarp();
   }
 
   __device__ __forceinline__ void store_chunks() const {

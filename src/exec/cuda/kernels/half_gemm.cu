@@ -80,7 +80,7 @@ __global__ __launch_bounds__(128 * Boxes, 4 / Boxes) void half_gemm(const Tile* 
     prefetch_tile(tiles, tile.next);
     const HalfOperand<128 * Boxes> a(tiles[index].a, tile.m, tile.k), w(tiles[index].w, tile.n, tile.k);
     if (is_first) await_earlier_kernels();
-    const BiasPair<T> bias = fetch_bias<T>(tile, column);
+    const BiasPair<T> bias(tile, column);
     float sums[32 * Boxes] = {};
     const auto for_each_box = [&](auto visit) {
       return [&, visit](int step, int stage) {

@@ -5,6 +5,14 @@
 
 namespace weft::inline v1::detail::gpu {
 
+/// Returns true in one lane of the warp, which is always the same one. The compiler can then use the warp's own
+/// registers for what that lane does.
+__device__ inline bool elect_one_lane() {
+  int is_elected;
+  asm volatile("{ .reg .pred p; elect.sync _|p, 0xffffffff; selp.b32 %0, 1, 0, p; }" : "=r"(is_elected));
+  return is_elected != 0;
+}
+
 class Barrier {
  public:
   __device__ void init(int arrivals) {
@@ -52,14 +60,18 @@ struct alignas(128) TensorMap {
   __device__ void prefetch() const { asm volatile("prefetch.tensormap [%0];" ::"l"(this)); }
 
   /// Starts to copy a box, with zeros beyond the matrix's edges. The copied bytes are counted by `barrier`. With
-  /// `for_pair`, the box also arrives, and is counted, in the cluster's other block.
-  __device__ void load(std::uint32_t box, int inner, int outer, int place, const Barrier& barrier,
-                       bool for_pair) const {
-#define WEFT_LOAD(multicast, mask)                                                                          \
-  asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes" multicast      \
-               " [%0], [%1, {%2, %3, %4}], [%5]" mask ";" ::"r"(box),                                       \
-               "l"(this), "r"(inner), "r"(outer), "r"(place), "r"(barrier.address()), "h"(std::uint16_t{3}) \
-               : "memory")
+  /// `for_pair`, the box also arrives, and is counted, in the cluster's other block. With `is_streamed`, the L2 cache
+  /// drops the box before other data.
+  __device__ void load(std::uint32_t box, int inner, int outer, int place, const Barrier& barrier, bool for_pair,
+                       bool is_streamed) const {
+    std::uint64_t first, normal;
+    asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(first));
+    asm("createpolicy.fractional.L2::evict_normal.b64 %0;" : "=l"(normal));
+#define WEFT_LOAD(multicast, mask)                                                                      \
+  asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes" multicast  \
+               ".L2::cache_hint [%0], [%1, {%2, %3, %4}], [%5]" mask ", %7;" ::"r"(box),                \
+               "l"(this), "r"(inner), "r"(outer), "r"(place), "r"(barrier.address()), "h"(std::uint16_t{3}), \
+               "l"(is_streamed ? first : normal) : "memory")
     if (for_pair) {
       WEFT_LOAD(".multicast::cluster", ", %6");
     } else {

@@ -1,4 +1,4 @@
-// Products of aligned halves, or of aligned floats in TF32, on Hopper. One producer thread has the copy engine (TMA)
+// Products of aligned halves, or of aligned floats in TF32, on Hopper. One producer warp has the copy engine (TMA)
 // fill the ring, and runs ahead into the next tiles.
 #include "exec/cuda/kernels/float_epilogue.cuh"
 #include "exec/cuda/kernels/result_copier.cuh"
@@ -10,9 +10,11 @@ namespace {
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
 
-__device__ inline void acquire_operands(const TensorMaps& maps) {
+/// The copy engine reads one map at a time, and its copies wait meanwhile, so only the producer acquires the maps.
+__device__ inline void acquire_maps(const TensorMaps& maps, const LaunchConstants& launch) {
   maps.a.acquire();
   maps.w.acquire();
+  if (launch.copies_results) maps.c.acquire();
   maps.a.prefetch();
   maps.w.prefetch();
 }
@@ -20,38 +22,54 @@ __device__ inline void acquire_operands(const TensorMaps& maps) {
 template <class V>
 __device__ __forceinline__ void fill_ring(Ring<V> ring, const Tile* tiles, const TensorMaps* maps,
                                           const LaunchConstants& launch) {
+  HeldTile held(tiles, blockIdx.x);
   int acquired = launch.has_many_maps ? blockIdx.x : 0;
-  acquire_operands(maps[acquired]);
-  Tile tile = tiles[blockIdx.x];
+  acquire_maps(maps[acquired], launch);
   ring.announce();
-  if (threadIdx.x % 32 != 0) return;
-  await_earlier_kernels();
   const bool shares_a = ring.sharing() == Sharing::a, shares_w = ring.sharing() == Sharing::w;
   const int rank = blockIdx.x % 2;
-  for (;; tile = tiles[tile.next]) {
-    if (tile.next >= 0) {
-      asm volatile("prefetch.global.L1 [%0];" ::"l"(&tiles[tile.next].k));
-      asm volatile("prefetch.global.L1 [%0];" ::"l"(&tiles[tile.next].maps));
-      asm volatile("prefetch.global.L1 [%0];" ::"l"(&tiles[tile.next].part));
-    }
-    if (tile.maps != acquired) acquire_operands(maps[acquired = tile.maps]);
-    const auto& [a, w, c] = maps[acquired];
-    const int a_skip = shares_a ? rank * tile.copied_rows / 2 : 0,
-              w_skip = shares_w ? rank * tile.copied_columns / 2 : 0;
-    const int start = tile.part * launch.depth;
-#pragma unroll 1
-    for (int depth = start; depth < start + tile.k; depth += V::step_depth, ring.advance()) {
-      ring.await_emptied();
-      Barrier& filled = ring.barriers().filled[ring.stage];
-      filled.arrive_and_expect((tile.copied_rows + tile.copied_columns) * box_row_bytes);
-      a.load(ring.a() + a_skip * box_row_bytes, depth, tile.row + a_skip, tile.a_place, filled, shares_a);
+  for (bool is_first = true;; is_first = false) {
+    const Tile tile = held.with<&Tile::k, &Tile::next, &Tile::maps, &Tile::row, &Tile::column, &Tile::a_place,
+                                &Tile::w_place, &Tile::copied_rows, &Tile::copied_columns, &Tile::part>();
+    held = HeldTile(tiles, tile.next);
+    if (std::exchange(acquired, tile.maps) != tile.maps) acquire_maps(maps[acquired], launch);
+    const TensorMaps& own = maps[acquired];
+    const int start = tile.part * launch.depth, end = start + tile.k;
+    // A stage is begun with w, and completed with a.
+    const auto begin = [&](const Ring<V>& at, int depth) {
+      const int skip = shares_w ? rank * (V::is_transposed ? box_side : tile.copied_columns / 2) : 0;
+      at.filled().arrive_and_expect((tile.copied_rows + tile.copied_columns) * box_row_bytes);
+      const auto load = [&](int line, int inner, int outer) {
+        own.w.load(at.w() + line * box_row_bytes, inner, outer, tile.w_place, at.filled(), shares_w, launch.streams_w);
+      };
       if constexpr (V::is_transposed) {
 #pragma unroll 1
-        for (int i = shares_w ? rank * box_side : 0; i < tile.copied_columns; i += shares_w ? 2 * box_side : box_side)
-          w.load(ring.w() + i * box_row_bytes, tile.column + i, depth, tile.w_place, filled, shares_w);
+        for (int i = skip; i < tile.copied_columns; i += shares_w ? 2 * box_side : box_side) load(i, tile.column + i, depth);
       } else {
-        w.load(ring.w() + w_skip * box_row_bytes, depth, tile.column + w_skip, tile.w_place, filled, shares_w);
+        load(skip, depth, tile.column + skip);
       }
+    };
+    const auto complete = [&](int depth) {
+      const int skip = shares_a ? rank * tile.copied_rows / 2 : 0;
+      own.a.load(ring.a() + skip * box_row_bytes, depth, tile.row + skip, tile.a_place, ring.filled(), shares_a, launch.streams_a);
+    };
+    int begun = start;
+    if (is_first) {
+      const int early_end = launch.has_constant_w ? min(end, start + launch.stages * V::step_depth) : start;
+#pragma unroll 1
+      for (Ring<V> ahead = ring; begun < early_end; begun += V::step_depth, ahead.advance()) {
+        if (elect_one_lane()) begin(ahead, begun);
+      }
+      await_earlier_kernels();
+    }
+#pragma unroll 1
+    for (int depth = start; depth < end; depth += V::step_depth, ring.advance()) {
+      if (depth >= begun) ring.await_emptied();
+      if (elect_one_lane()) {
+        if (depth >= begun) begin(ring, depth);
+        complete(depth);
+      }
+      __syncwarp();
     }
     if (tile.next < 0) break;
   }
@@ -97,44 +115,49 @@ __device__ __forceinline__ void empty_ring(Ring<V> ring, const Tile* tiles, cons
   using T = typename V::T;
   const int group = warp / 4, row = warp * patch_rows;
   ResultCopier copier(ring.staging(warp), maps, launch);
-  // A tile may take less time than a load from memory, so its bias is loaded one tile ahead, and the tile itself two.
+  // A load waits behind all that the producer has asked for, which may take longer than a tile does. So the bias is
+  // loaded one tile ahead, and the tile itself two.
   BiasPair<T> bias[V::patches], next_bias[V::patches];
-  const auto fetch_next_bias = [&](const HeldTile& held) {
+  const auto fetch_bias = [](const HeldTile& held, BiasPair<T>(&pairs)[V::patches]) {
     const Tile tile = held.with<&Tile::n, &Tile::bias>();
 #pragma unroll
-    for (int p = 0; p < V::patches; ++p) next_bias[p] = fetch_bias<T>(tile, p * box_side);
+    for (int p = 0; p < V::patches; ++p) pairs[p] = BiasPair<T>(tile, p * box_side);
   };
-  HeldTile current(tiles, blockIdx.x);
+  HeldTile held(tiles, blockIdx.x);
   ring.await();
-  HeldTile next(tiles, current.with<&Tile::next>().next);
+  HeldTile next(tiles, held.with<&Tile::next>().next);
   await_earlier_kernels();
-  fetch_next_bias(current);
-  for (bool is_last = false; !is_last;) {
+  if (V::looks_ahead) fetch_bias(held, bias);
+  for (;;) {
     // The compiler overlaps products only if it can see that all threads of a warp take the same branches, as it can
     // for the results of shuffles.
-    const Tile sizes = current.with<&Tile::m, &Tile::n, &Tile::k, &Tile::next, &Tile::maps>();
-    const HeldTile held = current, after(tiles, next.with<&Tile::next>().next);
-    is_last = sizes.next < 0;
-    if (launch.copies_results) copier.acquire(sizes.maps);
+    const Tile sizes = held.with<&Tile::m, &Tile::n, &Tile::k, &Tile::next>();
+    HeldTile after = next;
+    if (!V::looks_ahead) {
+      next = HeldTile(tiles, sizes.next);
+      fetch_bias(held, bias);
+    } else if (sizes.next >= 0) {
+      after = HeldTile(tiles, next.with<&Tile::next>().next);
+      fetch_bias(next, next_bias);
+    }
     float sums[32 * V::patches] = {};
     consume_tile(ring, sizes.k, group * box_side < sizes.m ? (sizes.n + box_side - 1) / box_side : 0, group, sums);
-#pragma unroll
-    for (int p = 0; p < V::patches; ++p) bias[p] = next_bias[p];
-    if (!is_last) fetch_next_bias(next);
     bool has_results = row < sizes.m;
     if (V::warps == slot_warps && has_results && launch.depth > 0)
       has_results = gather_parts(held.with<&Tile::part, &Tile::parts, &Tile::first_slot>(), launch, sums);
     if (has_results && launch.copies_results) {
       copier.copy<T>(held.with<&Tile::n, &Tile::alpha, &Tile::beta, &Tile::activation, &Tile::row, &Tile::column,
-                               &Tile::c_place>(),
+                               &Tile::maps, &Tile::c_place>(),
                      row, sums, bias);
     } else if (has_results) {
       store_results<T>(
           held.with<&Tile::m, &Tile::n, &Tile::alpha, &Tile::beta, &Tile::activation, &Tile::bias, &Tile::c>(), row,
           sums, bias, ring.staging(warp));
     }
-    current = next;
-    next = after;
+    if (sizes.next < 0) break;
+    held = next, next = after;
+#pragma unroll
+    for (int p = 0; p < V::patches; ++p) bias[p] = next_bias[p];
   }
   if (launch.copies_results) await_stores<0>();
 }

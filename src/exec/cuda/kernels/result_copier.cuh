@@ -12,15 +12,6 @@ class ResultCopier {
   __device__ ResultCopier(std::byte* staging, const TensorMaps* maps, const LaunchConstants& launch)
       : pair_(shared_address(staging)), maps_(maps), launch_(launch) {}
 
-  /// Selects the maps of the tile that is copied next.
-  __device__ void acquire(int index) {
-    if (index != acquired_ && lane() == 0) {
-      maps_[index].c.acquire();
-      maps_[index].c.prefetch();
-    }
-    acquired_ = index;
-  }
-
   /// Stores the 16 rows of the tile that begin at `row`.
   template <class T, int Count>
   __device__ __forceinline__ void copy(const Tile& tile, int row, const float (&sums)[Count],
@@ -38,8 +29,8 @@ class ResultCopier {
       if (has_second) stage<T>(tile, column + width, sums, bias[(column + width) / box_side], to + patch_bytes);
       asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
       __syncwarp();
-      if (lane() == 0) {
-        const TensorMap& c = maps_[acquired_].c;
+      if (elect_one_lane()) {
+        const TensorMap& c = maps_[tile.maps].c;
         c.store(to, tile.column + column, tile.row + row, tile.c_place);
         if (has_second) c.store(to + patch_bytes, tile.column + column + width, tile.row + row, tile.c_place);
         asm volatile("cp.async.bulk.commit_group;" ::: "memory");
@@ -56,7 +47,7 @@ class ResultCopier {
   __device__ __forceinline__ static void stage(const Tile& tile, int column, const float* sums, BiasPair<T> bias,
                                                std::uint32_t to) {
     const float least = tile.activation == cpu::Activation::relu ? 0 : -INFINITY;
-    const float2 own = {tile.beta * static_cast<float>(bias.first), tile.beta * static_cast<float>(bias.second)};
+    const float2 own = bias.times(tile.beta);
     // Returns the lane's two results in its upper row and then in its lower row, out of eight columns.
     const auto results = [&](int first) {
       const int holder = first % box_side / 2 + lane() % 4;
@@ -86,7 +77,6 @@ class ResultCopier {
   std::uint32_t pair_;
   const TensorMaps* maps_;
   const LaunchConstants& launch_;
-  int acquired_ = -1;
   bool is_second_pair_ = false;
 };
 

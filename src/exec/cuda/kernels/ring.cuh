@@ -19,6 +19,8 @@ struct HopperVariant {
   static constexpr int warps = consumer_warps(Kind), blocks = blocks_per_multiprocessor(Kind);
   /// The consumers of the largest tile need the producer's registers, and only a whole warpgroup can give registers up.
   static constexpr int threads = 32 * (warps + (is_large ? 4 : 1));
+  /// Whether the consumers have registers for the next tile's bias.
+  static constexpr bool looks_ahead = Kind != TileKind::hopper_medium;
   /// How many warps fill the ring, and how many arrivals complete a stage.
   static constexpr int producer_warps = 1, filling_arrivals = 1;
   /// The number of a tile's patches is a multiple of this.
@@ -52,7 +54,8 @@ class Ring {
     stage = 0;
     lap ^= 1;
   }
-  __device__ void await_filled() const { barriers().filled[stage].wait(lap); }
+  __device__ Barrier& filled() const { return barriers().filled[stage]; }
+  __device__ void await_filled() const { filled().wait(lap); }
   __device__ void await_emptied() const { barriers().emptied[stage].wait(lap ^ 1); }
   /// Both producers of a pair write to each stage, so both need to know.
   __device__ void release(int used) const {
@@ -64,9 +67,12 @@ class Ring {
   /// The first producer warp initialises the barriers, and continues without waiting unless it has a partner. The other
   /// warps wait for the initialisation in `await`, as late as they can.
   __device__ void announce() const {
-    if (const int lane = threadIdx.x % 32; lane < most_stages) {
-      barriers().filled[lane].init(V::filling_arrivals);
-      barriers().emptied[lane].init(is_paired() ? 2 * V::warps : V::warps);
+    if (elect_one_lane()) {
+#pragma unroll
+      for (int i = 0; i < most_stages; ++i) {
+        barriers().filled[i].init(V::filling_arrivals);
+        barriers().emptied[i].init(is_paired() ? 2 * V::warps : V::warps);
+      }
       asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
     }
     __syncwarp();
@@ -77,7 +83,7 @@ class Ring {
     if (is_paired()) return meet_partner();
     asm volatile("bar.sync 1, %0;" ::"n"(32 * (V::warps + V::producer_warps)) : "memory");
   }
-  __device__ static void meet_partner() { asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory"); }
+  __device__ static void meet_partner() { asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory"); }
 
   int stage = 0, lap = 0;
 
