@@ -48,21 +48,47 @@ inline Case uniform_case(Index members, Shape s) {
   return {name, members, [=](Index) { return s; }};
 }
 
-/// Draws groups whose members have one shape. Sizes are log-uniform, and three groups in four have k and n rounded to
-/// multiples of 8. A seed gives the same groups with every standard library, and for every dtype.
+/// Draws sizes that are log-uniform. A seed gives the same sizes with every standard library.
+class RandomSizes {
+ public:
+  explicit RandomSizes(std::uint64_t seed) : random_(seed) {}
+
+  bool one_in(std::uint64_t count) { return random_() % count == 0; }
+  Index between(double least, double most, Index multiple = 1) {
+    const double size = least * std::pow(most / least, static_cast<double>(random_()) * 0x1p-64);
+    return std::llround(size / static_cast<double>(multiple)) * multiple;
+  }
+
+ private:
+  std::mt19937_64 random_;
+};
+
+/// Draws groups whose members have one shape, the same for every dtype. Three in four have k and n rounded to multiples
+/// of 8.
 inline std::vector<Case> drawn_cases(std::uint64_t seed, std::size_t count, bool on_gpu = false) {
   const double most_flops = on_gpu ? 300e9 : 2e9, most_floats = 2e9 / sizeof(float);
-  std::mt19937_64 random(seed);
-  const auto between = [&](double least, double most, Index multiple = 1) {
-    const double size = least * std::pow(most / least, static_cast<double>(random()) * 0x1p-64);
-    return std::llround(size / static_cast<double>(multiple)) * multiple;
-  };
+  RandomSizes random(seed);
   std::vector<Case> cases;
   while (cases.size() < count) {
-    const Index multiple = random() % 4 == 0 ? 1 : 8, members = between(2, 512);
-    const Shape s{between(1, 4096), between(8, 4096, multiple), between(8, 4096, multiple)};
+    const Index multiple = random.one_in(4) ? 1 : 8, members = random.between(2, 512);
+    const Shape s{random.between(1, 4096), random.between(8, 4096, multiple), random.between(8, 4096, multiple)};
     if (static_cast<double>(2 * members * s.m * s.k * s.n) <= most_flops &&
         static_cast<double>(members * ((s.m + s.n) * s.k + s.m * s.n)) <= most_floats)
+      cases.push_back(uniform_case(members, s));
+  }
+  return cases;
+}
+
+/// Draws groups like the layers of small models, of which `drawn_cases` has few: they have round sizes, often one
+/// member, and so little work that latency sets their time.
+inline std::vector<Case> layer_cases(std::uint64_t seed, std::size_t count) {
+  constexpr Index least_products = 5'000'000, most_products = 1'000'000'000;
+  RandomSizes random(seed);
+  std::vector<Case> cases;
+  while (cases.size() < count) {
+    const Index members = random.one_in(3) ? 1 : random.between(2, 128);
+    const Shape s{random.between(16, 1024, 16), random.between(32, 8192, 64), random.between(16, 4096, 32)};
+    if (const Index products = members * s.m * s.k * s.n; products >= least_products && products <= most_products)
       cases.push_back(uniform_case(members, s));
   }
   return cases;
@@ -78,8 +104,8 @@ inline std::optional<Case> parse_case(const char* text) {
   return uniform_case(members, s);
 }
 
-/// Returns the cases that an argument names: a standard case, MEMBERSxMxKxN or drawn:SEED:COUNT. Any other text names
-/// none.
+/// Returns the cases that an argument names: a standard case, MEMBERSxMxKxN, drawn:SEED:COUNT or layers:SEED:COUNT. Any
+/// other text names none.
 inline std::vector<Case> cases_named(const std::string& text, bool on_gpu = false) {
   for (const Case& c : standard_cases(on_gpu)) {
     if (c.name == text) return {c};
@@ -87,9 +113,12 @@ inline std::vector<Case> cases_named(const std::string& text, bool on_gpu = fals
   if (const std::optional<Case> c = parse_case(text.c_str())) return {*c};
   std::uint64_t seed = 0;
   std::uint16_t count = 0;
-  // NOLINTNEXTLINE(bugprone-unchecked-string-to-number-conversion): any seed and any count will do.
-  if (std::sscanf(text.c_str(), "drawn:%" SCNu64 ":%" SCNu16, &seed, &count) != 2) return {};
-  return drawn_cases(seed, count, on_gpu);
+  const auto matches = [&](const std::string& family) {
+    // NOLINTNEXTLINE(bugprone-unchecked-string-to-number-conversion): any seed and any count will do.
+    return text.starts_with(family) && std::sscanf(&text[family.size()], "%" SCNu64 ":%" SCNu16, &seed, &count) == 2;
+  };
+  if (matches("drawn:")) return drawn_cases(seed, count, on_gpu);
+  return matches("layers:") ? layer_cases(seed, count) : std::vector<Case>();
 }
 
 }  // namespace weft::bench

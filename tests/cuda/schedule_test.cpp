@@ -74,6 +74,24 @@ TEST(GpuSchedule, BlocksComputeEveryProductOnce) {
   }
 }
 
+TEST(GpuSchedule, ThePartsOfATileShareACluster) {
+  constexpr int cluster_size = gpu::most_cluster_parts;
+  std::vector<gpu::Tile> members;
+  for (const int k : {64, 130, 4000, 300, 70, 400}) members.push_back(product_of_halves(70, 130, k));
+  const std::vector<gpu::Tile> tiles =
+      gpu::tiles_in_clusters(members, {gpu::TileKind::hopper_small, {64, 64}, 64}, gpu::Arithmetic::bf16, cluster_size);
+  EXPECT_EQ(tiles.size() % cluster_size, 0);
+  std::int64_t products = 0;
+  for (int i = 0; i < std::ssize(tiles); ++i) {
+    const gpu::Tile &t = tiles[i], &first = tiles.at(i - t.part);
+    products += std::int64_t{t.m} * t.n * t.k;
+    EXPECT_TRUE(first.part == 0 && first.parts == t.parts && first.row == t.row && first.column == t.column);
+    EXPECT_LE((i - t.part) % cluster_size + t.parts, cluster_size);
+    EXPECT_LT(t.next, 0);
+  }
+  EXPECT_EQ(products, 70 * 130 * (64 + 130 + 4000 + 300 + 70 + 400));
+}
+
 TEST(GpuSchedule, BlocksGetEqualWork) {
   std::vector<gpu::Tile> members;
   members.reserve(64);

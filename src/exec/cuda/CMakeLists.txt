@@ -27,8 +27,8 @@ add_library(weft_cuda_kernels OBJECT
   kernels/dot_gemm.cu
   kernels/float_gemm.cu
   kernels/gated_gemm.cu
-  kernels/half_gemm.cu
   kernels/hopper_gemm.cu
+  kernels/mma_gemm.cu
   kernels/panel_gemm.cu
   kernels/routing.cu)
 set_target_properties(weft_cuda_kernels PROPERTIES CUDA_STANDARD 20 CUDA_ARCHITECTURES OFF UNITY_BUILD OFF)

@@ -118,8 +118,8 @@ DeviceKernel portable_kernel_for(const Batch& batch, Arithmetic arithmetic, cons
   const bool all_in_chunks = std::ranges::all_of(
       batch.members, [&](const Tile& member) { return piece_of(member, bytes_of(arithmetic)) == 16; });
   if (kind == TileKind::direct) return direct_gemm_kernel(arithmetic, all_in_chunks);
-  if (bytes_of(arithmetic) == 2) return half_gemm_kernel(kind, arithmetic, gpu.most_shared_bytes);
-  return float_gemm_kernel(kind, arithmetic == Arithmetic::tf32, all_in_chunks);
+  if (arithmetic != Arithmetic::f32) return mma_gemm_kernel(kind, arithmetic, all_in_chunks, gpu.most_shared_bytes);
+  return float_gemm_kernel(kind, all_in_chunks);
 }
 
 Result<std::vector<Tiling>> promising_tilings(const Gpu& gpu, std::span<const cuda::Gemm> group,

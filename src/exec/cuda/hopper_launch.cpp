@@ -190,16 +190,20 @@ Status add_hopper_launch(Program& program, Batch batch, Arithmetic arithmetic, b
   constants.streams_a = std::ranges::all_of(forms, [&](const Form& form) { return form.n <= covered.columns; });
   constants.streams_w = std::ranges::all_of(forms, [&](const Form& form) { return form.m <= covered.rows; });
   const TileWork work = work_of(forms, tiling, arithmetic);
-  const bool can_copy = forms.size() == 1 && std::ranges::all_of(batch.members, [&](const Tile& member) {
+  const auto parts = static_cast<int>(tiling.parts_of(std::ranges::max(forms, {}, &Form::k).k));
+  if (parts > 1) kernel.shared_bytes += std::max(parts - 1, slot_warps) * partial_patch_bytes;
+  const bool can_copy = parts == 1 && forms.size() == 1 && std::ranges::all_of(batch.members, [&](const Tile& member) {
                           return can_copy_results(member, batch.tiling.shape, arithmetic);
                         });
   WEFT_ASSIGN(const std::int64_t rounds, fit_ring(launch, program.gpu(), tiling.kind, bytes_of(arithmetic),
                                                   std::llround(work.tiles), std::llround(work.deepest), can_copy));
   WEFT_ASSIGN(maps, map_members(batch, arithmetic, constants, rounds >= least_streamed_rounds && forms.size() == 1));
-  auto [tiles, slots] = schedule(batch.members, tiling, arithmetic, static_cast<int>(blocks));
+  std::vector<Tile> tiles = parts > 1 ? tiles_in_clusters(batch.members, tiling, arithmetic, parts)
+                                      : schedule(batch.members, tiling, arithmetic, static_cast<int>(blocks)).tiles;
+  if (parts > 1) kernel.cluster_size = parts, blocks = std::ssize(tiles);
   constants.has_many_maps = maps.size() > 1;
   if (constants.has_many_maps) put_first_maps_first(tiles, blocks, maps);
-  program.add(kernel, blocks, tiles, maps, constants, slots);
+  program.add(kernel, blocks, tiles, maps, constants);
   return {};
 }
 

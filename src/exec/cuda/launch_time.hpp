@@ -34,16 +34,36 @@ constexpr double unaligned_share(TileKind kind, const Form& form) {
   return alignment >= 16 ? 0 : 1;
 }
 
+/// Returns how many results the kernel computes for a tile of m × n, with those of padding.
+inline std::int64_t padded_results(const Tiling& tiling, Arithmetic arithmetic, std::int64_t m, std::int64_t n) {
+  if (arithmetic == Arithmetic::f32 && (tiling.kind == TileKind::small || tiling.kind == TileKind::large)) {
+    const FloatShare share = float_share_of(static_cast<int>(m), static_cast<int>(n), most_float_patches(side_of(tiling.kind)));
+    return std::int64_t{float_warps} * share.patches * patch_rows * share.width * 8;
+  }
+  return round_up(m, tiling.unit().rows) * round_up(n, tiling.unit().columns);
+}
+
+/// Returns the same for all tiles of a member. At an edge, both blocks of a pair take as long as the one with the
+/// larger tile.
+inline double padded_results(const Tiling& tiling, Arithmetic arithmetic, const Form& form) {
+  const auto sides_and_counts = [](std::int64_t size, std::int64_t side, std::int64_t covered) {
+    return std::array{std::pair(side, size / covered), std::pair(std::min(size % covered, side), std::int64_t{1})};
+  };
+  const TileShape shape = tiling.shape, cluster = tiling.cluster_shape();
+  double results = 0;
+  for (const auto& [m, high] : sides_and_counts(form.m, shape.rows, cluster.rows)) {
+    for (const auto& [n, wide] : sides_and_counts(form.n, shape.columns, cluster.columns)) {
+      if (m > 0 && n > 0)
+        results += static_cast<double>(high * wide) * static_cast<double>(padded_results(tiling, arithmetic, m, n));
+    }
+  }
+  return results * tiling.cluster_size();
+}
+
 /// Computes the work without creating the tiles.
 inline TileWork work_of(std::span<const Form> forms, const Tiling& tiling, Arithmetic arithmetic) {
-  const TileShape shape = tiling.shape, unit = tiling.unit(), cluster = tiling.cluster_shape();
+  const TileShape cluster = tiling.cluster_shape();
   const auto real = [](std::int64_t value) { return static_cast<double>(value); };
-  // At an edge, both blocks of a pair take as long as the one with the larger tile.
-  const auto padded = [&](std::int64_t size, int side, int both, int multiple) {
-    return real(
-        both / side *
-        (size / both * round_up(side, multiple) + round_up(std::min<std::int64_t>(size % both, side), multiple)));
-  };
   const int team = tiling.team_size();
   const bool loads_elements = tiling.kind == TileKind::direct && !std::ranges::all_of(forms, &Form::is_in_chunks);
   TileWork work;
@@ -64,8 +84,7 @@ inline TileWork work_of(std::span<const Form> forms, const Tiling& tiling, Arith
     const double serial = team > 0 ? real(divide_up(form.k, loaded_at_once * team) * (unaligned > 0 ? 16 : 64)) : depth;
     work.depth += places * serial;
     work.unaligned_depth += unaligned * places * serial;
-    work.products += count * padded(form.m, shape.rows, cluster.rows, unit.rows) *
-                     padded(form.n, shape.columns, cluster.columns, unit.columns) * depth / 4096;
+    work.products += count * padded_results(tiling, arithmetic, form) * depth / 4096;
     work.loaded += loaded;
     work.unaligned_loaded += unaligned * loaded;
     work.stored += stored * parts;

@@ -43,7 +43,8 @@ Status grant_shared_memory(const DeviceKernel& kernel, int bytes) {
 }
 
 Result<int> Program::resident_blocks(const DeviceKernel& kernel) const {
-  WEFT_TRY(grant_shared_memory(kernel, kernel.shared_bytes));
+  // Another launch of the same kernel may need more shared memory than this one.
+  if (kernel.shared_bytes > 0) WEFT_TRY(grant_shared_memory(kernel, gpu_.most_shared_bytes));
   int each = 0;
   WEFT_TRY(
       check(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&each, kernel.function, kernel.threads, kernel.shared_bytes),

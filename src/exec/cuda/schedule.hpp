@@ -26,9 +26,10 @@ inline void cut_into_tiles(const Tile& member, const Tiling& tiling, std::int64_
     if (parts > 1) slots += parts;
   };
   const auto [rows, columns] = tiling.cluster_shape();
-  for (int top = 0; top < member.m; top += band_rows) {
+  const int band = band_rows / rows * rows;
+  for (int top = 0; top < member.m; top += band) {
     for (int column = 0; column < member.n; column += columns) {
-      for (int row = top; row < std::min(top + band_rows, member.m); row += rows) {
+      for (int row = top; row < std::min(top + band, member.m); row += rows) {
         add(row, column);
         // The partner may lie beyond the edge, and then only loads.
         if (tiling.cluster_size() > 1) add(row + rows - tiling.shape.rows, column + columns - tiling.shape.columns);
@@ -76,6 +77,20 @@ inline Schedule schedule(std::span<const Tile> members, const Tiling& tiling, Ar
     queue.emplace(start + relative_time(tiles[i], tiling), i);
   }
   return made;
+}
+
+/// Returns the tiles for a launch of Hopper's with split k, which has a block for each tile. Empty tiles keep the parts
+/// of a tile within one cluster.
+inline std::vector<Tile> tiles_in_clusters(std::span<const Tile> members, const Tiling& tiling, Arithmetic arithmetic,
+                                           int cluster_size) {
+  std::vector<Tile> tiles;
+  const auto fill_cluster = [&] { tiles.resize(round_up(std::ssize(tiles), cluster_size)); };
+  for (const Tile& tile : schedule(members, tiling, arithmetic, std::numeric_limits<int>::max()).tiles) {
+    if (tile.part == 0 && std::ssize(tiles) % cluster_size + tile.parts > cluster_size) fill_cluster();
+    tiles.push_back(tile);
+  }
+  fill_cluster();
+  return tiles;
 }
 
 /// Members that share a launch.

@@ -66,6 +66,9 @@ constexpr int consumer_warps(TileKind kind) {
   return kind == TileKind::small || kind == TileKind::hopper_small ? 4 : 8;
 }
 
+/// The side of the largest tile of `small` and of `large`.
+constexpr int side_of(TileKind kind) { return kind == TileKind::small ? 64 : 128; }
+
 struct TileShape {
   int rows = 0, columns = 0;
 
@@ -102,6 +105,8 @@ inline constexpr int dot_side = 4, dot_threads = 256, direct_side = 32, direct_w
 
 /// Only tiles of at most 64 × 64 results, which four warps compute, are split along k. A slot holds one part's sums.
 inline constexpr int slot_warps = 4, slot_floats = 64 * 64;
+/// Hopper's kernels have no slots. The parts of a tile are blocks of one cluster, and send each other their patches.
+inline constexpr int most_cluster_parts = 8, partial_patch_bytes = slot_floats / slot_warps * sizeof(float);
 
 /// The operand that two blocks of `hopper_large` have in common, if they work as a pair. Each then loads half of that
 /// operand for both.
@@ -136,6 +141,26 @@ struct LaunchConstants {
 inline constexpr int box_side = 64, box_row_bytes = 2 * box_side;
 /// A warp stores its results in patches of 16 rows of a box.
 inline constexpr int patch_rows = 16, patch_bytes = patch_rows * box_row_bytes;
+
+/// How the four warps of `small` and `large` divide a tile in f32. 2 to the power `across_bits` of them lie side by
+/// side, and each has `patches` times 16 rows and `width` times 8 columns.
+struct FloatShare {
+  int across_bits, patches, width;
+};
+
+inline constexpr int float_warps = 4;
+constexpr int most_float_patches(int side) { return side * side / (float_warps * patch_rows * box_side); }
+
+/// Returns the division with the least padding, for a tile of m × n results.
+constexpr FloatShare float_share_of(int m, int n, int most_patches) {
+  FloatShare best{0, most_patches + 1, 8};
+  for (const int bits : {1, 0, 2}) {
+    const int patches = ((m - 1) >> (6 - bits)) + 1, width = std::max(2 * (((n - 1) >> (4 + bits)) + 1), 4);
+    if (patches <= most_patches && width <= 8 && patches * width < best.patches * best.width)
+      best = {bits, patches, width};
+  }
+  return best;
+}
 
 /// A warp of `panel` computes this many columns at a time, out of at most `most_panel_columns`.
 inline constexpr int panel_step = 32, most_panel_columns = 256;

@@ -114,7 +114,10 @@ struct Tiling {
 
   bool operator==(const Tiling&) const = default;
 
-  std::int64_t parts_of(std::int64_t k) const { return depth > 0 && k > depth ? divide_up(k, depth) : 1; }
+  std::int64_t parts_of(std::int64_t k) const {
+    const std::int64_t parts = depth > 0 && k > depth ? divide_up(k, depth) : 1;
+    return is_hopper(kind) ? std::min<std::int64_t>(parts, most_cluster_parts) : parts;
+  }
   /// How many blocks work side by side, and the results that they cover.
   int cluster_size() const { return sharing == Sharing::none ? 1 : 2; }
   TileShape cluster_shape() const {
@@ -143,6 +146,8 @@ struct Tiling {
     return panel_line_offset(lines, panel_pitch(static_cast<int>(std::min(k, most_panel_bytes / lines)), size), size);
   }
   bool supports(std::span<const Form> forms, Arithmetic arithmetic) const {
+    if (kind == TileKind::small || kind == TileKind::large)
+      return arithmetic == Arithmetic::f32 || (shape.rows == side_of(kind) && shape.columns == side_of(kind));
     if (kind != TileKind::panel) return kind != TileKind::direct || arithmetic != Arithmetic::f32;
     return std::ranges::all_of(forms, [&](const Form& form) {
       return form.piece > 0 && panel_bytes(form.k, arithmetic) <= most_panel_bytes;
@@ -163,7 +168,8 @@ inline constexpr auto whole_tilings = [] {
                                 {dot, {16, 16}},
                                 {dot, {32, 16}},
                                 {dot, {64, 8}},
-                                {small, {64, 64}},
+                                {small, {32, 32}}, {small, {32, 64}}, {small, {64, 32}}, {small, {64, 48}}, {small, {64, 64}},
+ {large, {64, 128}}, {large, {96, 96}}, {large, {96, 128}}, {large, {128, 64}}, {large, {128, 96}},
                                 {large, {128, 128}},
                                 {direct, {32, 32}},
                                 {direct, {32, 64}},
@@ -213,7 +219,8 @@ inline constexpr auto whole_tilings = [] {
 /// a smaller one of its kind makes as few tiles, and k is split only while the tiles are too few to fill the GPU.
 inline std::vector<Tiling> candidates_for(std::span<const Form> forms, Arithmetic arithmetic, int multiprocessors,
                                           bool on_hopper) {
-  constexpr std::int64_t most_parts = 16, least_depth = 2 * std::int64_t{box_side}, most_tiles_each = 8;
+  const std::int64_t most_parts = on_hopper ? most_cluster_parts : 16;
+  constexpr std::int64_t least_depth = 2 * std::int64_t{box_side}, most_tiles_each = 8;
   std::int64_t m = 0, n = 0, k = 0;
   for (const Form& form : forms) m = std::max(m, form.m), n = std::max(n, form.n), k = std::max(k, form.k);
   std::vector<Tiling> candidates;

@@ -162,6 +162,23 @@ __device__ inline void prefetch_tile(const Tile* tiles, int index) {
     asm volatile("prefetch.global.L1 [%0];" ::"l"(reinterpret_cast<const uint4*>(tiles + index) + threadIdx.x));
 }
 
+/// Returns 16 bytes, or zeros if they are not wanted. The bytes that the warp needs next come into the L2 cache with
+/// them.
+__device__ inline uint4 load_if(bool wanted, const void* from) {
+  uint4 bits{};
+  asm volatile("{ .reg .pred p; setp.ne.b32 p, %4, 0; @p ld.global.L2::256B.v4.b32 {%0, %1, %2, %3}, [%5]; }"
+               : "+r"(bits.x), "+r"(bits.y), "+r"(bits.z), "+r"(bits.w)
+               : "r"(int{wanted}), "l"(from));
+  return bits;
+}
+__device__ inline float load_float_if(bool wanted, const float* from) {
+  float value = 0;
+  asm volatile("{ .reg .pred p; setp.ne.b32 p, %1, 0; @p ld.global.L2::256B.f32 %0, [%2]; }"
+               : "+f"(value)
+               : "r"(int{wanted}), "l"(from));
+  return value;
+}
+
 /// A predicated store. For a plain `if` the compiler would emit a branch, and move all the address arithmetic into it.
 __device__ inline void store_if(bool wanted, void* to, uint4 bits) {
   asm volatile("{ .reg .pred p; setp.ne.b32 p, %0, 0; @p st.global.v4.b32 [%1], {%2, %3, %4, %5}; }" ::"r"(int{wanted}),
@@ -176,12 +193,13 @@ __device__ inline void store_if(bool wanted, void* to, std::uint16_t bits) {
                "h"(bits));
 }
 
-/// Starts to copy 4, 8 or 16 bytes to shared memory. If `is_wanted` is false, zeros are written instead.
+/// Starts to copy 4, 8 or 16 bytes to shared memory. If `is_wanted` is false, zeros are written instead. The
+/// bytes that follow come into the L2 cache.
 template <int Bytes = 16>
 __device__ inline void start_copy(std::uint32_t to, const void* from, bool is_wanted) {
 #define WEFT_COPY(cache)                                               \
   asm volatile("{ .reg .pred p; setp.eq.b32 p, %3, 0; cp.async." cache \
-               ".shared.global [%0], [%1], %2, p; }" ::"r"(to),        \
+               ".shared.global.L2::256B [%0], [%1], %2, p; }" ::"r"(to),        \
                "l"(from), "n"(Bytes), "r"(int{is_wanted}))
   // Only whole chunks can bypass the L1 cache.
   if constexpr (Bytes == 16) {

@@ -6,16 +6,6 @@
 namespace weft::inline v1::detail::gpu {
 namespace {
 
-/// Returns 16 bytes, or zeros if they are not wanted. The bytes that the warp needs next come into the L2 cache with
-/// them.
-__device__ inline uint4 load_if(bool wanted, const void* from) {
-  uint4 bits{};
-  asm volatile("{ .reg .pred p; setp.ne.b32 p, %4, 0; @p ld.global.L2::256B.v4.b32 {%0, %1, %2, %3}, [%5]; }"
-               : "+r"(bits.x), "+r"(bits.y), "+r"(bits.z), "+r"(bits.w)
-               : "r"(int{wanted}), "l"(from));
-  return bits;
-}
-
 /// One warp's results. The tensor cores do not care which k or which row of w stands where, so both are ordered to let
 /// a lane load and store 16 adjacent bytes.
 template <class T>

@@ -64,4 +64,26 @@ __device__ __forceinline__ void finish_rows(const Tile& tile, int row, int rows,
   }
 }
 
+/// Stores the first patch of sums from the tensor cores, by way of `float_staging_bytes` of the warp's own.
+template <int Count>
+__device__ __forceinline__ void store_first_patch(const Tile& tile, int row, int column, float (&sums)[Count], std::byte* staging) {
+  // Staging eight rows at a time leaves more shared memory to the operands.
+  static_assert((7 * staging_pitch + box_side) * sizeof(float) == float_staging_bytes);
+  float *const staged = reinterpret_cast<float*>(staging), own_bias[4];
+  float2* const own = reinterpret_cast<float2*>(staged + threadIdx.x % 32 / 4 * staging_pitch) + threadIdx.x % 4;
+  OwnColumns(tile).fetch_bias(tile, 0, column, own_bias);
+#pragma unroll 1
+  for (int half = 0; half < 2; ++half) {
+#pragma unroll
+    for (int j = 0; j < 32; j += 4)
+      own[j] = half == 0 ? float2{sums[j], sums[j + 1]} : float2{sums[j + 2], sums[j + 3]};
+    __syncwarp();
+    finish_rows(tile, row + 8 * half, 8, column, staged, own_bias);
+    __syncwarp();
+  }
+  // The next patch moves to the front, since an index that is not constant would put all sums in local memory.
+#pragma unroll
+  for (int i = 32; i < Count; ++i) sums[i - 32] = sums[i];
+}
+
 }  // namespace weft::inline v1::detail::gpu

@@ -91,10 +91,9 @@ class StagedPatch {
   __device__ StagedPatch(const Tile& tile, int row, int column, std::byte* staging)
       : tile_(tile), row_(row), column_(column), staging_(staging) {}
 
-  /// Applies the epilogue to the sums that begin at `32 * patch`, and stores the results.
+  /// Applies the epilogue to the sums that begin at `32 * patch`, and stores the results. The patch begins within the tile.
   template <int Count>
   __device__ __forceinline__ void finish(const float (&sums)[Count], int patch, BiasPair<T> row_bias) const {
-    if (row_ >= tile_.m || column_ >= tile_.n) return;
     const auto scaled = [&](float2 bias) { return float2{tile_.beta * bias.x, tile_.beta * bias.y}; };
     if (tile_.bias.row_stride == 0) [[likely]] {
       const float2 own = row_bias.times(tile_.beta);

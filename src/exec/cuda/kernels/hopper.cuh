@@ -13,6 +13,12 @@ __device__ inline bool elect_one_lane() {
   return is_elected != 0;
 }
 
+/// Returns the address of the same place in the shared memory of block `rank` of the cluster.
+__device__ inline std::uint32_t address_in(int rank, std::uint32_t address) {
+  asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(address) : "r"(rank));
+  return address;
+}
+
 class Barrier {
  public:
   __device__ void init(int arrivals) {
@@ -21,11 +27,7 @@ class Barrier {
   __device__ void arrive() { asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(address()) : "memory"); }
   /// Arrives at the barrier in the same place of block `rank` of the cluster.
   __device__ void arrive_in(int rank) {
-    asm volatile(
-        "{ .reg .b32 there; mapa.shared::cluster.u32 there, %0, %1; mbarrier.arrive.shared::cluster.b64 _, [there]; "
-        "}" ::"r"(address()),
-        "r"(rank)
-        : "memory");
+    asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(address_in(rank, address())) : "memory");
   }
   /// Arrives, and makes the current phase also wait for `bytes` bytes from the copy engine.
   __device__ void arrive_and_expect(int bytes) {
@@ -64,19 +66,18 @@ struct alignas(128) TensorMap {
   /// drops the box before other data.
   __device__ void load(std::uint32_t box, int inner, int outer, int place, const Barrier& barrier, bool for_pair,
                        bool is_streamed) const {
-    std::uint64_t first, normal;
-    asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(first));
-    asm("createpolicy.fractional.L2::evict_normal.b64 %0;" : "=l"(normal));
-#define WEFT_LOAD(multicast, mask)                                                                      \
-  asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes" multicast  \
-               ".L2::cache_hint [%0], [%1, {%2, %3, %4}], [%5]" mask ", %7;" ::"r"(box),                \
+    std::uint64_t policy;
+    asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
+#define WEFT_LOAD(options, operands)                                                                         \
+  asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes" options         \
+               " [%0], [%1, {%2, %3, %4}], [%5]" operands ";" ::"r"(box),                                    \
                "l"(this), "r"(inner), "r"(outer), "r"(place), "r"(barrier.address()), "h"(std::uint16_t{3}), \
-               "l"(is_streamed ? first : normal) : "memory")
-    if (for_pair) {
-      WEFT_LOAD(".multicast::cluster", ", %6");
-    } else {
-      WEFT_LOAD("", "");
-    }
+               "l"(policy) : "memory")
+    // A hint of `evict_normal` is not the same as no hint, and slows operands that are read again.
+    if (for_pair && is_streamed) WEFT_LOAD(".multicast::cluster.L2::cache_hint", ", %6, %7");
+    if (for_pair && !is_streamed) WEFT_LOAD(".multicast::cluster", ", %6");
+    if (!for_pair && is_streamed) WEFT_LOAD(".L2::cache_hint", ", %7");
+    if (!for_pair && !is_streamed) WEFT_LOAD("", "");
 #undef WEFT_LOAD
   }
 

@@ -1,9 +1,8 @@
 // Products of aligned halves, or of aligned floats in TF32, on Hopper. One producer warp has the copy engine (TMA)
 // fill the ring, and runs ahead into the next tiles.
+#include "exec/cuda/kernels/cluster_split.cuh"
 #include "exec/cuda/kernels/float_epilogue.cuh"
 #include "exec/cuda/kernels/result_copier.cuh"
-#include "exec/cuda/kernels/ring.cuh"
-#include "exec/cuda/kernels/split.cuh"
 
 namespace weft::inline v1::detail::gpu {
 namespace {
@@ -22,17 +21,18 @@ __device__ inline void acquire_maps(const TensorMaps& maps, const LaunchConstant
 template <class V>
 __device__ __forceinline__ void fill_ring(Ring<V> ring, const Tile* tiles, const TensorMaps* maps,
                                           const LaunchConstants& launch) {
-  HeldTile held(tiles, blockIdx.x);
+  // Acquiring waits for the warp's loads, so it comes before that of a tile.
   int acquired = launch.has_many_maps ? blockIdx.x : 0;
   acquire_maps(maps[acquired], launch);
+  HeldTile held(tiles, blockIdx.x);
   ring.announce();
   const bool shares_a = ring.sharing() == Sharing::a, shares_w = ring.sharing() == Sharing::w;
   const int rank = blockIdx.x % 2;
   for (bool is_first = true;; is_first = false) {
     const Tile tile = held.with<&Tile::k, &Tile::next, &Tile::maps, &Tile::row, &Tile::column, &Tile::a_place,
                                 &Tile::w_place, &Tile::copied_rows, &Tile::copied_columns, &Tile::part>();
-    held = HeldTile(tiles, tile.next);
     if (std::exchange(acquired, tile.maps) != tile.maps) acquire_maps(maps[acquired], launch);
+    held = HeldTile(tiles, tile.next);
     const TensorMaps& own = maps[acquired];
     const int start = tile.part * launch.depth, end = start + tile.k;
     // A stage is begun with w, and completed with a.
@@ -84,23 +84,7 @@ __device__ __forceinline__ void store_results(const Tile& tile, int row, float (
 #pragma unroll 1
   for (int column = 0; column < tile.n; column += box_side) {
     if constexpr (std::is_same_v<T, float>) {
-      // Staging eight rows at a time leaves more shared memory to the ring.
-      static_assert((7 * staging_pitch + box_side) * sizeof(float) == float_staging_bytes);
-      float *const staged = reinterpret_cast<float*>(staging), own_bias[4];
-      float2* const own = reinterpret_cast<float2*>(staged + threadIdx.x % 32 / 4 * staging_pitch) + threadIdx.x % 4;
-      OwnColumns(tile).fetch_bias(tile, 0, column, own_bias);
-#pragma unroll 1
-      for (int half = 0; half < 2; ++half) {
-#pragma unroll
-        for (int j = 0; j < 32; j += 4)
-          own[j] = half == 0 ? float2{sums[j], sums[j + 1]} : float2{sums[j + 2], sums[j + 3]};
-        __syncwarp();
-        finish_rows(tile, row + 8 * half, 8, column, staged, own_bias);
-        __syncwarp();
-      }
-      // The next patch moves to the front, since an index that is not constant would put all sums in local memory.
-#pragma unroll
-      for (int i = 32; i < 32 * Patches; ++i) sums[i - 32] = sums[i];
+      store_first_patch(tile, row, column, sums, staging);
     } else {
       StagedPatch<T>(tile, row, column, staging).finish(sums, column / box_side, bias[0]);
 #pragma unroll
@@ -143,8 +127,8 @@ __device__ __forceinline__ void empty_ring(Ring<V> ring, const Tile* tiles, cons
     float sums[32 * V::patches] = {};
     consume_tile(ring, sizes.k, group * box_side < sizes.m ? (sizes.n + box_side - 1) / box_side : 0, group, sums);
     bool has_results = row < sizes.m;
-    if (V::warps == slot_warps && has_results && launch.depth > 0)
-      has_results = gather_parts(held.with<&Tile::part, &Tile::parts, &Tile::first_slot>(), launch, sums);
+    if (has_results && ring.is_split())
+      has_results = gather_in_cluster(held.with<&Tile::part, &Tile::parts>(), ring.barriers(), warp, sums);
     if (has_results && launch.copies_results) {
       copier.copy<T>(held.with<&Tile::n, &Tile::alpha, &Tile::beta, &Tile::activation, &Tile::row, &Tile::column,
                                &Tile::maps, &Tile::c_place>(),
@@ -174,7 +158,7 @@ __global__ __launch_bounds__(V::threads, V::blocks) void hopper_gemm(const Tile*
   if (warp >= V::warps) {
     if constexpr (V::is_large) asm volatile("setmaxnreg.dec.sync.aligned.u32 40;");
     if (warp == V::warps) return fill_ring(ring, tiles, maps, launch);
-    if (ring.is_paired()) ring.meet_partner();
+    if (ring.is_paired()) ring.meet_cluster();
   } else {
     if constexpr (V::is_large) asm volatile("setmaxnreg.inc.sync.aligned.u32 232;");
     empty_ring(ring, tiles, maps, launch, warp);

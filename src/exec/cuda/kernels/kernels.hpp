@@ -21,8 +21,8 @@ DeviceKernel dot_gemm_kernel(Arithmetic arithmetic);
 /// `all_in_chunks` means that `piece_of` is 16 for every member.
 DeviceKernel direct_gemm_kernel(Arithmetic arithmetic, bool all_in_chunks);
 DeviceKernel panel_gemm_kernel(Arithmetic arithmetic, int shared_bytes);
-DeviceKernel float_gemm_kernel(TileKind kind, bool in_tf32, bool all_in_chunks);
-DeviceKernel half_gemm_kernel(TileKind kind, Arithmetic arithmetic, int most_shared_bytes);
+DeviceKernel float_gemm_kernel(TileKind kind, bool all_in_chunks);
+DeviceKernel mma_gemm_kernel(TileKind kind, Arithmetic arithmetic, bool all_in_chunks, int most_shared_bytes);
 /// The kernel's `shared_bytes` leave out the ring and the staging memory, which are sized for each launch.
 DeviceKernel hopper_gemm_kernel(TileKind kind, Arithmetic arithmetic, bool w_is_transposed);
 /// A variant of `hopper_large` for halves, whose stages have twice the columns of its tiles: 128 or 256.

@@ -27,8 +27,10 @@ struct HopperVariant {
   static constexpr int patch_step = 1;
 };
 
-struct Barriers {
+struct alignas(16) Barriers {
   Barrier filled[most_stages], emptied[most_stages];
+  /// For each warp of a split tile, whether the other parts' sums have arrived.
+  Barrier gathered[slot_warps];
 };
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
@@ -48,6 +50,7 @@ class Ring {
   __device__ Barriers& barriers() const { return *reinterpret_cast<Barriers*>(staging(V::warps)); }
   __device__ Sharing sharing() const { return V::can_pair ? launch_.sharing : Sharing::none; }
   __device__ bool is_paired() const { return sharing() != Sharing::none; }
+  __device__ bool is_split() const { return V::warps == slot_warps && launch_.depth > 0; }
 
   __device__ void advance() {
     if (++stage < launch_.stages) return;
@@ -64,7 +67,7 @@ class Ring {
     if (is_paired() && lane < 2) barriers().emptied[used].arrive_in(lane);
   }
 
-  /// The first producer warp initialises the barriers, and continues without waiting unless it has a partner. The other
+  /// The first producer warp initialises the barriers, and continues without waiting unless it is in a cluster. The other
   /// warps wait for the initialisation in `await`, as late as they can.
   __device__ void announce() const {
     if (elect_one_lane()) {
@@ -73,17 +76,19 @@ class Ring {
         barriers().filled[i].init(V::filling_arrivals);
         barriers().emptied[i].init(is_paired() ? 2 * V::warps : V::warps);
       }
+#pragma unroll
+      for (int i = 0; i < slot_warps && is_split(); ++i) barriers().gathered[i].init(1);
       asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
     }
     __syncwarp();
-    if (is_paired()) return meet_partner();
+    if (is_paired() || is_split()) return meet_cluster();
     asm volatile("bar.arrive 1, %0;" ::"n"(32 * (V::warps + V::producer_warps)) : "memory");
   }
   __device__ void await() const {
-    if (is_paired()) return meet_partner();
+    if (is_paired() || is_split()) return meet_cluster();
     asm volatile("bar.sync 1, %0;" ::"n"(32 * (V::warps + V::producer_warps)) : "memory");
   }
-  __device__ static void meet_partner() { asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory"); }
+  __device__ static void meet_cluster() { asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory"); }
 
   int stage = 0, lap = 0;
 

@@ -1,6 +1,6 @@
-// Products of halves with any strides and alignment, on the tensor cores of Ampere and later.
-#include "exec/cuda/kernels/half_epilogue.cuh"
-#include "exec/cuda/kernels/half_operand.cuh"
+// Products in halves or TF32 with any strides and alignment, on the tensor cores of Ampere and later.
+#include "exec/cuda/kernels/box_operand.cuh"
+#include "exec/cuda/kernels/float_epilogue.cuh"
 #include "exec/cuda/kernels/mma.cuh"
 #include "exec/cuda/kernels/split.cuh"
 
@@ -33,8 +33,8 @@ __device__ __forceinline__ void run_pipeline(int stages, int steps, Load load, F
   __syncthreads();
 }
 
-/// Loads the 16 × 16 matrix at `row` and `depth` as four 8 × 8 matrices, in the order that `mma` needs for its left or
-/// right operand.
+/// Loads 16 rows and 32 bytes of k, in the order that `mma` needs for its left or right operand. Here and in
+/// `multiply_boxes`, a float counts as two values of k.
 template <bool IsLeft, bool IsTransposed>
 __device__ __forceinline__ uint4 fragment(std::uint32_t box, int row, int depth) {
   const unsigned lane = threadIdx.x % 32, low = lane / 8 % 2, high = lane / 16;
@@ -54,9 +54,9 @@ __device__ __forceinline__ void multiply_boxes(float (&sums)[Count], std::uint32
     if (depth > 0 && depth >= depths) break;
     uint4 left[Count / 32], right[4];
 #pragma unroll
-    for (int i = 0; i < Count / 32; ++i) left[i] = fragment<true, AIsTransposed>(a, row + 16 * i, depth);
+    for (int i = 0; i < Count / 32; ++i) left[i] = rounded_operands<T>(fragment<true, AIsTransposed>(a, row + 16 * i, depth));
 #pragma unroll
-    for (int j = 0; j < 4; ++j) right[j] = fragment<false, WIsTransposed>(w, 16 * j, depth);
+    for (int j = 0; j < 4; ++j) right[j] = rounded_operands<T>(fragment<false, WIsTransposed>(w, 16 * j, depth));
 #pragma unroll
     for (int i = 0; i < Count / 8; ++i) {
       multiply_fragments<T>(&sums[8 * i], left[i / 4], right[i % 4].x, right[i % 4].y);
@@ -67,10 +67,11 @@ __device__ __forceinline__ void multiply_boxes(float (&sums)[Count], std::uint32
 
 /// A tile is `Boxes` boxes high and wide. Each warp has `Boxes` patches, one below the other.
 template <class T, int Boxes>
-__global__ __launch_bounds__(128 * Boxes, 4 / Boxes) void half_gemm(const Tile* __restrict__ tiles, const void*,
+__global__ __launch_bounds__(128 * Boxes, 4 / Boxes) void mma_gemm(const Tile* __restrict__ tiles, const void*,
                                                                     LaunchConstants launch) {
   extern __shared__ __align__(128) std::byte boxes[];
-  constexpr int stage_bytes = stage_bytes_of(Boxes);
+  using Operand = BoxOperand<T, 128 * Boxes>;
+  constexpr int stage_bytes = stage_bytes_of(Boxes), step_depth = Operand::width;
   int shared_bytes;
   asm("mov.u32 %0, %%dynamic_smem_size;" : "=r"(shared_bytes));
   const int warp = threadIdx.x / 32, row = warp % 4 * Boxes * patch_rows, column = warp / 4 * box_side;
@@ -78,7 +79,7 @@ __global__ __launch_bounds__(128 * Boxes, 4 / Boxes) void half_gemm(const Tile* 
     const bool is_first = index == static_cast<int>(blockIdx.x);
     const Tile tile = tiles[index];
     prefetch_tile(tiles, tile.next);
-    const HalfOperand<128 * Boxes> a(tiles[index].a, tile.m, tile.k), w(tiles[index].w, tile.n, tile.k);
+    const Operand a(tiles[index].a, tile.m, tile.k), w(tiles[index].w, tile.n, tile.k);
     if (is_first) await_earlier_kernels();
     const BiasPair<T> bias(tile, column);
     float sums[32 * Boxes] = {};
@@ -86,8 +87,8 @@ __global__ __launch_bounds__(128 * Boxes, 4 / Boxes) void half_gemm(const Tile* 
       return [&, visit](int step, int stage) {
 #pragma unroll
         for (int i = 0; i < Boxes; ++i) {
-          visit(a, boxes + stage * stage_bytes + i * long_box_bytes, i * box_side, step * box_side);
-          visit(w, boxes + stage * stage_bytes + (Boxes + i) * long_box_bytes, i * box_side, step * box_side);
+          visit(a, boxes + stage * stage_bytes + i * long_box_bytes, i * box_side, step * step_depth);
+          visit(w, boxes + stage * stage_bytes + (Boxes + i) * long_box_bytes, i * box_side, step * step_depth);
         }
       };
     };
@@ -95,7 +96,7 @@ __global__ __launch_bounds__(128 * Boxes, 4 / Boxes) void half_gemm(const Tile* 
     const auto finish = for_each_box([](const auto& operand, auto... box) { operand.shift_into_place(box...); });
     const auto compute = [&](int step, int stage) {
       if (row >= tile.m || column >= tile.n) return;
-      const int depths = tile.k - step * box_side;
+      const int depths = min(tile.k - step * step_depth, step_depth) * (box_side / step_depth);
       const std::uint32_t start = shared_address(boxes) + stage * stage_bytes;
       const std::uint32_t a_box = start + row / box_side * long_box_bytes,
                           w_box = start + (Boxes + warp / 4) * long_box_bytes;
@@ -109,31 +110,39 @@ __global__ __launch_bounds__(128 * Boxes, 4 / Boxes) void half_gemm(const Tile* 
         multiply_boxes<T, true, true>(sums, a_box, row % box_side, w_box, depths);
       }
     };
-    run_pipeline(shared_bytes < 3 * stage_bytes ? 2 : 3, (tile.k + box_side - 1) / box_side, load, finish, compute);
+    run_pipeline(shared_bytes < 3 * stage_bytes ? 2 : 3, (tile.k + step_depth - 1) / step_depth, load, finish, compute);
     // The tile is read again, so that it occupies no registers during the main loop.
     asm volatile("" : "+r"(index));
     const Tile finished = tiles[index];
     index = finished.next;
-    if (row < finished.m && (Boxes > 1 || gather_parts(finished, launch, sums))) {
+    if (row < finished.m && column < finished.n && (Boxes > 1 || gather_parts(finished, launch, sums))) {
 #pragma unroll 1
-      for (int i = 0; i < Boxes; ++i)
-        StagedPatch<T>(finished, row + i * patch_rows, column, boxes + warp * patch_bytes).finish(sums, i, bias);
+      for (int i = 0; i < Boxes && row + i * patch_rows < finished.m; ++i) {
+        if constexpr (sizeof(T) == 4) {
+          store_first_patch(finished, row + i * patch_rows, column, sums, boxes + warp * float_staging_bytes);
+        } else {
+          StagedPatch<T>(finished, row + i * patch_rows, column, boxes + warp * patch_bytes).finish(sums, i, bias);
+        }
+      }
     }
     if (index >= 0) __syncthreads();
   }
 }
 
 template <int Boxes>
-DeviceKernel half_gemm_of(Arithmetic arithmetic, int most_shared_bytes) {
-  const int stages = most_shared_bytes < 3 * stage_bytes_of(Boxes) ? 2 : 3;
-  return describe(arithmetic == Arithmetic::f16 ? half_gemm<__half, Boxes> : half_gemm<__nv_bfloat16, Boxes>,
+DeviceKernel mma_gemm_of(Arithmetic arithmetic, bool all_in_chunks, int most_shared_bytes) {
+  // Copies of less than a chunk pass through the L1 cache, which needs the room more than a third stage does.
+  const int stages = all_in_chunks && 3 * stage_bytes_of(Boxes) <= most_shared_bytes ? 3 : 2;
+  return describe(arithmetic == Arithmetic::f16    ? mma_gemm<__half, Boxes>
+                  : arithmetic == Arithmetic::bf16 ? mma_gemm<__nv_bfloat16, Boxes>
+                                                   : mma_gemm<float, Boxes>,
                   128 * Boxes, stages * stage_bytes_of(Boxes));
 }
 
 }  // namespace
 
-DeviceKernel half_gemm_kernel(TileKind kind, Arithmetic arithmetic, int most_shared_bytes) {
-  return (kind == TileKind::small ? half_gemm_of<1> : half_gemm_of<2>)(arithmetic, most_shared_bytes);
+DeviceKernel mma_gemm_kernel(TileKind kind, Arithmetic arithmetic, bool all_in_chunks, int most_shared_bytes) {
+  return (kind == TileKind::small ? mma_gemm_of<1> : mma_gemm_of<2>)(arithmetic, all_in_chunks, most_shared_bytes);
 }
 
 }  // namespace weft::inline v1::detail::gpu

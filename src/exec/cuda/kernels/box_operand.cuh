@@ -1,5 +1,6 @@
-// Loads an operand of halves, with any strides and alignment, into boxes in shared memory. A box keeps the operand's
-// own orientation, so a transposed operand is copied as fast as any other.
+// Loads an operand, with any strides and alignment, into boxes in shared memory. A box of halves keeps the operand's
+// own orientation, so a transposed operand is copied as fast as any other. The rows of a box of floats always lie along
+// k, since the tensor cores' loads can transpose only halves.
 #pragma once
 
 #include "exec/cuda/kernels/half_epilogue.cuh"
@@ -12,17 +13,20 @@ inline constexpr int long_box_bytes = box_bytes + box_side * 16;
 /// An asynchronous copy moves an aligned piece of 4, 8 or 16 bytes, and the operand takes the largest piece that it
 /// consists of. If it consists of none, each row is copied from the multiple of 16 bytes at or before its start, as
 /// nine chunks, and is shifted into place when it has arrived.
-template <int Threads>
-class HalfOperand {
+template <class T, int Threads>
+class BoxOperand {
  public:
-  __device__ HalfOperand(const cpu::Matrix<const void>& matrix, int rows, int depth)
+  /// The number of elements in a row of a box.
+  static constexpr int size = sizeof(T), width = box_row_bytes / size;
+
+  __device__ BoxOperand(const cpu::Matrix<const void>& matrix, int rows, int depth)
       : matrix_(matrix),
-        is_transposed_(matrix.row_stride == 1 && matrix.column_stride != 1),
+        is_transposed_(size == 2 && matrix.row_stride == 1 && matrix.column_stride != 1),
         outers_(is_transposed_ ? depth : rows),
         inners_(is_transposed_ ? rows : depth) {
-    const std::uint64_t stride = 2 * (is_transposed_ ? matrix.column_stride : matrix.row_stride);
+    const std::uint64_t stride = size * (is_transposed_ ? matrix.column_stride : matrix.row_stride);
     stride_ = static_cast<std::uint32_t>(stride);
-    const auto bits = low_bits(matrix.data) | stride_ | 2U * inners_ | 16;
+    const auto bits = low_bits(matrix.data) | stride_ | unsigned{size} * inners_ | 16;
     piece_ = (is_transposed_ || matrix.column_stride == 1) && stride == stride_ ? bits & -bits : 0;
     // If rows are shifted, only the last one may reach the chunk in which the operand ends.
     if (piece_ == 2 && stride_ < 16) piece_ = 0;
@@ -36,20 +40,20 @@ class HalfOperand {
   /// Starts to fill the box that begins at `row` and `depth`, with zeros beyond the edges up to a multiple of 16.
   __device__ __forceinline__ void load(std::byte* box, int row, int depth) const {
     const int outer = is_transposed_ ? depth : row, inner = is_transposed_ ? row : depth;
-    const int outers = outers_ - outer, bytes = 2 * min(inners_ - inner, box_side) - own_byte_;
+    const int outers = outers_ - outer, bytes = size * min(inners_ - inner, width) - own_byte_;
     if (row > 0 && (outers <= 0 || inner >= inners_)) return;
-    const std::byte* const from = from_ + std::uint64_t{stride_} * unsigned(outer) + 2U * inner;
+    const std::byte* const from = from_ + std::uint64_t{stride_} * unsigned(outer) + std::uint64_t{size} * unsigned(inner);
     const std::uint32_t to = shared_address(box);
     if (piece_ == 16) return load_pieces<16>(to, from, outers, bytes);
     if (piece_ == 8) return load_pieces<8>(to, from, outers, bytes);
     if (piece_ == 4) return load_pieces<4>(to, from, outers, bytes);
-    if (piece_ == 2) return load_around(to, from - shift(), outers, bytes + shift());
-    load_elements(box, outer, inner);
+    if (size == 2 && piece_ == 2) return load_around(to, from - shift(), outers, bytes + shift());
+    size == 2 ? load_halves(box, outer, inner) : load_floats(to, row, depth);
   }
 
   /// Finishes `load`, once the copies of the thread's warp have arrived.
   __device__ __forceinline__ void shift_into_place(std::byte* box, int row, int depth) const {
-    if (piece_ != 2 || row >= (is_transposed_ ? inners_ : outers_)) return;
+    if (size != 2 || piece_ != 2 || row >= (is_transposed_ ? inners_ : outers_)) return;
     const int outers = outers_ - (is_transposed_ ? depth : row);
     // The threads of the operand's last row also fetch its last eight elements, which `load_around` may have left out.
     const int missing = inners_ - 1 - chunk(), place = missing - (is_transposed_ ? row : depth);
@@ -128,7 +132,7 @@ class HalfOperand {
   }
 
   /// Loads an operand that is contiguous in neither direction, or whose rows are very close or very far apart.
-  __device__ __forceinline__ void load_elements(std::byte* box, int outer, int inner) const {
+  __device__ __forceinline__ void load_halves(std::byte* box, int outer, int inner) const {
 #pragma unroll 2
     for (int i = threadIdx.x; i < box_side * box_side; i += Threads) {
       const int r = i / box_side, c = i % box_side, along = outer + r, across = inner + c;
@@ -137,6 +141,18 @@ class HalfOperand {
               ? *element_at<std::uint16_t>(matrix_, is_transposed_ ? across : along, is_transposed_ ? along : across)
               : 0;
     }
+  }
+
+  /// Adjacent threads take adjacent rows, which suits a transposed operand. Each thread fills whole chunks.
+  __device__ __forceinline__ void load_floats(std::uint32_t box, int row, int depth) const {
+    constexpr int count = box_side * width / Threads;
+    const int own = threadIdx.x % box_side, first = threadIdx.x / box_side * count;
+    const int filled = row + own < outers_ ? inners_ - depth - first : 0;
+    const std::int64_t step = matrix_.column_stride;
+    const float* from = element_at<float>(matrix_, row + own, depth + first);
+#pragma unroll
+    for (int i = 0; i < count; ++i, from += step)
+      start_copy<4>(box + (swizzled(own, first / 4) ^ i / 4 * 16) + i % 4 * 4, from, i < filled);
   }
 
   const cpu::Matrix<const void>& matrix_;
