@@ -24,7 +24,7 @@ using Costs = std::array<double, sizeof(gpu::KernelCosts) / sizeof(double)>;
 
 struct Timing {
   gpu::TileKind kind;
-  gpu::TileWork work;
+  gpu::LaunchWork work;
   int multiprocessors;
   double measured, estimated = 0;
 };
@@ -46,7 +46,7 @@ class Fit {
       // Such a timing is of two launches.
       if (is_hopper(tiling.kind) && !gpu::suits_hopper(members.back(), arithmetic_, false)) return;
     }
-    const gpu::TileWork work = gpu::work_of(gpu::forms_of(members, arithmetic_), tiling, arithmetic_);
+    const gpu::LaunchWork work = gpu::work_of(gpu::forms_of(members, arithmetic_), tiling, arithmetic_);
     cases_[c.name].push_back({tiling.kind, work, multiprocessors, std::log(nanoseconds)});
   }
 

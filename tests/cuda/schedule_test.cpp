@@ -45,7 +45,7 @@ TEST(GpuSchedule, BlocksComputeEveryProductOnce) {
                                     {hopper_large, {128, 256}, 0, gpu::Sharing::w}}) {
     std::ranges::fill(c, 0);
     const auto [tiles, slots] = gpu::schedule(members, tiling, gpu::Arithmetic::f32, blocks);
-    EXPECT_EQ(gpu::work_of(gpu::forms_of(members, gpu::Arithmetic::f32), tiling, gpu::Arithmetic::f32).tiles,
+    EXPECT_EQ(gpu::work_of(gpu::forms_of(members, gpu::Arithmetic::f32), tiling, gpu::Arithmetic::f32).all.tiles,
               tiles.size());
     std::vector<int> uses(slots);
     for (int block = 0; block < blocks; ++block) {

@@ -122,6 +122,26 @@ TileShape size_stages(Batch& batch) {
   return most;
 }
 
+/// Lets the L2 cache drop an operand that is loaded only once, if the cache can then keep all the rest. Otherwise the
+/// rest would crowd that operand out before both steps that share a cache line have read it.
+void choose_streamed_operands(LaunchConstants& constants, std::span<const Form> forms, const Tiling& tiling,
+                              std::int64_t item_size) {
+  constexpr double most_kept_bytes = 20e6, most_cached_bytes = 40e6;
+  const TileShape covered = tiling.cluster_shape();
+  const bool a_once = std::ranges::all_of(forms, [&](const Form& form) { return form.n <= covered.columns; });
+  const bool w_once = std::ranges::all_of(forms, [&](const Form& form) { return form.m <= covered.rows; });
+  double kept = 0, streamed = 0;
+  for (const Form& form : forms) {
+    const auto bytes = [&](std::int64_t elements) { return static_cast<double>(form.count * item_size) * static_cast<double>(elements); };
+    (a_once ? streamed : kept) += bytes(form.m * form.k);
+    (w_once ? streamed : kept) += bytes(form.n * form.k);
+    kept += bytes(form.m * form.n);
+  }
+  if (kept > most_kept_bytes || kept + streamed <= most_cached_bytes) return;
+  constants.streams_a = a_once;
+  constants.streams_w = w_once;
+}
+
 /// Chooses the number of blocks for `tiles` tiles with a k of up to `deepest`, and divides their shared memory.
 /// `can_copy` allows the copy engine to store the results. Returns how many tiles a block has at most.
 Result<std::int64_t> fit_ring(GemmLaunch& launch, const Gpu& gpu, TileKind kind, std::int64_t item_size,
@@ -186,17 +206,15 @@ Status add_hopper_launch(Program& program, Batch batch, Arithmetic arithmetic, b
   const std::vector<Form> forms = forms_of(batch.members, arithmetic);
   // Work from before the program may write w. It has ended once one of weft's kernels lets the next one start.
   constants.has_constant_w = has_constant_w && program.ends_with_own_kernel();
-  const TileShape covered = tiling.cluster_shape();
-  constants.streams_a = std::ranges::all_of(forms, [&](const Form& form) { return form.n <= covered.columns; });
-  constants.streams_w = std::ranges::all_of(forms, [&](const Form& form) { return form.m <= covered.rows; });
-  const TileWork work = work_of(forms, tiling, arithmetic);
-  const auto parts = static_cast<int>(tiling.parts_of(std::ranges::max(forms, {}, &Form::k).k));
+  choose_streamed_operands(constants, forms, tiling, bytes_of(arithmetic));
+  const std::int64_t count = std::llround(work_of(forms, tiling, arithmetic).all.tiles), k = std::ranges::max(forms, {}, &Form::k).k;
+  const auto parts = static_cast<int>(tiling.parts_of(k));
   if (parts > 1) kernel.shared_bytes += std::max(parts - 1, slot_warps) * partial_patch_bytes;
   const bool can_copy = parts == 1 && forms.size() == 1 && std::ranges::all_of(batch.members, [&](const Tile& member) {
                           return can_copy_results(member, batch.tiling.shape, arithmetic);
                         });
   WEFT_ASSIGN(const std::int64_t rounds, fit_ring(launch, program.gpu(), tiling.kind, bytes_of(arithmetic),
-                                                  std::llround(work.tiles), std::llround(work.deepest), can_copy));
+                                                  count, parts > 1 ? tiling.depth : k, can_copy));
   WEFT_ASSIGN(maps, map_members(batch, arithmetic, constants, rounds >= least_streamed_rounds && forms.size() == 1));
   std::vector<Tile> tiles = parts > 1 ? tiles_in_clusters(batch.members, tiling, arithmetic, parts)
                                       : schedule(batch.members, tiling, arithmetic, static_cast<int>(blocks)).tiles;

@@ -22,16 +22,23 @@ struct TileWork {
   double curved = 0;
   /// The number of partial sums that make up a result, for the parts of split tiles and for tiles with teams.
   double addends = 0;
-  /// The size of all operands and results, and the largest k of a tile.
-  double bytes = 0, deepest = 0;
+};
+
+struct LaunchWork {
+  /// The work of all tiles, and that of the tiles for the largest piece of results, which may be a pair or parts.
+  TileWork all, largest;
+  /// The size of all operands and results, and that of the results alone, in thousands of bytes.
+  double moved = 0, written = 0;
+  /// The share of the multiprocessors that the launch can use.
+  double usable = 1;
 };
 
 /// Returns how much loads of this alignment are slowed, from 0 to 1. The copy engine is fastest with whole cache lines.
 constexpr double unaligned_share(TileKind kind, const Form& form) {
-  const int alignment = form.load_alignment;
-  if (kind == TileKind::panel) return form.piece == 16 ? 0 : form.piece >= 4 ? 0.4 : 1;
-  if (is_hopper(kind)) return alignment >= box_row_bytes ? 0 : alignment >= 32 ? 0.6 : 1;
-  return alignment >= 16 ? 0 : 1;
+  if (is_hopper(kind)) return 1 - static_cast<double>(form.load_alignment) / box_row_bytes;
+  const int piece = kind == TileKind::panel ? form.piece : form.load_alignment;
+  const bool copies_words = kind != TileKind::dot && kind != TileKind::direct;
+  return piece >= 16 ? 0 : piece >= 4 && copies_words ? 0.4 : 1;
 }
 
 /// Returns how many results the kernel computes for a tile of m × n, with those of padding.
@@ -60,40 +67,57 @@ inline double padded_results(const Tiling& tiling, Arithmetic arithmetic, const 
   return results * tiling.cluster_size();
 }
 
-/// Computes the work without creating the tiles.
-inline TileWork work_of(std::span<const Form> forms, const Tiling& tiling, Arithmetic arithmetic) {
-  const TileShape cluster = tiling.cluster_shape();
+/// Adds the work for the members of one form. `unaligned` is how much their loads are slowed.
+inline void add_work(TileWork& work, const Form& form, const Tiling& tiling, Arithmetic arithmetic, double unaligned) {
   const auto real = [](std::int64_t value) { return static_cast<double>(value); };
+  const TileShape cluster = tiling.cluster_shape();
   const int team = tiling.team_size();
+  const double count = real(form.count), m = real(form.m), n = real(form.n);
+  const double high = real(divide_up(form.m, cluster.rows)), wide = real(divide_up(form.n, cluster.columns));
+  const double places = count * high * wide * tiling.cluster_size(), parts = real(tiling.parts_of(form.k));
+  const double depth = real(round_up(form.k, 16)), loaded = count * (m * wide + n * high) * depth / 1000;
+  const double stored = count * m * n / 1000;
+  work.tiles += places * parts;
+  if (parts > 1 || tiling.cluster_size() > 1 || (tiling.kind == TileKind::direct && team > 1))
+    work.joint_tiles += places * parts;
+  // A member of a team takes only a share of k, and so is charged for each round of loads. Loads of single elements
+  // overlap more.
+  const std::int64_t chunk = unaligned > 0 ? 1 : 16 / bytes_of(arithmetic);
+  const std::int64_t loaded_at_once = tiling.kind == TileKind::dot ? chunk : std::max<std::int64_t>(4 * chunk, 16);
+  const double serial = team > 0 ? real(divide_up(form.k, loaded_at_once * team) * (unaligned > 0 ? 16 : 64)) : depth;
+  work.depth += places * serial;
+  work.unaligned_depth += unaligned * places * serial;
+  work.products += count * padded_results(tiling, arithmetic, form) * depth / 4096;
+  work.loaded += loaded;
+  work.unaligned_loaded += unaligned * loaded;
+  work.stored += stored * parts;
+  if (form.store_alignment < 16) work.unaligned_stored += stored;
+  if (form.is_curved) work.curved += stored;
+  if (parts > 1) work.addends += places * parts * parts;
+  work.addends += places * team;
+}
+
+/// Computes the work without creating the tiles.
+inline LaunchWork work_of(std::span<const Form> forms, const Tiling& tiling, Arithmetic arithmetic) {
+  // A cluster lies within one group of multiprocessors, and large clusters leave some of each group unused.
+  constexpr double share_for_large_clusters = 0.91;
   const bool loads_elements = tiling.kind == TileKind::direct && !std::ranges::all_of(forms, &Form::is_in_chunks);
-  TileWork work;
-  for (const Form& form : forms) {
-    const double count = real(form.count), m = real(form.m), n = real(form.n), k = real(form.k);
-    const double high = real(divide_up(form.m, cluster.rows)), wide = real(divide_up(form.n, cluster.columns));
-    const double places = count * high * wide * tiling.cluster_size(), parts = real(tiling.parts_of(form.k));
-    const double depth = real(round_up(form.k, 16)), loaded = count * (m * wide + n * high) * depth / 1000;
-    const double stored = count * m * n / 1000,
-                 unaligned = loads_elements ? 1 : unaligned_share(tiling.kind, form);
-    work.tiles += places * parts;
-    if (parts > 1 || tiling.cluster_size() > 1 || (tiling.kind == TileKind::direct && team > 1))
-      work.joint_tiles += places * parts;
-    // A member of a team takes only a share of k, and so is charged for each round of loads. Loads of single elements
-    // overlap more.
-    const std::int64_t chunk = unaligned > 0 ? 1 : 16 / bytes_of(arithmetic);
-    const std::int64_t loaded_at_once = tiling.kind == TileKind::dot ? chunk : std::max<std::int64_t>(4 * chunk, 16);
-    const double serial = team > 0 ? real(divide_up(form.k, loaded_at_once * team) * (unaligned > 0 ? 16 : 64)) : depth;
-    work.depth += places * serial;
-    work.unaligned_depth += unaligned * places * serial;
-    work.products += count * padded_results(tiling, arithmetic, form) * depth / 4096;
-    work.loaded += loaded;
-    work.unaligned_loaded += unaligned * loaded;
-    work.stored += stored * parts;
-    if (form.store_alignment < 16) work.unaligned_stored += stored;
-    if (form.is_curved) work.curved += stored;
-    if (parts > 1) work.addends += places * parts * parts;
-    work.addends += places * team;
-    work.bytes += count * ((m + n) * k + m * n) * real(bytes_of(arithmetic));
-    work.deepest = std::max(work.deepest, parts > 1 ? tiling.depth : serial);
+  const auto size_of = [](const TileWork& work) { return (work.loaded + work.stored) / std::max(work.tiles, 1.0); };
+  LaunchWork work;
+  for (Form form : forms) {
+    const double unaligned = loads_elements ? 1 : unaligned_share(tiling.kind, form);
+    add_work(work.all, form, tiling, arithmetic, unaligned);
+    const double unit = static_cast<double>(form.count * bytes_of(arithmetic)) / 1000;
+    work.written += unit * static_cast<double>(form.m * form.n);
+    work.moved += unit * (static_cast<double>((form.m + form.n) * form.k) + static_cast<double>(form.m * form.n));
+    if (is_hopper(tiling.kind) && tiling.parts_of(form.k) > 2) work.usable = share_for_large_clusters;
+
+    form.count = 1;
+    form.m = std::min<std::int64_t>(form.m, tiling.cluster_shape().rows);
+    form.n = std::min<std::int64_t>(form.n, tiling.cluster_shape().columns);
+    TileWork corner;
+    add_work(corner, form, tiling, arithmetic, unaligned);
+    if (size_of(corner) > size_of(work.largest)) work.largest = corner;
   }
   return work;
 }
@@ -107,6 +131,8 @@ struct KernelCosts {
   double loaded, unaligned_loaded, depth;
   /// The time of a tile that has the multiprocessor to itself.
   double lone_tile, lone_depth, lone_unaligned_depth, lone_stored, lone_joint_tile, lone_addend;
+  /// The time for `LaunchWork::moved` and `LaunchWork::written`, if the cache is too small for them.
+  double moved, written;
 };
 
 inline const KernelCosts& costs_of(TileKind kind, Arithmetic arithmetic) {
@@ -115,31 +141,34 @@ inline const KernelCosts& costs_of(TileKind kind, Arithmetic arithmetic) {
   // clang-format off
   static constexpr KernelCosts table[3][8] = {
       {  // f32
-          {1348, 604.4, 72.96, 4.72, 0.09834, 0, 9.854, 194.7, 3.47, 1017, 5.48, 13.02, 709.7, 0, 6.063},
-          {2288, 438.7, 26.39, 0.06354, 218.7, 1753, 104.3, 52.76, 3.955, 113.2, 36.75, 5.495, 202.6, 0.07846, 102.8},
-          {1251, 903, 14.96, 47.92, 158.6, 0, 0.05203, 221, 78.15, 2144, 156.6, 49.16, 185.9, 0, 0},
+          {1164, 584.8, 51.82, 0.06985, 0.06204, 0, 5.917, 51.73, 3.122, 1053, 5.001, 0.8342, 1310, 0, 7.411, 0.2919, 6.189},
+          {2421, 555.2, 16.33, 1.386, 158.5, 1822, 176.8, 117.7, 4.564, 139.3, 32.22, 8.508, 112.8, 0.05, 407.3, 0.266, 0.3479},
+          {1720, 1186, 21.99, 0.05, 156.8, 0, 42.08, 421.3, 20.65, 163.9, 65.97, 0.05, 332.7, 0, 0, 0.05, 0.05},
           {},
-          {1600, 400, 30, 30, 10, 0, 15, 60, 1, 1500, 2, 10, 40, 0, 0},
+          {2235, 603.3, 42.21, 3.242, 227.7, 0, 253.4, 256.2, 3.789, 847.6, 26.7, 0.4001, 189.2, 0, 0, 0.2407, 0.2316},
+          {},
+          {},
+          {},
       },
       {  // tf32
-          {1468, 480.8, 126.9, 0.3977, 0.1863, 0, 1.242, 143.3, 3.824, 1075, 4.331, 8.316, 1082, 0, 5.883},
-          {1849, 619.6, 15.37, 37.3, 123.9, 2702, 59.58, 41.2, 12.4, 1225, 17.32, 13.21, 348.1, 2.914, 171.7},
-          {1553, 1524, 9.45, 0.639, 160.3, 0, 0.3832, 0.3332, 42.68, 1723, 25.43, 17.58, 256.3, 0, 0},
-          {1697, 759.3, 14.84, 2.765, 193.6, 430.3, 21.08, 87.07, 3.915, 575.5, 9.881, 51.18, 194.1, 293.6, 0.05},
-          {1600, 400, 8, 30, 10, 0, 15, 60, 1, 1500, 2, 10, 40, 0, 0},
-          {1377, 709, 4.174, 238.9, 120.5, 2243, 39.68, 0.05, 1.133, 2404, 1.945, 0.05959, 121.1, 1.044, 415.7},
-          {3050, 1450, 3.85, 151.5, 151.7, 0, 61.5, 0.05, 0.09873, 5.885, 0.07495, 2.186, 315.6, 0, 0},
-          {3387, 1889, 2.821, 0.05, 290.5, 0.05, 47.79, 0.05216, 3.884, 713.6, 0.05, 0.05, 185.3, 0.05, 0},
+          {1350, 794.9, 47.49, 0.1651, 9.664, 0, 7.956, 53.65, 3.118, 888.9, 4.713, 1.383, 1629, 0, 5.792, 0.3462, 0.05},
+          {1781, 579.3, 12.59, 0.3398, 128.7, 1279, 0.8301, 36.23, 6.823, 2053, 18.75, 20.99, 214, 274.7, 231.9, 0.246, 0.2033},
+          {1124, 1662, 7.767, 27.36, 149.3, 0, 0.144, 73.01, 14.05, 2416, 29.63, 28.36, 170.6, 0, 0, 0.366, 0.05},
+          {1428, 533.7, 14.04, 1.396, 230.7, 618.1, 16.86, 89.75, 3.638, 257.9, 7.654, 46.37, 186.1, 1205, 0.062, 0.3053, 0.05011},
+          {1850, 693, 18.51, 38.36, 131.2, 0, 197.4, 384.5, 0.6015, 625.8, 19.49, 1.451, 117.6, 0, 0, 0.2611, 0.1084},
+          {1585, 632, 3.185, 184.8, 145.3, 1422, 35.39, 17.86, 0.6052, 2154, 4.216, 1.268, 0.1074, 181.3, 66.33, 0.2546, 0.05},
+          {3306, 635.6, 3.524, 108.7, 418.9, 0, 16.62, 0.08298, 3.777, 1.102, 0.2082, 1.282, 235, 0, 0, 0.2775, 0.05},
+          {3216, 1564, 2.718, 0.1154, 482.1, 2.379, 22.85, 5.521, 5.139, 0.1384, 6.226, 0.4787, 135.1, 6.293, 0, 0.2204, 0.05},
       },
       {  // bf16
-          {1656, 804.9, 65.29, 0.8938, 0.05, 0, 28.42, 107.3, 3.85, 441.2, 7.057, 6.998, 1903, 0, 6.628},
-          {1839, 663, 4.707, 40.66, 102.2, 1594, 0.5988, 49.37, 3.937, 1646, 10.68, 6.751, 0.1399, 535.5, 157.6},
-          {1306, 1718, 3.176, 12.55, 63.99, 0, 0.05034, 55.68, 10.15, 2511, 15.8, 11.08, 126.1, 0, 0},
-          {1745, 318.7, 6.084, 56.27, 319.4, 709.1, 7.545, 120.6, 4.838, 0.07218, 6.483, 40.96, 142.3, 985.7, 0.05},
-          {1600, 400, 4, 30, 10, 0, 15, 60, 1, 1500, 2, 10, 40, 0, 0},
-          {1378, 575.4, 1.613, 130.5, 80.34, 1771, 23.39, 16.95, 0.08738, 2191, 1.192, 0.2494, 7.416, 147.1, 324.6},
-          {1898, 1617, 2.296, 0.05257, 109.8, 0, 20.53, 18.76, 0.5601, 1752, 0.2919, 0.06159, 187.4, 0, 0},
-          {3128, 1612, 1.225, 9.519, 112.4, 0.1151, 19.22, 8.557, 1.805, 178.7, 0.05, 0.05011, 105, 0.306, 0},
+          {1608, 798.9, 53.1, 0.2804, 0.09905, 0, 18.14, 59.02, 3.19, 669.2, 5.714, 0.05, 2262, 0, 5.595, 0.3093, 2.066},
+          {1687, 535.3, 4.858, 43.54, 107.2, 1004, 0.05, 73.3, 3.426, 2168, 8.869, 21.98, 0.2026, 1181, 211.2, 0.2735, 0.4974},
+          {1139, 1186, 3.791, 0.2173, 199.1, 0, 0.0697, 86.7, 8.635, 2905, 15.77, 24.92, 129.9, 0, 0, 0.379, 0.1415},
+          {1682, 290.7, 5.552, 47.95, 240.2, 835.8, 5.814, 121.9, 4.204, 0.09247, 5.601, 42.17, 131.1, 1380, 0.05686, 0.2961, 0.0668},
+          {1811, 861.3, 3.019, 40.4, 166.7, 0, 97.3, 176.9, 0.3464, 609.7, 8.632, 17.89, 127.6, 0, 0, 0.2775, 0.1879},
+          {1564, 498.1, 1.652, 94.39, 83.74, 1079, 16.44, 15.93, 0.3268, 1916, 1.849, 0.39, 0.2935, 300.4, 75.78, 0.2289, 0.1546},
+          {1940, 1044, 1.499, 2.529, 105.4, 0, 14.37, 14.05, 1.886, 1.16, 0.1005, 3.666, 146.6, 0, 0, 0.2586, 0.2725},
+          {2968, 1516, 1.262, 4.737, 91.76, 2.348, 9.024, 18.83, 1.758, 16.67, 2.966, 0.05, 76.22, 0.1543, 0, 0.2207, 0.05},
       },
   };
   // clang-format on
@@ -162,22 +191,29 @@ inline double busy_time(const TileWork& work, const KernelCosts& costs) {
       costs.loaded * work.loaded + costs.unaligned_loaded * work.unaligned_loaded + costs.depth * work.depth);
 }
 
+/// The time of the tiles, if each has a multiprocessor to itself.
+inline double lone_time(const TileWork& work, TileKind kind, const KernelCosts& costs) {
+  return costs.lone_tile * work.tiles + costs.lone_depth * work.depth +
+         costs.lone_unaligned_depth * work.unaligned_depth + costs.lone_stored * work.stored +
+         costs.lone_joint_tile * work.joint_tiles + costs.lone_addend * work.addends +
+         lone_curve_time * work.curved / consumer_warps(kind);
+}
+
 /// The time of a launch in nanoseconds. The busiest multiprocessor, the latency of one block's tiles, or the memory's
 /// bandwidth sets it.
-inline double launch_time(const TileWork& work, TileKind kind, const KernelCosts& costs, int multiprocessors) {
-  constexpr double cached_bytes = 30e6, bytes_per_ns = 2800;
-  if (work.tiles == 0) return 0;
-  const double waves = std::ceil(work.tiles / multiprocessors),
+inline double launch_time(const LaunchWork& work, TileKind kind, const KernelCosts& costs, int multiprocessors) {
+  constexpr double cached_thousands = 30e3;
+  if (work.all.tiles == 0) return 0;
+  const double waves = std::ceil(work.all.tiles / (work.usable * multiprocessors)),
                rounds = std::ceil(waves / blocks_per_multiprocessor(kind));
-  const double lone = costs.lone_tile * work.tiles + costs.lone_depth * work.depth +
-                      costs.lone_unaligned_depth * work.unaligned_depth + costs.lone_stored * work.stored +
-                      costs.lone_joint_tile * work.joint_tiles + costs.lone_addend * work.addends +
-                      lone_curve_time * work.curved / consumer_warps(kind);
-  // Members with a much larger k than the others take longer than the average tile suggests.
-  const double longest = work.deepest / std::max(work.depth, 1.0) * work.tiles;
-  const double own =
-      overlapped(std::max(waves, longest) * busy_time(work, costs), std::max(rounds, longest) * lone) / work.tiles;
-  return costs.launch + overlapped(own, work.bytes > cached_bytes ? work.bytes / bytes_per_ns : 0);
+  // One of the tiles is the largest, and the others are average.
+  const auto in_turn = [&](double count, auto time_of) {
+    return (count - 1) * time_of(work.all) / work.all.tiles + time_of(work.largest) / work.largest.tiles;
+  };
+  const double own = overlapped(in_turn(waves, [&](const TileWork& tiles) { return busy_time(tiles, costs); }),
+                                in_turn(rounds, [&](const TileWork& tiles) { return lone_time(tiles, kind, costs); }));
+  const double memory = work.moved > cached_thousands ? costs.moved * work.moved + costs.written * work.written : 0;
+  return costs.launch + overlapped(own, memory);
 }
 
 inline double launch_time(std::span<const Form> forms, const Tiling& tiling, Arithmetic arithmetic,

@@ -72,8 +72,8 @@ inline bool is_cublas_faster(std::span<const Tile> series, Arithmetic arithmetic
   return std::ranges::all_of(whole_tilings, [&](const Tiling& tiling) {
     if (is_hopper(tiling.kind) || !tiling.supports(forms, arithmetic)) return true;
     // The group's other members can use the multiprocessors that the series leaves idle.
-    const TileWork work = work_of(forms, tiling, arithmetic);
-    const double waves = work.tiles / multiprocessors;
+    const LaunchWork work = work_of(forms, tiling, arithmetic);
+    const double waves = work.all.tiles / multiprocessors;
     return cublas_time < launch_time(work, tiling.kind, costs_of(tiling.kind, arithmetic), multiprocessors) * waves /
                              std::ceil(waves);
   });

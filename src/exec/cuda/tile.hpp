@@ -127,7 +127,7 @@ struct LaunchConstants {
   bool has_many_maps = false;
   /// Whether w may be read while earlier kernels are still running, since none of them writes it.
   bool has_constant_w = false;
-  /// Whether each part of a, or of w, is loaded only once, and so need not stay in the L2 cache.
+  /// Whether the L2 cache should drop a, or w, before other data.
   bool streams_a = false, streams_w = false;
   /// For each slot and warp, the number of parts that have arrived. Every launch finds zeros, and leaves zeros.
   unsigned* counters = nullptr;

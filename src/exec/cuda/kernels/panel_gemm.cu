@@ -26,7 +26,9 @@ class Panels {
     const auto lowest_bit = [](int bits) { return bits & -bits; };
     const int own_alignment = lowest_bit(static_cast<int>(tile.c.row_stride * sizeof(T)) | run_bytes);
     const int row_bytes = tile.n * sizeof(T);
-    if (tile.c.column_stride != 1 || (row_bytes < run_bytes && own_alignment < 16)) {
+    // Aligning does not pay for a short row, and even less if it leaves each strip with few rows.
+    const bool is_short = row_bytes < (tile.m > 2 * patch_rows ? run_bytes : 4 * run_bytes);
+    if (tile.c.column_stride != 1 || (is_short && own_alignment < 16)) {
       alignment_ = sizeof(T);
     } else {
       // A long row is aligned to whole sectors of the cache, unless that would take more strips.
