@@ -19,7 +19,7 @@ namespace {
 
 namespace gpu = detail::gpu;
 
-constexpr std::size_t kinds = static_cast<std::size_t>(gpu::TileKind::hopper_large) + 1;
+constexpr std::size_t kinds = gpu::tile_kinds;
 using Costs = std::array<double, sizeof(gpu::KernelCosts) / sizeof(double)>;
 
 struct Timing {

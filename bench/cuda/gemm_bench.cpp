@@ -1,6 +1,7 @@
 // Times weft's grouped GEMM on a GPU, with bias and relu, against cuBLAS without them. Prints medians in microseconds.
 //
-//     weft_cuda_bench [bf16 | f16 | f32 | tf32]... [--sweep] [CASE | MEMBERSxMxKxN | drawn:SEED:COUNT | layers:SEED:COUNT]...
+//     weft_cuda_bench [bf16 | f16 | f32 | tf32]... [--sweep] [CASE | MEMBERSxMxKxN | drawn:SEED:COUNT |
+//     layers:SEED:COUNT]...
 //
 // With --sweep, each promising tiling is timed, and the output is the CSV that `weft_cuda_fit` reads.
 #include <fmt/format.h>

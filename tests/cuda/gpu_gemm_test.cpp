@@ -93,7 +93,9 @@ class GpuGemm : public OnGpu {
   void expect_right_with_every_kernel() {
     for (Tiling tiling : detail::gpu::whole_tilings) {
       // `panel` takes only a short k, and has its own test.
-      if (tiling.kind == detail::gpu::TileKind::panel || !tiling.supports({}, must(detail::gpu::arithmetic_of(options_)))) continue;
+      if (tiling.kind == detail::gpu::TileKind::panel ||
+          !tiling.supports({}, must(detail::gpu::arithmetic_of(options_))))
+        continue;
       expect_right_with(tiling);
       tiling.depth = 64;
       if (tiling.can_split()) expect_right_with(tiling);

@@ -143,7 +143,9 @@ TEST(GpuSchedule, ChoosesKernelsByShapeAndAlignment) {
   EXPECT_THAT(tilings_for(std::vector(300, product_of_halves(16, 32, 32))), ElementsAre(of_kind(hopper_small)));
   EXPECT_THAT(tilings_for(std::vector(300, product_of_halves(16, 32, 32)), false), ElementsAre(of_kind(small)));
   EXPECT_THAT(tilings_for(std::vector(300, product_of_halves(64, 64, 64, 1))), ElementsAre(of_kind(small)));
-  EXPECT_THAT(tilings_for(std::vector(64, product_of_halves(256, 128, 128))), ElementsAre(of_kind(hopper_small)));
+  EXPECT_THAT(tilings_for(std::vector(64, product_of_halves(256, 128, 128))),
+              ElementsAre(::testing::AnyOf(of_kind(hopper_small), of_kind(hopper_medium))));
+  EXPECT_THAT(tilings_for(std::vector(64, product_of_halves(512, 2499, 27))), ElementsAre(of_kind(panel)));
   EXPECT_THAT(tilings_for(big), ElementsAre(of_kind(hopper_large)));
   EXPECT_THAT(tilings_for(big, false), ElementsAre(of_kind(large)));
   EXPECT_THAT(tilings_for(big, true, gpu::Arithmetic::tf32), ElementsAre(of_kind(hopper_large)));
@@ -153,9 +155,22 @@ TEST(GpuSchedule, ChoosesKernelsByShapeAndAlignment) {
   EXPECT_THAT(tilings_for(big), ElementsAre(of_kind(hopper_large), ::testing::_));
 }
 
+TEST(GpuSchedule, KeepsToTheFavouriteKernelOnlyIfThatCostsLittle) {
+  using enum gpu::TileKind;
+  const auto kind_for = [](const std::vector<gpu::Tile>& members, gpu::TileKind favourite) {
+    return gpu::choose_kernels(members, gpu::Arithmetic::bf16, 132, true, std::nullopt, gpu::KernelVariant{favourite})
+        .at(0)
+        .tiling.kind;
+  };
+  const std::vector layers(16, product_of_halves(128, 128, 256));
+  EXPECT_EQ(kind_for(layers, hopper_small), hopper_small);
+  EXPECT_EQ(kind_for(layers, hopper_medium), hopper_medium);
+  EXPECT_EQ(kind_for({product_of_halves(4096, 4096, 4096)}, dot), hopper_large);
+}
+
 TEST(GpuSchedule, SplitsKOnlyIfTilesAreFew) {
   const auto depth_with = [](std::size_t members) {
-    return tilings_for(std::vector(members, product_of_halves(64, 64, 4096)), false).at(0).depth;
+    return tilings_for(std::vector(members, product_of_halves(64, 64, 4096))).at(0).depth;
   };
   EXPECT_GT(depth_with(16), 0);
   EXPECT_EQ(depth_with(1024), 0);

@@ -45,8 +45,8 @@ target_include_directories(weft_cuda_runtime SYSTEM INTERFACE ${CMAKE_CUDA_TOOLK
 target_link_libraries(weft_cuda_runtime INTERFACE "${WEFT_CUDART}" Threads::Threads ${CMAKE_DL_LIBS} rt)
 
 add_library(weft_cuda STATIC autotune.cpp backend.cpp chain_launch.cpp chain_time.cpp cublas.cpp executor.cpp
-  experts.cpp faults.cpp gemm.cpp hopper_launch.cpp launcher.cpp levels.cpp loops.cpp lowering.cpp program.cpp
-  relocatable_plan.cpp routed_lowering.cpp routed_products.cpp runtime.cpp
+  experts.cpp faults.cpp gemm.cpp hopper_launch.cpp launcher.cpp levels.cpp loops.cpp lowering.cpp product_time.cpp
+  program.cpp relocatable_plan.cpp routed_lowering.cpp routed_products.cpp runtime.cpp
   $<TARGET_OBJECTS:weft_cuda_kernels>)
 add_library(weft::cuda ALIAS weft_cuda)
 weft_own_target(weft_cuda)

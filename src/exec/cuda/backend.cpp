@@ -3,6 +3,7 @@
 #include "exec/cuda/chain_time.hpp"
 #include "exec/cuda/gemm.hpp"
 #include "exec/cuda/plain_forms.hpp"
+#include "exec/cuda/product_time.hpp"
 
 namespace weft::inline v1::detail::gpu {
 namespace {
@@ -149,6 +150,11 @@ Status GpuBackend::finish(std::deque<Steps>& sequences, std::deque<Buffer>& buff
   for (Buffer& buffer : buffers) {
     if (buffer.kind == Buffer::Kind::temporary && !temporaries.at(&buffer.data).is_in_memory) buffer.size = 0;
   }
+  std::vector<std::span<const Loop* const>> launches;
+  for (const Level& level : levels_) {
+    if (!level.products.empty()) launches.emplace_back(level.products);
+  }
+  if (launches.size() > 1) favourite_ = favourite_kernel(launches, gpu_);
   sequences[0].clear();
   return {};
 }
@@ -164,7 +170,7 @@ Status GpuBackend::add_products(Program& program, std::span<const Loop* const> p
       products, [&](const Loop* product) { return product->views[2] && builder_.is_written(*product->views[2]); });
   for (const auto& [dtype, group] : groups) {
     WEFT_TRY(add_gemms(program, group, {dtype, options_.allow_tf32, options_.allow_cublas, options_.autotune},
-                       std::nullopt, has_constant_b));
+                       std::nullopt, {has_constant_b, favourite_}));
   }
   return {};
 }

@@ -5,6 +5,7 @@
 #include "exec/cuda/chain_launch.hpp"
 #include "exec/cuda/levels.hpp"
 #include "exec/cuda/lowering.hpp"
+#include "exec/cuda/tiling.hpp"
 #include "exec/plan/backend.hpp"
 #include "weft/exec/cuda/executor.hpp"
 
@@ -48,6 +49,8 @@ class GpuBackend final : public Backend {
   cuda::ExecutorOptions options_;
   LevelBuilder builder_;
   std::vector<Level> levels_;
+  /// The GEMM kernel that the plan prefers, if it has several launches of products.
+  std::optional<KernelVariant> favourite_;
   bool can_fault_ = false;
 };
 

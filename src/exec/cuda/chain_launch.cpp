@@ -290,6 +290,9 @@ std::set<ChainLaunch::Storage> ChainLaunch::storages() const {
 Status ChainLaunch::add_to(Program& program, ChainConstants constants) const {
   if (blocks_ == 0) return {};
   WEFT_TRY(grant_shared_memory(kernel_, most_chain_shared_bytes));
+  // A multiprocessor cannot enlarge its shared memory while a block runs on it, so the next launch would crowd onto the
+  // idle ones. Only products gain enough from a larger L1 cache to make up for that.
+  if (kernel_.function == chain_kernel(false).function) WEFT_TRY(prefer_shared_memory(kernel_));
   std::vector<std::byte*> addresses;
   addresses.reserve(addresses_.size());
   for (const auto& [storage, offset] : addresses_) addresses.push_back(storage ? *storage + offset : nullptr);

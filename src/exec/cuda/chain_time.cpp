@@ -6,6 +6,7 @@
 
 #include "exec/cuda/launch_time.hpp"
 #include "exec/cuda/plain_forms.hpp"
+#include "exec/cuda/product_time.hpp"
 
 namespace weft::inline v1::detail::gpu {
 namespace {
@@ -250,35 +251,6 @@ LevelPlan plan_chains(std::span<const Chain* const> chains, const Gpu& gpu) {
     plan.time = std::max(plan.time, chain_launch_time + time);
   }
   return plan;
-}
-
-/// Returns the time of one or more products in the GEMM kernels, if the storages are aligned.
-double gemm_time(std::span<const Loop* const> products, const Gpu& gpu) {
-  const Arithmetic arithmetic = products[0]->arguments.arithmetic;
-  std::vector<Form> forms;
-  bool suits_copy_engine = gpu.is_hopper && arithmetic != Arithmetic::f32;
-  for (const Loop* loop : products) {
-    const std::int64_t rank = loop->rank, size = bytes_of(arithmetic);
-    const View& c = loop->result();
-    const auto is_aligned = [&](int v) { return !loop->views[v] || is_aligned_along(*loop->views[v], rank - 1); };
-    const bool has_aligned_columns = loop->views[2] && size == 2 && is_aligned_along(*loop->views[2], rank - 2);
-    const bool loads_fast = is_aligned(1) && (is_aligned(2) || has_aligned_columns);
-    const auto alignment = [&](bool is_fast) { return is_fast ? box_row_bytes : static_cast<int>(size); };
-    const auto is_contiguous = [&](int v) { return loop->views[v] && loop->views[v]->strides[rank - 1] == 1; };
-    const bool is_in_chunks = is_aligned(1) && is_aligned(2) && c.sizes.back() * size % 16 == 0;
-    forms.push_back({c.sizes[rank - 3], c.sizes[rank - 2], c.sizes[rank - 1], alignment(loads_fast),
-                     alignment(is_aligned_along(c, rank - 2)),
-                     is_contiguous(1) && is_contiguous(2) ? (is_in_chunks ? 16 : static_cast<int>(size)) : 0,
-                     loop->arguments.activation > cpu::Activation::relu, c.numel(0, rank - 3)});
-    suits_copy_engine &= loads_fast;
-  }
-  double time = std::numeric_limits<double>::infinity();
-  for (const bool on_hopper : {false, true}) {
-    if (on_hopper && !suits_copy_engine) break;
-    for (const Tiling& tiling : candidates_for(forms, arithmetic, gpu.multiprocessors, on_hopper))
-      time = std::min(time, launch_time(forms, tiling, arithmetic, gpu.multiprocessors));
-  }
-  return time;
 }
 
 }  // namespace

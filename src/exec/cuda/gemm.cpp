@@ -148,7 +148,7 @@ Result<std::vector<Tiling>> promising_tilings(const Gpu& gpu, std::span<const cu
 }
 
 Status add_gemms(Program& program, std::span<const cuda::Gemm> group, const cuda::GemmOptions& options,
-                 std::optional<Tiling> forced, bool has_constant_b) {
+                 std::optional<Tiling> forced, const Surroundings& surroundings) {
   WEFT_ASSIGN(const Arithmetic arithmetic, arithmetic_of(options));
   WEFT_ASSIGN(std::vector<Tile> members, members_of(group, arithmetic));
   const Gpu& gpu = program.gpu();
@@ -158,9 +158,11 @@ Status add_gemms(Program& program, std::span<const cuda::Gemm> group, const cuda
   if (options.allow_cublas && !forced) {
     WEFT_ASSIGN(members, add_cublas_calls(program, members, options.dtype, arithmetic));
   }
-  for (Batch& batch : choose_kernels(std::move(members), arithmetic, gpu.multiprocessors, gpu.is_hopper, forced)) {
-    WEFT_TRY(is_hopper(batch.tiling.kind) ? add_hopper_launch(program, std::move(batch), arithmetic, has_constant_b)
-                                          : add_portable_launch(program, batch, arithmetic));
+  for (Batch& batch : choose_kernels(std::move(members), arithmetic, gpu.multiprocessors, gpu.is_hopper, forced,
+                                     surroundings.favourite)) {
+    WEFT_TRY(is_hopper(batch.tiling.kind)
+                 ? add_hopper_launch(program, std::move(batch), arithmetic, surroundings.has_constant_b)
+                 : add_portable_launch(program, batch, arithmetic));
   }
   return {};
 }

@@ -24,10 +24,17 @@ DeviceKernel portable_kernel_for(const Batch& batch, Arithmetic arithmetic, cons
 Result<std::vector<Tiling>> promising_tilings(const Gpu& gpu, std::span<const cuda::Gemm> group,
                                               const cuda::GemmOptions& options, double margin);
 
+/// What a group knows of the program's other launches.
+struct Surroundings {
+  /// Whether no launch writes any member's b.
+  bool has_constant_b = false;
+  /// The kernel that most launches use.
+  std::optional<KernelVariant> favourite{};
+};
+
 /// Appends the launches for a group. `forced`, if set, is used for all the members that its kernel supports.
-/// `has_constant_b` means that no launch of the program writes any member's b.
 Status add_gemms(Program& program, std::span<const cuda::Gemm> group, const cuda::GemmOptions& options,
-                 std::optional<Tiling> forced = std::nullopt, bool has_constant_b = false);
+                 std::optional<Tiling> forced = std::nullopt, const Surroundings& surroundings = {});
 
 /// Appends launches whose tables hold addresses in the program's scratch memory, which begins at `scratch`.
 using AddLaunches = std::function<Status(Program& program, std::byte* scratch)>;

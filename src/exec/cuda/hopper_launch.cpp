@@ -132,7 +132,9 @@ void choose_streamed_operands(LaunchConstants& constants, std::span<const Form> 
   const bool w_once = std::ranges::all_of(forms, [&](const Form& form) { return form.m <= covered.rows; });
   double kept = 0, streamed = 0;
   for (const Form& form : forms) {
-    const auto bytes = [&](std::int64_t elements) { return static_cast<double>(form.count * item_size) * static_cast<double>(elements); };
+    const auto bytes = [&](std::int64_t elements) {
+      return static_cast<double>(form.count * item_size) * static_cast<double>(elements);
+    };
     (a_once ? streamed : kept) += bytes(form.m * form.k);
     (w_once ? streamed : kept) += bytes(form.n * form.k);
     kept += bytes(form.m * form.n);
@@ -207,14 +209,15 @@ Status add_hopper_launch(Program& program, Batch batch, Arithmetic arithmetic, b
   // Work from before the program may write w. It has ended once one of weft's kernels lets the next one start.
   constants.has_constant_w = has_constant_w && program.ends_with_own_kernel();
   choose_streamed_operands(constants, forms, tiling, bytes_of(arithmetic));
-  const std::int64_t count = std::llround(work_of(forms, tiling, arithmetic).all.tiles), k = std::ranges::max(forms, {}, &Form::k).k;
+  const std::int64_t count = std::llround(work_of(forms, tiling, arithmetic).all.tiles),
+                     k = std::ranges::max(forms, {}, &Form::k).k;
   const auto parts = static_cast<int>(tiling.parts_of(k));
   if (parts > 1) kernel.shared_bytes += std::max(parts - 1, slot_warps) * partial_patch_bytes;
   const bool can_copy = parts == 1 && forms.size() == 1 && std::ranges::all_of(batch.members, [&](const Tile& member) {
                           return can_copy_results(member, batch.tiling.shape, arithmetic);
                         });
-  WEFT_ASSIGN(const std::int64_t rounds, fit_ring(launch, program.gpu(), tiling.kind, bytes_of(arithmetic),
-                                                  count, parts > 1 ? tiling.depth : k, can_copy));
+  WEFT_ASSIGN(const std::int64_t rounds, fit_ring(launch, program.gpu(), tiling.kind, bytes_of(arithmetic), count,
+                                                  parts > 1 ? tiling.depth : k, can_copy));
   WEFT_ASSIGN(maps, map_members(batch, arithmetic, constants, rounds >= least_streamed_rounds && forms.size() == 1));
   std::vector<Tile> tiles = parts > 1 ? tiles_in_clusters(batch.members, tiling, arithmetic, parts)
                                       : schedule(batch.members, tiling, arithmetic, static_cast<int>(blocks)).tiles;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cmath>
+#include <optional>
 
 #include "exec/cuda/tiling.hpp"
 
@@ -44,7 +45,8 @@ constexpr double unaligned_share(TileKind kind, const Form& form) {
 /// Returns how many results the kernel computes for a tile of m × n, with those of padding.
 inline std::int64_t padded_results(const Tiling& tiling, Arithmetic arithmetic, std::int64_t m, std::int64_t n) {
   if (arithmetic == Arithmetic::f32 && (tiling.kind == TileKind::small || tiling.kind == TileKind::large)) {
-    const FloatShare share = float_share_of(static_cast<int>(m), static_cast<int>(n), most_float_patches(side_of(tiling.kind)));
+    const FloatShare share =
+        float_share_of(static_cast<int>(m), static_cast<int>(n), most_float_patches(side_of(tiling.kind)));
     return std::int64_t{float_warps} * share.patches * patch_rows * share.width * 8;
   }
   return round_up(m, tiling.unit().rows) * round_up(n, tiling.unit().columns);
@@ -139,7 +141,7 @@ inline const KernelCosts& costs_of(TileKind kind, Arithmetic arithmetic) {
   // `weft_cuda_fit` prints this table. The rows for TF32 were fitted on an H100, and the others on an H200. f16 takes
   // the rows of bf16, and a zero stands for work that the kernel never has.
   // clang-format off
-  static constexpr KernelCosts table[3][8] = {
+  static constexpr KernelCosts table[3][tile_kinds] = {
       {  // f32
           {1164, 584.8, 51.82, 0.06985, 0.06204, 0, 5.917, 51.73, 3.122, 1053, 5.001, 0.8342, 1310, 0, 7.411, 0.2919, 6.189},
           {2421, 555.2, 16.33, 1.386, 158.5, 1822, 176.8, 117.7, 4.564, 139.3, 32.22, 8.508, 112.8, 0.05, 407.3, 0.266, 0.3479},
@@ -220,6 +222,14 @@ inline double launch_time(std::span<const Form> forms, const Tiling& tiling, Ari
                           int multiprocessors) {
   return launch_time(work_of(forms, tiling, arithmetic), tiling.kind, costs_of(tiling.kind, arithmetic),
                      multiprocessors);
+}
+
+/// Returns the time of a launch among others, most of which run `favourite`. Traces show that a short launch of other
+/// code loses a microsecond or more, as instructions are fetched again. The loss is charged less to a long launch, for
+/// which the error of the estimate is larger.
+inline double time_among_others(double time, const Tiling& tiling, std::optional<KernelVariant> favourite) {
+  constexpr double switching_time = 1000, short_time = 5000;
+  return !favourite || tiling.variant() == *favourite ? time : time + switching_time * std::min(1.0, short_time / time);
 }
 
 }  // namespace weft::inline v1::detail::gpu

@@ -42,6 +42,12 @@ Status grant_shared_memory(const DeviceKernel& kernel, int bytes) {
                "give a kernel its shared memory");
 }
 
+Status prefer_shared_memory(const DeviceKernel& kernel) {
+  return check(cudaFuncSetAttribute(kernel.function, cudaFuncAttributePreferredSharedMemoryCarveout,
+                                    cudaSharedmemCarveoutMaxShared),
+               "give a kernel its shared memory");
+}
+
 Result<int> Program::resident_blocks(const DeviceKernel& kernel) const {
   // Another launch of the same kernel may need more shared memory than this one.
   if (kernel.shared_bytes > 0) WEFT_TRY(grant_shared_memory(kernel, gpu_.most_shared_bytes));

@@ -14,6 +14,9 @@ namespace weft::inline v1::detail::gpu {
 /// Lets all launches of the kernel have up to `bytes` of shared memory. A later call replaces the limit.
 Status grant_shared_memory(const DeviceKernel& kernel, int bytes);
 
+/// Makes a multiprocessor that runs the kernel set aside as much shared memory as it can, at the cost of its L1 cache.
+Status prefer_shared_memory(const DeviceKernel& kernel);
+
 class Program {
  public:
   /// A call of a library, such as cuBLASLt, which queues its own kernels.

@@ -104,9 +104,10 @@ struct Batch {
 
 /// Divides the members into launches. All members share one launch, unless moving the suitable members to one of
 /// Hopper's kernels saves more time than another launch costs. `forced`, if set, is used for every member that it
-/// supports.
+/// supports. `favourite` is the kernel that most launches around these use.
 inline std::vector<Batch> choose_kernels(std::vector<Tile> members, Arithmetic arithmetic, int multiprocessors,
-                                         bool has_hopper, std::optional<Tiling> forced = std::nullopt) {
+                                         bool has_hopper, std::optional<Tiling> forced = std::nullopt,
+                                         std::optional<KernelVariant> favourite = std::nullopt) {
   const auto best_for = [&](std::vector<Tile> some, bool on_hopper) {
     Batch batch{std::move(some)};
     if (batch.members.empty()) return batch;
@@ -115,7 +116,7 @@ inline std::vector<Batch> choose_kernels(std::vector<Tile> members, Arithmetic a
     batch.time = std::numeric_limits<double>::infinity();
     for (const Tiling& tiling :
          is_forced ? std::vector{*forced} : candidates_for(forms, arithmetic, multiprocessors, on_hopper)) {
-      const double time = launch_time(forms, tiling, arithmetic, multiprocessors);
+      const double time = time_among_others(launch_time(forms, tiling, arithmetic, multiprocessors), tiling, favourite);
       if (time < batch.time) batch.tiling = tiling, batch.time = time;
     }
     return batch;

@@ -53,6 +53,8 @@ enum class TileKind {
   hopper_large,   ///< Two warpgroups multiply, with the fewest loads for each multiplication.
 };
 
+inline constexpr std::size_t tile_kinds = static_cast<std::size_t>(TileKind::hopper_large) + 1;
+
 constexpr bool is_hopper(TileKind kind) { return kind >= TileKind::hopper_small; }
 
 /// How many blocks of the kernel a multiprocessor of Hopper has registers for.

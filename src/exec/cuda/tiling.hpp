@@ -104,6 +104,14 @@ inline std::vector<Form> forms_of(std::span<const Tile> members, Arithmetic arit
 /// As many blocks of `panel` as Hopper has registers for each get this much shared memory.
 inline constexpr std::int64_t most_panel_bytes = 75 << 10;
 
+/// The code that a launch runs. Hopper's kernel takes another path if it splits k.
+struct KernelVariant {
+  TileKind kind;
+  bool is_split = false;
+
+  bool operator==(const KernelVariant&) const = default;
+};
+
 /// A kernel, and the size of its tiles.
 struct Tiling {
   TileKind kind = TileKind::small;
@@ -114,6 +122,7 @@ struct Tiling {
 
   bool operator==(const Tiling&) const = default;
 
+  KernelVariant variant() const { return {kind, is_hopper(kind) && depth > 0}; }
   std::int64_t parts_of(std::int64_t k) const {
     const std::int64_t parts = depth > 0 && k > depth ? divide_up(k, depth) : 1;
     return is_hopper(kind) ? std::min<std::int64_t>(parts, most_cluster_parts) : parts;
@@ -142,16 +151,16 @@ struct Tiling {
   /// lines as a chunk has elements.
   std::int64_t panel_bytes(std::int64_t k, Arithmetic arithmetic) const {
     const auto size = static_cast<int>(bytes_of(arithmetic));
-    const auto lines = static_cast<unsigned>(round_up(shape.rows, std::int64_t{patch_rows} * 16 / size) + shape.columns + panel_step);
+    const auto lines =
+        static_cast<unsigned>(round_up(shape.rows, std::int64_t{patch_rows} * 16 / size) + shape.columns + panel_step);
     return panel_line_offset(lines, panel_pitch(static_cast<int>(std::min(k, most_panel_bytes / lines)), size), size);
   }
   bool supports(std::span<const Form> forms, Arithmetic arithmetic) const {
     if (kind == TileKind::small || kind == TileKind::large)
       return arithmetic == Arithmetic::f32 || (shape.rows == side_of(kind) && shape.columns == side_of(kind));
     if (kind != TileKind::panel) return kind != TileKind::direct || arithmetic != Arithmetic::f32;
-    return std::ranges::all_of(forms, [&](const Form& form) {
-      return form.piece > 0 && panel_bytes(form.k, arithmetic) <= most_panel_bytes;
-    });
+    return std::ranges::all_of(
+        forms, [&](const Form& form) { return form.piece > 0 && panel_bytes(form.k, arithmetic) <= most_panel_bytes; });
   }
 };
 
@@ -168,8 +177,16 @@ inline constexpr auto whole_tilings = [] {
                                 {dot, {16, 16}},
                                 {dot, {32, 16}},
                                 {dot, {64, 8}},
-                                {small, {32, 32}}, {small, {32, 64}}, {small, {64, 32}}, {small, {64, 48}}, {small, {64, 64}},
- {large, {64, 128}}, {large, {96, 96}}, {large, {96, 128}}, {large, {128, 64}}, {large, {128, 96}},
+                                {small, {32, 32}},
+                                {small, {32, 64}},
+                                {small, {64, 32}},
+                                {small, {64, 48}},
+                                {small, {64, 64}},
+                                {large, {64, 128}},
+                                {large, {96, 96}},
+                                {large, {96, 128}},
+                                {large, {128, 64}},
+                                {large, {128, 96}},
                                 {large, {128, 128}},
                                 {direct, {32, 32}},
                                 {direct, {32, 64}},

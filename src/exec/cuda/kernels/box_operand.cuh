@@ -42,7 +42,8 @@ class BoxOperand {
     const int outer = is_transposed_ ? depth : row, inner = is_transposed_ ? row : depth;
     const int outers = outers_ - outer, bytes = size * min(inners_ - inner, width) - own_byte_;
     if (row > 0 && (outers <= 0 || inner >= inners_)) return;
-    const std::byte* const from = from_ + std::uint64_t{stride_} * unsigned(outer) + std::uint64_t{size} * unsigned(inner);
+    const std::byte* const from =
+        from_ + std::uint64_t{stride_} * unsigned(outer) + std::uint64_t{size} * unsigned(inner);
     const std::uint32_t to = shared_address(box);
     if (piece_ == 16) return load_pieces<16>(to, from, outers, bytes);
     if (piece_ == 8) return load_pieces<8>(to, from, outers, bytes);

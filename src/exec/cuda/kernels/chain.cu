@@ -21,8 +21,7 @@ template <class T, bool HasProducts>
 __device__ __forceinline__ void run_plain(const DeviceLoop& loop, float* staged) {
   const PlainForm form = loop.form;
   if (form == PlainForm::map) return run_plain_map<T>(loop);
-  if (form == PlainForm::norm)
-    return loop.sizes[0] <= octet << loop.plain_lane_bits ? run_plain_norm<T, 1>(loop) : run_plain_norm<T, 2>(loop);
+  if (form == PlainForm::norm) return run_plain_norm<T>(loop);
   if (HasProducts && form == PlainForm::dots) return run_plain_dots<T>(loop, staged);
   form == PlainForm::softmax ? run_plain_softmax<T>(loop) : run_plain_columns<T>(loop);
 }

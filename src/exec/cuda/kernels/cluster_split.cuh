@@ -11,18 +11,21 @@ namespace weft::inline v1::detail::gpu {
 /// Hands in the first 32 sums of each lane of the warp. Returns true if those sums are now the totals of all parts, and
 /// false if a warp of another block will store the results. The order of the additions is the same in every run.
 template <int Count>
-__device__ __forceinline__ bool gather_in_cluster(const Tile& tile, Barriers& barriers, int warp, float (&sums)[Count]) {
+__device__ __forceinline__ bool gather_in_cluster(const Tile& tile, Barriers& barriers, int warp,
+                                                  float (&sums)[Count]) {
   constexpr int quads = 8;
   const int others = tile.parts - 1, owner = warp % tile.parts;
   if (others == 0) return true;
   // The patches that the block receives follow its barriers.
-  float4* const received = reinterpret_cast<float4*>(&barriers + 1) + warp / tile.parts * others * 32 * quads + threadIdx.x % 32;
+  float4* const received =
+      reinterpret_cast<float4*>(&barriers + 1) + warp / tile.parts * others * 32 * quads + threadIdx.x % 32;
   Barrier& gathered = barriers.gathered[warp];
   if (tile.part != owner) {
     int rank;
     asm("mov.u32 %0, %%cluster_ctarank;" : "=r"(rank));
     rank += owner - tile.part;
-    const std::uint32_t to = address_in(rank, shared_address(received + (tile.part - (tile.part > owner)) * 32 * quads));
+    const std::uint32_t to =
+        address_in(rank, shared_address(received + (tile.part - (tile.part > owner)) * 32 * quads));
 #pragma unroll
     for (int i = 0; i < quads; ++i) {
       asm volatile("st.async.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [%0], {%1, %2, %3, %4}, [%5];" ::"r"(

@@ -197,9 +197,9 @@ __device__ inline void store_if(bool wanted, void* to, std::uint16_t bits) {
 /// bytes that follow come into the L2 cache.
 template <int Bytes = 16>
 __device__ inline void start_copy(std::uint32_t to, const void* from, bool is_wanted) {
-#define WEFT_COPY(cache)                                               \
-  asm volatile("{ .reg .pred p; setp.eq.b32 p, %3, 0; cp.async." cache \
-               ".shared.global.L2::256B [%0], [%1], %2, p; }" ::"r"(to),        \
+#define WEFT_COPY(cache)                                                 \
+  asm volatile("{ .reg .pred p; setp.eq.b32 p, %3, 0; cp.async." cache   \
+               ".shared.global.L2::256B [%0], [%1], %2, p; }" ::"r"(to), \
                "l"(from), "n"(Bytes), "r"(int{is_wanted}))
   // Only whole chunks can bypass the L1 cache.
   if constexpr (Bytes == 16) {

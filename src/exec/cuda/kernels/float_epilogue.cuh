@@ -66,7 +66,8 @@ __device__ __forceinline__ void finish_rows(const Tile& tile, int row, int rows,
 
 /// Stores the first patch of sums from the tensor cores, by way of `float_staging_bytes` of the warp's own.
 template <int Count>
-__device__ __forceinline__ void store_first_patch(const Tile& tile, int row, int column, float (&sums)[Count], std::byte* staging) {
+__device__ __forceinline__ void store_first_patch(const Tile& tile, int row, int column, float (&sums)[Count],
+                                                  std::byte* staging) {
   // Staging eight rows at a time leaves more shared memory to the operands.
   static_assert((7 * staging_pitch + box_side) * sizeof(float) == float_staging_bytes);
   float *const staged = reinterpret_cast<float*>(staging), own_bias[4];

@@ -1,6 +1,6 @@
-// Products in f32 on the CUDA cores. Operands are transposed on their way into shared memory, which holds one line for each k, with an
-// element from each row. Each even row trades places with the next one. A sum and the element of w that it needs then
-// lie in registers of different banks, which a multiplication can read in one cycle.
+// Products in f32 on the CUDA cores. Operands are transposed on their way into shared memory, which holds one line for
+// each k, with an element from each row. Each even row trades places with the next one. A sum and the element of w that
+// it needs then lie in registers of different banks, which a multiplication can read in one cycle.
 #include "exec/cuda/kernels/float_epilogue.cuh"
 #include "exec/cuda/kernels/split.cuh"
 
@@ -170,7 +170,8 @@ class WarpSums {
     for (int quad = 0; quad < quads; ++quad) {
 #pragma unroll
       for (int i = 0; i < 4; ++i)
-        add_line<Patches, Width>(a + Loader::line_of(quad, i) * pitch<Side>, w + Loader::line_of(quad, i) * pitch<Side>);
+        add_line<Patches, Width>(a + Loader::line_of(quad, i) * pitch<Side>,
+                                 w + Loader::line_of(quad, i) * pitch<Side>);
     }
   }
 
@@ -201,8 +202,8 @@ class WarpSums {
 constexpr int float_threads = 32 * float_warps;
 
 template <int Side, class Loader>
-__global__ __launch_bounds__(float_threads, Side == 64 ? 4 : 2) void float_gemm(const Tile* __restrict__ tiles, const void*,
-                                                                 LaunchConstants launch) {
+__global__ __launch_bounds__(float_threads, Side == 64 ? 4 : 2) void float_gemm(const Tile* __restrict__ tiles,
+                                                                                const void*, LaunchConstants launch) {
   extern __shared__ __align__(128) float lines[];
   constexpr int patches = most_float_patches(Side), operand_floats = step_depth * pitch<Side>;
   const auto a_lines = [&](int stage) { return lines + 2 * stage * operand_floats; };
@@ -222,7 +223,8 @@ __global__ __launch_bounds__(float_threads, Side == 64 ? 4 : 2) void float_gemm(
     for (int step = -1; step < steps; ++step) {
       a.fetch((step + 1) * step_depth, tile.k);
       w.fetch((step + 1) * step_depth, tile.k);
-      if (step >= 0 && has_work) own.template multiply<Loader>(a_lines(step & 1), w_lines(step & 1), tile.k - step * step_depth);
+      if (step >= 0 && has_work)
+        own.template multiply<Loader>(a_lines(step & 1), w_lines(step & 1), tile.k - step * step_depth);
       a.put(a_lines(~step & 1));
       w.put(w_lines(~step & 1));
       __syncthreads();
@@ -241,7 +243,9 @@ __global__ __launch_bounds__(float_threads, Side == 64 ? 4 : 2) void float_gemm(
 template <int Side>
 DeviceKernel float_gemm_of(bool all_in_quads) {
   const int floats = std::max(float_stages * 2 * step_depth * pitch<Side>, Side * Side / 64 * staging_pitch);
-  return describe(all_in_quads ? float_gemm<Side, QuadLoader<Side, float_threads>> : float_gemm<Side, ElementLoader<Side, float_threads>>, float_threads, floats * sizeof(float));
+  return describe(all_in_quads ? float_gemm<Side, QuadLoader<Side, float_threads>>
+                               : float_gemm<Side, ElementLoader<Side, float_threads>>,
+                  float_threads, floats * sizeof(float));
 }
 
 }  // namespace

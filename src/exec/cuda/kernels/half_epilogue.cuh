@@ -91,7 +91,8 @@ class StagedPatch {
   __device__ StagedPatch(const Tile& tile, int row, int column, std::byte* staging)
       : tile_(tile), row_(row), column_(column), staging_(staging) {}
 
-  /// Applies the epilogue to the sums that begin at `32 * patch`, and stores the results. The patch begins within the tile.
+  /// Applies the epilogue to the sums that begin at `32 * patch`, and stores the results. The patch begins within the
+  /// tile.
   template <int Count>
   __device__ __forceinline__ void finish(const float (&sums)[Count], int patch, BiasPair<T> row_bias) const {
     const auto scaled = [&](float2 bias) { return float2{tile_.beta * bias.x, tile_.beta * bias.y}; };
@@ -147,7 +148,8 @@ class StagedPatch {
 #pragma unroll
       for (int i = 0; i < 4; ++i) {
         const int row = row_ + 4 * i + lane() / 8;
-        start_copy(shared_address(&chunk(i)), element_at<T>(tile_.bias, row, column), row < tile_.m && column < tile_.n);
+        start_copy(shared_address(&chunk(i)), element_at<T>(tile_.bias, row, column),
+                   row < tile_.m && column < tile_.n);
       }
       asm volatile("cp.async.wait_all;" ::: "memory");
       return;

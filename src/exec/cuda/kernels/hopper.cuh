@@ -72,7 +72,8 @@ struct alignas(128) TensorMap {
   asm volatile("cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes" options         \
                " [%0], [%1, {%2, %3, %4}], [%5]" operands ";" ::"r"(box),                                    \
                "l"(this), "r"(inner), "r"(outer), "r"(place), "r"(barrier.address()), "h"(std::uint16_t{3}), \
-               "l"(policy) : "memory")
+               "l"(policy)                                                                                   \
+               : "memory")
     // A hint of `evict_normal` is not the same as no hint, and slows operands that are read again.
     if (for_pair && is_streamed) WEFT_LOAD(".multicast::cluster.L2::cache_hint", ", %6, %7");
     if (for_pair && !is_streamed) WEFT_LOAD(".multicast::cluster", ", %6");

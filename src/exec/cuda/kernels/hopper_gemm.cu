@@ -44,14 +44,16 @@ __device__ __forceinline__ void fill_ring(Ring<V> ring, const Tile* tiles, const
       };
       if constexpr (V::is_transposed) {
 #pragma unroll 1
-        for (int i = skip; i < tile.copied_columns; i += shares_w ? 2 * box_side : box_side) load(i, tile.column + i, depth);
+        for (int i = skip; i < tile.copied_columns; i += shares_w ? 2 * box_side : box_side)
+          load(i, tile.column + i, depth);
       } else {
         load(skip, depth, tile.column + skip);
       }
     };
     const auto complete = [&](int depth) {
       const int skip = shares_a ? rank * tile.copied_rows / 2 : 0;
-      own.a.load(ring.a() + skip * box_row_bytes, depth, tile.row + skip, tile.a_place, ring.filled(), shares_a, launch.streams_a);
+      own.a.load(ring.a() + skip * box_row_bytes, depth, tile.row + skip, tile.a_place, ring.filled(), shares_a,
+                 launch.streams_a);
     };
     int begun = start;
     if (is_first) {

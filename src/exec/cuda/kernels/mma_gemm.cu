@@ -54,7 +54,8 @@ __device__ __forceinline__ void multiply_boxes(float (&sums)[Count], std::uint32
     if (depth > 0 && depth >= depths) break;
     uint4 left[Count / 32], right[4];
 #pragma unroll
-    for (int i = 0; i < Count / 32; ++i) left[i] = rounded_operands<T>(fragment<true, AIsTransposed>(a, row + 16 * i, depth));
+    for (int i = 0; i < Count / 32; ++i)
+      left[i] = rounded_operands<T>(fragment<true, AIsTransposed>(a, row + 16 * i, depth));
 #pragma unroll
     for (int j = 0; j < 4; ++j) right[j] = rounded_operands<T>(fragment<false, WIsTransposed>(w, 16 * j, depth));
 #pragma unroll
@@ -68,7 +69,7 @@ __device__ __forceinline__ void multiply_boxes(float (&sums)[Count], std::uint32
 /// A tile is `Boxes` boxes high and wide. Each warp has `Boxes` patches, one below the other.
 template <class T, int Boxes>
 __global__ __launch_bounds__(128 * Boxes, 4 / Boxes) void mma_gemm(const Tile* __restrict__ tiles, const void*,
-                                                                    LaunchConstants launch) {
+                                                                   LaunchConstants launch) {
   extern __shared__ __align__(128) std::byte boxes[];
   using Operand = BoxOperand<T, 128 * Boxes>;
   constexpr int stage_bytes = stage_bytes_of(Boxes), step_depth = Operand::width;

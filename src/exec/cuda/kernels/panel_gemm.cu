@@ -141,14 +141,17 @@ class Panels {
 
   /// Computes the steps of a strip that fall to the warp at `place` in its team.
   __device__ __forceinline__ void walk(int strip, int place, int team) const {
-    const int lane = threadIdx.x % 32, top = first_row(strip), row = top + (g() << spacing_bits_), gap = 8 << spacing_bits_;
+    const int lane = threadIdx.x % 32, top = first_row(strip), row = top + (g() << spacing_bits_),
+              gap = 8 << spacing_bits_;
     const int shift = (reinterpret_cast<std::uintptr_t>(element_at<T>(tile_.c, top, 0)) & (alignment_ - 1)) / sizeof(T);
     int left = place * panel_step - shift;
-    const std::uint32_t a = line(strip * patch_rows + (UsesTensorCores ? lane % 16 : g())) + (UsesTensorCores ? lane / 16 * 16 : 0);
+    const std::uint32_t a =
+        line(strip * patch_rows + (UsesTensorCores ? lane % 16 : g())) + (UsesTensorCores ? lane / 16 * 16 : 0);
     std::uint32_t w[sources];
 #pragma unroll
     for (int i = 0; i < sources; ++i) {
-      const int column = UsesTensorCores ? column_of(lane % 8 / 2, 4 * i + lane / 16 * 2 + lane % 2) : column_of(t(), i);
+      const int column =
+          UsesTensorCores ? column_of(lane % 8 / 2, 4 * i + lane / 16 * 2 + lane % 2) : column_of(t(), i);
       w[i] = line(first_line_of_w() + left + column) + (UsesTensorCores ? lane / 8 % 2 * 16 : 0);
     }
     const bool is_simple = alignment_ >= 16 && tile_.bias.row_stride == 0 && tile_.activation <= cpu::Activation::relu;
@@ -181,7 +184,8 @@ class Panels {
     }
   }
 
-  __device__ __forceinline__ void multiply(float (&sums)[16], std::uint32_t a, const std::uint32_t (&w)[sources]) const {
+  __device__ __forceinline__ void multiply(float (&sums)[16], std::uint32_t a,
+                                           const std::uint32_t (&w)[sources]) const {
     if constexpr (UsesTensorCores) {
 #pragma unroll 1
       for (int byte = 0; byte < pitch_ - 16; byte += 32) {
@@ -218,7 +222,8 @@ class Panels {
 #pragma unroll
       for (int e = 0; e < 16; ++e) {
         const int across = min(max(column + column_of(0, e % 8), 0), tile_.n - 1);
-        results[e] += tile_.beta * static_cast<float>(*element_at<T>(tile_.bias, min(row + e / 8 * gap, tile_.m - 1), across));
+        results[e] +=
+            tile_.beta * static_cast<float>(*element_at<T>(tile_.bias, min(row + e / 8 * gap, tile_.m - 1), across));
       }
     }
     activate(tile_.activation, results);
@@ -247,8 +252,9 @@ class Panels {
 
 /// The rows of a and w are contiguous, and their strides in bytes have 32 bits.
 template <class T, bool UsesTensorCores>
-__global__ __launch_bounds__(panel_threads, blocks_per_multiprocessor(TileKind::panel)) void panel_gemm(
-    const Tile* __restrict__ tiles, const void*, LaunchConstants) {
+__global__ __launch_bounds__(panel_threads,
+                             blocks_per_multiprocessor(TileKind::panel)) void panel_gemm(const Tile* __restrict__ tiles,
+                                                                                         const void*, LaunchConstants) {
   for (int index = blockIdx.x; index >= 0;) {
     const Tile tile = tiles[index];
     prefetch_tile(tiles, tile.next);

@@ -73,60 +73,56 @@ __device__ __forceinline__ float across_lanes(float value, unsigned lanes, Combi
   return value;
 }
 
-/// A layer or RMS norm. Each of a line's threads, which are within one warp, holds up to `Octets` octets.
-template <class T, int Octets>
+/// A layer or RMS norm. Each of a line's threads, which are within one warp, holds up to two octets.
+template <class T>
 __device__ __forceinline__ void run_plain_norm(const DeviceLoop& loop) {
   const std::uint32_t bits = loop.plain_lane_bits, lanes = 1 << bits, length = loop.sizes[0], rows = loop.rows;
   const std::uint32_t own = threadIdx.x >> bits, first_of_warp = threadIdx.x / 32 * 32 >> bits;
   if (first_of_warp >= rows) return;
-  const auto position = [&](int h) { return octet * (h * lanes + (threadIdx.x & (lanes - 1))); };
+  const std::uint32_t positions[] = {octet * (threadIdx.x & (lanes - 1)),
+                                     octet * (lanes + (threadIdx.x & (lanes - 1)))};
   const bool has_weight = loop.views[2].home != Home::none, has_bias = loop.views[3].home != Home::none;
   const bool centres = loop.arguments.line_op == LineOp::layer_norm;
   const float share = __fdividef(1, static_cast<float>(length)), eps = loop.arguments.eps_or_correction;
   const cpu::Activation activation = loop.arguments.activation;
-  Packed<T> weights[Octets], biases[Octets];
+  Packed<T> weights[2], biases[2];
 #pragma unroll
-  for (int h = 0; h < Octets; ++h) {
-    if (has_weight && position(h) < length) weights[h].load(loop.views[2].data, position(h));
-    if (has_bias && position(h) < length) biases[h].load(loop.views[3].data, position(h));
+  for (int h = 0; h < 2; ++h) {
+    if (has_weight && positions[h] < length) weights[h].load(loop.views[2].data, positions[h]);
+    if (has_bias && positions[h] < length) biases[h].load(loop.views[3].data, positions[h]);
   }
+  const auto mean_of = [&](float sum) { return across_lanes(sum, lanes, std::plus<float>()) * share; };
 #pragma unroll 1
   for (std::uint32_t first = 0; first + first_of_warp < rows; first += chain_threads >> bits) {
     std::byte* starts[2];
     locate(loop, min(first + own, rows - 1), starts, loop.views);
-    Packed<T> held[Octets];
+    Packed<T> held[2];
 #pragma unroll
-    for (int h = 0; h < Octets; ++h) {
-      if (position(h) < length) held[h].load(starts[1], position(h));
+    for (int h = 0; h < 2; ++h) {
+      if (positions[h] < length) held[h].load(starts[1], positions[h]);
     }
-    Octet x[Octets];
+    Octet x[] = {held[0].unpacked(), held[1].unpacked()};
+    float sums[2] = {}, squares[2] = {};
 #pragma unroll
-    for (int h = 0; h < Octets; ++h) x[h] = held[h].unpacked();
-    // `add` adds a term for one element to a sum. Two sums for each octet halve the wait for the additions.
-    const auto mean_of = [&](auto add) {
-      float total = 0;
+    for (int i = 0; i < 2 * octet; ++i) sums[i % 2] += x[i % 2].values[i / 2];
+    const float mean = centres ? mean_of(sums[0] + sums[1]) : 0;
 #pragma unroll
-      for (int h = 0; h < Octets; ++h) {
-        float sums[2] = {};
+    for (int i = 0; i < 2 * octet; ++i) {
+      float& value = x[i % 2].values[i / 2];
+      value -= mean;
+      squares[i % 2] = fmaf(value, value, squares[i % 2]);
+    }
+    const float scale =
+        rsqrtf(mean_of((positions[0] < length ? squares[0] : 0) + (positions[1] < length ? squares[1] : 0)) + eps);
 #pragma unroll
-        for (int i = 0; i < octet; ++i) sums[i % 2] = add(x[h].values[i], sums[i % 2]);
-        total += position(h) < length ? sums[0] + sums[1] : 0;
-      }
-      return across_lanes(total, lanes, std::plus<float>()) * share;
-    };
-    const float mean = centres ? mean_of(std::plus<float>()) : 0;
-#pragma unroll
-    for (int h = 0; h < Octets; ++h) transform(x[h].values, [=](float value) { return value - mean; });
-    const float scale = rsqrtf(mean_of([](float value, float sum) { return fmaf(value, value, sum); }) + eps);
-#pragma unroll
-    for (int h = 0; h < Octets; ++h) {
-      if (position(h) >= length || first + own >= rows) break;
+    for (int h = 0; h < 2; ++h) {
+      if (positions[h] >= length || first + own >= rows) break;
       const Octet factors = weights[h].unpacked(), addends = biases[h].unpacked();
 #pragma unroll
       for (int i = 0; i < octet; ++i)
         x[h].values[i] = fmaf(x[h].values[i] * scale, has_weight ? factors.values[i] : 1, addends.values[i]);
       activate(activation, x[h]);
-      Packed<T>::store(starts[0], position(h), x[h]);
+      Packed<T>::store(starts[0], positions[h], x[h]);
     }
   }
 }

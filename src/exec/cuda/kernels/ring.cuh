@@ -67,8 +67,8 @@ class Ring {
     if (is_paired() && lane < 2) barriers().emptied[used].arrive_in(lane);
   }
 
-  /// The first producer warp initialises the barriers, and continues without waiting unless it is in a cluster. The other
-  /// warps wait for the initialisation in `await`, as late as they can.
+  /// The first producer warp initialises the barriers, and continues without waiting unless it is in a cluster. The
+  /// other warps wait for the initialisation in `await`, as late as they can.
   __device__ void announce() const {
     if (elect_one_lane()) {
 #pragma unroll
@@ -88,7 +88,9 @@ class Ring {
     if (is_paired() || is_split()) return meet_cluster();
     asm volatile("bar.sync 1, %0;" ::"n"(32 * (V::warps + V::producer_warps)) : "memory");
   }
-  __device__ static void meet_cluster() { asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory"); }
+  __device__ static void meet_cluster() {
+    asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory");
+  }
 
   int stage = 0, lap = 0;
 
