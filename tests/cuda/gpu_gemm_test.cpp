@@ -189,7 +189,9 @@ TEST_F(GpuGemm, MatchesF64WhenMembersShareMapsAndResultsAreCopied) {
 TEST_F(GpuGemm, LeavesLargeMembersToCublas) {
   // With one multiprocessor, these members count as large. Hopper's own kernel would keep the half-precision members
   // away from cuBLAS.
-  const detail::gpu::Gpu gpu{.index = must(detail::gpu::current_gpu()).index, .multiprocessors = 1};
+  detail::gpu::Gpu gpu = must(detail::gpu::current_gpu());
+  gpu.multiprocessors = 1;
+  gpu.is_hopper = false;
   for (const cuda::GemmOptions& options : {cuda::GemmOptions{}, {DType::f32, true}, {DType::bf16}, {DType::f16}}) {
     options_ = options;
     members_.clear();
