@@ -7,8 +7,8 @@
 namespace weft::inline v1::detail::gpu {
 namespace {
 
-/// Shared maps and copied results make a block start more slowly, and so pay only if it has several tiles of one form.
-constexpr std::int64_t least_streamed_rounds = 3;
+/// Shared maps make a block start more slowly, and so pay only if it has several tiles of one form.
+constexpr std::int64_t least_rounds_to_share = 3;
 
 /// Looks up the driver's function for making tensor maps. The driver is not linked, so that weft can start without it.
 Result<decltype(&cuTensorMapEncodeTiled)> tensor_map_encoder() {
@@ -167,8 +167,7 @@ Result<std::int64_t> fit_ring(GemmLaunch& launch, const Gpu& gpu, TileKind kind,
   blocks_each = std::min(blocks_each, divide_up(launch.blocks, gpu.multiprocessors));
 
   const std::int64_t steps = divide_up(deepest * item_size, box_row_bytes), rounds = divide_up(tiles, launch.blocks);
-  constants.copies_results = can_copy && rounds >= least_streamed_rounds &&
-                             stages_with(blocks_each, 2 * patch_bytes) >= std::min(least_stages, steps + 1);
+  constants.copies_results = can_copy && stages_with(blocks_each, 2 * patch_bytes) >= std::min(least_stages, steps + 1);
   if (constants.copies_results) {
     const bool has_room = stages_with(blocks_each, 4 * patch_bytes) >= std::min<std::int64_t>(steps + 1, 4);
     constants.staging_bytes = (has_room ? 4 : 2) * patch_bytes;
@@ -218,7 +217,7 @@ Status add_hopper_launch(Program& program, Batch batch, Arithmetic arithmetic, b
                         });
   WEFT_ASSIGN(const std::int64_t rounds, fit_ring(launch, program.gpu(), tiling.kind, bytes_of(arithmetic), count,
                                                   parts > 1 ? tiling.depth : k, can_copy));
-  WEFT_ASSIGN(maps, map_members(batch, arithmetic, constants, rounds >= least_streamed_rounds && forms.size() == 1));
+  WEFT_ASSIGN(maps, map_members(batch, arithmetic, constants, rounds >= least_rounds_to_share && forms.size() == 1));
   std::vector<Tile> tiles = parts > 1 ? tiles_in_clusters(batch.members, tiling, arithmetic, parts)
                                       : schedule(batch.members, tiling, arithmetic, static_cast<int>(blocks)).tiles;
   if (parts > 1) kernel.cluster_size = parts, blocks = std::ssize(tiles);

@@ -37,6 +37,13 @@ class BoxOperand {
     from_ = static_cast<const std::byte*>(matrix.data) + kept(std::uint64_t{stride_} * unsigned(own_row_) + own_byte_);
   }
 
+  /// Starts to load the operand's last eight elements, which `load_around` may leave out.
+  __device__ __forceinline__ void fetch_end() {
+    if (size != 2 || piece_ != 2 || !has_last_row() || last_element() < 0) return;
+    const std::byte* const last_row = from_ - own_byte_ + std::uint64_t{stride_} * unsigned(outers_ - 1 - own_row_);
+    asm volatile("ld.global.b16 %0, [%1];" : "=r"(end_) : "l"(last_row + std::size_t{2} * last_element()));
+  }
+
   /// Starts to fill the box that begins at `row` and `depth`, with zeros beyond the edges up to a multiple of 16.
   __device__ __forceinline__ void load(std::byte* box, int row, int depth) const {
     const int outer = is_transposed_ ? depth : row, inner = is_transposed_ ? row : depth;
@@ -48,7 +55,7 @@ class BoxOperand {
     if (piece_ == 16) return load_pieces<16>(to, from, outers, bytes);
     if (piece_ == 8) return load_pieces<8>(to, from, outers, bytes);
     if (piece_ == 4) return load_pieces<4>(to, from, outers, bytes);
-    if (size == 2 && piece_ == 2) return load_around(to, from - shift(), outers, bytes + shift());
+    if (size == 2 && piece_ == 2) return load_around(to, from - shift(), outers, inners_ - inner);
     size == 2 ? load_halves(box, outer, inner) : load_floats(to, row, depth);
   }
 
@@ -56,12 +63,6 @@ class BoxOperand {
   __device__ __forceinline__ void shift_into_place(std::byte* box, int row, int depth) const {
     if (size != 2 || piece_ != 2 || row >= (is_transposed_ ? inners_ : outers_)) return;
     const int outers = outers_ - (is_transposed_ ? depth : row);
-    // The threads of the operand's last row also fetch its last eight elements, which `load_around` may have left out.
-    const int missing = inners_ - 1 - chunk(), place = missing - (is_transposed_ ? row : depth);
-    const bool fetches =
-        outers <= box_side && (outers - 1) % rows_per_pass == own_row_ && place >= 0 && place < box_side;
-    const std::byte* const last_row = from_ - own_byte_ + std::uint64_t{stride_} * unsigned(outers_ - 1 - own_row_);
-    const std::uint16_t fetched = fetches ? *in_global(reinterpret_cast<const std::uint16_t*>(last_row) + missing) : 0;
     const bool is_last = chunk() == 7;
     std::byte* const own = box + offset_;
     const std::byte* const next = box + (is_last ? box_bytes + 16 * own_row_ : swizzled(own_row_, chunk() + 1));
@@ -80,7 +81,9 @@ class BoxOperand {
         *reinterpret_cast<uint4*>(own + r * box_row_bytes) = placed[i];
     }
     __syncwarp();
-    if (fetches) element_of(box, outers - 1, place) = fetched;
+    const int place = last_element() - (is_transposed_ ? row : depth);
+    if (outers <= box_side && has_last_row() && place >= 0 && place < box_side)
+      element_of(box, outers - 1, place) = static_cast<std::uint16_t>(end_);
   }
 
   __device__ bool is_transposed() const { return is_transposed_; }
@@ -89,6 +92,10 @@ class BoxOperand {
   /// For threads that take whole chunks, of which eight adjacent threads share a row.
   static constexpr int rows_per_pass = Threads / 8, passes = box_side / rows_per_pass;
   __device__ static int chunk() { return threadIdx.x % 8; }
+
+  /// Each of the eight threads of the last row looks after one of that row's last elements.
+  __device__ bool has_last_row() const { return (outers_ - 1) % rows_per_pass == own_row_; }
+  __device__ int last_element() const { return inners_ - 1 - chunk(); }
 
   __device__ static std::uint32_t low_bits(const void* address) {
     return static_cast<std::uint32_t>(reinterpret_cast<std::uintptr_t>(address));
@@ -118,13 +125,14 @@ class BoxOperand {
 
   /// Copies the aligned chunks that the rows touch. A copy of a part of a chunk counts as a read of the whole chunk, so
   /// the chunk in which the operand ends is left out: the allocation may end there too.
-  __device__ __forceinline__ void load_around(std::uint32_t box, const std::byte* from, int outers, int bytes) const {
-    const std::uint32_t end = low_bits(from_) - own_byte_ + (outers_ - 1 - own_row_) * stride_ + 2U * inners_;
+  __device__ __forceinline__ void load_around(std::uint32_t box, const std::byte* from, int outers, int inners) const {
+    // `skipped` is the distance of the chunk from `from`.
     const auto copy = [&](std::uint32_t to, int r, int skipped) {
-      const std::byte* const start = from + skipped + std::uint64_t{stride_} * unsigned(r);
-      const bool is_wanted = own_row_ + r < outers - 1 || (own_row_ + r == outers - 1 && end - low_bits(start) >= 16);
-      asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(start),
-                   "r"(is_wanted ? min(max(bytes - skipped, 0), 16) : 0));
+      const auto bytes_up_to = [&](int end) { return 2 * min(inners, end) - own_byte_ + shift() - skipped; };
+      const int filled = outers - own_row_ - (bytes_up_to(2 * box_side) < 16 ? 1 : 0);
+      asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to),
+                   "l"(from + skipped + std::uint64_t{stride_} * unsigned(r)),
+                   "r"(r < filled ? min(max(bytes_up_to(box_side), 0), 16) : 0));
     };
 #pragma unroll
     for (int r = 0; r < box_side; r += rows_per_pass) copy(box + offset_ + r * box_row_bytes, r, 0);
@@ -164,6 +172,8 @@ class BoxOperand {
   /// The thread's first piece: its place in a box before and after the swizzle, and its address in the first box.
   int own_row_, own_byte_, offset_;
   const std::byte* from_;
+  /// The element that `fetch_end` has loaded.
+  std::uint32_t end_ = 0;
 };
 
 }  // namespace weft::inline v1::detail::gpu

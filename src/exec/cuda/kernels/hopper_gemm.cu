@@ -73,6 +73,7 @@ __device__ __forceinline__ void fill_ring(Ring<V> ring, const Tile* tiles, const
       }
       __syncwarp();
     }
+    if (is_first && launch.copies_results) own.c.prefetch();
     if (tile.next < 0) break;
   }
   // The block must not end while its partner's consumers can still arrive at its barriers.

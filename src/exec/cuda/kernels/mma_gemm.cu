@@ -80,8 +80,10 @@ __global__ __launch_bounds__(128 * Boxes, 4 / Boxes) void mma_gemm(const Tile* _
     const bool is_first = index == static_cast<int>(blockIdx.x);
     const Tile tile = tiles[index];
     prefetch_tile(tiles, tile.next);
-    const Operand a(tiles[index].a, tile.m, tile.k), w(tiles[index].w, tile.n, tile.k);
+    Operand a(tiles[index].a, tile.m, tile.k), w(tiles[index].w, tile.n, tile.k);
     if (is_first) await_earlier_kernels();
+    a.fetch_end();
+    w.fetch_end();
     const BiasPair<T> bias(tile, column);
     float sums[32 * Boxes] = {};
     const auto for_each_box = [&](auto visit) {
