@@ -138,8 +138,8 @@ struct KernelCosts {
 };
 
 inline const KernelCosts& costs_of(TileKind kind, Arithmetic arithmetic) {
-  // `weft_cuda_fit` prints this table. The rows for TF32 were fitted on an H100, and the others on an H200. f16 takes
-  // the rows of bf16, and a zero stands for work that the kernel never has.
+  // `weft_cuda_fit` prints this table, which was fitted on an H200. f16 takes the rows of bf16, and a zero stands for
+  // work that the kernel never has.
   // clang-format off
   static constexpr KernelCosts table[3][tile_kinds] = {
       {  // f32

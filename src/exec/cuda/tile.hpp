@@ -29,7 +29,8 @@ struct alignas(16) Tile {
   /// position in each of those maps, and how many rows of a and of w the copy engine delivers.
   std::int32_t maps = 0, row = 0, column = 0, a_place = 0, w_place = 0, c_place = 0;
   std::int16_t copied_rows = 0, copied_columns = 0;
-  /// If k is split, `parts` consecutive tiles compute the same results. They leave their sums in consecutive slots.
+  /// If k is split, `parts` consecutive tiles compute the same results. Except in Hopper's kernels, they leave their
+  /// sums in consecutive slots.
   std::uint8_t part = 0, parts = 1;
   std::int32_t first_slot = 0;
 };

@@ -116,7 +116,8 @@ struct KernelVariant {
 struct Tiling {
   TileKind kind = TileKind::small;
   TileShape shape{64, 64};
-  /// If positive, a member with a larger k is split into parts of this k, which is a multiple of `box_side`.
+  /// If positive, a member with a larger k is split into parts of this k, which is a multiple of `box_side`. The last
+  /// part takes the rest.
   std::int32_t depth = 0;
   Sharing sharing = Sharing::none;
 
@@ -155,6 +156,7 @@ struct Tiling {
         static_cast<unsigned>(round_up(shape.rows, std::int64_t{patch_rows} * 16 / size) + shape.columns + panel_step);
     return panel_line_offset(lines, panel_pitch(static_cast<int>(std::min(k, most_panel_bytes / lines)), size), size);
   }
+  /// Only in f32 do the warps of `small` and `large` fit themselves to a tile that is smaller than the largest.
   bool supports(std::span<const Form> forms, Arithmetic arithmetic) const {
     if (kind == TileKind::small || kind == TileKind::large)
       return arithmetic == Arithmetic::f32 || (shape.rows == side_of(kind) && shape.columns == side_of(kind));

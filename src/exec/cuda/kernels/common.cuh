@@ -20,7 +20,7 @@ DeviceKernel describe(void (*function)(Parameters...), int threads, int shared_b
 }
 
 /// From Hopper on, a kernel can start while the previous kernel is still running. Until this function returns, a kernel
-/// may read only its tables.
+/// may read only its tables and what no kernel writes.
 __device__ inline void await_earlier_kernels() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");

@@ -21,7 +21,7 @@ __device__ inline void acquire_maps(const TensorMaps& maps, const LaunchConstant
 template <class V>
 __device__ __forceinline__ void fill_ring(Ring<V> ring, const Tile* tiles, const TensorMaps* maps,
                                           const LaunchConstants& launch) {
-  // Acquiring waits for the warp's loads, so it comes before that of a tile.
+  // Acquiring a map waits for all of the warp's loads, so a tile is loaded only afterwards.
   int acquired = launch.has_many_maps ? blockIdx.x : 0;
   acquire_maps(maps[acquired], launch);
   HeldTile held(tiles, blockIdx.x);
@@ -35,7 +35,7 @@ __device__ __forceinline__ void fill_ring(Ring<V> ring, const Tile* tiles, const
     held = HeldTile(tiles, tile.next);
     const TensorMaps& own = maps[acquired];
     const int start = tile.part * launch.depth, end = start + tile.k;
-    // A stage is begun with w, and completed with a.
+    // A stage is begun with w and completed with a, because a constant w can load while the previous kernel runs.
     const auto begin = [&](const Ring<V>& at, int depth) {
       const int skip = shares_w ? rank * (V::is_transposed ? box_side : tile.copied_columns / 2) : 0;
       at.filled().arrive_and_expect((tile.copied_rows + tile.copied_columns) * box_row_bytes);
@@ -103,7 +103,7 @@ __device__ __forceinline__ void empty_ring(Ring<V> ring, const Tile* tiles, cons
   const int group = warp / 4, row = warp * patch_rows;
   ResultCopier copier(ring.staging(warp), maps, launch);
   // A load waits behind all that the producer has asked for, which may take longer than a tile does. So the bias is
-  // loaded one tile ahead, and the tile itself two.
+  // loaded one tile ahead, and the tile itself two, if there are registers for them.
   BiasPair<T> bias[V::patches], next_bias[V::patches];
   const auto fetch_bias = [](const HeldTile& held, BiasPair<T>(&pairs)[V::patches]) {
     const Tile tile = held.with<&Tile::n, &Tile::bias>();

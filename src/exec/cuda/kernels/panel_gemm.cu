@@ -39,7 +39,7 @@ class Panels {
     strips_ = min((((tile.m - 1) / patch_rows >> spacing_bits_) + 1) << spacing_bits_, tile.m);
   }
 
-  /// The block must meet before `compute`.
+  /// All threads of the block must have returned from this function before any calls `compute`.
   __device__ __forceinline__ void load() const {
     const bool has_bias = tile_.bias.data && tile_.bias.row_stride == 0 && threadIdx.x < tile_.n;
     const T bias = has_bias ? *element_at<T>(tile_.bias, 0, threadIdx.x) : T{};

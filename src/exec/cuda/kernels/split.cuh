@@ -1,5 +1,5 @@
-// Adds up the parts of a tile that is split along k. No block waits for another: the part that ends last does the
-// adding. It adds in the order of k, so the result does not depend on which part that is.
+// Adds up the parts of a tile that is split along k, by way of global memory. No block waits for another: the part
+// that ends last does the adding. It adds in the order of k, so the result does not depend on which part that is.
 #pragma once
 
 #include "exec/cuda/kernels/common.cuh"
