@@ -99,6 +99,9 @@ inline void add_work(TileWork& work, const Form& form, const Tiling& tiling, Ari
   work.addends += places * team;
 }
 
+/// The thousands of bytes up to which a launch finds its operands in the L2 cache.
+inline constexpr double cached_thousands = 30e3;
+
 /// Computes the work without creating the tiles.
 inline LaunchWork work_of(std::span<const Form> forms, const Tiling& tiling, Arithmetic arithmetic) {
   // A cluster lies within one group of multiprocessors, and large clusters leave some of each group unused.
@@ -120,6 +123,13 @@ inline LaunchWork work_of(std::span<const Form> forms, const Tiling& tiling, Ari
     TileWork corner;
     add_work(corner, form, tiling, arithmetic, unaligned);
     if (size_of(corner) > size_of(work.largest)) work.largest = corner;
+  }
+  // Tiles of different sizes drift apart, so those that have an operand in common find it in the cache less often,
+  // unless they work as a pair. The fit sees too few mixed groups to find this factor.
+  if (forms.size() > 1 && work.moved > cached_thousands && is_hopper(tiling.kind) && tiling.sharing == Sharing::none) {
+    constexpr double drift = 1.6;
+    work.all.loaded *= drift;
+    work.largest.loaded *= drift;
   }
   return work;
 }
@@ -204,7 +214,6 @@ inline double lone_time(const TileWork& work, TileKind kind, const KernelCosts& 
 /// The time of a launch in nanoseconds. The busiest multiprocessor, the latency of one block's tiles, or the memory's
 /// bandwidth sets it.
 inline double launch_time(const LaunchWork& work, TileKind kind, const KernelCosts& costs, int multiprocessors) {
-  constexpr double cached_thousands = 30e3;
   if (work.all.tiles == 0) return 0;
   const double waves = std::ceil(work.all.tiles / (work.usable * multiprocessors)),
                rounds = std::ceil(waves / blocks_per_multiprocessor(kind));
