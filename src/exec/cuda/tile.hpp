@@ -175,7 +175,7 @@ constexpr int panel_pitch(int k, int item_size) { return (k * item_size + 31) / 
 /// Returns where a line begins. The lines follow the bias, which has a margin of one step at each end. The lanes of a
 /// warp read lines of w that are as far apart as a chunk has elements, so those are moved to different banks too.
 constexpr unsigned panel_line_offset(unsigned line, int pitch, int item_size) {
-  return (most_panel_columns + 2 * panel_step) * sizeof(float) + line * pitch + line / (16 / item_size) * 32;
+  return (most_panel_columns + 2 * panel_step) * unsigned{sizeof(float)} + line * pitch + line / (16 / item_size) * 32;
 }
 
 enum class Arithmetic { f32, tf32, bf16, f16 };
