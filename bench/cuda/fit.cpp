@@ -19,7 +19,6 @@ namespace {
 
 namespace gpu = detail::gpu;
 
-constexpr std::size_t kinds = gpu::tile_kinds;
 using Costs = std::array<double, sizeof(gpu::KernelCosts) / sizeof(double)>;
 
 struct Timing {
@@ -33,7 +32,7 @@ struct Timing {
 class Fit {
  public:
   explicit Fit(gpu::Arithmetic arithmetic) : arithmetic_(arithmetic) {
-    for (std::size_t kind = 0; kind < kinds; ++kind)
+    for (std::size_t kind = 0; kind < gpu::tile_kinds; ++kind)
       costs_[kind] = std::bit_cast<Costs>(gpu::costs_of(static_cast<gpu::TileKind>(kind), arithmetic));
   }
 
@@ -59,7 +58,7 @@ class Fit {
     for (const double weight_of_choices : {0.0, 1.0}) {
       double least = loss(weight_of_choices);
       for (int trial = 0; trial < trials; ++trial) {
-        const std::size_t kind = random() % kinds;
+        const std::size_t kind = random() % gpu::tile_kinds;
         const Costs before = costs_[kind];
         const double spread = std::pow(0.4, random() % 4);
         for (auto count = 1 + random() % 3; count > 0; --count) {
@@ -80,7 +79,7 @@ class Fit {
 
   /// Prints how much slower than the fastest tiling the chosen tiling is.
   void report(std::string_view title) {
-    for (std::size_t kind = 0; kind < kinds; ++kind) estimate(kind);
+    for (std::size_t kind = 0; kind < gpu::tile_kinds; ++kind) estimate(kind);
     double sum = 0;
     std::pair<double, std::string> worst;
     for (const auto& [name, timings] : cases_) {
@@ -135,7 +134,7 @@ class Fit {
   }
 
   gpu::Arithmetic arithmetic_;
-  std::array<Costs, kinds> costs_{};
+  std::array<Costs, gpu::tile_kinds> costs_{};
   /// Times are kept as logarithms.
   std::map<std::string, std::vector<Timing>> cases_;
 };

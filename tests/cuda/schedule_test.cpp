@@ -143,8 +143,7 @@ TEST(GpuSchedule, ChoosesKernelsByShapeAndAlignment) {
   EXPECT_THAT(tilings_for(std::vector(300, product_of_halves(16, 32, 32))), ElementsAre(of_kind(hopper_small)));
   EXPECT_THAT(tilings_for(std::vector(300, product_of_halves(16, 32, 32)), false), ElementsAre(of_kind(small)));
   EXPECT_THAT(tilings_for(std::vector(300, product_of_halves(64, 64, 64, 1))), ElementsAre(of_kind(small)));
-  EXPECT_THAT(tilings_for(std::vector(64, product_of_halves(256, 128, 128))),
-              ElementsAre(::testing::AnyOf(of_kind(hopper_small), of_kind(hopper_medium))));
+  EXPECT_THAT(tilings_for(std::vector(64, product_of_halves(256, 128, 128))), ElementsAre(of_kind(hopper_medium)));
   EXPECT_THAT(tilings_for(std::vector(64, product_of_halves(512, 2499, 27))), ElementsAre(of_kind(panel)));
   EXPECT_THAT(tilings_for(big), ElementsAre(of_kind(hopper_large)));
   EXPECT_THAT(tilings_for(big, false), ElementsAre(of_kind(large)));
@@ -169,11 +168,14 @@ TEST(GpuSchedule, KeepsToTheFavouriteKernelOnlyIfThatCostsLittle) {
 }
 
 TEST(GpuSchedule, SplitsKOnlyIfTilesAreFew) {
-  const auto depth_with = [](std::size_t members) {
-    return tilings_for(std::vector(members, product_of_halves(64, 64, 4096))).at(0).depth;
-  };
-  EXPECT_GT(depth_with(16), 0);
-  EXPECT_EQ(depth_with(1024), 0);
+  // Hopper's kernel splits k within a cluster, and the kernel for f32 by way of slots.
+  for (const gpu::Arithmetic arithmetic : {gpu::Arithmetic::bf16, gpu::Arithmetic::f32}) {
+    const auto depth_with = [&](std::size_t members) {
+      return tilings_for(std::vector(members, product_of_halves(64, 64, 4096)), true, arithmetic).at(0).depth;
+    };
+    EXPECT_GT(depth_with(16), 0);
+    EXPECT_EQ(depth_with(1024), 0);
+  }
 }
 
 }  // namespace

@@ -32,7 +32,7 @@ struct Surroundings {
   std::optional<KernelVariant> favourite{};
 };
 
-/// Appends the launches for a group. `forced`, if set, is used for all the members that its kernel supports.
+/// Appends the launches for a group. `forced`, if set, is used as in `choose_kernels`.
 Status add_gemms(Program& program, std::span<const cuda::Gemm> group, const cuda::GemmOptions& options,
                  std::optional<Tiling> forced = std::nullopt, const Surroundings& surroundings = {});
 

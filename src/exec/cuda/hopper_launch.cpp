@@ -205,7 +205,7 @@ Status add_hopper_launch(Program& program, Batch batch, Arithmetic arithmetic, b
   auto& [kernel, blocks, constants, maps] = launch;
   kernel.cluster_size = tiling.cluster_size();
   const std::vector<Form> forms = forms_of(batch.members, arithmetic);
-  // Work from before the program may write w. It has ended once one of weft's kernels lets the next one start.
+  // The caller's earlier kernels may write w. They have all ended before any of weft's kernels lets the next one start.
   constants.has_constant_w = has_constant_w && program.ends_with_own_kernel();
   choose_streamed_operands(constants, forms, tiling, bytes_of(arithmetic));
   const std::int64_t count = std::llround(work_of(forms, tiling, arithmetic).all.tiles),

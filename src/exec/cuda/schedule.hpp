@@ -103,8 +103,8 @@ struct Batch {
 };
 
 /// Divides the members into launches. All members share one launch, unless moving the suitable members to one of
-/// Hopper's kernels saves more time than another launch costs. `forced`, if set, is used for every member that it
-/// supports. `favourite` is the kernel that most launches around these use.
+/// Hopper's kernels saves more time than another launch costs. `forced`, if set, is used for each launch whose
+/// members it supports. `favourite` is the kernel that most launches around these use.
 inline std::vector<Batch> choose_kernels(std::vector<Tile> members, Arithmetic arithmetic, int multiprocessors,
                                          bool has_hopper, std::optional<Tiling> forced = std::nullopt,
                                          std::optional<KernelVariant> favourite = std::nullopt) {

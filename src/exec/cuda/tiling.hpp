@@ -101,7 +101,7 @@ inline std::vector<Form> forms_of(std::span<const Tile> members, Arithmetic arit
   return forms;
 }
 
-/// As many blocks of `panel` as Hopper has registers for each get this much shared memory.
+/// With this much shared memory each, three blocks of `panel` fit on a multiprocessor of Hopper.
 inline constexpr std::int64_t most_panel_bytes = 75 << 10;
 
 /// The code that a launch runs. Hopper's kernel takes another path if it splits k.
@@ -148,15 +148,15 @@ struct Tiling {
   bool can_split() const {
     return team_size() == 0 && kind != TileKind::panel && shape.rows <= box_side && shape.columns <= box_side;
   }
-  /// The shared memory of `panel` for members with this k. To align their stores, the strips may take as many times 16
-  /// lines as a chunk has elements.
+  /// The shared memory of `panel` for members with this k. A strip may take only every eighth row of halves, or every
+  /// fourth of floats, so a needs lines for that many strips at a time.
   std::int64_t panel_bytes(std::int64_t k, Arithmetic arithmetic) const {
     const auto size = static_cast<int>(bytes_of(arithmetic));
     const auto lines =
         static_cast<unsigned>(round_up(shape.rows, std::int64_t{patch_rows} * 16 / size) + shape.columns + panel_step);
     return panel_line_offset(lines, panel_pitch(static_cast<int>(std::min(k, most_panel_bytes / lines)), size), size);
   }
-  /// Only in f32 do the warps of `small` and `large` fit themselves to a tile that is smaller than the largest.
+  /// Whether the kernel can compute all the members. `small` and `large` have tiles below their full size only in f32.
   bool supports(std::span<const Form> forms, Arithmetic arithmetic) const {
     if (kind == TileKind::small || kind == TileKind::large)
       return arithmetic == Arithmetic::f32 || (shape.rows == side_of(kind) && shape.columns == side_of(kind));

@@ -16,7 +16,7 @@ inline constexpr int long_box_bytes = box_bytes + box_side * 16;
 template <class T, int Threads>
 class BoxOperand {
  public:
-  /// The number of elements in a row of a box.
+  /// The bytes of an element, and the number of elements in a row of a box.
   static constexpr int size = sizeof(T), width = box_row_bytes / size;
 
   __device__ BoxOperand(const cpu::Matrix<const void>& matrix, int rows, int depth)

@@ -142,7 +142,7 @@ class Square {
   __device__ __forceinline__ void add_products(const uint4 (&rows)[8]) {
     const auto word = [&](int row, int i) {
       const std::uint32_t bits = i == 0 ? rows[row].x : i == 1 ? rows[row].y : i == 2 ? rows[row].z : rows[row].w;
-      return sizeof(T) == 2 ? bits : rounded_to_tf32(__uint_as_float(bits));
+      return rounded_operands<T>(bits);
     };
 #pragma unroll
     for (int e = 0; e < 4 * Words; ++e) {

@@ -64,7 +64,8 @@ __device__ __forceinline__ void finish_rows(const Tile& tile, int row, int rows,
   }
 }
 
-/// Stores the first patch of sums from the tensor cores, by way of `float_staging_bytes` of the warp's own.
+/// Stores the first patch of the tensor cores' sums, and moves the other patches forward. `staging` is
+/// `float_staging_bytes` of shared memory that only this warp uses.
 template <int Count>
 __device__ __forceinline__ void store_first_patch(const Tile& tile, int row, int column, float (&sums)[Count],
                                                   std::byte* staging) {

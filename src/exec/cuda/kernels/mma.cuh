@@ -5,17 +5,17 @@
 
 namespace weft::inline v1::detail::gpu {
 
-__device__ inline std::uint32_t rounded_to_tf32(float x) {
-  std::uint32_t bits;
-  asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(x));
+/// Returns four bytes of operands as the tensor cores take them, which for a float means rounded to TF32.
+template <class T>
+__device__ __forceinline__ std::uint32_t rounded_operands(std::uint32_t bits) {
+  if constexpr (std::is_same_v<T, float>) asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(__uint_as_float(bits)));
   return bits;
 }
 
-/// Returns 16 bytes of operands as the tensor cores take them, which for floats means rounded to TF32.
 template <class T>
 __device__ __forceinline__ uint4 rounded_operands(uint4 bits) {
-  const auto word = [](std::uint32_t own) { return sizeof(T) == 2 ? own : rounded_to_tf32(__uint_as_float(own)); };
-  return {word(bits.x), word(bits.y), word(bits.z), word(bits.w)};
+  return {rounded_operands<T>(bits.x), rounded_operands<T>(bits.y), rounded_operands<T>(bits.z),
+          rounded_operands<T>(bits.w)};
 }
 
 /// Loads four matrices of eight rows of 16 bytes from shared memory. Each lane gives the address of one row.

@@ -174,7 +174,7 @@ class ChainSquare {
   __device__ __forceinline__ void add_products(const uint4 (&a)[4], const uint4 (&w)[4], bool is_high, bool is_wide) {
     const auto word = [](uint4 bits, int i) {
       const std::uint32_t own = i == 0 ? bits.x : i == 1 ? bits.y : i == 2 ? bits.z : bits.w;
-      return sizeof(T) == 2 ? own : rounded_to_tf32(__uint_as_float(own));
+      return rounded_operands<T>(own);
     };
     const auto add_quarter = [&](int down, int across) {
 #pragma unroll
